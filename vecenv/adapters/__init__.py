@@ -1,0 +1,1 @@
+"""Views of the runner in the form that each trainer expects."""

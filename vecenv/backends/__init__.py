@@ -1,0 +1,1 @@
+"""Back ends: each hosts steppers somewhere and only moves their messages."""

@@ -1,0 +1,65 @@
+"""Every exception that vecenv raises."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+
+class VecEnvError(Exception):
+    """The base of every vecenv error."""
+
+
+class ConfigError(VecEnvError, ValueError):
+    """An argument, a game's name or a game's spaces cannot be used."""
+
+
+class MissingPackageError(VecEnvError, ImportError):
+    """An optional package or binary is not installed. The text says how to get it."""
+
+
+class ActionError(VecEnvError, ValueError):
+    """The actions were refused before any env stepped. The runner stays usable."""
+
+
+class GroupError(VecEnvError, ValueError):
+    """One array was asked for, but the agents have unlike spaces."""
+
+
+class GameError(VecEnvError):
+    """Game code raised, or returned data that does not fit its spaces."""
+
+    def __init__(self, message: str, env_id: int | None = None) -> None:
+        super().__init__(message)
+        self.env_id = env_id
+
+
+class GameFault(VecEnvError):
+    """Raised by a game to say that its process is dead, hung or unreachable.
+
+    The runner does not pass it on: it closes that game, builds another and reports a fault.
+    """
+
+
+class RestartLimitError(VecEnvError):
+    """The restart budget is spent. `env_id` is `None` outside a runner."""
+
+    def __init__(self, message: str, env_id: int | None = None) -> None:
+        super().__init__(message)
+        self.env_id = env_id
+
+
+class AlreadySteppingError(VecEnvError):
+    """An env was asked for something while its last step has not been received."""
+
+
+class NotSteppingError(VecEnvError):
+    """No step is under way, or none can start because the env needs a reset or is closed."""
+
+
+def require(module: str, remedy: str) -> ModuleType:
+    """Import an optional module, or say how to get it (`remedy` is usually a pip command)."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingPackageError(f"cannot import {module} ({error}); {remedy}") from error

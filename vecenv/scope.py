@@ -1,0 +1,80 @@
+"""Ties the processes that game code starts to the env on whose behalf it runs.
+
+The stepper publishes a `Scope` while it runs game code, and the supervisor enrols with it. That is
+how a broken socket in a user's client comes to count as a fault when the process behind it died.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    """One worker or supervised game process.
+
+    Attributes:
+        kind: "worker" or "game".
+        env_ids: The envs that it serves.
+        restarts: How often it has been replaced.
+        cpu_s, memory_bytes: CPU time so far and resident memory, with its descendants'.
+        log_path: Where its output can be read while it runs.
+    """
+
+    kind: str
+    pid: int | None
+    state: str
+    restarts: int = 0
+    env_ids: tuple[int, ...] = ()
+    cpu_s: float = 0.0
+    memory_bytes: int = 0
+    command: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()
+    log_path: str | None = None
+
+
+class Supervised(Protocol):
+    """Processes that live and die together."""
+
+    def failure(self) -> str | None:
+        """Why they are not running although they should be. Asked after every step: be quick."""
+
+    def describe(self) -> list[ProcessInfo]:
+        """Their present state, without measuring CPU or memory."""
+
+    def stop(self) -> None:
+        """End them within a bounded time. Safe to repeat."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the stepper offers to code that runs for one env.
+
+    Attributes:
+        enrol: Gives processes to the env. They are watched, and stopped when its game is closed.
+        changed: Call it when `describe()` would answer differently. Any thread may.
+        time_left_s: Until the deadline of the start or reset under way; `None` without one.
+    """
+
+    env_id: int
+    enrol: Callable[[Supervised], None]
+    changed: Callable[[], None]
+    time_left_s: Callable[[], float | None]
+
+
+provider: ContextVar[Callable[[], Scope] | None] = ContextVar("vecenv_scope", default=None)
+
+
+def current_scope() -> Scope | None:
+    """The scope of the env whose game code this thread is running, if any."""
+    provide = provider.get()
+    return None if provide is None else provide()
+
+
+def current_env_id() -> int | None:
+    """The env whose factory or game is running in this thread; `None` outside a runner."""
+    scope = current_scope()
+    return None if scope is None else scope.env_id
