@@ -126,6 +126,30 @@ class Game(abc.ABC):
         """Release what the game holds. Called once."""
 
 
+class GameWrapper(Game):
+    """Forwards everything to `game`; override what should differ."""
+
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        self.spec = game.spec
+
+    @property
+    def source(self) -> Any:
+        return self.game.source
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        return self.game.reset(seed, options)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        return self.game.step(actions)
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()
+
+
 @dataclass(frozen=True)
 class BatchArrays:
     """The arrays that a `BatchedGame` writes in place, with a row for each of its N instances.
