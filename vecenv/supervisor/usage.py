@@ -1,0 +1,48 @@
+"""CPU time and memory of process trees."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import TYPE_CHECKING
+
+from vecenv.scope import ProcessInfo
+
+if TYPE_CHECKING:
+    import psutil
+
+
+def family_of(pid: int) -> list[psutil.Process]:
+    """A process and its descendants; empty if it is gone."""
+    import psutil
+
+    try:
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def _usage(pid: int) -> tuple[float, int]:
+    import psutil
+
+    cpu_s, memory_bytes = 0.0, 0
+    for process in family_of(pid):
+        with contextlib.suppress(psutil.Error):
+            times = process.cpu_times()
+            cpu_s += times.user + times.system + times.children_user + times.children_system
+            memory_bytes += process.memory_info().rss
+    return cpu_s, memory_bytes
+
+
+def measure(info: ProcessInfo) -> ProcessInfo:
+    """A copy with `cpu_s` and `memory_bytes` of the process and its descendants; 0 once gone."""
+    if info.pid is None:
+        return info
+    cpu_s, memory_bytes = _usage(info.pid)
+    return dataclasses.replace(info, cpu_s=cpu_s, memory_bytes=memory_bytes)
+
+
+def tree_memory_bytes(pid: int) -> int:
+    """Resident memory of a process and its descendants. Shared pages count once for each."""
+    return _usage(pid)[1]
