@@ -39,8 +39,11 @@ class ProcessInfo:
 class Supervised(Protocol):
     """Processes that live and die together."""
 
-    def failure(self) -> str | None:
-        """Why they are not running although they should be. Asked after every step: be quick."""
+    def failure(self, wait_s: float = 0.0) -> str | None:
+        """Why they are not running although they should be. Asked after every step: be quick.
+
+        A socket breaks a moment before its process's end is known; `wait_s` allows for that.
+        """
 
     def describe(self) -> list[ProcessInfo]:
         """Their present state, without measuring CPU or memory."""

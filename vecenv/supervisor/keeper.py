@@ -214,6 +214,7 @@ class _Keeper:
     def _launch(self) -> tuple[int, list[int]]:
         orders, keeper_pid = self._orders, os.getpid()
         pipes = [os.pipe() for _ in range(len(self._echoes) or 1)]
+        executed, executing = os.pipe()
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         pid = os.fork()
         if pid == 0:
@@ -231,8 +232,12 @@ class _Keeper:
                 self._report("error", error.errno or 0)
             finally:
                 os._exit(127)
-        for fd in (*orders["pass_fds"], *(pipe[1] for pipe in pipes)):
+        for fd in (executing, *orders["pass_fds"], *(pipe[1] for pipe in pipes)):
             os.close(fd)
+        waiter = select.poll()  # so that `error` is reported before `pid`
+        waiter.register(executed, select.POLLIN)
+        waiter.poll(1000)
+        os.close(executed)
         os.chdir("/")  # do not keep the owner's folder busy
         return pid, [pipe[0] for pipe in pipes]
 

@@ -1,0 +1,425 @@
+"""The supervisor: the states of a match, and what moves it between them."""
+
+from __future__ import annotations
+
+import enum
+import logging
+import math
+import numbers
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from vecenv.errors import ConfigError, GameFault, NotSteppingError, RestartLimitError
+from vecenv.restarts import RestartBudget
+from vecenv.scope import ProcessInfo, current_scope
+from vecenv.supervisor.command import Command, awaited_port, port_names
+from vecenv.supervisor.logs import DEFAULT_MAX_LOG_BYTES
+from vecenv.supervisor.match import LostPort, Match, Settings
+from vecenv.supervisor.tree import require_posix
+from vecenv.supervisor.usage import measure
+from vecenv.supervisor.waiting import Countdown, Errand
+
+_log = logging.getLogger("vecenv.supervisor")
+_PORT_TRIES = 5
+
+
+class State(str, enum.Enum):
+    STOPPED = "stopped"  # not started yet, or stopped on purpose
+    STARTING = "starting"  # waiting for a turn to start, or to become ready
+    RUNNING = "running"
+    STOPPING = "stopping"
+    FAILED = "failed"  # a process ended or a launch failed, and the rest were killed
+    BACKOFF = "backoff"  # pausing before the next try
+    FATAL = "fatal"  # the restart budget is spent
+
+
+class Supervisor:
+    """Runs a command, or several that live and die as one match. `with` starts and stops it.
+
+    Built in a game's code under a runner, it belongs to that env: a failure raises `GameFault`, and
+    the runner restarts the game on its own budget. Built anywhere else, it retries by itself.
+
+    Args:
+        commands: They start in order, each once the one before it is ready.
+        port_range: The lowest and highest port to use. Every launch picks its ports afresh.
+        check_listener: Whether a listener from outside the match means a lost race for the port.
+        start_timeout_s: For each command to become ready. `None` waits for ever.
+        max_restarts: Failures in a row that are retried, outside a runner.
+        stable_after_s: A match that has run this long before it fails begins a new row.
+        max_concurrent_starts: How many commands with the same `start_key` may be starting at
+            once, counted over all workers and jobs on this machine.
+        start_key: Default: the program's path.
+        queue_timeout_s: For a command's turn to start.
+        log_dir: Where to keep each process's present and previous log. Default: keep none after
+            the process has ended.
+        max_log_bytes: A log that reaches this size loses its older half.
+        ask_to_quit: Called with the ports, on another thread, to end a running match politely.
+        stop_timeout_s: How long to wait after asking, and again after SIGTERM.
+    """
+
+    def __init__(
+        self,
+        commands: Command | Sequence[Command],
+        *,
+        port_range: tuple[int, int] | range | None = None,
+        check_listener: bool = True,
+        start_timeout_s: float | None = 120.0,
+        max_restarts: int = 3,
+        stable_after_s: float = 60.0,
+        max_concurrent_starts: int | None = None,
+        start_key: str | os.PathLike[str] | None = None,
+        queue_timeout_s: float | None = 3600.0,
+        log_dir: str | os.PathLike[str] | None = None,
+        max_log_bytes: int = DEFAULT_MAX_LOG_BYTES,
+        ask_to_quit: Callable[[Mapping[str, int]], object] | None = None,
+        stop_timeout_s: float = 2.0,
+    ) -> None:
+        require_posix()
+        match = _checked_commands(commands)
+        _check_number("max_restarts", max_restarts, 0, whole=True)
+        _check_number("max_log_bytes", max_log_bytes, 1, whole=True)
+        _check_number("max_concurrent_starts", max_concurrent_starts, 1, whole=True, optional=True)
+        _check_number("start_timeout_s", start_timeout_s, 0.001, optional=True)
+        _check_number("queue_timeout_s", queue_timeout_s, 0, optional=True)
+        _check_number("stable_after_s", stable_after_s, 0)
+        _check_number("stop_timeout_s", stop_timeout_s, 0)
+        if ask_to_quit is not None and not callable(ask_to_quit):
+            raise ConfigError(f"ask_to_quit must be a function of the ports, not {ask_to_quit!r}")
+        self._scope = current_scope()
+        self._settings = Settings(
+            commands=match,
+            port_range=_checked_range(port_range, len(port_names(*match))),
+            check_listener=check_listener,
+            start_timeout_s=start_timeout_s,
+            max_concurrent_starts=max_concurrent_starts,
+            start_key=None if start_key is None else os.fspath(start_key),
+            queue_timeout_s=queue_timeout_s,
+            log_dir=None if log_dir is None else os.path.realpath(log_dir),
+            max_log_bytes=max_log_bytes,
+            env_id=None if self._scope is None else self._scope.env_id,
+        )
+        self._budget = RestartBudget(max_restarts)
+        self._stable_after_s = stable_after_s
+        self._ask_to_quit = ask_to_quit
+        self._stop_timeout_s = stop_timeout_s
+        self._lock = threading.RLock()
+        self._cancel = threading.Event()
+        self._owner = os.getpid()
+        self._state = State.STOPPED
+        self._failure: str | None = None
+        self._match: Match | None = None
+        self._news: Callable[[int], object] | None = None
+        self._running_since = 0.0
+        self._restarts = 0
+        if self._scope is not None:
+            self._scope.enrol(self)
+
+    def __enter__(self) -> Supervisor:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def state(self) -> State:
+        self.failure()
+        return self._state
+
+    @property
+    def restarts(self) -> int:
+        """How often the match has been launched again, after a failure or by `restart`."""
+        return self._restarts
+
+    @property
+    def ports(self) -> dict[str, int]:
+        """The latest launch's ports, by placeholder name. Read them again after a restart."""
+        if self._match is None:
+            raise NotSteppingError("the game has no ports until it is started; call start() first")
+        return dict(self._match.ports)
+
+    @property
+    def port(self) -> int:
+        """The port for `{port}`, or else for the first placeholder."""
+        ports = self.ports
+        if not ports:
+            raise ConfigError("the command has no port; put {port} in its argv or env")
+        return ports.get("port") or next(iter(ports.values()))
+
+    @property
+    def pids(self) -> tuple[int, ...]:
+        """One for each command while the match runs."""
+        return tuple(info.pid for info in self.describe() if info.pid is not None)
+
+    def tail(self) -> str:
+        """The last lines that the latest launch printed, even after it has ended."""
+        members = [] if self._match is None else self._match.members
+        if len(members) == 1:
+            return members[0].tree.tail()
+        return "\n".join(f"[{m.command.name}]\n{m.tree.tail()}" for m in members)
+
+    def describe(self) -> list[ProcessInfo]:
+        """A record for each command, without CPU and memory figures. Never waits."""
+        match, env_id = self._match, self._settings.env_id
+        members = [] if match is None else list(match.members)
+        ports = {} if match is None else dict(match.ports)
+        infos = []
+        for index, command in enumerate(self._settings.commands):
+            tree = members[index].tree if index < len(members) else None
+            live = tree is not None and tree.fileno() >= 0
+            infos.append(
+                ProcessInfo(
+                    kind="game",
+                    pid=tree.known_pid if tree and live else None,
+                    state=self._state.value,
+                    restarts=self._restarts,
+                    env_ids=() if env_id is None else (env_id,),
+                    command=members[index].argv if tree else tuple(map(str, command.argv)),
+                    ports=tuple(ports[name] for name in port_names(command) if name in ports),
+                    log_path=tree.log_path if tree and (live or self._settings.log_dir) else None,
+                )
+            )
+        return infos
+
+    def processes(self) -> list[ProcessInfo]:
+        """A record for each command, with the CPU time and memory of its tree."""
+        self.failure()
+        return [measure(info) for info in self.describe()]
+
+    def start(self) -> Supervisor:
+        """Launch the match and wait until it is ready, unless it is running already.
+
+        Raises:
+            GameFault: Under a runner, the launch failed.
+            RestartLimitError: Elsewhere, every try failed.
+            MissingPackageError, ConfigError: The program cannot be run; this is not retried.
+        """
+        with self._lock:
+            if self.state is not State.RUNNING:
+                self._owner = os.getpid()
+                self._cancel.clear()
+                self._budget.refill()
+                self._bring_up()
+        return self
+
+    def restart(self) -> None:
+        """Stop and start on purpose. This is no failure, and costs no budget."""
+        with self._lock:
+            self.stop()
+            self._restarts += 1
+            self.start()
+
+    def failure(self, wait_s: float = 0.0) -> str | None:
+        """The report on why the match is down though it should run, or `None`. Restarts nothing.
+
+        A dying process closes its sockets a moment before its end is reported, so pass a `wait_s`
+        of about 0.2 after a connection has broken.
+        """
+        news = self._news
+        if news is None:
+            return self._failure
+        try:
+            if not wait_s and not news(0):
+                return None
+        except RuntimeError:  # another thread is in the same poll object
+            pass
+        until = time.monotonic() + wait_s
+        while (match := self._match) and self._news is news and os.getpid() == self._owner:
+            if report := match.death():
+                with self._lock:
+                    if self._news is news:  # or else it was stopped on purpose meanwhile
+                        self._fail(report)
+            elif (left_s := until - time.monotonic()) > 0:
+                match.wait_for_news(left_s)
+            else:
+                break
+        return self._failure
+
+    def check(self, wait_s: float = 0.0) -> bool:
+        """Deal with a failure, if there is one. `wait_s` is as for `failure`.
+
+        Under a runner this raises `GameFault`. Elsewhere it restarts the match and returns `True`,
+        to say that clients must connect again, or raises `RestartLimitError`.
+        """
+        if self.failure(wait_s) is None:
+            return False
+        with self._lock:
+            if self._failure is not None:
+                self._back_off(self._failure)
+                self._bring_up()
+        return True
+
+    def fail(self, reason: str) -> None:
+        """Declare the match hung or broken: kill it, and go on as `check` does after a crash."""
+        with self._lock:
+            if self.failure() is None:
+                if self._match is None or self._state is not State.RUNNING:
+                    raise NotSteppingError(f"{reason}, but the game is not running; call start()")
+                self._fail(self._match.report(reason, self._match.members))
+            self.check()
+
+    def stop(self) -> None:
+        """Ask, SIGTERM, then SIGKILL the whole of every tree. Bounded, and safe to repeat.
+
+        From another thread, it makes a `start` that is under way raise `GameFault`.
+        """
+        if os.getpid() != self._owner:  # a forked copy must not ask the owner's game to quit
+            return
+        self._cancel.set()
+        with self._lock:
+            match, was_running = self._match, self._state is State.RUNNING
+            try:
+                if match is not None and not match.ended:
+                    self._enter(State.STOPPING)
+                    self._end_politely(match, ask=was_running and match.death() is None)
+            finally:
+                if match is not None:
+                    match.kill()
+                self._enter(State.STOPPED)
+
+    def _end_politely(self, match: Match, *, ask: bool) -> None:
+        trees = [member.tree for member in match.members]
+        ask_to_quit = self._ask_to_quit
+        if ask and ask_to_quit is not None:
+            until = time.monotonic() + self._stop_timeout_s
+            errand = Errand(lambda: ask_to_quit(dict(match.ports)))
+            errand.finished(self._stop_timeout_s)
+            # A game that obeys often breaks the connection that asked it, so wait all the same.
+            for tree in trees:
+                tree.wait(until - time.monotonic())
+            if errand.error is not None and any(tree.poll() is None for tree in trees):
+                _log.warning("ask_to_quit raised %r; ending the game by signal", errand.error)
+        until = time.monotonic() + self._stop_timeout_s
+        for tree in trees:
+            tree.terminate(self._stop_timeout_s)
+        for tree in trees:
+            tree.stop(max(0.0, until - time.monotonic()))
+
+    def _enter(self, state: State, failure: str | None = None) -> None:
+        """The only place where the state changes."""
+        changed = state is not self._state
+        self._state, self._failure, self._news = state, failure, None
+        if state is State.RUNNING:
+            assert self._match is not None
+            poller = select.poll()  # one system call then answers for the whole match
+            for member in self._match.members:
+                poller.register(member.tree, select.POLLIN)
+            self._news = poller.poll
+            self._running_since = time.monotonic()
+        if changed:
+            self._changed()
+
+    def _changed(self) -> None:
+        if self._scope is not None:
+            self._scope.changed()
+
+    def _fail(self, report: str) -> None:
+        ran_s = time.monotonic() - self._running_since
+        if self._state is State.RUNNING and ran_s >= self._stable_after_s:
+            self._budget.refill()
+        if self._match is not None:
+            self._match.kill()
+        self._enter(State.FAILED, report)
+
+    def _bring_up(self) -> None:
+        while True:
+            try:
+                self._launch()
+                return
+            except GameFault as fault:
+                if self._cancel.is_set():
+                    self.stop()
+                    raise
+                report = str(fault)
+            except BaseException:
+                if self._match is not None:
+                    self._match.kill()
+                self._enter(State.STOPPED)
+                raise
+            self._fail(report)
+            self._back_off(report)
+
+    def _launch(self) -> None:
+        left_s = None if self._scope is None else self._scope.time_left_s()
+        if left_s is not None:
+            # Failing first gives a report with the log, where the runner would kill the worker.
+            left_s = max(0.0, left_s - min(max(left_s / 10, 0.5), left_s / 2, 5.0))
+        overall = Countdown(left_s)
+        for tries_left in reversed(range(_PORT_TRIES)):
+            match = self._match = Match(self._settings, overall, self._cancel, self._changed)
+            self._enter(State.STARTING)
+            try:
+                match.launch()
+            except LostPort as lost:
+                if not tries_left:
+                    raise
+                _log.info("%s; trying other ports", str(lost).partition("\n")[0])
+                match.kill()
+            else:
+                self._enter(State.RUNNING)
+                return
+
+    def _back_off(self, report: str) -> None:
+        """Return when it is time to try again, or raise if that is not for us to do."""
+        if self._scope is not None:
+            raise GameFault(report)
+        pause_s = self._budget.spend()
+        if pause_s is None:
+            self._enter(State.FATAL, report)
+            raise RestartLimitError(
+                f"gave up after max_restarts={self._budget.max_restarts} restarts in a row: {report}"
+            )
+        _log.warning("%s; restarting in %.1f s", report.partition("\n")[0], pause_s)
+        self._enter(State.BACKOFF, report)
+        if self._cancel.wait(pause_s):
+            raise GameFault(f"the game was stopped before it could be restarted: {report}")
+        self._restarts += 1
+
+
+def _checked_commands(commands: Command | Sequence[Command]) -> tuple[Command, ...]:
+    match = tuple(commands) if isinstance(commands, Sequence) else (commands,)
+    if not match or not all(isinstance(command, Command) for command in match):
+        raise ConfigError(f"Supervisor takes a Command([...]) or a list of them, not {commands!r}")
+    for index in range(len(match)):
+        awaited_port(match, index)
+    return match
+
+
+def _checked_range(port_range: tuple[int, int] | range | None, needed: int) -> range | None:
+    if port_range is None:
+        return None
+    ports = range(0)
+    if isinstance(port_range, range):
+        ports = port_range
+    elif isinstance(port_range, Sequence) and len(port_range) == 2:
+        low, high = port_range
+        if isinstance(low, numbers.Integral) and isinstance(high, numbers.Integral):
+            ports = range(low, high + 1)
+    if not ports or not 1 <= ports[0] <= ports[-1] <= 65535:
+        raise ConfigError(
+            f"port_range must be (lowest, highest), within 1 to 65535, not {port_range!r}"
+        )
+    if len(ports) < needed:
+        raise ConfigError(
+            f"the match needs {needed} ports but port_range has {len(ports)}; widen it"
+        )
+    return ports
+
+
+def _check_number(
+    name: str, value: object, least: float, *, whole: bool = False, optional: bool = False
+) -> None:
+    if value is None and optional:
+        return
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or (whole and not isinstance(value, numbers.Integral))
+        or not least <= float(value) < math.inf
+    ):
+        kind = "a whole number" if whole else "a finite number"
+        raise ConfigError(
+            f"{name} must be {kind}, at least {least:g}{', or None' * optional}, not {value!r}"
+        )

@@ -1,0 +1,139 @@
+"""Leases on port numbers, and who is listening on one."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import errno
+import os
+import socket
+from collections.abc import Callable, Sequence
+
+from vecenv.errors import ConfigError
+from vecenv.supervisor.claims import Claim, try_claim
+from vecenv.supervisor.keeper import portable
+
+# Clear of Ray's workers below, and of torch.distributed and Kubernetes node ports above.
+_PREFERRED = range(20000, 29400)
+_TCP_LISTEN = "0A"
+
+
+class Listener(enum.Enum):
+    NOBODY = enum.auto()
+    OURS = enum.auto()
+    STRANGER = enum.auto()
+
+
+def default_ports() -> Sequence[int]:
+    """Ports that the kernel will not hand to some outgoing connection while a game starts."""
+    try:
+        with open("/proc/sys/net/ipv4/ip_local_port_range") as file:
+            low, high = map(int, file.read().split())
+    except (OSError, ValueError):
+        return _PREFERRED
+    if low >= _PREFERRED.stop or high < _PREFERRED.start:
+        return _PREFERRED
+    outside = [*range(5000, low), *range(max(high + 1, 5000), 65536)]
+    return outside if len(outside) >= 500 else _PREFERRED
+
+
+def lease(candidates: Sequence[int]) -> tuple[int, Claim]:
+    """A port that nothing uses and that no other job will choose while the claim is held."""
+    first = int.from_bytes(os.urandom(4), "big")  # leaves the game's random streams alone
+    # A port that still has closed connections only suits games that set SO_REUSEADDR.
+    for reuse in (False, True):
+        for offset in range(len(candidates)):
+            port = candidates[(first + offset) % len(candidates)]
+            if claim := try_claim(f"port {port}"):
+                if can_bind(port, reuse=reuse):
+                    return port, claim
+                claim.release()
+    raise ConfigError(
+        f"every port from {candidates[0]} to {candidates[-1]} is in use; widen port_range"
+    )
+
+
+def can_bind(port: int, *, reuse: bool) -> bool:
+    """Holds the port for a moment, so never ask while a game may be about to bind it."""
+    for family, kind, host in (
+        (socket.AF_INET, socket.SOCK_STREAM, ""),
+        (socket.AF_INET, socket.SOCK_STREAM, "127.0.0.1"),  # BSD lets the two overlap
+        (socket.AF_INET6, socket.SOCK_STREAM, ""),
+        (socket.AF_INET, socket.SOCK_DGRAM, ""),
+    ):
+        try:
+            with socket.socket(family, kind) as trial:
+                if reuse and kind == socket.SOCK_STREAM:
+                    trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                trial.bind((host, port))
+        except OSError as error:
+            if error.errno in (errno.EADDRINUSE, errno.EACCES):  # others mean no IPv6, say
+                return False
+    return True
+
+
+def accepts(port: int) -> bool:
+    for host in ("127.0.0.1", "::1"):
+        with contextlib.suppress(OSError), socket.create_connection((host, port), 0.25) as client:
+            return client.getsockname() != client.getpeername()  # TCP can connect to itself
+    return False
+
+
+def listener_on(port: int, members: Callable[[], set[int]]) -> Listener:
+    """Who listens on a TCP port. `members` gives the pids that count as ours."""
+    sockets = None if portable() else _listening_sockets(port)
+    if sockets is None:
+        if _any_listens(members(), port):
+            return Listener.OURS
+        if not accepts(port):
+            return Listener.NOBODY
+        return Listener.OURS if _any_listens(members(), port) else Listener.STRANGER
+    if not sockets:
+        return Listener.NOBODY
+    # All must be ours, since SO_REUSEPORT lets a stranger share the port. The second look is for
+    # a socket that was being handed from a parent to its child.
+    for _ in range(2):
+        try:
+            sockets -= _open_files(members())
+        except PermissionError:  # a setuid game hides its descriptors
+            return Listener.OURS
+        if not sockets:
+            return Listener.OURS
+    return Listener.STRANGER if sockets & (_listening_sockets(port) or set()) else Listener.NOBODY
+
+
+def _listening_sockets(port: int) -> set[str] | None:
+    """As /proc/PID/fd names them; `None` if the kernel does not say."""
+    sockets = None
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(OSError), open(table) as file:
+            rows = [line.split() for line in file if f":{port:04X} " in line]
+            sockets = (sockets or set()) | {
+                f"socket:[{row[9]}]"
+                for row in rows
+                if row[3] == _TCP_LISTEN and row[1].endswith(f":{port:04X}")
+            }
+    return sockets
+
+
+def _open_files(pids: set[int]) -> set[str]:
+    files = set()
+    for pid in pids:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            for fd in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(FileNotFoundError):
+                    files.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
+    return files
+
+
+def _any_listens(pids: set[int], port: int) -> bool:
+    import psutil
+
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            name = "net_connections" if hasattr(process, "net_connections") else "connections"
+            for connection in getattr(process, name)("tcp"):  # renamed in psutil 6
+                if connection.status == psutil.CONN_LISTEN and connection.laddr.port == port:
+                    return True
+    return False

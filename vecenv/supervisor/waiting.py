@@ -1,0 +1,54 @@
+"""Bounded waits: a deadline that sits out suspensions, and a call that cannot hang its caller."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+import threading
+import time
+from collections.abc import Callable
+
+_LONGEST_TICK_S = 1.0
+
+
+class Countdown:
+    """A deadline for a loop that looks at it several times a second.
+
+    A long gap between two looks means that the job was suspended, and counts for little.
+    """
+
+    def __init__(self, limit_s: float | None) -> None:
+        self.limit_s = math.inf if limit_s is None else limit_s
+        self._spent_s = 0.0
+        self._last = time.monotonic()
+
+    def expired(self) -> bool:
+        now = time.monotonic()
+        self._spent_s += min(now - self._last, _LONGEST_TICK_S, max(self.limit_s / 10, 0.2))
+        self._last = now
+        return self._spent_s >= self.limit_s
+
+
+class Errand:
+    """Runs a user's function on a thread that can be abandoned."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self.result: object = None
+        self.error: BaseException | None = None
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run,
+            args=(self._run, function),
+            name="vecenv-supervisor-callback",
+            daemon=True,
+        )
+        self._thread.start()
+
+    def _run(self, function: Callable[[], object]) -> None:
+        try:
+            self.result = function()
+        except BaseException as error:
+            self.error = error
+
+    def finished(self, wait_s: float) -> bool:
+        self._thread.join(wait_s)
+        return not self._thread.is_alive()
