@@ -137,12 +137,16 @@ class _Log:
                 os.pwrite(self._fd, data, size)
 
 
-def _interrupt(*_: object) -> None:
-    raise TimeoutError
-
-
 class _Echo:
     """Relays to a console that may stop reading. O_NONBLOCK would change it for the owner too."""
+
+    _writing = False
+
+    @staticmethod
+    def interrupt(*_: object) -> None:
+        if _Echo._writing:
+            _Echo._writing = False
+            raise TimeoutError
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
@@ -162,12 +166,14 @@ class _Echo:
             count = self.backlog.rfind(b"\n", 0, select.PIPE_BUF) + 1 or select.PIPE_BUF
             with contextlib.suppress(OSError):
                 try:  # another writer may have taken the room that select saw
-                    signal.setitimer(signal.ITIMER_REAL, 0.1)
+                    _Echo._writing = True
+                    signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
                     count = os.write(self.fd, self.backlog[:count])
                 except BlockingIOError:
-                    return
+                    count = 0
                 finally:
-                    signal.setitimer(signal.ITIMER_REAL, 0)
+                    _Echo._writing = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
             del self.backlog[:count]
 
 
@@ -194,7 +200,7 @@ class _Keeper:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for signum in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(signum, lambda *_: None)
-        signal.signal(signal.SIGALRM, _interrupt)
+        signal.signal(signal.SIGALRM, _Echo.interrupt)
         adopt_orphans()
         os.set_inheritable(self._channel, False)
         os.set_inheritable(self._orders["log"], False)
@@ -353,8 +359,9 @@ class _Keeper:
     def _clean_up(self) -> None:
         self._kill_at = 0.0
         until = time.monotonic() + KILL_WAIT_S
-        if portable():
+        if portable() and self._pid:
             signal_each(tree_of(os.getpid()) | self._remembered, signal.SIGKILL)
+            signal_each({-self._pid}, signal.SIGKILL)  # whatever forked since that look
         while (left := self._reap()) and time.monotonic() < until:
             # The group goes too, in one stroke that no fork can slip past.
             group = {-self._pid, self._pid} if self._pid and not self._ended else set()

@@ -368,9 +368,8 @@ class Supervisor:
         pause_s = self._budget.spend()
         if pause_s is None:
             self._enter(State.FATAL, report)
-            raise RestartLimitError(
-                f"gave up after max_restarts={self._budget.max_restarts} restarts in a row: {report}"
-            )
+            limit = self._budget.max_restarts
+            raise RestartLimitError(f"gave up after {limit} restarts (max_restarts): {report}")
         _log.warning("%s; restarting in %.1f s", report.partition("\n")[0], pause_s)
         self._enter(State.BACKOFF, report)
         if self._cancel.wait(pause_s):
