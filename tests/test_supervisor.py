@@ -86,11 +86,11 @@ def env_scope(time_left_s=None):
 @both_modes
 def test_start_use_and_stop_leave_nothing(tmp_path):
     fds = psutil.Process().num_fds()
-    game = Supervisor(server(), port_range=(21000, 21999))
+    game = Supervisor(server(), port_range=(30000, 30999))
     assert game.state is State.STOPPED
     with game:
         assert game.start().state is State.RUNNING
-        assert 21000 <= game.port <= 21999
+        assert 30000 <= game.port <= 30999
         (info,) = game.processes()
         assert (info.pid, info.state, info.ports) == (ask(game.port), "running", (game.port,))
         assert info.memory_bytes > 1e6
@@ -213,7 +213,7 @@ def test_a_stable_run_refills_the_budget():
 
 
 def test_ten_restarts_without_reuseaddr_cost_no_budget(tmp_path):
-    options = {"port_range": (22100, 22199), "max_restarts": 0, "log_dir": tmp_path}
+    options = {"port_range": (31000, 31099), "max_restarts": 0, "log_dir": tmp_path}
     with Supervisor(server(name="game"), **options) as game:
         fds = psutil.Process().num_fds()
         for _ in range(10):
@@ -241,7 +241,9 @@ def test_a_lost_race_retries_on_another_port(tmp_path, on_clash):
     before = gate(tmp_path / "go")
     if on_clash == "carries on":
         before += "\nsys.excepthook = lambda *_: time.sleep(100)"
-    game = Supervisor(server(before=before), max_restarts=0)
+    # The two modes do not see each other's leases, and their tests may run side by side.
+    low = 31200 if os.environ["VECENV_PORTABLE"] == "1" else 31400
+    game = Supervisor(server(before=before), port_range=(low, low + 199), max_restarts=0)
     with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
         stack.callback(game.stop)
         started = pool.submit(game.start)
@@ -259,7 +261,7 @@ def test_two_jobs_start_eight_games_each_in_one_range():
 from concurrent.futures import ThreadPoolExecutor
 from vecenv.supervisor import Command, Supervisor
 command = Command({list(server().argv)!r})
-games = [Supervisor(command, port_range=(23000, 23039), max_restarts=0) for _ in range(8)]
+games = [Supervisor(command, port_range=(31100, 31139), max_restarts=0) for _ in range(8)]
 for game in ThreadPoolExecutor(8).map(Supervisor.start, games):
     print(game.port, *game.pids, flush=True)
 time.sleep(100)
@@ -276,7 +278,7 @@ time.sleep(100)
 def test_a_lease_ends_with_its_holder_even_if_that_forked(tmp_path):
     code = """
 from vecenv.supervisor import ports
-leases = [ports.lease(ports.default_ports()) for _ in range(2)]
+leases = [ports.lease(range(31600, 32600)) for _ in range(2)]
 if os.fork() == 0:
     print(leases[0][0], flush=True)
 sys.stdin.read()
