@@ -1,27 +1,95 @@
-"""Google Research Football: brings in objects with gfootball's interface."""
+"""Google Research Football: recognises its envs, as objects or by name."""
 
 from __future__ import annotations
 
-import random
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+import importlib.util
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
 
 import gymnasium
-import numpy as np
-from gymnasium import spaces
 
-from vecenv.errors import ConfigError
-from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games import football_views as views
-from vecenv.games.interfaces import from_gym, has_methods, render_rgb, reset_takes_seed, takes
+from vecenv.errors import ConfigError, MissingPackageError, require
+from vecenv.game import Game
+from vecenv.games.football_game import FootballGame, action_counts
+from vecenv.games.interfaces import has_methods, takes
+from vecenv.games.names import suggest
+from vecenv.games.options import parse_options
+from vecenv.scope import current_env_id
 
+_REMEDY = (
+    "install its build packages as https://github.com/google-research/football describes, then "
+    "`pip install psutil wheel setuptools` and "
+    "`pip install --no-build-isolation gfootball==2.10.2 gym==0.25.2 six` (see docs/football.md)"
+)
+_GOALKEEPER = 0
 _DEFAULT_ACTION_COUNT = 19
+
+
+@dataclass(frozen=True)
+class FootballOptions:
+    """Those of gfootball's `create_environment`, then vecenv's own two."""
+
+    number_of_left_players_agent_controls: int | None = None
+    number_of_right_players_agent_controls: int = 0
+    representation: Literal[
+        "simple115v2", "simple115", "extracted", "raw", "pixels", "pixels_gray"
+    ] = "simple115v2"
+    rewards: Literal["scoring", "scoring,checkpoints"] = "scoring"
+    stacked: bool = False
+    channel_dimensions: tuple[int, int] = (96, 72)
+    render: bool = False
+    extra_players: Sequence[str] | None = None
+    other_config_options: Mapping[str, Any] = field(default_factory=dict)
+    logdir: str | os.PathLike[str] | None = None
+    write_full_episode_dumps: bool = False
+    write_goal_dumps: bool = False
+    write_video: bool = False
+    dump_frequency: int = 1
+    dump_env_ids: Sequence[int] | None = None
+    raw_in_info: bool = False
+
+    def __post_init__(self) -> None:
+        left = self.number_of_left_players_agent_controls
+        right = self.number_of_right_players_agent_controls
+        dumps = self.write_full_episode_dumps or self.write_goal_dumps
+        about_dumps = self.write_video or self.dump_env_ids is not None or self.logdir is not None
+        for wrong, message in (
+            (min(left or 0, right) < 0, "a number of players cannot be negative"),
+            (left == 0 and right == 0, "agents must control at least one player"),
+            (min(self.channel_dimensions) < 1, "channel_dimensions must be above zero"),
+            (self.dump_frequency < 1, "dump_frequency must be 1 or more"),
+            (min(self.dump_env_ids or [0]) < 0, "dump_env_ids cannot be negative"),
+            (dumps and self.logdir is None, "dumps need a logdir to go to"),
+            (
+                about_dumps and not dumps,
+                "logdir, write_video and dump_env_ids do nothing without "
+                "write_full_episode_dumps or write_goal_dumps",
+            ),
+            (
+                self.stacked and self.representation == "raw",
+                "raw observations cannot be stacked; use transforms.FrameStack",
+            ),
+            (
+                self.representation.startswith("pixels") and (right > 0 or not self.render),
+                "pixels need render=True, and only left players have them",
+            ),
+            (
+                "game_engine_random_seed" in self.other_config_options,
+                "game_engine_random_seed is set for each episode; give make() a seed instead",
+            ),
+        ):
+            if wrong:
+                raise ConfigError(f"football: {message}")
 
 
 def adapt(env: Any) -> Game | None:
     if not has_methods(env, "reset", "step") or hasattr(env, "possible_agents"):
         return None
-    counts = _action_counts(env)
+    counts = action_counts(env)
     if not counts:
         return None
     # A Gymnasium env resets with a seed and options and steps to five values, whatever it wraps.
@@ -36,157 +104,70 @@ def adapt(env: Any) -> Game | None:
     return FootballGame(env) if old_style else None
 
 
-def _action_counts(env: Any) -> list[int]:
-    space = getattr(env, "action_space", None)
-    counts = getattr(space, "nvec", getattr(space, "n", ()))
-    return [int(count) for count in np.ravel(counts)]
+def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
+    options = parse_options(FootballOptions, kwargs, f"football:{game_id}")
+    spec = importlib.util.find_spec("gfootball")
+    if spec is None:
+        raise MissingPackageError(f"gfootball is not installed; {_REMEDY}")
+    _check_gym()
+    # The engine answers an unknown scenario by ending the process.
+    scenarios = [
+        ".".join(file.relative_to(Path(folder, "scenarios")).with_suffix("").parts)
+        for folder in spec.submodule_search_locations or ()
+        for file in sorted(Path(folder, "scenarios").rglob("[!_]*.py"))
+    ]
+    if game_id not in scenarios:
+        raise ConfigError(f"gfootball has no scenario {game_id!r}. {suggest(game_id, scenarios)}")
+    return functools.partial(_build, game_id, options)
 
 
-class _Engine:
-    """The parts of the real engine that have no public interface."""
+def _check_gym() -> None:
+    from importlib import metadata
 
-    def __init__(self, core: Any) -> None:
-        self._core, self._config = core, core._config
-        self._first_episode = self._config["episode_number"]
-        self._random = random.Random()
-
-    def seed_next_episode(self, seed: int | None) -> int:
-        # `env.seed()` does nothing, and a seed in the config holds for every episode after it.
-        if seed is None:
-            episode_seed = self._random.randrange(2**31)
-        else:
-            self._random.seed(int(seed))
-            episode_seed = int(seed) % 2**31
-            # Full matches change ends with the episode's number.
-            self._config["episode_number"] = self._first_episode
-        self._config["game_engine_random_seed"] = episode_seed
-        if not self._config.ScenarioConfig().deterministic:
-            # The engine derives this from its first seed only, and it changes the outcome.
-            self._config["reverse_team_processing"] = episode_seed % 2 == 1
-        return episode_seed
-
-    def left_agents(self, agents: int) -> int:
-        left: int = self._core._agent.num_controlled_left_players()
-        right: int = self._core._agent.num_controlled_right_players()
-        # Some scenarios hand over a whole team for each agent.
-        return left if left + right == agents else min(left, 1)
-
-    @property
-    def goal_ends_episode(self) -> bool:
-        return bool(self._config.ScenarioConfig().end_episode_on_score)
-
-    @property
-    def renders(self) -> bool:
-        return bool(self._core._env._env.game_config.render)
-
-
-class FootballGame(Game):
-    """`reset` gives observations alone, and `step` gives (observations, rewards, done, info)."""
-
-    def __init__(self, env: Any, name: str | None = None, *, raw_in_info: bool = False) -> None:
-        self._env, self._core = env, getattr(env, "unwrapped", env)
-        counts = _action_counts(env)
-        self._agents = agents = len(counts)
-        real = all(hasattr(self._core, part) for part in ("_config", "_agent", "_env"))
-        self._engine = _Engine(self._core) if real else None
-        self._seedable = not real and reset_takes_seed(env)
-        self._engine_seed: int | None = None
-        left = self._engine.left_agents(agents) if self._engine else agents
-        self._only_right = left == 0
-
-        first = self._peek()
-        self._limit = int(first["steps_left"]) if first and first.get("steps_left", 0) > 0 else None
-        self._has_state = first is not None and bool(self._limit) and views.is_complete(first)
-        declared = getattr(env, "observation_space", None)
-        self._gives_raw = declared is None
-        self._raw_in_info = raw_in_info or self._gives_raw
-        self.spec = GameSpec(
-            agents=[f"left_{i}" if i < left else f"right_{i - left}" for i in range(agents)],
-            observation_space=self._one_players_space(declared),
-            action_space=[spaces.Discrete(count) for count in counts],
-            state_space=_floats(views.STATE_SIZE) if self._has_state else None,
-            max_episode_steps=self._limit,
-            family="football",
-            name=name,
+    try:
+        version = metadata.version("gym")
+    except metadata.PackageNotFoundError:
+        version = None
+    if version is None or version.startswith("0.26"):
+        raise MissingPackageError(
+            f"gfootball needs gym below 0.26, and found {version}; `pip install gym==0.25.2`"
         )
 
-    @property
-    def source(self) -> Any:
-        return self._env
 
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        if self._engine:
-            self._engine_seed = self._engine.seed_next_episode(seed)
-        elif seed is not None and not self._seedable and has_methods(self._env, "seed"):
-            self._env.seed(seed)
-        obs = self._env.reset(**({"seed": seed} if self._seedable and seed is not None else {}))
-        return self._show(obs, self._raw(), {})
-
-    def step(self, actions: Sequence[Any]) -> Timestep:
-        obs, reward, done, info = self._env.step(list(actions) if self._agents > 1 else actions[0])
-        raw = self._raw()
-        rewards = np.ravel(reward)
-        if raw and len(rewards) == len(raw) > self._agents:
-            rewards = rewards[[view["active"] == view["designated"] for view in raw]]
-        if self._only_right:
-            info = {**info, "score_reward": -info["score_reward"]}
-        timed_out = False
-        if done and (raw[0] if raw else info).get("steps_left", 1) <= 0:
-            goal_ends = self._engine is None or self._engine.goal_ends_episode
-            timed_out = not (goal_ends and info.get("score_reward"))
-        return self._show(obs, raw, info)._replace(
-            rewards=rewards if len(rewards) > 1 else float(rewards[0]),
-            terminated=bool(done) and not timed_out,
-            truncated=timed_out,
+def _build(scenario: str, options: FootballOptions) -> Game:
+    engine = require("gfootball.env", _REMEDY)
+    if options.render and getattr(engine.football_env_core, "_active_rendering", False):
+        raise ConfigError("the engine renders one env in a process; give each env its own worker")
+    arguments = dict(vars(options))
+    del arguments["dump_env_ids"], arguments["raw_in_info"]
+    arguments["number_of_left_players_agent_controls"] = _left_players(engine, scenario, options)
+    env_id = current_env_id() or 0
+    if options.logdir is not None and (
+        options.dump_env_ids is None or env_id in options.dump_env_ids
+    ):
+        arguments["logdir"] = os.path.join(options.logdir, f"env_{env_id}")
+    else:
+        arguments.update(
+            logdir="", write_full_episode_dumps=False, write_goal_dumps=False, write_video=False
         )
+    env = engine.create_environment(scenario, **arguments)
+    return FootballGame(env, f"football:{scenario}", raw_in_info=options.raw_in_info)
 
-    def render(self) -> Any:
-        # The engine's renderer takes seconds a frame, and a second one in a process loses its game.
-        if self._engine and not self._engine.renders:
-            return views.picture(self._core.observation()[0])
-        return render_rgb(self._env)
 
-    def close(self) -> None:
-        if has_methods(self._env, "close"):
-            self._env.close()
-
-    def _show(self, obs: Any, raw: Sequence[views.Raw], info: Mapping[str, Any]) -> Timestep:
-        if self._raw_in_info:
-            info = {**info, "raw_obs": obs if self._gives_raw else raw}
-        if self._engine:
-            info = {**info, "engine_seed": self._engine_seed}
-        if self._gives_raw:
-            obs = views.vectors(obs)
-        elif self._agents == 1:
-            obs = [obs]
-        state = views.global_state(raw[0], self._limit or 1) if self._has_state else None
-        return Timestep(obs=obs, state=state, info=info)
-
-    def _raw(self) -> Sequence[views.Raw]:
-        return self._core.observation() if has_methods(self._core, "observation") else ()
-
-    def _peek(self) -> views.Raw | None:
-        """The engine can be observed before its first reset; a stand-in need not allow that."""
-        try:
-            return self._raw()[0]
-        except Exception:
-            if self._engine:
-                raise
-            return None
-
-    def _one_players_space(self, declared: Any) -> spaces.Space[Any]:
-        if declared is None:
-            return _floats(views.VECTOR_SIZE)
-        space = from_gym(declared)
-        if self._agents == 1:
-            return space
-        if not isinstance(space, spaces.Box) or space.shape[:1] != (self._agents,):
+def _left_players(engine: Any, scenario: str, options: FootballOptions) -> int:
+    """How many to control: by default, all who can be but the keeper."""
+    teams = engine.config.Config({"level": scenario}).ScenarioConfig()
+    left = options.number_of_left_players_agent_controls
+    if left is None:
+        outfield = sum(p.controllable and int(p.role) != _GOALKEEPER for p in teams.left_team)
+        left = teams.controllable_left_players if teams.control_all_players else max(1, outfield)
+    for side, wanted, most in (
+        ("left", left, teams.controllable_left_players),
+        ("right", options.number_of_right_players_agent_controls, teams.controllable_right_players),
+    ):
+        if wanted > most:
             raise ConfigError(
-                f"a Football env of {self._agents} players needs a Box with a row for each, "
-                f"but its observation space is {space}"
+                f"football:{scenario} has {most} {side} players to control, not {wanted}; "
+                f"lower number_of_{side}_players_agent_controls"
             )
-        return spaces.Box(space.low[0], space.high[0], dtype=space.dtype.type)
-
-
-def _floats(size: int) -> spaces.Box:
-    return spaces.Box(-np.inf, np.inf, (size,), np.float32)
+    return int(left)

@@ -1,19 +1,37 @@
-"""StarCraft II: brings in objects with the interface of SMAC, SMACv2 or SMAClite."""
+"""StarCraft II: recognises SMAC, SMACv2 and SMAClite, as objects or by name."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import copy
+import functools
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium import spaces
 
-from vecenv.errors import GameFault
-from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.interfaces import has_methods, layers, render_rgb, reset_takes_seed, takes
+from vecenv.errors import ConfigError, MissingPackageError, require
+from vecenv.game import Game
+from vecenv.games.interfaces import has_methods, takes
+from vecenv.games.names import suggest
+from vecenv.games.options import parse_options
+from vecenv.games.smac_game import SmacGame, SmacLiteGame
+from vecenv.games.smac_options import SMACLITE_LIMITS, SmacLiteOptions, SmacOptions, SmacV2Options
 
 _VIEWS = ("get_obs", "get_state", "get_avail_actions")
+_REMEDIES = {
+    "smac": "install SMAC as https://github.com/oxwhirl/smac describes "
+    "(`pip install smac` brings SMAC3, an unrelated project)",
+    "smacv2": "install SMACv2 as https://github.com/oxwhirl/smacv2 describes",
+    "smaclite": "install SMAClite as https://github.com/uoe-agents/smaclite describes",
+}
+_CLASSES = {"smac": "StarCraft2Env", "smacv2": "StarCraftCapabilityEnvWrapper"}
+_GAME_FOLDERS = {"linux": "~/StarCraftII", "darwin": "/Applications/StarCraft II"}
 
 
 def adapt(env: Any) -> Game | None:
@@ -28,155 +46,88 @@ def adapt(env: Any) -> Game | None:
     return SmacGame(env) if has_methods(env, "get_env_info", *_VIEWS) else None
 
 
-class SmacGame(Game):
-    """SMAC and SMACv2: `step` gives (reward, over, info), and getters give the rest."""
+def resolve_smac(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
+    options = parse_options(SmacOptions, kwargs, f"smac:{game_id}")
+    _check_installation("smac", game_id)
+    return functools.partial(_build, "smac", game_id, options.client_arguments(game_id))
 
-    def __init__(self, env: Any, name: str | None = None) -> None:
-        self._env = env
-        sizes = env.get_env_info()
-        limit = sizes.get("episode_limit")
-        self.spec = GameSpec(
-            agents=_roster(sizes["n_agents"]),
-            observation_space=_floats(sizes["obs_shape"]),
-            action_space=spaces.Discrete(sizes["n_actions"]),
-            state_space=_floats(sizes["state_shape"]),
-            max_episode_steps=int(limit) if limit else None,
-            family="smac",
-            name=name,
+
+def resolve_smacv2(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
+    map_name = game_id
+    if sized := re.fullmatch(r"(terran|zerg|protoss)_(\d+)_vs_(\d+)", game_id):
+        if {"n_units", "n_enemies"} & set(kwargs):
+            raise ConfigError(f"smacv2:{game_id} names its team sizes; drop n_units and n_enemies")
+        map_name = f"10gen_{sized[1]}"
+        kwargs = {**kwargs, "n_units": int(sized[2]), "n_enemies": int(sized[3])}
+    options = parse_options(SmacV2Options, kwargs, f"smacv2:{game_id}")
+    _check_installation("smacv2", map_name)
+    return functools.partial(_build, "smacv2", game_id, options.client_arguments(map_name))
+
+
+def resolve_smaclite(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
+    options = parse_options(SmacLiteOptions, kwargs, f"smaclite:{game_id}")
+    if game_id != "custom" and game_id not in SMACLITE_LIMITS:
+        hint = suggest(game_id, [*SMACLITE_LIMITS, "custom"])
+        raise ConfigError(f"SMAClite has no map {game_id!r}. {hint}")
+    if (game_id == "custom") != (options.map_file is not None):
+        raise ConfigError("smaclite:custom needs the option map_file, and no other map takes it")
+    if options.map_file is not None and not os.path.isfile(options.map_file):
+        raise ConfigError(f"there is no map file at {os.fspath(options.map_file)}")
+    _find("smaclite")
+    return functools.partial(_build_lite, game_id, options)
+
+
+def _find(package: str) -> Path | None:
+    """The folder of the package's `env` module, if it has one."""
+    if f"{package}.env" in sys.modules:
+        file = getattr(sys.modules[f"{package}.env"], "__file__", None)
+        return Path(file).parent if file else None
+    spec = importlib.util.find_spec(package)
+    if spec is None:
+        raise MissingPackageError(f"{package} is not installed; {_REMEDIES[package]}")
+    for folder in map(Path, spec.submodule_search_locations or ()):
+        if (folder / "env").is_dir() or (folder / "env.py").is_file():
+            return folder / "env"
+    if package == "smac":
+        raise MissingPackageError(
+            f"the smac at {spec.origin} is not the StarCraft one; remove it and {_REMEDIES['smac']}"
         )
-        self._seedable = reset_takes_seed(env)
-        self._steps: int | None = None  # since the last reset
+    return None
 
-    @property
-    def source(self) -> Any:
-        return self._env
 
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        reseed = self._seedable and seed is not None
-        if reseed or self._steps != 0:
-            if self._steps is not None:
-                self._count_abandoned_first_episode()
-            # The result is of no use: SMACv2's is None whenever it had to try again.
-            self._env.reset(**({"seed": seed} if reseed else {}))
-            self._steps = 0
-        masks, alive = _masks_and_alive(self._env)
-        return Timestep(
-            obs=self._env.get_obs(), state=self._env.get_state(), avail_actions=masks, alive=alive
-        )
-
-    def step(self, actions: Sequence[Any]) -> Timestep:
-        env = self._env
-        result = env.step([action or 0 for action in actions])
-        if len(result) != 3:
-            raise TypeError(
-                f"{type(env).__name__} has SMAC's getters, but its step gave {len(result)} values "
-                "instead of (reward, terminated, info); pass the SMAC env that it wraps"
-            )
-        reward, over, info = result
-        if over and not info:
-            raise GameFault(
-                "SMAC ended the episode with an empty info, as it does after losing its game"
-            )
-        self._steps = steps = (self._steps or 0) + 1
-        masks, alive = _masks_and_alive(env)
-        timed_out = False
-        if over and not info.get("battle_won") and alive.any():
-            limit = self.spec.max_episode_steps
-            timed_out = bool(info.get("episode_limit")) or (limit is not None and steps >= limit)
-        return Timestep(
-            obs=env.get_obs(),
-            rewards=reward,
-            terminated=bool(over) and not timed_out,
-            truncated=timed_out,
-            state=env.get_state(),
-            avail_actions=masks,
-            alive=alive,
-            info=info,
-            done=bool(over),
+def _check_installation(package: str, map_name: str) -> None:
+    folder = _find(package)
+    # Read from the installed client, because people add their own maps there.
+    registry = folder / "starcraft2" / "maps" / "smac_maps.py" if folder else None
+    if registry is None or not registry.is_file():
+        return
+    maps = re.findall(r"""["']([^"'\n]+)["']\s*:\s*\{""", registry.read_text(encoding="utf-8"))
+    if maps and map_name not in maps:
+        raise ConfigError(f"{package} has no map {map_name!r}. {suggest(map_name, maps)}")
+    game = os.environ.get("SC2PATH") or _GAME_FOLDERS.get(sys.platform)
+    if game and not (Path(game).expanduser() / "Versions").is_dir():
+        raise MissingPackageError(
+            f"StarCraft II is not at {game}; install the game and its maps as "
+            f"https://github.com/oxwhirl/{package} describes, and set SC2PATH to its folder"
         )
 
-    def render(self) -> Any:
-        return render_rgb(self._env)
 
-    def close(self) -> None:
-        if has_methods(self._env, "close"):
-            self._env.close()
-
-    def _count_abandoned_first_episode(self) -> None:
-        # While this count is zero SMAC takes every reset for its first: it launches another game
-        # and adds the enemies' health to `max_reward` again, which shrinks all later rewards.
-        for layer in layers(self._env):
-            if getattr(layer, "__dict__", {}).get("_episode_count") == 0:
-                layer._episode_count = 1
+def _build(package: str, game_id: str, arguments: Mapping[str, Any], seed: int) -> Game:
+    client = getattr(require(f"{package}.env", _REMEDIES[package]), _CLASSES[package])
+    # SMACv2 writes into its capability_config.
+    env = client(**copy.deepcopy(arguments), seed=seed % 2**32)
+    return SmacGame(env, f"{package}:{game_id}")
 
 
-class SmacLiteGame(Game):
-    """SMAClite: a Gymnasium env with one team reward, and SMAC's getters on `unwrapped`."""
-
-    def __init__(self, env: Any, name: str | None = None, limit: int | None = None) -> None:
-        self._env, self._core = env, env.unwrapped
-        # Healers declare fewer actions than the others, but every mask has the same width.
-        widest = max(space.n for space in env.action_space)
-        state_size = getattr(self._core, "state_size", None)
-        if state_size is None:
-            env.reset()
-            state_size = np.shape(self._core.get_state())
-        self.spec = GameSpec(
-            agents=_roster(len(env.action_space)),
-            observation_space=list(env.observation_space),
-            action_space=spaces.Discrete(getattr(self._core, "n_actions", widest)),
-            state_space=_floats(state_size),
-            max_episode_steps=limit or getattr(env.spec, "max_episode_steps", None),
-            family="smac",
-            name=name,
-        )
-
-    @property
-    def source(self) -> Any:
-        return self._env
-
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        obs, info = self._env.reset(seed=seed, options=options)
-        masks, alive = _masks_and_alive(self._core)
-        state = self._core.get_state()
-        return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive, info=info)
-
-    def step(self, actions: Sequence[Any]) -> Timestep:
-        core = self._core
-        obs, reward, terminated, truncated, info = self._env.step([a or 0 for a in actions])
-        masks, alive = _masks_and_alive(core)
-        losses = {"dead_allies": len(alive) - int(alive.sum())}
-        if hasattr(core, "n_enemies") and hasattr(core, "enemies"):
-            losses["dead_enemies"] = core.n_enemies - len(core.enemies)
-        return Timestep(
-            obs=obs,
-            rewards=reward,
-            terminated=bool(terminated),
-            truncated=bool(truncated and not terminated),
-            state=core.get_state(),
-            avail_actions=masks,
-            alive=alive,
-            info={**losses, **info},
-            done=bool(terminated or truncated),
-        )
-
-    def render(self) -> Any:
-        # Its default mode opens a window.
-        return self._env.render() if self._env.render_mode == "rgb_array" else None
-
-    def close(self) -> None:
-        self._env.close()
-
-
-def _masks_and_alive(env: Any) -> tuple[np.ndarray, np.ndarray]:
-    masks = np.array(env.get_avail_actions(), bool)
-    # Only the dead are down to no-op. An empty mask stays alive, for the runner to report.
-    return masks, masks[:, 1:].any(axis=1) | ~masks[:, 0]
-
-
-def _roster(count: int) -> list[str]:
-    return [f"agent_{i}" for i in range(count)]
-
-
-def _floats(shape: Any) -> spaces.Box:
-    return spaces.Box(-np.inf, np.inf, tuple(np.ravel(shape).tolist()), np.float32)
+def _build_lite(game_id: str, options: SmacLiteOptions) -> Game:
+    require("smaclite", _REMEDIES["smaclite"])
+    custom: dict[str, Any] = {"map_file": os.fspath(options.map_file)} if options.map_file else {}
+    env = gymnasium.make(
+        f"smaclite/{game_id}-v0",
+        disable_env_checker=True,
+        render_mode="rgb_array",
+        use_cpp_rvo2=options.use_cpp_rvo2,
+        **custom,
+    )
+    limit = options.episode_limit or SMACLITE_LIMITS.get(game_id)
+    return SmacLiteGame(env, f"smaclite:{game_id}", limit)
