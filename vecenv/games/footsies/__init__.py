@@ -1,0 +1,70 @@
+"""Footsies, a two-player fighting game that is played over gRPC. See docs/footsies.md."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from vecenv.errors import ConfigError
+from vecenv.game import Game
+from vecenv.games.endpoints import Attached, Launched, find_program, parse_addresses
+from vecenv.games.footsies.options import FootsiesOptions, MockOptions
+from vecenv.games.names import suggest
+from vecenv.games.options import parse_options
+
+__all__ = ["resolve", "resolve_mock"]
+
+_BUILDS = ("rllib", "gym")
+_HOW_TO_GET = (
+    "vecenv does not download Footsies. Unpack the build that RLlib's Footsies example or "
+    "footsies-gym uses (docs/footsies.md says where they are) and pass "
+    "game_kwargs={'binary': 'path/to/footsies.x86_64'}; or pass {'attach': 'host:port'} for a "
+    "running game; or try mock:footsies."
+)
+
+
+def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Callable[[], Game]:
+    """The factory for `footsies:<build>`."""
+    build = game_id or _BUILDS[0]
+    if build not in _BUILDS:
+        raise ConfigError(f"unknown Footsies build {build!r}. {suggest(build, _BUILDS)}")
+    options = parse_options(FootsiesOptions, kwargs, "footsies")
+    name = f"footsies:{build}"
+    if options.attach is not None:
+        attached = Attached(parse_addresses(options.attach, "footsies"), count=1)
+        return functools.partial(_build, name, options, attached)
+    argv = [find_program(options.binary or "footsies.x86_64", _HOW_TO_GET)]
+    if build == "gym":
+        argv += ["-batchmode", "--grpc"] if options.headless else ["--grpc"]
+    return _launching(name, options, [*argv, "--port", "{port}", *options.extra_args])
+
+
+def resolve_mock(kwargs: Mapping[str, Any]) -> Callable[[], Game]:
+    """The factory for `mock:footsies`."""
+    options = parse_options(MockOptions, kwargs, "mock:footsies")
+    return _launching("mock:footsies", options, None)
+
+
+def _launching(name: str, options: MockOptions, argv: Sequence[str] | None) -> Callable[[], Game]:
+    servers = Launched(functools.partial(_supervise, options, argv))
+    return functools.partial(_build, name, options, servers)
+
+
+def _supervise(options: MockOptions, argv: Sequence[str] | None) -> Any:
+    from vecenv.supervisor import Command, Supervisor
+
+    # The mock's interpreter is looked up here, since the worker may be on another machine.
+    argv = argv or [sys.executable, "-m", "vecenv.servers.footsies", "--port", "{port}"]
+    return Supervisor(
+        Command(argv, name="footsies"),
+        start_timeout_s=options.launch_timeout_s,
+        log_dir=options.log_dir,
+    )
+
+
+def _build(name: str, options: MockOptions, servers: Attached | Launched) -> Game:
+    from vecenv.games.footsies.game import Footsies
+
+    return Footsies(name, options, servers.open())

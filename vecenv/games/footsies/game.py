@@ -1,0 +1,96 @@
+"""One Footsies match as a `Game`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vecenv.game import Game, GameSpec, Timestep
+from vecenv.games.endpoints import Deadline, Endpoints
+from vecenv.games.footsies.client import Client
+from vecenv.games.footsies.controls import ACTIONS, Controller
+from vecenv.games.footsies.drawing import draw
+from vecenv.games.footsies.encoder import SIZE, Encoder
+from vecenv.games.footsies.options import MockOptions
+
+GUARD_REWARD = 0.3
+
+
+class Footsies(Game):
+    """Owns `endpoints`."""
+
+    def __init__(self, name: str, options: MockOptions, endpoints: Endpoints) -> None:
+        vector = spaces.Box(-np.inf, np.inf, (SIZE,), np.float32)
+        self.spec = GameSpec(
+            agents=("p1", "p2"),
+            observation_space=vector,
+            action_space=spaces.Discrete(len(ACTIONS)),
+            state_space=vector,
+            max_episode_steps=options.max_t,
+            family="duel",
+            name=name,
+        )
+        self._options = options
+        self._endpoints = endpoints
+        self._state: Any = None
+        self._client = Client(endpoints.addresses[0], options.call_timeout_s)
+        # An attached game is meant to be up already, so a wrong address should not take minutes.
+        limit = "call_timeout_s" if endpoints.supervisor is None else "launch_timeout_s"
+        with endpoints.explaining(on_failure=self.close):
+            self._client.start(Deadline(getattr(options, limit), limit))
+
+    @property
+    def game_state(self) -> dict[str, Any] | None:
+        """The server's latest state, with the service's own field names."""
+        return None if self._state is None else _plain(self._state)
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        """The game has no randomness and no options, so both arguments are unused."""
+        skip = self._options.frame_skip
+        self._controllers = [
+            Controller(faces_right=side, frame_skip=skip) for side in (True, False)
+        ]
+        self._encoder = Encoder(int(self._options.observation_delay // skip))
+        with self._endpoints.explaining():
+            self._state = self._client.reset()
+        obs, state = self._encoder.encode(self._state)
+        return Timestep(obs=obs, state=state)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        bits = [pad.press(action) for pad, action in zip(self._controllers, actions, strict=True)]
+        before = self._state
+        with self._endpoints.explaining():
+            self._state = self._client.step(bits[0], bits[1], self._options.frame_skip)
+        p1, p2 = self._state.player1, self._state.player2
+        result = int(p2.is_dead) - int(p1.is_dead)
+        reward = float(result)
+        if self._options.reward_guard_break:
+            dealt = max(0, before.player2.guard_health - p2.guard_health)
+            taken = max(0, before.player1.guard_health - p1.guard_health)
+            reward += GUARD_REWARD * (dealt - taken)
+        obs, state = self._encoder.encode(self._state)
+        return Timestep(
+            obs=obs,
+            state=state,
+            rewards=(reward, 0.0 - reward),
+            terminated=p1.is_dead or p2.is_dead,
+            # On every step, so that an episode cut short is a draw whatever the guard rewards were.
+            info={"duel_result": result},
+        )
+
+    def render(self) -> Any:
+        return None if self._state is None else draw(self._state)
+
+    def close(self) -> None:
+        self._client.close()
+        self._endpoints.close()
+
+
+def _plain(value: Any) -> Any:
+    """Our message classes belong to no module, so they cannot be pickled."""
+    if hasattr(value, "DESCRIPTOR"):
+        return {field.name: _plain(getattr(value, field.name)) for field in value.DESCRIPTOR.fields}
+    return value if isinstance(value, int | float) else list(value)
