@@ -75,5 +75,8 @@ class Client:
                 "check that the address or the binary is Footsies"
             )
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
-            raise GameFault(f"Footsies at {self._address} did not answer {method} in {deadline}")
+            hint = "; check that it is running there" if wait_for_ready else ""
+            raise GameFault(
+                f"Footsies at {self._address} did not answer {method} within {deadline}{hint}"
+            )
         raise GameFault(f"Footsies at {self._address} failed {method}: {code.name}, {details}")

@@ -1,0 +1,180 @@
+"""All the roles of a Malmo mission as one `Game`."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+
+from vecenv.errors import GameFault
+from vecenv.game import Game, GameSpec, Timestep
+from vecenv.games.endpoints import Deadline, Endpoints
+from vecenv.games.malmo.client import Client, Episode
+from vecenv.games.malmo.mission import Mission
+from vecenv.games.malmo.options import PlayOptions
+from vecenv.games.malmo.progress import Progress
+
+Result = TypeVar("Result")
+
+_GOODBYE_S = 1.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the caller's process has loaded and checked."""
+
+    name: str
+    mission: Mission
+    commands: tuple[tuple[str, ...], ...]
+    options: PlayOptions
+
+
+class Malmo(Game):
+    """Owns `endpoints`, which has an instance for each role.
+
+    Attributes:
+        commands: By agent, the command that each action sends.
+        experiment, episode: What the present mission's tokens hold.
+    """
+
+    def __init__(self, plan: Plan, endpoints: Endpoints) -> None:
+        roles = plan.mission.roles
+        self.spec = GameSpec(
+            agents=[role.name for role in roles],
+            observation_space=[spaces.Box(0, 255, role.image_shape, np.uint8) for role in roles],
+            action_space=[spaces.Discrete(len(commands)) for commands in plan.commands],
+            name=plan.name,
+        )
+        self.commands = dict(zip(self.spec.agents, plan.commands, strict=True))
+        self.experiment = plan.options.experiment or str(uuid.uuid4())
+        self.episode = plan.options.episode
+        self._plan = plan
+        self._endpoints = endpoints
+        self._rng = random.Random()
+        self._resets_since_resync = 0
+        self._progress: list[Progress] = []
+        self._threads = ThreadPoolExecutor(len(roles), thread_name_prefix="vecenv-malmo")
+        self._clients = self._new_clients()
+        with endpoints.explaining(on_failure=self.close):
+            self._together(lambda i: self._clients[i].await_server(self._within("call_timeout_s")))
+            # Tokens left by an earlier client with our experiment id would pass for ours.
+            self._clients[0].announce("Init", self._within("call_timeout_s"))
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        """`seed` fills in the seeds that the mission leaves to chance. `options` is unused."""
+        if seed is not None:
+            self._rng.seed(int(seed))
+        mission = self._plan.mission
+        with self._endpoints.explaining():
+            if 0 < self._plan.options.resync <= self._resets_since_resync:
+                self._resync()
+            self._resets_since_resync += 1
+            self._together(lambda i: self._clients[i].quit(self._within("mission_timeout_s")))
+            self.episode += 1
+            episode = Episode(
+                self.experiment, self.episode, mission.text(self._rng), len(mission.roles)
+            )
+            images = self._together(
+                lambda i: self._clients[i].begin(episode, self._within("mission_timeout_s"))
+            )
+        self._progress = [Progress(role, images[i]) for i, role in enumerate(mission.roles)]
+        return Timestep(obs=[progress.image for progress in self._progress])
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        everyone = range(len(self._progress))
+        commands = {
+            i: self._plan.commands[i][actions[i]] for i in everyone if not self._progress[i].done
+        }
+        with self._endpoints.explaining():
+            replies = self._together(
+                lambda i: self._clients[i].step(commands[i], self._within("call_timeout_s")),
+                commands,
+            )
+            if all(reply.done for reply in replies.values()):
+                # To the others, the crash of a role that has left looks like the mission's end.
+                self._together(lambda i: self._clients[i].status(self._within("call_timeout_s")))
+        obs: list[Any] = [None for _ in everyone]
+        rewards = np.zeros(len(obs))
+        terminated, truncated = np.zeros((2, len(obs)), bool)
+        info = {}
+        for i, progress in enumerate(self._progress):
+            if i in replies:
+                progress.record(commands[i], replies[i])
+                obs[i], rewards[i] = progress.image, replies[i].reward
+                truncated[i] = progress.hit_limit
+                terminated[i] = progress.done and not truncated[i]
+            # Also for a role that has left, so that the episode's last info covers everyone.
+            info[self.spec.agents[i]] = progress.info
+        return Timestep(
+            obs=obs, rewards=rewards, terminated=terminated, truncated=truncated, info=info
+        )
+
+    def render(self) -> Any:
+        """The roles' latest views, side by side."""
+        if not self._progress:
+            return None
+        views = [progress.image[..., :3] for progress in self._progress]
+        height = max(len(view) for view in views)
+        return np.hstack(
+            [np.pad(view, ((0, height - len(view)), (0, 0), (0, 0))) for view in views]
+        )
+
+    def close(self) -> None:
+        try:
+            if self._endpoints.supervisor is None:  # leave the instances fit for their next client
+                deadline = Deadline(_GOODBYE_S, "closing")
+                with contextlib.suppress(GameFault):
+                    for client in self._clients:
+                        client.quit(deadline)
+                    for client in self._clients:
+                        client.announce("Close", deadline)
+        finally:
+            for client in self._clients:
+                client.disconnect()
+            self._threads.shutdown(wait=False)
+            self._endpoints.close()
+
+    def _resync(self) -> None:
+        """Replace every Minecraft, since a long-lived one grows slow and runs out of memory."""
+        if self._endpoints.supervisor is None:
+            self._together(self._replace_attached)
+        for client in self._clients:
+            client.disconnect()
+        if self._endpoints.supervisor is not None:
+            self._endpoints.supervisor.restart()
+        self._clients = self._new_clients()
+        self._resets_since_resync = 0
+
+    def _replace_attached(self, index: int) -> None:
+        client = self._clients[index]
+        client.exit(self._within("call_timeout_s"))
+        client.await_server(self._within("launch_timeout_s"))
+
+    def _new_clients(self) -> list[Client]:
+        addresses = self._endpoints.addresses
+        roles = self._plan.mission.roles
+        return [Client(i, role, addresses[i], addresses[0]) for i, role in enumerate(roles)]
+
+    def _within(self, option: str) -> Deadline:
+        return Deadline(getattr(self._plan.options, option), option)
+
+    def _together(
+        self, task: Callable[[int], Result], roles: Iterable[int] | None = None
+    ) -> dict[int, Result]:
+        """Run `task` for the roles at once. The first to fail ends the others' waits."""
+        indices = range(len(self._clients)) if roles is None else roles
+        futures = {self._threads.submit(task, index): index for index in indices}
+        try:
+            return {futures[future]: future.result() for future in as_completed(futures)}
+        except BaseException:
+            for client in self._clients:
+                client.interrupt()
+            wait(futures, _GOODBYE_S)
+            raise

@@ -1,0 +1,171 @@
+"""What a mission file says about its roles, and the file as it is sent."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import uuid
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element, tostring
+
+from vecenv.errors import ConfigError
+from vecenv.games.malmo.commands import VERBS
+from vecenv.games.malmo.document import MAX_BYTES, NAMESPACE, Document
+
+MAX_SIDE = 4096
+MAX_ROLES = 64
+TICK_MS = 50
+
+
+@dataclass(frozen=True)
+class Role:
+    """One `AgentSection`.
+
+    Attributes:
+        image_shape: Height, width and 3 channels, or 4 with depth.
+        verbs: The (handler, verb) pairs that the mission allows, in its order.
+        time_limit_ms, command_quota: The limits that end this role's episode, or infinity.
+    """
+
+    name: str
+    image_shape: tuple[int, int, int]
+    verbs: tuple[tuple[str, str], ...]
+    turn_based: bool
+    time_limit_ms: float
+    command_quota: float
+
+
+@dataclass(frozen=True)
+class Mission:
+    """`pieces` is the XML, cut at each seed that the file leaves to chance."""
+
+    roles: tuple[Role, ...]
+    pieces: tuple[str, ...]
+
+    def text(self, rng: random.Random) -> str:
+        """The `<Mission>` element for one episode."""
+        return self.pieces[0] + "".join(f"{rng.getrandbits(31)}{p}" for p in self.pieces[1:])
+
+
+def load_mission(path: str | os.PathLike[str]) -> Mission:
+    """Read and check a mission file. A `ConfigError` gives the line and the cause."""
+    source = os.path.expanduser(path)
+    if not os.path.isfile(source):
+        raise ConfigError(
+            f"there is no mission file {source!r} (the working folder is {os.getcwd()}); "
+            "name one as in malmo:path/to/mission.xml"
+        )
+    try:
+        with open(source, "rb") as file:
+            document = Document(file.read(MAX_BYTES + 1), source)
+    except OSError as error:
+        raise ConfigError(f"cannot read the mission {source}: {error.strerror}") from error
+    root = document.root
+    if root.tag != "Mission":
+        raise document.error(
+            root, f'the file holds a <{root.tag}>, not a <Mission xmlns="{NAMESPACE}">'
+        )
+    return Mission(read_roles(document, root), _cut_at_seeds(root))
+
+
+def read_roles(document: Document, mission: Element) -> tuple[Role, ...]:
+    sections = mission.findall("AgentSection")
+    if not 0 < len(sections) <= MAX_ROLES:
+        raise document.error(
+            mission, f"the mission has {len(sections)} <AgentSection>s; give it 1 to {MAX_ROLES}"
+        )
+    clocks = mission.findall("ServerSection/ServerHandlers/ServerQuitFromTimeUp")
+    roles: list[Role] = []
+    for section in sections:
+        name_element = _child(document, section, "Name")
+        name = (name_element.text or "").strip()
+        if not name or name in (role.name for role in roles):
+            raise document.error(name_element, f"each agent needs its own name, not {name!r}")
+        handlers = _child(document, section, "AgentHandlers")
+        own_clocks = handlers.findall("AgentQuitFromTimeUp")
+        quotas = handlers.findall("AgentQuitFromReachingCommandQuota")
+        role = Role(
+            name=name,
+            image_shape=_image_shape(document, handlers),
+            verbs=tuple(dict.fromkeys(_verbs(document, handlers))),
+            turn_based=handlers.find("TurnBasedCommands") is not None,
+            time_limit_ms=_lowest(document, clocks + own_clocks, "timeLimitMs"),
+            command_quota=_lowest(document, quotas, "total"),
+        )
+        roles.append(role)
+    return tuple(roles)
+
+
+def _child(document: Document, parent: Element, tag: str, why: str = "") -> Element:
+    found = parent.findall(tag)
+    if not found:
+        raise document.error(parent, f"<{parent.tag}> has no <{tag}>{why}; add one")
+    if len(found) > 1:
+        raise document.error(found[1], f"<{parent.tag}> has a second <{tag}>; keep one")
+    return found[0]
+
+
+def _image_shape(document: Document, handlers: Element) -> tuple[int, int, int]:
+    video = _child(document, handlers, "VideoProducer", ", without which Malmo takes no commands")
+    sides = []
+    for tag in ("Height", "Width"):
+        side = _child(document, video, tag)
+        text = (side.text or "").strip()
+        digits = text.removeprefix("+")
+        if not (digits.isascii() and digits.isdigit() and 0 < float(digits) <= MAX_SIDE):
+            raise document.error(
+                side, f"<{tag}> is {text[:20]!r}; give a whole number from 1 to {MAX_SIDE}"
+            )
+        sides.append(int(float(digits)))
+    depth = video.get("want_depth", "false").strip()
+    if depth not in ("true", "1", "false", "0"):
+        raise document.error(video, f"want_depth is {depth[:20]!r}; write true or false")
+    return sides[0], sides[1], 4 if depth in ("true", "1") else 3
+
+
+def _verbs(document: Document, handlers: Element) -> list[tuple[str, str]]:
+    verbs = []
+    for handler in handlers:
+        if handler.tag == "TurnBasedCommands":
+            verbs += _verbs(document, handler)
+        if handler.tag not in VERBS:
+            continue
+        lists: dict[str, list[str]] = {"allow-list": [], "deny-list": []}
+        for modifier in handler.findall("ModifierList"):
+            kind = modifier.get("type", "deny-list").strip()
+            if kind not in lists:
+                raise document.error(modifier, f"type is {kind!r}; write allow-list or deny-list")
+            lists[kind] += [(entry.text or "").strip() for entry in modifier.findall("command")]
+        allowed = lists["allow-list"] or VERBS[handler.tag]
+        verbs += [(handler.tag, verb) for verb in allowed if verb not in lists["deny-list"]]
+    return verbs
+
+
+def _lowest(document: Document, elements: list[Element], attribute: str) -> float:
+    lowest = math.inf
+    for element in elements:
+        text = element.get(attribute, "inf")
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not value >= 0:
+            raise document.error(
+                element, f"{attribute} is {text[:20]!r}; give a plain number that is not negative"
+            )
+        lowest = min(lowest, value)
+    return lowest
+
+
+def _cut_at_seeds(mission: Element) -> tuple[str, ...]:
+    mark = uuid.uuid4().hex
+    for element in mission.iter():
+        unseeded = (
+            "" if element.tag in ("FlatWorldGenerator", "DefaultWorldGenerator") else "random"
+        )
+        if element.get("seed", "").strip() == unseeded:
+            element.set("seed", mark)
+        if element.tag in ("Seed", "MaterialSeed") and (element.text or "").strip() == "random":
+            element.text = mark
+    return tuple(tostring(mission).decode("ascii").split(mark))
