@@ -25,6 +25,7 @@ class GameSpec:
         max_episode_steps: The runner truncates an episode that is still going at this length.
         family: Which statistics to keep, unless the caller chooses others.
         name: The exact game, version included, where it is known.
+        truncates_itself: The game keeps its own time limit, so `max_episode_steps` only informs.
     """
 
     agents: Sequence[Any]
@@ -34,6 +35,7 @@ class GameSpec:
     max_episode_steps: int | None = None
     family: Family | str | None = None
     name: str | None = None
+    truncates_itself: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(self.agents))

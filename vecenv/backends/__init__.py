@@ -1,1 +1,33 @@
 """Back ends: each hosts steppers somewhere and only moves their messages."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from vecenv.buffers import Buffers, Layout
+from vecenv.messages import Command, Reply
+from vecenv.scope import ProcessInfo
+
+
+class Backend(Protocol):
+    """Answers commands as `vecenv.messages` lays down. A lost host is reported as its envs'
+    failures, and the next `Start` for one of them brings up another."""
+
+    @property
+    def idle(self) -> bool:
+        """No command is outstanding."""
+
+    def attach(self, layout: Layout) -> Buffers:
+        """Provide the memory, once, after the first `Start` has been answered."""
+
+    def submit(self, command: Command) -> None:
+        """Pass a command on without waiting. If this raises, no env has got it."""
+
+    def collect(self, timeout_s: float | None) -> list[Reply]:
+        """The replies that have come, waiting up to `timeout_s` for one. May return sooner."""
+
+    def processes(self) -> list[ProcessInfo]:
+        """The workers and the supervised game processes, measured now."""
+
+    def close(self) -> None:
+        """End everything within a bounded time. Safe to repeat."""

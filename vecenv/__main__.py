@@ -1,0 +1,3 @@
+from vecenv.cli import main
+
+main(prog_name="vecenv")

@@ -1,0 +1,187 @@
+"""The runner's end of one worker: its socket, its deadlines, and the account of its death."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import time
+
+from vecenv.backends import wire
+from vecenv.backends.board import Board, stack_signal
+from vecenv.backends.launch import Launcher
+from vecenv.backends.worker import Boot
+from vecenv.guard import read_mark
+from vecenv.messages import Failure, FailureKind, Phase, Reply
+from vecenv.scope import ProcessInfo
+from vecenv.supervisor.logs import anonymous_file, read_tail
+from vecenv.supervisor.tree import describe_exit
+
+_STACK_WAIT_S = 0.3
+_EXIT_STATUS_WAIT_S = 0.5
+
+
+class WorkerHandle:
+    """Never blocks on the worker, which may be stopped or hung.
+
+    Attributes:
+        envs: Those whose games it hosts or is building.
+        outstanding: The envs and kind of each unanswered command, oldest first.
+        retired: It takes no more envs, and ends when its last has left.
+    """
+
+    def __init__(self, launcher: Launcher, boot: Boot, memory: int, restarts: int) -> None:
+        self.envs: set[int] = set()
+        self.outstanding: collections.deque[tuple[tuple[int, ...], Phase]] = collections.deque()
+        self.restarts = restarts
+        self.retired = False
+        self.hung_up = False
+        self.unsent = bytearray()
+        self._rules = boot.rules
+        self._unframer = wire.Unframer()
+        self._answered = 0
+        self._last_seen = (-1, -1)
+        self._stalled_s = 0.0
+        with contextlib.ExitStack() as undo:
+            self._socket, theirs = socket.socketpair()
+            undo.enter_context(self._socket)
+            with theirs:
+                self.fd = self._socket.fileno()
+                self._socket.setblocking(False)
+                self._board = Board(anonymous_file())
+                undo.callback(os.close, self._board.fd)
+                self._board.prepare()
+                fds = (theirs.fileno(), self._board.fd, memory)
+                self.tree, greeting = launcher.launch(boot, fds, self.fd)
+            undo.callback(self.tree.kill)
+            self._resources = undo.pop_all()
+        self.send(greeting)
+
+    def send(self, data: bytes) -> None:
+        """Write what fits now. The rest waits in `unsent` for `flush`."""
+        if self.unsent:
+            self.unsent += data
+        elif (written := self._write(data)) < len(data):
+            self.unsent += data[written:]
+
+    def flush(self) -> None:
+        del self.unsent[: self._write(self.unsent)]
+
+    def _write(self, data: bytes | bytearray) -> int:
+        try:
+            # Without the flag, a trainer that has restored SIGPIPE would die with its worker.
+            return self._socket.send(data, getattr(socket, "MSG_NOSIGNAL", 0))
+        except BlockingIOError:
+            return 0
+        except ConnectionError:  # the next read finds out why
+            return len(data)
+
+    def receive(self) -> list[Reply]:
+        """Read all that has come. Sets `hung_up` at the end of the stream."""
+        replies: list[Reply] = []
+        while True:
+            try:
+                data = os.read(self.fd, wire.READ_BYTES)
+            except BlockingIOError:
+                return replies
+            except ConnectionError:
+                data = b""
+            for tag, payload in self._unframer.feed(data):
+                envs, phase = self.outstanding.popleft()
+                self._answered += 1
+                replies.append(Reply(envs) if tag == wire.Tag.DONE else _load(payload, envs, phase))
+            self.hung_up = not data
+            if len(data) < wire.READ_BYTES:
+                return replies
+
+    def overdue(self, elapsed_s: float) -> str | None:
+        """Charge `elapsed_s` to whatever the worker is doing. Says so if that is too long."""
+        if not self.outstanding:
+            return None
+        seen = (self._board.mark(), self._answered)
+        self._stalled_s = self._stalled_s + elapsed_s if seen == self._last_seen else 0.0
+        self._last_seen = seen
+        phase = read_mark(seen[0])[1] or self.outstanding[0][1]
+        timeout_s = self._rules.timeout_s(phase)
+        if timeout_s is None or self._stalled_s < timeout_s:
+            return None
+        setting = "reset" if phase is Phase.CALL else phase.name.lower()
+        return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={timeout_s:g})"
+
+    def end(self, missed: str | None) -> dict[int, Failure]:
+        """Kill the worker, dead or late, and give the failure of each of its envs."""
+        env, phase = read_mark(self._board.mark())
+        name = f"the worker (pid {self.tree.known_pid})"
+        culprits = self.envs if phase is Phase.IDLE else {env}
+        notes = [self._stack()] if missed else []
+        notes += [_describe(game) for game in self._board.processes() if game.env_ids[0] == env]
+        if missed:
+            cause = f"{name} {missed}"
+        else:
+            code = self.tree.wait(_EXIT_STATUS_WAIT_S)
+            cause = f"{name} {'closed its socket' if code is None else describe_exit(code)}"
+        if phase is not Phase.IDLE:
+            cause += f" in env {env}'s {phase.name.lower()}"
+        self.release()
+        if tail := self.tree.tail():
+            notes.append(f"The worker's last output:\n{tail}")
+        detail = "\n".join(filter(None, notes))
+        anyone = self.envs.isdisjoint(culprits)
+        return {
+            hosted: Failure(FailureKind.FAULT, phase, cause, detail, anyone or hosted in culprits)
+            for hosted in self.envs
+        }
+
+    def _stack(self) -> str:
+        if self.tree.known_pid is None:
+            return ""
+        self.tree.send_signal(stack_signal())
+        stack, until = "", time.monotonic() + _STACK_WAIT_S
+        while time.monotonic() < until:
+            time.sleep(0.01)
+            stack, earlier = self._board.stack(), stack
+            if stack and stack == earlier:
+                break
+        return stack
+
+    def processes(self) -> list[ProcessInfo]:
+        state = "retiring" if self.retired else "running" if self._answered else "starting"
+        own = ProcessInfo(
+            "worker",
+            self.tree.pid,
+            state if self.tree.poll() is None else "exited",
+            self.restarts,
+            tuple(sorted(self.envs)),
+            log_path=self.tree.log_path,
+        )
+        return [own, *self._board.processes()]
+
+    def hang_up(self) -> None:
+        """Ask the worker to close its games and exit, once it has finished what it is doing."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def interrupt(self) -> None:
+        self.tree.send_signal(signal.SIGTERM)
+        self.tree.send_signal(signal.SIGCONT)
+
+    def release(self) -> None:
+        self._resources.close()
+
+
+def _describe(game: ProcessInfo) -> str:
+    ports = f" on port {', '.join(map(str, game.ports))}" if game.ports else ""
+    tail = read_tail(game.log_path) if game.log_path else ""
+    return f"Its game, {' '.join(game.command)}{ports}, was {game.state}. Last output:\n{tail}"
+
+
+def _load(payload: bytes, envs: tuple[int, ...], phase: Phase) -> Reply:
+    try:
+        reply: Reply = pickle.loads(payload)
+    except Exception as error:
+        cause = f"the worker's answer cannot be unpickled here: {error!r}"
+        return Reply(envs, dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause)))
+    return reply

@@ -1,0 +1,43 @@
+"""Steps the games in the caller's own thread. Nothing can enforce a deadline there."""
+
+from __future__ import annotations
+
+import collections
+import time
+from collections.abc import Mapping
+
+from vecenv.buffers import Buffers, Layout
+from vecenv.messages import Builder, Command, Reply, Rules
+from vecenv.scope import ProcessInfo
+from vecenv.stepper import Stepper
+from vecenv.supervisor.usage import measure
+
+
+class InlineBackend:
+    def __init__(self, rules: Rules, builders: Mapping[int, Builder]) -> None:
+        self._stepper = Stepper(rules, builders, progress=[0])
+        self._queue: collections.deque[Command] = collections.deque()
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue
+
+    def attach(self, layout: Layout) -> Buffers:
+        buffers = Buffers(layout)
+        self._stepper.attach(buffers)
+        return buffers
+
+    def submit(self, command: Command) -> None:
+        self._queue.append(command)
+
+    def collect(self, timeout_s: float | None) -> list[Reply]:
+        if self._queue:
+            return [self._stepper.execute(self._queue.popleft())]
+        time.sleep(timeout_s or 0.0)
+        return []
+
+    def processes(self) -> list[ProcessInfo]:
+        return list(map(measure, self._stepper.guard.processes()))
+
+    def close(self) -> None:
+        self._stepper.host.close()

@@ -1,0 +1,87 @@
+"""Envs with the interface of RLlib's `MultiAgentEnv`. Ray is not needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vecenv.errors import ConfigError
+from vecenv.game import Game, GameSpec, Timestep
+from vecenv.games.foreign import ForeignGame, masks_in, unpack
+from vecenv.games.interfaces import has_methods
+
+_ALL = "__all__"
+
+
+def adapt(env: Any) -> Game | None:
+    if not has_methods(env, "reset", "step"):
+        return None
+    core = getattr(env, "unwrapped", env)
+    marks = ("observation_spaces", "possible_agents", "_agent_ids")
+    if any(getattr(core, mark, None) for mark in marks) or any(
+        kind.__name__ == "MultiAgentEnv" for kind in type(core).__mro__
+    ):
+        return RllibGame(env)
+    return None
+
+
+class RllibGame(ForeignGame):
+    """Whoever gets an observation acts next, so turn-based games work too."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        core = self.core
+        self.agents = agents = tuple(
+            getattr(core, "possible_agents", None)
+            or getattr(core, "observation_spaces", None)
+            or getattr(core, "agents", None)
+            or sorted(getattr(core, "_agent_ids", ()))
+        )
+        self.spec = GameSpec(agents, self._spaces("observation"), self._spaces("action"))
+        self._alive: set[Any] = set()
+        self._gone: set[Any] = set()
+
+    def _spaces(self, kind: str) -> list[Any]:
+        declared = getattr(self.core, f"{kind}_spaces", None)
+        if not declared:
+            declared = getattr(self.env, f"{kind}_space", None)
+        if isinstance(declared, Mapping) and set(self.agents) <= set(declared):
+            return [declared[agent] for agent in self.agents]
+        if has_methods(self.core, f"get_{kind}_space"):
+            return list(map(getattr(self.core, f"get_{kind}_space"), self.agents))
+        return [declared] * len(self.agents)
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        obs, infos = unpack(self.reset_env(seed, options), 2, "reset")
+        self._alive, self._gone = set(), set()
+        return self._show(obs, {}, {}, {}, infos)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        chosen = {a: x for a, x in zip(self.agents, actions, strict=True) if x is not None}
+        return self._show(*unpack(self.env.step(chosen), 5, "step"))
+
+    def _show(
+        self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> Timestep:
+        agents = self.agents
+        if strangers := set(obs).difference(agents):
+            raise ConfigError(f"{strangers} have observations, but are not in possible_agents")
+        listed = {*(getattr(self.core, "agents", None) or ())}
+        listed.update(agent for agent, reward in rewards.items() if reward)
+        alive = self._alive | set(obs) | (listed - self._gone)
+        over, cut = bool(terminated.get(_ALL)), bool(truncated.get(_ALL))
+        ends = [bool(terminated.get(a) or (over and not truncated.get(a))) for a in agents]
+        cuts = [bool(truncated.get(a) or (cut and not terminated.get(a))) for a in agents]
+        leaving = {a for a, end, stop in zip(agents, ends, cuts, strict=True) if end or stop}
+        self._alive, self._gone = alive - leaving, self._gone | leaving
+        return Timestep(
+            obs=[obs.get(agent) for agent in agents],
+            rewards=[rewards.get(agent, 0.0) for agent in agents],
+            terminated=ends,
+            truncated=cuts,
+            avail_actions=masks_in(infos, agents),
+            alive=[agent in alive for agent in agents],
+            acting=[agent in obs for agent in agents],
+            info=infos,
+            done=over or cut if _ALL in terminated or _ALL in truncated else None,
+        )
