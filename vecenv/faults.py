@@ -1,0 +1,241 @@
+"""Makes games fail on cue, to test a trainer: `make(..., transforms=[Inject("crash", step=5)])`."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import numbers
+import os
+import random
+import shutil
+import signal
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from vecenv.errors import ConfigError, GameFault
+from vecenv.game import Game, GameWrapper, Timestep
+from vecenv.scope import current_env_id
+from vecenv.supervisor.logs import open_log
+
+__all__ = ["Inject"]
+
+_KINDS = ("crash", "hang", "raise", "lose", "leak")
+_PHASES = ("start", "reset", "step", "close")
+
+_leaked: list[bytes] = []  # not the game's, because a real leak outlasts it
+
+
+@dataclass(frozen=True)
+class Inject:
+    """A transform that makes a game fail whenever all the given conditions hold.
+
+    Args:
+        kind: "crash" kills the worker, "hang" blocks for ever, "raise" raises `RuntimeError`,
+            "lose" raises `GameFault` as if the game's process had died, and "leak" loses `leak_mb`.
+        phase: "start" (just after the game is built), or just before "reset", "step" or "close".
+        step: The step of the episode, from 1.
+        episode: The episode since the game was built, from 1. A restart counts from 1 again.
+        probability: The chance each time. `seed` fixes the draws, which differ between envs and
+            after each restart.
+        env_ids: Default: every env.
+        once: Fire at most once for each env, however often its game is rebuilt.
+
+    `once` and `probability` keep count in the process that made this object, so they work only on
+    its machine, and go on counting if the object is used for a second runner.
+    """
+
+    kind: str
+    _: KW_ONLY
+    phase: str = "step"
+    step: int | None = None
+    episode: int | None = None
+    probability: float | None = None
+    seed: int = 0
+    env_ids: int | Iterable[int] | None = None
+    once: bool = False
+    leak_mb: float = 5.0
+    _tally: _Tally | None = field(init=False, repr=False, compare=False)
+    _maker: int = field(init=False, repr=False, compare=False, default_factory=os.getpid)
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("kind", _KINDS), ("phase", _PHASES)):
+            _require(getattr(self, name) in allowed, self, name, " or ".join(map(repr, allowed)))
+        for name, phases in (("step", ("step",)), ("episode", ("reset", "step"))):
+            if (number := getattr(self, name)) is not None:
+                _require(_is_whole(number, 1), self, name, "an int from 1 up")
+                _require(self.phase in phases, self, name, f"None with phase={self.phase!r}")
+        chance = 1 if self.probability is None else self.probability
+        _require(_is_real(chance) and 0 <= chance <= 1, self, "probability", "from 0 to 1")
+        _require(_is_whole(self.seed, 0), self, "seed", "an int from 0 up")
+        _require(_is_real(self.leak_mb) and self.leak_mb > 0, self, "leak_mb", "a number above 0")
+        if self.env_ids is not None:
+            ids = tuple(self.env_ids) if isinstance(self.env_ids, Iterable) else (self.env_ids,)
+            _require(all(_is_whole(env, 0) for env in ids), self, "env_ids", "ints from 0 up")
+            object.__setattr__(self, "env_ids", ids)
+        counts = self.once or self.probability is not None
+        object.__setattr__(self, "_tally", _Tally() if counts else None)
+
+    def __call__(self, game: Game) -> Game:
+        return _Faulty(game, _Trigger(self))
+
+    def around(self, factory: Callable[..., Any]) -> Callable[..., Any]:
+        """A factory like `factory`, whose envs fail in the same way and keep their own type."""
+        return _FaultyFactory(self, factory)
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _is_whole(value: Any, least: int) -> bool:
+    return _is_real(value) and isinstance(value, numbers.Integral) and int(value) >= least
+
+
+def _require(holds: bool, inject: Inject, name: str, wanted: str) -> None:
+    if not holds:
+        raise ConfigError(f"Inject's {name} must be {wanted}, not {getattr(inject, name)!r}")
+
+
+@functools.cache
+def _ledger(pid: int) -> str:
+    """The path of a file that lasts as long as process `pid`, which is this one."""
+    log = open_log(None)
+    if log.folder:
+        atexit.register(shutil.rmtree, log.folder, ignore_errors=True)
+    return log.path
+
+
+class _Tally:
+    """Counts events across processes, which may be killed at any moment."""
+
+    def __init__(self) -> None:
+        self._path = _ledger(os.getpid())
+        self._name = os.urandom(8).hex().encode()
+        self._append(self._name)
+
+    def count(self, event: str) -> int:
+        """Record an event. Gives how often it had happened before."""
+        lines: list[bytes] = []
+        if os.path.isfile(self._path):
+            with contextlib.suppress(OSError), open(self._path, "rb") as file:
+                lines = file.read(os.fstat(file.fileno()).st_size).splitlines()
+        if self._name not in lines:  # elsewhere, the same path may name an unrelated file
+            raise ConfigError(
+                "Inject's once and probability need the process that made it to be running on "
+                "this machine; use step or episode instead"
+            )
+        line = b"%s %s" % (self._name, event.encode())
+        self._append(line)
+        return lines.count(line)
+
+    def _append(self, line: bytes) -> None:
+        with open(self._path, "ab", buffering=0) as file:
+            file.write(line + b"\n")
+
+
+class _Trigger:
+    """Follows one game from its start, and fires when it is time."""
+
+    def __init__(self, inject: Inject) -> None:
+        self._inject = inject
+        self._env = env = current_env_id() or 0
+        self._armed = not isinstance(inject.env_ids, tuple) or env in inject.env_ids
+        self._episode = self._step = 0
+        if self._armed and inject.kind in ("crash", "hang") and os.getpid() == inject._maker:
+            raise ConfigError(
+                f"Inject({inject.kind!r}) would stop the trainer itself; pass workers above 0, "
+                "or inject 'lose' or 'raise'"
+            )
+        if inject._tally is not None and inject.probability is not None:
+            builds = inject._tally.count(f"built {env}")
+            self._draw = random.Random(f"{inject.seed} {env} {builds}").random
+        self.reach("start")
+
+    def reach(self, phase: str) -> None:
+        inject = self._inject
+        if phase == "reset":
+            self._episode, self._step = self._episode + 1, 0
+        elif phase == "step":
+            self._step += 1
+        if (
+            self._armed
+            and phase == inject.phase
+            and inject.step in (None, self._step)
+            and inject.episode in (None, self._episode)
+            and (inject.probability is None or self._draw() < inject.probability)
+        ):
+            if inject.once and inject._tally is not None:
+                self._armed = False
+                if inject._tally.count(f"fired {self._env}"):
+                    return
+            self._fire(phase)
+
+    def _fire(self, phase: str) -> None:
+        kind = self._inject.kind
+        if kind == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        while kind == "hang":
+            time.sleep(3600)
+        if kind == "raise":
+            raise RuntimeError(f"an injected error in {phase}")
+        if kind == "lose":
+            raise GameFault("the game was lost, by injection")
+        _leaked.append(b"\1" * int(self._inject.leak_mb * 2**20))  # zeros would not be resident
+
+
+class _Faulty(GameWrapper):
+    def __init__(self, game: Game, trigger: _Trigger) -> None:
+        super().__init__(game)
+        self._trigger = trigger
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        self._trigger.reach("reset")
+        return self.game.reset(seed, options)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        self._trigger.reach("step")
+        return self.game.step(actions)
+
+    def close(self) -> None:
+        try:
+            self._trigger.reach("close")
+        finally:
+            self.game.close()
+
+
+class _FaultyFactory:
+    def __init__(self, inject: Inject, factory: Callable[..., Any]) -> None:
+        if not callable(factory):
+            raise ConfigError(f"around() takes a function that builds an env, not {factory!r}")
+        self._inject = inject
+        self.__wrapped__ = factory  # so that its signature, with any seed parameter, shows through
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        env = self.__wrapped__(*args, **kwargs)
+        try:
+            trigger = _Trigger(self._inject)
+            # On the object itself: envs are recognised by their type and interface.
+            for phase in filter(functools.partial(hasattr, env), ("reset", "step", "close")):
+                setattr(env, phase, _cued(getattr(env, phase), trigger, phase))
+        except BaseException:
+            if hasattr(env, "close"):
+                env.close()
+            raise
+        return env
+
+
+def _cued(method: Callable[..., Any], trigger: _Trigger, phase: str) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def cued(*args: Any, **kwargs: Any) -> Any:
+        try:
+            trigger.reach(phase)
+        except BaseException:
+            if phase == "close":
+                method(*args, **kwargs)
+            raise
+        return method(*args, **kwargs)
+
+    return cued
