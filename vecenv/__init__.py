@@ -21,6 +21,7 @@ from vecenv.errors import (
     RestartLimitError,
     VecEnvError,
 )
+from vecenv.evaluation import evaluate
 from vecenv.family import Family, Outcome
 from vecenv.game import BatchArrays, BatchedGame, Game, GameSpec, GameWrapper, Timestep
 from vecenv.making import make
@@ -66,5 +67,6 @@ __all__ = [
     "Timestep",
     "VecEnvError",
     "current_env_id",
+    "evaluate",
     "make",
 ]

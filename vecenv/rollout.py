@@ -1,0 +1,304 @@
+"""Rollouts and advantages for an on-policy loop of your own.
+
+T is the number of steps, E of envs and A of agents.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vecenv.batch import Batch
+from vecenv.errors import ConfigError, VecEnvError
+from vecenv.nested import map_arrays, to_array
+from vecenv.playing import Policy, ResetHook, as_same_step, ask
+from vecenv.runner import Runner
+from vecenv.stats import Episode
+
+__all__ = ["Collector", "Rollout", "gae"]
+
+_VIEW = ("obs", "state", "avail_actions", "alive")
+_RESULTS = ("rewards", "terminated", "truncated", "done", "faulted")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rollout:
+    """T steps of every env. Row t holds what the policy saw, what it did, and what came of it.
+
+    The arrays are the caller's, contiguous and writable, so `torch.from_numpy` shares their memory.
+    With several groups, observations and masks are dicts by group name.
+
+    Attributes:
+        obs, avail_actions, alive, acting: (T, E, A, ...), as in `Batch`.
+        state: (T, E, ...), or `None`.
+        first: (T, E) bool. This view is the first of its episode.
+        actions: (T, E, A, ...), as the policy gave them.
+        extras: The dict that the policy returned beside them; each array is (T, E, ...).
+        rewards, terminated, truncated: (T, E, A).
+        done, faulted: (T, E) bool.
+        valid: (T, E, A) bool. The agent acted and the step did not fault: what a loss may use.
+        final_obs, final_state, final_avail_actions, final_alive: (T, E, ...). The ended episode's
+            last view where `done`, and zero elsewhere.
+        last_obs, last_state, last_avail_actions, last_alive: (E, ...). The view after step T - 1,
+            with which the next rollout begins.
+        episodes: The episodes that finished, in order of step and env.
+    """
+
+    obs: Any
+    state: Any
+    avail_actions: Any
+    alive: np.ndarray
+    acting: np.ndarray
+    first: np.ndarray
+    actions: Any
+    extras: dict[str, Any]
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    done: np.ndarray
+    faulted: np.ndarray
+    valid: np.ndarray
+    final_obs: Any
+    final_state: Any
+    final_avail_actions: Any
+    final_alive: np.ndarray
+    last_obs: Any
+    last_state: Any
+    last_avail_actions: Any
+    last_alive: np.ndarray
+    episodes: list[Episode]
+
+    def __repr__(self) -> str:
+        steps, envs, agents = self.rewards.shape
+        return f"Rollout(steps={steps}, envs={envs}, agents={agents}, extras={list(self.extras)})"
+
+
+@dataclass
+class _Part:
+    """Envs that step together: all of them, or one half."""
+
+    rows: slice
+    batch: Batch
+    first: np.ndarray
+
+
+class Collector:
+    """Plays a policy in a runner of any auto-reset mode, going on from one rollout to the next.
+
+    It resets the envs before the first rollout, and again only after an error or if something else
+    has stepped or reset them in between.
+
+    Args:
+        policy: Takes a same-step batch. Gives actions, or a pair of actions and a dict of arrays or
+            tensors to keep, each with a row for every env in that batch.
+        overlap: Let one half of the envs step while the policy works on the other;
+            `batch.env_ids` says which. No step is under way between two calls of `collect`, so
+            every action of a rollout comes from the policy as it is during that call.
+        on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
+            This is where a recurrent policy clears its state.
+    """
+
+    def __init__(
+        self,
+        envs: Runner,
+        policy: Policy,
+        *,
+        overlap: bool = False,
+        on_reset: ResetHook | None = None,
+    ) -> None:
+        if not callable(policy):
+            raise ConfigError(f"policy must be a function from a batch to actions, not {policy!r}")
+        self._envs = envs
+        self._policy = policy
+        self._on_reset = on_reset
+        self._stride = min(2 if overlap else 1, envs.num_envs)
+        self._parts: list[_Part] = []
+        self._stepping: list[np.ndarray] = []
+        self._left_at: Batch | None = None
+
+    def collect(self, steps: int) -> Rollout:
+        """Step every env `steps` times."""
+        if isinstance(steps, bool) or not isinstance(steps, numbers.Integral) or steps < 1:
+            raise ConfigError(f"steps must be an int from 1 up, not {steps!r}")
+        if self._left_at is None or self._left_at is not self._envs._latest:
+            self._reset()
+        self._left_at = None
+        table = _Table((steps, self._envs.num_envs))
+        episodes: list[Episode] = []
+        try:
+            for part in self._parts:
+                self._act(part, 0, table)
+            for step in range(steps):
+                finished = []
+                for part in self._parts:
+                    finished += self._receive(part, step, table)
+                    if step + 1 < steps:
+                        self._act(part, step + 1, table)
+                episodes += sorted(finished, key=lambda episode: episode.env)
+        except Exception:
+            self._drain()
+            raise
+        last = _Table((self._envs.num_envs,))
+        for part in self._parts:
+            for name in _VIEW:
+                last.put(f"last_{name}", (part.rows,), self._read(part.batch, name))
+        self._left_at = self._envs._latest
+        fields = table.fields
+        for name in _VIEW:
+            fields.setdefault(f"final_{name}", map_arrays(_zeros_like, fields[name]))
+        valid = fields["acting"] & ~fields["faulted"][..., None]
+        return Rollout(**fields, **last.fields, valid=valid, episodes=episodes)
+
+    def _reset(self) -> None:
+        self._drain()
+        self._parts = []
+        # Alternate envs, so that every worker has something to do for either half.
+        for start in range(self._stride):
+            batch = self._envs.reset(env_ids=range(start, self._envs.num_envs, self._stride))
+            rows = slice(start, None, self._stride)
+            self._parts.append(_Part(rows, batch, np.ones(len(batch), bool)))
+
+    def _drain(self) -> None:
+        """Leave the runner idle after a rollout that failed half way."""
+        while self._stepping:
+            for env in self._stepping[0].tolist():  # one by one, since any may have failed
+                with contextlib.suppress(VecEnvError):
+                    self._envs.recv(env_ids=env)
+            del self._stepping[0]
+
+    def _act(self, part: _Part, step: int, table: _Table) -> None:
+        batch, at = part.batch, (step, part.rows)
+        for name in (*_VIEW, "acting"):
+            table.put(name, at, self._read(batch, name))
+        table.put("first", at, part.first)
+        if self._on_reset is not None and part.first.any():
+            self._on_reset(batch.env_ids[part.first])
+        actions, extras = ask(self._policy, batch, self._envs.spec)
+        # Before the step, because these may be views of a batch that is only lent.
+        table.put_checked("extras", at, map_arrays(to_array, extras), len(batch))
+        self._envs.send(actions, None if self._stride == 1 else batch.env_ids)
+        self._stepping.append(batch.env_ids)
+        table.put_checked("actions", at, actions, len(batch))
+
+    def _receive(self, part: _Part, step: int, table: _Table) -> list[Episode]:
+        envs, at = self._envs, (step, part.rows)
+        batch = envs.step_wait() if self._stride == 1 else envs.recv(env_ids=part.batch.env_ids)
+        part.batch = batch = as_same_step(envs, batch)
+        del self._stepping[0]
+        part.first = batch.done.copy()
+        for name in _RESULTS:
+            table.put(name, at, getattr(batch, name))
+        if batch.done.any():
+            for name in _VIEW:
+                table.put(f"final_{name}", at, self._read(batch, f"final_{name}"))
+        return batch.episodes
+
+    def _read(self, batch: Batch, name: str) -> Any:
+        if len(self._envs.spec.groups) > 1 and name.endswith(("obs", "avail_actions")):
+            return {key: getattr(group, name) for key, group in batch.groups.items()}
+        return getattr(batch, name)
+
+
+def _zeros_like(array: np.ndarray) -> np.ndarray:
+    return np.zeros(array.shape, array.dtype)  # unlike np.zeros_like, this touches no memory
+
+
+class _Table:
+    """Arrays whose leading axes are `lead`. Each takes the rest of its form from its first rows."""
+
+    def __init__(self, lead: tuple[int, ...]) -> None:
+        self.fields: dict[str, Any] = {}
+        self._lead = lead
+        self._forms: dict[str, Any] = {}
+
+    def put(self, name: str, at: tuple[Any, ...], value: Any) -> None:
+        if name not in self.fields:
+            self.fields[name] = map_arrays(
+                lambda rows: np.zeros((*self._lead, *rows.shape[1:]), rows.dtype), value
+            )
+        map_arrays(lambda array, rows: array.__setitem__(at, rows), self.fields[name], value)
+
+    def put_checked(self, name: str, at: tuple[Any, ...], value: Any, count: int) -> None:
+        """For what the policy gives, which numpy would broadcast or round without a word."""
+        _check_rows(name, value, count)
+        form = map_arrays(lambda rows: f"{rows.dtype}{list(rows.shape[1:])}", value)
+        if form != self._forms.setdefault(name, form):
+            raise ConfigError(
+                f"the policy's {name} changed from {self._forms[name]} to {form} for each env; "
+                "return the same keys, shapes and dtypes on every step"
+            )
+        self.put(name, at, value)
+
+
+def _check_rows(name: str, value: Any, count: int) -> None:
+    if isinstance(value, (Mapping, tuple)):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            _check_rows(f"{name}[{key!r}]", part, count)
+    elif value is not None and value.shape[:1] != (count,):
+        raise ConfigError(
+            f"the policy's {name} has shape {value.shape}; "
+            f"give it a row for each of the batch's {count} envs"
+        )
+
+
+def gae(
+    rollout: Rollout,
+    values: Any,
+    last_values: Any,
+    final_values: Any,
+    *,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Generalised advantage estimates and value targets, each (T, E, A) float32.
+
+    A termination ends the sum; a truncation ends it with the value of the view it led to; a fault
+    ends it with the value of the last good view. Rewards that arrive while an agent is not acting
+    (it is dead, or it is another's turn) go, discounted, to its latest action. Where the rollout is
+    not `valid`, the advantage is zero and the target is the value itself.
+
+    Args:
+        values: (T, E, A), the critic on `obs` or `state`. For one value per team, leave out the
+            agents' axis or give it length 1, here and below. Tensors work too.
+        last_values: (E, A), the critic on `last_obs` or `last_state`.
+        final_values: (T, E, A), the critic on `final_obs` or `final_state`. Read only where `done`.
+    """
+    for name, factor in (("gamma", gamma), ("lam", lam)):
+        if not isinstance(factor, numbers.Real) or not 0 <= factor <= 1:
+            raise ConfigError(f"{name} must be a number from 0 to 1, not {factor!r}")
+    shape = rollout.rewards.shape
+    values = _per_agent("values", values, shape)
+    final_values = _per_agent("final_values", final_values, shape)
+    last_values = _per_agent("last_values", last_values, shape[1:])
+    done, faulted = rollout.done[..., None], rollout.faulted[..., None]
+    ends = rollout.terminated | rollout.truncated | done
+    # An agent that is truncated while the others play on shows its last view in the next row.
+    following = np.concatenate([values[1:], last_values[None]])
+    end_values = np.where(done, final_values, following)
+    end_values = np.where(rollout.truncated & ~rollout.terminated, end_values, 0.0)
+
+    advantages = np.zeros(shape, np.float32)
+    # Looking ahead from each step: the worth of what comes, and the next action's advantage.
+    worth, advantage = last_values, np.zeros(shape[1:])
+    for step in reversed(range(shape[0])):
+        worth = rollout.rewards[step] + gamma * np.where(ends[step], end_values[step], worth)
+        advantage = gamma * np.where(ends[step], 0.0, advantage)
+        valid = rollout.valid[step]
+        advantage = np.where(valid, worth - values[step] + lam * advantage, advantage)
+        worth = np.where(valid | faulted[step], values[step], worth)
+        advantages[step] = np.where(valid, advantage, 0.0)
+    return advantages, np.ascontiguousarray(advantages + values, np.float32)
+
+
+def _per_agent(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = to_array(given)
+    if array.shape not in (shape, (*shape[:-1], 1), shape[:-1]):
+        raise ConfigError(
+            f"{name} has shape {array.shape}; give {shape}, or {shape[:-1]} for one value per team"
+        )
+    return np.broadcast_to(array.reshape(*shape[:-1], -1).astype(np.float64), shape)
