@@ -81,7 +81,7 @@ def find_family(family: Family | str | None) -> Family | None:
 
 def read_figure(info: Mapping[Any, Any] | None, key: str) -> float | None:
     """The number under `key` in an env's info or in its first agent's that has one."""
-    if not info:
+    if not isinstance(info, Mapping):
         return None
     value = info.get(key)
     if value is None:

@@ -70,7 +70,7 @@ def export_registrations() -> bytes:
             with contextlib.suppress(ConfigError):
                 spec = copy.copy(spec)
                 if callable(entry):
-                    spec.entry_point = Shipped(entry, spec.id)
+                    vars(spec)["entry_point"] = Shipped(entry, spec.id)  # it may be frozen
                 found.setdefault((package, name), []).append(ship(spec, spec.id))
     return pickle.dumps(found)
 

@@ -11,7 +11,7 @@ from vecenv.game import BatchedGame, Game, GameSpec
 from vecenv.games import ding, football, gymnasium, pettingzoo, rllib, smac, xuance
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
-_ADAPTERS = (xuance, pettingzoo, rllib, smac, ding, football, gymnasium)
+_ADAPTERS = (ding, xuance, pettingzoo, rllib, smac, football, gymnasium)
 
 
 class GameBuilder:
