@@ -70,7 +70,9 @@ def export_registrations() -> bytes:
             with contextlib.suppress(ConfigError):
                 spec = copy.copy(spec)
                 if callable(entry):
-                    vars(spec)["entry_point"] = Shipped(entry, spec.id)  # it may be frozen
+                    object.__setattr__(
+                        spec, "entry_point", Shipped(entry, spec.id)
+                    )  # even if frozen
                 found.setdefault((package, name), []).append(ship(spec, spec.id))
     return pickle.dumps(found)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,9 @@ class _PettingZooGame(ForeignGame):
             truncates_itself=True,
         )
         self._state = env.state if self.spec.state_space is not None else lambda: None
+        world = getattr(self.core, "env", None)
+        if type(world).__name__ == "MultiWalkerEnv" and self.spec.state_space is not None:
+            self._state = functools.partial(_multiwalker_state, env, world)
 
     def _find_state_space(self) -> Space[Any] | None:
         method = getattr(type(self.core), "state", None)
@@ -62,6 +66,16 @@ class _PettingZooGame(ForeignGame):
     def _check_known(self, present: Sequence[Any]) -> None:
         if strangers := set(present).difference(self.agents):
             raise ConfigError(f"{strangers} are in agents, but not in possible_agents")
+
+
+def _multiwalker_state(env: Any, world: Any) -> Any:
+    """multiwalker's own `state()` raises once a walker has fallen. Here its part is zeros."""
+    if all(walker.hull is not None for walker in world.walkers):
+        return env.state()
+    package = [*world.package.position, world.package.angle]
+    size = (env.state_space.shape[0] - len(package)) // len(world.walkers)
+    parts = [np.zeros(size) if w.hull is None else w.get_observation() for w in world.walkers]
+    return np.concatenate([*parts, package])
 
 
 class ParallelGame(_PettingZooGame):
