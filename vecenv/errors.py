@@ -57,6 +57,10 @@ class NotSteppingError(VecEnvError):
     """No step is under way, or none can start because the env needs a reset or is closed."""
 
 
+class ServiceError(VecEnvError, ConnectionError):
+    """A server cannot be reached, turns the client away, or sends what cannot be read."""
+
+
 def require(module: str, remedy: str) -> ModuleType:
     """Import an optional module, or say how to get it (`remedy` is usually a pip command)."""
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import mmap
 import os
 import pickle
 import select
@@ -14,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from vecenv.backends import wire
 from vecenv.backends.handle import WorkerHandle
 from vecenv.backends.launch import Launcher
+from vecenv.backends.mapping import map_shared
 from vecenv.backends.shipping import export_registrations, ship, ship_builders
 from vecenv.backends.worker import Boot
 from vecenv.buffers import Buffers, Layout
@@ -70,6 +70,8 @@ class SubprocessBackend:
         self._by_fd: dict[int, WorkerHandle] = {}
         self._unreported: dict[int, Failure] = {}
         self._ready: list[Reply] = []
+        # An interrupt struck while a message was on its way, so part of it may be lost.
+        self._garbled: set[WorkerHandle] = set()
         self._attach_frame = b""
         self._poller = select.poll()
         self._split_step = functools.lru_cache(maxsize=256)(self._split)
@@ -88,9 +90,11 @@ class SubprocessBackend:
         self._attach_frame = wire.frame(wire.Tag.ATTACH, ship(layout.game, "the game's spec"))
         for worker in self._workers:
             self._send(worker, self._attach_frame)
-        return Buffers(layout, mmap.mmap(self._memory, layout.size_bytes))
+        return Buffers(layout, map_shared(self._memory, layout.size_bytes))
 
     def submit(self, command: Command) -> None:
+        if self._garbled:
+            self._replace_garbled()
         if isinstance(command, Start):
             self._place(command.env_ids)
         parcels = self._split_step(command) if isinstance(command, Step) else self._split(command)
@@ -101,8 +105,12 @@ class SubprocessBackend:
                 failures = {env: self._unreported.pop(env, unbuilt) for env in envs}
                 self._ready.append(Reply(envs, failures))
             else:
-                worker.outstanding.append((envs, phase))
-                self._send(worker, data)
+                try:
+                    worker.outstanding.append((envs, phase))
+                    self._send(worker, data)
+                except BaseException:
+                    self._garbled.add(worker)
+                    raise
 
     def _split(self, command: Command) -> list[_Parcel]:
         positions: dict[WorkerHandle | None, list[int]] = {}
@@ -121,10 +129,15 @@ class SubprocessBackend:
         for env in envs:
             lane = self._lane_of[env]
             worker = self._lanes[lane]
-            if worker is None or worker.retired:
-                worker = self._launch(lane, 0 if worker is None else worker.restarts + 1)
             self._evict(env)
             self._unreported.pop(env, None)
+            if worker is None or worker.retired:
+                try:
+                    worker = self._launch(lane, 0 if worker is None else worker.restarts + 1)
+                except OSError as error:  # out of memory, processes or descriptors: it may pass
+                    cause = f"no worker could be started: {error}"
+                    self._unreported[env] = Failure(FailureKind.FAULT, Phase.START, cause)
+                    continue
             self._hosts[env] = worker
             worker.envs.add(env)
 
@@ -156,28 +169,42 @@ class SubprocessBackend:
             self._poller.unregister(fd)
 
     def collect(self, timeout_s: float | None) -> list[Reply]:
+        if self._garbled:
+            self._replace_garbled()
         wait_s = self._tick_s if timeout_s is None else min(timeout_s, self._tick_s)
         for fd, events in self._poller.poll(0 if self._ready else wait_s * 1000):
             worker = self._by_fd.get(fd)
             if worker is None:  # buried a moment ago, through its other descriptor
                 continue
-            if events & select.POLLOUT:
-                worker.flush()
-                if not worker.unsent:
-                    self._poller.modify(fd, select.POLLIN)
-            ended = fd != worker.fd and worker.tree.poll() is not None
-            self._read(worker)
+            try:
+                if events & select.POLLOUT:
+                    worker.flush()
+                    if not worker.unsent:
+                        self._poller.modify(fd, select.POLLIN)
+                ended = fd != worker.fd and worker.tree.poll() is not None
+                self._read(worker)
+            except BaseException:
+                self._garbled.add(worker)
+                raise
             if (ended or worker.hung_up) and worker in self._workers:
-                self._bury(worker, None)
+                self._bury(worker, worker.account(None))
         if (now := time.monotonic()) - self._last_tick >= self._tick_s:
             # A long gap between ticks means that we were not looking: the job may have been
             # suspended, workers and all. It does not count against them.
             elapsed_s, self._last_tick = min(now - self._last_tick, 2 * self._tick_s), now
             for worker in list(self._workers):
                 if (missed := worker.overdue(elapsed_s)) is not None:
-                    self._bury(worker, missed)
+                    self._bury(worker, worker.account(missed))
         replies, self._ready = self._ready, []
         return replies
+
+    def wait(self, timeout_s: float, waker: int) -> None:
+        """Sleep until `collect` may have news, or the descriptor `waker` is readable.
+
+        Meanwhile another thread may call any method but `collect`.
+        """
+        self._poller.register(waker, select.POLLIN)
+        self._poller.poll(0 if self._ready else min(timeout_s, self._tick_s) * 1000)
 
     def _read(self, worker: WorkerHandle) -> None:
         for reply in worker.receive():
@@ -187,13 +214,25 @@ class SubprocessBackend:
                 if failure.kind is not FailureKind.ERROR:
                     self._evict(env)
 
-    def _bury(self, worker: WorkerHandle, missed: str | None) -> None:
+    def _replace_garbled(self) -> None:
+        cause = "its worker was replaced, because an interrupt struck while they were talking"
+        failure = Failure(FailureKind.FAULT, Phase.IDLE, cause, blamed=False)
+        for worker in self._garbled.intersection(self._workers):
+            worker.hang_up()
+            worker.tree.wait(_FINISH_STEP_S)  # it is healthy, so let it close its games
+            self._bury(worker, dict.fromkeys(worker.envs, failure))
+        self._garbled.clear()
+
+    def _bury(self, worker: WorkerHandle, failures: Mapping[int, Failure]) -> None:
         self._forget(worker)
-        self._unreported.update(worker.end(missed))
-        for env in list(worker.envs):
-            self._evict(env)
-        for envs, _ in worker.outstanding:
-            self._ready.append(Reply(envs, {env: self._unreported.pop(env) for env in envs}))
+        try:
+            self._unreported.update(failures)
+            for env in failures:
+                self._evict(env)
+            for envs, _ in worker.outstanding:
+                self._ready.append(Reply(envs, {env: self._unreported.pop(env) for env in envs}))
+        finally:
+            worker.release()
 
     def processes(self) -> list[ProcessInfo]:
         return [measure(info) for worker in self._workers for info in worker.processes()]
