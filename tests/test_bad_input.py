@@ -1,0 +1,254 @@
+import logging
+import sys
+import threading
+
+import gymnasium
+import numpy as np
+import pytest
+from conformance import play
+from games import FLOATS, Broken, Counter, Mirror, Scripted, Unlike
+from gymnasium import spaces
+
+import vecenv
+
+
+def game_with(observation_space, action_space=None, state_space=None):
+    class Custom(vecenv.Game):
+        spec = vecenv.GameSpec(
+            ["a"], observation_space, action_space or spaces.Discrete(2), state_space
+        )
+        reset = step = None
+
+    return Custom
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ({"obs": [[0] * 4, [0]]}, r"agent 'b'.*shape \(1,\), expected \(4,\)"),
+        ({"obs": [[0], [0]]}, r"agent 'a'.*shape \(1,\), expected \(4,\)"),
+        ({"obs": [[0] * 3, [0] * 5]}, r"agent 'a'.*shape \(3,\)"),
+        ({"obs": [0, 0]}, r"agent 'a'.*shape \(\)"),
+        ({"obs": [[0] * 4, [0, 0, 0, 256]]}, "agent 'b'.*256.*uint8"),
+        ({"obs": [[0] * 4, [0, 0, 0, -1]]}, "agent 'b'.*-1.*uint8"),
+        ({"obs": [[np.nan] * 4] * 2}, "agent 'a'.*nan.*uint8"),
+        ({"obs": [["1"] * 4] * 2}, "agent 'a'.*expected uint8"),
+        ({"obs": [[0] * 4]}, "2 observations"),
+        ({"obs": {"a": [0] * 4, "b": [0] * 4}}, "2 observations"),
+        ({"state": [0]}, r"state has shape \(1,\), expected \(2,\)"),
+        ({"state": None}, "state is None"),
+        ({"rewards": [1.0]}, r"rewards has shape \(1,\), expected \(2,\)"),
+        ({"rewards": [1.0, None]}, "rewards"),
+        ({"rewards": None}, "rewards"),
+        ({"terminated": [False] * 3}, "terminated has shape"),
+        ({"alive": [True]}, "alive has shape"),
+        ({"avail_actions": [[1, 1], [1]]}, r"agent 'b'.*mask has shape \(1,\)"),
+        ({"avail_actions": [[1, 1], [0, -np.inf]]}, "agent 'b'.*mask holds -inf"),
+        ({"avail_actions": [[1, 1], [0, 0]]}, "agent 'b'.*step 2.*all false"),
+        ({"terminated": True, "info": "done"}, "info is a str"),
+        ({"terminated": True, "info": {"dead_allies": [1, 2]}}, "dead_allies.*one number"),
+    ],
+)
+def test_misfits_name_the_env_and_what_was_expected(bad, message):
+    with vecenv.make(Broken, 3, game_kwargs={"bad": bad}, workers=0, family="smac") as envs:
+        with pytest.raises(vecenv.GameError, match=f"env 1: .*{message}") as caught:
+            play(envs, 2)
+        assert caught.value.env_id == 1
+
+
+@pytest.mark.parametrize(
+    "obs", [np.full((2, 4), 3.0), [(3, 3, 3, 3), np.full(4, 3, np.int64)], [[3.0] * 4] * 2]
+)
+def test_whole_numbers_that_fit_are_fine(obs):
+    with vecenv.make(Broken, 3, game_kwargs={"bad": {"obs": obs}}, workers=0) as envs:
+        assert play(envs, 2)[-1].obs[:, 1, 0].tolist() == [2, 3, 2]
+
+
+def test_large_observations_are_checked_too():
+    class Frames(vecenv.Game):
+        spec = vecenv.GameSpec(["a"], spaces.Box(0, 255, (200, 200), np.uint8), spaces.Discrete(2))
+
+        def reset(self, seed, options):
+            return vecenv.Timestep([np.full(options["shape"], options["value"])])
+
+        step = None
+
+    with vecenv.make(Frames, 2, workers=0) as envs:
+        assert (envs.reset(options={"shape": (200, 200), "value": 7.0}).obs == 7).all()
+        for shape, value in [((1, 200), 7), ((200, 200), 0.5)]:
+            with pytest.raises(vecenv.GameError, match="agent 'a'"):
+                envs.reset(options={"shape": shape, "value": value})
+
+
+@pytest.mark.parametrize("change", [{"extra": 1}, {"a": {"m": [0, 0]}}, {"z": (0,)}])
+def test_nested_values_must_have_exactly_their_entries(change):
+    class Odd(Mirror):
+        def reset(self, seed, options):
+            step = super().reset(seed, options)
+            return step._replace(obs=[step.obs[0], {**step.obs[1], **change}])
+
+    with (
+        vecenv.make(Odd, workers=0) as envs,
+        pytest.raises(vecenv.GameError, match=r"'y'.*entries"),
+    ):
+        envs.reset()
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Text(5),
+        spaces.Sequence(FLOATS),
+        spaces.Graph(FLOATS, None),
+        spaces.OneOf([FLOATS, spaces.Discrete(2)]),
+    ],
+)
+def test_a_space_that_cannot_be_batched_is_refused_by_name(space):
+    name = type(space).__name__
+    with pytest.raises(vecenv.ConfigError, match=rf"agent 'a'\['inner'\]\[0\] is a .*{name}"):
+        vecenv.make(game_with(spaces.Dict(inner=spaces.Tuple([space]))), workers=0)
+    with pytest.raises(vecenv.ConfigError, match=f"state space is a .*{name}"):
+        vecenv.make(game_with(FLOATS, state_space=space), workers=0)
+
+
+def test_envs_must_be_alike():
+    with pytest.raises(vecenv.ConfigError, match="env 1 has agents"):
+        vecenv.make([Counter, Unlike], workers=0)
+    with pytest.raises(vecenv.ConfigError, match=r"env 1 has the space Discrete\(3\)"):
+        vecenv.make([game_with(FLOATS), game_with(FLOATS, spaces.Discrete(3))], workers=0)
+
+
+def test_padding_refuses_what_it_cannot_mask():
+    class Mixed(Unlike):
+        spec = vecenv.GameSpec(["a", "b"], FLOATS, [FLOATS, spaces.Discrete(2)])
+
+    with pytest.raises(vecenv.ConfigError, match="pad=True cannot merge the action spaces"):
+        vecenv.make(Mixed, workers=0, pad=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("pettingzoo:simple_spred", "Did you mean 'simple_spread'"),
+        ("pettingzoo:simple_spread_v1", r"there is simple_spread_v\d"),
+        ("petingzoo:simple_spread", "Did you mean 'pettingzoo'"),
+        ("simple_spread", "source:id.*'pettingzoo:simple_spread'"),
+        ("mock:batle", "Did you mean 'mock:battle'"),
+        ("gym:CartPol-v1", "Did you mean 'CartPole-v1'"),
+        ("python:games.Countr", "Did you mean 'Counter'"),
+        ("python:games", "import path"),
+        ("python:games.FLOATS", "not callable"),
+    ],
+)
+def test_an_unknown_name_suggests_near_ones(name, message):
+    with pytest.raises(vecenv.ConfigError, match=message):
+        vecenv.make(name)
+
+
+@pytest.mark.parametrize(
+    ("missing", "name", "remedy"),
+    [
+        ("pettingzoo", "pettingzoo:simple_spread", "pip install pettingzoo mpe2"),
+        ("mpe2", "pettingzoo:simple_spread", "pip install mpe2"),
+        ("ale_py", "gym:ALE/Pong-v5", "pip install ale_py"),
+        ("my_games", "python:my_games.build", "PYTHONPATH"),
+    ],
+)
+def test_a_missing_package_says_what_to_install(monkeypatch, missing, name, remedy):
+    monkeypatch.setattr("pettingzoo.parallel_registry", {})
+    monkeypatch.setattr("pettingzoo.aec_registry", {})
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(vecenv.MissingPackageError, match=remedy):
+        vecenv.make(name)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"num_envs": 0},
+        {"num_envs": 2.5},
+        {"workers": 3},
+        {"workers": -1},
+        {"seed": -1},
+        {"seed": [1]},
+        {"seed": "1"},
+        {"autoreset": "always"},
+        {"infos": True},
+        {"family": "chess"},
+        {"on_error": "ignore"},
+        {"step_timeout_s": 0},
+        {"max_restarts": -1},
+        {"max_episode_steps": 0},
+        {"backend": "slurm"},
+        {"game_kwargs": {"lenght": 3}},
+        {"recycle_after_episodes": 2, "workers": 0},
+    ],
+)
+def test_bad_settings(settings):
+    with pytest.raises(vecenv.ConfigError):
+        vecenv.make(Counter, **{"num_envs": 2, **settings})
+
+
+@pytest.mark.parametrize("env_ids", [[2], [-1], [0, 0], [0.0], [[0]], [True], "0"])
+def test_bad_env_ids(env_ids):
+    with vecenv.make(Counter, 2, workers=0) as envs, pytest.raises(vecenv.ConfigError):
+        envs.reset(env_ids=env_ids)
+
+
+def test_no_env_ids_give_an_empty_batch():
+    with vecenv.make(Counter, 2, workers=0) as envs:
+        batch = envs.reset(env_ids=[])
+        assert batch.obs.shape == (0, 2, 4)
+        envs.send(envs.sample_actions(batch), batch.env_ids)
+        assert envs.stats.summary()["steps"] == 0
+
+
+def test_what_is_no_factory_or_returns_no_game():
+    with pytest.raises(vecenv.ConfigError, match="lambda"):
+        vecenv.make(Counter())
+    with pytest.raises(vecenv.ConfigError, match="2 factories with num_envs=3"):
+        vecenv.make([Counter, Counter], 3)
+    with pytest.raises(vecenv.GameError, match="returned a dict, which is no game"):
+        vecenv.make(dict, workers=0)
+    shared = Counter()
+    with pytest.raises(vecenv.GameError, match="same object as for env 0"):
+        vecenv.make(lambda: shared, 2, workers=0)
+    lock = threading.Lock()
+    with pytest.raises(vecenv.ConfigError, match="factory cannot be sent to a worker"):
+        vecenv.make(lambda: lock and Counter(), workers=1)
+
+
+def test_an_old_style_step_is_named():
+    class Old(gymnasium.Env):
+        observation_space = action_space = spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, 0.0, False, {}
+
+    with vecenv.make(Old, workers=0) as envs, pytest.raises(vecenv.GameError, match="4 values"):
+        play(envs, 1)
+
+
+def test_what_cannot_be_pickled_is_never_dropped_in_silence(caplog):
+    infos = [[{"lock": threading.Lock(), "score": 3}]]
+    with vecenv.make(lambda: Scripted(infos), workers=0) as envs, caplog.at_level(logging.WARNING):
+        (info,) = play(envs, 1)[-1].infos
+    assert info["score"] == 3 and "lock" in info["lock"] and "cannot be pickled" in caplog.text
+    with vecenv.make(lambda: Scripted([[threading.Lock()]]), workers=1) as envs:
+        with pytest.raises(vecenv.GameError, match="cannot be sent from the worker"):
+            envs.get_attr("infos")
+        with pytest.raises(vecenv.ConfigError, match="cannot be sent to a worker"):
+            envs.call("render", threading.Lock())
+        assert envs.reset().obs.shape == (1, 2, 4)
+
+
+def test_under_recv_an_error_costs_only_its_own_env():
+    with vecenv.make(Broken, 3, game_kwargs={"phase": "step"}, workers=0) as envs:
+        envs.send(envs.sample_actions(envs.reset()))
+        with pytest.raises(vecenv.GameError):
+            envs.recv(3)
+        assert envs.recv(2).env_ids.tolist() == [0, 2]
+        assert envs.reset(env_ids=1).obs.sum() == 0
