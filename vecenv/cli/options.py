@@ -1,0 +1,136 @@
+"""The arguments and options that several commands take, as click decorators."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from vecenv.games import names
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+
+
+def import_from_current_folder() -> None:
+    """As `python -m` does, and an installed script does not. Workers inherit the path."""
+    if (folder := os.getcwd()) not in sys.path[:1]:
+        sys.path.insert(0, folder)
+
+
+def prepare_game(name: str) -> str:
+    """Make a name that holds an import path work from the current folder."""
+    if name.startswith("python:") or name.count(":") > 1:
+        import_from_current_folder()
+    return name
+
+
+def parse_value(text: str) -> Any:
+    """JSON where possible, else the text itself."""
+    if text in _PYTHON_WORDS:  # as a string, "False" would be true
+        return _PYTHON_WORDS[text]
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _parse_settings(_ctx: click.Context, _param: Any, pairs: Sequence[str]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (equals and key.strip()):
+            raise click.BadParameter(f"{pair!r} is not of the form key=value")
+        settings[key.strip()] = parse_value(text)
+    return settings
+
+
+def _load_policy(_ctx: click.Context, _param: Any, path: str | None) -> Any:
+    if path is None:
+        return None
+    import_from_current_folder()
+    policy = names.load(path.removeprefix("python:"))
+    if not callable(policy):
+        raise click.BadParameter(f"{path} is not callable; name a function that takes a batch")
+    return policy
+
+
+class Positive(click.ParamType):
+    """A finite number above 0; click's ranges let NaN through."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        number: float = click.FLOAT.convert(value, param, ctx)
+        if not 0 < number < math.inf:
+            self.fail(f"{value} is not a number above 0", param, ctx)
+        return number
+
+
+def game_argument(command: Command) -> Command:
+    """`GAME`, passed as `game`."""
+    return click.argument("game", callback=lambda _ctx, _param, name: prepare_game(name))(command)
+
+
+def set_option(command: Command) -> Command:
+    """`--set key=value`, passed as the dict `game_kwargs`."""
+    return click.option(
+        "--set",
+        "game_kwargs",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_parse_settings,
+        help="An option of the game; repeatable. VALUE is JSON, or else a string.",
+    )(command)
+
+
+def envs_option(default: int) -> Callable[[Command], Command]:
+    """`--envs`, passed as `envs`."""
+    return click.option(
+        "--envs",
+        type=click.IntRange(1),
+        metavar="N",
+        default=default,
+        show_default=True,
+        help="Instances of the game.",
+    )
+
+
+def workers_option(command: Command) -> Command:
+    """`--workers`, passed as `workers`."""
+    return click.option(
+        "--workers",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Worker processes; 0 steps in this one.  [default: one per CPU]",
+    )(command)
+
+
+def seed_option(command: Command) -> Command:
+    """`--seed`, passed as `seed`."""
+    return click.option(
+        "--seed", type=click.IntRange(0), metavar="N", help="Makes the result repeatable."
+    )(command)
+
+
+def policy_option(command: Command) -> Command:
+    """`--policy`, passed as `policy`: the imported function, or `None`."""
+    return click.option(
+        "--policy",
+        metavar="MODULE.FUNCTION",
+        callback=_load_policy,
+        help="Takes a batch and gives actions.  [default: legal random actions]",
+    )(command)
+
+
+def json_option(command: Command) -> Command:
+    """`--json`, passed as `as_json`."""
+    return click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(
+        command
+    )
