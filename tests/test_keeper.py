@@ -15,7 +15,6 @@ import pytest
 
 from vecenv.errors import ConfigError
 from vecenv.scope import ProcessInfo
-from vecenv.supervisor.logs import read_tail
 from vecenv.supervisor.tree import ProcessTree, describe_exit
 from vecenv.supervisor.usage import measure, tree_memory_bytes
 
@@ -89,7 +88,8 @@ def test_status_output_folder_and_environment(mode, own, tmp_path):
     while tree.poll() is None:
         assert select.select([tree], [], [], 30)[0]
     assert tree.poll() == 3
-    assert tree.tail() == read_tail(tree.log_path) == f"{tmp_path} w\nlast"
+    with open(tree.log_path) as log:
+        assert tree.tail() == log.read().rstrip() == f"{tmp_path} w\nlast"
     tree.kill()
     tree.kill()
     assert (tree.poll(), tree.tail()) == (3, f"{tmp_path} w\nlast")
@@ -338,14 +338,6 @@ def test_the_keeper_is_small_and_usage_covers_descendants(own):
     assert measure(ProcessInfo("worker", os.getpid(), "running")).cpu_s > 0
     tree.kill()
     assert measure(info).memory_bytes == tree_memory_bytes(tree.pid) == 0
-
-
-def test_read_tail_never_raises_or_blocks(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    for path in (None, tmp_path, tmp_path / "absent", tmp_path / "pipe", "a\0b"):
-        assert read_tail(path) == ""
-    (tmp_path / "binary").write_bytes(b"\xffok\n")
-    assert read_tail(tmp_path / "binary") == "\ufffdok"
 
 
 def test_windows_is_told_why_not(monkeypatch):

@@ -382,7 +382,7 @@ print(Supervisor(Command(["sleep", "100"], ready=probe), start_timeout_s=3).star
 def test_under_a_runner_a_death_is_a_fault_and_a_restart_is_not():
     with env_scope() as (enrolled, seen):
         game = Supervisor(server(name="game")).start()
-        assert enrolled == [game]
+        assert set(enrolled) == {game}
         assert (seen[-1].state, seen[-1].pid, seen[-1].env_ids) == ("running", ask(game.port), (4,))
         game.restart()
         assert game.failure(wait_s=0.01) is None

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import logging
+import threading
 import time
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-from vecenv.errors import GameFault
+from vecenv.errors import ConfigError, GameFault, MissingPackageError
 from vecenv.messages import Failure, FailureKind, Phase, Rules
 from vecenv.scope import ProcessInfo, Scope, Supervised
 
@@ -26,6 +28,10 @@ _DEATH_NOTICE_S = 0.2
 def read_mark(mark: int) -> tuple[int, Phase]:
     env, phase = divmod(mark, MARK_STRIDE)
     return env, Phase(phase)
+
+
+def _is_stopped(processes: Supervised) -> bool:
+    return all(info.state == "stopped" for info in processes.describe())
 
 
 class Guard:
@@ -44,6 +50,7 @@ class Guard:
         self._rules = rules
         self._on_change = on_change
         self._entered_at = 0.0
+        self._enrolling = threading.Lock()
 
     def enter(self, env: int, phase: Phase) -> None:
         self.progress[0] = env * MARK_STRIDE + phase
@@ -53,13 +60,17 @@ class Guard:
         """Record that game code raised: a fault if its process is lost, else an error."""
         phase = read_mark(self.progress[0])[1]
         trace = "".join(traceback.format_exception(error)).rstrip()
-        lost = str(error) if isinstance(error, GameFault) else self._lost(env, _DEATH_NOTICE_S)
+        # The supervisor's report comes first: it has the exit status and the log.
+        lost = self._lost(env, _DEATH_NOTICE_S)
+        if lost is None and isinstance(error, GameFault):
+            lost = str(error) or "the game raised GameFault"
         if lost is not None:
             cause, _, rest = lost.partition("\n")
-            detail = rest if isinstance(error, GameFault) else f"{rest}\n{trace}".strip()
+            detail = rest if rest and lost == str(error) else f"{rest}\n{trace}".strip()
             failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
         else:
-            restart = self._rules.restart_on_error and phase is not Phase.CALL
+            curable = not isinstance(error, (ConfigError, MissingPackageError))
+            restart = self._rules.restart_on_error and phase is not Phase.CALL and curable
             kind = FailureKind.FAULT if restart else FailureKind.ERROR
             headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
             place = "its constructor" if phase is Phase.START else phase.name.lower()
@@ -107,9 +118,10 @@ class Guard:
         return Scope(env, functools.partial(self._enrol, env), self._on_change, self._time_left_s)
 
     def _enrol(self, env: int, processes: Supervised) -> None:
-        owned = self.supervised.setdefault(env, [])
-        if processes not in owned:
-            owned.append(processes)
+        # A game that launches anew for each episode would otherwise pile them up.
+        with self._enrolling:
+            others = [other for other in self.supervised.get(env, ()) if other is not processes]
+            self.supervised[env] = [*itertools.filterfalse(_is_stopped, others), processes]
 
     def _time_left_s(self) -> float | None:
         phase = read_mark(self.progress[0])[1]

@@ -56,6 +56,8 @@ class Host:
         if isinstance(self.cohort, Batched) and self.cohort.games:
             self.cohort.add(env, self.cohort.game)
             return self.cohort.game.spec
+        if isinstance(self.cohort, Batched):  # so that a failed build is cleared away as any other
+            self.cohort = Instances(self._guard)
         game = self._builders[env](seed)
         if isinstance(game, BatchedGame):
             if len(set(map(id, self._builders.values()))) > 1:
@@ -65,7 +67,6 @@ class Host:
             if self._buffers is not None:
                 self.cohort.attach(self._buffers)
         else:
-            assert isinstance(self.cohort, Instances)
             self.cohort.add(env, game)
         return game.spec
 
@@ -84,7 +85,13 @@ class Host:
                 try:
                     reply.values[env] = self.cohort.answer(env, request)
                 except Exception as error:
-                    self._guard.raised(env, error)
+                    self._call_failed(env, error)
+
+    def _call_failed(self, env: int, error: Exception) -> None:
+        failure = self._guard.raised(env, error)
+        if isinstance(self.cohort, Batched) and failure.kind is FailureKind.FAULT:
+            for other in self.cohort.games:  # they had the one game between them
+                self._guard.failures.setdefault(other, dataclasses.replace(failure, blamed=False))
 
     def clear_away(self, reply: Reply) -> None:
         """Close the games that the reply reports as gone."""

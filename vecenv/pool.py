@@ -117,13 +117,21 @@ class Pool:
         self._submit(Reset(envs.ids, self.rows.aim(envs), seeds, chosen))
 
     def step(self, envs: Selection) -> None:
+        if self._busy and not self._busy.isdisjoint(envs.ids):
+            stuck = self._busy.intersection(envs.ids)
+            self.abandon(stuck)
+            raise NotSteppingError(f"env {min(stuck)} was interrupted in a call; reset() it first")
         stepping = envs
         if self.ended or self._held:
             self.buffers.clear_results(sorted((self.ended | self._held).intersection(envs.ids)))
             stepping = select(tuple([env for env in envs.ids if env not in self._held]))
             self._held.difference_update(envs.ids)
-        self._submit(Step(stepping.ids, self.rows.aim(stepping)))
-        self.asked.update(envs.ids)
+        try:
+            self.asked.update(envs.ids)
+            self._submit(Step(stepping.ids, self.rows.aim(stepping)))
+        except BaseException:
+            self.abandon(envs.ids)
+            raise
 
     def receive(self, envs: Selection) -> Delivery:
         """Hand over steps that are ready."""
@@ -245,9 +253,16 @@ class Pool:
             self._build(self._recovery.take_due())
 
     def _submit(self, command: Command) -> None:
-        if command.env_ids:
+        if not command.env_ids:
+            return
+        # Busy first: after an interrupt, an answer that never comes is written off, whereas one
+        # that nobody expects would pass for the next command's.
+        self._busy.update(command.env_ids)
+        try:
             self._backend.submit(command)
-            self._busy.update(command.env_ids)
+        except ConfigError:
+            self._busy.difference_update(command.env_ids)
+            raise
 
     def _build(self, envs: tuple[int, ...]) -> None:
         seeds = [self._recovery.unused_seeds[env] for env in envs]
@@ -311,9 +326,13 @@ class Pool:
         return self._recovery.schedule(env, failure)
 
     def processes(self) -> list[ProcessInfo]:
-        restarts = self._recovery.restarts
         return [
-            dataclasses.replace(info, restarts=info.restarts + restarts[info.env_ids[0]])
+            dataclasses.replace(
+                info,
+                restarts=info.restarts + self._recovery.restarts[info.env_ids[0]],
+                # Its supervisor finds out only when the env next steps.
+                state="failed" if info.state == "running" and not info.memory_bytes else info.state,
+            )
             if info.kind == "game"
             else info
             for info in self._backend.processes()

@@ -13,11 +13,13 @@ import threading
 from collections.abc import Callable, Sequence
 
 from vecenv.scope import ProcessInfo
+from vecenv.supervisor.logs import TailCopies
 
 _MARK = struct.Struct("q")
 _PROCESSES_AT = 64
 _STACK_AT = 1 << 24  # the file is sparse
 _LONGEST_STACK = 1 << 13
+_TAILS_AT = 1 << 25
 
 
 def stack_signal() -> int:
@@ -28,6 +30,7 @@ class Board:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._lock = threading.Lock()
+        self._tails = TailCopies(fd, _TAILS_AT)
 
     def prepare(self) -> None:
         os.ftruncate(self.fd, _STACK_AT)
@@ -36,6 +39,7 @@ class Board:
     def serve(self) -> memoryview:
         """In the worker: dump the stack here on request. Gives the cell for progress marks."""
         faulthandler.register(stack_signal(), self.fd, all_threads=False)
+        TailCopies.current = self._tails
         return memoryview(mmap.mmap(self.fd, _MARK.size)).cast("q")
 
     def mark(self) -> int:
@@ -43,6 +47,10 @@ class Board:
 
     def stack(self) -> str:
         return os.pread(self.fd, _LONGEST_STACK, _STACK_AT).decode(errors="replace").rstrip()
+
+    def tail(self, log_path: str) -> str:
+        """The last output of a supervised game, whose log itself goes with the worker."""
+        return self._tails.read(log_path)
 
     def publish(self, describe: Callable[[], Sequence[ProcessInfo]]) -> None:
         with self._lock:

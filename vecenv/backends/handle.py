@@ -6,6 +6,7 @@ import collections
 import contextlib
 import os
 import pickle
+import shlex
 import signal
 import socket
 import time
@@ -17,11 +18,11 @@ from vecenv.backends.worker import Boot
 from vecenv.guard import read_mark
 from vecenv.messages import Failure, FailureKind, Phase, Reply
 from vecenv.scope import ProcessInfo
-from vecenv.supervisor.logs import anonymous_file, read_tail
+from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import describe_exit
 
 _STACK_WAIT_S = 0.3
-_EXIT_STATUS_WAIT_S = 0.5
+_EXIT_STATUS_WAIT_S = 2.0
 
 
 class WorkerHandle:
@@ -111,29 +112,34 @@ class WorkerHandle:
         setting = "reset" if phase is Phase.CALL else phase.name.lower()
         return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={timeout_s:g})"
 
-    def end(self, missed: str | None) -> dict[int, Failure]:
-        """Kill the worker, dead or late, and give the failure of each of its envs."""
+    def account(self, missed: str | None) -> dict[int, Failure]:
+        """The failure of each env of a worker that is dead, or has `missed` a deadline."""
         env, phase = read_mark(self._board.mark())
-        name = f"the worker (pid {self.tree.known_pid})"
-        culprits = self.envs if phase is Phase.IDLE else {env}
-        notes = [self._stack()] if missed else []
-        notes += [_describe(game) for game in self._board.processes() if game.env_ids[0] == env]
-        if missed:
-            cause = f"{name} {missed}"
-        else:
+        stack = self._stack() if missed else ""
+        what = missed
+        if what is None:
             code = self.tree.wait(_EXIT_STATUS_WAIT_S)
-            cause = f"{name} {'closed its socket' if code is None else describe_exit(code)}"
+            what = "closed its socket" if code is None else describe_exit(code)
+        cause = f"the worker (pid {self.tree.known_pid}) {what}"
         if phase is not Phase.IDLE:
             cause += f" in env {env}'s {phase.name.lower()}"
-        self.release()
-        if tail := self.tree.tail():
-            notes.append(f"The worker's last output:\n{tail}")
-        detail = "\n".join(filter(None, notes))
-        anyone = self.envs.isdisjoint(culprits)
-        return {
-            hosted: Failure(FailureKind.FAULT, phase, cause, detail, anyone or hosted in culprits)
-            for hosted in self.envs
-        }
+        tail = self.tree.tail()
+        output = tail and f"The worker's last output:\n{tail}"
+        games = self._board.processes()
+        anyone = phase is Phase.IDLE or env not in self.envs
+        failures = {}
+        for hosted in self.envs:
+            own = [self._describe(game) for game in games if hosted in game.env_ids]
+            detail = "\n".join(filter(None, [stack, *own, output]))
+            blamed = anyone or hosted == env
+            failures[hosted] = Failure(FailureKind.FAULT, phase, cause, detail, blamed)
+        return failures
+
+    def _describe(self, game: ProcessInfo) -> str:
+        ports = f" on port {', '.join(map(str, game.ports))}" if game.ports else ""
+        tail = self._board.tail(game.log_path) if game.log_path else ""
+        output = f"Last output:\n{tail}" if tail else "It printed nothing."
+        return f"Its game, {shlex.join(game.command)}{ports}, was {game.state}. {output}"
 
     def _stack(self) -> str:
         if self.tree.known_pid is None:
@@ -149,15 +155,16 @@ class WorkerHandle:
 
     def processes(self) -> list[ProcessInfo]:
         state = "retiring" if self.retired else "running" if self._answered else "starting"
+        pid, alive = self.tree.pid, self.tree.poll() is None
         own = ProcessInfo(
             "worker",
-            self.tree.pid,
-            state if self.tree.poll() is None else "exited",
+            pid,
+            state if alive else "exited",
             self.restarts,
             tuple(sorted(self.envs)),
             log_path=self.tree.log_path,
         )
-        return [own, *self._board.processes()]
+        return [own, *self._board.processes()] if alive else [own]
 
     def hang_up(self) -> None:
         """Ask the worker to close its games and exit, once it has finished what it is doing."""
@@ -169,13 +176,8 @@ class WorkerHandle:
         self.tree.send_signal(signal.SIGCONT)
 
     def release(self) -> None:
+        """Kill what is left of it."""
         self._resources.close()
-
-
-def _describe(game: ProcessInfo) -> str:
-    ports = f" on port {', '.join(map(str, game.ports))}" if game.ports else ""
-    tail = read_tail(game.log_path) if game.log_path else ""
-    return f"Its game, {' '.join(game.command)}{ports}, was {game.state}. Last output:\n{tail}"
 
 
 def _load(payload: bytes, envs: tuple[int, ...], phase: Phase) -> Reply:

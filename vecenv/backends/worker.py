@@ -27,6 +27,8 @@ from vecenv.stepper import Stepper
 from vecenv.supervisor.usage import tree_memory_bytes
 
 _MEMORY_CHECK_SHARE = 0.01
+_LONGEST_MEMORY_PAUSE_S = 2.0
+_NOTABLE_GROWTH = 1.02
 
 
 class Boot(NamedTuple):
@@ -48,6 +50,12 @@ def _ignore(signum: int, frame: object) -> None:
     """Unlike SIG_IGN, a handler is not inherited by the programs that a game starts."""
 
 
+def _restore_sigterm() -> None:
+    """A game's forked child must die of SIGTERM, not unwind into this worker's code."""
+    if signal.getsignal(signal.SIGTERM) in (_quit, _ignore):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def main(channel: int, board: int, memory: int, boot: Boot | None = None) -> None:
     """Serve until the socket closes. Without `boot`, it is the first thing to arrive there."""
     for fd in (channel, board, memory):
@@ -57,6 +65,8 @@ def main(channel: int, board: int, memory: int, boot: Boot | None = None) -> Non
             stream.reconfigure(line_buffering=True)
     faulthandler.enable(2)
     signal.signal(signal.SIGINT, _ignore)  # the trainer decides what Ctrl-C means
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # a fork has whatever the trainer chose
+    os.register_at_fork(after_in_child=_restore_sigterm)
     worker = _Worker(channel, Board(board), memory)
     try:
         try:
@@ -82,6 +92,7 @@ class _Worker:
         self._stepper: Stepper | None = None
         self._built_with: dict[int, int] = {}
         self._next_memory_check = 0.0
+        self._checked_peak = 0
 
     def serve(self) -> None:
         unframer = wire.Unframer()
@@ -137,10 +148,18 @@ class _Worker:
 
     def _is_bloated(self) -> bool:
         limit_mb = self._rules.recycle_above_mb
-        if limit_mb is None or (began := time.monotonic()) < self._next_memory_check:
+        if limit_mb is None:
             return False
+        import resource  # Windows has none, and must get as far as being told so
+
+        # Measuring the tree is slow, so it is rationed, unless this process is plainly growing.
+        began, peak = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        if began < self._next_memory_check and peak < self._checked_peak * _NOTABLE_GROWTH:
+            return False
+        cpu_s = time.thread_time()
         used = tree_memory_bytes(os.getpid())
-        self._next_memory_check = began + (time.monotonic() - began) / _MEMORY_CHECK_SHARE
+        pause_s = min((time.thread_time() - cpu_s) / _MEMORY_CHECK_SHARE, _LONGEST_MEMORY_PAUSE_S)
+        self._next_memory_check, self._checked_peak = began + pause_s, peak
         return used > limit_mb * 2**20
 
     def _send(self, reply: Reply) -> None:

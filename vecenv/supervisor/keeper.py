@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 GRACE_S = 2.0
 KILL_WAIT_S = 2.0
+TAIL_COPY_BYTES = 4096
 _OWNER_POLL_S = 0.2
 _CHUNK_BYTES = 1 << 16
 _ECHO_BACKLOG_BYTES = 1 << 19
@@ -117,13 +118,26 @@ def signal_each(pids: set[int], *signums: int) -> set[int]:
 
 
 class _Log:
-    """A file that drops its older half whenever it is full."""
+    """A file that drops its older half whenever it is full. `copy` is a slot for its end."""
 
-    def __init__(self, fd: int, max_bytes: int) -> None:
+    def __init__(self, fd: int, max_bytes: int, copy: tuple[int, int, bytes] | None) -> None:
         self._fd = fd
         self._max_bytes = max_bytes
+        self._copy = copy
+        self._end = b""
+        if copy is not None:
+            os.set_inheritable(copy[0], False)
+            self._copy_end(b"")  # an earlier log may have had this path
+
+    def _copy_end(self, data: bytes) -> None:
+        if self._copy is not None:
+            fd, offset, label = self._copy
+            self._end = (self._end + data)[len(label) - TAIL_COPY_BYTES :]
+            with contextlib.suppress(OSError):
+                os.pwrite(fd, (label + self._end).ljust(TAIL_COPY_BYTES, b"\0"), offset)
 
     def write(self, data: bytes) -> None:
+        self._copy_end(data)
         data = data[-self._max_bytes :]
         with contextlib.suppress(OSError):  # a full disk must not stop the game
             size = os.fstat(self._fd).st_size
@@ -181,7 +195,7 @@ class _Keeper:
     def __init__(self, orders: dict[str, Any]) -> None:
         self._orders = orders
         self._channel: int = orders["channel"]
-        self._log = _Log(orders["log"], orders["max_log_bytes"])
+        self._log = _Log(orders["log"], orders["max_log_bytes"], orders.get("copy"))
         self._awaited: bytes = orders["awaited"]
         self._recent = b""
         self._outputs: dict[int, _Echo | None] = {}

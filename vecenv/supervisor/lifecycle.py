@@ -350,6 +350,8 @@ class Supervisor:
         for tries_left in reversed(range(_PORT_TRIES)):
             match = self._match = Match(self._settings, overall, self._cancel, self._changed)
             self._enter(State.STARTING)
+            if self._scope is not None:
+                self._scope.enrol(self)  # the env forgets those that are stopped
             try:
                 match.launch()
             except LostPort as lost:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import zlib
 from dataclasses import dataclass
+from typing import ClassVar
 
-from vecenv.supervisor.keeper import portable
+from vecenv.supervisor.keeper import TAIL_COPY_BYTES, portable
 
 DEFAULT_MAX_LOG_BYTES = 1 << 20
 # Names the enclosing tree's temporary folder. Inner trees put theirs inside it, so those go with
@@ -13,6 +15,7 @@ DEFAULT_MAX_LOG_BYTES = 1 << 20
 FOLDER_VARIABLE = "VECENV_TREE_FOLDER"
 _TAIL_BYTES = 8192
 _TAIL_LINES = 40
+_COPY_SLOTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,31 @@ class LogFile:
     fd: int
     path: str
     folder: str | None = None
+
+
+@dataclass(frozen=True)
+class TailCopies:
+    """A region of a sparse file, held by another process, to which keepers copy their logs' ends.
+
+    Attributes:
+        current: Where the commands that this process starts have theirs copied, if anywhere.
+    """
+
+    fd: int
+    start: int
+    current: ClassVar[TailCopies | None] = None
+
+    def slot(self, log_path: str) -> tuple[int, int, bytes]:
+        """The descriptor, the offset, and the label that tells apart logs which share the slot."""
+        digest = zlib.crc32(os.fsencode(log_path))
+        return self.fd, self.start + digest % _COPY_SLOTS * TAIL_COPY_BYTES, b"%08x" % digest
+
+    def read(self, log_path: str) -> str:
+        fd, offset, label = self.slot(log_path)
+        data = os.pread(fd, TAIL_COPY_BYTES, offset)
+        if not data.startswith(label):
+            return ""
+        return _last_lines(data[len(label) :].rstrip(b"\0"), cut=not data.endswith(b"\0"))
 
 
 def anonymous_file() -> int:
@@ -57,22 +85,11 @@ def tail_of(fd: int) -> str:
         start = max(0, os.fstat(fd).st_size - _TAIL_BYTES)
         if data := os.pread(fd, _TAIL_BYTES, start):
             break
+    return _last_lines(data, cut=start > 0)
+
+
+def _last_lines(data: bytes, *, cut: bool) -> str:
     lines = data.decode(errors="replace").rstrip().splitlines()
-    if start and len(lines) > 1:
+    if cut and len(lines) > 1:
         del lines[0]  # cut in the middle
     return "\n".join(lines[-_TAIL_LINES:])
-
-
-def read_tail(path: str | os.PathLike[str] | None) -> str:
-    """The last lines of a log; empty if it is gone or unreadable."""
-    try:
-        # A stale /proc path may by now name a pipe, which must be neither opened nor waited on.
-        if path is None or not os.path.isfile(path):
-            return ""
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            return tail_of(fd)
-        finally:
-            os.close(fd)
-    except (OSError, ValueError):
-        return ""

@@ -23,6 +23,7 @@ from vecenv.supervisor import keeper
 from vecenv.supervisor.logs import (
     DEFAULT_MAX_LOG_BYTES,
     FOLDER_VARIABLE,
+    TailCopies,
     anonymous_file,
     open_log,
     tail_of,
@@ -112,12 +113,16 @@ class ProcessTree:
             orders["cwd"] = None if cwd is None else os.fsdecode(cwd)
             orders["env"] = {os.fsencode(k): os.fsencode(v) for k, v in environment.items()}
             orders["pass_fds"] = sorted({int(fd) for fd in pass_fds})
+            keepers_fds = [orders_fd, orders["channel"], orders["log"]]
+            if (copies := TailCopies.current) is not None:
+                orders["copy"] = copies.slot(tree._log.path)
+                keepers_fds.append(copies.fd)
             process = subprocess.Popen(
                 _keeper_argv(orders, orders_fd),
                 stdin=subprocess.DEVNULL,
                 stdout=None if echo else subprocess.DEVNULL,
                 stderr=None if echo else tree._log.fd,
-                pass_fds=(orders_fd, orders["channel"], orders["log"], *pass_fds),
+                pass_fds=(*keepers_fds, *pass_fds),
                 start_new_session=True,
             )
             tree._keeper_pid = process.pid
