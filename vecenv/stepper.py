@@ -101,7 +101,8 @@ class Stepper:
                 self.host.clear_away(reply)
         finally:
             scope.provider.reset(token)
-            self.guard.progress[0] = Phase.IDLE
+        # Not on the way out of a game's sys.exit(): the mark then says whose it was.
+        self.guard.progress[0] = Phase.IDLE
         return reply
 
     def _new_work(self, rows: tuple[int, ...], phase: Phase) -> _Work:
