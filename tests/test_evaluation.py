@@ -1,0 +1,107 @@
+import math
+
+import games
+import learning_task
+import numpy as np
+import pytest
+
+import vecenv
+from vecenv.faults import Inject
+
+MODES = ["same_step", "next_step", "disabled"]
+QUICK_WIN, SLOW_LOSS = [{}, {"battle_won": True}], [{}] * 49 + [{"battle_won": False}]
+
+
+def scripted(infos, **settings):
+    settings = {"workers": 0, "family": "smac", **settings}
+    return vecenv.make(games.Scripted, len(infos), game_kwargs={"infos": infos}, **settings)
+
+
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("mode", MODES)
+def test_short_episodes_do_not_crowd_out_long_ones(mode, copy):
+    with scripted([QUICK_WIN] * 4 + [SLOW_LOSS] * 4, autoreset=mode, copy=copy) as envs:
+        for episodes in (8, 16):  # the second time, the runner's own totals are far from zero
+            result = vecenv.evaluate(envs, lambda batch: envs.sample_actions(), episodes)
+            assert result.keys() == envs.stats.summary().keys() | {"win_rate_interval"}
+            assert (result["episodes"], result["steps"]) == (episodes, 26 * episodes)
+            assert (result["win_rate"], result["mean_return"]) == (0.5, 26 * 1.5)
+
+
+@pytest.mark.parametrize("episodes", [1, 3, 4, 9])
+def test_any_number_of_episodes_is_met_exactly(episodes):
+    with scripted([QUICK_WIN] * 4) as envs:
+        assert vecenv.evaluate(envs, envs.sample_actions, episodes)["episodes"] == episodes
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "workers"), [*[(mode, "lose", 0) for mode in MODES], ("same_step", "crash", 2)]
+)
+def test_a_faulted_episode_is_played_again(mode, kind, workers):
+    fault = Inject(kind, step=30, env_ids=1, once=True)
+    settings = {"autoreset": mode, "workers": workers, "transforms": [fault]}
+    with scripted([QUICK_WIN, SLOW_LOSS], **settings) as envs:
+        result = vecenv.evaluate(envs, envs.sample_actions, 2)
+    assert (result["faults"], result["battles_game"], result["steps"]) == (1, 2, 52)
+    assert result["win_rate"] == 0.5
+
+
+def test_a_fault_after_an_envs_share_is_not_counted():
+    fault = Inject("lose", step=1, episode=3, env_ids=0, once=True)
+    with scripted([QUICK_WIN, SLOW_LOSS], transforms=[fault]) as envs:
+        assert vecenv.evaluate(envs, envs.sample_actions, 2)["faults"] == 0
+        assert envs.stats.summary()["faults"] == 1
+
+
+@pytest.mark.parametrize(
+    ("wins", "confidence", "expected"),
+    [  # from scipy.stats.binomtest(wins, 10).proportion_ci(confidence, "wilson")
+        (0, 0.95, (0.0, 0.277533)),
+        (3, 0.95, (0.107791, 0.603222)),
+        (10, 0.95, (0.722467, 1.0)),
+        (3, 0.5, (0.212715, 0.404691)),
+    ],
+)
+def test_the_interval_is_wilsons(wins, confidence, expected):
+    with scripted([[{"battle_won": env < wins}] for env in range(10)]) as envs:
+        result = vecenv.evaluate(envs, envs.sample_actions, 10, confidence=confidence)
+    assert result["win_rate_interval"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_unknown_outcomes_say_nothing_about_the_win_rate():
+    with scripted([[{}]]) as envs:
+        result = vecenv.evaluate(envs, envs.sample_actions, 3)
+    assert math.isnan(result["win_rate"]) and result["win_rate_interval"] == (0, 1)
+    with scripted([[{}]], family=None) as envs:
+        assert vecenv.evaluate(envs, envs.sample_actions, 3).keys() == envs.stats.summary().keys()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_seed_repeats_and_the_policy_hears_of_each_new_episode(mode):
+    begun = []
+    with vecenv.make(learning_task.Cues, 2, workers=0, autoreset=mode) as envs:
+        one = vecenv.evaluate(envs, envs.sample_actions, 6, seed=1, on_reset=begun.append)
+        assert vecenv.evaluate(envs, envs.sample_actions, 6, seed=1) == one
+    assert np.array(begun).tolist() == [[0, 1]] * 3
+
+
+@pytest.mark.parametrize(
+    ("game", "best"),
+    [
+        (learning_task.Cues, learning_task.OPTIMUM),
+        (learning_task.ShiftedCues, learning_task.CHANCE),
+        (learning_task.UnmaskedCues, 0.5),
+    ],
+)
+def test_the_learning_task_has_its_stated_levels(game, best):
+    def policy(batch):
+        return learning_task.best_actions(batch.obs, batch.avail_actions), {"ignored": 0}
+
+    with vecenv.make(game, 8, workers=0, seed=0) as envs:
+        assert vecenv.evaluate(envs, policy, 200)["mean_return"] == pytest.approx(best, abs=0.04)
+
+
+@pytest.mark.parametrize("bad", [{"episodes": 0}, {"episodes": 2.5}, {"confidence": 95}])
+def test_bad_arguments(bad):
+    with scripted([QUICK_WIN]) as envs, pytest.raises(vecenv.ConfigError, match=next(iter(bad))):
+        vecenv.evaluate(envs, envs.sample_actions, **{"episodes": 1, **bad})
