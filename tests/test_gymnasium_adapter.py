@@ -1,0 +1,216 @@
+import copy
+
+import games
+import gymnasium
+import learning_task
+import numpy as np
+import pytest
+from gymnasium.wrappers import vector as wrappers
+
+import vecenv
+from vecenv.adapters.gymnasium import wrap
+from vecenv.faults import Inject
+
+MODES = ["same_step", "next_step", "disabled"]
+
+
+class Chatty(gymnasium.Wrapper):
+    def reset(self, **kwargs):
+        obs, _ = self.env.reset(**kwargs)
+        return obs, {"start": float(obs[0])}
+
+    def step(self, action):
+        *results, _ = self.env.step(action)
+        return *results, {"action": int(action), "deep": {"obs": results[0]}, "word": "x"}
+
+
+def cartpole():
+    return Chatty(gymnasium.make("CartPole-v1", max_episode_steps=14))
+
+
+def blackjack():
+    return gymnasium.make("Blackjack-v1")
+
+
+def sync(factory, mode):
+    if hasattr(gymnasium.vector, "AutoresetMode"):
+        chosen = gymnasium.vector.AutoresetMode[mode.upper()]
+        return gymnasium.vector.SyncVectorEnv([factory] * 3, autoreset_mode=chosen)
+    if mode != "next_step":
+        pytest.skip("Gymnasium 1.0 has only next-step mode")
+    return gymnasium.vector.SyncVectorEnv([factory] * 3)
+
+
+def view(game, num_envs=2, **settings):
+    return wrap(vecenv.make(game, num_envs, **{"workers": 0, "seed": 0, **settings}))
+
+
+def play(env, mode, steps=60):
+    """Everything returned, kept by reference, as trainers keep it."""
+    env.action_space.seed(0)
+    results = [env.reset(seed=5)]
+    for _ in range(steps):
+        results.append(step := env.step(env.action_space.sample()))
+        if mode == "disabled" and (ended := step[2] | step[3]).any():
+            results.append(env.reset(options={"reset_mask": ended}))
+    results.append(env.reset(seed=[1, None, 2]))
+    env.close()
+    return results
+
+
+def assert_equal(ours, theirs):
+    if isinstance(theirs, dict):
+        assert ours.keys() == theirs.keys()
+        for key in theirs.keys() - {"t"}:  # RecordEpisodeStatistics' clock
+            assert_equal(ours[key], theirs[key])
+    elif isinstance(theirs, (tuple, list)) or getattr(theirs, "dtype", None) == np.dtype(object):
+        for one, other in zip(ours, theirs, strict=True):
+            assert_equal(one, other)
+    else:
+        np.testing.assert_array_equal(ours, theirs, strict=isinstance(theirs, np.ndarray))
+
+
+@pytest.mark.parametrize("lend", [False, True])
+@pytest.mark.parametrize("factory", [cartpole, blackjack])
+@pytest.mark.parametrize("mode", MODES)
+def test_equal_to_sync_vector_env(mode, factory, lend):
+    theirs = sync(factory, mode)
+    ours = view(factory, 3, autoreset=mode, infos="all", copy=not lend)
+    assert ours.metadata.get("autoreset_mode") == theirs.metadata.get("autoreset_mode")
+    assert (ours.observation_space, ours.action_space) == (
+        theirs.observation_space,
+        theirs.action_space,
+    )
+    assert_equal(play(ours, mode), play(theirs, mode))
+    assert ours.runner.closed and ours.runner.stats.summary()["episodes"] > 9
+
+
+@pytest.mark.parametrize(
+    ("mode", "wrapper"),
+    [
+        ("same_step", wrappers.RecordEpisodeStatistics),
+        ("next_step", wrappers.RecordEpisodeStatistics),
+        ("same_step", wrappers.NormalizeReward),
+        ("disabled", wrappers.NormalizeReward),
+        ("same_step", wrappers.DictInfoToList),
+        ("same_step", lambda env: wrappers.ClipReward(env, 0, 0.5)),
+        ("next_step", wrappers.NormalizeObservation),
+        ("next_step", wrappers.FlattenObservation),
+        ("disabled", lambda env: wrappers.DtypeObservation(env, np.float64)),
+    ],
+)
+def test_standard_wrappers_give_what_they_give_on_sync_vector_env(mode, wrapper):
+    theirs = wrapper(sync(cartpole, mode))
+    ours = wrapper(view(cartpole, 3, autoreset=mode, infos="all"))
+    assert_equal(play(ours, mode), play(theirs, mode))
+
+
+@pytest.mark.parametrize("mode", ["next_step", "disabled"])
+def test_recorded_episodes_of_several_agents_are_the_runners(mode):
+    if mode == "disabled" and not hasattr(gymnasium.vector, "AutoresetMode"):
+        pytest.skip("Gymnasium 1.0 has only next-step mode")
+    inner = view(games.Counter, game_kwargs={"length": [2, 3]}, autoreset=mode)
+    env = wrappers.RecordEpisodeStatistics(inner)
+    env.reset()
+    for _ in range(9):
+        _, _, ended, _, _ = env.step(inner.action_masks().argmax(axis=1))
+        if mode == "disabled" and ended.any():
+            env.reset(options={"reset_mask": ended})
+    expected = [earned for episode in inner.runner.stats.episodes for earned in episode.returns]
+    assert list(env.return_queue) == expected and len(expected) >= 10
+
+
+def test_agents_are_sub_envs_on_a_default_runner():
+    env = wrap(vecenv.make(games.Counter, 2, game_kwargs={"length": [1, 3]}))
+    assert env.num_envs == 4 and env.single_observation_space == games.FLOATS
+    obs, _ = env.reset(options={"level": 10})
+    assert obs[:, 2].tolist() == [10, 11, 10, 11]
+    obs, rewards, terminated, truncated, info = env.step([1, 2, 2, 1])
+    assert rewards.tolist() == [1, 2, 2, 1] and not truncated.any()
+    assert terminated.tolist() == info["_final_obs"].tolist() == [True, True, False, False]
+    assert obs[:, :2].tolist() == [[1, 0], [1, 0], [0, 1], [0, 1]]
+    assert info["final_obs"][1][:3].tolist() == [0, 1, 11] and info["final_obs"][2] is None
+    assert info["final_info"]["t"].tolist() == [1, 1, 0, 0]
+    assert env.action_masks().argmin(axis=1).tolist() == [0, 0, 1, 1]
+    env.set_attr("length", [7, 8])
+    assert env.get_attr("length") == (7, 7, 8, 8) and env.call("add", 1, y=2) == (4, 4, 3, 3)
+    assert [frame[0, 0, 0] for frame in env.render()] == [0, 0, 1, 1]
+    with pytest.raises(AttributeError, match="no_such_thing"):
+        env.get_attr("no_such_thing")
+    env.close()
+
+
+def test_an_agent_that_leaves_early_ends_with_its_game():
+    env = view(games.Roster, 1, max_episode_steps=4)
+    env.reset()
+    flags = [[part.tolist() for part in env.step([5, 5, 5])[2:4]] for _ in range(4)]
+    assert not np.any(flags[:3])
+    assert flags[3] == [[False, True, False], [True, False, True]]
+
+
+def test_nested_spaces_and_padded_agents():
+    env = view(games.Mirror)
+    env.reset()
+    actions = env.action_space.sample()
+    np.testing.assert_equal(env.step(copy.deepcopy(actions))[0], actions)
+
+    class Telling(games.Unlike):
+        def step(self, actions):
+            step = super().step(actions)
+            by_agent = zip(self.spec.agents, step.obs, strict=True)
+            return step._replace(info={agent: {"seen": obs} for agent, obs in by_agent})
+
+    obs, info = view(Telling, 1, pad=True, infos="all").reset()
+    assert obs.shape == (3, 11) and [len(seen) for seen in info["seen"]] == [3, 11, 3]
+
+
+def table_learner(env, mode):
+    """Tries legal actions, tallies their rewards by cue, then plays the best. Gives the return."""
+    rng = np.random.default_rng(0)
+    paid, tried = np.zeros((3, 6)), np.full((3, 6), 1e-9)
+    obs, _ = env.reset()
+    for step in range(200):
+        cues = obs[:, :3].argmax(axis=1)
+        scores = rng.random((env.num_envs, 6)) if step < 100 else (paid / tried)[cues]
+        actions = np.where(env.action_masks(), scores, -1).argmax(axis=1)
+        obs, rewards, terminated, truncated, _ = env.step(actions)
+        np.add.at(paid, (cues, actions), rewards)
+        np.add.at(tried, (cues, actions), 1)
+        if mode == "disabled" and (ended := terminated | truncated).any():
+            obs, _ = env.reset(options={"reset_mask": ended})
+    env.close()
+    return env.runner.stats.recent()["mean_return"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "workers"),
+    [("same_step", "crash", 2), ("next_step", "lose", 0), ("disabled", "lose", 0)],
+)
+def test_a_learner_reaches_the_optimum_through_a_fault(mode, kind, workers):
+    fault = Inject(kind, step=2, episode=9, env_ids=1, once=True)
+    env = view(learning_task.Cues, 8, workers=workers, autoreset=mode, transforms=[fault])
+    assert table_learner(env, mode) == learning_task.OPTIMUM
+    assert env.runner.stats.summary(1)["faults"] == 1
+
+
+@pytest.mark.parametrize("game", [learning_task.ShiftedCues, learning_task.UnmaskedCues])
+def test_that_learner_fails_on_wrong_data(game):
+    assert table_learner(view(game, 8), "same_step") < learning_task.NOT_LEARNED
+
+
+def test_bad_input():
+    with pytest.raises(vecenv.GroupError, match="pad=True"):
+        view(games.Unlike)
+    with pytest.raises(vecenv.ConfigError, match=r"what vecenv\.make"):
+        wrap(games.Counter())
+    env = view(games.Counter)
+    env.reset()
+    with pytest.raises(vecenv.ActionError, match="each of the 4 sub-envs"):
+        env.step(np.ones((2, 2), int))
+    with pytest.raises(vecenv.ConfigError, match="only some agents of env 1"):
+        env.reset(options={"reset_mask": np.array([True, True, False, True])})
+    with pytest.raises(vecenv.ConfigError, match="a bool for each"):
+        env.reset(options={"reset_mask": np.array([0, 1])})
+    with pytest.raises(vecenv.ConfigError, match="got 3 seeds"):
+        env.reset(seed=[1, 2, 3])
+    assert env.step([1] * 4)[0][:, :2].tolist() == [[0, 1]] * 4

@@ -1,0 +1,147 @@
+"""A runner as the share-vec-env that MAPPO's on-policy and HARL train on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from vecenv.adapters._slots import agent_infos, check_runner, from_zero
+from vecenv.batch import Batch
+from vecenv.family import Outcome
+from vecenv.nested import to_array
+from vecenv.playing import as_same_step
+from vecenv.runner import Runner
+from vecenv.spaces import leaves, pick
+
+__all__ = ["wrap"]
+
+_Views = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def wrap(envs: Runner) -> ShareVecEnv:
+    """Present `envs` to on-policy's SMAC runner or to HARL. Closing the result closes `envs`."""
+    check_runner(envs, "The share-vec-env convention")
+    return ShareVecEnv(envs)
+
+
+class ShareVecEnv:
+    """Observations are float32 and flat, except for pictures. Every array is the caller's.
+
+    The shared observation is the game's state or, where it has none, all observations side by side.
+
+    Attributes:
+        observation_space, share_observation_space, action_space: Lists by agent.
+        runner: The runner behind it, for `stats`.
+    """
+
+    def __init__(self, envs: Runner) -> None:
+        self.runner = envs
+        self.num_envs = envs.num_envs
+        self.n_agents = self.num_agents = count = len(envs.agents)
+        spec = envs.spec
+        observation = _box(spec.observation_space)
+        if spec.state_space is None:
+            low, high = (
+                np.tile(edge.ravel(), count) for edge in (observation.low, observation.high)
+            )
+            shared: Space[Any] = spaces.Box(low, high)
+        else:
+            shared = _box(spec.state_space)
+        action, self._first_action = from_zero(spec.action_space)
+        self.observation_space = [observation] * count
+        self.share_observation_space = [shared] * count
+        self.action_space = [action] * count
+
+    def reset(self) -> _Views:
+        """obs (E, A, n), share_obs (E, A, s) and available_actions (E, A, k).
+
+        Unless actions are `Discrete`, available_actions holds `None` for each env.
+        """
+        batch = self.runner.reset()
+        return self._views(batch.obs, batch.state, batch.avail_actions)
+
+    def step(self, actions: Any) -> tuple[Any, ...]:
+        """obs, share_obs, rewards (E, A, 1), dones (E, A), infos[env][agent], available_actions.
+
+        `Discrete` actions are (E, A, 1) or (E, A). An ended env already shows its next episode.
+        """
+        self.step_async(actions)
+        return self.step_wait()
+
+    def step_async(self, actions: Any) -> None:
+        chosen = to_array(actions)
+        if self.action_space[0].shape == () and chosen.shape[2:] == (1,):
+            chosen = chosen[..., 0]
+        self.runner.step_async(
+            chosen if self._first_action is None else chosen + self._first_action
+        )
+
+    def step_wait(self) -> tuple[Any, ...]:
+        batch = as_same_step(self.runner, self.runner.step_wait())
+        obs, shared, masks = self._views(batch.obs, batch.state, batch.avail_actions)
+        # The trainers take "all done" for the episode's end, so nothing else may look like it.
+        absent = ~batch.alive & batch.alive.any(axis=1, keepdims=True)
+        dones = absent | batch.done[:, None]
+        return obs, shared, batch.rewards[..., None].copy(), dones, self._infos(batch), masks
+
+    def render(self, mode: str = "rgb_array") -> list[Any]:
+        """A picture per env."""
+        return self.runner.render()
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def _views(self, obs: Any, state: Any, masks: np.ndarray | None) -> _Views:
+        spec, lead = self.runner.spec, (self.num_envs, self.n_agents)
+        obs = _floats(spec.observation_space, obs, lead)
+        if spec.state_space is None:
+            state = obs.reshape(self.num_envs, -1)
+        else:
+            state = _floats(spec.state_space, state, lead[:1])
+        shared = np.repeat(state[:, None], self.n_agents, axis=1)
+        return obs, shared, np.full(lead[0], None) if masks is None else masks.astype(np.float32)
+
+    def _infos(self, batch: Batch) -> list[list[dict[Any, Any]]]:
+        timed_out = batch.done & (batch.truncated & ~batch.terminated).any(axis=1)
+        winners = {episode.env for episode in batch.episodes if episode.outcome is Outcome.WIN}
+        infos = []
+        for env, info in enumerate(batch.infos):
+            added = {"bad_transition": bool(timed_out[env]), "won": env in winners}
+            totals = self.runner.stats.summary(env)
+            if "battles_game" in totals:
+                added.update({key: totals[key] for key in ("battles_game", "battles_won")})
+            infos.append([{**each, **added} for each in agent_infos(info, self.runner.agents)])
+        if batch.done.any():
+            last = self._views(batch.final_obs, batch.final_state, batch.final_avail_actions)
+            for env in np.flatnonzero(batch.done).tolist():
+                keys = ("original_obs", "original_state", "original_avail_actions")
+                infos[env][0].update(zip(keys, [array[env] for array in last], strict=True))
+        return infos
+
+
+def _is_picture(space: Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 3
+
+
+def _box(space: Space[Any]) -> spaces.Box:
+    flat: Any = space if _is_picture(space) else spaces.flatten_space(space)
+    return spaces.Box(flat.low.astype(np.float32), flat.high.astype(np.float32))
+
+
+def _floats(space: Space[Any], value: Any, lead: tuple[int, ...]) -> np.ndarray:
+    """Gymnasium's `flatten` for a whole batch at once, as a new array."""
+    if _is_picture(space):
+        return value.astype(np.float32)
+    parts = []
+    for leaf in leaves(space):
+        columns = pick(value, leaf.path).reshape(*lead, -1)
+        if isinstance(leaf.space, (spaces.Discrete, spaces.MultiDiscrete)):
+            sizes = leaf.space.n if isinstance(leaf.space, spaces.Discrete) else leaf.space.nvec
+            ranges = zip(np.ravel(leaf.space.start), np.ravel(sizes), strict=True)
+            for column, (start, size) in enumerate(ranges):
+                parts.append(columns[..., column, None] == start + np.arange(size))
+        else:
+            parts.append(columns)
+    return np.concatenate(parts, axis=-1, dtype=np.float32)
