@@ -19,12 +19,13 @@ from vecenv.errors import (
     MissingPackageError,
     NotSteppingError,
     RestartLimitError,
+    ServiceError,
     VecEnvError,
 )
 from vecenv.evaluation import evaluate
 from vecenv.family import Family, Outcome
 from vecenv.game import BatchArrays, BatchedGame, Game, GameSpec, GameWrapper, Timestep
-from vecenv.making import make
+from vecenv.making import connect, make
 from vecenv.runner import Runner
 from vecenv.scope import ProcessInfo, current_env_id
 from vecenv.spec import GroupSpec, Spec
@@ -59,6 +60,7 @@ __all__ = [
     "ProcessInfo",
     "RestartLimitError",
     "Runner",
+    "ServiceError",
     "Spec",
     "Stats",
     "SubprocVecEnv_Football",
@@ -66,6 +68,7 @@ __all__ = [
     "SubprocVecMultiAgentEnv",
     "Timestep",
     "VecEnvError",
+    "connect",
     "current_env_id",
     "evaluate",
     "make",

@@ -1,9 +1,10 @@
-"""`make`: checks the caller's settings and assembles a runner."""
+"""`make` and `connect`: they check the caller's settings and assemble a runner."""
 
 from __future__ import annotations
 
 import enum
 import numbers
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -52,6 +53,8 @@ def make(
     recycle_after_episodes: int | None = None,
     recycle_above_mb: float | None = None,
     stats_window: int = 100,
+    ray_actors: int | None = None,
+    ray_options: Mapping[str, Any] | None = None,
 ) -> Runner:
     """Start `num_envs` instances of a game, and return once all are built.
 
@@ -75,42 +78,141 @@ def make(
         on_error: "restart" treats an exception in game code as a fault.
         check_masks: `False` lets masked actions through.
         clip_actions: Clips continuous actions to their bounds.
-        backend: "local".
+        backend: "local", or "ray" for workers on the nodes of a Ray cluster.
         transforms: Applied to each game, in order, in its worker; see `vecenv.transforms`.
         start_method: "spawn" and "forkserver" start fresh interpreters. "fork" is quicker and
             shares memory, but is unsafe once the caller has threads.
         recycle_after_episodes, recycle_above_mb: Replace a worker and its games, each between two
             episodes, once a game has played so many or the worker's process tree is so large.
         stats_window: How many recent episodes `stats.recent()` covers.
+        ray_actors: How many actors the workers are dealt to; by default one per node with CPUs.
+        ray_options: Ray's options for each actor, such as `num_cpus` or `resources`.
     """
+    given = dict(locals())
     builders, name = _builders(game, num_envs, game_kwargs, transforms)
-    rules = Rules(
-        num_envs=len(builders),
-        autoreset=_mode(Autoreset, "autoreset", autoreset),
-        infos=_mode(InfoPolicy, "infos", infos),
-        family=find_family(family),
-        max_episode_steps=_optional(_whole, "max_episode_steps", max_episode_steps),
-        restart_on_error=_choice("on_error", on_error, ("raise", "restart")) == "restart",
-        start_timeout_s=_optional(_positive, "start_timeout_s", start_timeout_s),
-        reset_timeout_s=_optional(_positive, "reset_timeout_s", reset_timeout_s),
-        step_timeout_s=_optional(_positive, "step_timeout_s", step_timeout_s),
-        close_timeout_s=_positive("close_timeout_s", close_timeout_s),
-        recycle_after_episodes=_optional(_whole, "recycle_after_episodes", recycle_after_episodes),
-        recycle_above_mb=_optional(_positive, "recycle_above_mb", recycle_above_mb),
-    )
-    settings = Settings(
-        name=name,
-        seeds=env_seeds(seed, range(len(builders))),
-        copy=bool(copy),
-        pad=bool(pad),
-        max_restarts=_whole("max_restarts", max_restarts, least=0),
-        check_masks=bool(check_masks),
-        clip_actions=bool(clip_actions),
-        stats_window=_whole("stats_window", stats_window),
-    )
-    _choice("backend", backend, ("local",))
+    rules, settings = checked_rules(len(builders), given), _settings(name, len(builders), given)
     _choice("start_method", start_method, ("spawn", "forkserver", "fork"))
-    return Runner(local_backend(rules, builders, workers, start_method), rules, settings)
+    if _choice("backend", backend, ("local", "ray")) == "local":
+        if ray_actors is not None or ray_options is not None:
+            raise ConfigError('ray_actors and ray_options do nothing without backend="ray"')
+        return Runner(local_backend(rules, builders, workers, start_method), rules, settings)
+    if start_method == "fork":
+        raise ConfigError('a Ray actor has threads, so it cannot use start_method="fork"')
+    from vecenv.backends.ray_link import ray_backend
+
+    hosts = _remote_workers(workers, len(builders)), _optional(_whole, "ray_actors", ray_actors)
+    options = _mapping("ray_options", ray_options)
+    return Runner(ray_backend(rules, builders, *hosts, options), rules, settings)
+
+
+def connect(
+    address: str,
+    game: str,
+    num_envs: int = 1,
+    *,
+    token: str | None = None,
+    tls: bool | str | os.PathLike[str] | None = None,
+    connect_timeout_s: float = 10.0,
+    silence_timeout_s: float = 20.0,
+    game_kwargs: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    seed: Seed = None,
+    autoreset: str = "same_step",
+    copy: bool = True,
+    pad: bool = False,
+    infos: str = "final",
+    family: Family | str | None = None,
+    max_episode_steps: int | None = None,
+    step_timeout_s: float | None = 60.0,
+    reset_timeout_s: float | None = 300.0,
+    start_timeout_s: float | None = 600.0,
+    close_timeout_s: float = 5.0,
+    max_restarts: int = 3,
+    on_error: str = "raise",
+    check_masks: bool = True,
+    clip_actions: bool = False,
+    recycle_after_episodes: int | None = None,
+    recycle_above_mb: float | None = None,
+    stats_window: int = 100,
+) -> Runner:
+    """Like `make`, for a game that `vecenv serve` offers at `address`, which is "host:port".
+
+    A lost connection is a fault in every env, and each attempt to connect again is a restart.
+
+    Args:
+        game: A name, as the server's operator gave it.
+        token: The server's; by default that in the environment variable VECENV_TOKEN.
+        tls: True, False, or the path of a certificate to trust. By default, TLS is used for every
+            address but loopback.
+        connect_timeout_s: How long each attempt waits for the server to be there.
+        silence_timeout_s: The connection counts as lost when the server gives no sign of life for
+            so long. A slow game does not silence it.
+        workers: By default one per CPU of the server's. 0 gives one: no game runs in the server.
+    """
+    given = dict(locals())
+    from vecenv.backends.channels import Target
+    from vecenv.backends.grpc_link import grpc_backend
+
+    if not isinstance(game, str):
+        raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
+    num_envs = _whole("num_envs", num_envs)
+    rules, settings = checked_rules(num_envs, given), _settings(game, num_envs, given)
+    backend = grpc_backend(
+        Target(address, token, tls),
+        game,
+        _mapping("game_kwargs", game_kwargs),
+        rules,
+        _remote_workers(workers, num_envs) or 0,
+        _positive("connect_timeout_s", connect_timeout_s),
+        _positive("silence_timeout_s", silence_timeout_s),
+    )
+    return Runner(backend, rules, settings)
+
+
+def checked_rules(num_envs: int, given: Mapping[str, Any]) -> Rules:
+    """From arguments of `make` by name. Those left out have their defaults."""
+    given = {**(make.__kwdefaults__ or {}), **given}
+
+    def optional(check: Callable[[str, Any], Any], name: str) -> Any:
+        return _optional(check, name, given[name])
+
+    return Rules(
+        num_envs=num_envs,
+        autoreset=_mode(Autoreset, "autoreset", given["autoreset"]),
+        infos=_mode(InfoPolicy, "infos", given["infos"]),
+        family=find_family(given["family"]),
+        max_episode_steps=optional(_whole, "max_episode_steps"),
+        restart_on_error=_choice("on_error", given["on_error"], ("raise", "restart")) == "restart",
+        start_timeout_s=optional(_positive, "start_timeout_s"),
+        reset_timeout_s=optional(_positive, "reset_timeout_s"),
+        step_timeout_s=optional(_positive, "step_timeout_s"),
+        close_timeout_s=_positive("close_timeout_s", given["close_timeout_s"]),
+        recycle_after_episodes=optional(_whole, "recycle_after_episodes"),
+        recycle_above_mb=optional(_positive, "recycle_above_mb"),
+    )
+
+
+def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Settings:
+    return Settings(
+        name=name,
+        seeds=env_seeds(given["seed"], range(num_envs)),
+        copy=bool(given["copy"]),
+        pad=bool(given["pad"]),
+        max_restarts=_whole("max_restarts", given["max_restarts"], least=0),
+        check_masks=bool(given["check_masks"]),
+        clip_actions=bool(given["clip_actions"]),
+        stats_window=_whole("stats_window", given["stats_window"]),
+    )
+
+
+def _workers(workers: Any, num_envs: int) -> int:
+    if (count := _whole("workers", workers, least=0)) > num_envs:
+        raise ConfigError(f"workers={workers} is more than the {num_envs} envs; lower it")
+    return count
+
+
+def _remote_workers(workers: Any, num_envs: int) -> int | None:
+    return None if workers is None else max(_workers(workers, num_envs), 1)
 
 
 def local_backend(
@@ -118,9 +220,7 @@ def local_backend(
 ) -> Backend:
     if workers is None:
         workers = 0 if sys.platform == "win32" else min(usable_cpus(), len(builders))
-    if _whole("workers", workers, least=0) > len(builders):
-        raise ConfigError(f"workers={workers} is more than the {len(builders)} envs; lower it")
-    if workers == 0:
+    if _workers(workers, len(builders)) == 0:
         if rules.recycle_after_episodes or rules.recycle_above_mb:
             raise ConfigError("recycling replaces worker processes, so it needs workers above 0")
         return InlineBackend(rules, builders)
@@ -133,8 +233,7 @@ def _builders(
     game: Any, num_envs: int, kwargs: Mapping[str, Any] | None, transforms: Sequence[Any]
 ) -> tuple[dict[int, Builder], str | None]:
     num_envs = _whole("num_envs", num_envs)
-    if kwargs is not None and not isinstance(kwargs, Mapping):
-        raise ConfigError(f"game_kwargs must be a dict, not {kwargs!r}")
+    kwargs = _mapping("game_kwargs", kwargs)
     if not isinstance(transforms, (list, tuple)) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")
     entries = list(game) if isinstance(game, (list, tuple)) else [game] * num_envs
@@ -144,7 +243,7 @@ def _builders(
         )
     distinct = {id(entry): entry for entry in entries}
     built = {
-        key: GameBuilder(_factory(entry, kwargs or {}), tuple(transforms))
+        key: GameBuilder(_factory(entry, kwargs), tuple(transforms))
         for key, entry in distinct.items()
     }
     name = game if isinstance(game, str) else None
@@ -166,6 +265,12 @@ def _mode(modes: type[Mode], name: str, value: Any) -> Mode:
     if isinstance(value, enum.Enum):  # ours, or Gymnasium's AutoresetMode
         value = value.name.lower()
     return modes(_choice(name, value, [mode.value for mode in modes]))
+
+
+def _mapping(name: str, value: Any) -> Mapping[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise ConfigError(f"{name} must be a dict, not {value!r}")
+    return value or {}
 
 
 def _choice(name: str, value: Any, allowed: Sequence[str]) -> str:

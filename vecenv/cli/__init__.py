@@ -8,6 +8,8 @@ import click
 
 from vecenv import __version__
 from vecenv.cli.run import run
+from vecenv.cli.serve import serve
+from vecenv.cli.status import status
 from vecenv.errors import ConfigError, MissingPackageError, VecEnvError
 
 
@@ -27,3 +29,5 @@ def main() -> None:
 
 
 main.add_command(run)
+main.add_command(serve)
+main.add_command(status)

@@ -1,0 +1,111 @@
+"""`vecenv serve`: offer games to `vecenv.connect`, over gRPC."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import logging
+import os
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from vecenv.backends.channels import TOKEN_VARIABLE, find_token, read_file
+from vecenv.errors import ConfigError
+from vecenv.messages import Verb
+
+_PORT = click.IntRange(0, 65535)
+_COUNT = click.IntRange(1)
+_SECONDS = click.FloatRange(0, 86400)
+_MEGABYTES = click.FloatRange(0.001, 2000)  # protobuf ends at 2 GB
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("games", metavar="GAME...", nargs=-1, required=True)
+@click.option("--host", default="127.0.0.1", help="Any but loopback needs TLS and a token.")
+@click.option("--port", type=_PORT, default=7470, help="0 picks a free one.")
+@click.option("--tls-cert", metavar="FILE", help="The certificate chain, as PEM.")
+@click.option("--tls-key", metavar="FILE", help="Its private key, as PEM.")
+@click.option("--token-file", metavar="FILE", help=f"Else the token is in {TOKEN_VARIABLE}.")
+@click.option("--insecure", is_flag=True, help="Allow any address without TLS or a token.")
+@click.option(
+    "--set",
+    "presets",
+    metavar="[GAME/]NAME=VALUE",
+    multiple=True,
+    help="Fix an option of every game, or of one. VALUE is JSON, or else text.",
+)
+@click.option("--allow-option", metavar="NAME", multiple=True, help="Clients may give any value.")
+@click.option("--strict-options", is_flag=True, help="Allow no other options, not even numbers.")
+@click.option("--allow-call", metavar="NAME", multiple=True, help="A method for call().")
+@click.option("--allow-get", metavar="NAME", multiple=True, help="An attribute for get_attr().")
+@click.option("--allow-set", metavar="NAME", multiple=True, help="An attribute for set_attr().")
+@click.option("--max-clients", type=_COUNT, default=64)
+@click.option("--max-envs", type=_COUNT, default=4096, help="For each client.")
+@click.option("--max-workers", type=_COUNT, default=256, help="For each client.")
+@click.option("--max-request-mb", type=_MEGABYTES, default=64.0, help="One message from a client.")
+@click.option("--max-batch-mb", type=_MEGABYTES, default=1000.0, help="A step of a client's envs.")
+@click.option("--silence-timeout-s", type=_SECONDS, default=20.0, help="Then a client is gone.")
+@click.option("--drain-s", type=_SECONDS, default=10.0, help="For steps under way at SIGTERM.")
+@click.option("--metrics-port", type=_PORT, help="Serve Prometheus metrics there.")
+@click.option("--metrics-host", default="127.0.0.1")
+def serve(games: tuple[str, ...], presets: tuple[str, ...], drain_s: float, **flags: Any) -> None:
+    """Serve each GAME, until SIGTERM or Ctrl-C. A NAME to allow may be a pattern, such as '*'."""
+    token = find_token(None, flags["token_file"])
+    os.environ.pop(TOKEN_VARIABLE, None)  # the games have no use for it
+    if (flags["tls_cert"] is None) != (flags["tls_key"] is None):
+        raise ConfigError("--tls-cert and --tls-key go together; give both")
+    tls = None
+    if flags["tls_cert"] is not None:
+        tls = read_file(flags["tls_key"], "the TLS key"), read_file(flags["tls_cert"], "the chain")
+    service = importlib.import_module("vecenv.servers.service")
+    places = ("host", "port", "insecure", "metrics_host", "metrics_port", "silence_timeout_s")
+    listener = service.Listener(tls=tls, token=token, **{name: flags[name] for name in places})
+    limits = service.Limits(**{k: v for k, v in flags.items() if k.startswith("max_")})
+    policy = service.Policy(
+        games=_read_presets(games, presets),
+        options=flags["allow_option"],
+        strict=flags["strict_options"],
+        methods={verb: flags[f"allow_{verb.value}"] for verb in (Verb.CALL, Verb.GET, Verb.SET)},
+    )
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("vecenv").setLevel(logging.INFO)
+    signalled = _catch_signals()
+    server = service.Service(policy, limits, listener)
+    try:
+        click.echo(f"serving {', '.join(policy.games)} on {server.address}")
+        if server.metrics is not None:
+            click.echo(f"metrics on {listener.metrics_host}:{server.metrics.port}")
+        os.read(signalled, 1)
+    finally:
+        server.stop(drain_s)
+
+
+def _catch_signals() -> int:
+    """A descriptor that becomes readable at SIGTERM or SIGINT, whichever thread gets it."""
+    ours, theirs = os.pipe()
+    os.set_blocking(theirs, False)
+    signal.set_wakeup_fd(theirs)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    return ours
+
+
+def _read_presets(games: Sequence[str], presets: Sequence[str]) -> dict[str, dict[str, Any]]:
+    fixed: dict[str, dict[str, Any]] = {game: {} for game in games}
+    for preset in presets:
+        target, equals, text = preset.partition("=")
+        game, _, name = target.rpartition("/")
+        if not equals or not name or (game and game not in fixed):
+            raise ConfigError(
+                f"--set takes NAME=VALUE, or GAME/NAME=VALUE for a served game, not {preset!r}"
+            )
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = text
+        for chosen in [game] if game else fixed:
+            fixed[chosen][name] = value
+    return fixed

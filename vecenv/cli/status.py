@@ -1,0 +1,65 @@
+"""`vecenv status`: what a server is doing."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+
+from vecenv.backends.channels import TOKEN_VARIABLE, Target, find_token
+
+_TIMEOUT_S = 15.0
+
+
+@click.command()
+@click.argument("address")
+@click.option("--token-file", metavar="FILE", help=f"Else the token is in {TOKEN_VARIABLE}.")
+@click.option("--tls/--no-tls", default=None, help="[default: TLS for all but loopback]")
+@click.option("--tls-ca", metavar="FILE", help="A certificate to trust; implies --tls.")
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+def status(
+    address: str, token_file: str | None, tls: bool | None, tls_ca: str | None, as_json: bool
+) -> None:
+    """Show the games, clients and statistics of the server at ADDRESS (host:port)."""
+    found = fetch_status(Target(address, find_token(None, token_file), tls_ca or tls))
+    if as_json:
+        click.echo(json.dumps(found))
+        return
+    click.echo(
+        f"vecenv {found['version']} at {address}: {found['state']} for {found['uptime_s']:,.0f} s, "
+        f"{len(found['clients'])} of {found['limits']['max_clients']} clients, "
+        f"{found['refusals']} refusals, {_megabytes(found['memory_bytes'])}"
+    )
+    for game, report in found["games"].items():
+        click.echo(f"\n{game}")
+        latency, figures = report["step_latency"], dict(report["stats"])
+        if answers := sum(latency["counts"]):
+            figures["mean_step_ms"] = 1000 * latency["sum_s"] / answers
+        for key, value in figures.items():
+            if value is not None:
+                click.echo(f"  {key.replace('_', ' '):<18}{round(value, 3):,}")
+        for client in found["clients"]:
+            if client["game"] == game:
+                click.echo(
+                    f"  client {client['peer']}: {client['envs']} envs in {client['workers']} "
+                    f"workers, {_megabytes(client['game_memory_bytes'])}, {client['age_s']:,.0f} s"
+                )
+
+
+def fetch_status(target: Target) -> Any:
+    import grpc
+
+    from vecenv.backends.schema import SCHEMA
+
+    with target.channel(_TIMEOUT_S) as channel:
+        ask = SCHEMA.stub("Runner", channel)["Status"]
+        try:
+            reply = ask(SCHEMA["StatusRequest"](), timeout=_TIMEOUT_S, metadata=target.metadata)
+        except grpc.RpcError as error:
+            raise target.explain(error) from None
+    return json.loads(reply.json)
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 2**20:,.0f} MB"
