@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := vecenv servers tests benchmarks examples
+# These run again without the C extension.
+PACKING_TESTS := $(patsubst %,tests/test_%.py,conformance properties bad_input interfaces speedups)
 
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,6 +14,7 @@ run: .venv/.run
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2
+	VECENV_NO_C=1 $(BIN)/pytest -n 2 -k 'not TestWorkers' $(PACKING_TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check $(SOURCES)
@@ -24,10 +27,10 @@ suites:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.run: pyproject.toml constraints.txt vecenv/_speedups.c | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt -e '.[pettingzoo]'
 	touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.dev: pyproject.toml constraints.txt vecenv/_speedups.c | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt -e '.[test,lint]'
 	touch $@ .venv/.run

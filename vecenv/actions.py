@@ -10,10 +10,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.batch import Reader
-from vecenv.buffers import ACTING, Buffers, GroupLayout, Selection
+from vecenv.buffers import ACTING, Buffers, GroupLayout, Selection, select
 from vecenv.errors import ActionError
 from vecenv.padding import corner
 from vecenv.spaces import Leaf, Path, children, choices, spell
+from vecenv.speedups import native
 
 _count = np.count_nonzero
 
@@ -25,10 +26,21 @@ class ActionWriter:
         self._check_masks = check_masks
         self._clip = clip
         self._mask_offsets = functools.lru_cache(maxsize=64)(_mask_offsets)
+        group, *others = buffers.layout.groups
+        self._shortcut = None
+        if group.avail is not None and not others:
+            start = int(group.action_leaves[0].space.start)
+            self._shortcut = start, buffers.views[group.avail], buffers.actions[0]
 
-    def write(self, actions: Any, envs: Selection, shown: Selection) -> None:
-        """Store a row of actions for each of `envs`, judged by the views in the rows `shown`."""
-        groups = self._buffers.layout.groups
+    def write(self, actions: Any, envs: Selection, rows: np.ndarray) -> None:
+        """Store a row of actions for each of `envs`, judged by the view in `rows[env]`."""
+        if self._shortcut is not None and native is not None:
+            start, masks, target = self._shortcut
+            if native.store_choices(
+                actions, start, masks, rows, self._check_masks, envs.array, target
+            ):
+                return
+        groups, shown = self._buffers.layout.groups, select(tuple(rows[envs.at].tolist()))
         for group, given in zip(groups, self._split(actions, len(envs.ids)), strict=True):
             targets = self._buffers.actions[group.actions]
             for leaf, target in zip(group.action_leaves, targets, strict=True):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +12,23 @@ from vecenv.padding import Padding
 from vecenv.spaces import nest
 from vecenv.spec import GroupSpec, only_group
 from vecenv.stats import Episode
+
+if TYPE_CHECKING:
+    from functools import cached_property
+else:
+
+    class cached_property:
+        """As in functools, but without the lock that costs a microsecond before Python 3.12."""
+
+        def __init__(self, compute: Any) -> None:
+            self._compute = compute
+            self.__doc__ = compute.__doc__
+
+        def __get__(self, batch: Any, owner: Any = None) -> Any:
+            if batch is None:
+                return self
+            value = batch.__dict__[self._compute.__name__] = self._compute(batch)
+            return value
 
 
 class Reader:

@@ -19,10 +19,12 @@ from gymnasium import Space, spaces
 
 from vecenv.game import GameSpec
 from vecenv.spaces import Leaf, leaves
-from vecenv.spec import GroupSpec, group_agents
+from vecenv.spec import MASK_KEY, GroupSpec, carries_mask, group_agents
 
 # Shown, being written, and one to spare so that envs on different sides can come together again.
-SIDES = 3
+WORKING_SIDES = 3
+# The others can be on loan to the caller. A side takes no memory until it is written to.
+SIDES = 6
 
 # A view is a list of arrays. These three come first; each group and the state know their places.
 # PLAYING is wider than ALIVE: a dead unit that still shares its team's reward is playing.
@@ -64,10 +66,16 @@ def select(ids: tuple[int, ...]) -> Selection:
 
 @dataclass(frozen=True)
 class GroupLayout:
-    """Where a group's arrays are. `declared` is its observation space with any mask still in it."""
+    """Where a group's arrays are.
+
+    Attributes:
+        declared: Its observation space with any mask still in it, at the leaf `mask_leaf`.
+        columns: Indexes its agents in the roster.
+    """
 
     spec: GroupSpec
     declared: Space[Any]
+    mask_leaf: int | None
     columns: Any
     obs: slice
     avail: int | None
@@ -106,7 +114,10 @@ class Layout:
         actions = _append(self.action_fields, action_leaves, size)
         declared = self.game.observation_spaces[group.indices[0]]
         columns = select(group.indices).at
-        return GroupLayout(group, declared, columns, obs, avail, actions, action_leaves)
+        mask_leaf = None
+        if carries_mask(declared, group.action_space):
+            mask_leaf = [leaf.path[0] for leaf in leaves(declared)].index(MASK_KEY)
+        return GroupLayout(group, declared, mask_leaf, columns, obs, avail, actions, action_leaves)
 
     def sections(self) -> list[tuple[int, list[_Field]]]:
         envs = self.num_envs

@@ -7,6 +7,7 @@ An env that fails is recorded with the guard and left out of what follows.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,9 +19,9 @@ from vecenv.errors import ConfigError
 from vecenv.game import BatchArrays, BatchedGame, Game, Timestep
 from vecenv.guard import MARK_STRIDE, Guard
 from vecenv.messages import FailureKind, Phase, Request, Verb
-from vecenv.packing import Draft, Misfit, Packer
+from vecenv.packing import Draft, Packer
 from vecenv.reach import perform
-from vecenv.spaces import nest
+from vecenv.spaces import children, nest
 
 Options = Mapping[str, Any] | None
 
@@ -36,6 +37,8 @@ class Instances:
     def attach(self, buffers: Buffers) -> None:
         self._buffers = buffers
         self._packer = Packer(buffers.layout)
+        group, *others = buffers.layout.groups
+        self._one_choice_each = group.avail is not None and not others
 
     def add(self, env: int, game: Game) -> None:
         for other, existing in self.games.items():
@@ -77,6 +80,16 @@ class Instances:
 
     def _actions(self, envs: Selection, acting: np.ndarray) -> list[list[Any]]:
         """Each env's actions in roster order, as values that the game may keep or change."""
+        if self._one_choice_each:
+            actions = self._buffers.actions[0][envs.at].tolist()
+        else:
+            actions = self._gather_actions(envs)
+        if b"\0" in acting.tobytes():  # not all(), at a tenth of the cost
+            for position, index in np.argwhere(~acting).tolist():
+                actions[position][index] = None
+        return actions
+
+    def _gather_actions(self, envs: Selection) -> list[list[Any]]:
         layout = self._buffers.layout
         by_group = []
         for group in layout.groups:
@@ -86,7 +99,7 @@ class Instances:
                 array.tolist() if isinstance(leaf.space, spaces.Discrete) else _split(array.copy())
                 for leaf, array in zip(group.action_leaves, arrays, strict=True)
             ]
-            if isinstance(space, (spaces.Dict, spaces.Tuple)):
+            if children(space) is not None:
                 by_group.append(
                     [
                         [nest(space, [column[row][i] for column in columns]) for i in range(size)]
@@ -102,20 +115,11 @@ class Instances:
                 for merged, row in zip(actions, rows, strict=True):
                     for index, action in zip(group.spec.indices, row, strict=True):
                         merged[index] = action
-        if np.count_nonzero(acting) != acting.size:
-            for position, index in np.argwhere(~acting).tolist():
-                actions[position][index] = None
         return actions
 
     def draft(self, envs: Selection, draft: Draft) -> Sequence[Any]:
         """Fill the draft and give each env's info. Raises `Misfit`."""
-        timesteps = list(map(self._shown.__getitem__, envs.ids))
-        if set(map(type, timesteps)) != {Timestep}:
-            for position, timestep in enumerate(timesteps):
-                if not isinstance(timestep, Timestep):
-                    kind = type(timestep).__name__
-                    raise Misfit(position, f"the game returned a {kind}, not a vecenv.Timestep")
-        return self._packer.pack(timesteps, draft)
+        return self._packer.pack(list(map(self._shown.__getitem__, envs.ids)), draft)
 
     def answer(self, env: int, request: Request) -> Any:
         game = self.games[env]
@@ -142,6 +146,7 @@ class Batched:
         self._rows = {env: row for row, env in enumerate(sorted(envs))}
         self._infos: dict[int, Any] = {}
         self._out: BatchArrays | None = None
+        self._select = functools.lru_cache(maxsize=256)(self._find_rows)
         self._check_spec(Layout(game.spec, len(envs)))
 
     @staticmethod
@@ -185,7 +190,7 @@ class Batched:
         hosted = self.games.pop(env, None) is not None
         return [(self._first, self.game)] if hosted and not self.games else []
 
-    def _select(self, envs: Sequence[int]) -> Selection:
+    def _find_rows(self, envs: tuple[int, ...]) -> Selection:
         return select(tuple(map(self._rows.__getitem__, envs)))
 
     def reset(
@@ -198,7 +203,7 @@ class Batched:
         self._run(envs.ids, Phase.STEP, self.game.step, nest(self._group.spec.action_space, arrays))
 
     def _run(self, envs: Sequence[int], phase: Phase, method: Any, *args: Any) -> None:
-        guard, rows = self._guard, self._select(envs)
+        guard, rows = self._guard, self._select(tuple(envs))
         guard.enter(self._first, phase)
         try:
             out = self._arrays()

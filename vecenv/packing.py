@@ -13,11 +13,11 @@ from gymnasium import Space
 
 from vecenv.buffers import ACTING, ALIVE, GroupLayout, Layout, View
 from vecenv.game import Timestep
-from vecenv.spaces import Path, children, leaves, spell, zeros
-from vecenv.spec import MASK_KEY, carries_mask
+from vecenv.spaces import Path, children, spell, zeros
+from vecenv.speedups import native
 
 # Above this size, copying each item straight to its place beats stacking them first.
-_LARGE_ITEM_BYTES = 2048
+_LARGE_ITEM_BYTES = 1 << 14
 _NONE = {type(None)}
 _SCALAR_FLAGS = (bool, np.bool_)
 
@@ -53,9 +53,21 @@ class Packer:
         self._agents = layout.game.agents
         self._blanks = [zeros(space) for space in layout.game.observation_spaces]
         self._has_gaps = False
+        self._simple = len(layout.groups) == 1 and not any(
+            children(space) is not None
+            for space in (layout.groups[0].declared, layout.game.state_space)
+            if space is not None
+        )
 
     def pack(self, timesteps: Sequence[Timestep], draft: Draft) -> Sequence[Any]:
         """Fill a row of `draft` from each timestep, and give their infos. Raises `Misfit`."""
+        if self._simple and (ordinary := self._pack_ordinary(timesteps, draft)) is not None:
+            return ordinary
+        if set(map(type, timesteps)) != {Timestep}:
+            for position, timestep in enumerate(timesteps):
+                if not isinstance(timestep, Timestep):
+                    kind = type(timestep).__name__
+                    raise Misfit(position, f"the game returned a {kind}, not a vecenv.Timestep")
         obs, rewards, terminated, truncated, state, avail, alive, acting, infos, done = zip(
             *timesteps, strict=True
         )
@@ -83,6 +95,27 @@ class Packer:
             draft.done[:] = [-1 if over is None else bool(over) for over in done]
         return infos
 
+    def _pack_ordinary(self, timesteps: Sequence[Timestep], draft: Draft) -> list[Any] | None:
+        if native is None:
+            return None
+        view, group, state = draft.view, self._layout.groups[0], self._layout.state
+        infos = native.pack_ordinary(
+            timesteps,
+            Timestep,
+            view[group.obs.start],
+            None if group.avail is None else view[group.avail],
+            view[state.start] if state.start < state.stop else None,
+            draft.rewards,
+        )
+        if infos is not None:
+            view[ALIVE].fill(True)
+            view[ACTING].fill(True)
+            draft.terminated.fill(False)
+            draft.truncated.fill(False)
+            draft.survivors.fill(False)
+            draft.done.fill(-1)
+        return infos
+
     def _pack_observations(self, obs: Sequence[Any], view: View) -> None:
         _check_lengths(obs, len(self._agents), "observations")
         if not self._has_gaps:
@@ -101,9 +134,8 @@ class Packer:
     def _fill_observations(self, obs: Sequence[Any], view: View) -> None:
         for group in self._layout.groups:
             arrays = view[group.obs]
-            if group.avail is not None and carries_mask(group.declared, group.spec.action_space):
-                paths = [leaf.path[0] for leaf in leaves(group.declared)]
-                arrays.insert(paths.index(MASK_KEY), view[group.avail])
+            if group.avail is not None and group.mask_leaf is not None:
+                arrays.insert(group.mask_leaf, view[group.avail])
             self._fill_group(group, group.declared, obs, arrays, "the observation")
 
     def _pack_masks(self, avail: Sequence[Any], view: View) -> None:
@@ -112,7 +144,7 @@ class Packer:
             if group.avail is None:
                 continue
             masks = view[group.avail]
-            in_obs = carries_mask(group.declared, group.spec.action_space)
+            in_obs = group.mask_leaf is not None
             if kinds == _NONE:
                 if not in_obs:
                     masks.fill(True)
@@ -228,7 +260,9 @@ def _has_entries(item: Any, keys: Sequence[Any]) -> bool:
 
 def _fill_at_once(array: np.ndarray, items: Sequence[Any]) -> bool:
     """Fill `array` with one numpy call, unless the items are large or something does not fit."""
-    if array.nbytes > _LARGE_ITEM_BYTES * 16 * len(array):
+    if native is not None and native.fill(array, items):
+        return True
+    if array.nbytes > _LARGE_ITEM_BYTES * len(array):
         return False
     try:
         stacked = np.array(items)
@@ -241,7 +275,7 @@ def _fill_at_once(array: np.ndarray, items: Sequence[Any]) -> bool:
 
 
 def _fill(array: np.ndarray, items: Sequence[Any], what: str, path: Path = ()) -> None:
-    if array.nbytes <= _LARGE_ITEM_BYTES * len(array) and _fill_at_once(array, items):
+    if _fill_at_once(array, items):
         return
     shape, dtype = array.shape[1:], array.dtype
     for position, item in enumerate(items):
@@ -285,8 +319,9 @@ def holds_exactly(dtype: np.dtype[Any], values: np.ndarray) -> bool:
 def _fill_per_agent(array: np.ndarray, items: Sequence[Any], what: str) -> None:
     """Fill (rows, agents) from a value per agent, or one for all, in each row."""
     if _length(items[0]) is None:
-        if _fill_at_once(array[:, 0], items):
-            array[:, 1:] = array[:, :1]
+        shared = np.empty(len(array), array.dtype)
+        if _fill_at_once(shared, items):
+            array[...] = shared[:, None]
             return
     elif _fill_at_once(array, items):
         return

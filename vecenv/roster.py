@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from vecenv.buffers import ACTING, ALIVE, PLAYING, Layout, Selection, View
+from vecenv.buffers import ACTING, ALIVE, PLAYING, Layout, Results, Selection, View
 from vecenv.packing import Draft
+from vecenv.speedups import native
 
 NO_LIMIT = np.iinfo(np.int64).max
 
@@ -28,6 +29,7 @@ class Roster:
         self._alive = np.zeros(shape, bool)
         self._playing = np.zeros(shape, bool)
         self._left = np.zeros(shape, bool)
+        self._masks = [group.avail for group in layout.groups if group.avail is not None]
 
     def begin(self, envs: Selection, view: View) -> None:
         """Correct first views in place."""
@@ -38,6 +40,26 @@ class Roster:
         self.length[envs.at] = 0
         self._left[envs.at] = False
         self._remember(envs, view)
+
+    def advance_quickly(
+        self, envs: Selection, draft: Draft, results: Results, returns: np.ndarray
+    ) -> bool:
+        """In C, all that the stepper does for a step on which nothing happens. May decline."""
+        view = draft.view
+        return native is not None and native.settle_ordinary(
+            envs.array,
+            self.acting,
+            self.length,
+            self.limit,
+            returns,
+            draft.rewards,
+            draft.done,
+            view[ALIVE],
+            view[ACTING],
+            view[PLAYING],
+            tuple(map(view.__getitem__, self._masks)),
+            *results,
+        )
 
     def advance(self, envs: Selection, draft: Draft) -> np.ndarray | None:
         """Correct a step's draft in place. Gives `done` per row, or `None` if no episode ended."""
@@ -114,7 +136,10 @@ class Roster:
         found = {}
         for group in self._layout.groups:
             if group.avail is not None:
-                has_choice = view[group.avail].any(axis=2)
+                masks = view[group.avail]
+                if _count(masks[:, :, 0]) * masks.shape[2] == masks.size:
+                    continue  # any() over a short last axis is slow, and column 0 often suffices
+                has_choice = masks.any(axis=2)
                 if _count(has_choice) != has_choice.size:
                     for row, member in np.argwhere(~has_choice).tolist():
                         found[row] = group.spec.agents[member]

@@ -182,7 +182,7 @@ class Runner:
                 f"env {min(stuck)} has ended its episode and autoreset is disabled; "
                 f"call reset(env_ids={sorted(stuck)}) first"
             )
-        self._actions.write(actions, envs, pool.rows.shown_for(envs))
+        self._actions.write(actions, envs, pool.rows.shown)
         pool.step(_ascending(envs))
 
     def recv(
@@ -280,10 +280,13 @@ class Runner:
             raise
 
     def _present(self, envs: Selection, delivery: Delivery) -> Batch:
-        buffers, rows = self._buffers, self._pool.rows.shown_for(envs)
-        results = self._gather(buffers.results, envs)
+        buffers, at = self._buffers, envs.at
+        if self._copy and envs.consecutive:
+            results = [array[at].copy() for array in buffers.results]
+        else:
+            results = [array[at] for array in buffers.results]
         last_views = None
-        if np.count_nonzero(done := results[-1]):
+        if b"\1" in (done := results[-1]).tobytes():  # any(), at a tenth of the cost
             ended = envs.array[done]
             last_views = [array[ended] for array in buffers.final]
         faulted = np.zeros(len(envs.ids), bool)
@@ -292,7 +295,7 @@ class Runner:
         self._latest = batch = Batch(
             self._reader,
             envs.array.copy(),
-            self._gather(buffers.views, rows),
+            self._pool.rows.view(envs, self._copy),
             results,
             faulted,
             last_views,
@@ -301,12 +304,6 @@ class Runner:
             delivery.reset_infos,
         )
         return batch
-
-    def _gather(self, arrays: Sequence[np.ndarray], rows: Selection) -> list[np.ndarray]:
-        at = rows.at
-        if self._copy and rows.consecutive:
-            return [array[at].copy() for array in arrays]
-        return [array[at] for array in arrays]
 
     def _check_open(self) -> None:
         if not self._close.alive:

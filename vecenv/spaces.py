@@ -28,6 +28,8 @@ class Leaf:
 
 def children(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
     """The keys and parts of a Dict or Tuple space; `None` for any other."""
+    if isinstance(space, _ARRAY_SPACES):  # first, because the checks below are slow
+        return None
     if isinstance(space, spaces.Dict):
         return list(space.spaces.items())
     if isinstance(space, spaces.Tuple):
@@ -55,11 +57,12 @@ def nest(space: Space[Any], arrays: Iterable[Any]) -> Any:
 
 
 def _nest(space: Space[Any], arrays: Iterator[Any]) -> Any:
+    parts = children(space)
+    if parts is None:
+        return next(arrays)
     if isinstance(space, spaces.Dict):
-        return {key: _nest(part, arrays) for key, part in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple([_nest(part, arrays) for part in space.spaces])
-    return next(arrays)
+        return {key: _nest(part, arrays) for key, part in parts}
+    return tuple([_nest(part, arrays) for _, part in parts])
 
 
 def zeros(space: Space[Any]) -> Any:

@@ -166,20 +166,19 @@ class Stepper:
     def _settle(self, work: _Work, infos: Sequence[Any]) -> tuple[int, ...]:
         """Apply the rules to a drafted step and store it. Gives the rows whose episodes ended."""
         envs, draft, results = work.envs, work.draft, work.results
-        done = self._roster.advance(envs, draft)
-        results.rewards[...] = draft.rewards
-        self._returns[envs.at] += draft.rewards
-        self._check_masks(work, Phase.STEP)
+        finished: list[int] = []
+        if not self._roster.advance_quickly(envs, draft, results, self._returns):
+            done = self._roster.advance(envs, draft)
+            results.done[...] = False if done is None else done
+            results.rewards[...] = draft.rewards
+            self._returns[envs.at] += draft.rewards
+            self._check_masks(work, Phase.STEP)
+            finished = [] if done is None else np.flatnonzero(done).tolist()
         if self._family is not None and self._family.summed:
             self._add_figures(envs.ids, infos, self._family.summed)
         if self._rules.infos is InfoPolicy.ALL:
             self._keep_infos(self._reply.infos, envs.ids, infos, Phase.STEP)
-        finished: list[int] = []
-        if done is None:
-            results.done.fill(False)
-        else:
-            results.done[...] = done
-            finished = np.flatnonzero(done).tolist()
+        if finished:
             self._finish(work, finished, infos)
         if not work.rows.consecutive:
             copy_rows(self._buffers.views, work.rows.array, draft.view, ...)

@@ -70,9 +70,12 @@ def _only(agent: Any, values: Mapping[Any, Any]) -> Sequence[Any]:
 
 def masks_in(infos: Any, agents: Sequence[Any]) -> list[Any] | None:
     """The masks that a game puts in its infos by agent, if it does."""
-    if not infos or not any(map(_has_mask, infos.values())):
+    if not infos or not any(map(_has_mask, filter(None, infos.values()))):
         return None
-    return [info[MASK_KEY] if _has_mask(info := infos.get(agent)) else None for agent in agents]
+    try:
+        return [infos[agent][MASK_KEY] for agent in agents]
+    except (LookupError, TypeError):
+        return [info[MASK_KEY] if _has_mask(info := infos.get(agent)) else None for agent in agents]
 
 
 def _has_mask(info: Any) -> bool:

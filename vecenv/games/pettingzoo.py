@@ -14,6 +14,7 @@ from vecenv.errors import ConfigError
 from vecenv.game import Game, GameSpec, Timestep
 from vecenv.games.foreign import ForeignGame, declared_limit, in_order, masks_in, unpack
 from vecenv.games.interfaces import has_methods
+from vecenv.speedups import native
 
 
 def adapt(env: Any) -> Game | None:
@@ -36,7 +37,7 @@ class _PettingZooGame(ForeignGame):
             limit,
             truncates_itself=True,
         )
-        self._state = env.state if self.spec.state_space is not None else lambda: None
+        self._state: Any = None if self.spec.state_space is None else env.state
         world = getattr(self.core, "env", None)
         if type(world).__name__ == "MultiWalkerEnv" and self.spec.state_space is not None:
             self._state = functools.partial(_multiwalker_state, env, world)
@@ -85,6 +86,7 @@ class ParallelGame(_PettingZooGame):
         super().__init__(env, limit or declared_limit(getattr(core, "env", None), "max_cycles"))
         self._in_order = in_order(self.agents)
         self._present: set[Any] = set()
+        self._everyone = False
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, infos = unpack(self.reset_env(seed, options), 2, "reset")
@@ -93,29 +95,29 @@ class ParallelGame(_PettingZooGame):
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         env, agents = self.env, self.agents
-        everyone = len(self._present) == len(agents)
-        if everyone:
-            chosen = dict(zip(agents, actions))  # noqa: B905 - the keyword costs time here
-        else:
+        if not self._everyone:
             chosen = {a: x for a, x in zip(agents, actions, strict=True) if x is not None}
-        result = env.step(chosen)
+            return self._changed(*unpack(env.step(chosen), 5, "step"))
+        keyed = native and native.key_by_agent(agents, actions)
+        result = env.step(keyed or dict(zip(agents, actions)))  # noqa: B905 - the keyword is slow
+        if len(getattr(env, "agents", ())) == len(agents):
+            step = native and native.read_parallel_step(result, agents, Timestep, self._state)
+            if step := step or self._unchanged(result):
+                return step
+        return self._changed(*unpack(result, 5, "step"))
+
+    def _unchanged(self, result: Any) -> Timestep | None:
+        """An ordinary step's timestep. For any other, `_changed` copes or says what is wrong."""
         try:
             obs, rewards, terminated, truncated, infos = result
-            if (
-                everyone
-                and not any(terminated.values())
-                and not any(truncated.values())
-                and len(env.agents) == len(agents)
-            ):
-                seen, earned = self._in_order(obs), self._in_order(rewards)
-                masks = masks_in(infos, agents) if any(infos.values()) else None
-            else:
-                seen = None
+            if any(terminated.values()) or any(truncated.values()):
+                return None
+            seen, earned = self._in_order(obs), self._in_order(rewards)
+            masks = masks_in(infos, self.agents)
         except (AttributeError, KeyError, TypeError, ValueError):
-            seen = None  # the careful path either copes or says what is wrong
-        if seen is None:
-            return self._changed(*unpack(result, 5, "step"))
-        return Timestep(seen, earned, False, False, self._state(), masks, None, None, infos)
+            return None
+        state = self._state and self._state()
+        return Timestep(seen, earned, False, False, state, masks, None, None, infos)
 
     def _changed(
         self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
@@ -127,6 +129,7 @@ class ParallelGame(_PettingZooGame):
         flagged = {agent for agent in agents if terminated.get(agent) or truncated.get(agent)}
         vanished = self._present - listed - flagged
         self._present = listed - flagged
+        self._everyone = len(self._present) == len(agents)
         if unseen := [agent for agent in self._present if obs.get(agent) is None]:
             raise ConfigError(f"agent {unseen[0]!r} is in agents, but has no observation")
         return Timestep(
@@ -134,7 +137,7 @@ class ParallelGame(_PettingZooGame):
             rewards=[rewards.get(agent, 0.0) for agent in agents],
             terminated=[bool(terminated.get(agent)) or agent in vanished for agent in agents],
             truncated=[bool(truncated.get(agent)) for agent in agents],
-            state=self._state(),
+            state=self._state and self._state(),
             avail_actions=masks_in(infos, agents),
             alive=[agent in listed or (agent in flagged and agent in obs) for agent in agents],
             info=infos,
@@ -180,7 +183,7 @@ class TurnBasedGame(_PettingZooGame):
             rewards=[rewards.get(agent, 0.0) for agent in agents],
             terminated=[agent in terminated for agent in agents],
             truncated=[agent in truncated for agent in agents],
-            state=self._state(),
+            state=self._state and self._state(),
             avail_actions=masks_in(infos, agents),
             alive=[agent in present for agent in agents],
             acting=[agent in obs for agent in agents],
