@@ -45,7 +45,7 @@ def test_the_extension_is_built_wherever_it_can_be():
 def random_items(rng, shape, values):
     """Nested lists, tuples, arrays and scalars; now and then of the wrong shape or kind."""
     if rng.random() < 0.02:
-        wrong = [None, "1", {}, [], np.zeros((*shape, 1)), np.zeros(shape[1:] + (9,))]
+        wrong = [None, "1", {}, [], np.zeros((*shape, 1)), np.zeros((*shape[1:], 9))]
         return wrong[rng.integers(len(wrong))]
     if not shape and rng.random() < 0.5:
         return values[rng.integers(len(values))]
@@ -86,6 +86,7 @@ def test_the_shortcuts_hold_on_to_nothing():
     with vecenv.make(Counter, workers=0, game_kwargs={"length": 50}) as envs:
         play(envs, 100)
         watched = [envs.get_attr(name)[0] for name in ("mask", "info", "global_state")]
+        envs.set_attr("actions", [])
         before = list(map(sys.getrefcount, watched)), sys.getallocatedblocks()
         play(envs, 2000)
         envs.set_attr("actions", [])
