@@ -8,9 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 logger = logging.getLogger("vecenv")
 
+_IMMUTABLE = {type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64}
+_DEEPEST = 4
 _reported: set[type] = set()
 
 
@@ -22,20 +25,28 @@ def dumps(value: Any) -> bytes:
         return cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(value: Any, depth: int = 0) -> Any:
     """A deep copy in which whatever cannot be pickled has become its `repr`, with a warning."""
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return value.copy()
+    if depth < _DEEPEST:  # deeper than that is likely a cycle, which pickle can follow
+        if kind is dict:
+            return {key: snapshot(item, depth + 1) for key, item in value.items()}
+        if kind is list or kind is tuple:
+            return kind([snapshot(item, depth + 1) for item in value])
     try:
         return pickle.loads(dumps(value))
     except Exception as error:
-        if isinstance(value, Mapping):
-            return {key: snapshot(item) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(snapshot, value))
-        if type(value) not in _reported:
-            _reported.add(type(value))
+        if isinstance(value, Mapping) and depth < _DEEPEST:
+            return snapshot(dict(value), depth)
+        if kind not in _reported:
+            _reported.add(kind)
             logger.warning(
                 "an info holds a %s, which cannot be pickled (%s); its repr is passed instead",
-                type(value).__name__,
+                kind.__name__,
                 error,
             )
         return repr(value)
