@@ -7,7 +7,7 @@ PACKING_TESTS := $(patsubst %,tests/test_%.py,conformance properties bad_input i
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint suites
+.PHONY: run test lint suites packaging versions
 
 run: .venv/.run
 	$(BIN)/vecenv run pettingzoo:simple_spread --envs 64
@@ -23,6 +23,12 @@ lint: .venv/.dev
 
 suites:
 	PYTHON=$(PYTHON) tests/suites/run $(SUITES)
+
+packaging:
+	PYTHON=$(PYTHON) tests/packaging.sh
+
+versions:
+	tests/versions.sh
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Installs the last commit as users do, each way into a clean environment outside the checkout,
+# and runs the main job and a game on a mock server there.
+set -euo pipefail
+unset PYTHONDONTWRITEBYTECODE PYTHONPATH
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+git clone -q "$root" source
+"${PYTHON:-python3}" -m venv tools
+tools/bin/pip install -q build
+tools/bin/python -m build --outdir dist source > build.log 2>&1 || { cat build.log; exit 1; }
+
+try() {
+  local way=$1 with_c=$2 requirement=$3
+  echo "== $way"
+  "${PYTHON:-python3}" -m venv --without-pip "$way"
+  tools/bin/pip --python "$way/bin/python" install -q --no-compile -c "$root/constraints.txt" \
+    "vecenv[pettingzoo] @ $requirement"
+  "$way/bin/python" - "$with_c" <<'PYTHON'
+import importlib.resources, importlib.util, json, subprocess, sys
+
+from vecenv.speedups import native
+
+assert (native is not None) == (sys.argv[1] == "yes"), f"C extension: {native}"
+assert importlib.util.find_spec("servers") is None
+files = [file.name for file in importlib.resources.files("vecenv").iterdir()]
+assert "py.typed" in files and any(name.endswith(".proto") for name in files)
+for game, envs, steps in [
+    ("pettingzoo:simple_spread", 64, 25),
+    ("mock:footsies", 2, 20),
+    ("mock:malmo", 2, 20),
+]:
+    run = [f"{sys.prefix}/bin/vecenv", "run", game, f"--envs={envs}", f"--steps={steps}", "--json"]
+    summary = json.loads(subprocess.check_output(run))
+    assert (summary["steps"], summary["faults"]) == (envs * steps, 0), summary
+    print(game, "ran")
+PYTHON
+}
+
+try wheel yes "file://$(echo "$work"/dist/*.whl)"
+try git yes "git+file://$work/source"
+CC=false PIP_NO_CACHE_DIR=1 try sdist-without-a-compiler no "file://$(echo "$work"/dist/*.tar.gz)"
