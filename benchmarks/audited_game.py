@@ -1,0 +1,162 @@
+"""A supervised game whose every value can be worked out, and a trainer that checks them all."""
+
+import socket
+import sys
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from vecenv import Game, GameSpec, Timestep
+from vecenv.supervisor import Command, Supervisor
+
+MODULUS = 1_000_003
+
+SERVER = f"""
+import socket, sys
+server = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+print("listening", flush=True)
+while True:
+    with server.accept()[0] as client:
+        for line in client.makefile():
+            digest, move = map(int, line.split())
+            client.send(b"%d\\n" % ((digest * 31 + move) % {MODULUS}))
+"""
+
+
+def mix(digest, move):
+    return (digest * 31 + move) % MODULUS
+
+
+def move_of(actions):
+    return 1 + 2 * int(actions[0]) + int(actions[1])
+
+
+def length_of(seed, episode):
+    return 2 + (seed + episode) % 5
+
+
+class Digest(Game):
+    """Shows (seed, episode, step, digest). Its server mixes each joint action into the digest."""
+
+    spec = GameSpec(["a", "b"], Box(0, 2**31, (4,), np.int64), Discrete(2), family="smac")
+
+    def __init__(self):
+        self.server = Supervisor(Command([sys.executable, "-S", "-c", SERVER, "{port}"])).start()
+        self.client = socket.create_connection(("127.0.0.1", self.server.port))
+        self.episode = 0
+
+    def ask(self, digest, move):
+        self.client.send(f"{digest} {move}\n".encode())
+        return int(self.client.recv(16))
+
+    def reset(self, seed, options):
+        if seed is not None:
+            self.seed = seed
+        self.episode, self.t = self.episode + 1, 0
+        self.digest = self.ask(self.seed, self.episode)
+        return Timestep(obs=[[self.seed, self.episode, 0, self.digest]] * 2)
+
+    def step(self, actions):
+        self.t += 1
+        self.digest = self.ask(self.digest, move_of(actions))
+        return Timestep(
+            obs=[[self.seed, self.episode, self.t, self.digest]] * 2,
+            rewards=self.digest % 7,
+            terminated=self.t == length_of(self.seed, self.episode),
+            info={"battle_won": self.digest % 2 == 0},
+        )
+
+    def close(self):
+        self.client.close()
+        self.server.stop()
+
+
+class WrongData(Exception):
+    pass
+
+
+def expect(what, actual, expected):
+    if actual != expected:
+        raise WrongData(f"{what} is {actual}, not {expected}")
+
+
+class Auditor:
+    """Plays random actions in a runner of `Digest` games. Raises `WrongData` at any wrong value.
+
+    Attributes:
+        steps, episodes: How many have been checked, per env. Faulted rows are not among them.
+    """
+
+    def __init__(self, envs, seed, *, lock_step):
+        self.envs = envs
+        self.steps = np.zeros(envs.num_envs, int)
+        self.episodes = np.zeros(envs.num_envs, int)
+        self._lock_step = lock_step
+        self._rng = np.random.default_rng(seed)
+        self._actions = np.zeros((envs.num_envs, 2), int)
+        self._views = [None] * envs.num_envs
+        self._returns = [0] * envs.num_envs
+        self._wins = 0
+        self._ended, self._cut = set(), set()
+        self._idle = np.arange(envs.num_envs)
+        self._reset(self._idle)
+
+    def send(self):
+        self._actions[self._idle] = self._rng.integers(2, size=(len(self._idle), 2))
+        self.envs.send(self._actions[self._idle], self._idle)
+
+    def receive(self, everyone=False):
+        batch = self.envs.recv(self.envs.num_envs if everyone or self._lock_step else 1)
+        records = {episode.env: episode for episode in batch.episodes}
+        for row, env in enumerate(batch.env_ids.tolist()):
+            self._check(batch, row, env, records.pop(env, None))
+        self._idle = batch.env_ids
+        if self.envs.autoreset.value == "disabled" and self._ended:
+            self._reset(sorted(self._ended))
+
+    def check_totals(self):
+        summary = self.envs.stats.summary()
+        totals = [summary[key] for key in ("steps", "episodes", "battles_game", "battles_won")]
+        episodes = self.episodes.sum()
+        expect("the summary", totals, [self.steps.sum(), episodes, episodes, self._wins])
+
+    def _reset(self, env_ids):
+        for env, obs in zip(env_ids, self.envs.reset(env_ids=env_ids).obs, strict=True):
+            self._begin(env, obs)
+
+    def _begin(self, env, obs):
+        seed, episode = obs[0, :2].tolist()
+        view = [seed, episode, 0, mix(seed, episode)]
+        expect(f"env {env}'s first view", obs.tolist(), [view] * 2)
+        if (last := self._views[env]) and last[0] == seed:
+            expect(f"env {env}'s seed being fresh", False, env in self._cut)
+            expect(f"env {env}'s episode", episode, last[1] + 1)
+        self._views[env], self._returns[env] = view, 0
+        self._ended.discard(env)
+        self._cut.discard(env)
+
+    def _check(self, batch, row, env, record):
+        view, reward, over, cut = self._views[env], 0, False, bool(batch.faulted[row])
+        resting = env in self._ended
+        if not resting and not cut:
+            seed, episode, t, digest = view
+            digest = mix(digest, move_of(self._actions[env]))
+            view = self._views[env] = [seed, episode, t + 1, digest]
+            reward, over = digest % 7, t + 1 == length_of(seed, episode)
+            self._returns[env] += reward
+            self.steps[env] += 1
+        fields = (batch.rewards, batch.terminated, batch.truncated, batch.done)
+        wanted = [[reward] * 2, [over] * 2, [cut] * 2, over or cut]
+        expect(f"env {env}'s results", [field[row].tolist() for field in fields], wanted)
+        wanted = (view[2], (self._returns[env],) * 2) if over else None
+        expect(f"env {env}'s record", record and (record.length, record.returns), wanted)
+        if over or cut:
+            expect(f"env {env}'s final view", batch.final_obs[row].tolist(), [view] * 2)
+            self._ended.add(env)
+            self._cut.update([env] * cut)
+            self.episodes[env] += over
+            self._wins += over and view[3] % 2 == 0
+        if resting or (env in self._ended and self.envs.autoreset.value == "same_step"):
+            self._begin(env, batch.obs[row])
+        else:
+            expect(f"env {env}'s view", batch.obs[row].tolist(), [view] * 2)
