@@ -18,7 +18,7 @@ from vecenv.backends.station import Station
 from vecenv.backends.transfer import Answer, ProtocolError
 from vecenv.cpus import usable_cpus
 from vecenv.errors import ConfigError, VecEnvError
-from vecenv.family import find_family
+from vecenv.family import FAMILIES
 from vecenv.games import names
 from vecenv.games.building import GameBuilder
 from vecenv.making import checked_rules
@@ -141,7 +141,7 @@ class Session:
         try:
             self._rules = rules = _bounded(checked_rules(count, settings))
             builder = GameBuilder(names.resolve(message.game, kwargs))
-        except (TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError) as error:
             raise ConfigError(str(error)) from error
         if message.heartbeat_s > 0:
             self._heartbeat_s = max(message.heartbeat_s, _SHORTEST_PERIOD_S)
@@ -202,11 +202,11 @@ class Session:
             return
         if self._rules.autoreset is Autoreset.NEXT_STEP:
             self._resting.update(reply.episodes)
-        own = None if station.game is None else find_family(station.game.family)
+        declared = None if station.game is None else station.game.family
+        own = FAMILIES.get(declared) if isinstance(declared, str) else declared
         self._ledger.add_news(reply, own, self._rules.family in (None, own))
-        for env, failure in reply.failures.items():
-            if failure.kind is FailureKind.FAULT and failure.blamed:
-                logger.warning("%s: env %d faulted: %s", self.peer, env, failure.cause)
+        for cause in {f.cause for f in reply.failures.values() if f.kind is FailureKind.FAULT}:
+            logger.warning("%s has a fault: %s", self.peer, cause)
 
 
 def _bounded(rules: Rules) -> Rules:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import numbers
 import os
@@ -286,9 +287,11 @@ def _whole(name: str, value: Any, least: int = 1) -> int:
 
 
 def _positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
-        raise ConfigError(f"{name} must be a number above 0, not {value!r}")
-    return float(value)
+    if not isinstance(value, bool) and isinstance(value, numbers.Real):
+        with contextlib.suppress(OverflowError):
+            if float(value) > 0:
+                return float(value)
+    raise ConfigError(f"{name} must be a number above 0, not {value!r}")
 
 
 def _optional(check: Callable[[str, Any], Any], name: str, value: Any) -> Any:
