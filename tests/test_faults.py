@@ -69,6 +69,14 @@ def test_it_refuses_to_stop_the_trainer(kind):
         make(Clock, 1, Inject(kind), workers=0)
 
 
+def test_made_inside_the_factory_it_can_crash_but_not_count():
+    with make(lambda: Inject("crash", step=2)(Clock()), 1) as envs:
+        envs.reset()
+        assert [step(envs).faulted[0] for _ in range(2)] == [False, True]
+    with pytest.raises(GameError, match="outside the factory"):
+        make(lambda: Inject("crash", once=True)(Clock()), 1)
+
+
 def test_away_from_its_maker_once_is_refused_and_writes_nowhere(tmp_path):
     fault = Inject("lose", phase="start", once=True)
     fault._tally._path = stranger = tmp_path / "other"

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from vecenv.backends.worker import in_worker
 from vecenv.errors import ConfigError, GameFault
 from vecenv.game import Game, GameWrapper, Timestep
 from vecenv.scope import current_env_id
@@ -58,7 +59,6 @@ class Inject:
     once: bool = False
     leak_mb: float = 5.0
     _tally: _Tally | None = field(init=False, repr=False, compare=False)
-    _maker: int = field(init=False, repr=False, compare=False, default_factory=os.getpid)
 
     def __post_init__(self) -> None:
         for name, allowed in (("kind", _KINDS), ("phase", _PHASES)):
@@ -112,6 +112,11 @@ class _Tally:
     """Counts events across processes, which may be killed at any moment."""
 
     def __init__(self) -> None:
+        if in_worker():
+            raise ConfigError(
+                "an Inject that is made in a worker cannot count across its restarts, as once and "
+                "probability need; make it outside the factory"
+            )
         self._path = _ledger(os.getpid())
         self._name = os.urandom(8).hex().encode()
         self._append(self._name)
@@ -144,7 +149,7 @@ class _Trigger:
         self._env = env = current_env_id() or 0
         self._armed = not isinstance(inject.env_ids, tuple) or env in inject.env_ids
         self._episode = self._step = 0
-        if self._armed and inject.kind in ("crash", "hang") and os.getpid() == inject._maker:
+        if self._armed and inject.kind in ("crash", "hang") and not in_worker():
             raise ConfigError(
                 f"Inject({inject.kind!r}) would stop the trainer itself; pass workers above 0, "
                 "or inject 'lose' or 'raise'"

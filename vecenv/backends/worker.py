@@ -30,6 +30,8 @@ _MEMORY_CHECK_SHARE = 0.01
 _LONGEST_MEMORY_PAUSE_S = 2.0
 _NOTABLE_GROWTH = 1.02
 
+_worker_pid: int | None = None
+
 
 class Boot(NamedTuple):
     rules: Rules
@@ -56,8 +58,14 @@ def _restore_sigterm() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+def in_worker() -> bool:
+    return os.getpid() == _worker_pid
+
+
 def main(channel: int, board: int, memory: int, boot: Boot | None = None) -> None:
     """Serve until the socket closes. Without `boot`, it is the first thing to arrive there."""
+    global _worker_pid
+    _worker_pid = os.getpid()
     for fd in (channel, board, memory):
         os.set_inheritable(fd, False)
     for stream in (sys.stdout, sys.stderr):
