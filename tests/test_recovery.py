@@ -239,7 +239,8 @@ def test_a_stopped_worker_misses_its_deadline():
         envs.reset()
         kill(*pids(envs, "worker"), signal.SIGSTOP)
         assert step(envs).faulted[0]
-        assert "missed the step deadline" in envs.stats.faults[0].cause
+        (fault,) = envs.stats.faults
+        assert "missed the step deadline" in fault.cause and "suspended" in fault.detail
 
 
 def test_the_deadline_is_for_each_env_not_for_the_worker():

@@ -20,8 +20,9 @@ from vecenv.messages import Failure, FailureKind, Phase, Reply
 from vecenv.scope import ProcessInfo
 from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import describe_exit
+from vecenv.supervisor.usage import is_stopped
 
-_STACK_WAIT_S = 0.3
+_STACK_WAIT_S = 1.0
 _EXIT_STATUS_WAIT_S = 2.0
 
 
@@ -142,8 +143,10 @@ class WorkerHandle:
         return f"Its game, {shlex.join(game.command)}{ports}, was {game.state}. {output}"
 
     def _stack(self) -> str:
-        if self.tree.known_pid is None:
+        if (pid := self.tree.known_pid) is None:
             return ""
+        if is_stopped(pid):
+            return "The worker was suspended, by a signal or a debugger."
         self.tree.send_signal(stack_signal())
         stack, until = "", time.monotonic() + _STACK_WAIT_S
         while time.monotonic() < until:

@@ -23,6 +23,16 @@ def family_of(pid: int) -> list[psutil.Process]:
         return []
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger has suspended the process."""
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    except psutil.Error:
+        return False
+
+
 def _usage(pid: int) -> tuple[float, int]:
     import psutil
 
