@@ -91,7 +91,7 @@ class Auditor:
         self.envs = envs
         self.steps = np.zeros(envs.num_envs, int)
         self.episodes = np.zeros(envs.num_envs, int)
-        self._lock_step = lock_step
+        self.lock_step = lock_step
         self._rng = np.random.default_rng(seed)
         self._actions = np.zeros((envs.num_envs, 2), int)
         self._views = [None] * envs.num_envs
@@ -106,7 +106,7 @@ class Auditor:
         self.envs.send(self._actions[self._idle], self._idle)
 
     def receive(self, everyone=False):
-        batch = self.envs.recv(self.envs.num_envs if everyone or self._lock_step else 1)
+        batch = self.envs.recv(self.envs.num_envs if everyone or self.lock_step else 1)
         records = {episode.env: episode for episode in batch.episodes}
         for row, env in enumerate(batch.env_ids.tolist()):
             self._check(batch, row, env, records.pop(env, None))

@@ -144,7 +144,7 @@ class Chaos:
         self.totals.update(steps=int(auditor.steps.sum()), episodes=int(auditor.episodes.sum()))
 
     def strike(self, auditor, blow):
-        envs, env = auditor.envs, blow.env
+        envs, env, lock_step = auditor.envs, blow.env, auditor.lock_step
         envs.stats.faults.clear()
         if blow.phase == "outside":
             (pid,) = [p.pid for p in envs.processes() if p.kind == blow.target and env in p.env_ids]
@@ -157,10 +157,13 @@ class Chaos:
             self.cue[0] = blow.code
 
         def play_until(condition):
+            began = time.monotonic()
             while not condition():
+                # Or the healthy envs would take the CPU from the restart. It adds 5% at most.
+                if not lock_step:
+                    time.sleep((time.monotonic() - began) / 20)
                 auditor.receive()
                 auditor.send()
-                time.sleep(0.002)  # or the healthy envs would take the CPU from the restart
 
         def reports():
             since = 0 if blow.phase == "close" else self.cue[1]  # losing a closing game is no fault
