@@ -9,6 +9,7 @@ from vecenv.adapters.xuance_envs import (
     SubprocVecMultiAgentEnv,
 )
 from vecenv.batch import Batch, GroupBatch
+from vecenv.checking import check
 from vecenv.errors import (
     ActionError,
     AlreadySteppingError,
@@ -68,6 +69,7 @@ __all__ = [
     "SubprocVecMultiAgentEnv",
     "Timestep",
     "VecEnvError",
+    "check",
     "connect",
     "current_env_id",
     "evaluate",

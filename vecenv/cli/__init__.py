@@ -7,27 +7,45 @@ from typing import Any
 import click
 
 from vecenv import __version__
+from vecenv.cli.bench import bench
+from vecenv.cli.check import check
+from vecenv.cli.failures import INTERRUPTED, explain
+from vecenv.cli.listing import list_games
+from vecenv.cli.options import GAME, GAME_OPTIONS
+from vecenv.cli.record import record
 from vecenv.cli.run import run
 from vecenv.cli.serve import serve
 from vecenv.cli.status import status
-from vecenv.errors import ConfigError, MissingPackageError, VecEnvError
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except VecEnvError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(2 if isinstance(error, (ConfigError, MissingPackageError)) else 1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+        except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            explained = explain(error, ctx.meta.get(GAME), bool(ctx.meta.get(GAME_OPTIONS)))
+            if explained is None or ctx.params["traceback"]:
+                raise
+            click.echo(f"Error: {explained[0]}", err=True)
+            ctx.exit(explained[1])
 
 
-@click.group(cls=_Commands)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
-def main() -> None:
-    """Step many multi-agent games in parallel."""
+@click.option("--traceback", is_flag=True, help="Show the traceback of any error.")
+def main(traceback: bool) -> None:
+    """Step many multi-agent games in parallel. Try: vecenv run mock:battle"""
 
 
+main.add_command(bench)
+main.add_command(check)
+main.add_command(list_games)
+main.add_command(record)
 main.add_command(run)
 main.add_command(serve)
 main.add_command(status)

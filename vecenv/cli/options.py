@@ -15,6 +15,9 @@ from vecenv.games import names
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+# Keys of `ctx.meta`, by which an error's message is chosen.
+GAME, GAME_OPTIONS = "vecenv.game", "vecenv.game_options"
+
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
@@ -41,13 +44,19 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def _parse_settings(_ctx: click.Context, _param: Any, pairs: Sequence[str]) -> dict[str, Any]:
+def _note_game(ctx: click.Context, _param: Any, name: str) -> str:
+    ctx.meta[GAME] = name
+    return prepare_game(name)
+
+
+def _parse_settings(ctx: click.Context, _param: Any, pairs: Sequence[str]) -> dict[str, Any]:
     settings = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not (equals and key.strip()):
             raise click.BadParameter(f"{pair!r} is not of the form key=value")
         settings[key.strip()] = parse_value(text)
+    ctx.meta[GAME_OPTIONS] = settings
     return settings
 
 
@@ -75,7 +84,7 @@ class Positive(click.ParamType):
 
 def game_argument(command: Command) -> Command:
     """`GAME`, passed as `game`."""
-    return click.argument("game", callback=lambda _ctx, _param, name: prepare_game(name))(command)
+    return click.argument("game", callback=_note_game)(command)
 
 
 def set_option(command: Command) -> Command:
@@ -126,6 +135,21 @@ def policy_option(command: Command) -> Command:
         metavar="MODULE.FUNCTION",
         callback=_load_policy,
         help="Takes a batch and gives actions.  [default: legal random actions]",
+    )(command)
+
+
+def pad_option(command: Command) -> Command:
+    """`--pad`, passed as `pad`."""
+    return click.option("--pad", is_flag=True, help="Pad unlike agents into one group.")(command)
+
+
+def episode_limit_option(command: Command) -> Command:
+    """`--max-episode-steps`, passed as `max_episode_steps`."""
+    return click.option(
+        "--max-episode-steps",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Truncate longer episodes.",
     )(command)
 
 

@@ -1,36 +1,126 @@
-"""`vecenv run`: play a game with random actions and print its statistics."""
+"""`vecenv run`: play a game, show how it goes, and print its statistics."""
 
 from __future__ import annotations
 
-import json
-import math
-import time
+import contextlib
+import sys
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
+from vecenv.cli import options
+from vecenv.cli.progress import Clock, Lines, Scalars, Watcher, figures
+from vecenv.cli.streams import stdout_reserved, until_stopped
+from vecenv.episode_log import EpisodeLog, to_json
 from vecenv.making import make
+from vecenv.playing import Policy, ask
+from vecenv.runner import Runner
+
+_DEFAULT_SECONDS = 10.0
 
 
 @click.command()
-@click.argument("game")
-@click.option("--envs", default=8, show_default=True, help="Instances of the game.")
-@click.option("--workers", type=int, help="Worker processes.  [default: one per CPU]")
-@click.option("--steps", type=click.IntRange(0), default=500, show_default=True)
-@click.option("--seed", type=int)
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@options.game_argument
+@options.envs_option(8)
+@options.workers_option
+@click.option(
+    "--steps", type=click.IntRange(0), metavar="N", help="Stop after N steps of every env."
+)
+@click.option(
+    "--seconds",
+    type=options.Positive(),
+    help=f"Stop after this long.  [default: {_DEFAULT_SECONDS:g}, without --steps]",
+)
+@options.seed_option
+@options.set_option
+@options.policy_option
+@options.pad_option
+@options.episode_limit_option
+@click.option(
+    "--step-timeout",
+    type=options.Positive(),
+    default=60,
+    show_default=True,
+    help="Restart a game whose step takes more seconds.",
+)
+@click.option(
+    "--log",
+    "log_path",
+    type=click.Path(dir_okay=False),
+    help="Add each episode to this JSON Lines file.",
+)
+@click.option(
+    "--tensorboard", type=click.Path(file_okay=False), help="Write scalars to this folder."
+)
+@options.json_option
 def run(
-    game: str, envs: int, workers: int | None, steps: int, seed: int | None, as_json: bool
+    game: str,
+    envs: int,
+    steps: int | None,
+    seconds: float | None,
+    policy: Policy | None,
+    step_timeout: float,
+    log_path: str | None,
+    tensorboard: str | None,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
-    """Play GAME for a number of vector steps, and print the statistics."""
-    with make(game, envs, workers=workers, seed=seed) as runner:
-        runner.reset()
-        began = time.perf_counter()
-        for _ in range(steps):
-            runner.step(runner.sample_actions())
-        summary = runner.stats.summary()
-        summary["steps_per_second"] = summary["steps"] / (time.perf_counter() - began)
+    """Play GAME, and print its statistics.
+
+    GAME is a name from `vecenv list`, or python:module.factory for your own. Ctrl-C stops early,
+    and still prints them.
+    """
+    clock = Clock(steps, _DEFAULT_SECONDS if steps is None and seconds is None else seconds)
+    with stdout_reserved(as_json), contextlib.ExitStack() as stack:
+        scalars = [] if tensorboard is None else [stack.enter_context(Scalars(tensorboard))]
+        display = _display(f"Starting {envs} x {game}", as_json, stack)
+        runner = stack.enter_context(make(game, envs, step_timeout_s=step_timeout, **settings))
+        log = None
+        if log_path is not None:
+            log = stack.enter_context(EpisodeLog(runner, log_path, settings=settings))
+        with until_stopped() as stop:
+            _play(runner, policy, clock, log, [*display, *scalars])
+        summary, elapsed_s = clock.summary(runner), clock.elapsed_s
+        for writer in scalars:
+            writer.show(runner, clock)
     if as_json:
-        click.echo(json.dumps({k: None if math.isnan(v) else v for k, v in summary.items()}))
+        click.echo(to_json(summary))
     else:
-        for key, value in summary.items():
-            click.echo(f"{key.replace('_', ' '):<18}{value:,.6g}")
+        ending = "stopped after" if stop.exit_code else "in"
+        click.echo(
+            f"{runner.spec.name}: {envs} env{'s' * (envs > 1)} x {clock.steps:,} steps, "
+            f"{ending} {elapsed_s:.1f} s"
+        )
+        for name, value in figures(summary).items():
+            click.echo(f"  {name:<17} {value:>10}")
+    click.get_current_context().exit(stop.exit_code)
+
+
+def _display(starting: str, quiet: bool, stack: contextlib.ExitStack) -> list[Watcher]:
+    """With `quiet`, stdout is stderr by now, which should stay empty unless someone watches."""
+    if sys.stdout.isatty():
+        from vecenv.cli.live import LiveView
+
+        if (view := LiveView(starting)).works:
+            return [stack.enter_context(view)]
+    return [] if quiet else [Lines()]
+
+
+def _play(
+    envs: Runner,
+    policy: Policy | None,
+    clock: Clock,
+    log: EpisodeLog | None,
+    watchers: Sequence[Watcher],
+) -> None:
+    batch = envs.reset()
+    clock.start()
+    while clock.fraction < 1:
+        for watcher in watchers:
+            watcher.show_if_due(envs, clock)
+        actions = envs.sample_actions() if policy is None else ask(policy, batch, envs.spec)[0]
+        batch = envs.step(actions)
+        clock.steps += 1
+        if log is not None:
+            log.write(batch)

@@ -1,0 +1,92 @@
+"""`check`: plays a game and reports what would spoil training."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from vecenv.checking.report import Finding, Report
+from vecenv.errors import RestartLimitError
+from vecenv.making import _factory, _optional, _positive, _whole, make
+from vecenv.seeding import env_seeds
+
+if TYPE_CHECKING:
+    from vecenv.checking.examiner import Plan, Progress
+
+__all__ = ["Finding", "Report", "check"]
+
+
+def check(
+    game: str | Callable[..., Any],
+    *,
+    game_kwargs: Mapping[str, Any] | None = None,
+    steps: int = 5000,
+    seconds: float = 20.0,
+    seed: int = 0,
+    max_episode_steps: int | None = None,
+    timeout_s: float = 120.0,
+) -> Report:
+    """Play a game with legal random actions, in a process of its own, and report on it.
+
+    A flaw in the game is a finding, never an exception. A name or an option that cannot be used
+    raises, as in `make`.
+
+    Args:
+        game, game_kwargs, max_episode_steps: As in `make`.
+        steps: How long to play. An episode of this length, with no known limit, counts as endless.
+        seconds: A slow game stops playing after this long. Three short replays follow.
+        timeout_s: A start, reset, step or close that takes longer counts as a hang.
+    """
+    from vecenv.checking.examiner import Plan
+
+    plan = Plan(
+        _factory(game, game_kwargs or {}),
+        env_seeds(_whole("seed", seed, least=0), (0, 1)),
+        _whole("steps", steps),
+        _positive("seconds", seconds),
+        _optional(_whole, "max_episode_steps", max_episode_steps),
+        os.getpid(),
+    )
+    progress = _carry_out(plan, _positive("timeout_s", timeout_s))
+    if progress.mistake is not None:
+        raise progress.mistake
+    findings = list(progress.findings.values())
+    if progress.trace is not None:
+        # In a new process, no earlier instance can have left anything behind.
+        alone = _carry_out(dataclasses.replace(plan, trace=progress.trace), timeout_s)
+        if alone.unrepeated is None and not alone.findings:
+            kind, fact = "shared-state", "An instance plays differently after another has played"
+        else:
+            kind, fact = "seed", "The same seed and actions do not give the same episode twice"
+            progress.unchecked.append("shared state, which shows only in a game that repeats.")
+        findings.append(Finding(kind, f"{fact}: {progress.unrepeated}."))
+    name = game if isinstance(game, str) else getattr(game, "__name__", "<lambda>")
+    return Report(
+        "The game" if name == "<lambda>" else name,
+        tuple(findings),
+        progress.steps,
+        progress.episodes,
+        tuple(progress.unchecked),
+    )
+
+
+def _carry_out(plan: Plan, timeout_s: float) -> Progress:
+    from vecenv.checking.examiner import Examiner, Progress
+
+    progress = Progress()
+    with make(functools.partial(Examiner, plan), reset_timeout_s=timeout_s, max_restarts=0) as host:
+        try:
+            while not progress.finished:
+                [progress] = host.call("advance")
+        except RestartLimitError:
+            fault = host.stats.faults[-1]
+            if "deadline" in fault.cause:
+                kind, problem = "hang", f"A call into the game took more than {timeout_s:g} s."
+            else:
+                kind, problem = "crash", f"The game ended its process ({fault.cause})."
+            progress.findings[kind, ""] = Finding(kind, problem, fault.detail)
+            progress.unchecked.append("whatever comes after the problem that stopped play.")
+    return progress

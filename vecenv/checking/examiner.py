@@ -1,0 +1,328 @@
+"""Plays the game under examination, inside a worker, where it may crash or hang.
+
+One long play looks at values, endings and memory, and keeps a trace of its beginning. New
+instances then replay that trace: with the same seed, with another, and beside a second instance.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import logging
+import pickle
+import random
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from vecenv.checking.leaks import MemoryWatch, Offspring
+from vecenv.checking.report import Finding
+from vecenv.checking.values import Inspector, watch_dicts
+from vecenv.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
+from vecenv.game import BatchedGame, Game, GameSpec, Timestep
+from vecenv.games.building import GameBuilder
+from vecenv.games.pettingzoo import ParallelGame
+from vecenv.making import make
+from vecenv.nested import map_arrays
+from vecenv.reach import layers
+from vecenv.runner import Runner
+
+_TRACE_STEPS = 200
+_MEMORY_SAMPLES = 25
+_TURN_S = 0.25
+
+# The runner refuses these itself. Its words tell them apart.
+_REFUSALS = {
+    "does not fit its spaces": "space",
+    "action mask is all false": "empty-mask",
+    "but has no observation": "missing-agent",
+    "with an entry for each of": "missing-agent",
+    "not in possible_agents": "missing-agent",
+    "the same object as for env": "shared-state",
+}
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+class Moment(NamedTuple):
+    """What led to a view (`None` for a reset), its checksums, and where it is in words."""
+
+    actions: Any
+    digest: dict[str, int]
+    place: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With a `trace`, only replay it."""
+
+    factory: Callable[..., Any]
+    seeds: list[int]
+    steps: int
+    seconds: float
+    max_episode_steps: int | None
+    caller: int
+    trace: list[Moment] | None = None
+
+
+@dataclass
+class Progress:
+    """What is known so far.
+
+    Attributes:
+        findings: The first of each kind for each subject.
+        unrepeated: Where a second instance with the same seed first differed.
+        trace: Only filled in when `unrepeated` is.
+        mistake: Why the game could not be built as it was asked for.
+    """
+
+    findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
+    unchecked: list[str] = field(default_factory=list)
+    steps: int = 0
+    episodes: int = 0
+    unrepeated: str | None = None
+    trace: list[Moment] | None = None
+    mistake: Exception | None = None
+    finished: bool = False
+
+
+class Examiner(Game):
+    """A game only so that a runner will host it; `advance` does the work."""
+
+    spec = GameSpec(["examiner"], spaces.Discrete(1), spaces.Discrete(1))
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._progress = Progress()
+        self._offspring = Offspring(plan.caller)
+        self._trace = plan.trace or []
+        self._games: list[Game | BatchedGame] = []
+        self._place = "at the start"
+        self._work = self._examine()
+
+    def reset(self, seed: Any, options: Any) -> Timestep:
+        return Timestep([0])
+
+    def step(self, actions: Any) -> Timestep:
+        return Timestep([0])
+
+    def close(self) -> None:
+        self._work.close()
+
+    def advance(self) -> Progress:
+        """Work for a moment, so that the host's deadline is about one call into the game."""
+        until = time.monotonic() + _TURN_S
+        for _ in self._work:
+            if time.monotonic() > until:
+                break
+        else:
+            self._progress.finished = True
+        return self._progress
+
+    def _find(self, kind: str, problem: str, subject: str = "", detail: str = "") -> None:
+        finding = Finding(kind, problem[0].upper() + problem[1:].rstrip(".") + ".", detail)
+        self._progress.findings.setdefault((kind, subject), finding)
+
+    def _examine(self) -> Generator[None, None, None]:
+        try:
+            if self._plan.trace is None:
+                yield from self._compare((yield from self._play()))
+            else:
+                self._progress.unrepeated, _ = yield from self._replay(self._plan.seeds[:1])
+        except (GameError, RestartLimitError, ConfigError) as error:
+            headline, _, detail = str(error).partition("\n")
+            kind = next((kind for words, kind in _REFUSALS.items() if words in headline), "error")
+            fact = headline.partition(": ")[2] if isinstance(error, GameError) else headline
+            if isinstance(error, RestartLimitError):
+                kind, fact = "crash", fact.partition("): ")[2].rpartition(". Mend")[0] or fact
+            elif kind != "error":
+                # Without the runner's own remedy.
+                fact, detail = fact.rpartition("ConfigError: ")[2].split(". ")[0], ""
+            if kind != "missing-agent" or all(k != kind for k, _ in self._progress.findings):
+                self._find(kind, fact, "refused", detail)
+            self._progress.unchecked.append("whatever comes after the problem that stopped play.")
+
+    def _build(self, seed: int) -> Game | BatchedGame:
+        try:
+            game = GameBuilder(self._plan.factory)(seed)
+        except Exception as error:
+            self._note_mistake(error)
+            raise
+        if isinstance(game, ParallelGame):
+            watch_dicts(game.env, self._note_gap)
+        self._games.append(game)
+        return game
+
+    def _note_mistake(self, error: Exception) -> None:
+        if self._trace:  # it has been built before
+            return
+        if isinstance(error, (ConfigError, MissingPackageError)):
+            self._progress.mistake = error
+        elif isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
+            self._progress.mistake = ConfigError(f"the game has no such option: {error}")
+
+    def _note_gap(self, name: str, problem: str) -> None:
+        self._find("missing-agent", f"{self._place}, {problem}", name)
+
+    @contextlib.contextmanager
+    def _runner(self, seeds: list[int]) -> Iterator[Runner]:
+        self._games = []
+        np.random.random(), random.random()  # so that only seeding makes them agree again
+        try:
+            with (
+                _warnings_to(lambda text: self._find("error", text.partition(": ")[2], "close")),
+                make(
+                    self._build,
+                    len(seeds),
+                    workers=0,
+                    seed=seeds,
+                    autoreset="disabled",
+                    max_episode_steps=self._plan.max_episode_steps,
+                    max_restarts=0,
+                ) as envs,
+            ):
+                yield envs
+        finally:
+            if left := self._offspring.survivors():
+                count = "a process was" if len(left) == 1 else f"{len(left)} processes were"
+                self._find("processes", f"{count} still running after close()", "", "\n".join(left))
+
+    def _play(self) -> Generator[None, None, set[bytes]]:
+        """Gives the states of the game's generators at the end of the trace."""
+        plan, progress = self._plan, self._progress
+        generators: set[bytes] = set()
+        with self._runner(plan.seeds[:1]) as envs, _quick_collections():
+            yield
+            inspector, limit = Inspector(envs.spec), envs.spec.max_episode_steps
+            memory = MemoryWatch(self._offspring, max(plan.steps // _MEMORY_SAMPLES, 1))
+            # A turn-based game may count its limit in rounds.
+            longest = plan.steps if limit is None else min(plan.steps, 2 * limit * len(envs.agents))
+            batch, actions, length, began = envs.reset(), None, 0, time.monotonic()
+            self._place = "at the start of episode 1"
+            while True:
+                for kind, subject, problem in inspector.problems(batch):
+                    self._find(kind, f"{self._place}, {problem}", subject)
+                spent = (time.monotonic() - began) / plan.seconds
+                if not self._trace or (progress.steps <= _TRACE_STEPS and spent < 0.2):
+                    self._trace.append(Moment(actions, inspector.digest(batch), self._place))
+                    generators = self._generator_states()
+                memory.sample(progress.steps, after_reset=actions is None)
+                yield
+                if batch.done[0]:
+                    progress.episodes, length = progress.episodes + 1, 0
+                    self._place = f"at the start of episode {progress.episodes + 1}"
+                    batch, actions = envs.reset(), None
+                    continue
+                enough = progress.steps >= plan.steps and not length
+                if enough or length >= longest or spent > 1 or memory.is_alarming:
+                    break
+                length += 1
+                self._place = f"on step {length} of episode {progress.episodes + 1}"
+                batch = envs.step(actions := envs.sample_actions())
+                progress.steps += 1
+        self._judge_ending(length, longest, limit)
+        if growth := memory.growth():
+            self._find("memory", growth)
+        elif not memory.can_judge:
+            progress.unchecked.append("memory growth, for which too little was played.")
+        return generators
+
+    def _judge_ending(self, length: int, longest: int, limit: int | None) -> None:
+        if length >= longest and (limit is None or length > limit):
+            declared = "no time limit" if limit is None else f"a limit of {limit:,}"
+            self._find(
+                "endless",
+                f"episode {self._progress.episodes + 1} was still going after {length:,} random "
+                f"steps, and the game declares {declared}",
+            )
+        elif not self._progress.episodes:
+            self._progress.unchecked.append(
+                f"how episodes end; none did in {length:,} steps. Allow more steps or seconds."
+            )
+
+    def _compare(self, generators: set[bytes]) -> Iterator[None]:
+        first, second = self._plan.seeds
+        self._progress.unrepeated, _ = yield from self._replay([first])
+        difference, others = yield from self._replay([second])
+        # Without a generator that stood still, it is a game without chance, which is sound.
+        if difference is None and generators & others:
+            self._find(
+                "seed",
+                "the game draws the same random numbers whatever its seed, so every env would "
+                "play the same episodes",
+            )
+        difference, _ = yield from self._replay([first, second])
+        if self._progress.unrepeated is not None:
+            self._progress.trace = self._trace
+        elif difference is not None and not isinstance(self._games[0], BatchedGame):
+            self._find(
+                "shared-state",
+                f"an instance plays differently when another plays beside it: {difference}",
+            )
+
+    def _replay(self, seeds: list[int]) -> Generator[None, None, tuple[str | None, set[bytes]]]:
+        """Gives where env 0 leaves the trace, if it does, and its generators' last states."""
+        with self._runner(seeds) as envs:
+            yield
+            inspector = Inspector(envs.spec)
+            for index, moment in enumerate(self._trace):
+                self._place = moment.place
+                if moment.actions is None:
+                    batch = envs.reset(env_ids=0 if index else None)
+                else:
+                    actions = envs.sample_actions(envs.observe())
+                    batch = envs.step(map_arrays(_with_first_row, actions, moment.actions))
+                if len(batch) > 1 and batch.done[1]:
+                    envs.reset(env_ids=1)
+                for name, checksum in inspector.digest(batch).items():
+                    if checksum != moment.digest[name]:
+                        return f"the {name} differ {moment.place}", set()
+                yield
+            return None, self._generator_states()
+
+    def _generator_states(self) -> set[bytes]:
+        """Of the global generators, and of those that the game keeps as attributes."""
+        game = self._games[0]
+        states: list[Any] = [np.random.get_state(), random.getstate()]
+        for layer in layers(getattr(game, "source", game)):
+            held = getattr(layer, "__dict__", {}).values()
+            states += [
+                value
+                for value in held
+                if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
+            ]
+        return set(map(pickle.dumps, states))
+
+
+def _with_first_row(array: np.ndarray, row: np.ndarray) -> np.ndarray:
+    return np.concatenate([row, array[1:]])
+
+
+@contextlib.contextmanager
+def _quick_collections() -> Iterator[None]:
+    """Keeps the collector from going through every imported module at each memory sample."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+@contextlib.contextmanager
+def _warnings_to(note: Callable[[str], None]) -> Iterator[None]:
+    """The runner only logs an exception in a game's `close`."""
+
+    def divert(record: logging.LogRecord) -> bool:
+        if "raised in close" in record.getMessage():
+            note(record.getMessage())
+        return False
+
+    logger = logging.getLogger("vecenv")
+    logger.addFilter(divert)
+    try:
+        yield
+    finally:
+        logger.removeFilter(divert)

@@ -1,0 +1,94 @@
+"""What a check finds, and the remedy for each kind of finding."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+
+_REMEDIES = {
+    "space": "Correct the value, or declare the space that the game really has. Networks and "
+    "normalisers are sized and scaled by the space.",
+    "nan": "Look for a division by zero or an overflow, and use 0 for what is absent. One such "
+    "number turns a network's weights into NaN.",
+    "empty-mask": "Leave each agent that acts at least one action, such as a no-op.",
+    "missing-agent": "Give every agent that acted an entry in each dict that step() returns, on "
+    "its last step too, and flag an agent as terminated or truncated when it leaves.",
+    "seed": "When reset() gets a seed, make the game's own generator from it, as in "
+    "self.rng = np.random.default_rng(seed), and draw from nothing else.",
+    "shared-state": "Build a new game on each call, and keep its arrays, lists and generator on "
+    "self: not on the class, in a module, in a default argument or in np.random.",
+    "endless": "End the episode at a time limit, as truncated, or pass max_episode_steps to "
+    "make(). If episodes really are this long, check with more steps.",
+    "memory": "Drop in reset() what the last episode gathered. If the leak is not yours to mend, "
+    "pass recycle_after_episodes or recycle_above_mb to make().",
+    "processes": "End them in close() and wait for them, or start them with vecenv.supervisor, "
+    "which does. Otherwise each rebuilt game adds more.",
+    "error": "Mend the cause. Only legal actions were played, so a trainer can meet it too.",
+    "crash": "Mend the cause. In training, each time costs the episodes of a whole worker.",
+    "hang": "Mend the cause, or allow more time if the game really is this slow.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that would spoil training.
+
+    Attributes:
+        kind: "space", "nan", "empty-mask", "missing-agent", "seed", "shared-state", "endless",
+            "memory", "processes", "error", "crash" or "hang".
+        problem: What was seen, and where it was first seen.
+        detail: A traceback, a stack or the end of a log, where there is one.
+    """
+
+    kind: str
+    problem: str
+    detail: str = ""
+
+    @property
+    def remedy(self) -> str:
+        return _REMEDIES[self.kind]
+
+    def __str__(self) -> str:
+        parts = [
+            _wrap(f"[{self.kind}] {self.problem}", ""),
+            textwrap.indent(self.detail, "    "),
+            _wrap(f"Remedy: {self.remedy}", "  "),
+        ]
+        return "\n".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `check`. Print it to read it.
+
+    Attributes:
+        steps, episodes: How much was played.
+        unchecked: A sentence for each thing that could not be judged.
+    """
+
+    game: str
+    findings: tuple[Finding, ...]
+    steps: int
+    episodes: int
+    unchecked: tuple[str, ...]
+
+    @property
+    def sound(self) -> bool:
+        return not self.findings
+
+    def __str__(self) -> str:
+        count = len(self.findings)
+        verdict = "is sound" if self.sound else f"has {count} problem{'s' * (count > 1)}"
+        episodes = f"{self.episodes:,} episode{'s' * (self.episodes != 1)}"
+        parts = [
+            *map(str, self.findings),
+            *[_wrap(f"Not checked: {reason}", "") for reason in self.unchecked],
+            f"{self.game} {verdict} (played {self.steps:,} steps, {episodes}).",
+        ]
+        return "\n\n".join(parts)
+
+
+def _wrap(text: str, indent: str) -> str:
+    return textwrap.fill(
+        text, 96, initial_indent=indent, subsequent_indent="  ", break_on_hyphens=False
+    )

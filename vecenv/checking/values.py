@@ -1,0 +1,143 @@
+"""Looks at what a game shows: numbers that do not belong, and agents left out of its dicts."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from vecenv.batch import Batch
+from vecenv.spaces import leaves, spell
+from vecenv.spec import Spec
+
+_STEP_DICTS = ("observations", "rewards", "terminations", "truncations")
+
+
+class _Field:
+    """One array of an observation or of the state, with its bounds."""
+
+    def __init__(self, name: str, path: tuple[Any, ...], space: Any) -> None:
+        self.name = f"{name}{spell(path)}"
+        self._path = path
+        self._bounds = _bounds(space)
+
+    def read(self, value: Any) -> np.ndarray:
+        return np.asarray(functools.reduce(operator.getitem, self._path, value))
+
+    def wrong(self, values: np.ndarray) -> np.ndarray:
+        low, high = self._bounds
+        return ~((values >= low) & (values <= high) & np.isfinite(values))
+
+    def describe(self, value: np.ndarray) -> tuple[str, str]:
+        """The kind of finding for one wrong array, and what is wrong with it."""
+        finite = np.isfinite(value)
+        at = tuple(np.argwhere(self.wrong(value) if finite.all() else ~finite)[0].tolist())
+        fact = f"{self.name}{list(at) or ''} is {value[at]!s}"
+        if not finite.all():
+            return "nan", fact
+        low, high = (np.broadcast_to(bound, value.shape)[at] for bound in self._bounds)
+        return "space", f"{fact}, but its space allows only {low!s} to {high!s}"
+
+
+def _bounds(space: Any) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 1
+    count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return space.start, space.start + count - 1
+
+
+def _fields(name: str, space: Space[Any] | None) -> list[_Field]:
+    return [] if space is None else [_Field(name, leaf.path, leaf.space) for leaf in leaves(space)]
+
+
+class Inspector:
+    """Reads the first row of a runner's batches."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._agents = spec.agents
+        self._state = _fields("state", spec.state_space)
+        self._obs = {
+            name: _fields("observation", group.observation_space)
+            for name, group in spec.groups.items()
+        }
+
+    def problems(self, batch: Batch) -> Iterator[tuple[str, str, str]]:
+        """The kind, the field and a description of each thing that is wrong."""
+        for name, fields in self._obs.items():
+            group = batch.groups[name]
+            arrays = [field.read(group.obs)[0] for field in fields]
+            for field, array in zip(fields, arrays, strict=True):
+                for member in np.flatnonzero(field.wrong(array).reshape(len(array), -1).any(1)):
+                    # The runner shows zeros for an agent that has nothing to see.
+                    if group.acting[0, member] or any(part[member].any() for part in arrays):
+                        kind, fact = field.describe(np.asarray(array[member]))
+                        yield kind, field.name, f"for agent {group.agents[member]!r}, {fact}"
+        for field in self._state:
+            if field.wrong(value := np.asarray(field.read(batch.state)[0])).any():
+                kind, fact = field.describe(value)
+                yield kind, field.name, fact
+        for index in np.flatnonzero(~np.isfinite(batch.rewards[0])):
+            reward = batch.rewards[0, index]
+            yield "nan", "reward", f"for agent {self._agents[index]!r}, the reward is {reward}"
+
+    def digest(self, batch: Batch) -> dict[str, int]:
+        """A checksum for each part, so that two plays can be compared without keeping either."""
+        groups = batch.groups
+        parts = {
+            "observations": [
+                field.read(groups[name].obs) for name in groups for field in self._obs[name]
+            ],
+            "action masks": [
+                group.avail_actions for group in groups.values() if group.avail_actions is not None
+            ],
+            "states": [field.read(batch.state) for field in self._state],
+            "rewards": [batch.rewards],
+            "flags": [batch.terminated, batch.truncated, batch.done, batch.alive, batch.acting],
+        }
+        return {
+            name: zlib.crc32(b"".join(array[:1].tobytes() for array in arrays))
+            for name, arrays in parts.items()
+        }
+
+
+def watch_dicts(env: Any, note: Callable[[str, str], None]) -> None:
+    """Call `note(dict name, problem)` when `env.step` leaves out an agent that acted.
+
+    The adapters fill such gaps with zeros, so a batch does not show them.
+    """
+    step = env.step
+
+    @functools.wraps(step)
+    def watched(actions: Any) -> Any:
+        acted = list(actions)
+        result = step(actions)
+        if isinstance(result, (tuple, list)) and len(result) == 5:
+            for name, problem in _gaps(acted, result, getattr(env, "agents", acted)):
+                note(name, problem)
+        return result
+
+    with contextlib.suppress(AttributeError):  # an env with slots
+        env.step = watched
+
+
+def _gaps(acted: list[Any], result: Any, listed: Any) -> Iterator[tuple[str, str]]:
+    def flagged(flags: Any, agent: Any) -> bool:
+        return bool(flags.get(agent) if isinstance(flags, Mapping) else flags)
+
+    for agent in acted:
+        terminated, truncated = flagged(result[2], agent), flagged(result[3], agent)
+        for name, entries in zip(_STEP_DICTS, result, strict=False):
+            # Nothing is learnt from what a terminated agent sees.
+            excused = terminated and name == "observations"
+            if isinstance(entries, Mapping) and agent not in entries and not excused:
+                yield name, f"agent {agent!r} acted, but is missing from the {name}"
+        if agent not in listed and not (terminated or truncated):
+            yield "agents", f"agent {agent!r} left `agents` without being terminated or truncated"

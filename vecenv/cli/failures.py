@@ -1,0 +1,51 @@
+"""Turns an exception into what the user of a command should read, and an exit code."""
+
+from __future__ import annotations
+
+import re
+import traceback
+
+from vecenv.errors import ConfigError, GameError, GroupError, MissingPackageError, VecEnvError
+from vecenv.games import names
+from vecenv.playing import ask
+
+FAILURE, MISTAKE, INTERRUPTED = 1, 2, 130
+
+_HINT = "For the traceback, put --traceback before the command."
+_REFUSED = re.compile(
+    r"the game raised in its constructor: vecenv\.errors\.(?:Config|Missing)\w+: "
+)
+_USER_CODE = {names.load.__code__: "importing your code", ask.__code__: "the policy"}
+
+
+def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str, int] | None:
+    """`None` means that the error is vecenv's own bug, whose traceback should be seen."""
+    if isinstance(error, GameError):
+        return _explain_game(str(error), game, has_options)
+    if isinstance(error, GroupError):
+        return f"{error} (here: --pad)", MISTAKE
+    if isinstance(error, VecEnvError):
+        return str(error), MISTAKE if isinstance(
+            error, (ConfigError, MissingPackageError)
+        ) else FAILURE
+    frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for code, doing in _USER_CODE.items():
+        if code in frames:
+            fact = f"{doing} raised {type(error).__name__}: {error}"
+            inner = traceback.extract_tb(error.__traceback__)[frames.index(code) + 1 :]
+            theirs = [f for f in inner if "importlib" not in f.filename]
+            place = f" (at {theirs[0].filename}:{theirs[0].lineno})" if theirs else ""
+            return f"{fact}{place}\n{_HINT}", FAILURE
+    return (str(error), FAILURE) if isinstance(error, OSError) else None
+
+
+def _explain_game(text: str, game: str | None, has_options: bool) -> tuple[str, int]:
+    headline, _, detail = text.partition("\n")
+    if refused := _REFUSED.search(headline):
+        return headline[refused.end() :], MISTAKE
+    if has_options and "in its constructor" in headline:
+        return f"{headline}\nCheck the options given with --set. {_HINT}", MISTAKE
+    # A traceback helps only where the game is the user's to mend.
+    if game is None or game.startswith("python:") or not detail:
+        return text, FAILURE
+    return f"{headline}\n{'Check the options given with --set. ' * has_options}{_HINT}", FAILURE
