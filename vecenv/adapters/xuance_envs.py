@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import logging
+import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
+from vecenv.adapters._by_agent import rows_of, stack_actions, unstack
 from vecenv.batch import Batch
-from vecenv.errors import ActionError, ConfigError
+from vecenv.errors import ConfigError, VecEnvError
 from vecenv.family import Family
+from vecenv.games import names
 from vecenv.games import xuance_ledger as ledger
 from vecenv.making import make
-from vecenv.spaces import children, leaves, nest, pick
-from vecenv.spec import GroupSpec
+
+logger = logging.getLogger("vecenv")
 
 ByAgent = dict[Any, Any]
+Info = dict[str, Any]
 
 # xuance judges a Football episode by its last step alone.
 _LAST_GOAL = Family("football", last=("score_reward",), outcome="score_reward")
+# xuance's conventions decide these arguments of `make`.
+_FIXED = {"autoreset": "same_step", "copy": True, "pad": False}
 
 
 class SubprocVecMultiAgentEnv:
@@ -30,13 +37,14 @@ class SubprocVecMultiAgentEnv:
     `info["reset_obs"]`. A fault ends the episode as truncated, with its cause in `info["fault"]`.
 
     Args:
-        env_fns: Factory i is called with `env_seed=env_seed + i`.
+        env_fns: Factory i is called with `env_seed=env_seed + i`. It returns a xuance env or any
+            other game. A game's name may stand in for a factory.
         context: How workers start; see `start_method` in `make`.
-        in_series: Envs per worker. By default there is a worker per usable CPU.
+        in_series: The most envs in one worker. By default there is a worker per usable CPU.
         settings: Further arguments for `make`, such as deadlines.
 
     Attributes:
-        runner: The runner underneath, for its `stats` and `processes()`.
+        runner: The runner underneath, for its `stats`, `processes()` and `call`.
     """
 
     _family: Family | str | None = None
@@ -44,92 +52,86 @@ class SubprocVecMultiAgentEnv:
 
     def __init__(
         self,
-        env_fns: Iterable[Callable[..., Any]],
+        env_fns: Iterable[Callable[..., Any] | str],
         env_seed: int | None,
         context: str = "spawn",
         in_series: int | None = None,
         **settings: Any,
     ) -> None:
-        env_fns = list(env_fns)
-        self.num_envs = count = len(env_fns)
-        if in_series is not None and in_series < 1:
-            raise ConfigError(f"in_series must be from 1 up, not {in_series!r}")
-        workers = None if in_series is None else -(-count // in_series)
-        seeded = env_seed is not None
-        factories = {id(fn): functools.partial(ledger.build, fn, seeded) for fn in env_fns}
-        self.runner = make(
-            [factories[id(fn)] for fn in env_fns],
-            seed=None if env_seed is None else [env_seed + index for index in range(count)],
-            autoreset="same_step",
-            infos="all",
-            copy=True,
-            pad=False,
-            **{
-                "workers": 0 if self._in_process else workers,
-                "start_method": context,
-                "family": self._family,
-                **settings,
-            },
+        if clash := settings.keys() & {*_FIXED, "seed", "num_envs"}:
+            raise ConfigError(f"xuance's conventions decide {sorted(clash)}; leave that out")
+        if env_seed is not None and not isinstance(env_seed, numbers.Integral):
+            raise ConfigError(f"env_seed must be an int or None, not {env_seed!r}")
+        factories = _factories(
+            env_fns,
+            env_seed is not None,
+            settings.pop("game_kwargs", None) or {},
+            settings.pop("transforms", ()),
         )
-        self.env_info, self.groups_info = self.runner.call("describe", env_ids=0)[0]
-        self.agents = self.env_info["agents"]
+        self.num_envs = count = len(factories)
+        workers = _workers(count, in_series)
+        defaults = {
+            "seed": None if env_seed is None else [env_seed + index for index in range(count)],
+            "workers": 0 if self._in_process else workers,
+            "start_method": context,
+            "infos": "all",
+            "family": self._family,
+        }
+        self.runner = make(factories, **{**defaults, **settings, **_FIXED})
+        try:
+            self.env_info, self.groups_info, self._boxed = self.runner.call("describe", env_ids=0)[
+                0
+            ]
+        except BaseException:
+            self.close()
+            raise
+        self.agents = list(self.env_info["agents"])
         self.num_agents = self.env_info["num_agents"]
         self.observation_space = self.env_info["observation_space"]
         self.action_space = self.env_info["action_space"]
         self.state_space = self.env_info["state_space"]
-        self.max_episode_steps = self.env_info["max_episode_steps"]
+        self.max_episode_steps = self.runner.spec.max_episode_steps
         self.waiting = False
-        blank = np.zeros(getattr(self.state_space, "shape", None) or ())
-        self.buf_state: list[Any] = [blank.copy() for _ in range(count)]
+        state_shape = getattr(self.state_space, "shape", None) or ()
+        self.buf_state: list[Any] = [np.zeros(state_shape) for _ in range(count)]
         self.buf_obs: list[ByAgent] = [{} for _ in range(count)]
         self.buf_avail_actions: list[Any] = [{} for _ in range(count)]
-        self.buf_info: list[dict[str, Any]] = [{} for _ in range(count)]
+        self.buf_info: list[Info] = [{} for _ in range(count)]
+
+    def __enter__(self) -> SubprocVecMultiAgentEnv:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     @property
     def closed(self) -> bool:
         return self.runner.closed
 
-    def reset(self) -> tuple[list[ByAgent], list[dict[str, Any]]]:
-        if self.waiting:
-            self.step_wait()
-        batch = self.runner.reset()
-        obs, infos, _ = self._read(batch, final=False)
-        for info, own in zip(infos, batch.infos, strict=True):
-            info.update({**own, **info})
-        return self._publish(obs, infos)
+    def reset(self) -> tuple[list[ByAgent], list[Info]]:
+        try:
+            if self.waiting:
+                self.step_wait()
+            batch = self.runner.reset()
+        except VecEnvError as error:
+            # xuance's agents swallow this exception, and fail later on the empty buffers.
+            logger.error("reset failed: %s", error)
+            raise
+        obs, infos = self._read(batch)
+        self._publish(obs, infos, batch)
+        return obs, infos
 
     def step(self, actions: Sequence[ByAgent]) -> tuple[list[Any], ...]:
-        self.step_async(actions)
-        return self.step_wait()
+        """Gives lists of observations, rewards, terminated, truncated and infos."""
+        return self._present(self.runner.step(self._stack(actions)))
 
-    def step_async(self, actions: Any) -> None:
-        if isinstance(actions, Mapping) and self.num_envs == 1:
-            actions = [actions]
-        groups = self.runner.spec.groups
-        by_group = {name: _stack(group, actions) for name, group in groups.items()}
-        self.runner.step_async(by_group if len(groups) > 1 else by_group.popitem()[1])
+    def step_async(self, actions: Sequence[ByAgent]) -> None:
+        self.runner.step_async(self._stack(actions))
         self.waiting = True
 
     def step_wait(self) -> tuple[list[Any], ...]:
         self.waiting = False
-        batch = self.runner.step_wait()
-        obs, infos, books = self._read(batch, final=False)
-        if (ended := np.flatnonzero(batch.done)).size:
-            books = books.copy()
-            last_obs, last_infos, books[ended] = self._read(batch, final=True, rows=ended)
-            books[batch.faulted, ledger.REWARD] = 0
-            for env, seen, info in zip(ended.tolist(), last_obs, last_infos, strict=True):
-                info["reset_obs"] = obs[env]
-                info["reset_avail_actions"] = infos[env]["avail_actions"]
-                info["reset_state"] = infos[env]["state"]
-                obs[env], infos[env] = seen, info
-        for info, own in zip(infos, batch.infos, strict=True):
-            if own:
-                info.update({**own, **info})
-        rewards = self._by_agent(books[:, ledger.REWARD].tolist())
-        terminated = self._by_agent(books[:, ledger.TERMINATED].astype(bool).tolist())
-        obs, infos = self._publish(obs, infos)
-        return obs, rewards, terminated, batch.truncated[:, 0].tolist(), infos
+        return self._present(self.runner.step_wait())
 
     def render(self, mode: str = "rgb_array") -> list[Any]:
         return self.runner.call("render_as", mode)
@@ -137,32 +139,46 @@ class SubprocVecMultiAgentEnv:
     def close(self) -> None:
         self.runner.close()
 
+    def _stack(self, actions: Any) -> Any:
+        if isinstance(actions, Mapping) and self.num_envs == 1:
+            actions = [actions]
+        return stack_actions(self.runner.spec, actions)
+
+    def _present(self, batch: Batch) -> tuple[list[Any], ...]:
+        obs, infos = self._read(batch)
+        books = batch.state[0]
+        if (ended := np.flatnonzero(batch.done)).size:
+            last_books = batch.final_state[0]
+            # A fault repeats the last good view. xuance files transitions by `episode_step`.
+            last_books[batch.faulted, ledger.REWARD] = 0
+            last_books[batch.faulted, ledger.STEP] += 1
+            books[ended] = last_books[ended]
+            for env, seen, info in zip(ended.tolist(), *self._read(batch, ended), strict=True):
+                info["reset_obs"] = obs[env]
+                for key in ("avail_actions", "state"):
+                    info[f"reset_{key}"] = batch.reset_infos[env].get(key, infos[env][key])
+                obs[env], infos[env] = seen, info
+        self._publish(obs, infos, batch)
+        rewards = self._by_agent(books[:, ledger.REWARD].tolist())
+        terminated = self._by_agent(books[:, ledger.TERMINATED].astype(bool).tolist())
+        return obs, rewards, terminated, batch.truncated[:, 0].tolist(), infos
+
     def _read(
-        self, batch: Batch, final: bool, rows: Any = slice(None)
-    ) -> tuple[list[ByAgent], list[dict[str, Any]], np.ndarray]:
-        """The observations, the infos that xuance's wrapper adds, and the ledgers."""
-        books, *state = batch.final_state if final else batch.state
-        books, count = books[rows], len(books[rows])
-        obs: list[ByAgent] = [dict.fromkeys(self.agents) for _ in range(count)]
-        masks: list[Any] = [{} for _ in range(count)]
-        for name, group in self.runner.spec.groups.items():
-            part: Any = batch if len(self.runner.spec.groups) == 1 else batch.groups[name]
-            seen, allowed = part.final_obs if final else part.obs
-            seen = _unstack(group.observation_space[0], seen, rows, 2)  # type: ignore[index]
-            for found, row in zip(obs, seen, strict=True):
-                found.update(zip(group.agents, row))  # noqa: B905 - the keyword costs time here
-            if allowed.shape[2]:
-                for found, row in zip(masks, allowed[rows], strict=True):
-                    found.update(zip(group.agents, row))  # noqa: B905
-        states = [None] * count
-        if state:
-            states = _unstack(self.runner.spec.state_space[1], state[0], rows, 1)  # type: ignore[index]
+        self, batch: Batch, ended: np.ndarray | None = None
+    ) -> tuple[list[ByAgent], list[Info]]:
+        """The observations, and the infos that xuance's wrapper adds; with `ended`, the last."""
+        books, masks, state = batch.state if ended is None else rows_of(batch.final_state, ended)
+        count = len(books)
+        if isinstance(masks, np.ndarray):
+            masks = self._split(masks)
+        else:  # an array per agent, or none
+            masks = self._by_agent(zip(*masks, strict=True)) if masks else [None] * count
         columns = zip(
             books[:, ledger.STEP, 0].astype(int).tolist(),
             self._by_agent(books[:, ledger.SCORE].tolist()),
             self._by_agent(books[:, ledger.ALIVE].astype(bool).tolist()),
             masks,
-            states,
+            [None] * count if self.state_space is None else unstack(state, count),
             strict=True,
         )
         infos = [
@@ -170,56 +186,71 @@ class SubprocVecMultiAgentEnv:
                 "episode_step": step,
                 "episode_score": score,
                 "agent_mask": alive,
-                "avail_actions": mask or None,
+                "avail_actions": mask,
                 "state": state,
             }
             for step, score, alive, mask, state in columns
         ]
-        return obs, infos, books
+        return self._observations(batch, ended, count), infos
 
-    def _by_agent(self, rows: Sequence[Sequence[Any]]) -> list[ByAgent]:
-        agents = self.agents
-        return [dict(zip(agents, row)) for row in rows]  # noqa: B905
+    def _observations(self, batch: Batch, ended: np.ndarray | None, count: int) -> list[ByAgent]:
+        groups = self.runner.spec.groups
+        found = []
+        for name in groups:
+            part = batch if len(groups) == 1 else batch.groups[name]
+            obs = part.obs if ended is None else rows_of(part.final_obs, ended)
+            found.append(obs[0] if self._boxed else obs)
+        if len(found) == 1 and isinstance(found[0], np.ndarray):
+            return self._split(found[0])
+        merged = [dict.fromkeys(self.agents) for _ in range(count)]
+        for group, obs in zip(groups.values(), found, strict=True):
+            for target, row in zip(merged, unstack(obs, count), strict=True):
+                target.update(zip(group.agents, unstack(row, len(group.agents)), strict=True))
+        return merged
 
-    def _publish(
-        self, obs: list[ByAgent], infos: list[dict[str, Any]]
-    ) -> tuple[list[ByAgent], list[dict[str, Any]]]:
+    def _split(self, array: np.ndarray) -> list[ByAgent]:
+        """A dict of views for each env of an (E, A, ...) array."""
+        # One pass over the flattened array: an iterator for each row would cost twice as much.
+        items = iter(array.reshape(len(array) * array.shape[1], *array.shape[2:]))
+        return self._by_agent(itertools.repeat(items, len(array)))
+
+    def _by_agent(self, rows: Iterable[Iterable[Any]]) -> list[ByAgent]:
+        return list(map(dict, map(zip, itertools.repeat(self.agents), rows)))
+
+    def _publish(self, obs: list[ByAgent], infos: list[Info], batch: Batch) -> None:
+        for info, own in zip(infos, batch.infos, strict=True):
+            if own:
+                info.update(own)
         # New lists each time: xuance keeps the old ones, and assigns into these.
         self.buf_obs, self.buf_info = list(obs), list(infos)
         self.buf_state = [info["state"] for info in infos]
         self.buf_avail_actions = [info["avail_actions"] for info in infos]
-        return obs, infos
 
 
-def _stack(group: GroupSpec, actions: Sequence[ByAgent]) -> Any:
-    arrays = []
-    for leaf in leaves(group.action_space):
-        try:
-            rows = [[action[agent] for agent in group.agents] for action in actions]
-            if leaf.path:
-                rows = [[pick(item, leaf.path) for item in row] for row in rows]
-            array = np.array(rows)
-        except (LookupError, TypeError, ValueError) as error:
-            raise ActionError(
-                f"actions must be a list with a dict per env, each with an action in "
-                f"{group.action_space} for {list(group.agents)}: {error!r}"
-            ) from error
-        arrays.append(array[..., 0] if array.shape[2:] == (*leaf.shape, 1) else array)
-    return nest(group.action_space, arrays)
+def _factories(
+    env_fns: Any, seeded: bool, kwargs: Mapping[str, Any], transforms: Sequence[Any]
+) -> list[Callable[..., Any]]:
+    usable = isinstance(env_fns, Iterable) and not isinstance(env_fns, str)
+    entries = list(env_fns) if usable else []
+    if not entries or not all(callable(entry) or isinstance(entry, str) for entry in entries):
+        raise ConfigError(f"env_fns must be a list with a factory for each env, not {env_fns!r}")
+    built: dict[int, Callable[..., Any]] = {}
+    for entry in entries:
+        if id(entry) not in built:
+            named = isinstance(entry, str)
+            factory = names.resolve(entry, kwargs) if named else functools.partial(entry, **kwargs)
+            built[id(entry)] = functools.partial(
+                ledger.build, factory, seeded and not named, transforms
+            )
+    return [built[id(entry)] for entry in entries]
 
 
-def _unstack(space: Space[Any], value: Any, rows: Any, depth: int) -> Any:
-    """Index the first `depth` axes of a nested batch, leaving a value of `space` in each place."""
-    if children(space) is None:
-        return value[rows]
-    arrays = [pick(value, leaf.path)[rows] for leaf in leaves(space)]
-
-    def descend(parts: Sequence[Any], left: int) -> Any:
-        if not left:
-            return nest(space, parts)
-        return [descend(entries, left - 1) for entries in zip(*parts, strict=True)]
-
-    return descend(arrays, depth)
+def _workers(count: int, in_series: Any) -> int | None:
+    if in_series is None:
+        return None
+    if not isinstance(in_series, numbers.Integral) or in_series < 1:
+        raise ConfigError(f"in_series must be an int from 1 up, not {in_series!r}")
+    return -(-count // int(in_series))
 
 
 class _Counting(SubprocVecMultiAgentEnv):
@@ -242,7 +273,7 @@ class SubprocVecEnv_StarCraft2(_Counting):
 
     @property
     def num_enemies(self) -> int:
-        return int(self.env_info["num_enemies"])
+        return int(self.env_info.get("num_enemies", 0))
 
     @property
     def dead_allies_count(self) -> np.ndarray:
@@ -267,6 +298,11 @@ class DummyVecMultiAgentEnv(SubprocVecMultiAgentEnv):
     """The same results, stepped in the caller's process."""
 
     _in_process = True
+
+    @property
+    def envs(self) -> list[Any]:
+        """The envs themselves, each with xuance's interface."""
+        return self.runner.get_attr("env")
 
 
 class DummyVecEnv_StarCraft2(DummyVecMultiAgentEnv, SubprocVecEnv_StarCraft2):

@@ -1,152 +1,169 @@
 """Carries everything that xuance's vector envs return through the runner unchanged.
 
 The runner would blank an agent that has left, and xuance expects it to stay in every dict. So here
-all agents stay, each observation travels with its mask, and the per-agent numbers travel in a
-*ledger* beside the state. All of it lands in shared memory like any other field.
+all agents stay, and the runner's state is a triple: a *ledger* of the per-agent numbers, the masks,
+and the game's own state. All of it lands in shared memory like any other field.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import inspect
+import operator
+import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from vecenv.errors import ConfigError
-from vecenv.game import Game, GameWrapper, Timestep
-from vecenv.games.building import as_game
-from vecenv.games.interfaces import takes
-from vecenv.games.xuance import XuanceGame, is_xuance
-from vecenv.spaces import zeros
-from vecenv.spec import MASK_KEY, carries_mask
+from vecenv.game import Game, Timestep
+from vecenv.games.building import GameBuilder
+from vecenv.games.foreign import unpack
+from vecenv.games.xuance import XuanceEnv, is_cut, is_xuance
+from vecenv.games.xuance_raw import RawEnv, groups_info
+from vecenv.spec import carries_mask
 
-# The ledger's rows; it has a column per agent.
+# The ledger's rows; it has a column per agent. STEP is in its first column only.
 REWARD, TERMINATED, ALIVE, SCORE, STEP = range(5)
+
 _BOOL: Any = np.bool_
 
 
-def build(factory: Callable[..., Any], seeded: bool, *, seed: int) -> Game:
-    wants_seed = seeded and (takes(factory, "env_seed") or takes(factory, "kwargs"))
-    env = factory(env_seed=seed) if wants_seed else factory()
-    game = XuanceGame(env, verbatim=True) if is_xuance(env) else as_game(env)
-    if not isinstance(game, Game):
-        raise ConfigError("xuance's vector envs take single games, not a BatchedGame")
-    return Ledger(game)
+class Description(NamedTuple):
+    """xuance's two dicts, and whether each observation travels in a tuple of one."""
+
+    env_info: dict[str, Any]
+    groups_info: dict[str, Any]
+    boxed: bool
 
 
-class Ledger(GameWrapper):
-    def __init__(self, game: Game) -> None:
-        super().__init__(game)
-        spec, state = game.spec, game.spec.state_space
-        self._size = size = len(spec.agents)
-        pairs = list(zip(spec.observation_spaces, spec.action_spaces, strict=True))
-        sizes = [int(action.n) if isinstance(action, spaces.Discrete) else 0 for _, action in pairs]
-        masks = [spaces.Box(0, 1, (n,), _BOOL) for n in sizes]
-        ledger = spaces.Box(-np.inf, np.inf, (STEP + 1, size), np.float64)
+def build(
+    factory: Callable[..., Any],
+    seeded: bool,
+    transforms: Sequence[Callable[[Game], Game]],
+    *,
+    seed: int,
+) -> Game:
+    env = factory(env_seed=seed) if seeded and _takes_env_seed(factory) else factory()
+    if is_xuance(env) and not transforms:
+        return Ledger(env)
+    # A xuance env has had its seed from the factory, and its reset gets none.
+    first_seed = None if is_xuance(env) else seed
+    return Ledger(RawEnv(GameBuilder(lambda: env, transforms)(seed), first_seed))
+
+
+def _takes_env_seed(factory: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(factory).bind_partial(env_seed=0)
+    except TypeError:
+        return False
+    except ValueError:  # no signature to read
+        pass
+    return True
+
+
+class Ledger(XuanceEnv):
+    """A xuance env as a game whose agents all stay to the end."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        own, size = self.spec, len(self.agents)
+        sizes = [int(space.n) for space in self.action_spaces if isinstance(space, spaces.Discrete)]
+        self._partly_masked = 0 < len(sizes) < size
+        sizes = sizes if len(sizes) == size else []
+        self._open_masks = [np.ones(n, bool) for n in sizes]
+        self._has_state = own.state_space is not None
+        shaped = {"avail_actions": sizes, "state": self._has_state}
+        self._unshaped = [name for name, known in shaped.items() if not known]
+        # The runner would take an `action_mask` entry out of a Dict that it can see.
+        self._boxed = any(map(carries_mask, own.observation_spaces, own.action_spaces))
+        self._ledger = np.zeros((STEP + 1, size))
+        self._rewards = self._ledger[REWARD]
+        # Several times quicker than numpy at reading a row of mixed Python and numpy numbers.
+        self._write = struct.Struct(f"{STEP * size + 1}d").pack_into
+        self._everyone = (True,) * size
+        self._nobody = (False,) * size
+        ledger_space = spaces.Box(-np.inf, np.inf, self._ledger.shape, np.float64)
+        state_space = spaces.Tuple([]) if own.state_space is None else own.state_space
         self.spec = dataclasses.replace(
-            spec,
-            observation_space=list(
-                map(spaces.Tuple, zip(spec.observation_spaces, masks, strict=True))
-            ),
-            state_space=spaces.Tuple([ledger] if state is None else [ledger, state]),
+            own,
+            observation_space=[
+                spaces.Tuple([space]) if self._boxed else space for space in own.observation_spaces
+            ],
+            state_space=spaces.Tuple([ledger_space, _mask_space(sizes), state_space]),
+            family=env.game.spec.family if isinstance(env, RawEnv) else own.family,
+            truncates_itself=True,
         )
-        self._blanks = [zeros(observation) for observation, _ in pairs]
-        self._open_masks = [np.ones(mask.shape, bool) for mask in masks]
-        self._masks_in_obs = [carries_mask(*pair) for pair in pairs]
-        self._native = isinstance(game, XuanceGame)
 
     @property
     def source(self) -> Any:
-        return self
+        return self  # other names are found further in, under `env`
 
-    def describe(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """xuance's `env_info` and `groups_info`."""
-        spec, env = self.game.spec, self.game.source
-        about: dict[str, Any] = {
-            "state_space": spec.state_space,
-            "observation_space": dict(zip(spec.agents, spec.observation_spaces, strict=True)),
-            "action_space": dict(zip(spec.agents, spec.action_spaces, strict=True)),
-            "agents": list(spec.agents),
-            "num_agents": self._size,
-            "max_episode_steps": spec.max_episode_steps,
-        }
-        if isinstance(self.game, XuanceGame):
-            about = self.game.env_info
-        elif hasattr(env, "n_enemies"):
-            about["num_enemies"] = env.n_enemies
-        if hasattr(env, "groups_info"):
-            return about, env.groups_info
-        groups = getattr(env, "agent_groups", None) or []
-        by_group = {
-            f"{key}_groups": [{agent: about[key][agent] for agent in group} for group in groups]
-            for key in ("observation_space", "action_space")
-        }
-        sizes = {"num_groups": len(groups), "num_agents_groups": list(map(len, groups))}
-        return about, {"agent_groups": groups, **sizes, **by_group}
+    def describe(self) -> Description:
+        env = self.env
+        if hasattr(env, "get_groups_info"):
+            groups = env.get_groups_info()
+        elif (groups := getattr(env, "groups_info", None)) is None:
+            groups = groups_info(getattr(env, "agent_groups", None) or [], self.env_info)
+        return Description(self.env_info, groups, self._boxed)
 
     def render_as(self, mode: str) -> Any:
-        return self.game.source.render(mode) if self._native else self.game.render()
+        return self.env.render(mode)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        self._scores = [0.0] * self._size
+        obs, info = unpack(self.reset_env(None, options), 2, "reset")
         self._steps = 0
-        self._gone = [False] * self._size
-        return self._record(self.game.reset(seed, options))
+        self._scores: Sequence[float] = (0.0,) * len(self.agents)
+        return self._record(obs, self._scores, self._nobody, False, info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
+        result = self.env.step(dict(zip(self.agents, actions)))  # noqa: B905 - strict costs time
+        obs, rewards, terminated, truncated, info = unpack(result, 5, "step")
         self._steps += 1
-        if not self._native:
-            actions = [x if acts else None for x, acts in zip(actions, self._acting, strict=True)]
-        return self._record(self.game.step(actions))
+        rewards, terminated = self.each(rewards, "rewards"), self.each(terminated, "terminated")
+        return self._record(obs, rewards, terminated, is_cut(truncated), info)
 
-    def _record(self, step: Timestep) -> Timestep:
-        if not self._native:
-            step = self._as_xuance(step)
-        info = dict(step.info or {})
-        rewards, terminated = self._each(step.rewards), self._each(step.terminated)
-        if (scores := info.pop("episode_score", None)) is None:
-            self._scores = [old + new for old, new in zip(self._scores, rewards, strict=True)]
+    def _record(
+        self, obs: Any, rewards: Sequence[float], ends: Sequence[bool], cut: bool, info: Any
+    ) -> Timestep:
+        each, fetch = self.each, self.fetch
+        info = dict(info or ())
+        if "episode_score" in info:
+            self._scores = each(info.pop("episode_score"), "episode_score")
         else:
-            self._scores = [scores[agent] for agent in self.spec.agents]
-        alive = self._each(True if step.alive is None else step.alive)
-        steps = self._each(info.pop("episode_step", self._steps))
-        ledger = (rewards, terminated, alive, self._scores, steps)
-        masks = self._open_masks if step.avail_actions is None else step.avail_actions
-        return Timestep(
-            obs=list(zip(step.obs, masks, strict=True)),
-            rewards=rewards,
-            terminated=all(terminated),
-            truncated=step.truncated,
-            state=(ledger,) if self.game.spec.state_space is None else (ledger, step.state),
-            info=info,
-        )
+            self._scores = tuple(map(operator.add, self._scores, rewards))
+        alive = fetch("agent_mask", info)
+        alive = self._everyone if alive is None else each(alive, "agent_mask")
+        steps = info.pop("episode_step", self._steps)
+        try:
+            self._write(self._ledger.data, 0, *rewards, *ends, *alive, *self._scores, steps)
+        except (struct.error, TypeError):
+            raise ConfigError(
+                "rewards, terminated and agent_mask must hold one number per agent, "
+                f"not {rewards}, {ends} and {alive}"
+            ) from None
+        masks: Sequence[Any] = ()
+        state = ()
+        if self._open_masks:
+            given = fetch("avail_actions", info)
+            masks = self._open_masks if given is None else each(given, "avail_actions")
+        elif self._partly_masked:
+            info["avail_actions"] = fetch("avail_actions", info)
+        if self._has_state:
+            state = fetch("state", info)
+        # What has no space to hold it travels as info.
+        for name in self._unshaped:
+            if info.get(name) is None:
+                info.pop(name, None)
+        obs = each(obs, "observations")
+        if self._boxed:
+            obs = list(zip(obs))
+        return Timestep(obs, self._rewards, all(ends), cut, (self._ledger, masks, state), info=info)
 
-    def _each(self, value: Any) -> Sequence[Any]:
-        many = isinstance(value, (list, tuple)) or np.ndim(value) > 0
-        return value if many else [value] * self._size
 
-    def _as_xuance(self, step: Timestep) -> Timestep:
-        """Any other game, by xuance's conventions: nobody drops out, and the dead stay done."""
-        seen = np.array([item is not None for item in step.obs])
-        ends, cuts = (
-            np.array(self._each(flag), bool) for flag in (step.terminated, step.truncated)
-        )
-        alive = (seen if step.alive is None else np.array(step.alive, bool)) & ~(ends | cuts)
-        done = not alive.any() if step.done is None else step.done
-        cut = bool(done and cuts.any())
-        self._gone = list((self._gone | ends | (cuts & (not done)) | (done and not cut)) & ~alive)
-        self._acting = alive if step.acting is None else alive & np.array(step.acting, bool)
-        obs = [blank if x is None else x for x, blank in zip(step.obs, self._blanks, strict=True)]
-        masks = list(self._open_masks)
-        for index in np.flatnonzero(seen).tolist():
-            given = None if step.avail_actions is None else step.avail_actions[index]
-            if given is None and self._masks_in_obs[index]:
-                given = obs[index][MASK_KEY]
-            if given is not None and len(masks[index]):
-                masks[index] = given
-        shown_alive = seen if step.alive is None else step.alive
-        return step._replace(
-            obs=obs, terminated=self._gone, truncated=cut, avail_actions=masks, alive=shown_alive
-        )
+def _mask_space(sizes: Sequence[int]) -> Space[Any]:
+    if len(set(sizes)) == 1:
+        return spaces.Box(0, 1, (len(sizes), sizes[0]), _BOOL)
+    return spaces.Tuple([spaces.Box(0, 1, (size,), _BOOL) for size in sizes])

@@ -1,0 +1,284 @@
+"""Presents a runner as a DI-engine env manager. See docs/trainers/ding.md."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import batch_space
+
+from vecenv.adapters._by_agent import rows_of
+from vecenv.adapters._terminal_first import Shown, TerminalFirst
+from vecenv.errors import ActionError, ConfigError, NotSteppingError, require
+from vecenv.making import make
+from vecenv.runner import Runner
+from vecenv.seeding import env_seeds
+from vecenv.spaces import leaves, nest, pick
+from vecenv.spec import only_group
+
+__all__ = ["EnvManager", "register", "wrap"]
+
+
+class EnvTimestep(NamedTuple):
+    """Has the fields of DI-engine's `BaseEnvTimestep`."""
+
+    obs: Any
+    reward: np.ndarray
+    done: bool
+    info: dict[Any, Any]
+
+
+def wrap(
+    envs: Runner,
+    *,
+    team: bool | None = None,
+    agent_specific_state: bool = False,
+    episode_num: float = math.inf,
+) -> EnvManager:
+    """An env manager for DI-engine's collectors and evaluators. DI-engine is not needed.
+
+    Args:
+        team: Observations are dicts of "agent_state", "global_state" and "action_mask", with a row
+            per agent. The default, unless the game has just one agent.
+        agent_specific_state: "global_state" has a row per agent too, as DI-engine's MAPPO needs:
+            its observation, then the state.
+        episode_num: An env leaves `ready_obs` once it has finished so many episodes.
+    """
+    return EnvManager(
+        envs, team=team, agent_specific_state=agent_specific_state, episode_num=episode_num
+    )
+
+
+def register() -> None:
+    """Let DI-engine's configs choose `env_manager=dict(type="vecenv")`."""
+    registry = require("ding.utils", "pip install DI-engine").ENV_MANAGER_REGISTRY
+    if "vecenv" not in registry:
+        registry.register("vecenv", _Configured)
+
+
+class EnvManager:
+    """Get one from `wrap`. It has the members of `BaseEnvManager` that trainers use.
+
+    Attributes:
+        runner: The runner underneath. Closing the manager closes it.
+    """
+
+    def __init__(
+        self,
+        envs: Runner,
+        *,
+        team: bool | None = None,
+        agent_specific_state: bool = False,
+        episode_num: float = math.inf,
+    ) -> None:
+        self._cursor = TerminalFirst(envs)
+        self._group = only_group(envs.spec.groups, "observation_space")
+        self._team = len(envs.agents) > 1 if team is None else team
+        if len(envs.agents) > 1 and not self._team:
+            raise ConfigError(f"team=False needs a game of one agent, not of {envs.agents}")
+        if not isinstance(episode_num, (int, float)) or not episode_num >= 1:
+            raise ConfigError(f"episode_num must be from 1 up, not {episode_num!r}")
+        self.runner = envs
+        self.env_num = envs.num_envs
+        self._agent_specific_state = agent_specific_state
+        self._episode_num = episode_num
+        self._episodes_before: list[int] | None = None  # None until launched
+        self._ready: dict[int, Any] = {}
+        self._seeds: dict[int, int] = {}
+        self._seed_once = True
+        self.observation_space = self._observation_space()
+        self.action_space = envs.spec.action_space
+        if self._team:
+            self.action_space = batch_space(self.action_space, len(envs.agents))
+        self.reward_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+
+    @property
+    def closed(self) -> bool:
+        """As in DI-engine, also true before `launch`."""
+        return self._episodes_before is None or self.runner.closed
+
+    @property
+    def ready_obs(self) -> dict[int, Any]:
+        """By env: what the next action should answer."""
+        return dict(sorted(self._ready.items()))
+
+    @property
+    def ready_obs_id(self) -> list[int]:
+        return sorted(self._ready)
+
+    @property
+    def ready_imgs(self) -> dict[int, Any]:
+        return dict(zip(self.ready_obs_id, self.runner.render(self.ready_obs_id), strict=True))
+
+    @property
+    def done(self) -> bool:
+        return all(map(self.env_state_done, range(self.env_num)))
+
+    def env_state_done(self, env_id: int) -> bool:
+        """Whether the env has finished its `episode_num` episodes."""
+        if self._episodes_before is None or self._episode_num == math.inf:
+            return False
+        played = self.runner.stats.summary(env_id)["episodes"] - self._episodes_before[env_id]
+        return bool(played >= self._episode_num)
+
+    def seed(
+        self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None
+    ) -> None:
+        """For the next `reset`; with `dynamic_seed=False`, for every `reset` of all envs."""
+        if isinstance(seed, Mapping):
+            self._seeds.update(zip(seed, env_seeds(list(seed.values()), list(seed)), strict=True))
+        else:
+            self._seeds = dict(enumerate(env_seeds(seed, range(self.env_num))))
+        self._seed_once = dynamic_seed is not False
+
+    def launch(self, reset_param: Mapping[int, Any] | None = None) -> None:
+        self._episodes_before = [summary["episodes"] for summary in self.runner.stats.per_env()]
+        self.reset({**dict.fromkeys(range(self.env_num)), **reset_param} if reset_param else None)
+
+    def reset(self, reset_param: Mapping[int, Any] | None = None) -> None:
+        """Begin episodes in all envs, or in those that are keys, with the values as options."""
+        self._check_launched()
+        chosen = dict.fromkeys(range(self.env_num)) if reset_param is None else reset_param
+        self._check_ids(chosen)
+        seeds = self._seeds if self._seed_once or reset_param is None else {}
+        plain = [env for env, options in chosen.items() if not options]
+        unseeded = [env for env in plain if env not in seeds]
+        seeded = [env for env in plain if env in seeds]
+        # Envs that are reset in one call are reset at the same time.
+        for envs in (unseeded, seeded, *([env] for env in chosen if env not in plain)):
+            if envs:
+                own = [seeds[env] for env in envs] if envs[0] in seeds else None
+                self._make_ready(self._cursor.begin(envs, own, chosen[envs[0]] or None))
+        if self._seed_once:
+            self._seeds = {env: seed for env, seed in seeds.items() if env not in chosen}
+
+    def step(self, actions: Mapping[int, Any]) -> dict[int, EnvTimestep]:
+        """Step the envs that are keys. A fault gives a timestep with `info["abnormal"]`."""
+        self._check_launched()
+        if not isinstance(actions, Mapping):
+            raise ActionError(f"actions must be a dict by env id, not a {type(actions).__name__}")
+        self._check_ids(actions)
+        if not actions:
+            return {}
+        shown, batch = self._cursor.step(self._stack(list(actions.values())), list(actions))
+        rewards = batch.rewards.mean(axis=1, keepdims=True)
+        episodes = {episode.env: episode for episode in batch.episodes}
+        timesteps = {}
+        for row, env in enumerate(shown.env_ids):
+            info, done = dict(shown.infos[row]), bool(batch.done[row])
+            if batch.faulted[row]:
+                info["abnormal"] = True
+            elif done:
+                info.setdefault("eval_episode_return", float(np.mean(episodes[env].returns)))
+                info["TimeLimit.truncated"] = bool(batch.truncated[row].any())
+            self._ready[env] = obs = self._observation(shown, row)
+            timesteps[env] = EnvTimestep(obs, rewards[row], done, info)
+            if done:
+                del self._ready[env]
+        if due := [
+            env for env in actions if env not in self._ready and not self.env_state_done(env)
+        ]:
+            self._make_ready(self._cursor.begin(due))
+        return timesteps
+
+    def random_action(self) -> dict[int, Any]:
+        """Legal actions for the ready envs."""
+        actions = self.runner.sample_actions(self.runner.observe(self.ready_obs_id))
+        return {env: rows_of(actions, row) for row, env in enumerate(self.ready_obs_id)}
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def _check_launched(self) -> None:
+        if self._episodes_before is None:
+            raise NotSteppingError("the env manager has not been launched; call launch() first")
+
+    def _check_ids(self, env_ids: Any) -> None:
+        if unknown := [env for env in env_ids if env not in range(self.env_num)]:
+            raise ConfigError(f"no env {unknown[0]!r}; ids run from 0 to {self.env_num - 1}")
+
+    def _make_ready(self, shown: Shown) -> None:
+        for row, env in enumerate(shown.env_ids):
+            self._ready[env] = self._observation(shown, row)
+
+    def _stack(self, actions: Sequence[Any]) -> Any:
+        space, size = self.runner.spec.action_space, len(self.runner.agents)
+        arrays = []
+        for leaf in leaves(space):
+            shape = (size, *leaf.shape)
+            try:
+                rows = [np.asarray(pick(action, leaf.path)).reshape(shape) for action in actions]
+            except (LookupError, TypeError, ValueError) as error:
+                raise ActionError(
+                    f"each env needs an action in {self.action_space}: {error!r}"
+                ) from error
+            arrays.append(np.stack(rows))
+        return nest(space, arrays)
+
+    def _observation(self, shown: Shown, row: int) -> Any:
+        obs, masks = rows_of(shown.obs[self._group], row), shown.masks[self._group]
+        if not self._team:
+            return rows_of(obs, 0)
+        state = _flat(obs, 0) if shown.state is None else rows_of(shown.state, row)
+        if self._agent_specific_state:
+            shared = np.tile(_flat(state, 0), (len(self.runner.agents), 1))
+            state = np.concatenate([_flat(obs, 1), shared], axis=1)
+        view = {"agent_state": obs, "global_state": state}
+        if masks is not None:
+            view["action_mask"] = masks[row].astype(np.float32)
+        return view
+
+    def _observation_space(self) -> Space[Any]:
+        spec, size = self.runner.spec, len(self.runner.agents)
+        if not self._team:
+            return spec.observation_space
+        obs = batch_space(spec.observation_space, size)
+        state = _floats(_width(obs)) if spec.state_space is None else spec.state_space
+        if self._agent_specific_state:
+            state = _floats(size, _width(spec.observation_space) + _width(state))
+        parts = {"agent_state": obs, "global_state": state}
+        if isinstance(spec.action_space, spaces.Discrete):
+            parts["action_mask"] = spaces.Box(0, 1, (size, int(spec.action_space.n)), np.float32)
+        return spaces.Dict(parts)
+
+
+def _flat(value: Any, kept_axes: int) -> np.ndarray:
+    """Nested arrays side by side, flattened after their first `kept_axes`."""
+    if isinstance(value, (dict, tuple)):
+        parts = value.values() if isinstance(value, dict) else value
+        return np.concatenate([_flat(part, kept_axes) for part in parts], axis=-1)
+    return np.reshape(value, (*np.shape(value)[:kept_axes], -1)).astype(np.float32)
+
+
+def _width(space: Space[Any]) -> int:
+    return sum(math.prod(leaf.shape) for leaf in leaves(space))
+
+
+def _floats(*shape: int) -> Space[Any]:
+    return spaces.Box(-np.inf, np.inf, shape, np.float32)
+
+
+class _Configured(EnvManager):
+    """What DI-engine builds from its factories and `cfg.env.manager`."""
+
+    @classmethod
+    def default_config(cls) -> Any:
+        defaults = {"episode_num": math.inf, "team": None, "agent_specific_state": False}
+        easydict = require("easydict", "pip install DI-engine")
+        return easydict.EasyDict(**defaults, settings={}, cfg_type="VecEnvManagerDict")
+
+    def __init__(self, env_fn: Sequence[Callable[..., Any]], cfg: Mapping[str, Any]) -> None:
+        if not cfg.get("auto_reset", True):
+            raise ConfigError("vecenv's env manager always resets; use episode_num to stop envs")
+        theirs = {f"{key}_s": cfg.get(key) for key in ("step_timeout", "reset_timeout")}
+        deadlines = {key: value for key, value in theirs.items() if value is not None}
+        runner = make(list(env_fn), **{**deadlines, **cfg.get("settings", {})})
+        options = cfg.keys() & {"team", "agent_specific_state", "episode_num"}
+        try:
+            super().__init__(runner, **{key: cfg[key] for key in options})
+        except BaseException:
+            runner.close()
+            raise
