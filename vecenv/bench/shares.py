@@ -1,0 +1,130 @@
+"""Where the time goes. It is measured in a pass of its own, with a stopwatch around each game."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecenv.bench.stepping import Stepping
+from vecenv.game import BatchArrays, BatchedGame, Game, GameWrapper, Timestep
+from vecenv.games import names
+from vecenv.games.building import GameBuilder
+from vecenv.making import make
+
+PARTS = ("game", "reset", "runner", "actions", "waiting")
+
+
+class Reading(NamedTuple):
+    """Seconds since a stopwatch was started. The CPU times are those of the stepping thread."""
+
+    pid: int
+    watch: int
+    wall_s: float
+    cpu_s: float
+    game_s: float = 0.0
+    reset_s: float = 0.0
+    inside_cpu_s: float = 0.0
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.start_watch()
+
+    def start_watch(self) -> None:
+        self._began, self._began_cpu = time.perf_counter(), time.thread_time()
+        self._spent = {"game": 0.0, "reset": 0.0}
+        self._inside_cpu_s = 0.0
+
+    def read_watch(self) -> Reading:
+        wall_s, cpu_s = time.perf_counter() - self._began, time.thread_time() - self._began_cpu
+        game_s, reset_s = self._spent.values()
+        return Reading(os.getpid(), id(self), wall_s, cpu_s, game_s, reset_s, self._inside_cpu_s)
+
+    def _timed(self, part: str, method: Callable[..., Any], *args: Any) -> Any:
+        began_cpu, began = time.thread_time(), time.perf_counter()
+        result = method(*args)
+        self._spent[part] += time.perf_counter() - began
+        self._inside_cpu_s += time.thread_time() - began_cpu
+        return result
+
+
+class _TimedGame(GameWrapper, Stopwatch):
+    @property
+    def source(self) -> Any:
+        return self
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        return self._timed("reset", self.game.reset, seed, options)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        return self._timed("game", self.game.step, actions)
+
+
+class _TimedBatch(BatchedGame, Stopwatch):
+    def __init__(self, game: BatchedGame) -> None:
+        self.game, self.spec = game, game.spec
+
+    def attach(self, out: BatchArrays) -> None:
+        self.game.attach(out)
+
+    def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Any:
+        return self._timed("reset", self.game.reset, rows, seeds, options)
+
+    def step(self, rows: np.ndarray, actions: Any) -> Any:
+        return self._timed("game", self.game.step, rows, actions)
+
+    def close(self) -> None:
+        self.game.close()
+
+
+def _build_timed(builder: GameBuilder, seed: int) -> Game | BatchedGame:
+    # A factory rather than a transform, because transforms do not apply to a BatchedGame.
+    game = builder(seed)
+    timed = _TimedBatch(game) if isinstance(game, BatchedGame) else _TimedGame(game)
+    timed.start_watch()
+    return timed
+
+
+def measure_shares(
+    game: str, game_kwargs: Mapping[str, Any], mode: str, seconds: float, **settings: Any
+) -> dict[str, dict[str, float]]:
+    """For the "caller", and the "workers" if there are any, shares of their time that sum to 1."""
+    factory = functools.partial(_build_timed, GameBuilder(names.resolve(game, game_kwargs)))
+    with make(factory, **settings) as runner:
+        runner.reset()
+        runner.step(runner.sample_actions())
+        stepping = Stepping(runner, mode)
+        runner.call("start_watch")
+        own = Stopwatch()
+        stepping.play(seconds)
+        stepping.finish()
+        caller = own.read_watch()
+        readings = runner.call("read_watch")
+    if not settings["workers"]:
+        return {"caller": share_out(readings, stepping.actions_s)}
+    return {"caller": share_out([caller], stepping.actions_s), "workers": share_out(readings)}
+
+
+def share_out(readings: Sequence[Reading], actions_s: float = 0.0) -> dict[str, float]:
+    """The runner's part is the CPU time spent outside games; what is left over is waiting."""
+    by_process: dict[int, dict[int, Reading]] = collections.defaultdict(dict)
+    for reading in readings:  # a batched game answers once for each of its envs
+        by_process[reading.pid][reading.watch] = reading
+    spent, wall_s = dict.fromkeys(PARTS, 0.0), 0.0
+    for watches in by_process.values():
+        longest = max(watches.values(), key=lambda reading: reading.wall_s)
+        wall_s += longest.wall_s
+        spent["runner"] += longest.cpu_s
+        for reading in watches.values():
+            spent["game"] += reading.game_s
+            spent["reset"] += reading.reset_s
+            spent["runner"] -= reading.inside_cpu_s
+    spent.update(actions=actions_s, runner=max(0.0, spent["runner"] - actions_s))
+    spent["waiting"] = max(0.0, wall_s - sum(spent.values()))
+    return {part: seconds / sum(spent.values()) for part, seconds in spent.items()}

@@ -1,0 +1,108 @@
+"""A result as text. No column is ever cut short, however narrow the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from vecenv.bench.machine import machine_in_words
+from vecenv.bench.saved import Report
+from vecenv.bench.shares import PARTS
+from vecenv.bench.stepping import FIRST_READY
+from vecenv.bench.sweep import Result, Setting, rate
+
+
+def as_text(report: Report) -> str:
+    results = report["results"]
+    parts = [
+        f"{report['game']} on {machine_in_words(report['machine'])}",
+        _sweep(results),
+        "\n".join(_remarks(report)),
+        _shares(results),
+        _comparison(report["comparison"]) if "comparison" in report else "",
+        *[_advice(each, results) for each in report["recommended"]],
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _columns(lines: Sequence[Sequence[str]], left: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if index < left else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+        for line in lines
+    )
+
+
+def _with_spread(rates: Mapping[str, float]) -> str:
+    half = (rates["high"] - rates["low"]) / 2 / rates["median"] if rates["median"] else 0
+    return f"{_number(rates['median'])} {f'+-{half:.0%}':>5}"
+
+
+def _sweep(results: Sequence[Result]) -> str:
+    header = "mode,envs,workers,env-steps/s,agent-steps/s,median ms,p99 ms,start s,MB".split(",")  # noqa: SIM905
+    lines = [
+        [
+            *[str(result[key]) for key in ("mode", "envs", "workers")],
+            _with_spread(result["env_steps_per_s"]),
+            _with_spread(result["agent_steps_per_s"]),
+            *[_number(result["latency_ms"][key]) for key in ("median", "p99")],
+            f"{result['start_s']:.2f}",
+            f"{result['memory_mb']:,.0f}",
+        ]
+        for result in results
+    ]
+    return _columns([header, *lines], left=1)
+
+
+def _remarks(report: Report) -> Iterator[str]:
+    results = report["results"]
+    by_reason: dict[str, list[str]] = {}
+    for skipped in report["skipped"]:
+        by_reason.setdefault(skipped["reason"], []).append(f"  {Setting.of(skipped)}")
+    for reason, settings in by_reason.items():
+        yield "\n".join([f"Skipped ({reason}):", *settings])
+    for result in results:
+        if result["faults"]:
+            yield f"{Setting.of(result)} had {result['faults']} faults, which cost time."
+    if unended := sum(not result["episodes"] for result in results):
+        yield (
+            f"In {unended} of {len(results)} settings no episode ended, so resets are left out; "
+            "raise --seconds to take them in."
+        )
+
+
+def _shares(results: Sequence[Result]) -> str:
+    lines = [
+        [f"{Setting.of(result)}: {who}", *[f"{shares[p]:.0%}" if shares[p] else "-" for p in PARTS]]
+        for result in results
+        for who, shares in (result["time_shares"] or {}).items()
+    ]
+    return _columns([["Where the time goes", *PARTS], *lines], left=1) if lines else ""
+
+
+def _comparison(comparison: Mapping[str, Any]) -> str:
+    lines = [["Against the saved env-steps/s", "saved", "now", "change", ""]]
+    for row in comparison["settings"]:
+        outcome = ["-", "-", "NOT MEASURED"]
+        if (now := row["now"]) is not None:
+            change = f"{now / row['saved'] - 1:+.0%}"
+            outcome = [_number(now), change, "ok" if row["passed"] else "SLOWER"]
+        lines.append([str(Setting.of(row)), _number(row["saved"]), *outcome])
+    verdict = "Passed" if comparison["passed"] else "Failed"
+    text = f"{_columns(lines, left=1)}\n{verdict}, allowing {comparison['tolerance_percent']:g}%."
+    if not comparison["same_machine"]:
+        text += " The saved result is from a different machine or Python."
+    return text
+
+
+def _advice(advice: Mapping[str, Any], results: Sequence[Result]) -> str:
+    result = next(each for each in results if Setting.of(each) == Setting.of(advice))
+    how = "send() and recv()" if advice["mode"] == FIRST_READY else "step()"
+    return f"For {_number(rate(result))} env-steps/s with {how}, use\n{advice['make']}"

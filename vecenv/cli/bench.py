@@ -1,0 +1,170 @@
+"""`vecenv bench`: find the settings at which a game runs fastest."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vecenv.bench import plot, saved, tables
+from vecenv.bench.stepping import MODES
+from vecenv.bench.sweep import BUDGET_S, Job, Setting, Sweep, in_order, plan
+from vecenv.cli import options
+from vecenv.cli.failures import FAILURE
+from vecenv.cli.streams import stdout_reserved, until_stopped
+from vecenv.cpus import usable_cpus
+from vecenv.errors import ConfigError
+
+_SECONDS = 1.5
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _counts_option(name: str, least: int, text: str) -> Callable[[Any], Any]:
+    def parse(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> list[int]:
+        words: list[Any] = [word for each in given for word in each.split(",")]
+        return [click.IntRange(least).convert(word, param, ctx) for word in words]
+
+    return click.option(name, multiple=True, metavar="N,...", callback=parse, help=text)
+
+
+@click.command()
+@options.game_argument
+@_counts_option("--envs", 1, "Numbers of envs to try.  [default: 2, 8 and 32 per CPU]")
+@_counts_option("--workers", 0, "Numbers of workers to try.  [default: 0, 1 and 2 per CPU]")
+@click.option("--mode", "modes", multiple=True, type=click.Choice(MODES), help="[default: both]")
+@options.set_option
+@options.episode_limit_option
+@click.option(
+    "--seconds", type=options.Positive(), help=f"For each setting.  [default: {_SECONDS}]"
+)
+@click.option(
+    "--rounds",
+    type=click.IntRange(1),
+    metavar="N",
+    default=5,
+    show_default=True,
+    help="The parts into which those seconds are split, to find the spread.",
+)
+@click.option("--save", "save_path", type=_FILE, help="Write the result here, as JSON.")
+@click.option("--plot", "plot_path", type=_FILE, help="Draw it in this PNG, SVG or PDF file.")
+@click.option(
+    "--compare",
+    "compare_path",
+    type=_FILE,
+    help="Measure a saved result's settings again, and exit with 1 if one has become slower.",
+)
+@click.option(
+    "--tolerance",
+    type=options.Positive(),
+    metavar="PERCENT",
+    default=10,
+    show_default=True,
+    help="How much slower --compare allows.",
+)
+@options.json_option
+def bench(
+    game: str,
+    envs: list[int],
+    workers: list[int],
+    modes: Sequence[str],
+    game_kwargs: dict[str, Any],
+    max_episode_steps: int | None,
+    seconds: float | None,
+    rounds: int,
+    save_path: Path | None,
+    plot_path: Path | None,
+    compare_path: Path | None,
+    tolerance: float,
+    as_json: bool,
+) -> None:
+    """Measure GAME at several settings, and say which to use.
+
+    Unless --envs, --seconds or --compare is given, settings that would take the sweep beyond a
+    minute are skipped. Ctrl-C stops early, and still prints what was measured.
+    """
+    if tolerance >= 100:
+        raise ConfigError(f"--tolerance {tolerance:g} would let anything pass; keep it below 100")
+    _check_outputs(save_path, plot_path)
+    budget_s = None if envs or seconds or compare_path else BUDGET_S
+    job = Job(game, game_kwargs, max_episode_steps, seconds or _SECONDS, rounds, budget_s)
+    baseline = None if compare_path is None else saved.read(compare_path, job)
+    if baseline is None:
+        settings = plan(envs, workers, modes, usable_cpus())
+    else:
+        settings = _saved_settings(baseline, envs, workers, modes)
+    with stdout_reserved(as_json), until_stopped() as stop, _progress(as_json) as progress:
+        sweep = Sweep(job, settings, progress)
+        sweep.run()
+    if stop.exit_code:
+        click.echo("Stopped early, so nothing is saved, plotted or compared.", err=True)
+        if not sweep.results:
+            raise click.exceptions.Exit(stop.exit_code)
+    report = saved.build(job, sweep.results, sweep.skipped)
+    if baseline is not None and not stop.exit_code:
+        report["comparison"] = saved.compare(report, baseline, settings, tolerance)
+    click.echo(json.dumps(report, indent=2) if as_json else tables.as_text(report))
+    if stop.exit_code:
+        raise click.exceptions.Exit(stop.exit_code)
+    if save_path is not None:
+        saved.write(report, save_path)
+    if plot_path is not None:
+        plot.draw(report, plot_path)
+    if baseline is not None and not report["comparison"]["passed"]:
+        raise click.exceptions.Exit(FAILURE)
+
+
+def _check_outputs(save_path: Path | None, plot_path: Path | None) -> None:
+    for path in filter(None, (save_path, plot_path)):
+        if path.exists() and not path.is_file():
+            raise ConfigError(f"cannot write {path}: it is not an ordinary file; choose another")
+        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise ConfigError(f"cannot write {path}: its folder is missing or read-only")
+    if plot_path is not None:
+        plot.check(plot_path)
+
+
+def _saved_settings(baseline: saved.Report, *wanted: Sequence[Any]) -> list[Setting]:
+    known = in_order(map(Setting.of, baseline["results"]))
+    chosen = [
+        setting
+        for setting in known
+        if all(not some or value in some for value, some in zip(setting, wanted, strict=True))
+    ]
+    if not chosen:
+        raise ConfigError(
+            f"the saved result has none of these settings; it has {'; '.join(map(str, known))}"
+        )
+    return chosen
+
+
+@contextlib.contextmanager
+def _progress(quiet: bool) -> Iterator[Callable[[float, str], None]]:
+    """A bar on a terminal, and elsewhere a line for each setting; both on stderr."""
+    if not sys.stderr.isatty():
+        said = set()
+
+        def say(_share: float, doing: str) -> None:
+            if not quiet and doing not in said:
+                said.add(doing)
+                click.echo(f"Measuring {doing}", err=True)
+
+        yield say
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "{task.description}")
+    # No thread redraws it, since that would take time from the rounds.
+    with Progress(
+        *columns, console=Console(stderr=True), auto_refresh=False, transient=True
+    ) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda share, doing: bar.update(
+            task, completed=share, description=doing, refresh=True
+        )
