@@ -7,7 +7,7 @@ PACKING_TESTS := $(patsubst %,tests/test_%.py,conformance properties bad_input i
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint suites packaging versions
+.PHONY: run test lint suites packaging versions bench
 
 run: .venv/.run
 	$(BIN)/vecenv run pettingzoo:simple_spread --envs 64
@@ -29,6 +29,9 @@ packaging:
 
 versions:
 	tests/versions.sh
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/compare.py $(BENCH)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,58 @@
+"""No runner at all: the loops that the runners are judged against."""
+
+import itertools
+
+import numpy as np
+from workloads import NoOp
+
+
+def _start(workload, ids):
+    games = [workload.build() for _ in ids]
+    for seed, game in zip(ids, games, strict=True):
+        game.reset(seed=seed)
+    agents = games[0].possible_agents
+    drawn = workload.draw_actions()[:, ids].tolist()
+    return games, itertools.cycle(
+        [[dict(zip(agents, row, strict=True)) for row in step] for step in drawn]
+    )
+
+
+def bare(workload, share=0, shares=1):
+    """Steps its share of the games and asks for their state, but hands nothing over."""
+    games, drawn = _start(workload, range(share, workload.envs, shares))
+    for actions in drawn:
+        for game, chosen in zip(games, actions, strict=True):
+            _, _, terminated, truncated, _ = game.step(chosen)
+            if workload.state_size:
+                game.state()
+            if all(terminated.values()) or all(truncated.values()):
+                game.reset()
+                if workload.state_size:
+                    game.state()
+        yield len(games), len(games), {}
+
+
+def stacking(workload):
+    """What one would write by hand for the no-op game."""
+    assert workload.build is NoOp
+    games, drawn = _start(workload, range(workload.envs))
+    for actions in drawn:
+        obs, masks, states, rewards, done = [], [], [], [], []
+        for game, chosen in zip(games, actions, strict=True):
+            seen, earned, terminated, truncated, infos = game.step(chosen)
+            done.append(all(terminated.values()) or all(truncated.values()))
+            if done[-1]:
+                seen, infos = game.reset()
+            obs += seen.values()
+            masks += [info["action_mask"] for info in infos.values()]
+            rewards += earned.values()
+            states.append(game.state())
+        shape = (len(games), workload.agents, -1)
+        arrays = {
+            "obs": np.array(obs).reshape(shape),
+            "masks": np.array(masks).reshape(shape),
+            "state": np.array(states),
+            "rewards": np.array(rewards, np.float32).reshape(shape[:2]),
+            "done": np.array(done),
+        }
+        yield len(games), len(games), arrays

@@ -1,0 +1,262 @@
+"""Measures how vecenv scales, and writes scaling.json and its table in docs/performance.md.
+
+Each claim is measured in a fresh process, with default settings.
+"""
+
+import argparse
+import concurrent.futures
+import contextlib
+import functools
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import report
+from environments import HERE, ROOT
+from gymnasium import spaces
+from workloads import EPISODE_STEPS, NoOp, simple_spread
+
+import vecenv
+from vecenv.bench.machine import describe_machine, machine_in_words
+from vecenv.bench.stepping import memory_bytes
+from vecenv.cpus import usable_cpus
+
+VERSION = 1
+ENVS_PER_WORKER = 8  # in the projection
+
+
+class OneStep(vecenv.Game):
+    spec = vecenv.GameSpec(["a", "b"], spaces.Box(0, 1, (4,)), spaces.Discrete(2), family="smac")
+    obs = np.ones((2, 4), np.float32)
+
+    def reset(self, seed, options):
+        return vecenv.Timestep(self.obs)
+
+    def step(self, actions):
+        return vecenv.Timestep(self.obs, 1.0, terminated=True, info={"battle_won": True})
+
+
+def fresh(function, *args):
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def claim(text, goal, figure, met, **measured):
+    return {"claim": text, "goal": goal, "figure": figure, "met": bool(met), "measured": measured}
+
+
+def step_costs_s(runners, rounds, clock=time.perf_counter, steps=EPISODE_STEPS):
+    """The median cost of a vector step in each runner. They take turns, an episode at a time."""
+    with contextlib.ExitStack() as stack:
+        runners = [stack.enter_context(vecenv.make(**settings, seed=0)) for settings in runners]
+        drawn = [envs.sample_actions(envs.reset()) for envs in runners]
+        costs = [[] for _ in runners]
+        for _ in range(rounds + 1):
+            for envs, actions, found in zip(runners, drawn, costs, strict=True):
+                began = clock()
+                for _ in range(steps):
+                    batch = envs.step(actions)
+                    batch.obs, batch.avail_actions, batch.state  # noqa: B018 - made on demand
+                found.append((clock() - began) / steps)
+    return [statistics.median(found[1:]) for found in costs]
+
+
+def _cost_ratio(text, goal, small, large, quick):
+    costs = step_costs_s([small, large], 1 if quick else 9)
+    low, high = (1e6 * c / s["num_envs"] for c, s in zip(costs, (small, large), strict=True))
+    figure = f"{high / low:.2f} times ({high:.1f} against {low:.1f} µs)"
+    return claim(text, f"at most {goal} times", figure, high / low <= goal, us=[low, high])
+
+
+def envs(quick):
+    sizes = [{"game": NoOp, "num_envs": count} for count in (64, 640)]
+    return _cost_ratio("Cost of an env-step, 640 against 64 envs", 1.3, *sizes, quick)
+
+
+def agents(quick):
+    sizes = [{"game": functools.partial(NoOp, count), "num_envs": 64} for count in (8, 80)]
+    return _cost_ratio("Cost of an env-step, 80 against 8 agents", 10, *sizes, quick)
+
+
+def _memory_mb(count):
+    with vecenv.make(NoOp, count, max_episode_steps=3) as runner:
+        actions = runner.sample_actions(runner.reset())
+        for _ in range(7):  # through episode ends, so that every buffer has been written
+            runner.step(actions)
+        return memory_bytes() / 1e6
+
+
+def memory(quick):
+    few, some, many = counts = (100, 400, 700) if quick else (200, 1600, 3000)
+    sizes = [fresh(_memory_mb, count) for count in counts]
+    lower, upper = 1e3 * np.diff(sizes) / np.diff(counts)
+    figure = f"{lower:.1f} kB from {few} to {some:,} envs, {upper:.1f} kB from there to {many:,}"
+    goal = "linear: grows by at most 20%"
+    return claim("Memory for each added env", goal, figure, upper <= 1.2 * lower, mb=sizes)
+
+
+def _family():
+    us = psutil.Process()
+    return [us, *us.children(recursive=True)]
+
+
+def episodes(quick):
+    total, sizes = 50_000 if quick else 1_000_000, []
+    with vecenv.make(OneStep, 250) as runner:
+        actions = runner.sample_actions(runner.reset())
+        for goal in (total // 10, total):
+            while runner.stats.summary()["episodes"] < goal:
+                for _ in range(20):
+                    runner.step(actions)
+            # Private pages only: the share of common ones moves as other programs come and go.
+            sizes.append(sum(process.memory_full_info().uss for process in _family()) / 1e6)
+    figure = f"{sizes[0]:.1f} MB after {total // 10:,}, {sizes[1]:.1f} MB at the end"
+    text, met = f"Private memory over {total:,} episodes", sizes[1] - sizes[0] < 1
+    return claim(text, "flat: grows by under 1 MB", figure, met, mb=sizes)
+
+
+def idle(quick):
+    seconds = 2 if quick else 8
+    with vecenv.make("mock:battle", 64) as runner:
+        runner.step(runner.sample_actions(runner.reset()))
+        processes = _family()
+        before = sum(sum(process.cpu_times()[:2]) for process in processes)
+        time.sleep(seconds)
+        used_s = sum(sum(process.cpu_times()[:2]) for process in processes) - before
+    percent = 100 * used_s / seconds
+    text = "CPU while idle: caller, workers and keepers together"
+    figure = f"{percent:.1f}% over {seconds} s"
+    return claim(text, "under 1% of a core", figure, percent < 1, percent=percent)
+
+
+def _start_s():
+    began = time.perf_counter()
+    with vecenv.make("mock:battle", 64) as runner:
+        runner.reset()
+        return time.perf_counter() - began
+
+
+def start(quick):
+    times = [fresh(_start_s) for _ in range(1 if quick else 5)]
+    median = statistics.median(times)
+    text = "64 `mock:battle` envs built and reset"
+    return claim(text, "under 2 s", f"{median:.2f} s", median < 2, seconds=times)
+
+
+def imports(quick):
+    script = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
+    times = {"vecenv": [], "gymnasium": []}
+    for _ in range(3 if quick else 16):
+        for name, found in times.items():
+            found.append(
+                float(subprocess.check_output([sys.executable, "-c", script.format(name)]))
+            )
+    ours, theirs = (1e3 * statistics.median(found[1:]) for found in times.values())
+    text = "`import vecenv` against `import gymnasium`"
+    figure = f"{ours / theirs:.2f} times ({ours:.0f} against {theirs:.0f} ms)"
+    return claim(text, "at most 1.3 times", figure, ours / theirs <= 1.3, ms=[ours, theirs])
+
+
+def caller(quick):
+    """Fits the caller's CPU time in a lock-step to: fixed + per worker + per env."""
+    rounds, cpus = 1 if quick else 5, max(2, usable_cpus())
+    # With no core to spare, no wait is spent spinning, which would count as CPU time.
+    grid = [(share * cpus, count * cpus) for share in (1, 2, 4, 8) for count in (16, 64)]
+    costs = [
+        1e6
+        * step_costs_s([{"game": NoOp, "num_envs": e, "workers": w}], rounds, time.thread_time)[0]
+        for w, e in grid
+    ]
+    terms = np.array([(1, *point) for point in grid], float)
+    # By relative error, or the largest settings alone would decide the fit.
+    fit = np.linalg.lstsq(terms / np.array(costs)[:, None], np.ones(len(grid)), rcond=None)[0]
+    fixed, per_worker, per_env = np.maximum(fit, 0).tolist()
+    games_us = {}
+    for name, game, steps in (("no-op", NoOp, EPISODE_STEPS), ("simple_spread", simple_spread, 25)):
+        shard = {"game": game, "num_envs": ENVS_PER_WORKER, "workers": 0}
+        games_us[name] = 1e6 * step_costs_s([shard], rounds, steps=steps)[0] / ENVS_PER_WORKER
+    games_us["any game of 5 ms a step"] = 5000.0
+    per_core = per_worker + ENVS_PER_WORKER * per_env
+    return {
+        "us": {"fixed": fixed, "per_worker": per_worker, "per_env": per_env},
+        "worst_fit_error": float(np.abs(terms @ (fixed, per_worker, per_env) / costs - 1).max()),
+        "measured": [
+            {"workers": workers, "envs": count, "us": cost}
+            for (workers, count), cost in zip(grid, costs, strict=True)
+        ],
+        "projected": [
+            {"game": name, "us": us, "cores": max(1, (ENVS_PER_WORKER * us - fixed) / per_core)}
+            for name, us in games_us.items()
+        ],
+    }
+
+
+PARTS = {f.__name__: f for f in (envs, agents, memory, episodes, idle, start, imports, caller)}
+
+
+def _projection(found):
+    us, workers = found["us"], [point["workers"] for point in found["measured"]]
+    lines = [
+        [each["game"], f"{each['us']:,.0f}", f"about {float(format(each['cores'], '.2g')):,.0f}"]
+        for each in found["projected"]
+    ]
+    return (
+        f"A lock-step of the no-op game costs the caller {us['fixed']:.0f} µs of CPU, plus "
+        f"{us['per_worker']:.1f} µs for each worker and {us['per_env']:.2f} µs for each env "
+        f"(fitted to {min(workers)} to {max(workers)} workers, within "
+        f"{found['worst_fit_error']:.0%}). "
+        "The next table is **a projection, not a measurement**: with a worker per core and "
+        f"{ENVS_PER_WORKER} envs in each, the number of cores at which that serial cost would "
+        "equal a worker's step. It assumes the no-op game's arrays, and leaves out the policy.\n\n"
+        + report.table(["Game", "µs for an env-step", "Projected cores"], lines)
+    )
+
+
+def as_markdown(results):
+    parts = results["parts"]
+    lines = [
+        [found["claim"], found["goal"], found["figure"], report.verdict(found["met"])]
+        for found in parts.values()
+        if "claim" in found
+    ]
+    blocks = [report.table(["Claim", "Goal", "Measured", "Result"], lines)] * bool(lines)
+    if "caller" in parts:
+        blocks.append(_projection(parts["caller"]))
+    machine = machine_in_words(results["machine"])
+    blocks.append(f"Measured by `python benchmarks/scaling.py` on {machine}.")
+    return "\n\n".join(blocks)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("--only", action="append", choices=PARTS, metavar="PART", help=f"of {', '.join(PARTS)}")
+    add("--quick", action="store_true", help="smaller and shorter; not saved")
+    add("--into", type=Path, metavar="FOLDER", help="keep both files here instead")
+    arguments = parser.parse_args()
+    path = (arguments.into or HERE) / "scaling.json"
+    results = {"version": VERSION, "vecenv": vecenv.__version__, "machine": describe_machine()}
+    old = json.loads(path.read_text()) if path.exists() else {}
+    parts = old["parts"] if results.items() <= old.items() else {}
+    for name in arguments.only or PARTS:
+        print(f"measuring {name}", file=sys.stderr, flush=True)
+        parts[name] = fresh(PARTS[name], arguments.quick)
+    results["parts"] = {name: parts[name] for name in PARTS if name in parts}
+    print(text := as_markdown(results))
+    if not arguments.quick:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(results, indent=1) + "\n")
+        report.write_between((arguments.into or ROOT / "docs") / "performance.md", "scaling", text)
+
+
+if __name__ == "__main__":
+    # Without cached bytecode, start-up and imports would be timed with the compiler's work in them.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    main()
