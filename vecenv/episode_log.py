@@ -149,8 +149,7 @@ def _open_to_append(path: Path) -> io.FileIO:
         _lock(file, hold=True)
         if os.fstat(file.fileno()).st_size:
             file.seek(0)
-            start = file.read(2**20)
-            if not json.detect_encoding(start).startswith("utf-8") or not _is_log(start):
+            if not _is_log(file.read(2**20), path):
                 raise ConfigError(
                     f"{path} exists, and is not an episode log that this vecenv can add to; "
                     "name another file"
@@ -164,13 +163,13 @@ def _open_to_append(path: Path) -> io.FileIO:
     return file
 
 
-def _is_log(start: bytes) -> bool:
-    line = start.decode("utf-8-sig", "replace").lstrip().partition("\n")[0].strip()
+def _is_log(start: bytes, path: Path) -> bool:
+    """Whether the reader would get as far as the first record."""
     try:
-        return _objection(json.loads(line)) is None
-    except ValueError:
-        opening = f'{_OPENING}{_VERSION}, "type": "run"'
-        return line.startswith(opening) or opening.startswith(line)
+        next(_records(start.decode("utf-8", "replace").splitlines(), os.fspath(path)), None)
+    except ConfigError:
+        return False
+    return json.detect_encoding(start).startswith("utf-8") and any(start)
 
 
 def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[dict[str, Any]]:

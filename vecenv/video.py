@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from PIL import GifImagePlugin, Image, ImageChops
@@ -111,9 +112,12 @@ class _Mp4:
             output_params=["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-threads", "2"],
         )
         self._frames.send(None)
+        # A KeyboardInterrupt inside that generator would kill ffmpeg, and lose the whole film.
+        self._thread = ThreadPoolExecutor(1)
 
     def add(self, frame: Image.Image) -> None:
-        self._frames.send(frame.tobytes())
+        self._thread.submit(self._frames.send, frame.tobytes()).result()
 
     def close(self) -> None:
+        self._thread.shutdown()
         self._frames.close()

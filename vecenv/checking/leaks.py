@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
+import math
 import os
 import statistics
 import time
@@ -17,6 +18,7 @@ _LEAST_GROWTH = 2 * _MB
 _LEAST_GROWTH_WITHIN_EPISODES = 32 * _MB
 _JUMP = 16 * _MB
 _PLAIN_GROWTH = 200 * _MB
+_LISTING_INTERVAL_S = 0.2
 _EXIT_WAIT_S = 2.0
 _PYTHON_HELPERS = ("resource_tracker", "forkserver")
 
@@ -66,6 +68,8 @@ class MemoryWatch:
         self._offspring = offspring
         self._interval = interval
         self._process = psutil.Process()
+        self._others: list[psutil.Process] = []
+        self._listed_at = -math.inf
         # Samples after a reset are the better ones: a game may gather things during an episode.
         self._samples: dict[bool, list[tuple[int, int]]] = {True: [], False: []}
         self._last: dict[bool, tuple[int, int, float]] = {}
@@ -78,7 +82,9 @@ class MemoryWatch:
                 return
         gc.collect()
         total = own = self._process.memory_info().rss
-        for process in self._offspring.running():
+        if time.monotonic() > self._listed_at + _LISTING_INTERVAL_S:  # it reads all of /proc
+            self._others, self._listed_at = self._offspring.running(), time.monotonic()
+        for process in self._others:
             with contextlib.suppress(psutil.Error):
                 total += process.memory_info().rss
         self._samples[after_reset].append((step, total))

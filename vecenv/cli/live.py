@@ -58,7 +58,10 @@ class LiveView(Watcher):
         self._live.stop()
 
     def show(self, envs: Runner, clock: Clock) -> None:
-        now, before, processes = time.monotonic(), self._cpu, envs.processes()
+        now, before = time.monotonic(), self._cpu
+        processes = sorted(
+            envs.processes(), key=lambda info: (info.env_ids[:1], info.kind == "game")
+        )
         self._cpu = {info.pid: (now, info.cpu_s) for info in processes}
         loads = [
             max(info.cpu_s - then[1], 0) / (now - then[0])

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
+from vecenv.cli.streams import stdout_reserved
 from vecenv.games import names
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -64,7 +65,8 @@ def _load_policy(_ctx: click.Context, _param: Any, path: str | None) -> Any:
     if path is None:
         return None
     import_from_current_folder()
-    policy = names.load(path.removeprefix("python:"))
+    with stdout_reserved(True):  # --json may be yet to come
+        policy = names.load(path.removeprefix("python:"))
     if not callable(policy):
         raise click.BadParameter(f"{path} is not callable; name a function that takes a batch")
     return policy

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import signal
 import sys
@@ -27,6 +28,8 @@ def stdout_reserved(reserve: bool) -> Iterator[None]:
             yield
     finally:
         sys.stdout.flush()
+        if sys.platform != "win32":
+            ctypes.CDLL(None).fflush(None)  # C's own buffer would come out at exit
         os.dup2(saved, 1)
         os.close(saved)
 

@@ -1,0 +1,126 @@
+import functools
+
+import games
+import numpy as np
+import pytest
+from flawed_games import Flawed
+
+import vecenv
+from vecenv.checking import examiner
+
+FLAWS = [
+    ("bounds", "space", "step 2 of episode 1, for agent 'b', observation[1] is 3.0"),
+    ("state", "space", "state[0] is 7.0, but its space allows only 0.0 to 1.0"),
+    ("shape", "space", "has shape (1,), expected (2,)"),
+    ("nan", "nan", "observation[0] is nan"),
+    ("infinite-reward", "nan", "for agent 'a', the reward is inf"),
+    ("mask", "empty-mask", "Agent 'b' must act after step 2"),
+    ("no-observation", "missing-agent", "'b' acted, but is missing from the observations"),
+    ("no-reward", "missing-agent", "'b' acted, but is missing from the rewards"),
+    ("vanish", "missing-agent", "'b' left `agents` without"),
+    ("unseeded", "seed", "observations differ at the start of episode 1"),
+    ("fixed-seed", "seed", "whatever its seed"),
+    ("class-clock", "shared-state", "when another plays beside it"),
+    ("global-generator", "shared-state", "beside it"),
+    ("class-count", "shared-state", "after another has played: the rewards differ"),
+    ("endless", "endless", "still going after 60 random steps"),
+    ("leak", "memory", "grew steadily"),
+    ("close", "error", "cannot save"),
+]
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Hosts the examiner here, which spares a worker's start for each harmless game."""
+    monkeypatch.setattr("vecenv.checking.make", functools.partial(vecenv.make, workers=0))
+
+
+def check(flaw, **options):
+    return vecenv.check(Flawed, game_kwargs={"flaw": flaw}, **{"steps": 60, **options})
+
+
+@pytest.mark.parametrize(("flaw", "kind", "words"), FLAWS, ids=[row[0] for row in FLAWS])
+def test_each_flaw_gives_its_one_finding(request, flaw, kind, words):
+    if flaw not in ("class-count", "leak", "global-generator"):
+        request.getfixturevalue("in_process")
+    report = check(flaw)
+    assert [finding.kind for finding in report.findings] == [kind], str(report)
+    assert words in report.findings[0].problem
+    assert not report.sound and "Remedy: " in str(report) and "has 1 problem" in str(report)
+
+
+def test_a_process_that_outlives_close_is_found_even_if_it_detached():
+    [finding] = check("daemon", steps=4).findings
+    assert (finding.kind, finding.detail) == ("processes", "sleep 61")
+
+
+@pytest.mark.parametrize(
+    ("flaw", "kind", "detail"),
+    [("raise", "error", "no such tile"), ("exit", "crash", "out of tiles")],
+)
+def test_a_game_that_stops_play_is_a_finding(flaw, kind, detail):
+    report = check(flaw)
+    assert [finding.kind for finding in report.findings] == [kind]
+    assert detail in report.findings[0].detail and report.unchecked
+
+
+def test_a_hang_is_a_finding():
+    [finding] = check("hang", timeout_s=3).findings
+    assert finding.kind == "hang" and "3 s" in finding.problem
+
+
+def test_a_large_leak_ends_play_early():
+    report = check("flood", steps=100)
+    assert [finding.kind for finding in report.findings] == ["memory"]
+    assert report.episodes < 12
+
+
+def test_one_object_for_all_envs_is_shared_state(in_process):
+    only = Flawed()
+    assert [f.kind for f in vecenv.check(lambda: only, steps=20).findings] == ["shared-state"]
+
+
+def test_a_limit_makes_an_endless_game_sound(in_process):
+    assert check("endless", max_episode_steps=5).sound
+
+
+def test_what_could_not_be_judged_is_said(in_process):
+    report = check("endless", max_episode_steps=1000, steps=2)
+    assert report.sound and "how episodes end" in str(report) and "memory growth" in str(report)
+
+
+SOUND = [
+    *[functools.partial(Flawed, flaw) for flaw in (None, "history", "tidy-child")],
+    *[games.Counter, games.Roster, games.Unlike, games.Mirror, games.Turns, games.Sum],
+    *["mock:battle", "mock:football", "gym:CartPole", "gym:Foraging-8x8-2p-1f"],
+    *[f"pettingzoo:{name}" for name in ("simple_spread", "leduc_holdem", "multiwalker")],
+]
+
+
+@pytest.mark.parametrize("game", SOUND, ids=lambda game: str(getattr(game, "args", game)))
+def test_sound_games_give_no_finding(in_process, monkeypatch, game):
+    monkeypatch.setattr(examiner, "_TRACE_STEPS", 30)
+    state = np.random.get_state()
+    report = vecenv.check(game, steps=40, max_episode_steps=20, seconds=100)
+    np.random.set_state(state)
+    assert report.findings == () and report.steps >= 40 and report.episodes > 1
+
+
+def test_supervised_servers_are_not_taken_for_leftovers():
+    assert vecenv.check("mock:footsies", steps=10, max_episode_steps=5).findings == ()
+
+
+@pytest.mark.parametrize(
+    ("game", "options", "words"),
+    [
+        ("mock:batle", {}, "Did you mean"),
+        ("mock:battle", {"game_kwargs": {"map_name": "9z"}}, "has no map"),
+        ("gym:CartPole", {"game_kwargs": {"poles": 2}}, "no such option"),
+        (lambda: 5, {}, "no game that vecenv knows"),
+        ("mock:battle", {"steps": 0}, "steps must be"),
+        ("mock:battle", {"timeout_s": -1}, "timeout_s must be"),
+    ],
+)
+def test_the_callers_mistakes_raise(in_process, game, options, words):
+    with pytest.raises(vecenv.ConfigError, match=words):
+        vecenv.check(game, **options)

@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import games
+import pytest
+
+import vecenv
+from vecenv.episode_log import EpisodeLog, read_log
+from vecenv.faults import Inject
+
+# Written by the first release. Never edit it: it must always load.
+VERSION_1 = Path(__file__).parent / "data" / "episodes_v1.jsonl"
+
+
+def play(path, steps=6, game=games.Counter, **options):
+    with vecenv.make(game, 2, workers=0, seed=0, **options) as envs, EpisodeLog(envs, path) as log:
+        envs.reset()
+        for _ in range(steps):
+            log.write(envs.step(envs.sample_actions()))
+    return envs.stats
+
+
+def test_version_1_loads():
+    records = read_log(VERSION_1)
+    assert [r["type"] for r in records] == ["run", "fault", "episode", "episode", "summary"]
+    assert records[0]["game"] == "mock:battle" and records[0]["settings"] == {"lr": 0.001}
+    first = read_log(VERSION_1, type="episode")[0]
+    assert (first["env"], first["outcome"], first["figures"]["dead_allies"]) == (1, "loss", 3)
+
+
+def test_the_log_agrees_with_the_statistics(tmp_path):
+    path = tmp_path / "new" / "log.jsonl"
+    stats = play(path, transforms=[Inject("lose", step=2, episode=2, env_ids=1)])
+    logged = [(r["env"], r["length"], tuple(r["returns"])) for r in read_log(path, type="episode")]
+    assert logged == [(e.env, e.length, e.returns) for e in stats.episodes] and len(logged) == 3
+    assert [r["env"] for r in read_log(path, type="fault")] == [1]
+    assert read_log(path)[-1].items() >= stats.summary().items()
+
+
+def test_nan_is_written_as_null(tmp_path):
+    play(path := tmp_path / "log.jsonl", steps=0)
+    last = json.loads(path.read_text().splitlines()[-1], parse_constant=pytest.fail)
+    assert last["mean_return"] is None
+
+
+def test_a_cut_at_any_byte_loses_only_that_line(tmp_path):
+    data, whole, path = VERSION_1.read_bytes(), read_log(VERSION_1), tmp_path / "log.jsonl"
+    for size in range(len(data)):
+        path.write_bytes(data[:size])
+        assert read_log(path) == whole[: data[: size + 1].count(b"\n")]
+
+
+@pytest.mark.parametrize("size", [0, 5, 40, -30, -1, None])
+def test_a_new_run_keeps_what_is_there(tmp_path, size):
+    before, path = VERSION_1.read_bytes()[:size], tmp_path / "log.jsonl"
+    path.write_bytes(before)
+    old = read_log(path)
+    play(path)
+    records = read_log(path)
+    assert path.read_bytes().startswith(before) and records[: len(old)] == old
+    assert [r["type"] for r in records[len(old) :]] == ["run", *["episode"] * 4, "summary"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"notes\n", b'{"a": 1}\n', b'{"version": 2, "type": "run"}\n', b"\x89PNG\0", b"{\n}\n"],
+)
+def test_other_files_are_left_alone(tmp_path, data):
+    (path := tmp_path / "file").write_bytes(data)
+    with pytest.raises(vecenv.ConfigError, match="not an episode log"):
+        play(path)
+    assert path.read_bytes() == data
+
+
+def test_one_writer_at_a_time(tmp_path):
+    path = tmp_path / "log.jsonl"
+    with vecenv.make(games.Counter, workers=0) as envs:
+        with EpisodeLog(envs, path), pytest.raises(vecenv.ConfigError, match="another run"):
+            EpisodeLog(envs, path)
+        EpisodeLog(envs, path).close()
+    assert len(read_log(path, type="run")) == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('{"version": 1, "type": "epi', "not a whole JSON record"),
+        ("hello", "not a whole JSON record"),
+        ("[1]", "not a record"),
+        ('{"version": 2, "type": "episode"}', "upgrade vecenv"),
+        ('{"version": 1, "type": "episode", "run": "x", "env": "0"}', "env must be"),
+    ],
+)
+def test_other_damage_names_the_line(tmp_path, line, words):
+    lines = VERSION_1.read_text().splitlines()
+    (path := tmp_path / "log.jsonl").write_text("\n".join([lines[0], line, *lines[1:]]))
+    with pytest.raises(vecenv.ConfigError, match=f"line 2: .*{words}"):
+        read_log(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_log_saved_on_windows_reads_the_same(tmp_path, encoding):
+    text = VERSION_1.read_text().replace("\n", "\r\n\r\n")
+    (path := tmp_path / "log.jsonl").write_bytes(text.encode(encoding))
+    assert read_log(path) == read_log(VERSION_1)
