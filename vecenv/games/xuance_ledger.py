@@ -8,6 +8,7 @@ and the game's own state. All of it lands in shared memory like any other field.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import operator
 import struct
@@ -82,7 +83,8 @@ class Ledger(XuanceEnv):
         self._ledger = np.zeros((STEP + 1, size))
         self._rewards = self._ledger[REWARD]
         # Several times quicker than numpy at reading a row of mixed Python and numpy numbers.
-        self._write = struct.Struct(f"{STEP * size + 1}d").pack_into
+        row = struct.Struct(f"{STEP * size + 1}d")
+        self._write = functools.partial(row.pack_into, self._ledger.data, 0)
         self._everyone = (True,) * size
         self._nobody = (False,) * size
         ledger_space = spaces.Box(-np.inf, np.inf, self._ledger.shape, np.float64)
@@ -138,7 +140,7 @@ class Ledger(XuanceEnv):
         alive = self._everyone if alive is None else each(alive, "agent_mask")
         steps = info.pop("episode_step", self._steps)
         try:
-            self._write(self._ledger.data, 0, *rewards, *ends, *alive, *self._scores, steps)
+            self._write(*rewards, *ends, *alive, *self._scores, steps)
         except (struct.error, TypeError):
             raise ConfigError(
                 "rewards, terminated and agent_mask must hold one number per agent, "
