@@ -7,6 +7,7 @@ import queue
 import socket
 import subprocess
 import sys
+import threading
 import urllib.request
 from pathlib import Path
 
@@ -29,8 +30,8 @@ import vecenv
 from vecenv.backends.channels import Target
 from vecenv.backends.schema import SCHEMA, SERVICE
 from vecenv.cli import main
-from vecenv.servers.service import Listener
-from vecenv.servers.service_policy import Policy, Refusal
+from vecenv.servers.service import Listener, Service
+from vecenv.servers.service_policy import Limits, Policy, Refusal
 
 ROOT = Path(__file__).parent.parent
 BATTLE, DIARY, SCREEN = "mock:battle", "python:service_games.Diary", "python:service_games.Screen"
@@ -246,6 +247,30 @@ def test_a_bad_message_ends_only_its_own_stream(server, bystander, requests, mes
     assert caught.value.code().name == expected and message in caught.value.details()
     assert not bystander.step([[0]]).faulted.any()
     until(lambda: len(server.status()["clients"]) == 1)
+
+
+def test_an_env_takes_one_command_at_a_time(server):
+    requests = [SCHEMA["Request"](**request) for request in (OPEN, START, RESET)]
+    with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError) as caught:
+        list(SCHEMA.stub("Runner", channel)["Play"](iter(requests), timeout=60))
+    assert "env 0 has a command under way" in caught.value.details()
+
+
+def test_a_stream_that_says_nothing_loses_its_place(monkeypatch):
+    monkeypatch.setattr("vecenv.servers.service_session.OPEN_TIMEOUT_S", 0.1)
+    limits = Limits(max_clients=1, max_envs=1, max_workers=1, max_request_mb=1, max_batch_mb=1)
+    service, over = Service(Policy(games={}), limits, Listener()), threading.Event()
+
+    def outcome():
+        return SCHEMA.stub("Runner", channel)["Play"](iter(over.wait, True)).details()
+
+    try:
+        with grpc.insecure_channel(service.address) as channel:
+            assert "no open came" in outcome()
+            until(lambda: "no open came" in outcome())  # and not "its limit of 1 clients"
+    finally:
+        over.set()
+        service.stop(0)
 
 
 def test_the_standard_clients_find_health_and_reflection(server):

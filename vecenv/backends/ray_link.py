@@ -118,6 +118,7 @@ class RayLink:
         self.name = f"{self._title}, which may be waiting for resources that no node has free,"
         self.patience_s = plan.rules.start_timeout_s or math.inf
         self._exchanges: list[Any] = []
+        self._placed = False
         self._closing: Any = None
         self._actor = plan.actor_class.remote(
             plan.rules, plan.builders[lane], plan.workers[lane], plan.registrations
@@ -151,7 +152,7 @@ class RayLink:
         events: list[Event]
         try:
             events = pickle.loads(future.result())
-            self.name, self.patience_s = self._title, _SILENCE_TIMEOUT_S
+            self._placed, self.name, self.patience_s = True, self._title, _SILENCE_TIMEOUT_S
         except BaseException as error:
             events = [Lost(f"{self._title} is lost: {type(error).__name__}", str(error))]
         done.set()  # first, so that whoever wakes for an event asks for the rest
@@ -159,7 +160,7 @@ class RayLink:
             self._post(event)
 
     def hang_up(self) -> None:
-        if self._ray.is_initialized() and self.name == self._title:
+        if self._placed and self._ray.is_initialized():
             with contextlib.suppress(Exception):  # the handle may be from a cluster that is gone
                 self._closing = self._actor.close.remote()
 
