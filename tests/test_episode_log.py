@@ -85,6 +85,7 @@ def test_one_writer_at_a_time(tmp_path):
     ("line", "words"),
     [
         ('{"version": 1, "type": "epi', "not a whole JSON record"),
+        ('{"version": 1, "type": "Episode"}', "not a type of record"),
         ("hello", "not a whole JSON record"),
         ("[1]", "not a record"),
         ('{"version": 2, "type": "episode"}', "upgrade vecenv"),
@@ -95,6 +96,12 @@ def test_other_damage_names_the_line(tmp_path, line, words):
     lines = VERSION_1.read_text().splitlines()
     (path := tmp_path / "log.jsonl").write_text("\n".join([lines[0], line, *lines[1:]]))
     with pytest.raises(vecenv.ConfigError, match=f"line 2: .*{words}"):
+        read_log(path)
+
+
+def test_a_damaged_last_line_is_not_taken_for_a_cut(tmp_path):
+    (path := tmp_path / "log.jsonl").write_text(VERSION_1.read_text().rstrip("}\n") + ",}\n")
+    with pytest.raises(vecenv.ConfigError, match="line 5"):
         read_log(path)
 
 

@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -202,9 +203,8 @@ def _records(lines: Iterable[str], path: str) -> Iterator[dict[str, Any]]:
             continue
         try:
             record = json.loads(line)
-        except ValueError as error:
-            begins_well = line.startswith(_OPENING) or _OPENING.startswith(line)
-            if not begins_well or "Extra data" in str(error) or line.count(_OPENING) > 1:
+        except json.JSONDecodeError as error:
+            if not _is_cut(line, error):
                 raise damaged(number, not_json) from None
             cut.append(number)
             continue
@@ -215,6 +215,13 @@ def _records(lines: Iterable[str], path: str) -> Iterator[dict[str, Any]]:
         _report_cut(cut, path)
         yield record
     _report_cut(cut, path)
+
+
+def _is_cut(line: str, error: json.JSONDecodeError) -> bool:
+    """Whether nothing is wrong with the line but that it stops early."""
+    begins_well = line.startswith(_OPENING) or _OPENING.startswith(line)
+    in_last_token = error.msg.startswith("Unterminated") or not {*line[error.pos :]} & {*",}"}
+    return begins_well and in_last_token and error.msg != "Extra data"
 
 
 def _report_cut(numbers: list[int], path: str) -> None:
@@ -228,9 +235,11 @@ def _objection(record: Any) -> str | None:
         and isinstance(record.get("version"), int)
         and isinstance(record.get("type"), str)
     ):
-        return "this is not a record of a vecenv episode log, which has a version and a type"
+        return "this is not a record of a vecenv episode log, which has an int version and a type"
     if record["version"] != _VERSION:
         return f"the record has version {record['version']}; upgrade vecenv to read it"
+    if not re.fullmatch("[a-z_]+", record["type"]):  # other types may be added, but spelt so
+        return f"{record['type']!r} is not a type of record; mend the line"
     for name, kind in _FIELDS.get(record["type"], {}).items():
         if not isinstance(record.get(name), kind):
             return (
