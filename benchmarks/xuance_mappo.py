@@ -61,7 +61,7 @@ def measure(arguments: argparse.Namespace, trainers: contextlib.ExitStack) -> di
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--envs", type=int, default=16)
-    parser.add_argument("--steps", type=int, default=150, help="vector steps in a round")
+    parser.add_argument("--steps", type=int, default=250, help="vector steps in a round")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     # Set for everyone alike: our workers default to one thread, and xuance's do not.

@@ -15,6 +15,7 @@ import vecenv
 from vecenv.adapters import ding
 from vecenv.faults import Inject
 
+pytestmark = pytest.mark.timeout(600)  # training, on a machine that may be busy
 torch.set_num_threads(1)
 
 

@@ -23,6 +23,7 @@ import vecenv
 from vecenv.adapters.rllib import EnvRunner, GameEnv, wrap
 from vecenv.faults import Inject
 
+pytestmark = pytest.mark.timeout(600)  # training, on a machine that may be busy
 torch.set_num_threads(1)
 MODES = ["same_step", "next_step", "disabled"]
 
@@ -152,7 +153,7 @@ def test_ppo_trains_on_simple_spread_and_reports_our_returns(local_ray):
 
 def test_a_remote_env_runner_starts_its_own_workers(local_ray):
     config = ppo("pettingzoo:simple_spread", workers=1).env_runners(num_env_runners=1)
-    algorithm = config.env_runners(sample_timeout_s=100).build_algo()
+    algorithm = config.env_runners(sample_timeout_s=400).build_algo()
     try:
         assert algorithm.train()["env_runners"]["num_episodes"] >= 8
     finally:

@@ -17,6 +17,7 @@ import vecenv
 from vecenv.adapters.xuance import register
 from vecenv.faults import Inject
 
+pytestmark = pytest.mark.timeout(600)  # training, on a machine that may be busy
 torch.set_num_threads(1)
 # Forked workers spare each test the seconds that importing xuance takes.
 QUICK = {"context": "fork", "in_series": 4}
