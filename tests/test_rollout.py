@@ -59,16 +59,14 @@ def test_rows_hold_what_was_seen_what_was_done_and_what_came_of_it():
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("mode", MODES)
 def test_no_setting_changes_a_rollout(mode, copy, overlap):
-    faulty = mode != "disabled"  # there, the reset after a fault moves the new game's stream on
-
     def run(overlap=False, **settings):
-        faults = [Inject("lose", step=2, episode=2, env_ids=1, once=True)] if faulty else []
+        faults = [Inject("lose", step=2, episode=2, env_ids=1, once=True)]
         with counters(transforms=faults, max_episode_steps=4, **settings) as envs:
             collector = Collector(envs, next_legal, overlap=overlap)
             return [collector.collect(steps) for steps in (2, 1, 2, 9)], envs.stats.summary()
 
     (expected, totals), (got, got_totals) = run(), run(overlap, autoreset=mode, copy=copy)
-    assert totals == got_totals and totals["faults"] == faulty
+    assert totals == got_totals and totals["faults"] == 1
     for one, other in zip(expected, got, strict=True):
         assert_same(one, other)
 

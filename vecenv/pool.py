@@ -299,12 +299,17 @@ class Pool:
         built = []
         for env in answered:
             stage = self._repairs.pop(env, None)
-            if stage is Phase.START and (env in self.asked or env not in self.unstarted):
+            if stage is None or (env in self.unstarted and env not in self.asked):
+                continue
+            # With auto-reset disabled, the new game's first reset is the caller's to ask for.
+            wants_reset = env in self.unstarted or self._rules.autoreset is not Autoreset.DISABLED
+            if stage is Phase.START and wants_reset:
                 built.append(env)
-            elif stage is Phase.RESET:
+                continue
+            if stage is Phase.RESET:
                 del self._recovery.unused_seeds[env]
-                if env not in self.asked:
-                    self._held.add(env)
+            if env not in self.asked:
+                self._held.add(env)
         if built:
             self._repairs.update(dict.fromkeys(built, Phase.RESET))
             self._begin_episodes(select(tuple(built)))
