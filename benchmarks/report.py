@@ -174,7 +174,8 @@ def draw(results, path):
             label = figure(entry["median"]) + (" (no state)" if "state" in entry["lacks"] else "")
             panel.text(entry["high"] + 0.015 * widest, place, label, va="center", fontsize=9)
         panel.set(xlim=(0, 1.4 * widest), xticks=[])
-        panel.set_title(row["title"], loc="left", fontsize=9, fontweight="bold")
+        title = row["title"].replace(": ", ":\n") if len(row["title"]) > 55 else row["title"]
+        panel.set_title(title, loc="left", fontsize=9, fontweight="bold")
         panel.tick_params(length=0, labelsize=9)
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     labels = {OURS: "vecenv", PEER: "peer", ASIDE: "peer, other form", REFERENCE: "no runner"}

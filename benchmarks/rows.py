@@ -160,7 +160,7 @@ _STRAGGLERS = Row(
             "puffer.vector",
             tuple(
                 {"interface": "native", "workers": workers, "batch": batch}
-                for workers, batch in ((4, 4), (8, 2), (8, 8), (16, 1), (16, 4), (16, 16))
+                for workers, batch in ((4, 4), (8, 2), (16, 1), (16, 4), (16, 8), (16, 16))
             ),
         ),
         Contender("SuperSuit", PEER, "supersuit.vector", _workers([16])),

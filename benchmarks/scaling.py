@@ -20,7 +20,6 @@ import numpy as np
 import psutil
 import report
 from environments import HERE, ROOT
-from gymnasium import spaces
 from workloads import EPISODE_STEPS, NoOp, simple_spread
 
 import vecenv
@@ -30,17 +29,6 @@ from vecenv.cpus import usable_cpus
 
 VERSION = 1
 ENVS_PER_WORKER = 8  # in the projection
-
-
-class OneStep(vecenv.Game):
-    spec = vecenv.GameSpec(["a", "b"], spaces.Box(0, 1, (4,)), spaces.Discrete(2), family="smac")
-    obs = np.ones((2, 4), np.float32)
-
-    def reset(self, seed, options):
-        return vecenv.Timestep(self.obs)
-
-    def step(self, actions):
-        return vecenv.Timestep(self.obs, 1.0, terminated=True, info={"battle_won": True})
 
 
 def fresh(function, *args):
@@ -109,7 +97,7 @@ def _family():
 
 def episodes(quick):
     total, sizes = 50_000 if quick else 1_000_000, []
-    with vecenv.make(OneStep, 250) as runner:
+    with vecenv.make(functools.partial(NoOp, 2), 250, max_episode_steps=1, family="smac") as runner:
         actions = runner.sample_actions(runner.reset())
         for goal in (total // 10, total):
             while runner.stats.summary()["episodes"] < goal:
@@ -181,7 +169,9 @@ def caller(quick):
     games_us = {}
     for name, game, steps in (("no-op", NoOp, EPISODE_STEPS), ("simple_spread", simple_spread, 25)):
         shard = {"game": game, "num_envs": ENVS_PER_WORKER, "workers": 0}
-        games_us[name] = 1e6 * step_costs_s([shard], rounds, steps=steps)[0] / ENVS_PER_WORKER
+        games_us[name] = (
+            1e6 * step_costs_s([shard], rounds, time.thread_time, steps)[0] / ENVS_PER_WORKER
+        )
     games_us["any game of 5 ms a step"] = 5000.0
     per_core = per_worker + ENVS_PER_WORKER * per_env
     return {

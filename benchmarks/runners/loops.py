@@ -49,9 +49,9 @@ def stacking(workload):
             states.append(game.state())
         shape = (len(games), workload.agents, -1)
         arrays = {
-            "obs": np.array(obs).reshape(shape),
-            "masks": np.array(masks).reshape(shape),
-            "state": np.array(states),
+            "obs": np.concatenate(obs).reshape(shape),
+            "masks": np.concatenate(masks).reshape(shape),
+            "state": np.concatenate(states).reshape(len(games), -1),
             "rewards": np.array(rewards, np.float32).reshape(shape[:2]),
             "done": np.array(done),
         }

@@ -83,15 +83,16 @@ def _play(workload, envs):
                 obs[env] = infos[env]["reset_obs"]
                 masks[env] = infos[env]["reset_avail_actions"]
                 states[env] = infos[env]["reset_state"]
+            # Joining and reshaping is quicker than np.array or np.stack.
             arrays = {
-                "obs": np.array(_flat(obs)).reshape(*shape, -1),
+                "obs": np.concatenate(_flat(obs)).reshape(*shape, -1),
                 "rewards": np.array(_flat(rewards), np.float32).reshape(shape),
                 "done": np.array(done),
             }
             if workload.masked:
-                arrays["masks"] = np.array(_flat(masks)).reshape(*shape, -1)
+                arrays["masks"] = np.concatenate(_flat(masks)).reshape(*shape, -1)
             if workload.state_size:
-                arrays["state"] = np.array(states)
+                arrays["state"] = np.concatenate(states).reshape(workload.envs, -1)
             yield workload.envs, workload.envs, arrays
 
 

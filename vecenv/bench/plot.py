@@ -59,7 +59,9 @@ def _draw_sweep(speed: Any, latency: Any, results: Sequence[Result]) -> None:
         panel.grid(alpha=0.3)
     speed.set(title="Env-steps per second: median and range", ylim=(0, None))
     latency.set(title="Step latency in ms: median, up to the 99th percentile", yscale="log")
+    latency.yaxis.get_major_locator().set_params(subs=(1, 2, 5))
     latency.yaxis.set_major_formatter("{x:g}")
+    latency.yaxis.set_minor_formatter("")
     speed.legend(fontsize=9)
 
 

@@ -69,7 +69,9 @@ def read(path: Path, job: Job) -> Report:
         raise ConfigError(f"{path} is not JSON ({error}); {_REMEDY}") from error
     if not isinstance(report, dict) or report.get("format") != FORMAT:
         raise ConfigError(f"{path} is not a result of vecenv bench; {_REMEDY}")
-    if not _is_count(version := report.get("version"), 1) or version != VERSION:
+    if not _is_count(version := report.get("version"), 1):
+        raise ConfigError(f"{path} has version {version!r}, not an int from 1 up; {_REMEDY}")
+    if version != VERSION:
         raise ConfigError(
             f"{path} has version {version!r}, and this vecenv reads version {VERSION}; "
             f"upgrade vecenv, or {_REMEDY}"
