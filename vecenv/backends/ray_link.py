@@ -31,6 +31,9 @@ _DEFAULT_OPTIONS = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
 # Ray must not restart an actor or repeat a call: the runner decides that, and repeats no step.
 _FIXED_OPTIONS = {"max_restarts": 0, "max_task_retries": 0, "max_concurrency": 4}
 _REFUSED_OPTIONS = (*_FIXED_OPTIONS, "lifetime", "name", "get_if_exists")
+# As an actor exits, Ray kills its direct children. Those are the keepers, which have to outlive it
+# for a moment to end what the games have started.
+_VARIABLES = {"RAY_kill_child_processes_on_worker_exit": "false"}
 
 
 class _Plan(NamedTuple):
@@ -56,7 +59,10 @@ def ray_backend(
     ray = require("ray", "run: pip install 'vecenv[ray]'")
     shipped = ship_builders(builders)
     try:
-        actor_class = ray.remote(**{**_DEFAULT_OPTIONS, **options, **_FIXED_OPTIONS})(StationActor)
+        runtime = dict(options.get("runtime_env") or {})
+        runtime["env_vars"] = {**runtime.get("env_vars", {}), **_VARIABLES}
+        merged = {**_DEFAULT_OPTIONS, **options, **_FIXED_OPTIONS, "runtime_env": runtime}
+        actor_class = ray.remote(**merged)(StationActor)
     except (TypeError, ValueError, AssertionError) as error:
         raise ConfigError(f"Ray refuses ray_options={dict(options)}: {error}") from error
     if not ray.is_initialized():
