@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := vecenv servers tests benchmarks examples
+SOURCES := vecenv pytest_vecenv.py servers tests benchmarks examples
 # These run again without the C extension.
 PACKING_TESTS := $(patsubst %,tests/test_%.py,conformance properties bad_input interfaces speedups)
 
