@@ -19,7 +19,9 @@ JOB = Job("mock:battle", {}, None, 0.01, 1)
 
 
 def bench(*arguments):
-    return CliRunner().invoke(main, ["bench", *BRIEF, *map(str, arguments)])
+    runner = CliRunner()
+    runner.mix_stderr = False  # the default from click 8.2 on
+    return runner.invoke(main, ["bench", *BRIEF, *map(str, arguments)])
 
 
 def as_json(*arguments, exit_code=0):
