@@ -139,10 +139,10 @@ class Sweep:
     def _too_costly(self, settings: Sequence[Setting], deadline: float) -> str | None:
         if self._job.budget_s is None or not self.results:
             return None
-        last, (envs, workers, _) = self.results[-1], settings[0]
+        last, envs = self.results[-1], settings[0].envs
         if envs / last["envs"] * last["memory_mb"] * 1e6 > psutil.virtual_memory().available:
             return "might not fit in memory; name it with --envs to try it"
-        growth = max(1, envs / max(1, workers) / (last["envs"] / max(1, last["workers"])))
+        growth = max(1, envs / last["envs"])
         # Its start is paid for again if it is the one whose time is shared out.
         cost_s = (growth + 1) * self._overhead_s
         if time.monotonic() + cost_s + self._job.seconds * len(settings) > deadline:
