@@ -80,6 +80,22 @@ def test_a_script_needs_no_main_guard(tmp_path, how):
     assert (done.stdout, done.stderr) == ("top level\n[1, 42, 3, 3] True\n", "")
 
 
+def test_a_script_in_a_spawned_child_and_a_module_loaded_by_its_path(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/script.py").write_text(
+        FLAT_SCRIPT.partition("gymnasium.register")[0].replace('print("top level")', "")
+        + "def train():\n    print(vecenv.make(Mine, workers=1).reset().obs.item())\n"
+        + "if __name__ == '__main__':\n    import multiprocessing\n"
+        + "    multiprocessing.get_context('spawn').Process(target=train).start()\n"
+    )
+    by_path = (
+        "import importlib.util as u, sys; s = u.spec_from_file_location('x', 'elsewhere/script.py');"
+        "sys.modules['x'] = m = u.module_from_spec(s); s.loader.exec_module(m); m.train()"
+    )
+    for arguments in (["elsewhere/script.py"], ["-c", by_path]):
+        assert subprocess.check_output([sys.executable, *arguments], cwd=tmp_path) == b"1\n"
+
+
 @pytest.mark.filterwarnings("ignore:Environment .* was expected")
 def test_a_pettingzoo_game_registered_at_run_time(monkeypatch):
     monkeypatch.setitem(pettingzoo.parallel_registry, "lab/counter-v2", None)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import importlib
+import io
 import pickle
 import sys
+import types
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +18,7 @@ import cloudpickle
 from vecenv.errors import ConfigError
 from vecenv.messages import Builder
 
+_ALWAYS_THERE = {"vecenv", "cloudpickle", "gymnasium", "numpy", *sys.stdlib_module_names}
 _REGISTRIES = (
     ("gymnasium", "registry"),
     ("pettingzoo", "aec_registry"),
@@ -23,9 +26,40 @@ _REGISTRIES = (
 )
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Sends code by value, as for `__main__`, from any module that a worker could not import.
+
+    Such are a script in a child of `multiprocessing`, and a file that was loaded by its path.
+    """
+
+    def __init__(self, file: io.BytesIO, registered: contextlib.ExitStack) -> None:
+        super().__init__(file)
+        self._registered = registered
+        self._seen = set(cloudpickle.list_registry_pickle_by_value())
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, (type, types.FunctionType)) and obj.__module__ not in self._seen:
+            self._seen.add(obj.__module__)
+            module = sys.modules.get(obj.__module__)
+            if module is not None and _is_stray(module):
+                cloudpickle.register_pickle_by_value(module)
+                self._registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        return super().reducer_override(obj)
+
+
+def _is_stray(module: types.ModuleType) -> bool:
+    top = module.__name__.partition(".")[0]
+    if not str(getattr(module, "__file__", "")).endswith(".py") or top in _ALWAYS_THERE:
+        return False
+    finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+    return module.__name__ in sys.modules and not any(f.find_spec(top, None) for f in finders)
+
+
 def ship(value: Any, what: str) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        with io.BytesIO() as file, contextlib.ExitStack() as registered:
+            _Pickler(file, registered).dump(value)
+            return file.getvalue()
     except Exception as error:
         raise ConfigError(
             f"{what} cannot be sent to a worker process: {error}. Create such things as locks, "
