@@ -10,8 +10,6 @@ import threading
 import numpy as np
 import psutil
 import pytest
-from vecenv.servers.footsies import Service, serve
-from vecenv.servers.footsies_fight import Fight
 
 import vecenv
 from vecenv.errors import ConfigError, GameError, GameFault, MissingPackageError
@@ -19,6 +17,8 @@ from vecenv.games import footsies
 from vecenv.games.footsies.encoder import Encoder
 from vecenv.games.footsies.moves import Move
 from vecenv.games.footsies.wire import SCHEMA
+from vecenv.servers.footsies import Service, serve
+from vecenv.servers.footsies_fight import Fight
 
 NONE, BACK, FORWARD, ATTACK, _, _, CHARGE = range(7)
 

@@ -10,13 +10,13 @@ import numpy as np
 import psutil
 import pytest
 from malmo_missions import MOVES, TURNS, agent, mission, save
-from vecenv.servers.malmo import Instance
 
 import vecenv
 from vecenv.errors import GameError, GameFault
 from vecenv.games import malmo
 from vecenv.games.endpoints import Address, Deadline
 from vecenv.games.malmo.wire import NUMBER, STEP_RESULT, Connection
+from vecenv.servers.malmo import Instance
 
 SKY = (130, 190, 250)
 

@@ -14,8 +14,8 @@ from games import Counter
 from gymnasium import spaces
 
 import vecenv
-from vecenv.packing import holds_exactly
 from vecenv.speedups import native
+from vecenv.stepping.packing import holds_exactly
 
 DTYPES = [
     "bool",

@@ -89,7 +89,7 @@ def test_a_script_in_a_spawned_child_and_a_module_loaded_by_its_path(tmp_path):
         + "    multiprocessing.get_context('spawn').Process(target=train).start()\n"
     )
     by_path = (
-        "import importlib.util as u, sys; s = u.spec_from_file_location('x', 'elsewhere/script.py');"
+        "import importlib.util as u, sys;s = u.spec_from_file_location('x', 'elsewhere/script.py');"
         "sys.modules['x'] = m = u.module_from_spec(s); s.loader.exec_module(m); m.train()"
     )
     for arguments in (["elsewhere/script.py"], ["-c", by_path]):

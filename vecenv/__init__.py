@@ -1,15 +1,8 @@
 """A fast, supervised, vectorized runner for multi-agent reinforcement learning games."""
 
-from vecenv.adapters.xuance_envs import (
-    DummyVecEnv_Football,
-    DummyVecEnv_StarCraft2,
-    DummyVecMultiAgentEnv,
-    SubprocVecEnv_Football,
-    SubprocVecEnv_StarCraft2,
-    SubprocVecMultiAgentEnv,
-)
-from vecenv.batch import Batch, GroupBatch
-from vecenv.checking import check
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from vecenv.errors import (
     ActionError,
     AlreadySteppingError,
@@ -23,14 +16,26 @@ from vecenv.errors import (
     ServiceError,
     VecEnvError,
 )
-from vecenv.evaluation import evaluate
 from vecenv.family import Family, Outcome
 from vecenv.game import BatchArrays, BatchedGame, Game, GameSpec, GameWrapper, Timestep
 from vecenv.making import connect, make
-from vecenv.runner import Runner
+from vecenv.running.batch import Batch, GroupBatch
+from vecenv.running.runner import Runner
 from vecenv.scope import ProcessInfo, current_env_id
 from vecenv.spec import GroupSpec, Spec
 from vecenv.stats import Episode, Fault, Stats
+
+if TYPE_CHECKING:
+    from vecenv.adapters.xuance_envs import (
+        DummyVecEnv_Football,
+        DummyVecEnv_StarCraft2,
+        DummyVecMultiAgentEnv,
+        SubprocVecEnv_Football,
+        SubprocVecEnv_StarCraft2,
+        SubprocVecMultiAgentEnv,
+    )
+    from vecenv.checking import check
+    from vecenv.evaluation import evaluate
 
 __version__ = "0.1.0"
 
@@ -75,3 +80,16 @@ __all__ = [
     "evaluate",
     "make",
 ]
+
+_MODULES = ("adapters", "episode_log", "faults", "recording", "rollout", "supervisor", "transforms")
+_HOMES = {"check": "checking", "evaluate": "evaluation"}
+
+
+def __getattr__(name: str) -> Any:
+    """Loads on first use what most programs, and every worker, do without."""
+    if name in _MODULES:
+        return importlib.import_module(f"vecenv.{name}")
+    if name in __all__:
+        home = _HOMES.get(name, "adapters.xuance_envs")
+        return getattr(importlib.import_module(f"vecenv.{home}"), name)
+    raise AttributeError(f"module 'vecenv' has no attribute {name!r}")

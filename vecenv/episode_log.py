@@ -14,9 +14,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from vecenv.batch import Batch
 from vecenv.errors import ConfigError
-from vecenv.runner import Runner
+from vecenv.running.batch import Batch
+from vecenv.running.runner import Runner
 from vecenv.stats import Fault
 
 __all__ = ["EpisodeLog", "read_log"]

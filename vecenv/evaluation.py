@@ -11,7 +11,7 @@ import numpy as np
 
 from vecenv.errors import ConfigError
 from vecenv.playing import Policy, ResetHook, as_same_step, ask
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 from vecenv.seeding import Seed
 from vecenv.stats import summarise
 

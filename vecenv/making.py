@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
-import enum
-import numbers
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
+from vecenv.arguments import choice, mapping, mode, optional, positive, whole
 from vecenv.backends import Backend
-from vecenv.backends.inline import InlineBackend
 from vecenv.cpus import usable_cpus
 from vecenv.errors import ConfigError
 from vecenv.family import Family, find_family
 from vecenv.game import Game
 from vecenv.games import names
 from vecenv.games.building import GameBuilder
+from vecenv.games.names import Factory
 from vecenv.messages import Builder, Rules
-from vecenv.runner import Runner, Settings
+from vecenv.running.runner import Runner, Settings
 from vecenv.seeding import Seed, env_seeds
 from vecenv.spec import Autoreset, InfoPolicy
-
-Mode = TypeVar("Mode", bound=enum.Enum)
-Factory = Callable[..., Any]
 
 
 def make(
@@ -92,8 +87,8 @@ def make(
     given = dict(locals())
     builders, name = _builders(game, num_envs, game_kwargs, transforms)
     rules, settings = checked_rules(len(builders), given), _settings(name, len(builders), given)
-    _choice("start_method", start_method, ("spawn", "forkserver", "fork"))
-    if _choice("backend", backend, ("local", "ray")) == "local":
+    choice("start_method", start_method, ("spawn", "forkserver", "fork"))
+    if choice("backend", backend, ("local", "ray")) == "local":
         if ray_actors is not None or ray_options is not None:
             raise ConfigError('ray_actors and ray_options do nothing without backend="ray"')
         return Runner(local_backend(rules, builders, workers, start_method), rules, settings)
@@ -101,8 +96,8 @@ def make(
         raise ConfigError('a Ray actor has threads, so it cannot use start_method="fork"')
     from vecenv.backends.ray_link import ray_backend
 
-    hosts = _remote_workers(workers, len(builders)), _optional(_whole, "ray_actors", ray_actors)
-    options = _mapping("ray_options", ray_options)
+    hosts = _remote_workers(workers, len(builders)), optional(whole, "ray_actors", ray_actors)
+    options = mapping("ray_options", ray_options)
     return Runner(ray_backend(rules, builders, *hosts, options), rules, settings)
 
 
@@ -156,16 +151,16 @@ def connect(
 
     if not isinstance(game, str):
         raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
-    num_envs = _whole("num_envs", num_envs)
+    num_envs = whole("num_envs", num_envs)
     rules, settings = checked_rules(num_envs, given), _settings(game, num_envs, given)
     backend = grpc_backend(
         Target(address, token, tls),
         game,
-        _mapping("game_kwargs", game_kwargs),
+        mapping("game_kwargs", game_kwargs),
         rules,
         _remote_workers(workers, num_envs) or 0,
-        _positive("connect_timeout_s", connect_timeout_s),
-        _positive("silence_timeout_s", silence_timeout_s),
+        positive("connect_timeout_s", connect_timeout_s),
+        positive("silence_timeout_s", silence_timeout_s),
     )
     return Runner(backend, rules, settings)
 
@@ -174,22 +169,22 @@ def checked_rules(num_envs: int, given: Mapping[str, Any]) -> Rules:
     """From arguments of `make` by name. Those left out have their defaults."""
     given = {**(make.__kwdefaults__ or {}), **given}
 
-    def optional(check: Callable[[str, Any], Any], name: str) -> Any:
-        return _optional(check, name, given[name])
+    def if_given(check: Callable[[str, Any], Any], name: str) -> Any:
+        return optional(check, name, given[name])
 
     return Rules(
         num_envs=num_envs,
-        autoreset=_mode(Autoreset, "autoreset", given["autoreset"]),
-        infos=_mode(InfoPolicy, "infos", given["infos"]),
+        autoreset=mode(Autoreset, "autoreset", given["autoreset"]),
+        infos=mode(InfoPolicy, "infos", given["infos"]),
         family=find_family(given["family"]),
-        max_episode_steps=optional(_whole, "max_episode_steps"),
-        restart_on_error=_choice("on_error", given["on_error"], ("raise", "restart")) == "restart",
-        start_timeout_s=optional(_positive, "start_timeout_s"),
-        reset_timeout_s=optional(_positive, "reset_timeout_s"),
-        step_timeout_s=optional(_positive, "step_timeout_s"),
-        close_timeout_s=_positive("close_timeout_s", given["close_timeout_s"]),
-        recycle_after_episodes=optional(_whole, "recycle_after_episodes"),
-        recycle_above_mb=optional(_positive, "recycle_above_mb"),
+        max_episode_steps=if_given(whole, "max_episode_steps"),
+        restart_on_error=choice("on_error", given["on_error"], ("raise", "restart")) == "restart",
+        start_timeout_s=if_given(positive, "start_timeout_s"),
+        reset_timeout_s=if_given(positive, "reset_timeout_s"),
+        step_timeout_s=if_given(positive, "step_timeout_s"),
+        close_timeout_s=positive("close_timeout_s", given["close_timeout_s"]),
+        recycle_after_episodes=if_given(whole, "recycle_after_episodes"),
+        recycle_above_mb=if_given(positive, "recycle_above_mb"),
     )
 
 
@@ -199,15 +194,15 @@ def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Sett
         seeds=env_seeds(given["seed"], range(num_envs)),
         copy=bool(given["copy"]),
         pad=bool(given["pad"]),
-        max_restarts=_whole("max_restarts", given["max_restarts"], least=0),
+        max_restarts=whole("max_restarts", given["max_restarts"], least=0),
         check_masks=bool(given["check_masks"]),
         clip_actions=bool(given["clip_actions"]),
-        stats_window=_whole("stats_window", given["stats_window"]),
+        stats_window=whole("stats_window", given["stats_window"]),
     )
 
 
 def _workers(workers: Any, num_envs: int) -> int:
-    if (count := _whole("workers", workers, least=0)) > num_envs:
+    if (count := whole("workers", workers, least=0)) > num_envs:
         raise ConfigError(f"workers={workers} is more than the {num_envs} envs; lower it")
     return count
 
@@ -224,6 +219,8 @@ def local_backend(
     if _workers(workers, len(builders)) == 0:
         if rules.recycle_after_episodes or rules.recycle_above_mb:
             raise ConfigError("recycling replaces worker processes, so it needs workers above 0")
+        from vecenv.backends.inline import InlineBackend
+
         return InlineBackend(rules, builders)
     from vecenv.backends.subprocess import SubprocessBackend
 
@@ -233,8 +230,8 @@ def local_backend(
 def _builders(
     game: Any, num_envs: int, kwargs: Mapping[str, Any] | None, transforms: Sequence[Any]
 ) -> tuple[dict[int, Builder], str | None]:
-    num_envs = _whole("num_envs", num_envs)
-    kwargs = _mapping("game_kwargs", kwargs)
+    num_envs = whole("num_envs", num_envs)
+    kwargs = mapping("game_kwargs", kwargs)
     if not isinstance(transforms, (list, tuple)) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")
     entries = list(game) if isinstance(game, (list, tuple)) else [game] * num_envs
@@ -244,55 +241,8 @@ def _builders(
         )
     distinct = {id(entry): entry for entry in entries}
     built = {
-        key: GameBuilder(_factory(entry, kwargs), tuple(transforms))
+        key: GameBuilder(names.factory_for(entry, kwargs), tuple(transforms))
         for key, entry in distinct.items()
     }
     name = game if isinstance(game, str) else None
     return {env: built[id(entry)] for env, entry in enumerate(entries)}, name
-
-
-def _factory(game: Any, kwargs: Mapping[str, Any]) -> Factory:
-    if isinstance(game, str):
-        return names.resolve(game, kwargs)
-    if not callable(game):
-        raise ConfigError(
-            f"game must be a name or a function that builds one, not a {type(game).__name__}; "
-            "each env needs its own, so pass something like `lambda: MyGame()`"
-        )
-    return names.bind(game, kwargs, getattr(game, "__name__", "the factory"))
-
-
-def _mode(modes: type[Mode], name: str, value: Any) -> Mode:
-    if isinstance(value, enum.Enum):  # ours, or Gymnasium's AutoresetMode
-        value = value.name.lower()
-    return modes(_choice(name, value, [mode.value for mode in modes]))
-
-
-def _mapping(name: str, value: Any) -> Mapping[str, Any]:
-    if value is not None and not isinstance(value, Mapping):
-        raise ConfigError(f"{name} must be a dict, not {value!r}")
-    return value or {}
-
-
-def _choice(name: str, value: Any, allowed: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in allowed:
-        raise ConfigError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
-    return value
-
-
-def _whole(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ConfigError(f"{name} must be an int from {least} up, not {value!r}")
-    return int(value)
-
-
-def _positive(name: str, value: Any) -> float:
-    if not isinstance(value, bool) and isinstance(value, numbers.Real):
-        with contextlib.suppress(OverflowError):
-            if float(value) > 0:
-                return float(value)
-    raise ConfigError(f"{name} must be a number above 0, not {value!r}")
-
-
-def _optional(check: Callable[[str, Any], Any], name: str, value: Any) -> Any:
-    return None if value is None else check(name, value)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.batch import Batch
 from vecenv.buffers import copy_rows
 from vecenv.nested import map_arrays, to_array
-from vecenv.runner import Runner
+from vecenv.running.batch import Batch
+from vecenv.running.runner import Runner
 from vecenv.spaces import leaves, nest
 from vecenv.spec import Autoreset, Spec
 

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vecenv.batch import Batch
+from vecenv.arguments import optional, positive, whole
 from vecenv.errors import ConfigError
-from vecenv.making import _optional, _positive, _whole
 from vecenv.playing import Policy
-from vecenv.runner import EnvIds, Runner
+from vecenv.running.batch import Batch
+from vecenv.running.runner import EnvIds, Runner
 from vecenv.spec import Autoreset
 from vecenv.video import Video, check_format
 
@@ -63,8 +63,8 @@ class Recording:
         self.frames = 0
         self._envs = envs
         self._pattern = os.fspath(path)
-        self._fps = _positive("fps", fps)
-        self._size = _optional(_whole, "size", size)
+        self._fps = positive("fps", fps)
+        self._size = optional(whole, "size", size)
         check_format(Path(path), self._fps)
         self._env_ids: list[int] = envs.observe(env_ids).env_ids.tolist()
         if not self._env_ids:
@@ -163,7 +163,7 @@ def _choice(episodes: Any) -> tuple[Callable[[int], bool], float]:
         raise ConfigError(
             f"episodes must be some numbers, such as range(3), or a function, not {episodes!r}"
         )
-    numbers = {_whole("an episode's number", number, least=0) for number in listed}
+    numbers = {whole("an episode's number", number, least=0) for number in listed}
     return numbers.__contains__, max(numbers)
 
 

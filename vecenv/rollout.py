@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.batch import Batch
 from vecenv.errors import ConfigError, VecEnvError
 from vecenv.nested import map_arrays, to_array
 from vecenv.playing import Policy, ResetHook, as_same_step, ask
-from vecenv.runner import Runner
+from vecenv.running.batch import Batch
+from vecenv.running.runner import Runner
 from vecenv.stats import Episode
 
 __all__ = ["Collector", "Rollout", "gae"]

@@ -1,1 +1,12 @@
 """Views of the runner in the form that each trainer expects."""
+
+import importlib
+from types import ModuleType
+
+_ADAPTERS = ("ding", "gymnasium", "onpolicy", "rllib", "sb3", "torchrl", "xuance")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _ADAPTERS:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

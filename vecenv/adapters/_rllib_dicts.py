@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from vecenv.adapters._by_agent import rows_of, stack_actions
 from vecenv.adapters._terminal_first import Shown, TerminalFirst
 from vecenv.errors import ActionError, ConfigError
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 from vecenv.seeding import Seed
 from vecenv.spaces import zeros
 from vecenv.spec import GroupSpec

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from vecenv.adapters._slots import Slots, from_zero
 from vecenv.errors import ConfigError
 from vecenv.playing import as_same_step
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 
 _MASKS = "action_masks"
 

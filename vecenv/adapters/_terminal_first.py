@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.batch import Batch
 from vecenv.errors import ConfigError, NotSteppingError
-from vecenv.runner import Runner
+from vecenv.running.batch import Batch
+from vecenv.running.runner import Runner
 from vecenv.seeding import Seed
 from vecenv.spec import Autoreset
 

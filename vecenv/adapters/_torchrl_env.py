@@ -13,7 +13,7 @@ from torchrl.envs import EnvBase
 
 from vecenv.adapters._terminal_first import Shown, TerminalFirst
 from vecenv.errors import ConfigError
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 from vecenv.spaces import children, leaves, nest
 
 _FLAGS = ("done", "terminated", "truncated")

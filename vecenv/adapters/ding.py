@@ -14,7 +14,7 @@ from vecenv.adapters._by_agent import rows_of
 from vecenv.adapters._terminal_first import Shown, TerminalFirst
 from vecenv.errors import ActionError, ConfigError, NotSteppingError, require
 from vecenv.making import make
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 from vecenv.seeding import env_seeds
 from vecenv.spaces import leaves, nest, pick
 from vecenv.spec import only_group

@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from vecenv.adapters._slots import Slots, check_runner
 from vecenv.errors import ConfigError
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 from vecenv.spec import Autoreset
 
 __all__ = ["wrap"]

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.adapters._slots import agent_infos, check_runner, from_zero
-from vecenv.batch import Batch
 from vecenv.family import Outcome
 from vecenv.nested import to_array
 from vecenv.playing import as_same_step
-from vecenv.runner import Runner
+from vecenv.running.batch import Batch
+from vecenv.running.runner import Runner
 from vecenv.spaces import leaves, pick
 
 __all__ = ["wrap"]

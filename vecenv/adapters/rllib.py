@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from vecenv.adapters._rllib_dicts import AgentDicts
 from vecenv.errors import require
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 
 if TYPE_CHECKING:
     from vecenv.adapters._rllib_envs import EnvRunner, GameEnv, VectorEnv

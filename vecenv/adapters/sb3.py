@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from vecenv.adapters._slots import check_runner
 from vecenv.errors import require
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 
 if TYPE_CHECKING:
     from vecenv.adapters._sb3_env import AgentVecEnv

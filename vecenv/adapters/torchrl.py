@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from vecenv.errors import require
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase

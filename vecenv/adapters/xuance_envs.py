@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from vecenv.adapters._by_agent import rows_of, stack_actions, unstack
-from vecenv.batch import Batch
 from vecenv.errors import ConfigError, VecEnvError
 from vecenv.family import Family
 from vecenv.games import names
 from vecenv.games import xuance_ledger as ledger
 from vecenv.making import make
+from vecenv.running.batch import Batch
 
 logger = logging.getLogger("vecenv")
 

@@ -15,9 +15,9 @@ from vecenv.backends import wire
 from vecenv.backends.board import Board, stack_signal
 from vecenv.backends.launch import Launcher
 from vecenv.backends.worker import Boot
-from vecenv.guard import read_mark
 from vecenv.messages import Failure, FailureKind, Phase, Reply
 from vecenv.scope import ProcessInfo
+from vecenv.stepping.guard import read_mark
 from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import describe_exit
 from vecenv.supervisor.usage import is_stopped

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from vecenv.buffers import Buffers, Layout
 from vecenv.messages import Builder, Command, Reply, Rules
 from vecenv.scope import ProcessInfo
-from vecenv.stepper import Stepper
+from vecenv.stepping.stepper import Stepper
 from vecenv.supervisor.usage import measure
 
 

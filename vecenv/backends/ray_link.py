@@ -21,7 +21,7 @@ from vecenv.backends.station import Station
 from vecenv.backends.transfer import Order
 from vecenv.errors import ConfigError, require
 from vecenv.messages import Builder, Rules, Step, share_out
-from vecenv.snapshot import dumps
+from vecenv.stepping.snapshot import dumps
 
 _HEARTBEAT_S = 1.0
 _SILENCE_TIMEOUT_S = 30.0

@@ -22,8 +22,8 @@ from vecenv.backends.board import Board
 from vecenv.backends.shipping import install_registrations
 from vecenv.buffers import Buffers, Layout
 from vecenv.messages import Builder, Failure, FailureKind, Phase, Reply, Reset, Rules, Start
-from vecenv.snapshot import dumps
-from vecenv.stepper import Stepper
+from vecenv.stepping.snapshot import dumps
+from vecenv.stepping.stepper import Stepper
 from vecenv.supervisor.usage import tree_memory_bytes
 
 _MEMORY_CHECK_SHARE = 0.01

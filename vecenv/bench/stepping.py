@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 
 LOCK_STEP, FIRST_READY = MODES = ("lock-step", "first-ready")
 

@@ -8,9 +8,11 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from vecenv.arguments import optional, positive, whole
 from vecenv.checking.report import Finding, Report
 from vecenv.errors import RestartLimitError
-from vecenv.making import _factory, _optional, _positive, _whole, make
+from vecenv.games.names import factory_for
+from vecenv.making import make
 from vecenv.seeding import env_seeds
 
 if TYPE_CHECKING:
@@ -43,14 +45,14 @@ def check(
     from vecenv.checking.examiner import Plan
 
     plan = Plan(
-        _factory(game, game_kwargs or {}),
-        env_seeds(_whole("seed", seed, least=0), (0, 1)),
-        _whole("steps", steps),
-        _positive("seconds", seconds),
-        _optional(_whole, "max_episode_steps", max_episode_steps),
+        factory_for(game, game_kwargs or {}),
+        env_seeds(whole("seed", seed, least=0), (0, 1)),
+        whole("steps", steps),
+        positive("seconds", seconds),
+        optional(whole, "max_episode_steps", max_episode_steps),
         os.getpid(),
     )
-    progress = _carry_out(plan, _positive("timeout_s", timeout_s))
+    progress = _carry_out(plan, positive("timeout_s", timeout_s))
     if progress.mistake is not None:
         raise progress.mistake
     findings = list(progress.findings.values())

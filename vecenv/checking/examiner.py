@@ -29,7 +29,7 @@ from vecenv.games.pettingzoo import ParallelGame
 from vecenv.making import make
 from vecenv.nested import map_arrays
 from vecenv.reach import layers
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 
 _TRACE_STEPS = 200
 _MEMORY_SAMPLES = 25

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.batch import Batch
+from vecenv.running.batch import Batch
 from vecenv.spaces import leaves, spell
 from vecenv.spec import Spec
 

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from vecenv.cli.progress import Clock, Watcher, headline
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 from vecenv.scope import ProcessInfo
 
 _TROUBLE = ("exited", "failed", "fatal", "backoff", "starting")

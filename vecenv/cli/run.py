@@ -15,7 +15,7 @@ from vecenv.cli.streams import stdout_reserved, until_stopped
 from vecenv.episode_log import EpisodeLog, to_json
 from vecenv.making import make
 from vecenv.playing import Policy, ask
-from vecenv.runner import Runner
+from vecenv.running.runner import Runner
 
 _DEFAULT_SECONDS = 10.0
 

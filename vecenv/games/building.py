@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from vecenv.errors import ConfigError
 from vecenv.game import BatchedGame, Game, GameSpec
-from vecenv.games import ding, football, gymnasium, pettingzoo, rllib, smac, xuance
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
-_ADAPTERS = (ding, xuance, pettingzoo, rllib, smac, football, gymnasium)
+_ADAPTERS = ("ding", "xuance", "pettingzoo", "rllib", "smac", "football", "gymnasium")
 
 
 class GameBuilder:
@@ -58,8 +58,9 @@ def as_game(env: Any) -> Game | BatchedGame:
         if not isinstance(getattr(env, "spec", None), GameSpec):
             raise ConfigError(f"{type(env).__name__} must set self.spec to a vecenv.GameSpec")
         return env
-    for adapter in _ADAPTERS:
-        if (game := adapter.adapt(env)) is not None:
+    for name in _ADAPTERS:
+        game: Game | None = importlib.import_module(f"vecenv.games.{name}").adapt(env)
+        if game is not None:
             return game
     raise ConfigError(
         f"the factory returned a {type(env).__name__}, which is no game that vecenv knows. Return "

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.errors import ConfigError
+from vecenv.reach import layers
 
 
 def has_methods(env: Any, *names: str) -> bool:
@@ -22,16 +23,6 @@ def takes(method: Any, parameter: str) -> bool:
         return parameter in inspect.signature(method).parameters
     except (TypeError, ValueError):
         return False
-
-
-def layers(env: Any) -> list[Any]:
-    """`env` and everything that it wraps as `.env`, outermost first."""
-    found = [env]
-    while (inner := getattr(found[-1], "__dict__", {}).get("env")) is not None:
-        if any(inner is layer for layer in found):
-            break
-        found.append(inner)
-    return found
 
 
 def reset_takes_seed(env: Any) -> bool:

@@ -52,6 +52,17 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from {', '.join(known[:20])}{more}" if known else "There are none."
 
 
+def factory_for(game: Any, kwargs: Mapping[str, Any]) -> Factory:
+    if isinstance(game, str):
+        return resolve(game, kwargs)
+    if not callable(game):
+        raise ConfigError(
+            f"game must be a name or a function that builds one, not a {type(game).__name__}; "
+            "each env needs its own, so pass something like `lambda: MyGame()`"
+        )
+    return bind(game, kwargs, getattr(game, "__name__", "the factory"))
+
+
 def resolve(name: str, kwargs: Mapping[str, Any]) -> Factory:
     source, colon, game_id = name.partition(":")
     if not colon:

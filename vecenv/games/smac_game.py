@@ -10,7 +10,8 @@ from gymnasium import spaces
 
 from vecenv.errors import GameFault
 from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.interfaces import has_methods, layers, render_rgb, reset_takes_seed
+from vecenv.games.interfaces import has_methods, render_rgb, reset_takes_seed
+from vecenv.reach import layers
 
 
 class SmacGame(Game):

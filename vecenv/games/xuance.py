@@ -11,7 +11,8 @@ from vecenv.errors import ConfigError
 from vecenv.family import read_figure
 from vecenv.game import Game, GameSpec, Timestep
 from vecenv.games.foreign import ForeignGame, declared_limit, in_order, unpack
-from vecenv.games.interfaces import from_gym, has_methods, layers, takes
+from vecenv.games.interfaces import from_gym, has_methods, takes
+from vecenv.reach import layers
 from vecenv.spaces import zeros
 
 _MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_groups", "state_space")

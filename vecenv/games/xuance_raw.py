@@ -10,8 +10,8 @@ from gymnasium import spaces
 
 from vecenv.errors import ConfigError
 from vecenv.game import BatchedGame, Game, Timestep
-from vecenv.games.interfaces import layers
 from vecenv.games.xuance import is_xuance, read_env_info
+from vecenv.reach import layers
 from vecenv.spaces import zeros
 from vecenv.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents
 

@@ -9,12 +9,12 @@ from ray.rllib.examples.envs.classes.multi_agent.footsies.encoder import Footsie
 from ray.rllib.examples.envs.classes.multi_agent.footsies.footsies_env import FootsiesEnv
 from ray.rllib.examples.envs.classes.multi_agent.footsies.game.footsies_game import FootsiesGame
 from ray.rllib.examples.envs.classes.multi_agent.footsies.game.proto import footsies_service_pb2
-from vecenv.servers.footsies import Service, serve
 
 import vecenv
 from vecenv.games.footsies.encoder import Encoder
 from vecenv.games.footsies.moves import Move
 from vecenv.games.footsies.wire import SCHEMA
+from vecenv.servers.footsies import Service, serve
 
 
 @pytest.fixture

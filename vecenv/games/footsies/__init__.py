@@ -14,8 +14,6 @@ from vecenv.games.footsies.options import FootsiesOptions, MockOptions
 from vecenv.games.names import suggest
 from vecenv.games.options import parse_options
 
-__all__ = ["resolve", "resolve_mock"]
-
 _BUILDS = ("rllib", "gym")
 _HOW_TO_GET = (
     "vecenv does not download Footsies. Unpack the build that RLlib's Footsies example or "

@@ -17,8 +17,6 @@ from vecenv.games.malmo.mission import load_mission
 from vecenv.games.malmo.options import MalmoOptions, MockOptions, PlayOptions
 from vecenv.games.options import parse_options
 
-__all__ = ["resolve", "resolve_mock"]
-
 _MOCK_MISSION = os.path.join(os.path.dirname(__file__), "mock_mission.xml")
 _HOW_TO_GET = (
     "vecenv does not download Minecraft. Build Malmo 0.37.0 with Java 8, as "

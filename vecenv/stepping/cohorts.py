@@ -17,11 +17,11 @@ from gymnasium import spaces
 from vecenv.buffers import ACTING, ALIVE, Buffers, Layout, Selection, select
 from vecenv.errors import ConfigError
 from vecenv.game import BatchArrays, BatchedGame, Game, Timestep
-from vecenv.guard import MARK_STRIDE, Guard
 from vecenv.messages import FailureKind, Phase, Request, Verb
-from vecenv.packing import Draft, Packer
 from vecenv.reach import perform
 from vecenv.spaces import children, nest
+from vecenv.stepping.guard import MARK_STRIDE, Guard
+from vecenv.stepping.packing import Draft, Packer
 
 Options = Mapping[str, Any] | None
 

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from vecenv.buffers import PLAYING, SIDES, Buffers, Selection, View, copy_rows, select
-from vecenv.loans import Loans
+from vecenv.running.loans import Loans
 
 # Below this, copying costs less than keeping track of a loan.
 _LEAST_LOAN_BYTES = 1 << 16

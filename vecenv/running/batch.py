@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vecenv.buffers import ACTING, ALIVE, Layout, View
-from vecenv.padding import Padding
+from vecenv.running.padding import Padding
 from vecenv.spaces import nest
 from vecenv.spec import GroupSpec, only_group
 from vecenv.stats import Episode

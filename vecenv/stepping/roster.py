@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from vecenv.buffers import ACTING, ALIVE, PLAYING, Layout, Results, Selection, View
-from vecenv.packing import Draft
 from vecenv.speedups import native
+from vecenv.stepping.packing import Draft
 
 NO_LIMIT = np.iinfo(np.int64).max
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.batch import Reader
 from vecenv.buffers import ALIVE, GroupLayout, View
+from vecenv.running.batch import Reader
 from vecenv.spaces import Leaf, choices, nest
 
 

@@ -9,10 +9,8 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from vecenv.buffers import Buffers
-from vecenv.cohorts import Batched, Instances
 from vecenv.errors import ConfigError
 from vecenv.game import BatchedGame, GameSpec
-from vecenv.guard import Guard
 from vecenv.messages import (
     Builder,
     Call,
@@ -24,6 +22,8 @@ from vecenv.messages import (
     Start,
     Verb,
 )
+from vecenv.stepping.cohorts import Batched, Instances
+from vecenv.stepping.guard import Guard
 
 _ORDERLY_CLOSE_S = 0.5
 

@@ -13,9 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.actions import ActionWriter
 from vecenv.backends import Backend
-from vecenv.batch import Batch, Reader
 from vecenv.buffers import Selection, select
 from vecenv.errors import (
     AlreadySteppingError,
@@ -26,9 +24,11 @@ from vecenv.errors import (
 )
 from vecenv.family import find_family
 from vecenv.messages import Request, Rules, Verb
-from vecenv.pool import Delivery, Pool
-from vecenv.recovery import Recovery
-from vecenv.sampling import sample_actions
+from vecenv.running.actions import ActionWriter
+from vecenv.running.batch import Batch, Reader
+from vecenv.running.pool import Delivery, Pool
+from vecenv.running.recovery import Recovery
+from vecenv.running.sampling import sample_actions
 from vecenv.scope import ProcessInfo
 from vecenv.seeding import Seed, action_generator, env_seeds
 from vecenv.spec import Autoreset, Spec

@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.batch import Reader
 from vecenv.buffers import ACTING, Buffers, GroupLayout, Selection, select
 from vecenv.errors import ActionError
-from vecenv.padding import corner
+from vecenv.running.batch import Reader
+from vecenv.running.padding import corner
 from vecenv.spaces import Leaf, Path, children, choices, spell
 from vecenv.speedups import native
 

@@ -26,8 +26,8 @@ from vecenv.messages import (
     Step,
     Verb,
 )
-from vecenv.recovery import Recovery
-from vecenv.rows import Rows
+from vecenv.running.recovery import Recovery
+from vecenv.running.rows import Rows
 from vecenv.scope import ProcessInfo
 from vecenv.spec import Autoreset, InfoPolicy, check_alike
 from vecenv.stats import Episode, Recorder

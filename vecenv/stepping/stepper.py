@@ -12,8 +12,6 @@ import numpy as np
 from vecenv import scope
 from vecenv.buffers import Buffers, Results, Selection, copy_rows, select
 from vecenv.family import Family, find_family, judge, read_figure
-from vecenv.guard import Guard
-from vecenv.host import Host
 from vecenv.messages import (
     Builder,
     Call,
@@ -27,11 +25,13 @@ from vecenv.messages import (
     Start,
     Step,
 )
-from vecenv.packing import Draft, Misfit
-from vecenv.roster import NO_LIMIT, Roster
-from vecenv.snapshot import snapshot
 from vecenv.spec import Autoreset, InfoPolicy
 from vecenv.stats import Episode
+from vecenv.stepping.guard import Guard
+from vecenv.stepping.host import Host
+from vecenv.stepping.packing import Draft, Misfit
+from vecenv.stepping.roster import NO_LIMIT, Roster
+from vecenv.stepping.snapshot import snapshot
 
 
 class _Work(NamedTuple):

@@ -1,0 +1,1 @@
+"""The caller's side: the runner, its bookkeeping, and the batches that it gives."""

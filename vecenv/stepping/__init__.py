@@ -1,0 +1,1 @@
+"""The one loop that plays games into arrays, wherever it is hosted."""
