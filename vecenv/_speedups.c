@@ -133,6 +133,17 @@ static char *row_of(PyArrayObject *array, npy_intp row) {
 #define TAKES(count) \
     if (given != (count)) return PyErr_Format(PyExc_TypeError, "expected %d arguments", (count))
 
+FUNCTION(set_bytes) {
+    for (Py_ssize_t i = 0; i + 1 < given; i += 2) {
+        PyArrayObject *array = own(args[i], NPY_NOTYPE, -1);
+        const long value = PyLong_AsLong(args[i + 1]);
+        if (value == -1 && PyErr_Occurred()) return NULL;
+        if (!array || PyArray_ITEMSIZE(array) != 1) Py_RETURN_FALSE;
+        memset(PyArray_DATA(array), (int)value, PyArray_SIZE(array));
+    }
+    Py_RETURN_TRUE;
+}
+
 FUNCTION(fill) {
     TAKES(2);
     PyArrayObject *target = own(args[0], NPY_NOTYPE, -1);
@@ -274,15 +285,83 @@ FUNCTION(store_choices) {
     Py_RETURN_TRUE;
 }
 
+FUNCTION(copy_range) {
+    TAKES(3);
+    const Py_ssize_t start = PyLong_AsSsize_t(args[1]), stop = PyLong_AsSsize_t(args[2]);
+    if (PyErr_Occurred()) return NULL;
+    PyObject *arrays = PySequence_Tuple(args[0]);
+    PyObject *copies = arrays ? PyList_New(PyTuple_GET_SIZE(arrays)) : NULL;
+    for (Py_ssize_t i = 0; copies && i < PyTuple_GET_SIZE(arrays); i++) {
+        PyArrayObject *array = own(PyTuple_GET_ITEM(arrays, i), NPY_NOTYPE, -1);
+        if (!array || !PyArray_ISNUMBER(array) || start < 0 || stop < start ||
+            stop > PyArray_DIM(array, 0)) {
+            Py_SETREF(copies, Py_NewRef(Py_None));
+            break;
+        }
+        npy_intp shape[NPY_MAXDIMS];
+        memcpy(shape, PyArray_DIMS(array), PyArray_NDIM(array) * sizeof *shape);
+        shape[0] = stop - start;
+        PyObject *copy = PyArray_SimpleNew(PyArray_NDIM(array), shape, PyArray_TYPE(array));
+        if (!copy) {
+            Py_CLEAR(copies);
+            break;
+        }
+        PyList_SET_ITEM(copies, i, copy);
+        memcpy(PyArray_DATA((PyArrayObject *)copy), row_of(array, start),
+               PyArray_NBYTES((PyArrayObject *)copy));
+    }
+    Py_XDECREF(arrays);
+    return copies;
+}
+
+/* Copying a dict that has the right keys is quicker than growing one. */
 FUNCTION(key_by_agent) {
     TAKES(2);
-    PyObject *agents = args[0], *values = args[1];
-    if (!PyTuple_Check(agents) || !PyList_Check(values)) Py_RETURN_NONE;
-    PyObject *keyed = PyDict_New();
-    for (Py_ssize_t i = 0; keyed && i < PyTuple_GET_SIZE(agents) && i < PyList_GET_SIZE(values); i++)
-        if (PyDict_SetItem(keyed, PyTuple_GET_ITEM(agents, i), PyList_GET_ITEM(values, i)) < 0)
-            Py_CLEAR(keyed);
+    PyObject *roster = args[0], *values = args[1], *agent;
+    if (!PyDict_CheckExact(roster) || !PyList_Check(values)) Py_RETURN_NONE;
+    if (PyDict_GET_SIZE(roster) != PyList_GET_SIZE(values)) Py_RETURN_NONE;
+    PyObject *keyed = PyDict_Copy(roster);
+    for (Py_ssize_t position = 0, i = 0;
+         keyed && i < PyList_GET_SIZE(values) && PyDict_Next(roster, &position, &agent, NULL); i++)
+        if (PyDict_SetItem(keyed, agent, PyList_GET_ITEM(values, i)) < 0) Py_CLEAR(keyed);
     return keyed;
+}
+
+/* `array[row, column]`: a view, or where no axis is left a Python number. */
+static PyObject *cell(PyArrayObject *array, npy_intp row, npy_intp column) {
+    char *data = PyArray_GETPTR2(array, row, column);
+    if (PyArray_NDIM(array) == 2) return PyArray_GETITEM(array, data);
+    Py_INCREF(PyArray_DESCR(array));
+    PyObject *view = PyArray_NewFromDescr(
+        &PyArray_Type, PyArray_DESCR(array), PyArray_NDIM(array) - 2, PyArray_DIMS(array) + 2,
+        PyArray_STRIDES(array) + 2, data, PyArray_FLAGS(array) & NPY_ARRAY_WRITEABLE, NULL);
+    if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(array)) < 0) Py_CLEAR(view);
+    return view;
+}
+
+FUNCTION(split_by_agent) {
+    TAKES(2);
+    PyObject *roster = args[0], *agent;
+    PyArrayObject *array = (PyArrayObject *)args[1];
+    if (!PyDict_CheckExact(roster) || !PyArray_CheckExact(args[1]) || PyArray_NDIM(array) < 2 ||
+        PyArray_DIM(array, 1) != PyDict_GET_SIZE(roster))
+        Py_RETURN_NONE;
+    PyObject *rows = PyList_New(PyArray_DIM(array, 0));
+    for (npy_intp row = 0; rows && row < PyArray_DIM(array, 0); row++) {
+        PyObject *keyed = PyDict_Copy(roster);
+        Py_ssize_t position = 0;
+        for (npy_intp column = 0; keyed && column < PyArray_DIM(array, 1) &&
+                                  PyDict_Next(roster, &position, &agent, NULL); column++) {
+            PyObject *value = cell(array, row, column);
+            if (!value || PyDict_SetItem(keyed, agent, value) < 0) Py_CLEAR(keyed);
+            Py_XDECREF(value);
+        }
+        if (keyed)
+            PyList_SET_ITEM(rows, row, keyed);
+        else
+            Py_CLEAR(rows);
+    }
+    return rows;
 }
 
 static int no_flag_is_set(PyObject *flags) {
@@ -354,7 +433,8 @@ FUNCTION(read_parallel_step) {
 
 static PyMethodDef functions[] = {
     ENTRY(fill),         ENTRY(pack_ordinary),      ENTRY(settle_ordinary), ENTRY(store_choices),
-    ENTRY(key_by_agent), ENTRY(read_parallel_step), {NULL, NULL, 0, NULL},
+    ENTRY(key_by_agent), ENTRY(read_parallel_step), ENTRY(copy_range),      ENTRY(split_by_agent),
+    ENTRY(set_bytes),    {NULL, NULL, 0, NULL},
 };
 
 static struct PyModuleDef definition = {

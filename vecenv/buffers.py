@@ -20,6 +20,7 @@ from gymnasium import Space, spaces
 from vecenv.game import GameSpec
 from vecenv.spaces import Leaf, leaves
 from vecenv.spec import MASK_KEY, GroupSpec, carries_mask, group_agents
+from vecenv.speedups import native
 
 # Shown, being written, and one to spare so that envs on different sides can come together again.
 WORKING_SIDES = 3
@@ -184,6 +185,15 @@ class Buffers:
     def clear_results(self, envs: Any) -> None:
         for array in self.results:
             array[envs] = 0
+
+
+def take_rows(arrays: Sequence[np.ndarray], rows: Selection) -> list[np.ndarray]:
+    """New arrays that hold these rows."""
+    at = rows.at
+    if not rows.consecutive:
+        return [array[at] for array in arrays]
+    copies = native and native.copy_range(arrays, at.start, at.stop)
+    return copies or [array[at].copy() for array in arrays]
 
 
 def copy_rows(

@@ -48,8 +48,17 @@ class Speedups(Protocol):
     ) -> bool:
         """Set `target[envs]` to int64 `actions`, if `masks[shown[envs]]` allows them all."""
 
-    def key_by_agent(self, agents: tuple[Any, ...], values: Any, /) -> dict[Any, Any] | None:
-        """`dict(zip(agents, values))`."""
+    def set_bytes(self, *pairs: Any) -> bool:
+        """`array.fill(value)` for each array of single bytes, and the value that follows it."""
+
+    def copy_range(self, arrays: Sequence[Any], start: int, stop: int, /) -> list[Any] | None:
+        """`[array[start:stop].copy() for array in arrays]`."""
+
+    def key_by_agent(self, roster: dict[Any, None], values: Any, /) -> dict[Any, Any] | None:
+        """`dict(zip(roster, values))`."""
+
+    def split_by_agent(self, roster: dict[Any, None], array: Any, /) -> list[dict[Any, Any]] | None:
+        """A dict for each row of an (E, A, ...) array: of views, or of Python numbers."""
 
     def read_parallel_step(
         self,

@@ -120,18 +120,19 @@ class Stats:
         self._family: Family | None = None
         self._tallies = [_Tally() for _ in range(num_envs)]
         self._steps = np.zeros(num_envs, np.int64)
+        self._rounds = 0  # steps of all envs at once, which are quicker to count apart
         self._fault_counts = [0] * num_envs
 
     def summary(self, env_id: int | None = None) -> dict[str, Any]:
         """Totals since the runner was made, over all envs or for one."""
         if env_id is None:
             return self._overall().summary(
-                self._family, int(self._steps.sum()), sum(self._fault_counts)
+                self._family, int((self._steps + self._rounds).sum()), sum(self._fault_counts)
             )
         if env_id not in range(len(self._tallies)):
             raise ConfigError(f"no env {env_id!r}; ids run from 0 to {len(self._tallies) - 1}")
         return self._tallies[env_id].summary(
-            self._family, int(self._steps[env_id]), self._fault_counts[env_id]
+            self._family, int(self._steps[env_id]) + self._rounds, self._fault_counts[env_id]
         )
 
     def per_env(self) -> list[dict[str, Any]]:
@@ -165,6 +166,9 @@ class Recorder:
 
     def add_steps(self, envs: Any, count: int = 1) -> None:
         self.stats._steps[envs] += count
+
+    def add_round(self) -> None:
+        self.stats._rounds += 1
 
     def add_episode(self, episode: Episode) -> None:
         self.stats._tallies[episode.env].add(episode)

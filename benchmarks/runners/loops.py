@@ -33,12 +33,14 @@ def bare(workload, share=0, shares=1):
 
 
 def stacking(workload):
-    """What one would write by hand for the no-op game."""
+    """What one would write by hand for the no-op game: arrays in, arrays out, nothing checked."""
     assert workload.build is NoOp
-    games, drawn = _start(workload, range(workload.envs))
-    for actions in drawn:
+    games, _ = _start(workload, range(workload.envs))
+    agents = games[0].possible_agents
+    for actions in itertools.cycle(list(workload.draw_actions())):
         obs, masks, states, rewards, done = [], [], [], [], []
-        for game, chosen in zip(games, actions, strict=True):
+        for game, row in zip(games, actions.tolist(), strict=True):
+            chosen = dict(zip(agents, row))  # noqa: B905 - the keyword costs time
             seen, earned, terminated, truncated, infos = game.step(chosen)
             done.append(all(terminated.values()) or all(truncated.values()))
             if done[-1]:

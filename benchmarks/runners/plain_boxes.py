@@ -33,5 +33,6 @@ class PlainBoxes(ParallelEnv):
     def step(self, actions):
         obs, rewards, terminated, truncated, over = self.player.step(actions)
         if over:
-            self.agents = []
+            self.agents = []  # SuperSuit puts the last observations in these infos
+            return obs, rewards, terminated, truncated, {agent: {} for agent in obs}
         return obs, rewards, terminated, truncated, {}

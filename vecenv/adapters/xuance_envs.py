@@ -18,6 +18,7 @@ from vecenv.games import names
 from vecenv.games import xuance_ledger as ledger
 from vecenv.making import make
 from vecenv.running.batch import Batch
+from vecenv.speedups import native
 
 logger = logging.getLogger("vecenv")
 
@@ -159,8 +160,8 @@ class SubprocVecMultiAgentEnv:
                     info[f"reset_{key}"] = batch.reset_infos[env].get(key, infos[env][key])
                 obs[env], infos[env] = seen, info
         self._publish(obs, infos, batch)
-        rewards = self._by_agent(books[:, ledger.REWARD].tolist())
-        terminated = self._by_agent(books[:, ledger.TERMINATED].astype(bool).tolist())
+        rewards = self._split(books[:, ledger.REWARD])
+        terminated = self._split(books[:, ledger.TERMINATED].astype(bool))
         return obs, rewards, terminated, batch.truncated[:, 0].tolist(), infos
 
     def _read(
@@ -175,8 +176,8 @@ class SubprocVecMultiAgentEnv:
             masks = self._by_agent(zip(*masks, strict=True)) if masks else [None] * count
         columns = zip(
             books[:, ledger.STEP, 0].astype(int).tolist(),
-            self._by_agent(books[:, ledger.SCORE].tolist()),
-            self._by_agent(books[:, ledger.ALIVE].astype(bool).tolist()),
+            self._split(books[:, ledger.SCORE]),
+            self._split(books[:, ledger.ALIVE].astype(bool)),
             masks,
             [None] * count if self.state_space is None else unstack(state, count),
             strict=True,
@@ -209,7 +210,11 @@ class SubprocVecMultiAgentEnv:
         return merged
 
     def _split(self, array: np.ndarray) -> list[ByAgent]:
-        """A dict of views for each env of an (E, A, ...) array."""
+        """A dict for each env of an (E, A, ...) array: of views, or of Python numbers."""
+        if native and (split := native.split_by_agent(dict.fromkeys(self.agents), array)):
+            return split
+        if array.ndim == 2:
+            return self._by_agent(array.tolist())
         # One pass over the flattened array: an iterator for each row would cost twice as much.
         items = iter(array.reshape(len(array) * array.shape[1], *array.shape[2:]))
         return self._by_agent(itertools.repeat(items, len(array)))

@@ -27,6 +27,7 @@ def frame(tag: Tag, payload: bytes = b"") -> bytes:
 
 
 DONE_FRAME = frame(Tag.DONE)
+_DONE = int(Tag.DONE)
 
 
 def step_frame(rows: tuple[int, ...]) -> bytes:
@@ -47,6 +48,8 @@ class Unframer:
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
         pending = self._pending
+        if data == DONE_FRAME and not pending:
+            return [(_DONE, b"")]
         pending += data
         frames = []
         while len(pending) >= _HEADER.size:

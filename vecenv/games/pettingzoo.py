@@ -87,6 +87,7 @@ class ParallelGame(_PettingZooGame):
         self._in_order = in_order(self.agents)
         self._present: set[Any] = set()
         self._everyone = False
+        self._roster = dict.fromkeys(self.agents)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, infos = unpack(self.reset_env(seed, options), 2, "reset")
@@ -98,7 +99,7 @@ class ParallelGame(_PettingZooGame):
         if not self._everyone:
             chosen = {a: x for a, x in zip(agents, actions, strict=True) if x is not None}
             return self._changed(*unpack(env.step(chosen), 5, "step"))
-        keyed = native and native.key_by_agent(agents, actions)
+        keyed = native and native.key_by_agent(self._roster, actions)
         result = env.step(keyed or dict(zip(agents, actions)))  # noqa: B905 - the keyword is slow
         if len(getattr(env, "agents", ())) == len(agents):
             step = native and native.read_parallel_step(result, agents, Timestep, self._state)

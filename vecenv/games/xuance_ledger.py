@@ -25,6 +25,7 @@ from vecenv.games.foreign import unpack
 from vecenv.games.xuance import XuanceEnv, is_cut, is_xuance
 from vecenv.games.xuance_raw import RawEnv, groups_info
 from vecenv.spec import carries_mask
+from vecenv.speedups import native
 
 # The ledger's rows; it has a column per agent. STEP is in its first column only.
 REWARD, TERMINATED, ALIVE, SCORE, STEP = range(5)
@@ -85,6 +86,7 @@ class Ledger(XuanceEnv):
         # Several times quicker than numpy at reading a row of mixed Python and numpy numbers.
         row = struct.Struct(f"{STEP * size + 1}d")
         self._write = functools.partial(row.pack_into, self._ledger.data, 0)
+        self._roster = dict.fromkeys(self.agents)
         self._everyone = (True,) * size
         self._nobody = (False,) * size
         ledger_space = spaces.Box(-np.inf, np.inf, self._ledger.shape, np.float64)
@@ -121,7 +123,8 @@ class Ledger(XuanceEnv):
         return self._record(obs, self._scores, self._nobody, False, info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
-        result = self.env.step(dict(zip(self.agents, actions)))  # noqa: B905 - strict costs time
+        keyed = native and native.key_by_agent(self._roster, actions)
+        result = self.env.step(keyed or dict(zip(self.agents, actions, strict=True)))
         obs, rewards, terminated, truncated, info = unpack(result, 5, "step")
         self._steps += 1
         rewards, terminated = self.each(rewards, "rewards"), self.each(terminated, "terminated")

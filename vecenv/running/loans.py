@@ -33,10 +33,10 @@ class Loans:
         """False once the caller keeps so many batches that stepping would run out of sides."""
         return (self.sides() | 1 << side).bit_count() <= SIDES - WORKING_SIDES
 
-    def lend(self, rows: np.ndarray, side: int) -> np.ndarray:
+    def lend(self, rows: memoryview, side: int) -> np.ndarray:
         # numpy makes every view refer to the last array in its chain of bases. The memoryview ends
         # that chain here, so this array lives exactly as long as anything that shows its memory.
-        lent = np.asarray(memoryview(rows))  # type: ignore[arg-type]
+        lent = np.asarray(rows)
         self._open.append((side, weakref.ref(lent)))
         return lent
 

@@ -135,7 +135,10 @@ class Pool:
 
     def receive(self, envs: Selection) -> Delivery:
         """Hand over steps that are ready."""
-        self._recorder.add_steps(envs.at)
+        if len(envs.ids) == self._rules.num_envs:
+            self._recorder.add_round()
+        else:
+            self._recorder.add_steps(envs.at)
         if self.ended or self._cut:
             unplayed = self.ended.union(self._cut).intersection(envs.ids)
             self._recorder.add_steps(sorted(unplayed), -1)
@@ -148,7 +151,10 @@ class Pool:
     def _hand_over(self, envs: Selection) -> Delivery:
         self.asked.difference_update(envs.ids)
         news, same_step = self._news, self._rules.autoreset is Autoreset.SAME_STEP
-        faulted = [env for env in envs.ids if env in self._cut] if self._cut else []
+        if news.ordinary and not self._cut:
+            self.rows.show(envs)
+            return Delivery([], {}, {}, ())
+        faulted = [env for env in envs.ids if env in self._cut]
         cut_rows = [self.rows.cut(env, same_step) for env in faulted]
         self.rows.show(envs)
         for env, row in zip(faulted, cut_rows, strict=True):
@@ -197,7 +203,10 @@ class Pool:
             self._recorder.add_episode(episode)
 
     def wait_for(self, envs: Sequence[int]) -> None:
-        self._pump_until(lambda: self._busy.isdisjoint(envs) or self._has_error(envs))
+        if len(envs) == self._rules.num_envs:
+            self._pump_until(lambda: not self._busy or bool(self._errors))
+        else:
+            self._pump_until(lambda: self._busy.isdisjoint(envs) or self._has_error(envs))
         self._raise_error(envs)
 
     def wait_for_some(self, envs: set[int], count: int, timeout_s: float | None) -> set[int]:
@@ -222,11 +231,9 @@ class Pool:
     def _pump_until(self, condition: Callable[[], bool], timeout_s: float | None = None) -> None:
         until = None if timeout_s is None else time.monotonic() + timeout_s
         while not condition():
-            if self._backend.idle and not self._recovery.due:
-                self._write_off()
-                continue
             left_s = None if until is None else max(until - time.monotonic(), 0.0)
-            self._pump(left_s)
+            if not self._pump(left_s) and self._backend.idle and not self._recovery.due:
+                self._write_off()
             if left_s == 0.0:
                 return
 
@@ -239,18 +246,21 @@ class Pool:
         self._busy.clear()
         self._repairs.clear()
 
-    def _pump(self, timeout_s: float | None) -> None:
+    def _pump(self, timeout_s: float | None) -> bool:
+        """Take in what has been answered, and say whether anything was."""
         if self._recovery.due:
             self._build(self._recovery.take_due())
             if (due_s := self._recovery.wait_s()) is not None:
                 timeout_s = due_s if timeout_s is None else min(timeout_s, due_s)
         fatal: RestartLimitError | None = None
-        for reply in self._backend.collect(timeout_s):
+        replies = self._backend.collect(timeout_s)
+        for reply in replies:
             fatal = self._absorb(reply) or fatal
         if fatal is not None:
             raise fatal
         if self._recovery.due:
             self._build(self._recovery.take_due())
+        return bool(replies)
 
     def _submit(self, command: Command) -> None:
         if not command.env_ids:

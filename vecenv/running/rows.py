@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
-from vecenv.buffers import PLAYING, SIDES, Buffers, Selection, View, copy_rows, select
+from vecenv.buffers import PLAYING, SIDES, Buffers, Selection, View, copy_rows, select, take_rows
 from vecenv.running.loans import Loans
 
 # Below this, copying costs less than keeping track of a loan.
-_LEAST_LOAN_BYTES = 1 << 16
+_LEAST_LOAN_BYTES = 1 << 15
+
+
+class _Loan(NamedTuple):
+    """Which of some rows' arrays to lend, with their places in a view, and which to copy."""
+
+    side: int
+    lent: list[tuple[int, memoryview]]
+    copied: list[np.ndarray]
 
 
 class Rows:
@@ -32,7 +41,7 @@ class Rows:
         places = range(len(buffers.views))
         # Not masks or flags: actions are checked against those, so the caller may not edit them.
         self._lendable = {*places[layout.state], *[i for g in layout.groups for i in places[g.obs]]}
-        self._widest = max([buffers.views[i][0].nbytes for i in self._lendable], default=0)
+        self._loan_for = functools.lru_cache(maxsize=256)(self._plan_loan)
 
     def shown_for(self, envs: Selection) -> Selection:
         return _rows_in(self.shown[envs.at].tobytes())
@@ -54,19 +63,27 @@ class Rows:
     def view(self, envs: Selection, owned: bool) -> View:
         """What the envs show. If `owned`, in arrays that will never change."""
         rows, views = self.shown_for(envs), self._buffers.views
-        at = rows.at
-        if not (owned and rows.consecutive):
-            return [array[at] for array in views]
-        if self._widest * len(rows.ids) >= _LEAST_LOAN_BYTES:
-            side = rows.ids[0] // self._num_envs
-            if rows.ids[-1] // self._num_envs == side and self._loans.can_lend(side):
-                return [
-                    self._loans.lend(part, side)
-                    if (part := array[at]).nbytes >= _LEAST_LOAN_BYTES and place in self._lendable
-                    else part.copy()
-                    for place, array in enumerate(views)
-                ]
-        return [array[at].copy() for array in views]
+        if not owned:
+            return [array[rows.at] for array in views]
+        loan = self._loan_for(rows.ids)
+        if loan is None or not self._loans.can_lend(loan.side):
+            return take_rows(views, rows)
+        view = take_rows(loan.copied, rows)
+        for place, part in loan.lent:
+            view.insert(place, self._loans.lend(part, loan.side))
+        return view
+
+    def _plan_loan(self, ids: tuple[int, ...]) -> _Loan | None:
+        rows, views = select(ids), self._buffers.views
+        sides = {row // self._num_envs for row in ids}
+        if not rows.consecutive or len(sides) != 1:
+            return None
+        parts = {place: views[place][rows.at] for place in self._lendable}
+        lent = {
+            place: part.data for place, part in parts.items() if part.nbytes >= _LEAST_LOAN_BYTES
+        }
+        copied = [array for place, array in enumerate(views) if place not in lent]
+        return _Loan(sides.pop(), sorted(lent.items()), copied) if lent else None
 
     def show(self, envs: Selection) -> None:
         self.shown[envs.at] = self.target[envs.at]

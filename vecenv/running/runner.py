@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.backends import Backend
-from vecenv.buffers import Selection, select
+from vecenv.buffers import Selection, select, take_rows
 from vecenv.errors import (
     AlreadySteppingError,
     ConfigError,
@@ -281,8 +281,8 @@ class Runner:
 
     def _present(self, envs: Selection, delivery: Delivery) -> Batch:
         buffers, at = self._buffers, envs.at
-        if self._copy and envs.consecutive:
-            results = [array[at].copy() for array in buffers.results]
+        if self._copy:
+            results = take_rows(buffers.results, envs)
         else:
             results = [array[at] for array in buffers.results]
         last_views = None

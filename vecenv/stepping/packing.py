@@ -107,14 +107,9 @@ class Packer:
             view[state.start] if state.start < state.stop else None,
             draft.rewards,
         )
-        if infos is not None:
-            view[ALIVE].fill(True)
-            view[ACTING].fill(True)
-            draft.terminated.fill(False)
-            draft.truncated.fill(False)
-            draft.survivors.fill(False)
-            draft.done.fill(-1)
-        return infos
+        ones = view[ALIVE], 1, view[ACTING], 1
+        unset = draft.terminated, 0, draft.truncated, 0, draft.survivors, 0
+        return infos if infos and native.set_bytes(*ones, *unset, draft.done, -1) else None
 
     def _pack_observations(self, obs: Sequence[Any], view: View) -> None:
         _check_lengths(obs, len(self._agents), "observations")

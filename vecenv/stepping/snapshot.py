@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copyreg
+import io
 import logging
 import pickle
 from collections.abc import Mapping
@@ -17,10 +19,21 @@ _DEEPEST = 4
 _reported: set[type] = set()
 
 
+def _reduce_array(array: np.ndarray) -> Any:
+    """For the small arrays in infos, this is several times quicker than numpy's own way."""
+    if array.dtype.kind not in "biuf" or not array.size:
+        return array.__reduce__()
+    return np.ndarray, (array.shape, array.dtype, bytearray(array.tobytes()))
+
+
 def dumps(value: Any) -> bytes:
     """Pickle the quick way where that works; classes from a script need cloudpickle."""
     try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        file = io.BytesIO()
+        pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+        pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: _reduce_array}  # type: ignore[attr-defined]
+        pickler.dump(value)
+        return file.getvalue()
     except Exception:
         return cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
