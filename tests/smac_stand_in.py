@@ -15,7 +15,11 @@ from vecenv.games.mock_battle import Battle
 _GAME = "import os, time\nwhile b := os.read(0, 1): os.write(1, b)\ntime.sleep(300)"
 
 
-class StarCraft2Env:
+class MultiAgentEnv:
+    """SMAC's base class has the same name as RLlib's."""
+
+
+class StarCraft2Env(MultiAgentEnv):
     """`replay_dir` is where it lists the pids of the games that it launches."""
 
     def __init__(self, map_name="8m", seed=None, continuing_episode=False, replay_dir="", **rest):
@@ -80,7 +84,7 @@ class StarCraft2Env:
             self._sc2_proc = None
 
 
-class StarCraftCapabilityEnvWrapper:
+class StarCraftCapabilityEnvWrapper(MultiAgentEnv):
     """SMACv2's wrapper, on a day when every reset needs a second try."""
 
     def __init__(self, capability_config, **kwargs):

@@ -2,10 +2,11 @@
 
 import math
 
+import gymnasium
 import numpy as np
 import pytest
 from conformance import play
-from games import FLOATS, Counter, Scripted, Unlike
+from games import FLOATS, Counter, Roster, Scripted, Unlike
 from gymnasium import spaces
 
 import vecenv
@@ -64,15 +65,74 @@ def test_a_mask_moves_out_of_the_observation_and_other_entries_stay():
         assert (batch.obs["z"] == 2).all() and envs.sample_actions().tolist() == [[1]]
 
 
-def test_a_state_without_a_declared_space_is_found():
+@pytest.mark.parametrize("before_reset", [lambda: None, lambda: 1 / 0])
+def test_a_state_without_a_declared_space_is_found(before_reset):
     class Undeclared(Counter):
         state_space = None
 
         def state(self):
-            return [self.t, 5, 6]
+            return [self.t, 5, 6] if self.seeds else before_reset()
 
-    with vecenv.make(Undeclared, workers=0) as envs:
+    with vecenv.make(Undeclared, workers=0, seed=[4]) as envs:
         assert play(envs, 1)[-1].state.tolist() == [[1, 5, 6]]
+        assert envs.get_attr("seeds") == [[4]]
+
+
+def test_a_parallel_env_with_an_observe_method_and_an_array_among_its_infos():
+    class Helpful(Counter):
+        def observe(self, agent):
+            self.info["board"] = np.ones(3)
+
+        def look(self):
+            self.observe("a")
+            return super().look()
+
+    with vecenv.make(Helpful, workers=0) as envs:
+        assert play(envs, 3)[-1].infos[0]["board"].tolist() == [1, 1, 1]
+
+
+def test_the_seed_passes_through_a_catch_all_of_any_name():
+    class Passing(gymnasium.Wrapper):
+        def reset(self, **kw):
+            return self.env.reset(**kw)
+
+    with vecenv.make(lambda: Passing(gymnasium.make("CartPole-v1")), workers=0, seed=[3]) as envs:
+        assert (envs.reset().obs == gymnasium.make("CartPole-v1").reset(seed=3)[0]).all()
+
+
+def test_options_that_a_game_refuses_are_not_remembered():
+    class Plain(Counter):
+        def reset(self, seed=None):
+            return super().reset(seed)
+
+    with vecenv.make(Plain, workers=0) as envs:
+        with pytest.raises(vecenv.GameError, match="takes no options"):
+            envs.reset(options={"level": 1})
+        assert envs.reset().alive.all() and envs.reset(options={}).alive.all()
+
+
+def test_an_info_can_say_that_an_end_was_a_time_limit():
+    class Late(Counter):
+        def look(self):
+            self.info["b"]["TimeLimit.truncated"] = True
+            return super().look()
+
+    with vecenv.make(Late, workers=0) as envs:
+        batch = play(envs, 3)[-1]
+    assert batch.terminated.tolist() == [[True, False]] and batch.truncated.tolist() == [
+        [False, True]
+    ]
+
+
+def test_an_agent_that_returns_on_the_last_step_gets_its_reward():
+    class Short(Roster):
+        def step(self, actions):
+            obs, rewards, terminated, _, infos = super().step(actions)
+            return obs, rewards, terminated, dict.fromkeys(obs, self.t == 5), infos
+
+    with vecenv.make(Short, workers=0) as envs:
+        batch = play(envs, 5)[-1]
+    assert batch.rewards.all() and batch.truncated.all() and (batch.final_obs == 15).all()
 
 
 def test_an_agent_missing_from_the_observations_is_an_error():

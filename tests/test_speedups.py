@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conformance import play
+from conformance import assert_same, play
 from games import Counter
 from gymnasium import spaces
 
@@ -93,6 +93,23 @@ def test_the_shortcuts_hold_on_to_nothing():
         gc.collect()
         assert list(map(sys.getrefcount, watched)) == before[0]
         assert sys.getallocatedblocks() < before[1] + 1000
+
+
+@needs_c
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
+def test_rows_are_copied_and_split_as_numpy_would(dtype):
+    array = np.arange(60).reshape(5, 2, 6).astype(dtype)
+    (copy,) = native.copy_range([array], 1, 4)
+    assert_same(copy, array[1:4])
+    assert copy.flags.owndata and native.copy_range([array], 1, 6) is None
+    roster = dict.fromkeys("ab")
+    assert_same(
+        native.split_by_agent(roster, array[::2]), [{"a": a, "b": b} for a, b in array[::2]]
+    )
+    numbers = native.split_by_agent(roster, array[:, :, 1])
+    assert numbers == [{"a": a, "b": b} for a, b in array[:, :, 1].tolist()]
+    assert type(numbers[0]["a"]) is type(array.item(0))
+    assert native.split_by_agent({"a": None}, array) is None
 
 
 class Film(vecenv.Game):

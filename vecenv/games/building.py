@@ -9,9 +9,10 @@ from typing import Any
 
 from vecenv.errors import ConfigError
 from vecenv.game import BatchedGame, Game, GameSpec
+from vecenv.games.interfaces import building_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
-_ADAPTERS = ("ding", "xuance", "pettingzoo", "rllib", "smac", "football", "gymnasium")
+_ADAPTERS = ("ding", "xuance", "pettingzoo", "smac", "rllib", "football", "gymnasium")
 
 
 class GameBuilder:
@@ -24,6 +25,7 @@ class GameBuilder:
         self._transforms = transforms
 
     def __call__(self, seed: int) -> Game | BatchedGame:
+        building_seed.set(seed)
         built = self._factory(**dict.fromkeys(_seed_parameters(self._factory), seed))
         try:
             game = as_game(built)

@@ -15,7 +15,7 @@ import gymnasium
 from vecenv.errors import ConfigError, MissingPackageError, require
 from vecenv.game import Game
 from vecenv.games.football_game import FootballGame, action_counts
-from vecenv.games.interfaces import has_methods, takes
+from vecenv.games.interfaces import has_methods, takes, takes_any
 from vecenv.games.names import suggest
 from vecenv.games.options import parse_options
 from vecenv.scope import current_env_id
@@ -94,7 +94,7 @@ def adapt(env: Any) -> Game | None:
         return None
     # A Gymnasium env resets with a seed and options and steps to five values, whatever it wraps.
     modern = isinstance(env, gymnasium.Env) and (
-        takes(env.reset, "options") or takes(env.reset, "kwargs") or takes(env.reset, "seed")
+        takes(env.reset, "options") or takes_any(env.reset) or takes(env.reset, "seed")
     )
     if modern or takes(env.reset, "options"):
         return None

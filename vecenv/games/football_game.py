@@ -12,7 +12,7 @@ from gymnasium import spaces
 from vecenv.errors import ConfigError
 from vecenv.game import Game, GameSpec, Timestep
 from vecenv.games import football_views as views
-from vecenv.games.interfaces import from_gym, has_methods, render_rgb, reset_takes_seed
+from vecenv.games.interfaces import from_gym, has_methods, options_for, render_rgb, reset_takes_seed
 
 
 def action_counts(env: Any) -> list[int]:
@@ -98,7 +98,8 @@ class FootballGame(Game):
             self._engine_seed = self._engine.seed_next_episode(seed)
         elif seed is not None and not self._seedable and has_methods(self._env, "seed"):
             self._env.seed(seed)
-        obs = self._env.reset(**({"seed": seed} if self._seedable and seed is not None else {}))
+        seeding = {"seed": seed} if self._seedable and seed is not None else {}
+        obs = self._env.reset(**options_for(self._env, options), **seeding)
         return self._show(obs, self._raw(), {})
 
     def step(self, actions: Sequence[Any]) -> Timestep:

@@ -7,9 +7,18 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from vecenv.errors import ConfigError
 from vecenv.game import Game
-from vecenv.games.interfaces import render_rgb, reset_takes_seed, takes
+from vecenv.games.interfaces import (
+    building_seed,
+    options_for,
+    render_rgb,
+    reset_takes_seed,
+    takes_any,
+)
+from vecenv.reach import layers
 from vecenv.spec import MASK_KEY
 
 
@@ -17,26 +26,30 @@ class ForeignGame(Game):
     def __init__(self, env: Any) -> None:
         self.env = env
         self.core = getattr(env, "unwrapped", env)
+        self._probe: tuple[int | None, Any] | None = None
 
     @property
     def source(self) -> Any:
         return self.env
 
     def reset_env(self, seed: int | None, options: Mapping[str, Any] | None) -> Any:
-        """Call the env's `reset` with what it accepts. Options are never dropped silently."""
-        arguments: dict[str, Any] = {}
+        """Call the env's `reset` with what it accepts."""
+        probe, self._probe = self._probe, None
+        if probe is not None and probe[0] == seed and options is None:
+            return probe[1]
+        arguments = options_for(self.env, options)
         if seed is not None and self.accepts_seed():
             arguments["seed"] = seed
-        if options is not None:
-            if not (takes(self.env.reset, "options") or takes(self.env.reset, "kwargs")):
-                raise ConfigError(f"{type(self.core).__name__}.reset() takes no options")
-            arguments["options"] = options
         return self.env.reset(**arguments)
 
+    def reset_early(self) -> None:
+        """Reset in order to learn a shape. If it can, this also serves as the first reset."""
+        seed = building_seed.get()
+        self._probe = seed, self.reset_env(seed, None)
+
     def accepts_seed(self) -> bool:
-        return reset_takes_seed(self.env) or (
-            self.env is self.core and takes(self.env.reset, "kwargs")
-        )
+        resets = [getattr(layer, "reset", None) for layer in layers(self.env)]
+        return reset_takes_seed(self.env) or all(map(takes_any, resets))
 
     def render(self) -> Any:
         modes = (getattr(self.core, "metadata", None) or {}).get("render_modes", ())
@@ -70,7 +83,7 @@ def _only(agent: Any, values: Mapping[Any, Any]) -> Sequence[Any]:
 
 def masks_in(infos: Any, agents: Sequence[Any]) -> list[Any] | None:
     """The masks that a game puts in its infos by agent, if it does."""
-    if not infos or not any(map(_has_mask, filter(None, infos.values()))):
+    if not infos or not any(map(_has_mask, infos.values())):
         return None
     try:
         return [infos[agent][MASK_KEY] for agent in agents]
@@ -98,3 +111,11 @@ def unpack(result: Any, size: int, method: str) -> Any:
         got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
         raise ConfigError(f"{method}() must return {expected}, but returned {got}")
     return result
+
+
+def says_timed_out(info: Any) -> bool:
+    """Whether an info has old Gym's or SMAC's mark of a time limit."""
+    return isinstance(info, dict) and any(
+        info.get(key) is True or info.get(key) is np.True_
+        for key in ("TimeLimit.truncated", "episode_limit")
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.foreign import ForeignGame, declared_limit, unpack
+from vecenv.games.foreign import ForeignGame, declared_limit, says_timed_out, unpack
 from vecenv.games.interfaces import has_methods
 from vecenv.reach import owner
 from vecenv.spaces import zeros
@@ -78,6 +78,8 @@ class SingleAgentGame(_GymnasiumGame):
     def _show(self, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Timestep:
         if obs is None:
             raise ValueError("the env returned None as its observation")
+        if terminated and says_timed_out(info):
+            terminated, truncated = False, True
         mask = self._mask(info)
         return Timestep(
             (obs,),

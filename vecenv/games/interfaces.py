@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from gymnasium import Space, spaces
 
 from vecenv.errors import ConfigError
 from vecenv.reach import layers
+
+# The seed of the env whose game is being built.
+building_seed: ContextVar[int | None] = ContextVar("building_seed", default=None)
 
 
 def has_methods(env: Any, *names: str) -> bool:
@@ -25,14 +29,32 @@ def takes(method: Any, parameter: str) -> bool:
         return False
 
 
+def takes_any(method: Any) -> bool:
+    """Whether `method` has `**kwargs`, under whatever name."""
+    try:
+        parameters = inspect.signature(method).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+
+
 def reset_takes_seed(env: Any) -> bool:
     """Whether `reset(seed=)` works, if need be through wrappers that pass on `**kwargs`."""
     for layer in layers(env):
         if takes(getattr(layer, "reset", None), "seed"):
             return True
-        if not takes(getattr(layer, "reset", None), "kwargs"):
+        if not takes_any(getattr(layer, "reset", None)):
             break
     return False
+
+
+def options_for(env: Any, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The arguments that pass `options` to the env's `reset`. They are never dropped silently."""
+    if options is not None and (takes(env.reset, "options") or takes_any(env.reset)):
+        return {"options": options}
+    if options:
+        raise ConfigError(f"{type(env).__name__}.reset() takes no options, so it cannot use these")
+    return {}
 
 
 def render_rgb(env: Any) -> Any:
@@ -40,7 +62,7 @@ def render_rgb(env: Any) -> Any:
     render = getattr(env, "render", None)
     if not callable(render):
         return None
-    by_mode = takes(render, "mode") or takes(render, "kwargs")
+    by_mode = takes(render, "mode") or takes_any(render)
     return render(mode="rgb_array") if by_mode else render()
 
 

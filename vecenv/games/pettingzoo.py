@@ -12,8 +12,15 @@ from gymnasium import Space, spaces
 
 from vecenv.errors import ConfigError
 from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.foreign import ForeignGame, declared_limit, in_order, masks_in, unpack
-from vecenv.games.interfaces import has_methods
+from vecenv.games.foreign import (
+    ForeignGame,
+    declared_limit,
+    in_order,
+    masks_in,
+    says_timed_out,
+    unpack,
+)
+from vecenv.games.interfaces import has_methods, takes
 from vecenv.speedups import native
 
 
@@ -22,7 +29,15 @@ def adapt(env: Any) -> Game | None:
         return None
     if not hasattr(env, "possible_agents"):
         raise ConfigError("a PettingZoo env must list everyone who can appear in possible_agents")
-    return TurnBasedGame(env) if has_methods(env, "observe") else ParallelGame(env)
+    return TurnBasedGame(env) if _takes_turns(env) else ParallelGame(env)
+
+
+def _takes_turns(env: Any) -> bool:
+    """A parallel env may have an `observe` of its own, so that alone does not decide."""
+    bases = {kind.__name__ for kind in type(env).__mro__}
+    if bases & {"AECEnv", "ParallelEnv"}:
+        return "AECEnv" in bases
+    return has_methods(env, "observe") and not takes(env.step, "actions")
 
 
 class _PettingZooGame(ForeignGame):
@@ -48,18 +63,20 @@ class _PettingZooGame(ForeignGame):
         declared = getattr(self.env, "state_space", None)
         if not callable(getattr(self.env, "state", None)) or (inherited and declared is None):
             return None
+        state = None
         try:
-            state = self.env.state()
-        except NotImplementedError:
-            return None
-        except Exception:  # most games have no state before their first reset
-            if declared is not None:
-                return declared
-            self.env.reset()
+            # Most games have no state before their first reset.
             try:
                 state = self.env.state()
             except NotImplementedError:
-                return None
+                raise
+            except Exception:
+                pass
+            if state is None and declared is None:
+                self.reset_early()
+                state = self.env.state()
+        except NotImplementedError:
+            return None
         if declared is not None or state is None:
             return declared
         return spaces.Box(-np.inf, np.inf, np.shape(state), np.float32)
@@ -115,6 +132,8 @@ class ParallelGame(_PettingZooGame):
                 return None
             seen, earned = self._in_order(obs), self._in_order(rewards)
             masks = masks_in(infos, self.agents)
+            if type(None) in map(type, seen):
+                return None
         except (AttributeError, KeyError, TypeError, ValueError):
             return None
         state = self._state and self._state()
@@ -133,11 +152,14 @@ class ParallelGame(_PettingZooGame):
         self._everyone = len(self._present) == len(agents)
         if unseen := [agent for agent in self._present if obs.get(agent) is None]:
             raise ConfigError(f"agent {unseen[0]!r} is in agents, but has no observation")
+        late = {a for a in flagged if infos and says_timed_out(infos.get(a))}
         return Timestep(
             obs=[obs.get(agent) for agent in agents],
             rewards=[rewards.get(agent, 0.0) for agent in agents],
-            terminated=[bool(terminated.get(agent)) or agent in vanished for agent in agents],
-            truncated=[bool(truncated.get(agent)) for agent in agents],
+            terminated=[
+                (bool(terminated.get(a)) and a not in late) or a in vanished for a in agents
+            ],
+            truncated=[bool(truncated.get(agent)) or agent in late for agent in agents],
             state=self._state and self._state(),
             avail_actions=masks_in(infos, agents),
             alive=[agent in listed or (agent in flagged and agent in obs) for agent in agents],

@@ -22,7 +22,10 @@ def adapt(env: Any) -> Game | None:
         kind.__name__ == "MultiAgentEnv" for kind in type(core).__mro__
     ):
         return RllibGame(env)
-    return None
+    agents, space = getattr(core, "agents", None), getattr(env, "observation_space", None)
+    if not isinstance(space, Mapping) or not isinstance(agents, (list, tuple)):
+        return None
+    return RllibGame(env) if sorted(map(str, agents)) == sorted(map(str, space)) else None
 
 
 class RllibGame(ForeignGame):
@@ -37,7 +40,10 @@ class RllibGame(ForeignGame):
             or getattr(core, "agents", None)
             or sorted(getattr(core, "_agent_ids", ()))
         )
-        self.spec = GameSpec(agents, self._spaces("observation"), self._spaces("action"))
+        state_space = getattr(env, "state_space", None) if has_methods(env, "state") else None
+        self.spec = GameSpec(
+            agents, self._spaces("observation"), self._spaces("action"), state_space
+        )
         self._alive: set[Any] = set()
         self._gone: set[Any] = set()
 
@@ -79,6 +85,7 @@ class RllibGame(ForeignGame):
             rewards=[rewards.get(agent, 0.0) for agent in agents],
             terminated=ends,
             truncated=cuts,
+            state=None if self.spec.state_space is None else self.env.state(),
             avail_actions=masks_in(infos, agents),
             alive=[agent in alive for agent in agents],
             acting=[agent in obs for agent in agents],

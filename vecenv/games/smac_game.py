@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from vecenv.errors import GameFault
 from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.interfaces import has_methods, render_rgb, reset_takes_seed
+from vecenv.games.interfaces import has_methods, options_for, render_rgb, reset_takes_seed
 from vecenv.reach import layers
 
 
@@ -32,6 +32,7 @@ class SmacGame(Game):
         )
         self._seedable = reset_takes_seed(env)
         self._steps: int | None = None  # since the last reset
+        self._options: Mapping[str, Any] | None = None
 
     @property
     def source(self) -> Any:
@@ -39,12 +40,13 @@ class SmacGame(Game):
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         reseed = self._seedable and seed is not None
-        if reseed or self._steps != 0:
+        arguments = options_for(self._env, options)
+        if reseed or self._steps != 0 or options != self._options:
             if self._steps is not None:
                 self._count_abandoned_first_episode()
             # The result is of no use: SMACv2's is None whenever it had to try again.
-            self._env.reset(**({"seed": seed} if reseed else {}))
-            self._steps = 0
+            self._env.reset(**arguments, **({"seed": seed} if reseed else {}))
+            self._steps, self._options = 0, options
         masks, alive = _masks_and_alive(self._env)
         return Timestep(
             obs=self._env.get_obs(), state=self._env.get_state(), avail_actions=masks, alive=alive
@@ -52,6 +54,7 @@ class SmacGame(Game):
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         env = self._env
+        self._steps = steps = (self._steps or 0) + 1  # even one that raises may have been played
         result = env.step([action or 0 for action in actions])
         if len(result) != 3:
             raise TypeError(
@@ -63,7 +66,6 @@ class SmacGame(Game):
             raise GameFault(
                 "SMAC ended the episode with an empty info, as it does after losing its game"
             )
-        self._steps = steps = (self._steps or 0) + 1
         masks, alive = _masks_and_alive(env)
         timed_out = False
         if over and not info.get("battle_won") and alive.any():

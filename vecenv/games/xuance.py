@@ -11,7 +11,7 @@ from vecenv.errors import ConfigError
 from vecenv.family import read_figure
 from vecenv.game import Game, GameSpec, Timestep
 from vecenv.games.foreign import ForeignGame, declared_limit, in_order, unpack
-from vecenv.games.interfaces import from_gym, has_methods, takes
+from vecenv.games.interfaces import from_gym, has_methods, takes, takes_any
 from vecenv.reach import layers
 from vecenv.spaces import zeros
 
@@ -19,7 +19,9 @@ _MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_grou
 
 
 def is_xuance(env: Any) -> bool:
-    if not has_methods(env, "reset", "step") or hasattr(env, "possible_agents"):
+    if not has_methods(env, "reset", "step"):
+        return False
+    if hasattr(env, "possible_agents") and not has_methods(env, "agent_mask"):
         return False
     # dir(), because on the wrapper some of these are properties that need a reset first.
     names = set(dir(env))
@@ -70,7 +72,7 @@ class XuanceEnv(ForeignGame):
             ) from None
 
     def render(self) -> Any:
-        return self.env.render("rgb_array")
+        return self.env.render("rgb_array") if has_methods(self.env, "render") else None
 
 
 class XuanceGame(XuanceEnv):
@@ -88,7 +90,7 @@ class XuanceGame(XuanceEnv):
     def accepts_seed(self) -> bool:
         # The wrapper passes on any keyword, whether or not the raw env under it takes one.
         for layer in layers(self.env):
-            if takes(layer.reset, "seed") or not takes(layer.reset, "kwargs"):
+            if takes(layer.reset, "seed") or not takes_any(layer.reset):
                 return takes(layer.reset, "seed")
             if callable(getattr(type(layer), "agent_mask", None)):
                 break

@@ -96,6 +96,7 @@ class Pool:
         if seeds is not None:
             self._recovery.reseed(envs.ids, seeds)
         self._begin_episodes(envs, options)
+        earlier = dict(self._options)
         if options is not None:
             self._options.update(dict.fromkeys(envs.ids, options))
         for undelivered in (self._cut, self._news.infos, self._news.reset_infos):
@@ -104,7 +105,11 @@ class Pool:
         self.buffers.clear_results(envs.at)
         self.unstarted.update(envs.ids)
         self.asked.update(envs.ids)
-        self.wait_for(envs.ids)
+        try:
+            self.wait_for(envs.ids)
+        except GameError:
+            self._options = earlier  # or what a game has refused would spoil every later reset
+            raise
         for env in envs.ids:
             self._recovery.unused_seeds.pop(env, None)
         self.unstarted.difference_update(envs.ids)

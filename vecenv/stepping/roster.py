@@ -77,6 +77,7 @@ class Roster:
             return None
 
         flagged = terminated | truncated
+        listed = alive | flagged
         # Some games go on listing an agent that has left, flag and last reward included.
         member = self._playing[at] | (alive & ~(self._left[at] & flagged))
         visible = member & (alive | self._alive[at])
@@ -105,7 +106,7 @@ class Roster:
             alive[...] = remains
             self._hide(view, visible, acting)
         view[PLAYING][...] = playing
-        self._left[at] = (self._left[at] | flagged) & ~playing
+        self._left[at] = (self._left[at] | flagged) & listed & ~playing
         self._remember(envs, view)
         return done if ended else None
 

@@ -31,7 +31,7 @@ def dumps(value: Any) -> bytes:
     try:
         file = io.BytesIO()
         pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
-        pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: _reduce_array}  # type: ignore[attr-defined]
+        pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: _reduce_array}
         pickler.dump(value)
         return file.getvalue()
     except Exception:
