@@ -257,3 +257,13 @@ def test_attributes_are_reached_through_wrappers():
         assert envs.get_attr("unwrapped")[0].gravity == envs.get_attr("gravity")[0] == 0.0
         envs.set_attr("_max_episode_steps", 1)
         assert play(envs, 1)[-1].truncated.all()
+
+
+def test_a_registration_with_arguments_that_need_an_import():
+    import rware
+
+    def build():
+        return gymnasium.make("rware-tiny-2ag-v2", disable_env_checker=True)
+
+    with vecenv.make(build, workers=1) as envs:
+        assert envs.get_attr("reward_type") == [rware.warehouse.RewardType.INDIVIDUAL]

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import cloudpickle
+from gymnasium.envs.registration import load_env_creator
 
 from vecenv.errors import ConfigError
 from vecenv.messages import Builder
@@ -24,6 +25,8 @@ _REGISTRIES = (
     ("pettingzoo", "aec_registry"),
     ("pettingzoo", "parallel_registry"),
 )
+_PLAIN = (type(None), bool, int, float, str)
+_portable_specs: dict[int, tuple[Any, Any]] = {}
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -96,28 +99,63 @@ def ship_builders(builders: Mapping[int, Builder]) -> dict[int, Builder]:
 
 def export_registrations() -> bytes:
     """Gymnasium's and PettingZoo's registries as they stand in this process."""
-    found: dict[tuple[str, str], list[bytes]] = {}
+    found = {}
     for package, name in _REGISTRIES:
-        for spec in getattr(sys.modules.get(package), name, {}).values():
-            entry = spec.entry_point
-            # One that cannot travel matters only if it is used, and then it is not found.
-            with contextlib.suppress(ConfigError):
-                spec = copy.copy(spec)
-                if callable(entry):
-                    object.__setattr__(
-                        spec, "entry_point", Shipped(entry, spec.id)
-                    )  # even if frozen
-                found.setdefault((package, name), []).append(ship(spec, spec.id))
+        specs = getattr(sys.modules.get(package), name, {}).values()
+        if portable := list(filter(None, map(_portable, specs))):
+            found[package, name] = portable
     return pickle.dumps(found)
 
 
+def _portable(spec: Any) -> Any:
+    """A registration that a worker can unpickle without importing its game.
+
+    `None` if it cannot travel, which matters only if it is used; then it is not found.
+    """
+    if (known := _portable_specs.get(id(spec))) is not None and known[0] is spec:
+        return known[1]
+    plain = {key: value for key, value in spec.kwargs.items() if type(value) in _PLAIN}
+    others = {key: value for key, value in spec.kwargs.items() if key not in plain}
+    result = copy.copy(spec)
+    try:
+        changes: dict[str, Any] = {"kwargs": plain}
+        if others or callable(spec.entry_point):
+            changes["entry_point"] = Shipped(_Entry(spec.entry_point, others), spec.id)
+        if getattr(spec, "vector_entry_point", None) is not None:
+            changes["vector_entry_point"] = None  # a worker builds single envs
+        for key, value in changes.items():
+            object.__setattr__(result, key, value)  # even if it is frozen
+        pickle.dumps(result)
+    except Exception:
+        result = None
+    if isinstance(spec.entry_point, str):  # such are the thousands that some packages register
+        _portable_specs[id(spec)] = spec, result
+    return result
+
+
+class _Entry:
+    """A registration's entry point, with those of its arguments that may need an import."""
+
+    def __init__(self, entry_point: Any, kwargs: Mapping[str, Any]) -> None:
+        self._entry_point = entry_point
+        self._kwargs = kwargs
+
+    def _load(self) -> Any:
+        entry = self._entry_point
+        return load_env_creator(entry) if isinstance(entry, str) else entry
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return self._load()(**{**copy.deepcopy(self._kwargs), **kwargs})
+
+    @property
+    def metadata(self) -> Any:
+        return self._load().metadata
+
+
 def install_registrations(data: bytes) -> None:
-    found = pickle.loads(data)
-    for (package, name), specs in found.items():
+    for (package, name), specs in pickle.loads(data).items():
         registry = getattr(importlib.import_module(package), name)
-        for pickled in specs:
-            with contextlib.suppress(Exception):
-                spec = pickle.loads(pickled)
-                registry.setdefault(spec.id, spec)
+        for spec in specs:
+            registry.setdefault(spec.id, spec)
     # A factory that imports a game's package will register its games a second time.
     warnings.filterwarnings("ignore", message=".*Overriding environment")
