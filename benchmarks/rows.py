@@ -97,12 +97,14 @@ def _synthetic(title, workload, envs, ratio):
         [
             _ours("vecenv", interface="Game"),
             _ours(AS_PETTINGZOO, interface="PettingZoo"),
+            _ours(IN_PROCESS, interface="Game", workers=0),
             *_peers(envs, "emulated"),
             Contender(IN_PLACE, ASIDE, "puffer.vector", in_place),
         ],
         [
             Goal("vecenv", BEST_PEER, ratio),
             Goal(AS_PETTINGZOO, BEST_PEER, None),
+            Goal(IN_PROCESS, BEST_PEER, None),
             Goal("vecenv", IN_PLACE, None),
         ],
     )
@@ -118,6 +120,7 @@ def _against_plain_loop(row, ours, driver, ratio):
 
 
 AS_PETTINGZOO, FIRST_READY = "vecenv, PettingZoo game", "vecenv, first-ready"
+IN_PROCESS = "vecenv, in process"
 IN_PLACE = "PufferLib, game writes in place"
 
 _NO_OP = _synthetic(

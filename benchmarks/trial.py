@@ -52,11 +52,16 @@ def measure(workload, batches, seconds, envs=None, ready=lambda: None):
     if arrays:
         check(workload, count, arrays)
     ready()
-    warm = time.perf_counter() + WARM_UP_SHARE * seconds
-    while time.perf_counter() < warm:
-        touch(next(batches)[2])
     envs = envs or workload.envs
     lap = envs * (workload.episode_steps or 1)
+    # Through the first episode's end if that is near, since a first time costs more than the rest.
+    began, total = time.perf_counter(), 0
+    while (share := (time.perf_counter() - began) / seconds) < WARM_UP_SHARE or (
+        total <= lap and share < 1
+    ):
+        _, steps, arrays = next(batches)
+        touch(arrays)
+        total += steps
     total, episodes, goal = 0, 0, None
     began = time.perf_counter()
     for _, steps, arrays in batches:

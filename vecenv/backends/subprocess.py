@@ -17,6 +17,7 @@ from vecenv.backends.mapping import map_shared
 from vecenv.backends.shipping import export_registrations, ship, ship_builders
 from vecenv.backends.worker import Boot
 from vecenv.buffers import Buffers, Layout
+from vecenv.cpus import usable_cpus
 from vecenv.messages import (
     PHASES,
     Builder,
@@ -60,8 +61,9 @@ class SubprocessBackend:
         self._launcher = Launcher(start_method)
         self._lane_envs = share_out(sorted(builders), workers)
         self._lane_of = {env: lane for lane, envs in enumerate(self._lane_envs) for env in envs}
+        spare = workers <= usable_cpus()
         self._boots = [
-            Boot(rules, {env: builders[env] for env in envs}, registrations, sys.argv)
+            Boot(rules, {env: builders[env] for env in envs}, registrations, sys.argv, spare)
             for envs in self._lane_envs
         ]
         self._lanes: list[WorkerHandle | None] = [None] * workers

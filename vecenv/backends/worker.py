@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import io
 import mmap
 import os
 import pickle
 import random
+import select
 import signal
 import sys
 import time
@@ -26,6 +28,7 @@ from vecenv.stepping.snapshot import dumps
 from vecenv.stepping.stepper import Stepper
 from vecenv.supervisor.usage import tree_memory_bytes
 
+_SPIN_S = 0.0005
 _MEMORY_CHECK_SHARE = 0.01
 _LONGEST_MEMORY_PAUSE_S = 2.0
 _NOTABLE_GROWTH = 1.02
@@ -38,6 +41,7 @@ class Boot(NamedTuple):
     builders: Mapping[int, Builder]
     registrations: bytes | None
     argv: Sequence[str]
+    has_a_core: bool
 
 
 class _Quit(BaseException):
@@ -101,10 +105,13 @@ class _Worker:
         self._built_with: dict[int, int] = {}
         self._next_memory_check = 0.0
         self._checked_peak = 0
+        self._poller = select.poll()
+        self._poller.register(channel, select.POLLIN)
+        self._has_a_core = self._expects_more = False
 
     def serve(self) -> None:
         unframer = wire.Unframer()
-        while data := os.read(self._channel, wire.READ_BYTES):
+        while data := self._read():
             for tag, payload in unframer.feed(data):
                 if tag == wire.Tag.BOOT:
                     self.boot(pickle.loads(payload))
@@ -118,8 +125,24 @@ class _Worker:
                     layout = Layout(pickle.loads(payload), self._rules.num_envs)
                     self._stepper.attach(Buffers(layout, mmap.mmap(self._memory, 0)))
 
+    def _read(self) -> bytes:
+        """Wait for the runner, staying awake for a moment if it has been answering quickly.
+
+        Waking an idle core can take longer than a whole step, above all in a virtual machine: see
+        docs/performance.md. A trainer that computes between steps never makes a worker spin.
+        """
+        began = time.perf_counter()
+        if self._expects_more:
+            while not self._poller.poll(0) and time.perf_counter() - began < _SPIN_S:
+                os.sched_yield()
+        data = os.read(self._channel, wire.READ_BYTES)
+        self._expects_more = self._has_a_core and time.perf_counter() - began < 2 * _SPIN_S
+        return data
+
     def boot(self, boot: Boot) -> None:
         self._rules = boot.rules
+        self._has_a_core = boot.has_a_core
+        gc.freeze()  # or every full collection walks through all that has been imported
         sys.argv[:] = boot.argv
         if boot.registrations is not None:
             install_registrations(boot.registrations)
