@@ -126,6 +126,8 @@ IN_PLACE = "PufferLib, game writes in place"
 _NO_OP = _synthetic(
     "No-op: 8 agents, 80 floats, 14 masked actions, state of 168, 64 envs", "no-op", 64, 3
 )
+_NO_OP.contenders.append(Contender("a tuned loop", REFERENCE, "loops.joining"))
+_NO_OP.goals.append(Goal(AS_PETTINGZOO, "a tuned loop", None))
 _SPREAD = Row(
     "simple_spread, 16 envs",
     "spread",

@@ -33,7 +33,26 @@ def bare(workload, share=0, shares=1):
 
 
 def stacking(workload):
-    """What one would write by hand for the no-op game: arrays in, arrays out, nothing checked."""
+    """The plain way to play the no-op game by hand: `np.stack` for each env, then over the envs."""
+    assert workload.build is NoOp
+    games, _ = _start(workload, range(workload.envs))
+    agents = games[0].possible_agents
+    for actions in itertools.cycle(list(workload.draw_actions())):
+        rows = []
+        for game, row in zip(games, actions.tolist(), strict=True):
+            obs, rewards, terminated, truncated, infos = game.step(dict(zip(agents, row)))  # noqa: B905
+            if done := all(terminated.values()) or all(truncated.values()):
+                obs, infos = game.reset()
+            masks = np.stack([infos[agent]["action_mask"] for agent in agents])
+            seen = np.stack([obs[agent] for agent in agents])
+            rows.append((seen, masks, game.state(), [rewards[agent] for agent in agents], done))
+        columns = map(np.array, zip(*rows, strict=True))
+        names = ("obs", "masks", "state", "rewards", "done")
+        yield len(games), len(games), dict(zip(names, columns, strict=True))
+
+
+def joining(workload):
+    """The quickest way that we know by hand: one `np.concatenate` a field, and nothing checked."""
     assert workload.build is NoOp
     games, _ = _start(workload, range(workload.envs))
     agents = games[0].possible_agents
