@@ -189,8 +189,8 @@ def check(batch, rows, actions):
 def test_same_values_as_a_plain_loop(case, workers):
     game, kwargs = CASES[case][:2]
     run = plain_run(case)
-    # Five fresh interpreters would spend the test importing; one and two workers cover that way.
-    method = "fork" if workers == 5 else "spawn"
+    # Fresh interpreters spend the test importing, so only the two workers start that way.
+    method = "spawn" if workers == 2 else "fork"
     with vecenv.make(
         game, 5, game_kwargs=kwargs, seed=SEEDS, workers=workers, start_method=method
     ) as envs:
