@@ -88,10 +88,12 @@ def serve(service: Service, port: int = 0) -> tuple[Any, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m vecenv.servers.footsies")
-    parser.add_argument("--port", type=int, default=0, choices=range(65536), metavar="PORT")
+    parser.add_argument("--port", type=int, default=0)
     for flag in ("-batchmode", "-nographics", "--grpc"):
         parser.add_argument(flag, action="store_true", help="accepted and ignored")
     wanted = parser.parse_args().port
+    if not 0 <= wanted < 65536:
+        parser.error(f"a port is from 0 to 65535, not {wanted}")
     try:
         server, port = serve(Service(), wanted)
     except RuntimeError:

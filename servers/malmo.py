@@ -218,12 +218,12 @@ class Instance:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m vecenv.servers.malmo")
-    parser.add_argument(
-        "-port", "--port", type=int, default=0, choices=range(65536), metavar="PORT"
-    )
+    parser.add_argument("-port", "--port", type=int, default=0)
     parser.add_argument("-env", action="store_true", help="accepted and ignored")
     parser.add_argument("-scorepolicy", help="accepted and ignored")
     port = parser.parse_args().port
+    if not 0 <= port < 65536:
+        parser.error(f"a port is from 0 to 65535, not {port}")
     try:
         instance = Instance(port)
     except OSError as error:

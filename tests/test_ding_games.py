@@ -3,6 +3,7 @@
 from collections import namedtuple
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 
 import vecenv
@@ -95,6 +96,14 @@ def test_a_team_has_state_masks_time_limits_and_its_games_statistics():
     assert batch.terminated[:, 0].tolist() == [True, False]
     assert batch.truncated[:, 0].tolist() == [False, True]
     assert (summary["battles_game"], summary["battles_won"], summary["score_reward"]) == (2, 1, 1)
+
+
+def test_options_are_not_dropped():
+    with (
+        vecenv.make(Single, workers=0) as envs,
+        pytest.raises(vecenv.VecEnvError, match="takes no options"),
+    ):
+        envs.reset(options={"level": 2})
 
 
 def test_an_abnormal_step_is_a_fault():

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,7 +17,9 @@ from vecenv.errors import ConfigError, GameError, GameFault, MissingPackageError
 from vecenv.games import footsies
 from vecenv.games.footsies.encoder import Encoder
 from vecenv.games.footsies.moves import Move
+from vecenv.games.footsies.options import FootsiesOptions
 from vecenv.games.footsies.wire import SCHEMA
+from vecenv.games.options import parse_options
 from vecenv.servers.footsies import Service, serve
 from vecenv.servers.footsies_fight import Fight
 
@@ -247,6 +250,19 @@ def test_every_call_has_a_deadline(stack, method, message):
     with pytest.raises(GameFault, match=message):
         game.reset(None, None)
         game.step([NONE, NONE])
+
+
+def test_options_may_be_huge_or_numpys_and_a_reset_takes_none(stack):
+    envs = attached(stack, Service(), call_timeout_s=1e12, reward_guard_break=np.True_)
+    assert not envs.step([[NONE, NONE]]).faulted.any()
+    with pytest.raises(GameError, match="game_kwargs"):
+        envs.reset(options={"max_t": 5})
+
+
+def test_a_path_may_begin_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    options = parse_options(FootsiesOptions, {"binary": "~/game", "log_dir": Path("~/logs")}, "")
+    assert (options.binary, options.log_dir) == (f"{tmp_path}/game", f"{tmp_path}/logs")
 
 
 def test_each_env_needs_an_address_of_its_own(stack):

@@ -12,7 +12,7 @@ import pytest
 from malmo_missions import MOVES, TURNS, agent, mission, save
 
 import vecenv
-from vecenv.errors import GameError, GameFault
+from vecenv.errors import ConfigError, GameError, GameFault
 from vecenv.games import malmo
 from vecenv.games.endpoints import Address, Deadline
 from vecenv.games.malmo.wire import NUMBER, STEP_RESULT, Connection
@@ -286,6 +286,13 @@ def test_retries_lose_no_reward_and_an_empty_last_frame_repeats_the_one_before(s
     assert (first.rewards[0], first.info) == (3.0, {"Ann": {"unparsed": "not json"}})
     assert (last.rewards[0], last.terminated[0], last.info) == (5.0, True, {"Ann": {"Life": 20}})
     assert np.array_equal(last.obs[0], second.obs[0])
+
+
+def test_a_deadline_may_be_huge_and_a_reset_takes_no_options(scripted):
+    game = scripted(timeout_s=1e12)
+    game.reset(0, {})
+    with pytest.raises(ConfigError, match="game_kwargs"):
+        game.reset(0, {"resync": 2})
 
 
 def test_a_mission_that_is_over_at_once_ends_on_its_first_step(scripted):

@@ -34,6 +34,7 @@ SAVED_AS = {
     "utf-16 big-endian": codecs.BOM_UTF16_BE + TEXT.replace("UTF-8", "UTF-16").encode("utf-16-be"),
     "utf-16 without a mark": TEXT.encode("utf-16-le"),
     "utf-32": TEXT.encode("utf-32"),
+    "utf-32 without a mark": TEXT.encode("utf-32-be"),
     "utf-8 that says utf-16": TEXT.replace("UTF-8", "UTF-16"),
     "latin-1": TEXT.replace("UTF-8", "ISO-8859-1").encode("latin-1"),
     "no declaration": BODY,
@@ -59,6 +60,7 @@ REFUSED = {
     r"line 3: not well-formed": TEXT.replace("A test", "A & B"),
     r"line 14: mismatched": ("\n" + TEXT.replace("</Width>", "</W>")).encode("utf-16"),
     r"line 8: byte 0xeb is not utf-8": TEXT.encode("latin-1"),
+    r"line 8: byte 0xeb is not utf-8-sig": codecs.BOM_UTF8 + TEXT.encode("latin-1"),
     r"line 1: the encoding 'klingon'": TEXT.replace("UTF-8", "Klingon").encode("latin-1"),
     r"line 1: the file is empty": "",
     r"line 1: the file holds a <html>": "<html/>",
@@ -148,6 +150,7 @@ def test_actions_come_from_handlers_and_options(tmp_path, handlers, options, exp
         (MOVES, {"experiment": "a:b"}, "no colon"),
         (MOVES, {"resync": -1}, "resync must be"),
         (MOVES, {"call_timeout_s": float("inf")}, "must be finite"),
+        (MOVES, {"attach": {"127.0.0.1:1"}}, "attach must be"),  # a set would shuffle the roles
         (MOVES, {"extra_args": ["-replaceable"]}, "hide crashes"),
         (MOVES, {"attach": "127.0.0.1:1", "binary": "x"}, "one or the other"),
     ],

@@ -271,7 +271,8 @@ def test_smacv2_by_name_has_the_benchmarks_teams(installed):
     [
         ("smac:3n", {}, "3m"),
         ("smac:3m", {"step_mull": 4}, "step_mul"),
-        ("smac:3m", {"step_mul": 0}, "above zero"),
+        ("smac:3m", {"step_mul": 0}, "above 0"),
+        ("smac:3m", {"seed": 1}, r"to make\(\)"),
         ("smac:3m", {"difficulty": 7}, "difficulty"),
         ("smacv2:zerg_5_vs_5", {"n_units": 3}, "team sizes"),
         ("smaclite:3s5", {}, "3s5z"),

@@ -52,7 +52,7 @@ def first(transform, space, obs):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_stack_keeps_copies_and_never_spans_two_episodes(workers):
-    with vecenv.make(Clock, workers=workers, transforms=[FrameStack(3)]) as envs:
+    with vecenv.make(Clock, workers=workers, transforms=[FrameStack(np.int64(3))]) as envs:
         batches = [envs.reset()] + [envs.step([[0]]) for _ in range(4)]
     seen = [batch.obs[0, 0, :, 0].tolist() for batch in batches]
     assert seen == [[0, 0, 0], [0, 0, 1], [0, 1, 2], [0, 0, 0], [0, 0, 1]]
@@ -186,8 +186,8 @@ def test_a_transform_does_not_hide_data_that_misfits(transform, obs):
 @pytest.mark.parametrize(
     ("attempt", "text"),
     [
-        (lambda: FrameStack(0), "above zero"),
-        (lambda: Downsample(2.5, 2), "whole number"),
+        (lambda: FrameStack(0), "frames must be an int from 1"),
+        (lambda: Downsample(2.5, 2), "height must be an int"),
         (lambda: PreviousStep(action=False, reward=False), "nothing"),
         (lambda: Downsample(2, 2)(Clock()), "no image"),
         (lambda: Downsample(8, 2)(Script(IMAGE)), "grow"),

@@ -7,7 +7,6 @@ entry alone, treat each agent by its own space, and forget an agent's past when 
 from __future__ import annotations
 
 import dataclasses
-import numbers
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -17,6 +16,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
+from vecenv.arguments import whole
 from vecenv.errors import ConfigError
 from vecenv.game import Game, GameWrapper, Timestep
 from vecenv.games.observers import (
@@ -47,7 +47,7 @@ class FrameStack:
     join: bool = False
 
     def __post_init__(self) -> None:
-        _require_count("FrameStack", "frames", self.frames)
+        object.__setattr__(self, "frames", whole("FrameStack's frames", self.frames))
 
     def __call__(self, game: Game) -> Game:
         return ObserverGame(game, lambda agent, space: _Stacker(space, self.frames, self.join))
@@ -66,8 +66,8 @@ class Downsample:
     grayscale: bool = False
 
     def __post_init__(self) -> None:
-        _require_count("Downsample", "height", self.height)
-        _require_count("Downsample", "width", self.width)
+        for side in ("height", "width"):
+            object.__setattr__(self, side, whole(f"Downsample's {side}", getattr(self, side)))
 
     def __call__(self, game: Game) -> Game:
         shrinkers: list[_Shrinker] = []
@@ -263,8 +263,3 @@ class _JointState(GameWrapper):
                 start, end = self._edges[agent : agent + 2]
                 state[start:end] = np.asarray(spaces.flatten(space, pick(obs)))
         return shown._replace(state=state)
-
-
-def _require_count(transform: str, name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < 1:
-        raise ConfigError(f"{transform}: {name} must be a whole number above zero, not {value!r}")

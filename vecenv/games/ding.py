@@ -12,7 +12,7 @@ from gymnasium import spaces
 from vecenv.errors import ConfigError, GameFault
 from vecenv.family import FAMILIES, Family
 from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.interfaces import from_gym, has_methods, render_rgb, takes
+from vecenv.games.interfaces import from_gym, has_methods, options_for, render_rgb, takes
 
 _RETURN = "eval_episode_return"
 _TEAM_OBS, _STATE, _MASK = "agent_state", "global_state", "action_mask"
@@ -67,7 +67,8 @@ class DingGame(Game):
             self._bits = np.random.MT19937(seed)
             self._call(self._env.seed, seed, dynamic_seed=True)
         self._steps = 0
-        obs, state, masks = self._split(self._call(self._env.reset))
+        view = self._call(self._env.reset, **options_for(self._env, options))
+        obs, state, masks = self._split(view)
         return Timestep(obs=obs, state=state, avail_actions=masks)
 
     def step(self, actions: Sequence[Any]) -> Timestep:

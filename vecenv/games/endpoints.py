@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import shutil
 import time
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
     from vecenv.supervisor import Supervisor
 
 LOOPBACK = "127.0.0.1"
+# Sockets overflow on a much longer timeout, and gRPC takes it for one that has passed.
+_LONGEST_WAIT_S = 2e6
 
 
 class Address(NamedTuple):
@@ -46,7 +47,7 @@ def parse_addresses(attach: str | Sequence[str], game: str) -> tuple[Address, ..
 
 def find_program(program: str | os.PathLike[str], remedy: str) -> str:
     """The absolute path of an executable file, which is looked for here and then on PATH."""
-    path = os.path.expanduser(program)
+    path = os.fspath(program)
     if not os.path.isfile(path):
         found = shutil.which(path)
         if found is None:
@@ -55,13 +56,6 @@ def find_program(program: str | os.PathLike[str], remedy: str) -> str:
     if not os.access(path, os.X_OK):
         raise ConfigError(f"{path} is not executable; run chmod +x on it")
     return os.path.abspath(path)
-
-
-def check_positive(options: object, game: str, *names: str) -> None:
-    for name in names:
-        value = getattr(options, name)
-        if value is not None and not 0 < value < math.inf:
-            raise ConfigError(f"{game}: option {name} must be finite and above 0, not {value!r}")
 
 
 class Deadline:
@@ -76,7 +70,7 @@ class Deadline:
         return self._text
 
     def left_s(self) -> float:
-        return max(0.0, self._until - time.monotonic())
+        return min(max(0.0, self._until - time.monotonic()), _LONGEST_WAIT_S)
 
     def pause(self, wait: Callable[[float], object] = time.sleep) -> bool:
         """Wait before another try, a little longer each time. False once the time is up."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -49,7 +49,7 @@ class FootballOptions:
     write_goal_dumps: bool = False
     write_video: bool = False
     dump_frequency: int = 1
-    dump_env_ids: Sequence[int] | None = None
+    dump_env_ids: Collection[int] | None = None
     raw_in_info: bool = False
 
     def __post_init__(self) -> None:

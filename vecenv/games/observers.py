@@ -12,8 +12,7 @@ from gymnasium import Space, spaces
 
 from vecenv.errors import ConfigError
 from vecenv.game import Game, GameWrapper, Timestep
-
-_MASK, _BODY = "action_mask", "observation"
+from vecenv.spec import MASK_KEY, OBSERVATION_KEY
 
 
 class Observer(abc.ABC):
@@ -48,7 +47,7 @@ class Appender(Observer):
             high = np.concatenate([box.high for box in (space, *added.values())]).astype(dtype)
             self.space = spaces.Box(low, high, dtype=dtype)
             return
-        entries = space.spaces if isinstance(space, spaces.Dict) else {_BODY: space}
+        entries = space.spaces if isinstance(space, spaces.Dict) else {OBSERVATION_KEY: space}
         if taken := set(entries) & set(added):
             raise ConfigError(f"the observation has {sorted(taken)} already; drop that transform")
         self.space = spaces.Dict([*entries.items(), *added.items()])
@@ -57,7 +56,7 @@ class Appender(Observer):
         if self._is_vector:
             return np.concatenate([obs, *self._values.values()], dtype=self.space.dtype)
         added = {key: value.copy() for key, value in self._values.items()}
-        return {**(obs if self._is_dict else {_BODY: obs}), **added}
+        return {**(obs if self._is_dict else {OBSERVATION_KEY: obs}), **added}
 
 
 class ObserverGame(GameWrapper):
@@ -109,8 +108,8 @@ class ObserverGame(GameWrapper):
         body = observer.observe(self._picks[agent](obs))
         if not self._masked[agent]:
             return body
-        entries = body if isinstance(observer.space, spaces.Dict) else {_BODY: body}
-        return {**entries, _MASK: obs[_MASK]}
+        entries = body if isinstance(observer.space, spaces.Dict) else {OBSERVATION_KEY: body}
+        return {**entries, MASK_KEY: obs[MASK_KEY]}
 
     def _each(self, value: Any) -> Sequence[Any]:
         return value if np.ndim(value) else [value] * self._agents
@@ -129,9 +128,9 @@ def split_space(space: Space[Any]) -> tuple[Space[Any], Callable[[Any], Any]]:
     """An observation space without its mask, as a batch shows it; and how to pick that part."""
     if not isinstance(space, spaces.Dict) or not _has_mask(space):
         return space, lambda obs: obs
-    rest = {key: part for key, part in space.spaces.items() if key != _MASK}
-    if list(rest) == [_BODY]:
-        return rest[_BODY], lambda obs: obs[_BODY]
+    rest = {key: part for key, part in space.spaces.items() if key != MASK_KEY}
+    if list(rest) == [OBSERVATION_KEY]:
+        return rest[OBSERVATION_KEY], lambda obs: obs[OBSERVATION_KEY]
     return spaces.Dict(list(rest.items())), lambda obs: {key: obs[key] for key in rest}
 
 
@@ -161,11 +160,11 @@ def map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any) -> A
 
 
 def _has_mask(space: Space[Any]) -> bool:
-    return isinstance(space, spaces.Dict) and _MASK in space.spaces
+    return isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
 
 
 def _with_mask(body: Space[Any], original: Any) -> Space[Any]:
     if not _has_mask(original):
         return body
-    entries = body.spaces if isinstance(body, spaces.Dict) else {_BODY: body}
-    return spaces.Dict([*entries.items(), (_MASK, original[_MASK])])
+    entries = body.spaces if isinstance(body, spaces.Dict) else {OBSERVATION_KEY: body}
+    return spaces.Dict([*entries.items(), (MASK_KEY, original[MASK_KEY])])

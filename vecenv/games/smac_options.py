@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from vecenv.errors import ConfigError
+from vecenv.games.options import check_positive
 
 # SMAClite has no time limit, so a map gets that of SMAC's map of the same name.
 SMACLITE_LIMITS = {
@@ -69,12 +70,10 @@ class SmacOptions:
     debug: bool | None = None
 
     def __post_init__(self) -> None:
-        _require_positive(self, "step_mul", "move_amount", "reward_scale_rate")
+        check_positive(self, "step_mul", "move_amount", "reward_scale_rate")
 
     def client_arguments(self, map_name: str) -> dict[str, Any]:
         given = {key: value for key, value in vars(self).items() if value is not None}
-        if self.replay_dir is not None:
-            given["replay_dir"] = os.fspath(self.replay_dir)
         return {"map_name": map_name, **given}
 
 
@@ -98,7 +97,7 @@ class SmacV2Options(SmacOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_positive(self, "n_units", "n_enemies")
+        check_positive(self, "n_units", "n_enemies")
 
     def client_arguments(self, map_name: str) -> dict[str, Any]:
         arguments = super().client_arguments(map_name)
@@ -118,7 +117,7 @@ class SmacLiteOptions:
     use_cpp_rvo2: bool = False
 
     def __post_init__(self) -> None:
-        _require_positive(self, "episode_limit")
+        check_positive(self, "episode_limit")
 
 
 def _benchmark_config(map_name: str) -> dict[str, Any]:
@@ -139,9 +138,3 @@ def _benchmark_config(map_name: str) -> dict[str, Any]:
             "map_y": 32,
         },
     }
-
-
-def _require_positive(options: object, *names: str) -> None:
-    for name in names:
-        if (value := getattr(options, name)) is not None and not value > 0:
-            raise ConfigError(f"option {name} must be above zero, not {value}")

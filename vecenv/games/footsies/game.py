@@ -15,6 +15,7 @@ from vecenv.games.footsies.controls import ACTIONS, Controller
 from vecenv.games.footsies.drawing import draw
 from vecenv.games.footsies.encoder import SIZE, Encoder
 from vecenv.games.footsies.options import MockOptions
+from vecenv.games.options import refuse_reset_options
 
 GUARD_REWARD = 0.3
 
@@ -48,7 +49,8 @@ class Footsies(Game):
         return None if self._state is None else _plain(self._state)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        """The game has no randomness and no options, so both arguments are unused."""
+        """The game has no randomness, so `seed` is unused."""
+        refuse_reset_options(options, self.spec.name)
         skip = self._options.frame_skip
         self._controllers = [
             Controller(faces_right=side, frame_skip=skip) for side in (True, False)

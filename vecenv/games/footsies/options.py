@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from os import PathLike
 
 from vecenv.errors import ConfigError
-from vecenv.games.endpoints import check_positive
+from vecenv.games.options import check_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +23,7 @@ class MockOptions:
     log_dir: str | PathLike[str] | None = None
 
     def __post_init__(self) -> None:
-        check_positive(
-            self, "footsies", "frame_skip", "max_t", "call_timeout_s", "launch_timeout_s"
-        )
+        check_positive(self, "frame_skip", "max_t", "call_timeout_s", "launch_timeout_s")
         delay, skip = self.observation_delay, self.frame_skip
         if delay < 0 or delay % skip:
             below = max(0, delay // skip * skip)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
@@ -16,13 +16,6 @@ NAMESPACE = "http://ProjectMalmo.microsoft.com"
 MAX_BYTES = 8 * 2**20
 _MAX_DEPTH = 64
 _MAX_ELEMENTS = 200_000
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _DECLARED = re.compile(rb"""<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([\w.-]+)["']""")
 _DECLARATION = re.compile(r"<\?xml\s[^>]{0,200}\?>")
 _NEWLINE = re.compile(r"\r\n?|\n")
@@ -51,10 +44,9 @@ class Document:
         return ConfigError(f"{self.source}, line {line}: {cause}")
 
     def _decode(self, data: bytes) -> str:
-        encodings = [name for mark, name in _MARKS if data.startswith(mark)][:1]
-        if not encodings and b"\0" in data[:2]:
-            encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-        if not encodings:
+        # It goes by the byte order mark or the first zero bytes, which tell as much in XML.
+        encodings = [json.detect_encoding(data)]
+        if encodings == ["utf-8"]:
             declared = _DECLARED.search(data[:4096])
             name = declared[1].decode().lower() if declared else "utf-8"
             # Text in an older encoding is almost never valid UTF-8 by accident.
@@ -63,8 +55,9 @@ class Document:
             try:
                 return data.decode(encoding)
             except UnicodeDecodeError as error:
-                line = len(_NEWLINE.findall(data[: error.start].decode(encoding, "replace"))) + 1
-                cause = f"byte {data[error.start]:#04x} is not {encoding} text"
+                before = error.object[: error.start].decode(encoding, "replace")
+                line = len(_NEWLINE.findall(before)) + 1
+                cause = f"byte {error.object[error.start]:#04x} is not {encoding} text"
             except (LookupError, UnicodeError):
                 line, cause = 1, f"the encoding {encoding!r} is unknown"
         raise self.error(line, f"{cause}; save the file as UTF-8")

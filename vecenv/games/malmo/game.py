@@ -20,6 +20,7 @@ from vecenv.games.malmo.client import Client, Episode
 from vecenv.games.malmo.mission import Mission
 from vecenv.games.malmo.options import PlayOptions
 from vecenv.games.malmo.progress import Progress
+from vecenv.games.options import refuse_reset_options
 
 Result = TypeVar("Result")
 
@@ -68,7 +69,8 @@ class Malmo(Game):
             self._clients[0].announce("Init", self._within("call_timeout_s"))
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        """`seed` fills in the seeds that the mission leaves to chance. `options` is unused."""
+        """`seed` fills in the seeds that the mission leaves to chance."""
+        refuse_reset_options(options, self.spec.name)
         if seed is not None:
             self._rng.seed(int(seed))
         mission = self._plan.mission

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from os import PathLike
 
 from vecenv.errors import ConfigError
-from vecenv.games.endpoints import check_positive
+from vecenv.games.options import check_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class PlayOptions:
     log_dir: str | PathLike[str] | None = None
 
     def __post_init__(self) -> None:
-        check_positive(self, "malmo", "call_timeout_s", "mission_timeout_s", "launch_timeout_s")
+        check_positive(self, "call_timeout_s", "mission_timeout_s", "launch_timeout_s")
         for name in ("episode", "resync"):
             if not 0 <= (value := getattr(self, name)) <= 10**9:
                 raise ConfigError(f"malmo: option {name} must be from 0 to 10**9, not {value}")
