@@ -89,6 +89,30 @@ def test_a_fault_is_abnormal_and_the_env_is_ready_again(mode):
     assert clock(manager.step(manager.random_action())[1].obs)[1] == 1
 
 
+@pytest.mark.parametrize("stepped", [[0, 1, 2], [1, 2]])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_reset_recovers_from_a_game_error(mode, stepped):
+    error = Inject("raise", step=2, env_ids=1, once=True)
+    manager = launched(lambda: games.Counter([1, 5, 5]), 3, autoreset=mode, transforms=[error])
+    manager.step(manager.random_action())
+    with pytest.raises(vecenv.GameError, match="injected"):
+        manager.step({env: manager.random_action()[env] for env in stepped})
+    manager.reset()
+    assert [clock(step.obs)[1] for step in manager.step(manager.random_action()).values()] == [
+        1
+    ] * 3
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_reset_begins_anew_after_someone_else_has_used_the_runner(mode):
+    manager = launched(lambda: games.Counter([2, 5]), autoreset=mode)
+    for _ in range(2):
+        manager.step(manager.random_action())
+    vecenv.evaluate(manager.runner, manager.runner.sample_actions, 2)
+    manager.reset()
+    assert [clock(obs)[1] for obs in manager.ready_obs.values()] == [0, 0]
+
+
 def test_the_forms_of_an_observation():
     manager = launched(Cues, options={"agent_specific_state": True})
     obs = manager.ready_obs[0]

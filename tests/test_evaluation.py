@@ -101,7 +101,7 @@ def test_the_learning_task_has_its_stated_levels(game, best):
         assert vecenv.evaluate(envs, policy, 200)["mean_return"] == pytest.approx(best, abs=0.04)
 
 
-@pytest.mark.parametrize("bad", [{"episodes": 0}, {"episodes": 2.5}, {"confidence": 95}])
-def test_bad_arguments(bad):
-    with scripted([QUICK_WIN]) as envs, pytest.raises(vecenv.ConfigError, match=next(iter(bad))):
-        vecenv.evaluate(envs, envs.sample_actions, **{"episodes": 1, **bad})
+@pytest.mark.parametrize("name", ["envs", "policy", "episodes", "confidence"])
+def test_bad_arguments(name):
+    with scripted([QUICK_WIN]) as envs, pytest.raises(vecenv.ConfigError, match=f"{name} must"):
+        vecenv.evaluate(**{"envs": envs, "policy": envs.sample_actions, "episodes": 1, name: 2.5})

@@ -90,6 +90,12 @@ def test_without_a_state_observations_are_shared_and_actions_count_from_zero():
     assert [step[3][0].tolist() for step in steps] == [[0, 0, 1], [0, 1, 1], [0, 1, 0]]
 
 
+def test_a_reset_gives_up_a_step_that_was_never_waited_for():
+    env = view(games.Counter)
+    env.step_async(first_legal(env.reset()[2]))
+    assert env.reset()[1][:, 0].tolist() == [[1, 0]] * 2
+
+
 def test_an_empty_field_is_not_the_end_of_an_episode():
     class Interval(games.Scripted):
         def step(self, actions):

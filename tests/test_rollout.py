@@ -222,6 +222,18 @@ def test_collecting_can_go_on_after_a_game_error(mode, overlap):
         assert collector.collect(2).state[..., 1].tolist() == [[0] * 3, [1] * 3]
 
 
+def test_the_runner_can_be_evaluated_after_ctrl_c():
+    def policy(batch):
+        if 0 not in batch.env_ids:  # the other half is stepping
+            raise KeyboardInterrupt
+        return next_legal(batch)
+
+    with counters() as envs:
+        with pytest.raises(KeyboardInterrupt):
+            Collector(envs, policy, overlap=True).collect(4)
+        assert vecenv.evaluate(envs, next_legal, 3)["steps"] == 10
+
+
 def naive_advantage(rollout, values, last, final, gamma, lam, start, env, agent):
     """By the definition: a discounted sum of the errors of each of the agent's later actions."""
     steps = len(values)

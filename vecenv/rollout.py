@@ -5,7 +5,6 @@ T is the number of steps, E of envs and A of agents.
 
 from __future__ import annotations
 
-import contextlib
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.errors import ConfigError, VecEnvError
+from vecenv.arguments import whole
+from vecenv.errors import ConfigError
 from vecenv.nested import map_arrays, to_array
 from vecenv.playing import Policy, ResetHook, as_same_step, ask
 from vecenv.running.batch import Batch
@@ -111,6 +111,8 @@ class Collector:
         overlap: bool = False,
         on_reset: ResetHook | None = None,
     ) -> None:
+        if not isinstance(envs, Runner):
+            raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
         if not callable(policy):
             raise ConfigError(f"policy must be a function from a batch to actions, not {policy!r}")
         self._envs = envs
@@ -118,13 +120,11 @@ class Collector:
         self._on_reset = on_reset
         self._stride = min(2 if overlap else 1, envs.num_envs)
         self._parts: list[_Part] = []
-        self._stepping: list[np.ndarray] = []
         self._left_at: Batch | None = None
 
     def collect(self, steps: int) -> Rollout:
         """Step every env `steps` times."""
-        if isinstance(steps, bool) or not isinstance(steps, numbers.Integral) or steps < 1:
-            raise ConfigError(f"steps must be an int from 1 up, not {steps!r}")
+        steps = whole("steps", steps)
         if self._left_at is None or self._left_at is not self._envs._latest:
             self._reset()
         self._left_at = None
@@ -140,8 +140,9 @@ class Collector:
                     if step + 1 < steps:
                         self._act(part, step + 1, table)
                 episodes += sorted(finished, key=lambda episode: episode.env)
-        except Exception:
-            self._drain()
+        except BaseException:  # Ctrl-C too: a reset must be all that the runner needs afterwards
+            pool = self._envs._pool
+            pool.abandon(list(pool.asked))
             raise
         last = _Table((self._envs.num_envs,))
         for part in self._parts:
@@ -155,21 +156,12 @@ class Collector:
         return Rollout(**fields, **last.fields, valid=valid, episodes=episodes)
 
     def _reset(self) -> None:
-        self._drain()
         self._parts = []
         # Alternate envs, so that every worker has something to do for either half.
         for start in range(self._stride):
             batch = self._envs.reset(env_ids=range(start, self._envs.num_envs, self._stride))
             rows = slice(start, None, self._stride)
             self._parts.append(_Part(rows, batch, np.ones(len(batch), bool)))
-
-    def _drain(self) -> None:
-        """Leave the runner idle after a rollout that failed half way."""
-        while self._stepping:
-            for env in self._stepping[0].tolist():  # one by one, since any may have failed
-                with contextlib.suppress(VecEnvError):
-                    self._envs.recv(env_ids=env)
-            del self._stepping[0]
 
     def _act(self, part: _Part, step: int, table: _Table) -> None:
         batch, at = part.batch, (step, part.rows)
@@ -182,14 +174,12 @@ class Collector:
         # Before the step, because these may be views of a batch that is only lent.
         table.put_checked("extras", at, map_arrays(to_array, extras), len(batch))
         self._envs.send(actions, None if self._stride == 1 else batch.env_ids)
-        self._stepping.append(batch.env_ids)
         table.put_checked("actions", at, actions, len(batch))
 
     def _receive(self, part: _Part, step: int, table: _Table) -> list[Episode]:
         envs, at = self._envs, (step, part.rows)
         batch = envs.step_wait() if self._stride == 1 else envs.recv(env_ids=part.batch.env_ids)
         part.batch = batch = as_same_step(envs, batch)
-        del self._stepping[0]
         part.first = batch.done.copy()
         for name in _RESULTS:
             table.put(name, at, getattr(batch, name))

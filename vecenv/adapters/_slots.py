@@ -31,6 +31,11 @@ def check_runner(envs: Runner, trainer: str, *, resets_itself: bool = False) -> 
         )
 
 
+def abandon_steps(envs: Runner) -> None:
+    """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
+    envs._pool.abandon(list(envs._pool.asked))
+
+
 def own(value: Any) -> Any:
     """Arrays that no later step changes: those that the runner only lent are copied."""
     return map_arrays(lambda array: array if array.base is None else array.copy(), value)
@@ -105,6 +110,7 @@ class Slots:
 
         Gives what all the games show afterwards, and an info per slot.
         """
+        abandon_steps(self.envs)
         # One call takes one set of options, and seeds for all of its games or for none.
         calls: dict[tuple[bool, int], list[int]] = {}
         for game in games:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vecenv.adapters._slots import abandon_steps
 from vecenv.errors import ConfigError, NotSteppingError
 from vecenv.running.batch import Batch
 from vecenv.running.runner import Runner
@@ -42,17 +43,20 @@ class TerminalFirst:
         self.ended = np.zeros(runner.num_envs, bool)
         # The reset info of each env whose episode the runner has begun and nobody has played.
         self._unplayed: dict[int, dict[Any, Any]] = {}
+        self._left_at: Batch | None = None
 
     def step(self, actions: Any, env_ids: Sequence[int]) -> tuple[Shown, Batch]:
         """The batch's arrays may be lent: copy what is kept."""
         runner = self.runner
         if stuck := [env for env in env_ids if self.ended[env]]:
             raise NotSteppingError(f"env {stuck[0]} has ended its episode; reset it first")
+        self._catch_up()
         if list(env_ids) == list(range(runner.num_envs)):
             batch = runner.step(actions)
         else:
             runner.send(actions, env_ids)
             batch = runner.recv(env_ids=env_ids)
+        self._left_at = batch
         self.ended[batch.env_ids] = batch.done
         for row, env in enumerate(env_ids):
             if batch.done[row] and runner.autoreset is Autoreset.SAME_STEP:
@@ -66,16 +70,27 @@ class TerminalFirst:
     ) -> Shown:
         """First views. An episode that the runner has just begun is not begun again."""
         runner = self.runner
+        abandon_steps(runner)
+        self._catch_up()
         if seed is not None or options is not None:
             for env in env_ids:
                 self._unplayed.pop(env, None)
         elif runner.autoreset is Autoreset.NEXT_STEP:
-            self._let_runner_begin([env for env in env_ids if self.ended[env]])
+            resting = runner._pool.ended - runner._pool.unstarted
+            self._let_runner_begin([env for env in env_ids if env in resting])
         infos = dict(self._unplayed)
         if due := [env for env in env_ids if env not in self._unplayed]:
             infos.update(zip(due, runner.reset(seed, options, due).infos, strict=True))
+        self._left_at = runner._latest
         self.ended[list(env_ids)] = False
         return self._show(runner.observe(env_ids), [infos[env] for env in env_ids])
+
+    def _catch_up(self) -> None:
+        """Forget the episodes that an error has ended, or that `evaluate` may have played."""
+        if self.runner._latest is not self._left_at:
+            self._unplayed.clear()
+        for env in self.runner._pool.unstarted:
+            self._unplayed.pop(env, None)
 
     def _let_runner_begin(self, env_ids: list[int]) -> None:
         if env_ids:

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from vecenv.adapters._slots import Slots, check_runner
+from vecenv.arguments import mapping
 from vecenv.errors import ConfigError
 from vecenv.running.runner import Runner
 from vecenv.spec import Autoreset
@@ -53,7 +54,7 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         """
         count = self.runner.num_envs
         games: Sequence[int] = range(count)
-        if options is not None and "reset_mask" in options:
+        if options is not None and "reset_mask" in mapping("options", options):
             games = self._masked_games(options["reset_mask"])
             options = {key: value for key, value in options.items() if key != "reset_mask"} or None
         batch, infos = self._slots.reset(games, self._seeds(seed), [options] * count)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters._slots import agent_infos, check_runner, from_zero
+from vecenv.adapters._slots import abandon_steps, agent_infos, check_runner, from_zero
 from vecenv.family import Outcome
 from vecenv.nested import to_array
 from vecenv.playing import as_same_step
@@ -59,6 +59,7 @@ class ShareVecEnv:
 
         Unless actions are `Discrete`, available_actions holds `None` for each env.
         """
+        abandon_steps(self.runner)
         batch = self.runner.reset()
         return self._views(batch.obs, batch.state, batch.avail_actions)
 
