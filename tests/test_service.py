@@ -10,6 +10,7 @@ import sys
 import threading
 import urllib.request
 from pathlib import Path
+from unittest import mock
 
 import grpc
 import numpy as np
@@ -370,6 +371,7 @@ def test_any_address_but_loopback_needs_tls_and_a_token(host):
         ([BATTLE, "--set", "mock:other/N=1"], "--set takes"),
         ([BATTLE, "--tls-key", "key.pem"], "give both"),
         ([BATTLE, "--token-file", os.devnull], "not empty"),
+        ([BATTLE, "--drain-s", "nan"], "not a number"),
         ([BATTLE], "check that it is free"),
     ],
 )
@@ -377,6 +379,21 @@ def test_the_operators_mistakes(server, monkeypatch, arguments, message):
     monkeypatch.setattr(sys.modules["vecenv.cli.serve"], "_catch_signals", lambda: -1)
     result = CliRunner().invoke(main, ["serve", "--port", str(server.port), *arguments])
     assert result.exit_code == 2 and message in result.output
+
+
+def test_serve_reads_games_and_options_as_run_does_and_makes_room_for_workers(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("vecenv.servers.service.Service", service := mock.Mock())
+    monkeypatch.setattr("resource.getrlimit", lambda _: (1024, 4096))
+    monkeypatch.setattr("resource.setrlimit", setrlimit := mock.Mock())
+    with open(os.devnull) as at_once:
+        monkeypatch.setattr(sys.modules["vecenv.cli.serve"], "_catch_signals", at_once.fileno)
+        CliRunner().invoke(main, ["serve", "python:nearby.game", "--set", "flag=False"])
+    assert service.call_args.args[0].games == {"python:nearby.game": {"flag": False}}
+    assert sys.path[0] == str(tmp_path) and setrlimit.call_args.args[1] == (4096, 4096)
 
 
 def test_no_server_and_a_mute_one():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
-import json
 import logging
+import math
 import os
 import signal
 from collections.abc import Sequence
@@ -13,13 +14,23 @@ from typing import Any
 import click
 
 from vecenv.backends.channels import TOKEN_VARIABLE, find_token, read_file
+from vecenv.cli.options import parse_value, prepare_game
 from vecenv.errors import ConfigError
 from vecenv.messages import Verb
 
+
+class _Number(click.FloatRange):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):  # no range keeps NaN out
+            self.fail(f"{value} is not a number", param, ctx)
+        return number
+
+
 _PORT = click.IntRange(0, 65535)
 _COUNT = click.IntRange(1)
-_SECONDS = click.FloatRange(0, 86400)
-_MEGABYTES = click.FloatRange(0.001, 2000)  # protobuf ends at 2 GB
+_SECONDS = _Number(0, 86400)
+_MEGABYTES = _Number(0.001, 2000)  # protobuf ends at 2 GB
+_FILES_PER_WORKER = 8
 
 
 @click.command(context_settings={"show_default": True})
@@ -65,7 +76,7 @@ def serve(games: tuple[str, ...], presets: tuple[str, ...], drain_s: float, **fl
     listener = service.Listener(tls=tls, token=token, **{name: flags[name] for name in places})
     limits = service.Limits(**{k: v for k, v in flags.items() if k.startswith("max_")})
     policy = service.Policy(
-        games=_read_presets(games, presets),
+        games=_read_presets(list(map(prepare_game, games)), presets),
         options=flags["allow_option"],
         strict=flags["strict_options"],
         methods={verb: flags[f"allow_{verb.value}"] for verb in (Verb.CALL, Verb.GET, Verb.SET)},
@@ -75,12 +86,25 @@ def serve(games: tuple[str, ...], presets: tuple[str, ...], drain_s: float, **fl
     signalled = _catch_signals()
     server = service.Service(policy, limits, listener)
     try:
+        _allow_open_files(limits.max_clients * (limits.max_workers + 1) * _FILES_PER_WORKER)
         click.echo(f"serving {', '.join(policy.games)} on {server.address}")
         if server.metrics is not None:
             click.echo(f"metrics on {listener.metrics_host}:{server.metrics.port}")
         os.read(signalled, 1)
     finally:
         server.stop(drain_s)
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual soft limit of 1024 is less than a single client's workers may need."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard != resource.RLIM_INFINITY:
+        count = min(count, hard)
+    if 0 <= soft < count:
+        with contextlib.suppress(ValueError, OSError):  # macOS has a lower ceiling of its own
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
 
 
 def _catch_signals() -> int:
@@ -102,10 +126,6 @@ def _read_presets(games: Sequence[str], presets: Sequence[str]) -> dict[str, dic
             raise ConfigError(
                 f"--set takes NAME=VALUE, or GAME/NAME=VALUE for a served game, not {preset!r}"
             )
-        try:
-            value = json.loads(text)
-        except ValueError:
-            value = text
         for chosen in [game] if game else fixed:
-            fixed[chosen][name] = value
+            fixed[chosen][name] = parse_value(text)
     return fixed
