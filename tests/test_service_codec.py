@@ -8,6 +8,7 @@ import os
 import pickle
 import random
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from service_games import SAMPLE
 
 import vecenv
 from vecenv.backends import codec, transfer, values
+from vecenv.backends.remote import RemoteBackend
 from vecenv.backends.schema import SCHEMA
 from vecenv.backends.transfer import Answer, Order, ProtocolError
 from vecenv.buffers import Buffers, Layout, select
@@ -78,10 +80,25 @@ def test_a_value_comes_back_the_same(value):
 def test_what_has_no_form_is_refused_or_in_an_info_spelled_out():
     loop = []
     loop += [loop, loop]
-    for value in (loop, np.array([None]), spaces.Text(3), pickle.Pickler):
+    for value in (
+        loop,
+        np.array([None]),
+        np.ma.array([1], mask=[1]),
+        spaces.Text(3),
+        pickle.Pickler,
+    ):
         with pytest.raises(values.Unsendable):
             round_trip(value)
     assert round_trip({"x": loop}, lenient=True) == {"x": [repr(loop)] * 2}
+    broken = type("Broken", (), {"__repr__": lambda self: 1 / 0})()
+    assert "Broken object" in round_trip(broken, lenient=True)
+
+
+def test_attributes_are_restored_in_a_message_for_each_env():
+    link = mock.Mock()
+    backend = RemoteBackend([ENVS], lambda *_: link, 0)
+    backend.submit(Start(ENVS, [1, 2], [{"weights": np.ones(3)}, {}]))
+    assert [call.args[0].command.env_ids for call in link.prepare.call_args_list] == [(0,), (1,)]
 
 
 @pytest.mark.parametrize(

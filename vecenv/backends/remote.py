@@ -175,6 +175,10 @@ class RemoteBackend:
         )
 
     def _split(self, command: Command) -> list[tuple[_Lane | None, Command]]:
+        if isinstance(command, Start) and any(command.attributes):
+            # What was set for a few envs at a time may be too much for one message.
+            envs = enumerate(command.env_ids)
+            return [(self._lane_of[env], narrow(command, [position])) for position, env in envs]
         first = self._lane_of[command.env_ids[0]]
         if first.hosted.issuperset(command.env_ids):
             return [(first, command)]

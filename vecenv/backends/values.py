@@ -59,7 +59,7 @@ class _Writer:
     def plain(self, value: Any, within: tuple[int, ...]) -> Any:
         if value is None or type(value) in (str, int, bool):
             return value
-        if isinstance(value, (np.ndarray, np.generic)) and _DTYPE.fullmatch(value.dtype.str):
+        if isinstance(value, (np.ndarray, np.generic)) and _is_raw(value):
             found = {"dtype": value.dtype.str, "blob": self._blob(np.asarray(value).tobytes())}
             if isinstance(value, np.generic):
                 return {"$": "scalar", **found}
@@ -76,12 +76,18 @@ class _Writer:
         if finite and (nested := self._nested(value, (*within, id(value)))) is not None:
             return nested
         kind = type(value).__name__
+        if type(value) is np.ndarray:
+            kind = f"numpy array of {value.dtype}"
         if not self._lenient:
             raise Unsendable(
                 f"a {kind} cannot cross the network; use numbers, strings, bytes and numpy "
                 "arrays, nested in lists, tuples, sets and dicts"
             )
-        return {"$": "repr", "type": kind, "text": repr(value)}
+        try:
+            text = repr(value)
+        except Exception:  # a game's own code, which must not end the stream
+            text = object.__repr__(value)
+        return {"$": "repr", "type": kind, "text": text}
 
     def _nested(self, value: Any, within: tuple[int, ...]) -> Any:
         plain = self.plain
@@ -102,6 +108,11 @@ class _Writer:
             if isinstance(value, cls):
                 return {"$": kind, "items": [plain(item, within) for item in value]}
         return None
+
+
+def _is_raw(array: Any) -> bool:
+    """Whether its bytes say all. A masked array's leave out the mask."""
+    return _DTYPE.fullmatch(array.dtype.str) is not None and not hasattr(array, "mask")
 
 
 def _space_fields(space: Any, names: Sequence[str]) -> dict[str, Any]:
