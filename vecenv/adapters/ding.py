@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -80,7 +79,7 @@ class EnvManager:
         self._team = len(envs.agents) > 1 if team is None else team
         if len(envs.agents) > 1 and not self._team:
             raise ConfigError(f"team=False needs a game of one agent, not of {envs.agents}")
-        if not isinstance(episode_num, numbers.Real) or not episode_num >= 1:
+        if not isinstance(episode_num, (int, float, np.integer)) or not episode_num >= 1:
             raise ConfigError(f"episode_num must be from 1 up, not {episode_num!r}")
         self.runner = envs
         self.env_num = envs.num_envs
