@@ -70,8 +70,9 @@ def _fits(value: Any, hint: Any) -> bool:
             and all(map(_fits, value, arguments))
         )
     if origin in (list, tuple, collections.abc.Sequence, collections.abc.Collection):
-        sets = (set, frozenset) if origin is collections.abc.Collection else ()
-        return isinstance(value, (list, tuple, range, *sets)) and all(
+        if isinstance(value, set | frozenset) and origin is collections.abc.Collection:
+            value = list(value)
+        return isinstance(value, list | tuple | range) and all(
             _fits(item, arguments[0]) for item in value
         )
     if hint is int or hint is float:

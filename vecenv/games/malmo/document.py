@@ -45,7 +45,7 @@ class Document:
 
     def _decode(self, data: bytes) -> str:
         # It goes by the byte order mark or the first zero bytes, which tell as much in XML.
-        encodings = [json.detect_encoding(data)]
+        encodings: list[str] = [json.detect_encoding(data)]
         if encodings == ["utf-8"]:
             declared = _DECLARED.search(data[:4096])
             name = declared[1].decode().lower() if declared else "utf-8"
