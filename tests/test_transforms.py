@@ -196,8 +196,14 @@ def test_a_transform_does_not_hide_data_that_misfits(transform, obs):
         (lambda: AgentId()(AgentId()(Script(IMAGE))), "already"),
         (lambda: StateFromObservations()(StateFromObservations()(Clock())), "replace=True"),
         (lambda: AgentId()(object()), "transforms="),
+        (lambda: vecenv.make(Clock, transforms=[AgentId]), "not the class"),
     ],
 )
 def test_what_makes_no_sense_is_refused(attempt, text):
     with pytest.raises(ConfigError, match=text):
         attempt()
+
+
+def test_a_transform_that_returns_no_game_is_named():
+    with pytest.raises(VecEnvError, match="must return a Game"):
+        vecenv.make(Clock, workers=0, transforms=[lambda game: None])

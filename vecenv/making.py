@@ -234,6 +234,9 @@ def _builders(
     kwargs = mapping("game_kwargs", kwargs)
     if not isinstance(transforms, (list, tuple)) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")
+    for transform in transforms:
+        if isinstance(transform, type) and not issubclass(transform, Game):
+            raise ConfigError(f"give {transform.__name__}(...) in transforms, not the class")
     entries = list(game) if isinstance(game, (list, tuple)) else [game] * num_envs
     if not entries or num_envs not in (1, len(entries)):
         raise ConfigError(

@@ -33,6 +33,8 @@ class GameBuilder:
                 if isinstance(game, BatchedGame):
                     raise ConfigError("transforms apply to single games, not to a BatchedGame")
                 game = transform(game)
+                if not isinstance(game, Game):
+                    raise ConfigError(f"the transform {transform!r} must return a Game: {game!r}")
         except BaseException:
             if callable(close := getattr(built, "close", None)):
                 close()
