@@ -135,3 +135,45 @@ def test_bad_settings_are_refused(tmp_path, name, options):
     with pytest.raises(vecenv.ConfigError):
         film(tmp_path / name, 1, 2, **options)
     assert not list(tmp_path.iterdir())
+
+
+class Fragile(Painted):
+    """Its process is lost while it draws step 1 of a game's second episode."""
+
+    def render(self):
+        if (self.episode, self.t) == (1, 1):
+            raise vecenv.GameFault("the window is gone")
+        return super().render()
+
+
+def test_a_fault_while_drawing_costs_an_episode_and_not_the_run(tmp_path):
+    with vecenv.make(Fragile, workers=0) as envs, Recording(envs, tmp_path / "{episode}.gif") as r:
+        envs.reset()
+        for _ in range(7):
+            r.capture()
+            envs.step(envs.sample_actions())
+        assert envs.stats.summary()["faults"] == 1
+    assert list(map(moments, r.paths))[1:] == [[(0, 1, 0)], [(0, 0, 0), (0, 0, 1)]]
+
+
+def test_a_fault_that_cuts_no_episode_does_not_count_as_one(tmp_path):
+    lose = vecenv.faults.Inject("lose", phase="reset", once=True)
+    with vecenv.make(Painted, workers=0, transforms=[lose]) as envs:
+        with Recording(envs, tmp_path / "a.gif", episodes=[0]) as recording:
+            envs.reset()
+            recording.capture()
+        assert envs.stats.faults and recording.frames == 1 and not recording.finished
+
+
+def test_first_ready_films_the_envs_that_have_answered(tmp_path):
+    with (
+        vecenv.make(Painted, 2, workers=0) as envs,
+        Recording(envs, tmp_path / "{env}.gif", env_ids=None) as recording,
+    ):
+        envs.send(envs.sample_actions(envs.reset()))
+        for env in (1, 0, 1):
+            batch = envs.recv(env_ids=env)
+            recording.capture()
+            envs.send(envs.sample_actions(batch), env)
+    assert moments(tmp_path / "0.gif") == [(0, 0, 1)]
+    assert moments(tmp_path / "1.gif") == [(1, 0, 1), (1, 0, 2)]

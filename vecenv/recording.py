@@ -14,11 +14,10 @@ import numpy as np
 from PIL import Image
 
 from vecenv.arguments import optional, positive, whole
-from vecenv.errors import ConfigError
+from vecenv.errors import ConfigError, GameError
 from vecenv.playing import Policy
 from vecenv.running.batch import Batch
 from vecenv.running.runner import EnvIds, Runner
-from vecenv.spec import Autoreset
 from vecenv.video import Video, check_format
 
 __all__ = ["Recording"]
@@ -73,7 +72,7 @@ class Recording:
         if "{episode}" in self._pattern and len(self._env_ids) > 1 and not self._by_env:
             raise ConfigError("envs end their episodes apart, so {episode} needs {env} in the path")
         self._is_chosen, self._last_chosen = _choice(episodes)
-        self._ended_before = {env: self._ended(env) for env in self._env_ids}
+        self._counts = {env: _EpisodeCount(envs, env) for env in self._env_ids}
         self._films: dict[int | None, _Film] = {}
         self._closed = False
 
@@ -87,22 +86,19 @@ class Recording:
     @property
     def finished(self) -> bool:
         """Whether every env has ended the last of the episodes that were given by number."""
-        return all(
-            self._ended(env) - before > self._last_chosen
-            for env, before in self._ended_before.items()
-        )
+        return all(count.ended() > self._last_chosen for count in self._counts.values())
 
     def capture(self) -> None:
         """Add what the envs show now. Outside the chosen episodes nothing is rendered.
 
+        Envs that are still stepping are left out, so after `send` call it after each `recv`.
         In same-step mode an episode's last moment cannot be filmed: its game has been reset.
         """
         if self._closed:
             raise ConfigError("the recording is closed; start another")
-        episodes = self._episodes()
-        chosen = [env for env in self._env_ids if self._is_chosen(episodes[env])]
-        pictures = dict(zip(chosen, self._envs.render(chosen), strict=True)) if chosen else {}
-        images = {env: _as_image(env, picture) for env, picture in pictures.items()}
+        episodes = {env: count.shown() for env, count in self._counts.items()}
+        idle = [env for env in self._env_ids if env not in self._envs._pool.asked]
+        images = self._render([env for env in idle if self._is_chosen(episodes[env])])
         for key in self._env_ids if self._by_env else [None]:
             cast = self._env_ids if key is None else [key]
             name = self._pattern.replace("{env}", str(key))
@@ -139,17 +135,49 @@ class Recording:
         video.close()
         self.paths.append(video.path)
 
-    def _ended(self, env: int) -> int:
-        summary = self._envs.stats.summary(env)
-        return int(summary["episodes"] + summary["faults"])
+    def _render(self, chosen: list[int]) -> dict[int, Image.Image]:
+        """Nothing if a game turns out to be lost: that is a fault, which the next step reports."""
+        if not chosen:
+            return {}
+        try:
+            pictures = self._envs.render(chosen)
+        except GameError as error:
+            if error.env_id is None or not self._counts[error.env_id].has_new_fault():
+                raise
+            return {}
+        return {
+            env: _as_image(env, picture)
+            for env, picture in zip(chosen, pictures, strict=True)
+            if not self._counts[env].has_new_fault()  # or else it is the next game's picture
+        }
 
-    def _episodes(self) -> dict[int, int]:
-        """The number of the episode that each env shows."""
-        episodes = {env: self._ended(env) - before for env, before in self._ended_before.items()}
-        if self._envs.autoreset is not Autoreset.SAME_STEP:
-            for env in self._envs._pool.ended.intersection(episodes):
-                episodes[env] -= 1
-        return episodes
+
+class _EpisodeCount:
+    """Numbers an env's episodes from now on: those that finish, and those that a fault cuts."""
+
+    def __init__(self, envs: Runner, env: int) -> None:
+        self._envs, self._env = envs, env
+        self._seen = envs.stats.summary(env)
+        self._ended = 0
+        self._under_way = False
+        self.ended()
+
+    def ended(self) -> int:
+        pool, env = self._envs._pool, self._env
+        if env not in pool.asked:
+            # Faults between episodes, and further ones during a restart, cut nothing.
+            self._ended += self._under_way and self.has_new_fault()
+            before, self._seen = self._seen, self._envs.stats.summary(env)
+            self._ended += self._seen["episodes"] - before["episodes"]
+        self._under_way = env not in pool.unstarted and env not in pool.ended
+        return self._ended
+
+    def shown(self) -> int:
+        """Outside same-step mode, an env goes on showing the episode that it has just ended."""
+        return self.ended() - (self._env in self._envs._pool.ended)
+
+    def has_new_fault(self) -> bool:
+        return bool(self._envs.stats.summary(self._env)["faults"] > self._seen["faults"])
 
 
 def _choice(episodes: Any) -> tuple[Callable[[int], bool], float]:
