@@ -28,6 +28,8 @@ class Flawed:
         self.history = []
         if flaw in ("child", "tidy-child"):
             self.child = subprocess.Popen(["sleep", "60"])
+        if flaw == "bad-call":
+            spaces.Discrete(2, colour="red")
         if flaw == "daemon":
             subprocess.run("sleep 61 &", shell=True, check=True)
 
@@ -48,6 +50,8 @@ class Flawed:
     def reset(self, seed=None, options=None):
         if seed is not None and self.flaw not in ("unseeded", "fixed-seed"):
             self.rng = np.random.default_rng(seed)
+        if seed is None and self.flaw in ("fresh-entropy", "rewound"):
+            self.rng = np.random.default_rng(0 if self.flaw == "rewound" else None)
         if seed is not None and self.flaw == "global-generator":
             np.random.seed(seed)
             self.rng = np.random

@@ -20,12 +20,14 @@ FLAWS = [
     ("vanish", "missing-agent", "'b' left `agents` without"),
     ("unseeded", "seed", "observations differ at the start of episode 1"),
     ("fixed-seed", "seed", "whatever its seed"),
+    ("rewound", "seed", "episode 3, reset() set the generator back"),
     ("class-clock", "shared-state", "when another plays beside it"),
     ("global-generator", "shared-state", "beside it"),
     ("class-count", "shared-state", "after another has played: the rewards differ"),
     ("endless", "endless", "still going after 60 random steps"),
     ("leak", "memory", "grew steadily"),
     ("close", "error", "cannot save"),
+    ("bad-call", "error", "unexpected keyword argument 'colour'"),
 ]
 
 
@@ -62,6 +64,18 @@ def test_a_game_that_stops_play_is_a_finding(flaw, kind, detail):
     report = check(flaw)
     assert [finding.kind for finding in report.findings] == [kind]
     assert detail in report.findings[0].detail and report.unchecked
+
+
+def test_a_traceback_begins_in_the_game(in_process):
+    [finding] = check("raise").findings
+    assert finding.detail.count('File "') == 1 and "flawed_games.py" in finding.detail
+
+
+def test_an_unseeded_reset_is_replayed_even_if_the_first_episode_is_long(in_process, monkeypatch):
+    monkeypatch.setattr(examiner, "_TRACE_STEPS", 2)
+    [finding] = check("fresh-entropy", steps=8).findings
+    assert finding.kind == "seed" and "at the start of episode 2" in finding.problem
+    assert [finding.kind for finding in check("endless", steps=8).findings] == ["endless"]
 
 
 def test_a_hang_is_a_finding():

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from vecenv.arguments import optional, positive, whole
+from vecenv.arguments import mapping, optional, positive, whole
 from vecenv.checking.report import Finding, Report
 from vecenv.errors import RestartLimitError
 from vecenv.games.names import factory_for
@@ -44,8 +44,10 @@ def check(
     """
     from vecenv.checking.examiner import Plan
 
+    options = mapping("game_kwargs", game_kwargs)
     plan = Plan(
-        factory_for(game, game_kwargs or {}),
+        factory_for(game, options),
+        list(options),
         env_seeds(whole("seed", seed, least=0), (0, 1)),
         whole("steps", steps),
         positive("seconds", seconds),

@@ -21,6 +21,7 @@ from gymnasium import spaces
 
 from vecenv.checking.leaks import MemoryWatch, Offspring
 from vecenv.checking.report import Finding
+from vecenv.checking.tracebacks import from_game_code
 from vecenv.checking.values import Inspector, watch_dicts
 from vecenv.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
 from vecenv.game import BatchedGame, Game, GameSpec, Timestep
@@ -29,9 +30,12 @@ from vecenv.games.pettingzoo import ParallelGame
 from vecenv.making import make
 from vecenv.nested import map_arrays
 from vecenv.reach import layers
+from vecenv.running.batch import Batch
 from vecenv.running.runner import Runner
 
 _TRACE_STEPS = 200
+_TRACE_SHARE = 0.2  # of the time to play
+_WATCHED_RESETS = 4
 _MEMORY_SAMPLES = 25
 _TURN_S = 0.25
 
@@ -60,6 +64,7 @@ class Plan:
     """With a `trace`, only replay it."""
 
     factory: Callable[..., Any]
+    options: list[str]
     seeds: list[int]
     steps: int
     seconds: float
@@ -100,6 +105,8 @@ class Examiner(Game):
         self._offspring = Offspring(plan.caller)
         self._trace = plan.trace or []
         self._games: list[Game | BatchedGame] = []
+        self._episode = 0
+        self._opening: set[bytes] = set()  # the generators' states when this episode began
         self._place = "at the start"
         self._work = self._examine()
 
@@ -141,8 +148,10 @@ class Examiner(Game):
             elif kind != "error":
                 # Without the runner's own remedy.
                 fact, detail = fact.rpartition("ConfigError: ")[2].split(". ")[0], ""
+            elif "ConfigError: " in fact and not from_game_code(detail):
+                fact, detail = f"the game cannot be used: {fact.rpartition('ConfigError: ')[2]}", ""
             if kind != "missing-agent" or all(k != kind for k, _ in self._progress.findings):
-                self._find(kind, fact, "refused", detail)
+                self._find(kind, fact, "refused", from_game_code(detail) or detail)
             self._progress.unchecked.append("whatever comes after the problem that stopped play.")
 
     def _build(self, seed: int) -> Game | BatchedGame:
@@ -161,7 +170,9 @@ class Examiner(Game):
             return
         if isinstance(error, (ConfigError, MissingPackageError)):
             self._progress.mistake = error
-        elif isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
+        elif isinstance(error, TypeError) and any(
+            f"unexpected keyword argument {option!r}" in str(error) for option in self._plan.options
+        ):
             self._progress.mistake = ConfigError(f"the game has no such option: {error}")
 
     def _note_gap(self, name: str, problem: str) -> None:
@@ -200,27 +211,30 @@ class Examiner(Game):
             memory = MemoryWatch(self._offspring, max(plan.steps // _MEMORY_SAMPLES, 1))
             # A turn-based game may count its limit in rounds.
             longest = plan.steps if limit is None else min(plan.steps, 2 * limit * len(envs.agents))
-            batch, actions, length, began = envs.reset(), None, 0, time.monotonic()
-            self._place = "at the start of episode 1"
+            batch, actions, length, began = self._begin_episode(envs), None, 0, time.monotonic()
+            tracing = True
             while True:
                 for kind, subject, problem in inspector.problems(batch):
                     self._find(kind, f"{self._place}, {problem}", subject)
-                spent = (time.monotonic() - began) / plan.seconds
-                if not self._trace or (progress.steps <= _TRACE_STEPS and spent < 0.2):
+                spent, cut = (time.monotonic() - began) / plan.seconds, False
+                if tracing:
                     self._trace.append(Moment(actions, inspector.digest(batch), self._place))
                     generators = self._generator_states()
+                    if length and (progress.steps >= _TRACE_STEPS or spent > _TRACE_SHARE):
+                        # The trace needs a reset without a seed, so a long first episode is cut.
+                        tracing = cut = self._episode == 1
                 memory.sample(progress.steps, after_reset=actions is None)
                 yield
-                if batch.done[0]:
-                    progress.episodes, length = progress.episodes + 1, 0
-                    self._place = f"at the start of episode {progress.episodes + 1}"
-                    batch, actions = envs.reset(), None
-                    continue
                 enough = progress.steps >= plan.steps and not length
-                if enough or length >= longest or spent > 1 or memory.is_alarming:
+                if batch.done[0]:
+                    progress.episodes += 1
+                elif enough or length >= longest or spent > 1 or memory.is_alarming:
                     break
+                if batch.done[0] or cut:
+                    batch, actions, length = self._begin_episode(envs), None, 0
+                    continue
                 length += 1
-                self._place = f"on step {length} of episode {progress.episodes + 1}"
+                self._place = f"on step {length} of episode {self._episode}"
                 batch = envs.step(actions := envs.sample_actions())
                 progress.steps += 1
         self._judge_ending(length, longest, limit)
@@ -230,13 +244,28 @@ class Examiner(Game):
             progress.unchecked.append("memory growth, for which too little was played.")
         return generators
 
+    def _begin_episode(self, envs: Runner) -> Batch:
+        self._episode += 1
+        self._place = f"at the start of episode {self._episode}"
+        if self._episode > _WATCHED_RESETS:
+            return envs.reset()
+        before, batch, after = self._generator_states(), envs.reset(), self._generator_states()
+        if before != after == self._opening:
+            self._find(
+                "seed",
+                f"{self._place}, reset() set the generator back to where the last episode began, "
+                "so every episode draws the same random numbers",
+            )
+        self._opening = after
+        return batch
+
     def _judge_ending(self, length: int, longest: int, limit: int | None) -> None:
         if length >= longest and (limit is None or length > limit):
             declared = "no time limit" if limit is None else f"a limit of {limit:,}"
             self._find(
                 "endless",
-                f"episode {self._progress.episodes + 1} was still going after {length:,} random "
-                f"steps, and the game declares {declared}",
+                f"episode {self._episode} was still going after {length:,} random steps, and the "
+                f"game declares {declared}",
             )
         elif not self._progress.episodes:
             self._progress.unchecked.append(

@@ -11,10 +11,12 @@ _REMEDIES = {
     "nan": "Look for a division by zero or an overflow, and use 0 for what is absent. One such "
     "number turns a network's weights into NaN.",
     "empty-mask": "Leave each agent that acts at least one action, such as a no-op.",
-    "missing-agent": "Give every agent that acted an entry in each dict that step() returns, on "
-    "its last step too, and flag an agent as terminated or truncated when it leaves.",
+    "missing-agent": "Give every agent in play an observation, and every agent that acted an entry "
+    "in each dict that step() returns, on its last step too. Flag an agent as terminated or "
+    "truncated when it leaves.",
     "seed": "When reset() gets a seed, make the game's own generator from it, as in "
-    "self.rng = np.random.default_rng(seed), and draw from nothing else.",
+    "self.rng = np.random.default_rng(seed). When it gets None, go on with that generator. Draw "
+    "from nothing else.",
     "shared-state": "Build a new game on each call, and keep its arrays, lists and generator on "
     "self: not on the class, in a module, in a default argument or in np.random.",
     "endless": "End the episode at a time limit, as truncated, or pass max_episode_steps to "
