@@ -40,6 +40,9 @@ def wrong(batch):
     return 1 / 0
 
 number = 3
+
+def ragged(batch):
+    return [[0], [0, 0]]
 """
 
 
@@ -197,6 +200,11 @@ def test_list_tells_what_is_here_from_what_is_not(cli, monkeypatch):
         (f"run mock:battle --set map_name=9z {HERE}", 2, "Error: mock:battle has no map"),
         (f"run gym:CartPole --set poles=2 {HERE}", 2, "poles"),
         ("run python:nowhere.game", 2, "cannot import nowhere"),
+        (f"run python:my_code.game {HERE}", 2, "argument: 'kind'\nCheck the options"),
+        ("run my_code.game", 2, "write python:my_game.build"),
+        ("check python:./my_code.py:game", 2, "write python:my_game.build"),
+        ("run mock:battle --policy my_code.py", 2, "write my_policy.act"),
+        (f"run mock:battle --policy my_code.ragged {HERE}", 1, "do not make an array"),
         ("run python:my_typo.f", 1, "SyntaxError"),
         ("run mock:battle --policy my_code.lfet", 2, "Did you mean 'left'"),
         ("run mock:battle --policy my_code.number", 2, "not callable"),
@@ -218,8 +226,9 @@ def test_a_mistake_gets_a_message_and_no_traceback(cli, line, code, words):
     assert "Traceback (most" not in result.output and Path("my_code.py").read_text() == MINE
 
 
-def test_a_bug_in_ones_own_game_keeps_its_traceback(cli):
-    result = cli(f"run python:flawed_games.Flawed --set flaw=raise {HERE}")
+@pytest.mark.parametrize("flaw", ["raise", "bad-call"])
+def test_a_bug_in_ones_own_game_keeps_its_traceback(cli, flaw):
+    result = cli(f"run python:flawed_games.Flawed --set flaw={flaw} {HERE}")
     assert result.exit_code == 1 and "flawed_games.py" in result.output
     with pytest.raises(ZeroDivisionError):
         cli(f"--traceback run mock:battle --policy my_code.wrong {HERE}")

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.buffers import copy_rows
+from vecenv.errors import ActionError
 from vecenv.nested import map_arrays, to_array
 from vecenv.running.batch import Batch
 from vecenv.running.runner import Runner
@@ -69,7 +70,12 @@ def ask(policy: Policy, batch: Batch, spec: Spec) -> tuple[Any, Mapping[str, Any
     actions, extras = policy(batch), {}
     if _is_pair(actions) and not _is_action(actions, spec):
         actions, extras = actions
-    return map_arrays(to_array, actions), extras
+    try:
+        return map_arrays(to_array, actions), extras
+    except ValueError as error:
+        raise ActionError(
+            f"the policy's actions do not make an array; give each env a row of one shape ({error})"
+        ) from error
 
 
 def _is_pair(answer: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import traceback
 
+from vecenv.checking.tracebacks import from_game_code
 from vecenv.errors import ConfigError, GameError, GroupError, MissingPackageError, VecEnvError
 from vecenv.games import names
 from vecenv.playing import ask
@@ -15,6 +16,7 @@ _HINT = "For the traceback, put --traceback before the command."
 _REFUSED = re.compile(
     r"the game raised in its constructor: vecenv\.errors\.(?:Config|Missing)\w+: "
 )
+_UNGIVEN = re.compile(r"TypeError: .* missing \d+ required")
 _USER_CODE = {names.load.__code__: "importing your code", ask.__code__: "the policy"}
 
 
@@ -25,9 +27,8 @@ def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str,
     if isinstance(error, GroupError):
         return f"{error} (here: --pad)", MISTAKE
     if isinstance(error, VecEnvError):
-        return str(error), MISTAKE if isinstance(
-            error, (ConfigError, MissingPackageError)
-        ) else FAILURE
+        mistake = isinstance(error, (ConfigError, MissingPackageError))
+        return str(error), MISTAKE if mistake else FAILURE
     frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     for code, doing in _USER_CODE.items():
         if code in frames:
@@ -43,9 +44,11 @@ def _explain_game(text: str, game: str | None, has_options: bool) -> tuple[str, 
     headline, _, detail = text.partition("\n")
     if refused := _REFUSED.search(headline):
         return headline[refused.end() :], MISTAKE
-    if has_options and "in its constructor" in headline:
-        return f"{headline}\nCheck the options given with --set. {_HINT}", MISTAKE
     # A traceback helps only where the game is the user's to mend.
-    if game is None or game.startswith("python:") or not detail:
+    if game is None or not detail:
         return text, FAILURE
+    if game.startswith("python:") and (theirs := from_game_code(detail)):
+        return f"{headline}\n{theirs}", FAILURE
+    if "in its constructor" in headline and (has_options or _UNGIVEN.search(headline)):
+        return f"{headline}\nCheck the options given with --set. {_HINT}", MISTAKE
     return f"{headline}\n{'Check the options given with --set. ' * has_options}{_HINT}", FAILURE

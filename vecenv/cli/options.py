@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 # Keys of `ctx.meta`, by which an error's message is chosen.
 GAME, GAME_OPTIONS = "vecenv.game", "vecenv.game_options"
 
+_FILE_NAME = re.compile(r"[^:]*(/[^:]*|\.py)(:\w+)?|\..*")
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
@@ -46,6 +48,11 @@ def parse_value(text: str) -> Any:
 
 
 def _note_game(ctx: click.Context, _param: Any, name: str) -> str:
+    source, _, rest = name.partition(":")
+    if _FILE_NAME.fullmatch(rest) if source == "python" else "." in source:
+        raise click.BadParameter(
+            "for the factory `build` in my_game.py, write python:my_game.build"
+        )
     ctx.meta[GAME] = name
     return prepare_game(name)
 
@@ -64,9 +71,11 @@ def _parse_settings(ctx: click.Context, _param: Any, pairs: Sequence[str]) -> di
 def _load_policy(_ctx: click.Context, _param: Any, path: str | None) -> Any:
     if path is None:
         return None
+    if _FILE_NAME.fullmatch(path := path.removeprefix("python:")):
+        raise click.BadParameter("for the function `act` in my_policy.py, write my_policy.act")
     import_from_current_folder()
     with stdout_reserved(True):  # --json may be yet to come
-        policy = names.load(path.removeprefix("python:"))
+        policy = names.load(path)
     if not callable(policy):
         raise click.BadParameter(f"{path} is not callable; name a function that takes a batch")
     return policy
