@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import vecenv
-from vecenv.bench import saved, sweep
+from vecenv.bench import saved, sweep, tables
 from vecenv.bench.shares import PARTS, Reading, share_out
 from vecenv.bench.sweep import Job, Setting, Sweep, plan, recommendations
 from vecenv.cli import main
@@ -147,6 +147,13 @@ def test_version_1_always_loads_and_is_what_is_written():
     assert new["comparison"]["passed"] and not new["comparison"]["same_machine"]
     assert old.keys() <= new.keys()
     assert old["results"][0].keys() <= new["results"][0].keys()
+
+
+def test_a_narrow_terminal_gets_every_column_in_two_tables():
+    report = saved.read(VERSION_1, JOB)
+    wide, narrow = tables.as_text(report), tables.as_text(report, 80)
+    assert (wide.count("mode "), narrow.count("mode ")) == (1, 2)
+    assert set(wide.split()) == set(narrow.split())
 
 
 def test_a_slower_result_exits_with_1(tmp_path):

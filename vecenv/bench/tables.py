@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,11 +13,12 @@ from vecenv.bench.stepping import FIRST_READY
 from vecenv.bench.sweep import Result, Setting, rate
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Report, width: float = math.inf) -> str:
+    """Where the table of settings would be wider than `width`, it is split in two."""
     results = report["results"]
     parts = [
         f"{report['game']} on {machine_in_words(report['machine'])}",
-        _sweep(results),
+        _sweep(results, width),
         "\n".join(_remarks(report)),
         _shares(results),
         _comparison(report["comparison"]) if "comparison" in report else "",
@@ -45,8 +47,9 @@ def _with_spread(rates: Mapping[str, float]) -> str:
     return f"{_number(rates['median'])} {f'+-{half:.0%}':>5}"
 
 
-def _sweep(results: Sequence[Result]) -> str:
-    header = "mode,envs,workers,env-steps/s,agent-steps/s,median ms,p99 ms,start s,MB".split(",")  # noqa: SIM905
+def _sweep(results: Sequence[Result], width: float) -> str:
+    header = ["mode", "envs", "workers", "env-steps/s", "agent-steps/s"]
+    header += ["median ms", "p99 ms", "start s", "MB"]
     lines = [
         [
             *[str(result[key]) for key in ("mode", "envs", "workers")],
@@ -58,7 +61,12 @@ def _sweep(results: Sequence[Result]) -> str:
         ]
         for result in results
     ]
-    return _columns([header, *lines], left=1)
+    table = _columns([header, *lines], left=1)
+    if max(map(len, table.splitlines())) <= width:
+        return table
+    rates = _columns([line[:5] for line in (header, *lines)], left=1)
+    costs = _columns([line[:3] + line[5:] for line in (header, *lines)], left=1)
+    return f"{rates}\n\n{costs}"
 
 
 def _remarks(report: Report) -> Iterator[str]:

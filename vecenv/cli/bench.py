@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -108,7 +110,8 @@ def bench(
     report = saved.build(job, sweep.results, sweep.skipped)
     if baseline is not None and not stop.exit_code:
         report["comparison"] = saved.compare(report, baseline, settings, tolerance)
-    click.echo(json.dumps(report, indent=2) if as_json else tables.as_text(report))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    click.echo(json.dumps(report, indent=2) if as_json else tables.as_text(report, width))
     if stop.exit_code:
         raise click.exceptions.Exit(stop.exit_code)
     if save_path is not None:
