@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from vecenv.arguments import choice, optional, positive, whole
 from vecenv.backends.worker import in_worker
 from vecenv.errors import ConfigError, GameFault
 from vecenv.game import Game, GameWrapper, Timestep
@@ -61,19 +62,22 @@ class Inject:
     _tally: _Tally | None = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        for name, allowed in (("kind", _KINDS), ("phase", _PHASES)):
-            _require(getattr(self, name) in allowed, self, name, " or ".join(map(repr, allowed)))
+        choice("Inject's kind", self.kind, _KINDS)
+        choice("Inject's phase", self.phase, _PHASES)
         for name, phases in (("step", ("step",)), ("episode", ("reset", "step"))):
-            if (number := getattr(self, name)) is not None:
-                _require(_is_whole(number, 1), self, name, "an int from 1 up")
-                _require(self.phase in phases, self, name, f"None with phase={self.phase!r}")
+            if (
+                optional(whole, f"Inject's {name}", getattr(self, name))
+                and self.phase not in phases
+            ):
+                raise ConfigError(f"Inject's {name} must be None with phase={self.phase!r}")
         chance = 1 if self.probability is None else self.probability
-        _require(_is_real(chance) and 0 <= chance <= 1, self, "probability", "from 0 to 1")
-        _require(_is_whole(self.seed, 0), self, "seed", "an int from 0 up")
-        _require(_is_real(self.leak_mb) and self.leak_mb > 0, self, "leak_mb", "a number above 0")
+        if isinstance(chance, bool) or not isinstance(chance, numbers.Real) or not 0 <= chance <= 1:
+            raise ConfigError(f"Inject's probability must be from 0 to 1, not {chance!r}")
+        whole("Inject's seed", self.seed, least=0)
+        positive("Inject's leak_mb", self.leak_mb)
         if self.env_ids is not None:
-            ids = tuple(self.env_ids) if isinstance(self.env_ids, Iterable) else (self.env_ids,)
-            _require(all(_is_whole(env, 0) for env in ids), self, "env_ids", "ints from 0 up")
+            given = self.env_ids if isinstance(self.env_ids, Iterable) else [self.env_ids]
+            ids = tuple(whole("each of Inject's env_ids", env, least=0) for env in given)
             object.__setattr__(self, "env_ids", ids)
         counts = self.once or self.probability is not None
         object.__setattr__(self, "_tally", _Tally() if counts else None)
@@ -84,19 +88,6 @@ class Inject:
     def around(self, factory: Callable[..., Any]) -> Callable[..., Any]:
         """A factory like `factory`, whose envs fail in the same way and keep their own type."""
         return _FaultyFactory(self, factory)
-
-
-def _is_real(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _is_whole(value: Any, least: int) -> bool:
-    return _is_real(value) and isinstance(value, numbers.Integral) and int(value) >= least
-
-
-def _require(holds: bool, inject: Inject, name: str, wanted: str) -> None:
-    if not holds:
-        raise ConfigError(f"Inject's {name} must be {wanted}, not {getattr(inject, name)!r}")
 
 
 @functools.cache
