@@ -1,4 +1,8 @@
-"""Runs the examples on a page of the docs, for the suite that has what they need."""
+"""Finds and runs the examples on a page of the docs.
+
+A comment on the line before a block, `<!-- not run -->` or `<!-- suite: NAME -->`, keeps it from
+the default suite.
+"""
 
 import re
 from pathlib import Path
@@ -6,14 +10,18 @@ from pathlib import Path
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-def run_page(page):
-    """Gives the names that the page's Python blocks have defined."""
-    blocks = re.findall(
-        r"(<!-- not run -->\n)?```python\n(.*?)```", (DOCS / page).read_text(), re.S
-    )
-    assert blocks
+def blocks(page, language="python", *, heavy=False):
+    """The code of a page's blocks. `heavy` takes in those that are marked for a suite."""
+    pattern = rf"(?:<!-- (not run|suite).*? -->\n)?```{language}\n((?s:.*?))```"
+    found = re.findall(pattern, (DOCS / page).read_text())
+    return [code for mark, code in found if not mark or (heavy and mark == "suite")]
+
+
+def run_page(page, count=None):
+    """Run a page's Python blocks, or the first `count`, and give the names that they define."""
+    chosen = blocks(page, heavy=True)[:count]
+    assert chosen
     names = {"__name__": "__main__"}
-    for skipped, code in blocks:
-        if not skipped:
-            exec(compile(code, page, "exec"), names)
+    for code in chosen:
+        exec(compile(code, page, "exec"), names)
     return names

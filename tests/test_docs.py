@@ -1,6 +1,7 @@
 """The manual's examples run, its links lead somewhere, and its reference is complete."""
 
 import ast
+import importlib.metadata
 import inspect
 import re
 import subprocess
@@ -8,26 +9,38 @@ import sys
 from pathlib import Path
 
 import pytest
-from doc_examples import DOCS
+from doc_examples import DOCS, blocks, run_page
 
 import vecenv
+from vecenv.cli import main
 
 ROOT = DOCS.parent
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 REFERENCE = (DOCS / "reference.md").read_text()
 
 
-def examples(page):
-    """Its Python blocks, but for those marked as not run or as run by a heavy suite."""
-    blocks = re.findall(r"(-->\n)?```python\n(.*?)```", page.read_text(), re.S)
-    return "\n".join(code for marked, code in blocks if not marked)
-
-
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    (tmp_path / "page.py").write_text(examples(page))
+    (tmp_path / "page.py").write_text("\n".join(blocks(page)))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("vecenv_game", "vecenv_fault"), [("mock:battle", "lose")])
+@pytest.mark.parametrize("vecenv_options", [{"workers": 0, "num_envs": 1}])
+def test_the_smoke_tests_to_copy_pass(vecenv_envs, vecenv_faulty_envs):
+    names = run_page("ci.md", 1)
+    names["test_training"](vecenv_envs)
+    names["test_training_survives_a_fault"](vecenv_faulty_envs)
+
+
+def test_the_commands_shown_have_those_flags():
+    lines = [line for page in PAGES for code in blocks(page, "sh") for line in code.splitlines()]
+    commands = [line.split()[1:] for line in lines if line.startswith("vecenv ")]
+    assert commands
+    for name, *words in commands:
+        flags = {flag for parameter in main.commands[name].params for flag in parameter.opts}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags, words
 
 
 def anchors(page):
@@ -45,14 +58,31 @@ def test_links_lead_somewhere_and_every_page_is_linked_from_the_readme():
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
-def test_the_reference_has_every_public_name_and_argument():
+def rows(title):
+    """The code spans in each cell of the table under a heading of the reference."""
+    section = REFERENCE.partition(f"## {title}\n")[2].partition("\n## ")[0]
+    lines = [line for line in section.splitlines() if line.startswith("|")][2:]
+    return [[re.findall("`(.*?)`", cell) for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    exported, listed = {}, {}
     for path in Path(ROOT, "vecenv").rglob("*.py"):
         if declared := re.search(r"^__all__ = (\[.*?\])", path.read_text(), re.M | re.S):
-            module = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(
-                ".__init__"
-            )
-            for name in (module, *ast.literal_eval(declared[1])):
-                assert f"`{name}`" in REFERENCE, f"{name} is exported by {module}"
-    members = [name for name in vars(vecenv.Runner) if not name.startswith("_")]
-    for name in (*inspect.signature(vecenv.make).parameters, *members):
-        assert re.search(rf"`{name}\b", REFERENCE), name
+            module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+            exported[module.removesuffix(".__init__")] = set(ast.literal_eval(declared[1]))
+    for modules, names in rows("Public names"):
+        listed.setdefault(modules[0] if modules else "vecenv", set()).update(names)
+    errors = {name for names, _ in rows("Errors") for name in names}
+    listed["vecenv"] |= {"VecEnvError"} | errors - {"ValueError", "ImportError", ".env_id"}
+    assert listed == {**exported, "pytest_vecenv": set()}
+
+
+def test_the_reference_has_every_argument_member_and_extra():
+    arguments = [name for row in rows("`vecenv.make(game, num_envs=1, ...)`") for name in row[0]]
+    assert {"num_envs", *arguments} == set(inspect.signature(vecenv.make).parameters)
+    with vecenv.make("mock:battle", workers=0) as envs:
+        members = {name for name in dir(envs) if not name.startswith("_")}
+    assert {name.partition("(")[0] for row in rows("`Runner`") for name in row[0]} == members
+    extras = set(importlib.metadata.metadata("vecenv").get_all("Provides-Extra"))
+    assert {name for row in rows("Extras") for name in row[0]} == extras - {"test", "lint"}

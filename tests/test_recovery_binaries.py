@@ -8,6 +8,7 @@ import signal
 
 import psutil
 import pytest
+from doc_examples import run_page
 from fault_games import ECHO, Clock, Remote, T, make, pids, python, step
 from test_keeper import living, mode, until  # noqa: F401 - mode is a fixture
 from test_recovery import kill
@@ -156,10 +157,7 @@ def test_a_game_that_launches_for_each_episode_piles_nothing_up():
 
 
 def test_the_documented_pinger():
-    page = pathlib.Path(__file__).parent.parent / "docs" / "your-binary.md"
-    names = {"__name__": "page"}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[:2]:
-        exec(block, names)
+    names = run_page("your-binary.md", 2)
     with make(names["Pinger"], 1, start_method="spawn") as envs:
         assert envs.reset().obs.tolist() == [[[200]]]
         os.kill(*pids(envs, "game"), signal.SIGKILL)

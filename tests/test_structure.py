@@ -64,4 +64,5 @@ def test_importing_loads_no_service_trainer_or_game():
 
 def test_public_modules_are_reached_from_the_package():
     assert vecenv.adapters.gymnasium.wrap and vecenv.transforms.FrameStack
+    assert "evaluate" in dir(vecenv) and all(hasattr(vecenv, name) for name in dir(vecenv))
     assert not hasattr(vecenv, "nothing") and not hasattr(vecenv.adapters, "nothing")

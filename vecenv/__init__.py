@@ -81,7 +81,16 @@ __all__ = [
     "make",
 ]
 
-_MODULES = ("adapters", "episode_log", "faults", "recording", "rollout", "supervisor", "transforms")
+_MODULES = (
+    "adapters",
+    "checking",
+    "episode_log",
+    "faults",
+    "recording",
+    "rollout",
+    "supervisor",
+    "transforms",
+)
 _HOMES = {"check": "checking", "evaluate": "evaluation"}
 
 
@@ -93,3 +102,7 @@ def __getattr__(name: str) -> Any:
         home = _HOMES.get(name, "adapters.xuance_envs")
         return getattr(importlib.import_module(f"vecenv.{home}"), name)
     raise AttributeError(f"module 'vecenv' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES, "__version__"]

@@ -27,6 +27,8 @@ _PORT_TRIES = 5
 
 
 class State(str, enum.Enum):
+    """Where a `Supervisor` is in its life."""
+
     STOPPED = "stopped"  # not started yet, or stopped on purpose
     STARTING = "starting"  # waiting for a turn to start, or to become ready
     RUNNING = "running"
