@@ -68,10 +68,12 @@ def ray_backend(
     if not ray.is_initialized():
         ray.init()
     cpus = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-    actors = actors or min(max(sum(map(bool, cpus)), 1), most)
+    nodes = max(sum(map(bool, cpus)), 1)
+    actors = actors or min(nodes, most)
     if workers is None:
         reserved = options.get("num_cpus")
-        offered = actors * math.ceil(reserved) if reserved else int(sum(cpus))
+        within_reach = int(sum(cpus)) * min(actors, nodes) // nodes
+        offered = actors * math.ceil(reserved) if reserved else within_reach
         workers = min(max(offered, actors), len(builders))
     # Envs are dealt to workers as on one machine, and then the workers to the actors.
     shares = share_out(sorted(builders), workers)

@@ -70,6 +70,7 @@ def test_ray_places_by_the_options_and_ships_the_code(cluster):
 
     with vecenv.make(Local, 2, backend="ray", ray_actors=1, ray_options=options) as envs:
         assert envs.call("where") == [(raylet(second), "set", "Shipped-v0")] * 2
+        assert len(envs.processes()) == 1  # a worker for this node's CPU, and none for the other's
 
 
 def test_bad_settings():
