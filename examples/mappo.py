@@ -11,6 +11,7 @@ import json
 import time
 
 import torch
+from gymnasium.spaces import Box, Discrete
 from torch import nn
 
 import vecenv
@@ -98,6 +99,13 @@ def train(envs, steps, report=lambda progress: None):
     return team
 
 
+def suits(spec):
+    if len(spec.groups) > 1 or not isinstance(spec.action_space, Discrete):
+        return False
+    inputs = (spec.observation_space, spec.state_space)
+    return all(isinstance(x, Box) and len(x.shape) == 1 and x.dtype == "float32" for x in inputs)
+
+
 def main():
     parser = argparse.ArgumentParser(description="Train MAPPO, printing a JSON line per update.")
     parser.add_argument("game", nargs="?", default="mock:battle")
@@ -118,6 +126,8 @@ def main():
         print(json.dumps({**line, "seconds": round(time.monotonic() - start)}), flush=True)
 
     with vecenv.make(args.game, NUM_ENVS, seed=args.seed, workers=args.workers) as envs:
+        if not suits(envs.spec):
+            parser.error("this needs like agents, Discrete actions, and flat float32 obs and state")
         report("random", vecenv.evaluate(envs, envs.sample_actions, args.episodes))
         team = train(envs, args.steps, lambda progress: report("training", progress))
         report("trained", vecenv.evaluate(envs, team.act, args.episodes))
