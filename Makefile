@@ -36,10 +36,10 @@ bench: .venv/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml constraints.txt vecenv/_speedups.c | $(BIN)/python
+.venv/.run: pyproject.toml constraints.txt $(wildcard c/*) | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt -e '.[pettingzoo]'
 	touch $@
 
-.venv/.dev: pyproject.toml constraints.txt vecenv/_speedups.c | $(BIN)/python
+.venv/.dev: pyproject.toml constraints.txt $(wildcard c/*) | $(BIN)/python
 	$(BIN)/pip install -q -c constraints.txt -e '.[test,lint]'
 	touch $@ .venv/.run

@@ -99,9 +99,20 @@ def test_the_shortcuts_hold_on_to_nothing():
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
 def test_rows_are_copied_and_split_as_numpy_would(dtype):
     array = np.arange(60).reshape(5, 2, 6).astype(dtype)
-    (copy,) = native.copy_range([array], 1, 4)
-    assert_same(copy, array[1:4])
-    assert copy.flags.owndata and native.copy_range([array], 1, 6) is None
+    for at in (slice(1, 4), np.array([4, 0, 2])):
+        (copy,) = native.take_rows([array], at)
+        assert_same(copy, array[at])
+        assert copy.flags.owndata
+        for to in (slice(2, 5), np.array([3, 1, 0])):
+            target, expected = np.zeros((2, *array.shape), dtype)
+            expected[to] = array[at]
+            assert native.copy_rows([target], to, [array], at)
+            assert_same(target, expected)
+    for outside in (slice(1, 6), slice(0, 4, 2), np.array([5]), np.array([-1])):
+        assert native.take_rows([array], outside) is None
+        assert not native.copy_rows([array.copy()], outside, [array], outside)
+    assert not native.copy_rows([array[:, :1].copy()], ..., [array], ...)
+    assert not native.copy_rows([array[:4].copy()], ..., [array], ...)
     roster = dict.fromkeys("ab")
     assert_same(
         native.split_by_agent(roster, array[::2]), [{"a": a, "b": b} for a, b in array[::2]]

@@ -32,6 +32,8 @@ def choice(name: str, value: Any, allowed: Sequence[str]) -> str:
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
+    if type(value) is int and value >= least:  # spares recv() the slow checks below
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ConfigError(f"{name} must be an int from {least} up, not {value!r}")
     return int(value)

@@ -57,7 +57,7 @@ class Selection(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def select(ids: tuple[int, ...]) -> Selection:
     array = np.array(ids, np.int64)
-    array.flags.writeable = False
+    array.setflags(write=False)
     first = ids[0] if ids else 0
     consecutive = ids == tuple(range(first, first + len(ids)))
     return Selection(
@@ -189,15 +189,15 @@ class Buffers:
 
 def take_rows(arrays: Sequence[np.ndarray], rows: Selection) -> list[np.ndarray]:
     """New arrays that hold these rows."""
-    at = rows.at
-    if not rows.consecutive:
-        return [array[at] for array in arrays]
-    copies = native and native.copy_range(arrays, at.start, at.stop)
-    return copies or [array[at].copy() for array in arrays]
+    return (native and native.take_rows(arrays, rows.at)) or [
+        array.take(rows.array, axis=0) for array in arrays
+    ]
 
 
 def copy_rows(
     target: Sequence[np.ndarray], to: Any, source: Sequence[np.ndarray], from_: Any
 ) -> None:
+    if native and native.copy_rows(target, to, source, from_):
+        return
     for destination, array in zip(target, source, strict=True):
         destination[to] = array[from_]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +65,29 @@ def _nest(space: Space[Any], arrays: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _nest(part, arrays) for key, part in parts}
     return tuple([_nest(part, arrays) for _, part in parts])
+
+
+def nester(space: Space[Any] | None) -> Callable[[Sequence[Any]], Any]:
+    """A quicker `nest` for one space. With no space, it gives `None`."""
+    if space is None:
+        return _nothing
+    parts = children(space)
+    if parts is None:
+        return operator.itemgetter(0)
+    if any(children(part) is not None for _, part in parts):
+        return functools.partial(nest, space)
+    keys = [key for key, _ in parts]
+    if isinstance(space, spaces.Dict):
+        return functools.partial(_keyed, keys)
+    return tuple
+
+
+def _nothing(arrays: Sequence[Any]) -> None:
+    return None
+
+
+def _keyed(keys: Sequence[Any], arrays: Sequence[Any]) -> dict[Any, Any]:
+    return dict(zip(keys, arrays, strict=True))
 
 
 def zeros(space: Space[Any]) -> Any:

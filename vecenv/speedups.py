@@ -24,13 +24,17 @@ class Speedups(Protocol):
         self,
         timesteps: Sequence[Timestep],
         kind: type[Timestep],
-        obs: np.ndarray,
+        obs: Any,
         masks: np.ndarray | None,
-        state: np.ndarray | None,
+        state: Any,
         rewards: np.ndarray,
+        masks_in_obs: bool,
         /,
     ) -> list[Any] | None:
-        """Fill a row from each timestep if none has a flag or an absent agent. Gives the infos."""
+        """Fill a row from each timestep if none has a flag or an absent agent. Gives the infos.
+
+        `obs` and `state` are arrays, nested as their spaces are.
+        """
 
     def settle_ordinary(self, *arrays: Any) -> bool:
         """Count a step on which everyone acted, acts again and has a choice; see `Roster`."""
@@ -51,8 +55,13 @@ class Speedups(Protocol):
     def set_bytes(self, *pairs: Any) -> bool:
         """`array.fill(value)` for each array of single bytes, and the value that follows it."""
 
-    def copy_range(self, arrays: Sequence[Any], start: int, stop: int, /) -> list[Any] | None:
-        """`[array[start:stop].copy() for array in arrays]`."""
+    def take_rows(self, arrays: Sequence[Any], at: Any, /) -> list[Any] | None:
+        """`[array[at].copy() for array in arrays]`."""
+
+    def copy_rows(
+        self, targets: Sequence[Any], to: Any, sources: Sequence[Any], at: Any, /
+    ) -> bool:
+        """`target[to] = source[at]` for each pair, whose rows must not overlap."""
 
     def key_by_agent(self, roster: dict[Any, None], values: Any, /) -> dict[Any, Any] | None:
         """`dict(zip(roster, values))`."""
@@ -69,6 +78,17 @@ class Speedups(Protocol):
         /,
     ) -> Timestep | None:
         """The timestep of a PettingZoo step with no flag set and nobody missing."""
+
+    def read_xuance_step(
+        self,
+        result: Any,
+        agents: tuple[Any, ...],
+        kind: type[Timestep],
+        ledger: np.ndarray,
+        wrapper_keys: tuple[str, ...],
+        /,
+    ) -> Timestep | None:
+        """Write the ledger and give the timestep, for a wrapped env whose episode goes on."""
 
 
 def _load() -> Any:

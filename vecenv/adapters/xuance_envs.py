@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.adapters._by_agent import rows_of, stack_actions, unstack
+from vecenv.arguments import whole
 from vecenv.errors import ConfigError, VecEnvError
 from vecenv.family import Family
 from vecenv.games import names
@@ -80,12 +81,11 @@ class SubprocVecMultiAgentEnv:
         }
         self.runner = make(factories, **{**defaults, **settings, **_FIXED})
         try:
-            self.env_info, self.groups_info, self._boxed = self.runner.call("describe", env_ids=0)[
-                0
-            ]
+            (description,) = self.runner.call("describe", env_ids=0)
         except BaseException:
             self.close()
             raise
+        self.env_info, self.groups_info, self._boxed = description
         self.agents = list(self.env_info["agents"])
         self.num_agents = self.env_info["num_agents"]
         self.observation_space = self.env_info["observation_space"]
@@ -153,6 +153,7 @@ class SubprocVecMultiAgentEnv:
             # A fault repeats the last good view. xuance files transitions by `episode_step`.
             last_books[batch.faulted, ledger.REWARD] = 0
             last_books[batch.faulted, ledger.STEP] += 1
+            books = books.copy()  # the original may be on loan from the runner's own rows
             books[ended] = last_books[ended]
             for env, seen, info in zip(ended.tolist(), *self._read(batch, ended), strict=True):
                 info["reset_obs"] = obs[env]
@@ -253,9 +254,7 @@ def _factories(
 def _workers(count: int, in_series: Any) -> int | None:
     if in_series is None:
         return None
-    if not isinstance(in_series, numbers.Integral) or in_series < 1:
-        raise ConfigError(f"in_series must be an int from 1 up, not {in_series!r}")
-    return -(-count // int(in_series))
+    return -(-count // whole("in_series", in_series))
 
 
 class _Counting(SubprocVecMultiAgentEnv):

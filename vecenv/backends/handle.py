@@ -22,6 +22,7 @@ from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import describe_exit
 from vecenv.supervisor.usage import is_stopped
 
+_NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _STACK_WAIT_S = 1.0
 _EXIT_STATUS_WAIT_S = 2.0
 
@@ -75,7 +76,7 @@ class WorkerHandle:
     def _write(self, data: bytes | bytearray) -> int:
         try:
             # Without the flag, a trainer that has restored SIGPIPE would die with its worker.
-            return self._socket.send(data, getattr(socket, "MSG_NOSIGNAL", 0))
+            return self._socket.send(data, _NO_SIGNAL)
         except BlockingIOError:
             return 0
         except ConnectionError:  # the next read finds out why

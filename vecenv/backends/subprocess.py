@@ -76,7 +76,7 @@ class SubprocessBackend:
         self._garbled: set[WorkerHandle] = set()
         self._attach_frame = b""
         self._poller = select.poll()
-        self._split_step = functools.lru_cache(maxsize=256)(self._split)
+        self._split_step = functools.lru_cache(maxsize=256)(self._split_rows)
         timeouts = [rules.timeout_s(phase) for phase in (Phase.START, Phase.RESET, Phase.STEP)]
         self._tick_s = min([_LONGEST_TICK_S, *[limit / 10 for limit in timeouts if limit]])
         self._last_tick = time.monotonic()
@@ -120,6 +120,14 @@ class SubprocessBackend:
             positions.setdefault(self._hosts.get(env), []).append(position)
         parts = [(worker, narrow(command, chosen)) for worker, chosen in positions.items()]
         return [(worker, part.env_ids, _encode(part)) for worker, part in parts]
+
+    def _split_rows(self, step: Step) -> list[_Parcel]:
+        """As `_split`, but quicker: under first-ready stepping, few steps are ever seen twice."""
+        rows: dict[WorkerHandle | None, list[int]] = {}
+        for env, row in zip(*step, strict=True):
+            rows.setdefault(self._hosts.get(env), []).append(row)
+        count = self._rules.num_envs
+        return [(worker, *wire.step_frame(tuple(own), count)) for worker, own in rows.items()]
 
     def _send(self, worker: WorkerHandle, data: bytes) -> None:
         worker.send(data)
@@ -260,8 +268,6 @@ class SubprocessBackend:
 
 
 def _encode(command: Command) -> bytes:
-    if isinstance(command, Step):
-        return wire.step_frame(command.rows)
     data = ship(command, "an argument")
     return wire.frame(
         wire.Tag.COMMAND, pickle.dumps((command.env_ids, PHASES[type(command)], data))

@@ -27,11 +27,14 @@ def frame(tag: Tag, payload: bytes = b"") -> bytes:
 
 
 DONE_FRAME = frame(Tag.DONE)
-_DONE = int(Tag.DONE)
 
 
-def step_frame(rows: tuple[int, ...]) -> bytes:
-    return frame(Tag.STEP, array.array("i", rows).tobytes())
+@functools.lru_cache(maxsize=1024)
+def step_frame(rows: tuple[int, ...], num_envs: int) -> tuple[tuple[int, ...], bytes]:
+    """The envs that own these rows, and the frame that steps them."""
+    return tuple([row % num_envs for row in rows]), frame(
+        Tag.STEP, array.array("i", rows).tobytes()
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -48,8 +51,10 @@ class Unframer:
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
         pending = self._pending
-        if data == DONE_FRAME and not pending:
-            return [(_DONE, b"")]
+        if not pending and len(data) >= _HEADER.size:
+            tag, length = _HEADER.unpack_from(data)
+            if len(data) == _HEADER.size + length:
+                return [(tag, data[_HEADER.size :])]
         pending += data
         frames = []
         while len(pending) >= _HEADER.size:

@@ -30,6 +30,8 @@ from vecenv.speedups import native
 # The ledger's rows; it has a column per agent. STEP is in its first column only.
 REWARD, TERMINATED, ALIVE, SCORE, STEP = range(5)
 
+# What xuance's wrapper adds to each info, in the order that the C extension expects.
+_ADDED = ("agent_mask", "episode_score", "episode_step", "avail_actions", "state")
 _BOOL: Any = np.bool_
 
 
@@ -81,6 +83,7 @@ class Ledger(XuanceEnv):
         self._unshaped = [name for name, known in shaped.items() if not known]
         # The runner would take an `action_mask` entry out of a Dict that it can see.
         self._boxed = any(map(carries_mask, own.observation_spaces, own.action_spaces))
+        self._all_in_arrays = not self._unshaped and not self._boxed
         self._ledger = np.zeros((STEP + 1, size))
         self._rewards = self._ledger[REWARD]
         # Several times quicker than numpy at reading a row of mixed Python and numpy numbers.
@@ -119,14 +122,18 @@ class Ledger(XuanceEnv):
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, info = unpack(self.reset_env(None, options), 2, "reset")
         self._steps = 0
-        self._scores: Sequence[float] = (0.0,) * len(self.agents)
-        return self._record(obs, self._scores, self._nobody, False, info)
+        self._ledger[SCORE] = 0
+        return self._record(obs, self._nobody, self._nobody, False, info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         keyed = native and native.key_by_agent(self._roster, actions)
         result = self.env.step(keyed or dict(zip(self.agents, actions, strict=True)))
-        obs, rewards, terminated, truncated, info = unpack(result, 5, "step")
         self._steps += 1
+        if self._all_in_arrays and native:
+            step = native.read_xuance_step(result, self.agents, Timestep, self._ledger, _ADDED)
+            if step:
+                return step
+        obs, rewards, terminated, truncated, info = unpack(result, 5, "step")
         rewards, terminated = self.each(rewards, "rewards"), self.each(terminated, "terminated")
         return self._record(obs, rewards, terminated, is_cut(truncated), info)
 
@@ -136,14 +143,14 @@ class Ledger(XuanceEnv):
         each, fetch = self.each, self.fetch
         info = dict(info or ())
         if "episode_score" in info:
-            self._scores = each(info.pop("episode_score"), "episode_score")
+            scores = each(info.pop("episode_score"), "episode_score")
         else:
-            self._scores = tuple(map(operator.add, self._scores, rewards))
+            scores = tuple(map(operator.add, self._ledger[SCORE].tolist(), rewards))
         alive = fetch("agent_mask", info)
         alive = self._everyone if alive is None else each(alive, "agent_mask")
         steps = info.pop("episode_step", self._steps)
         try:
-            self._write(*rewards, *ends, *alive, *self._scores, steps)
+            self._write(*rewards, *ends, *alive, *scores, steps)
         except (struct.error, TypeError):
             raise ConfigError(
                 "rewards, terminated and agent_mask must hold one number per agent, "

@@ -9,7 +9,7 @@ import numpy as np
 
 from vecenv.buffers import ACTING, ALIVE, Layout, View
 from vecenv.running.padding import Padding
-from vecenv.spaces import nest
+from vecenv.spaces import nester
 from vecenv.spec import GroupSpec, only_group
 from vecenv.stats import Episode
 
@@ -41,13 +41,17 @@ class Reader:
         shown = stored if self.padding is None else [self.padding.group]
         self.groups = {group.name: group for group in shown}
         self._stored = {group.spec.name: group for group in layout.groups}
+        self._nest_obs = {group.name: nester(group.observation_space) for group in shown}
+        self._nest_state = nester(layout.game.state_space)
+        # The one group's name, if its fields are in a view as they are.
+        self.plain = stored[0].name if len(stored) == 1 else None
 
     def obs(self, view: View, name: str) -> Any:
         if self.padding is None:
             arrays = view[self._stored[name].obs]
         else:
             arrays = self.padding.merge_observations([view[g.obs] for g in self.layout.groups])
-        return nest(self.groups[name].observation_space, arrays)
+        return self._nest_obs[name](arrays)
 
     def avail(self, view: View, name: str) -> Any:
         if self.padding is None:
@@ -57,8 +61,7 @@ class Reader:
         return self.padding.merge_masks(masks) if masks else None
 
     def state(self, view: View) -> Any:
-        space = self.layout.game.state_space
-        return None if space is None else nest(space, view[self.layout.state])
+        return self._nest_state(view[self.layout.state])
 
 
 class Batch:
@@ -66,6 +69,7 @@ class Batch:
 
     Attributes:
         env_ids: (E,) Which env each row is.
+        state: (E, ...), or `None` if the game has no global state.
         rewards: (E, A) float32.
         terminated, truncated: (E, A) bool. True on the step on which that agent's episode ends.
         alive, acting: (E, A) bool. Who is in the game, and whose action the next step uses.
@@ -99,6 +103,9 @@ class Batch:
         self._last = None if last_views is None else (np.flatnonzero(self.done), last_views)
         self._infos = infos
         self._reset_infos = reset_infos
+        self.state = reader.state(view)
+        if (name := reader.plain) is not None:  # quicker now than on demand
+            self.obs, self.avail_actions = reader.obs(view, name), reader.avail(view, name)
 
     def __len__(self) -> int:
         return len(self.env_ids)
@@ -121,11 +128,6 @@ class Batch:
     def avail_actions(self) -> Any:
         """(E, A, n) bool, where column i is action `start + i`; `None` unless `Discrete`."""
         return self._reader.avail(self._view, only_group(self._reader.groups, "avail_actions"))
-
-    @cached_property
-    def state(self) -> Any:
-        """(E, ...), or `None` if the game has no global state."""
-        return self._reader.state(self._view)
 
     @cached_property
     def _final(self) -> View:

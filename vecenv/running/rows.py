@@ -53,11 +53,13 @@ class Rows:
         return rows.ids
 
     def _new_plan(self, shown: bytes, on_loan: int) -> Selection:
-        sides, envs = np.divmod(np.frombuffer(shown, np.int64), self._num_envs)
-        occupied = np.bincount(sides, minlength=SIDES).tolist()
-        best, second, *_ = sorted(_free_sides(on_loan), key=occupied.__getitem__)
+        rows, count = _rows_in(shown).ids, self._num_envs
+        sides = [row // count for row in rows]
+        best, second, *_ = sorted(_free_sides(on_loan), key=sides.count)
         return select(
-            tuple((np.where(sides == best, second, best) * self._num_envs + envs).tolist())
+            tuple(
+                [(second if row // count == best else best) * count + row % count for row in rows]
+            )
         )
 
     def view(self, envs: Selection, owned: bool) -> View:
@@ -65,7 +67,7 @@ class Rows:
         rows, views = self.shown_for(envs), self._buffers.views
         if not owned:
             return [array[rows.at] for array in views]
-        loan = self._loan_for(rows.ids)
+        loan = self._loan_for(rows.ids) if rows.consecutive else None
         if loan is None or not self._loans.can_lend(loan.side):
             return take_rows(views, rows)
         view = take_rows(loan.copied, rows)
@@ -76,7 +78,7 @@ class Rows:
     def _plan_loan(self, ids: tuple[int, ...]) -> _Loan | None:
         rows, views = select(ids), self._buffers.views
         sides = {row // self._num_envs for row in ids}
-        if not rows.consecutive or len(sides) != 1:
+        if len(sides) != 1:
             return None
         parts = {place: views[place][rows.at] for place in self._lendable}
         lent = {
@@ -106,8 +108,9 @@ class Rows:
 
 @functools.lru_cache(maxsize=1024)
 def _rows_in(packed: bytes) -> Selection:
-    return select(tuple(np.frombuffer(packed, np.int64).tolist()))
+    return select(tuple(memoryview(packed).cast("q")))
 
 
+@functools.cache
 def _free_sides(on_loan: int) -> list[int]:
     return [side for side in range(SIDES) if not on_loan >> side & 1]

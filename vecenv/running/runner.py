@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import numbers
 import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.arguments import whole
 from vecenv.backends import Backend
 from vecenv.buffers import Selection, select, take_rows
 from vecenv.errors import (
@@ -95,7 +95,7 @@ class Runner:
             self._buffers, self._reader, settings.check_masks, settings.clip_actions
         )
         self._copy = settings.copy
-        self._everyone = select(tuple(range(self.num_envs)))
+        self._everyone = self._presented = select(tuple(range(self.num_envs)))
         self._rng = action_generator(settings.seeds)
         self._latest: Batch | None = None
 
@@ -200,17 +200,18 @@ class Runner:
             if missing := set(envs.ids) - pool.asked:
                 raise NotSteppingError(f"env {min(missing)} is not stepping; send() to it first")
             among, min_envs = set(envs.ids), len(envs.ids)
-        elif not isinstance(min_envs, numbers.Integral) or min_envs < 1:
-            raise ConfigError(f"min_envs must be an int from 1 up, not {min_envs!r}")
-        elif min_envs > len(pool.asked):
+        elif whole("min_envs", min_envs) > len(pool.asked):
             raise NotSteppingError(
                 f"recv({min_envs}) would wait for ever: {len(pool.asked)} envs are stepping; "
                 "send() to more, or ask for fewer"
             )
         else:
             among = pool.asked
-        with self._waiting(None):
+        try:
             ready = pool.wait_for_some(among, min_envs, timeout_s)
+        except RestartLimitError:
+            self.close()
+            raise
         ordered = select(tuple(sorted(ready)))
         if env_ids is None:
             return self._present(ordered, pool.receive(ordered))
@@ -280,7 +281,7 @@ class Runner:
             raise
 
     def _present(self, envs: Selection, delivery: Delivery) -> Batch:
-        buffers, at = self._buffers, envs.at
+        buffers, at, self._presented = self._buffers, envs.at, envs
         if self._copy:
             results = take_rows(buffers.results, envs)
         else:
@@ -321,6 +322,12 @@ class Runner:
     def _select(self, env_ids: EnvIds) -> Selection:
         if env_ids is None:
             return self._everyone
+        if (
+            type(env_ids) is np.ndarray
+            and env_ids.dtype.kind == "i"
+            and env_ids.tolist() == list(self._presented.ids)
+        ):
+            return self._presented  # as in a first-ready loop
         given = np.atleast_1d(env_ids if hasattr(env_ids, "__array__") else _listed(env_ids))
         if given.dtype == bool and given.shape == (self.num_envs,):
             given = np.flatnonzero(given)

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.buffers import ACTING, ALIVE, Buffers, Layout, Selection, select
+from vecenv.buffers import ACTING, ALIVE, Buffers, Layout, Selection, copy_rows, select, take_rows
 from vecenv.errors import ConfigError
 from vecenv.game import BatchArrays, BatchedGame, Game, Timestep
 from vecenv.messages import FailureKind, Phase, Request, Verb
 from vecenv.reach import perform
-from vecenv.spaces import children, nest
+from vecenv.spaces import children, nest, nester
 from vecenv.stepping.guard import MARK_STRIDE, Guard
 from vecenv.stepping.packing import Draft, Packer
 
@@ -145,7 +145,7 @@ class Batched:
         self._first = first  # the env that owns any processes which the game started
         self._rows = {env: row for row, env in enumerate(sorted(envs))}
         self._infos: dict[int, Any] = {}
-        self._out: BatchArrays | None = None
+        self._attached = False
         self._select = functools.lru_cache(maxsize=256)(self._find_rows)
         self._check_spec(Layout(game.spec, len(envs)))
 
@@ -161,27 +161,28 @@ class Batched:
     def attach(self, buffers: Buffers) -> None:
         self._buffers = buffers
         self._group = buffers.layout.groups[0]
+        self._nest_actions = nester(self._group.spec.action_space)
 
-    def _arrays(self) -> BatchArrays:
-        if self._out is None:
-            layout, group, count = self._buffers.layout, self._group, len(self._rows)
-            self._view = view = layout.new_view(count)
-            for index in (ALIVE, ACTING) if group.avail is None else (ALIVE, ACTING, group.avail):
-                view[index].fill(True)
-            results, state = layout.new_results(count), layout.game.state_space
-            out = BatchArrays(
-                obs=nest(group.spec.observation_space, view[group.obs]),
-                state=None if state is None else nest(state, view[layout.state]),
-                avail_actions=None if group.avail is None else view[group.avail],
-                rewards=results.rewards.astype(np.float64),
-                terminated=results.terminated,
-                truncated=results.truncated,
-                alive=view[ALIVE],
-                acting=view[ACTING],
-            )
-            self.game.attach(out)
-            self._out = out
-        return self._out
+    def _attach_game(self) -> None:
+        layout, group, count = self._buffers.layout, self._group, len(self._rows)
+        self._view = view = layout.new_view(count)
+        for index in (ALIVE, ACTING) if group.avail is None else (ALIVE, ACTING, group.avail):
+            view[index].fill(True)
+        results, state = layout.new_results(count), layout.game.state_space
+        out = BatchArrays(
+            obs=nest(group.spec.observation_space, view[group.obs]),
+            state=None if state is None else nest(state, view[layout.state]),
+            avail_actions=None if group.avail is None else view[group.avail],
+            rewards=results.rewards.astype(np.float64),
+            terminated=results.terminated,
+            truncated=results.truncated,
+            alive=view[ALIVE],
+            acting=view[ACTING],
+        )
+        self._results = [out.rewards, out.terminated, out.truncated]
+        self._cleared = [np.zeros_like(array) for array in self._results]
+        self.game.attach(out)
+        self._attached = True
 
     def add(self, env: int, game: BatchedGame) -> None:
         self.games[env] = game
@@ -199,19 +200,20 @@ class Batched:
         self._run(envs, Phase.RESET, self.game.reset, seeds, options)
 
     def step(self, envs: Selection, acting: np.ndarray) -> None:
-        arrays = [array[envs.at].copy() for array in self._buffers.actions]
-        self._run(envs.ids, Phase.STEP, self.game.step, nest(self._group.spec.action_space, arrays))
+        actions = self._nest_actions(take_rows(self._buffers.actions, envs))
+        self._run(envs.ids, Phase.STEP, self.game.step, actions)
 
     def _run(self, envs: Sequence[int], phase: Phase, method: Any, *args: Any) -> None:
         guard, rows = self._guard, self._select(tuple(envs))
         guard.enter(self._first, phase)
         try:
-            out = self._arrays()
-            out.rewards[rows.at] = 0
-            out.terminated[rows.at] = out.truncated[rows.at] = False
+            if not self._attached:
+                self._attach_game()
+            copy_rows(self._results, rows.at, self._cleared, rows.at)
             infos = method(rows.array, *args)
             self._infos = {} if infos is None else dict(zip(envs, infos, strict=True))
-            guard.check_processes(self._first)
+            if guard.supervised:
+                guard.check_processes(self._first)
         except Exception as error:
             failure = guard.raised(self._first, error)
             del guard.failures[self._first]
@@ -221,12 +223,9 @@ class Batched:
                 guard.failures.update(dict.fromkeys(self.games.keys() - envs, bystander))
 
     def draft(self, envs: Selection, draft: Draft) -> Sequence[Any]:
-        out, rows = self._arrays(), self._select(envs.ids).at
-        for target, array in zip(draft.view, self._view, strict=True):
-            target[...] = array[rows]
-        draft.rewards[...] = out.rewards[rows]
-        draft.terminated[...] = out.terminated[rows]
-        draft.truncated[...] = out.truncated[rows]
+        rows = self._select(envs.ids).at
+        copy_rows(draft.view, ..., self._view, rows)
+        copy_rows((draft.rewards, draft.terminated, draft.truncated), ..., self._results, rows)
         draft.survivors.fill(False)
         draft.done.fill(-1)
         return list(map(self._infos.get, envs.ids)) if self._infos else (None,) * len(envs.ids)

@@ -13,7 +13,7 @@ from gymnasium import Space
 
 from vecenv.buffers import ACTING, ALIVE, GroupLayout, Layout, View
 from vecenv.game import Timestep
-from vecenv.spaces import Path, children, spell, zeros
+from vecenv.spaces import Path, children, nester, spell, zeros
 from vecenv.speedups import native
 
 # Above this size, copying each item straight to its place beats stacking them first.
@@ -53,15 +53,12 @@ class Packer:
         self._agents = layout.game.agents
         self._blanks = [zeros(space) for space in layout.game.observation_spaces]
         self._has_gaps = False
-        self._simple = len(layout.groups) == 1 and not any(
-            children(space) is not None
-            for space in (layout.groups[0].declared, layout.game.state_space)
-            if space is not None
-        )
+        self._nest_obs = nester(layout.groups[0].declared)
+        self._nest_state = nester(layout.game.state_space)
 
     def pack(self, timesteps: Sequence[Timestep], draft: Draft) -> Sequence[Any]:
         """Fill a row of `draft` from each timestep, and give their infos. Raises `Misfit`."""
-        if self._simple and (ordinary := self._pack_ordinary(timesteps, draft)) is not None:
+        if (ordinary := self._pack_ordinary(timesteps, draft)) is not None:
             return ordinary
         if set(map(type, timesteps)) != {Timestep}:
             for position, timestep in enumerate(timesteps):
@@ -96,16 +93,17 @@ class Packer:
         return infos
 
     def _pack_ordinary(self, timesteps: Sequence[Timestep], draft: Draft) -> list[Any] | None:
-        if native is None:
+        if native is None or len(self._layout.groups) > 1:
             return None
-        view, group, state = draft.view, self._layout.groups[0], self._layout.state
+        view, group = draft.view, self._layout.groups[0]
         infos = native.pack_ordinary(
             timesteps,
             Timestep,
-            view[group.obs.start],
+            self._nest_obs(_declared_leaves(group, view)),
             None if group.avail is None else view[group.avail],
-            view[state.start] if state.start < state.stop else None,
+            self._nest_state(view[self._layout.state]),
             draft.rewards,
+            group.mask_leaf is not None,
         )
         ones = view[ALIVE], 1, view[ACTING], 1
         unset = draft.terminated, 0, draft.truncated, 0, draft.survivors, 0
@@ -128,9 +126,7 @@ class Packer:
 
     def _fill_observations(self, obs: Sequence[Any], view: View) -> None:
         for group in self._layout.groups:
-            arrays = view[group.obs]
-            if group.avail is not None and group.mask_leaf is not None:
-                arrays.insert(group.mask_leaf, view[group.avail])
+            arrays = _declared_leaves(group, view)
             self._fill_group(group, group.declared, obs, arrays, "the observation")
 
     def _pack_masks(self, avail: Sequence[Any], view: View) -> None:
@@ -186,6 +182,14 @@ class Packer:
         except Misfit as misfit:
             row, member = divmod(misfit.position, size)
             raise Misfit(row, f"agent {group.spec.agents[member]!r}: {misfit.problem}") from None
+
+
+def _declared_leaves(group: GroupLayout, view: View) -> list[np.ndarray]:
+    """The arrays for the observation as the game gives it, with any mask still in it."""
+    arrays = view[group.obs]
+    if group.avail is not None and group.mask_leaf is not None:
+        arrays.insert(group.mask_leaf, view[group.avail])
+    return arrays
 
 
 def _patch(row: Any, blanks: Sequence[Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -228,7 +229,7 @@ class Stepper:
         self, kept: dict[int, Any], envs: Sequence[int], infos: Sequence[Any], phase: Phase
     ) -> None:
         for env, info in zip(envs, infos, strict=True):
-            if info is not None and not isinstance(info, Mapping):
+            if not isinstance(info, (NoneType, dict, Mapping)):  # the slow check last
                 self.guard.refuse(env, phase, f"the info is a {type(info).__name__}, not a dict")
             elif info:
                 kept[env] = snapshot(info)
@@ -255,7 +256,7 @@ class Stepper:
         if not envs:
             return
         # A copy each time, because some games pop what they have read.
-        options = [copy.deepcopy(self._options.get(env)) for env in envs]
+        options = [None if o is None else copy.deepcopy(o) for o in map(self._options.get, envs)]
         self.host.cohort.reset(envs, [seeds.get(env) for env in envs], options)
         if drafted := self._draft(rows, Phase.RESET):
             self._begin(*drafted)
