@@ -41,5 +41,5 @@ PYTHON
 }
 
 try wheel yes "file://$(echo "$work"/dist/*.whl)"
-try git yes "git+file://$work/source"
+try git yes "git+file://localhost$work/source"
 CC=false PIP_NO_CACHE_DIR=1 try sdist-without-a-compiler no "file://$(echo "$work"/dist/*.tar.gz)"
