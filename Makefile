@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := vecenv pytest_vecenv.py servers tests benchmarks examples
 # These run again without the C extension.
-PACKING_TESTS := $(patsubst %,tests/test_%.py,conformance properties bad_input interfaces speedups)
+PACKING_TESTS := $(patsubst %,tests/test_%.py,conformance properties bad_input interfaces speedups xuance_envs)
 
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -129,7 +129,7 @@ def measure(hosts, name, arguments):
         return measure_mappo(row, arguments.quick)
     contenders = [c for c in row.contenders if not (arguments.ours and c.kind in (PEER, ASIDE))]
     # Football's trials are long, to take in enough of its episodes.
-    rounds = arguments.rounds or (1 if arguments.quick else 3 if name == "football" else 5)
+    rounds = arguments.rounds or (1 if arguments.quick else 5 if name == "football" else 11)
     return measure_row(hosts, row, contenders, rounds, row.seconds / (2 if arguments.quick else 1))
 
 

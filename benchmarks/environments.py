@@ -30,7 +30,7 @@ def _variables(**more):
     dropped = ("PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
     kept = {key: value for key, value in os.environ.items() if key not in dropped}
     fixed = {"OMP_NUM_THREADS": "1", "WANDB_MODE": "disabled", "VECENV_CACHE": str(CACHE)}
-    return {**kept, **fixed, **more}
+    return {**kept, **fixed, "VECENV_BENCH_PYTHON": sys.executable, **more}
 
 
 def _once(name, recipe, command):

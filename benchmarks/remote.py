@@ -123,8 +123,8 @@ def main():
     parts = {"grpc": over_grpc, "delay": with_delay, "ray": on_ray}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2.0, help="of each runner's turn")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=1.0, help="of each runner's turn")
     parser.add_argument("--relay", nargs=2, type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.relay:

@@ -190,6 +190,12 @@ ROWS = {
         ],
         [Goal("vecenv Subproc", "xuance Subproc", 5), Goal("vecenv Dummy", "xuance Dummy", None)],
     ),
+    "served": Row(
+        "The no-op game over loopback gRPC",
+        "no-op",
+        [Contender("vecenv, served", OURS, "ours.served"), _xuance(64)[1]],
+        [Goal("vecenv, served", "xuance Subproc", 5)],
+    ),
     "batched": Row(
         "The no-op game as a batched game, without its state",
         "no-op",

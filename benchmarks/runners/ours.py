@@ -2,6 +2,9 @@
 
 import functools
 import itertools
+import os
+import subprocess
+from pathlib import Path
 
 import numpy as np
 from workloads import EPISODE_STEPS, Football, NoOp, Player, stacked
@@ -96,7 +99,25 @@ def _read(workload, batch):
 
 
 def lock_step(workload, interface, **settings):
-    with vecenv.make(_game(workload, interface), workload.envs, seed=0, **settings) as envs:
+    return _in_lock_step(
+        workload, vecenv.make(_game(workload, interface), workload.envs, seed=0, **settings)
+    )
+
+
+def served(workload):
+    """Over loopback gRPC. The server needs the Python in which vecenv is installed."""
+    game = f"python:workloads.{workload.build.__name__}"
+    command = [os.environ["VECENV_BENCH_PYTHON"], "-m", "vecenv", "serve", game, "--port", "0"]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE) as server:
+        try:
+            address = server.stdout.readline().split()[-1].decode()
+            yield from _in_lock_step(workload, vecenv.connect(address, game, workload.envs, seed=0))
+        finally:
+            server.terminate()
+
+
+def _in_lock_step(workload, envs):
+    with envs:
         envs.reset()
         for actions in itertools.cycle(list(workload.draw_actions())):
             yield _read(workload, envs.step(actions))
