@@ -12,8 +12,10 @@ import pytest
 from conformance import assert_same, play
 from games import Counter
 from gymnasium import spaces
+from xuance_stand_in import Skirmish, Wrapper
 
 import vecenv
+from vecenv.games import xuance_ledger
 from vecenv.speedups import native
 from vecenv.stepping.packing import holds_exactly
 
@@ -121,6 +123,17 @@ def test_rows_are_copied_and_split_as_numpy_would(dtype):
     assert numbers == [{"a": a, "b": b} for a, b in array[:, :, 1].tolist()]
     assert type(numbers[0]["a"]) is type(array.item(0))
     assert native.split_by_agent({"a": None}, array) is None
+
+
+@needs_c
+def test_a_wrapped_xuance_step_is_read_as_python_reads_it(monkeypatch):
+    quick, plain = [xuance_ledger.Ledger(Wrapper(Skirmish(3))) for _ in range(2)]
+    plain._all_in_arrays = False
+    for game in (quick, plain):
+        game.reset(None, None)
+    monkeypatch.setattr(quick, "_record", None)  # so that only the shortcut can answer
+    ours, theirs = (game.step([0] * len(game.agents)) for game in (quick, plain))
+    np.testing.assert_equal(ours._replace(rewards=np.array(ours.rewards)), theirs)
 
 
 class Film(vecenv.Game):

@@ -355,7 +355,7 @@ class Pool:
             )
             if info.kind == "game"
             else info
-            for info in self._backend.processes()
+            for info in sorted(self._backend.processes(), key=lambda info: info.env_ids[:1])
         ]
 
 

@@ -254,7 +254,7 @@ class Runner:
         return self._ask(envs, [Request(Verb.RENDER)] * len(envs.ids))
 
     def processes(self) -> list[ProcessInfo]:
-        """Each worker and each supervised game process, measured now."""
+        """Each worker and each supervised game process, measured now, in order of env."""
         return [] if self.closed else self._pool.processes()
 
     def close(self) -> None:
