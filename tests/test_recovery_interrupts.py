@@ -2,7 +2,9 @@
 
 import contextlib
 import signal
+import sys
 import threading
+import traceback
 
 import numpy as np
 import pytest
@@ -19,10 +21,16 @@ from vecenv import NotSteppingError
 from vecenv.backends import handle, wire
 
 
+def sending():
+    """A worker can be at work before the caller has left the call that woke it."""
+    stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
+    return any(frame.f_code.co_name == "submit" for frame, _ in stack)
+
+
 @contextlib.contextmanager
 def interrupted_when(condition):
     def interrupt():
-        until(condition)
+        until(lambda: condition() and not sending())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR2)
 
     previous = signal.signal(signal.SIGUSR2, signal.default_int_handler)
