@@ -1,6 +1,6 @@
 """Measures what supervision costs in throughput and memory.
 
-    python benchmarks/supervision_cost.py [--pairs 60] [--seconds 0.25]
+    python benchmarks/supervision_cost.py [--pairs 400] [--seconds 0.1]
 
 Two runners take short turns. One has deadlines and supervised game processes; the other has no
 deadlines and starts the same servers with `Popen`. The games do next to no work, which is the
@@ -93,8 +93,8 @@ def compare(watched_game, bare_game, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--pairs", type=int, default=60)
-    parser.add_argument("--seconds", type=float, default=0.25, help="for each turn")
+    parser.add_argument("--pairs", type=int, default=400)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each turn")
     parser.add_argument("--envs", type=int, default=16)
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()

@@ -78,7 +78,7 @@ class BatchedNoOp(vecenv.BatchedGame):
             self.out.state[rows] = self.shown["state"]
 
 
-def _game(workload, interface):
+def game_for(workload, interface):
     return {
         "Game": functools.partial(Native, workload.build),
         "PettingZoo": workload.build,
@@ -88,7 +88,7 @@ def _game(workload, interface):
     }[interface]
 
 
-def _read(workload, batch):
+def read(workload, batch):
     arrays = {"obs": batch.obs, "rewards": batch.rewards, "done": batch.done}
     if workload.masked:
         arrays["masks"] = batch.avail_actions
@@ -100,7 +100,7 @@ def _read(workload, batch):
 
 def lock_step(workload, interface, **settings):
     return _in_lock_step(
-        workload, vecenv.make(_game(workload, interface), workload.envs, seed=0, **settings)
+        workload, vecenv.make(game_for(workload, interface), workload.envs, seed=0, **settings)
     )
 
 
@@ -120,13 +120,13 @@ def _in_lock_step(workload, envs):
     with envs:
         envs.reset()
         for actions in itertools.cycle(list(workload.draw_actions())):
-            yield _read(workload, envs.step(actions))
+            yield read(workload, envs.step(actions))
 
 
 def first_ready(workload, interface, min_envs, **settings):
-    with vecenv.make(_game(workload, interface), workload.envs, seed=0, **settings) as envs:
+    with vecenv.make(game_for(workload, interface), workload.envs, seed=0, **settings) as envs:
         batch = envs.reset()
         for actions in itertools.cycle(list(workload.draw_actions())):
             envs.send(actions[: len(batch.env_ids)], batch.env_ids)
             batch = envs.recv(min_envs)
-            yield _read(workload, batch)
+            yield read(workload, batch)
