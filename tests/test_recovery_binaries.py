@@ -37,6 +37,19 @@ def test_a_dead_game_process_costs_one_env_its_episode(workers):
         assert [info.restarts for info in envs.processes()] == [0] * workers + [0, 1]
 
 
+def test_a_dead_process_is_noticed_even_if_its_game_goes_on_answering():
+    class Oblivious(Remote):
+        step = Clock.step
+
+    with make(functools.partial(Oblivious, length=10**9), 3, workers=0) as envs:
+        envs.reset()
+        assert not step(envs).faulted.any()
+        os.kill(pids(envs, "game")[1], signal.SIGKILL)
+        until(lambda: step(envs).faulted.any())
+        assert [fault.env for fault in envs.stats.faults] == [1]
+        assert not step(envs).faulted.any()
+
+
 def test_a_game_fault_gets_the_exit_status_and_log_of_the_dead_process():
     class Careful(Remote):
         def step(self, actions):

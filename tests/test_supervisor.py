@@ -73,7 +73,7 @@ def env_scope(time_left_s=None):
         seen.extend(enrolled[-1].describe())
 
     token = scope.provider.set(
-        lambda: scope.Scope(4, enrolled.append, changed, lambda: time_left_s)
+        lambda: scope.Scope(4, enrolled.append, lambda *watched: None, changed, lambda: time_left_s)
     )
     try:
         yield enrolled, seen

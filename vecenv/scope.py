@@ -6,7 +6,8 @@ how a broken socket in a user's client comes to count as a fault when the proces
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import select
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -40,7 +41,7 @@ class Supervised(Protocol):
     """Processes that live and die together."""
 
     def failure(self, wait_s: float = 0.0) -> str | None:
-        """Why they are not running although they should be. Asked after every step: be quick.
+        """Why they are not running although they should be.
 
         A socket breaks a moment before its process's end is known; `wait_s` allows for that.
         """
@@ -58,14 +59,25 @@ class Scope:
 
     Attributes:
         enrol: Gives processes to the env. They are watched, and stopped when its game is closed.
+        watch: Gives the descriptors that turn readable when `failure` may have news: none for
+            stopped processes, and `None` for those that have a failure already.
         changed: Call it when `describe()` would answer differently. Any thread may.
         time_left_s: Until the deadline of the start or reset under way; `None` without one.
     """
 
     env_id: int
     enrol: Callable[[Supervised], None]
+    watch: Callable[[Supervised, Sequence[int] | None], None]
     changed: Callable[[], None]
     time_left_s: Callable[[], float | None]
+
+
+def poller_for(descriptors: Iterable[int]) -> Callable[[int], object]:
+    """One system call for all of them. Given 0, it is true if any is readable now."""
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return poller.poll
 
 
 provider: ContextVar[Callable[[], Scope] | None] = ContextVar("vecenv_scope", default=None)

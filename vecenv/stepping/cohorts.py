@@ -68,15 +68,15 @@ class Instances:
 
     def step(self, envs: Selection, acting: np.ndarray) -> None:
         guard, games, shown = self._guard, self.games, self._shown
-        progress, supervised, phase = guard.progress, guard.supervised, int(Phase.STEP)
+        progress, phase = guard.progress, int(Phase.STEP)
         for env, actions in zip(envs.ids, self._actions(envs, acting), strict=True):
             progress[0] = env * MARK_STRIDE + phase
             try:
                 shown[env] = games[env].step(actions)
-                if supervised:
-                    guard.check_processes(env)
             except Exception as error:
                 guard.raised(env, error)
+        if guard.supervised:
+            guard.check_stepped(envs.ids)
 
     def _actions(self, envs: Selection, acting: np.ndarray) -> list[list[Any]]:
         """Each env's actions in roster order, as values that the game may keep or change."""

@@ -9,12 +9,12 @@ import logging
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from vecenv.errors import ConfigError, GameFault, MissingPackageError
 from vecenv.messages import Failure, FailureKind, Phase, Rules
-from vecenv.scope import ProcessInfo, Scope, Supervised
+from vecenv.scope import ProcessInfo, Scope, Supervised, poller_for
 
 logger = logging.getLogger("vecenv")
 
@@ -51,6 +51,9 @@ class Guard:
         self._on_change = on_change
         self._entered_at = 0.0
         self._enrolling = threading.Lock()
+        self._watching = threading.Lock()
+        self._watched: dict[Supervised, Sequence[int] | None] = {}
+        self._news: Callable[[int], object] | None = None
 
     def enter(self, env: int, phase: Phase) -> None:
         self.progress[0] = env * MARK_STRIDE + phase
@@ -82,6 +85,18 @@ class Guard:
         """Raise `GameFault` if a process of the env has died, even though its game returned."""
         if (lost := self._lost(env, 0.0)) is not None:
             raise GameFault(lost)
+
+    def check_stepped(self, envs: Sequence[int]) -> None:
+        """Record a fault for each of these envs whose process has died. Usually one system call."""
+        if (news := self._news) is not None and not news(0):
+            return
+        for env in envs:
+            if env not in self.failures:
+                self.enter(env, Phase.STEP)
+                try:
+                    self.check_processes(env)
+                except GameFault as error:
+                    self.raised(env, error)
 
     def refuse(self, env: int, phase: Phase, problem: str) -> None:
         """Record that a game's data cannot be used."""
@@ -115,7 +130,16 @@ class Guard:
 
     def scope(self) -> Scope:
         env = read_mark(self.progress[0])[0]
-        return Scope(env, functools.partial(self._enrol, env), self._on_change, self._time_left_s)
+        enrol = functools.partial(self._enrol, env)
+        return Scope(env, enrol, self._watch, self._on_change, self._time_left_s)
+
+    def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:
+        with self._watching:
+            self._watched[processes] = descriptors
+            self._watched = {key: fds for key, fds in self._watched.items() if fds != []}
+            failed = None in self._watched.values()
+            every = [fd for fds in self._watched.values() for fd in fds or ()]
+            self._news = None if failed else poller_for(every)
 
     def _enrol(self, env: int, processes: Supervised) -> None:
         # A game that launches anew for each episode would otherwise pile them up.

@@ -7,14 +7,13 @@ import logging
 import math
 import numbers
 import os
-import select
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
 from vecenv.errors import ConfigError, GameFault, NotSteppingError, RestartLimitError
 from vecenv.restarts import RestartBudget
-from vecenv.scope import ProcessInfo, current_scope
+from vecenv.scope import ProcessInfo, current_scope, poller_for
 from vecenv.supervisor.command import Command, awaited_port, port_names
 from vecenv.supervisor.logs import DEFAULT_MAX_LOG_BYTES
 from vecenv.supervisor.match import LostPort, Match, Settings
@@ -303,13 +302,14 @@ class Supervisor:
         """The only place where the state changes."""
         changed = state is not self._state
         self._state, self._failure, self._news = state, failure, None
+        descriptors = []
         if state is State.RUNNING:
             assert self._match is not None
-            poller = select.poll()  # one system call then answers for the whole match
-            for member in self._match.members:
-                poller.register(member.tree, select.POLLIN)
-            self._news = poller.poll
+            descriptors = [member.tree.fileno() for member in self._match.members]
+            self._news = poller_for(descriptors)
             self._running_since = time.monotonic()
+        if self._scope is not None:
+            self._scope.watch(self, descriptors if failure is None else None)
         if changed:
             self._changed()
 
