@@ -32,9 +32,8 @@ DONE_FRAME = frame(Tag.DONE)
 @functools.lru_cache(maxsize=1024)
 def step_frame(rows: tuple[int, ...], num_envs: int) -> tuple[tuple[int, ...], bytes]:
     """The envs that own these rows, and the frame that steps them."""
-    return tuple([row % num_envs for row in rows]), frame(
-        Tag.STEP, array.array("i", rows).tobytes()
-    )
+    envs = tuple([row % num_envs for row in rows])
+    return envs, frame(Tag.STEP, array.array("i", rows).tobytes())
 
 
 @functools.lru_cache(maxsize=256)

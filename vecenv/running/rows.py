@@ -56,11 +56,8 @@ class Rows:
         rows, count = _rows_in(shown).ids, self._num_envs
         sides = [row // count for row in rows]
         best, second, *_ = sorted(_free_sides(on_loan), key=sides.count)
-        return select(
-            tuple(
-                [(second if row // count == best else best) * count + row % count for row in rows]
-            )
-        )
+        targets = [(second if row // count == best else best) * count + row % count for row in rows]
+        return select(tuple(targets))
 
     def view(self, envs: Selection, owned: bool) -> View:
         """What the envs show. If `owned`, in arrays that will never change."""
