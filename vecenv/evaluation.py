@@ -11,7 +11,7 @@ import numpy as np
 
 from vecenv.arguments import whole
 from vecenv.errors import ConfigError
-from vecenv.playing import Policy, ResetHook, as_same_step, ask
+from vecenv.playing import Policy, ResetHook, as_same_step, ask, check_players
 from vecenv.running.runner import Runner
 from vecenv.seeding import Seed
 from vecenv.stats import summarise
@@ -43,10 +43,7 @@ def evaluate(
         The keys of `stats.summary()`, for the counted episodes alone. Where there is a `win_rate`,
         `win_rate_interval` is its Wilson score interval, as (low, high).
     """
-    if not isinstance(envs, Runner):
-        raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
-    if not callable(policy):
-        raise ConfigError(f"policy must be a function from a batch to actions, not {policy!r}")
+    check_players(envs, policy)
     episodes = whole("episodes", episodes)
     if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
         raise ConfigError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")

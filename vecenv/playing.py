@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.buffers import copy_rows
-from vecenv.errors import ActionError
+from vecenv.errors import ActionError, ConfigError
 from vecenv.nested import map_arrays, to_array
 from vecenv.running.batch import Batch
 from vecenv.running.runner import Runner
@@ -18,6 +18,18 @@ from vecenv.spec import Autoreset, Spec
 
 Policy = Callable[[Batch], Any]
 ResetHook = Callable[[np.ndarray], object]
+
+
+def check_players(envs: Any, policy: Any) -> None:
+    if not isinstance(envs, Runner):
+        raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
+    if not callable(policy):
+        raise ConfigError(f"policy must be a function from a batch to actions, not {policy!r}")
+
+
+def abandon_steps(envs: Runner) -> None:
+    """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
+    envs._pool.abandon(list(envs._pool.asked))
 
 
 def as_same_step(envs: Runner, batch: Batch) -> Batch:

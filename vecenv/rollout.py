@@ -15,7 +15,7 @@ import numpy as np
 from vecenv.arguments import whole
 from vecenv.errors import ConfigError
 from vecenv.nested import map_arrays, to_array
-from vecenv.playing import Policy, ResetHook, as_same_step, ask
+from vecenv.playing import Policy, ResetHook, abandon_steps, as_same_step, ask, check_players
 from vecenv.running.batch import Batch
 from vecenv.running.runner import Runner
 from vecenv.stats import Episode
@@ -111,10 +111,7 @@ class Collector:
         overlap: bool = False,
         on_reset: ResetHook | None = None,
     ) -> None:
-        if not isinstance(envs, Runner):
-            raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
-        if not callable(policy):
-            raise ConfigError(f"policy must be a function from a batch to actions, not {policy!r}")
+        check_players(envs, policy)
         self._envs = envs
         self._policy = policy
         self._on_reset = on_reset
@@ -141,8 +138,7 @@ class Collector:
                         self._act(part, step + 1, table)
                 episodes += sorted(finished, key=lambda episode: episode.env)
         except BaseException:  # Ctrl-C too: a reset must be all that the runner needs afterwards
-            pool = self._envs._pool
-            pool.abandon(list(pool.asked))
+            abandon_steps(self._envs)
             raise
         last = _Table((self._envs.num_envs,))
         for part in self._parts:

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 
 from vecenv.errors import ActionError, ConfigError, GameError, GroupError
 from vecenv.nested import map_arrays, to_array
+from vecenv.playing import abandon_steps
 from vecenv.running.batch import Batch
 from vecenv.running.runner import Runner
 from vecenv.spec import Autoreset
@@ -29,11 +30,6 @@ def check_runner(envs: Runner, trainer: str, *, resets_itself: bool = False) -> 
             f"{trainer} never resets an env whose episode has ended, so it cannot work with "
             "autoreset='disabled'; leave that argument of make() out"
         )
-
-
-def abandon_steps(envs: Runner) -> None:
-    """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
-    envs._pool.abandon(list(envs._pool.asked))
 
 
 def own(value: Any) -> Any:

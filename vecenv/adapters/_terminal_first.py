@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.adapters._slots import abandon_steps
 from vecenv.errors import ConfigError, NotSteppingError
+from vecenv.playing import abandon_steps
 from vecenv.running.batch import Batch
 from vecenv.running.runner import Runner
 from vecenv.seeding import Seed

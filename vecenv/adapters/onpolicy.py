@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters._slots import abandon_steps, agent_infos, check_runner, from_zero
+from vecenv.adapters._slots import agent_infos, check_runner, from_zero
 from vecenv.family import Outcome
 from vecenv.nested import to_array
-from vecenv.playing import as_same_step
+from vecenv.playing import abandon_steps, as_same_step
 from vecenv.running.batch import Batch
 from vecenv.running.runner import Runner
 from vecenv.spaces import leaves, pick
