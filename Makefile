@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := vecenv pytest_vecenv.py servers tests benchmarks examples
 # These run again without the C extension.
-PACKING_TESTS := $(patsubst %,tests/test_%.py,conformance properties bad_input interfaces speedups xuance_envs)
+PACKING_TESTS := tests/stepper tests/backends/test_conformance.py tests/games/test_interfaces.py \
+	tests/adapters/test_xuance_envs.py $(patsubst %,tests/runner/test_%.py,properties bad_input)
 
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -18,7 +18,7 @@ from trial import touch
 from workloads import WORKLOADS
 
 import vecenv
-from vecenv.stepping.cohorts import Batched, Instances
+from vecenv.stepper.game_calls import Batched, Instances
 
 STEPS, PAIRS = 6000, 300
 CASES = [

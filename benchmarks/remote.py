@@ -19,7 +19,7 @@ from pathlib import Path
 import vecenv
 
 HERE = Path(__file__).resolve().parent
-sys.path += [str(HERE.parent / "tests"), str(HERE.parent / "tests/suites/ray")]
+sys.path += [str(HERE.parent / "tests/support"), str(HERE.parent / "tests/suites/ray")]
 
 import local_cluster  # noqa: E402
 from serving import Relay, Server  # noqa: E402

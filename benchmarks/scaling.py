@@ -23,9 +23,9 @@ from environments import HERE, ROOT
 from workloads import EPISODE_STEPS, NoOp, simple_spread
 
 import vecenv
+from vecenv.backends.cpus import usable_cpus
 from vecenv.bench.machine import describe_machine, machine_in_words
-from vecenv.bench.stepping import memory_bytes
-from vecenv.cpus import usable_cpus
+from vecenv.bench.timing import memory_bytes
 
 VERSION = 1
 ENVS_PER_WORKER = 8  # in the projection

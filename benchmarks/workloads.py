@@ -113,7 +113,7 @@ class Football:
     def __init__(self):
         from gfootball.env import create_environment
 
-        from vecenv.games import football_views
+        from vecenv.games.football import observations
 
         self.env = create_environment(
             self.SCENARIO,
@@ -121,9 +121,9 @@ class Football:
             number_of_left_players_agent_controls=3,
             logdir="",
         )
-        self.views = football_views
+        self.views = observations
         self.possible_agents = ["left_0", "left_1", "left_2"]
-        self.state_space = spaces.Box(-np.inf, np.inf, (football_views.STATE_SIZE,), np.float32)
+        self.state_space = spaces.Box(-np.inf, np.inf, (observations.STATE_SIZE,), np.float32)
         self.limit = self.env.unwrapped.observation()[0]["steps_left"]
 
     def observation_space(self, agent):

@@ -22,7 +22,7 @@ try() {
   "$way/bin/python" - "$with_c" <<'PYTHON'
 import importlib.resources, importlib.util, json, subprocess, sys
 
-from vecenv.speedups import native
+from vecenv.core.speedups import native
 
 assert (native is not None) == (sys.argv[1] == "yes"), f"C extension: {native}"
 assert importlib.util.find_spec("servers") is None

@@ -9,8 +9,8 @@ import pytest
 from gymnasium import spaces
 
 import vecenv
+from vecenv.core.nested import map_arrays
 from vecenv.faults import Inject
-from vecenv.nested import map_arrays
 from vecenv.rollout import Collector, Rollout, gae
 
 MODES = ["same_step", "next_step", "disabled"]

@@ -1,9 +1,11 @@
 """A fast, supervised, vectorized runner for multi-agent reinforcement learning games."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
-from vecenv.errors import (
+from vecenv.core.env_context import ProcessInfo, current_env_id
+from vecenv.core.errors import (
     ActionError,
     AlreadySteppingError,
     ConfigError,
@@ -16,17 +18,16 @@ from vecenv.errors import (
     ServiceError,
     VecEnvError,
 )
-from vecenv.family import Family, Outcome
-from vecenv.game import BatchArrays, BatchedGame, Game, GameSpec, GameWrapper, Timestep
-from vecenv.making import connect, make
-from vecenv.running.batch import Batch, GroupBatch
-from vecenv.running.runner import Runner
-from vecenv.scope import ProcessInfo, current_env_id
-from vecenv.spec import GroupSpec, Spec
-from vecenv.stats import Episode, Fault, Stats
+from vecenv.core.family import Family, Outcome
+from vecenv.core.game import BatchArrays, BatchedGame, Game, GameSpec, GameWrapper, Timestep
+from vecenv.core.spec import GroupSpec, Spec
+from vecenv.core.stats import Episode, Fault, Stats
+from vecenv.factory import connect, make
+from vecenv.runner.batch import Batch, GroupBatch
+from vecenv.runner.runner import Runner
 
 if TYPE_CHECKING:
-    from vecenv.adapters.xuance_envs import (
+    from vecenv.adapters.xuance.envs import (
         DummyVecEnv_Football,
         DummyVecEnv_StarCraft2,
         DummyVecMultiAgentEnv,
@@ -91,6 +92,11 @@ _MODULES = (
     "supervisor",
     "transforms",
 )
+# Pickles from the first release name these modules as the homes of the public classes.
+for _name in ("errors", "family", "game", "spec", "stats"):
+    sys.modules[f"vecenv.{_name}"] = sys.modules[f"vecenv.core.{_name}"]
+sys.modules["vecenv.scope"] = sys.modules[ProcessInfo.__module__]
+
 _HOMES = {"check": "checking", "evaluate": "evaluation"}
 
 
@@ -99,7 +105,7 @@ def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"vecenv.{name}")
     if name in __all__:
-        home = _HOMES.get(name, "adapters.xuance_envs")
+        home = _HOMES.get(name, "adapters.xuance.envs")
         return getattr(importlib.import_module(f"vecenv.{home}"), name)
     raise AttributeError(f"module 'vecenv' has no attribute {name!r}")
 

@@ -14,10 +14,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from vecenv.errors import ConfigError
-from vecenv.running.batch import Batch
-from vecenv.running.runner import Runner
-from vecenv.stats import Fault
+from vecenv.core.errors import ConfigError
+from vecenv.core.stats import Fault
+from vecenv.runner.batch import Batch
+from vecenv.runner.runner import Runner
 
 __all__ = ["EpisodeLog", "read_log"]
 

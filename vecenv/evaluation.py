@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.arguments import whole
-from vecenv.errors import ConfigError
-from vecenv.playing import Policy, ResetHook, as_same_step, ask, check_players
-from vecenv.running.runner import Runner
-from vecenv.seeding import Seed
-from vecenv.stats import summarise
+from vecenv.core.arguments import whole
+from vecenv.core.errors import ConfigError
+from vecenv.core.seeding import Seed
+from vecenv.core.stats import summarise
+from vecenv.runner.policy_calls import Policy, ResetHook, as_same_step, ask, check_players
+from vecenv.runner.runner import Runner
 
 
 def evaluate(

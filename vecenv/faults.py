@@ -15,11 +15,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from vecenv.arguments import choice, optional, positive, whole
-from vecenv.backends.worker import in_worker
-from vecenv.errors import ConfigError, GameFault
-from vecenv.game import Game, GameWrapper, Timestep
-from vecenv.scope import current_env_id
+from vecenv.backends.local.worker import in_worker
+from vecenv.core.arguments import choice, optional, positive, whole
+from vecenv.core.env_context import current_env_id
+from vecenv.core.errors import ConfigError, GameFault
+from vecenv.core.game import Game, GameWrapper, Timestep
 from vecenv.supervisor.logs import open_log
 
 __all__ = ["Inject"]

@@ -12,13 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.arguments import whole
-from vecenv.errors import ConfigError
-from vecenv.nested import map_arrays, to_array
-from vecenv.playing import Policy, ResetHook, abandon_steps, as_same_step, ask, check_players
-from vecenv.running.batch import Batch
-from vecenv.running.runner import Runner
-from vecenv.stats import Episode
+from vecenv.core.arguments import whole
+from vecenv.core.errors import ConfigError
+from vecenv.core.nested import map_arrays, to_array
+from vecenv.core.stats import Episode
+from vecenv.runner.batch import Batch
+from vecenv.runner.policy_calls import (
+    Policy,
+    ResetHook,
+    abandon_steps,
+    as_same_step,
+    ask,
+    check_players,
+)
+from vecenv.runner.runner import Runner
 
 __all__ = ["Collector", "Rollout", "gae"]
 

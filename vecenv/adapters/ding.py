@@ -10,14 +10,14 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from vecenv.adapters._by_agent import rows_of
-from vecenv.adapters._terminal_first import Shown, TerminalFirst
-from vecenv.errors import ActionError, ConfigError, NotSteppingError, require
-from vecenv.making import make
-from vecenv.running.runner import Runner
-from vecenv.seeding import env_seeds
-from vecenv.spaces import leaves, nest, pick
-from vecenv.spec import only_group
+from vecenv.adapters.common.by_agent import rows_of
+from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
+from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, require
+from vecenv.core.seeding import env_seeds
+from vecenv.core.spaces import leaves, nest, pick
+from vecenv.core.spec import only_group
+from vecenv.factory import make
+from vecenv.runner.runner import Runner
 
 __all__ = ["EnvManager", "register", "wrap"]
 

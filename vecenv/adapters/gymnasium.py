@@ -10,11 +10,11 @@ import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from vecenv.adapters._slots import Slots, check_runner
-from vecenv.arguments import mapping
-from vecenv.errors import ConfigError
-from vecenv.running.runner import Runner
-from vecenv.spec import Autoreset
+from vecenv.adapters.common.agent_slots import Slots, check_runner
+from vecenv.core.arguments import mapping
+from vecenv.core.errors import ConfigError
+from vecenv.core.spec import Autoreset
+from vecenv.runner.runner import Runner
 
 __all__ = ["wrap"]
 

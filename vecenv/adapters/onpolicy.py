@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters._slots import agent_infos, check_runner, from_zero
-from vecenv.family import Outcome
-from vecenv.nested import to_array
-from vecenv.playing import abandon_steps, as_same_step
-from vecenv.running.batch import Batch
-from vecenv.running.runner import Runner
-from vecenv.spaces import leaves, pick
+from vecenv.adapters.common.agent_slots import agent_infos, check_runner, from_zero
+from vecenv.core.family import Outcome
+from vecenv.core.nested import to_array
+from vecenv.core.spaces import leaves, pick
+from vecenv.runner.batch import Batch
+from vecenv.runner.policy_calls import abandon_steps, as_same_step
+from vecenv.runner.runner import Runner
 
 __all__ = ["wrap"]
 

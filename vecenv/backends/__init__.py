@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from vecenv.buffers import Buffers, Layout
-from vecenv.messages import Command, Reply
-from vecenv.scope import ProcessInfo
+from vecenv.core.buffers import Buffers, Layout
+from vecenv.core.env_context import ProcessInfo
+from vecenv.core.messages import Command, Reply
 
 
 class Backend(Protocol):
-    """Answers commands as `vecenv.messages` lays down. A lost host is reported as its envs'
+    """Answers commands as `vecenv.core.messages` lays down. A lost host is reported as its envs'
     failures, and the next `Start` for one of them brings up another."""
 
     @property

@@ -6,10 +6,10 @@ import collections
 import time
 from collections.abc import Mapping
 
-from vecenv.buffers import Buffers, Layout
-from vecenv.messages import Builder, Command, Reply, Rules
-from vecenv.scope import ProcessInfo
-from vecenv.stepping.stepper import Stepper
+from vecenv.core.buffers import Buffers, Layout
+from vecenv.core.env_context import ProcessInfo
+from vecenv.core.messages import Builder, Command, Reply, Rules
+from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import measure
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from vecenv.bench.saved import Report
 from vecenv.bench.shares import PARTS
-from vecenv.bench.stepping import LOCK_STEP
 from vecenv.bench.sweep import Result, Setting, rate
-from vecenv.errors import ConfigError, require
+from vecenv.bench.timing import LOCK_STEP
+from vecenv.core.errors import ConfigError, require
 
 _REMEDY = "`pip install matplotlib`, or install vecenv with its extra `plot`"
 _KINDS = (".png", ".svg", ".pdf")

@@ -12,9 +12,9 @@ from typing import Any
 
 from vecenv import __version__
 from vecenv.bench.machine import describe_machine
-from vecenv.bench.stepping import MODES
 from vecenv.bench.sweep import Job, Result, Setting, make_line, rate, recommendations
-from vecenv.errors import ConfigError
+from vecenv.bench.timing import MODES
+from vecenv.core.errors import ConfigError
 
 Report = dict[str, Any]
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.bench.stepping import Stepping
-from vecenv.game import BatchArrays, BatchedGame, Game, GameWrapper, Timestep
-from vecenv.games import names
-from vecenv.games.building import GameBuilder
-from vecenv.making import make
+from vecenv.bench.timing import Stepping
+from vecenv.core.game import BatchArrays, BatchedGame, Game, GameWrapper, Timestep
+from vecenv.factory import make
+from vecenv.games.registry import names
+from vecenv.games.registry.building import GameBuilder
 
 PARTS = ("game", "reset", "runner", "actions", "waiting")
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import psutil
 
 from vecenv.bench.shares import measure_shares
-from vecenv.bench.stepping import FIRST_READY, LOCK_STEP, MODES, measure
-from vecenv.errors import ConfigError, VecEnvError
-from vecenv.making import make
+from vecenv.bench.timing import FIRST_READY, LOCK_STEP, MODES, measure
+from vecenv.core.errors import ConfigError, VecEnvError
+from vecenv.factory import make
 
 Result = dict[str, Any]
 

@@ -9,8 +9,8 @@ from typing import Any
 from vecenv.bench.machine import machine_in_words
 from vecenv.bench.saved import Report
 from vecenv.bench.shares import PARTS
-from vecenv.bench.stepping import FIRST_READY
 from vecenv.bench.sweep import Result, Setting, rate
+from vecenv.bench.timing import FIRST_READY
 
 
 def as_text(report: Report, width: float = math.inf) -> str:

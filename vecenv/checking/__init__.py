@@ -8,12 +8,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from vecenv.arguments import mapping, optional, positive, whole
 from vecenv.checking.report import Finding, Report
-from vecenv.errors import RestartLimitError
-from vecenv.games.names import factory_for
-from vecenv.making import make
-from vecenv.seeding import env_seeds
+from vecenv.core.arguments import mapping, optional, positive, whole
+from vecenv.core.errors import RestartLimitError
+from vecenv.core.seeding import env_seeds
+from vecenv.factory import make
+from vecenv.games.registry.names import factory_for
 
 if TYPE_CHECKING:
     from vecenv.checking.examiner import Plan, Progress

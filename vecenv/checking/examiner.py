@@ -23,15 +23,15 @@ from vecenv.checking.leaks import MemoryWatch, Offspring
 from vecenv.checking.report import Finding
 from vecenv.checking.tracebacks import from_game_code
 from vecenv.checking.values import Inspector, watch_dicts
-from vecenv.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
-from vecenv.game import BatchedGame, Game, GameSpec, Timestep
-from vecenv.games.building import GameBuilder
-from vecenv.games.pettingzoo import ParallelGame
-from vecenv.making import make
-from vecenv.nested import map_arrays
-from vecenv.reach import layers
-from vecenv.running.batch import Batch
-from vecenv.running.runner import Runner
+from vecenv.core.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
+from vecenv.core.game import BatchedGame, Game, GameSpec, Timestep
+from vecenv.core.nested import map_arrays
+from vecenv.core.wrappers import layers
+from vecenv.factory import make
+from vecenv.games.pettingzoo.game import ParallelGame
+from vecenv.games.registry.building import GameBuilder
+from vecenv.runner.batch import Batch
+from vecenv.runner.runner import Runner
 
 _TRACE_STEPS = 200
 _TRACE_SHARE = 0.2  # of the time to play

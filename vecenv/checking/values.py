@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.running.batch import Batch
-from vecenv.spaces import leaves, spell
-from vecenv.spec import Spec
+from vecenv.core.spaces import leaves, spell
+from vecenv.core.spec import Spec
+from vecenv.runner.batch import Batch
 
 _STEP_DICTS = ("observations", "rewards", "terminations", "truncations")
 

@@ -14,14 +14,14 @@ from typing import Any
 
 import click
 
+from vecenv.backends.cpus import usable_cpus
 from vecenv.bench import plot, saved, tables
-from vecenv.bench.stepping import MODES
 from vecenv.bench.sweep import BUDGET_S, Job, Setting, Sweep, in_order, plan
+from vecenv.bench.timing import MODES
 from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.streams import stdout_reserved, until_stopped
-from vecenv.cpus import usable_cpus
-from vecenv.errors import ConfigError
+from vecenv.core.errors import ConfigError
 
 _SECONDS = 1.5
 _FILE = click.Path(dir_okay=False, path_type=Path)

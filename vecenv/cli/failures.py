@@ -6,9 +6,9 @@ import re
 import traceback
 
 from vecenv.checking.tracebacks import from_game_code
-from vecenv.errors import ConfigError, GameError, GroupError, MissingPackageError, VecEnvError
-from vecenv.games import names
-from vecenv.playing import ask
+from vecenv.core.errors import ConfigError, GameError, GroupError, MissingPackageError, VecEnvError
+from vecenv.games.registry import names
+from vecenv.runner.policy_calls import ask
 
 FAILURE, MISTAKE, INTERRUPTED = 1, 2, 130
 

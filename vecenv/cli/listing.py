@@ -9,8 +9,8 @@ import textwrap
 import click
 
 from vecenv.cli import options
-from vecenv.errors import ConfigError
-from vecenv.games.names import suggest
+from vecenv.core.errors import ConfigError
+from vecenv.games.common.naming import suggest
 
 
 @click.command("list")
@@ -21,7 +21,7 @@ def list_games(source: str | None, as_json: bool) -> None:
 
     With SOURCE, such as pettingzoo, list only its games.
     """
-    from vecenv.games.catalogue import sources
+    from vecenv.games.registry.catalogue import sources
 
     found = {entry.name: entry for entry in sources()}
     if source is not None:

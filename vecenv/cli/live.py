@@ -15,8 +15,8 @@ from rich.table import Table
 from rich.text import Text
 
 from vecenv.cli.progress import Clock, Watcher, headline
-from vecenv.running.runner import Runner
-from vecenv.scope import ProcessInfo
+from vecenv.core.env_context import ProcessInfo
+from vecenv.runner.runner import Runner
 
 _TROUBLE = ("exited", "failed", "fatal", "backoff", "starting")
 _LINES_AROUND_PROCESSES = 11

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import click
 
 from vecenv.cli.streams import stdout_reserved
-from vecenv.games import names
+from vecenv.games.registry import names
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

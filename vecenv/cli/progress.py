@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from vecenv.errors import require
-from vecenv.running.runner import Runner
+from vecenv.core.errors import require
+from vecenv.runner.runner import Runner
 
 _LONGEST_SHARE = 0.03  # of a run's time that a watcher may take
 _HEADLINE = ("steps", "steps_per_second", "episodes", "mean_return", "win_rate", "faults")

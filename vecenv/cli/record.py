@@ -9,8 +9,8 @@ import click
 
 from vecenv.cli import options
 from vecenv.cli.streams import until_stopped
-from vecenv.making import make
-from vecenv.playing import Policy, ask
+from vecenv.factory import make
+from vecenv.runner.policy_calls import Policy, ask
 
 _DEFAULT_EPISODES, _DEFAULT_STEPS = 3, 500
 
@@ -55,7 +55,7 @@ def record(
     after 3 episodes or 500 steps. Ctrl-C stops early, and keeps what was filmed.
     """
     from vecenv.recording import Recording
-    from vecenv.video import check_format
+    from vecenv.recording.video import check_format
 
     check_format(out, fps)
     if episodes is None and steps is None:

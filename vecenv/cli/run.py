@@ -13,9 +13,9 @@ from vecenv.cli import options
 from vecenv.cli.progress import Clock, Lines, Scalars, Watcher, figures
 from vecenv.cli.streams import stdout_reserved, until_stopped
 from vecenv.episode_log import EpisodeLog, to_json
-from vecenv.making import make
-from vecenv.playing import Policy, ask
-from vecenv.running.runner import Runner
+from vecenv.factory import make
+from vecenv.runner.policy_calls import Policy, ask
+from vecenv.runner.runner import Runner
 
 _DEFAULT_SECONDS = 10.0
 

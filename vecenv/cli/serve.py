@@ -13,10 +13,10 @@ from typing import Any
 
 import click
 
-from vecenv.backends.channels import TOKEN_VARIABLE, find_token, read_file
+from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, find_token, read_file
 from vecenv.cli.options import parse_value, prepare_game
-from vecenv.errors import ConfigError
-from vecenv.messages import Verb
+from vecenv.core.errors import ConfigError
+from vecenv.core.messages import Verb
 
 
 class _Number(click.FloatRange):
@@ -71,7 +71,7 @@ def serve(games: tuple[str, ...], presets: tuple[str, ...], drain_s: float, **fl
     tls = None
     if flags["tls_cert"] is not None:
         tls = read_file(flags["tls_key"], "the TLS key"), read_file(flags["tls_cert"], "the chain")
-    service = importlib.import_module("vecenv.servers.service")
+    service = importlib.import_module("vecenv.servers.service.server")
     places = ("host", "port", "insecure", "metrics_host", "metrics_port", "silence_timeout_s")
     listener = service.Listener(tls=tls, token=token, **{name: flags[name] for name in places})
     limits = service.Limits(**{k: v for k, v in flags.items() if k.startswith("max_")})

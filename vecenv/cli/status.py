@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from vecenv.backends.channels import TOKEN_VARIABLE, Target, find_token
+from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, Target, find_token
 
 _TIMEOUT_S = 15.0
 
@@ -50,7 +50,7 @@ def status(
 def fetch_status(target: Target) -> Any:
     import grpc
 
-    from vecenv.backends.schema import SCHEMA
+    from vecenv.backends.remote.grpc.schema import SCHEMA
 
     with target.channel(_TIMEOUT_S) as channel:
         ask = SCHEMA.stub("Runner", channel)["Status"]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.errors import ConfigError, GameFault
-from vecenv.family import FAMILIES, Family
-from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.interfaces import from_gym, has_methods, options_for, render_rgb, takes
+from vecenv.core.errors import ConfigError, GameFault
+from vecenv.core.family import FAMILIES, Family
+from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.games.common.introspection import from_gym, has_methods, options_for, render_rgb, takes
 
 _RETURN = "eval_episode_return"
 _TEAM_OBS, _STATE, _MASK = "agent_state", "global_state", "action_mask"

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.errors import ActionError, ConfigError, NotSteppingError
-from vecenv.games.names import suggest
-from vecenv.games.sketch import Sketch
+from vecenv.core.errors import ActionError, ConfigError, NotSteppingError
+from vecenv.games.common.drawing import Sketch
+from vecenv.games.common.naming import suggest
 
 __all__ = ["Battle", "scripted_policy"]
 

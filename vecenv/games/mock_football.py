@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.errors import ActionError, ConfigError, NotSteppingError
-from vecenv.games import football_views as views
+from vecenv.core.errors import ActionError, ConfigError, NotSteppingError
+from vecenv.games.football import observations
 
 __all__ = ["Football", "scripted_policy"]
 
@@ -81,7 +81,7 @@ class Football:
         self.action_space: spaces.Space[Any] = (
             spaces.MultiDiscrete([_N_ACTIONS] * players) if several else spaces.Discrete(_N_ACTIONS)
         )
-        shape = (players, views.VECTOR_SIZE) if several else (views.VECTOR_SIZE,)
+        shape = (players, observations.VECTOR_SIZE) if several else (observations.VECTOR_SIZE,)
         self.observation_space = None if self._raw else spaces.Box(-np.inf, np.inf, shape)
         # gfootball can be observed before its first reset. That must not use up the seed's stream.
         self._random = random.Random(0)
@@ -111,7 +111,7 @@ class Football:
         goal = self._move_ball()
         self._steps_left -= 1
         self._score += goal
-        out = abs(self._ball.x) > 1 or abs(self._ball.y) > views.PITCH_HALF_WIDTH
+        out = abs(self._ball.x) > 1 or abs(self._ball.y) > observations.PITCH_HALF_WIDTH
         self._over = out or self._owner in self._right or self._steps_left == 0
         rewards = np.full(self._players, goal, np.float32)
         if self._shaped:
@@ -145,7 +145,7 @@ class Football:
         return self._view
 
     def render(self, mode: str = "rgb_array") -> np.ndarray:
-        return views.picture(self.observation()[0])
+        return observations.picture(self.observation()[0])
 
     def close(self) -> None:
         self._over = True
@@ -168,7 +168,7 @@ class Football:
         self._view = None
         if self._raw:
             return self.observation()
-        rows = views.vectors(self.observation())
+        rows = observations.vectors(self.observation())
         return rows if self._players > 1 else rows[0]
 
     def _checked(self, action: Any) -> Sequence[int]:
@@ -224,14 +224,16 @@ class Football:
                 chance = 0.2 if owner.dribbling else 0.4
                 if opponent.distance(ball) < _REACH and self._random.random() < chance:
                     self._owner = opponent
-            return int(self._owner is owner and ball.x > 1 and abs(ball.y) < views.GOAL_HALF_WIDTH)
+            return int(
+                self._owner is owner and ball.x > 1 and abs(ball.y) < observations.GOAL_HALF_WIDTH
+            )
         slow = hypot(ball.dx, ball.dy) < 0.01
         takers = [p for p in (*self._right, *self._left) if slow or p is not self._kicker]
         for _ in range(3):  # in short hops, so that it cannot jump over a player
             ball.x += ball.dx / 3
             ball.y += ball.dy / 3
             if ball.x > 1:
-                return int(abs(ball.y) < views.GOAL_HALF_WIDTH)
+                return int(abs(ball.y) < observations.GOAL_HALF_WIDTH)
             for player in takers:
                 if player.distance(ball) < _REACH:
                     self._owner = player

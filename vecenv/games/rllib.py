@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.errors import ConfigError
-from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.foreign import ForeignGame, masks_in, unpack
-from vecenv.games.interfaces import has_methods
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.games.common.foreign_game import ForeignGame, masks_in, unpack
+from vecenv.games.common.introspection import has_methods
 
 _ALL = "__all__"
 

@@ -1,6 +1,6 @@
 """Run game binaries so that they are found, watched, restarted and never left behind."""
 
-from vecenv.scope import ProcessInfo
+from vecenv.core.env_context import ProcessInfo
 from vecenv.supervisor.command import Command, Listening, Prints
 from vecenv.supervisor.lifecycle import State, Supervisor
 

@@ -11,9 +11,9 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from vecenv.errors import ConfigError, GameFault, NotSteppingError, RestartLimitError
-from vecenv.restarts import RestartBudget
-from vecenv.scope import ProcessInfo, current_scope, poller_for
+from vecenv.core.env_context import ProcessInfo, current_scope, poller_for
+from vecenv.core.errors import ConfigError, GameFault, NotSteppingError, RestartLimitError
+from vecenv.core.restart_budget import RestartBudget
 from vecenv.supervisor.command import Command, awaited_port, port_names
 from vecenv.supervisor.logs import DEFAULT_MAX_LOG_BYTES
 from vecenv.supervisor.match import LostPort, Match, Settings

@@ -14,7 +14,7 @@ import vecenv
 from vecenv.games.footsies.encoder import Encoder
 from vecenv.games.footsies.moves import Move
 from vecenv.games.footsies.wire import SCHEMA
-from vecenv.servers.footsies import Service, serve
+from vecenv.servers.footsies.server import Service, serve
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import rollout
 from serving import HERE, Server
-from test_service_codec import (  # noqa: F401 - run here too, on another parser and numpy
+from test_grpc_codec import (  # noqa: F401 - run here too, on another parser and numpy
     test_a_server_builds_only_what_the_message_holds,
     test_a_value_comes_back_the_same,
     test_fuzz,

@@ -6,5 +6,5 @@ import pytest
 
 @pytest.fixture(scope="module")
 def cluster():
-    with local_cluster.cluster(Path(__file__).parents[2]) as nodes:
+    with local_cluster.cluster(Path(__file__).parents[2] / "support") as nodes:
         yield nodes

@@ -7,12 +7,12 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from vecenv.errors import ConfigError
-from vecenv.game import Game
-from vecenv.games.endpoints import Attached, Launched, find_program, parse_addresses
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import Game
+from vecenv.games.common.endpoints import Attached, Launched, find_program, parse_addresses
+from vecenv.games.common.naming import suggest
+from vecenv.games.common.options import parse_options
 from vecenv.games.footsies.options import FootsiesOptions, MockOptions
-from vecenv.games.names import suggest
-from vecenv.games.options import parse_options
 
 _BUILDS = ("rllib", "gym")
 _HOW_TO_GET = (

@@ -6,8 +6,8 @@ from typing import Any
 
 import grpc
 
-from vecenv.errors import ConfigError, GameFault
-from vecenv.games.endpoints import Address, Deadline
+from vecenv.core.errors import ConfigError, GameFault
+from vecenv.games.common.endpoints import Address, Deadline
 from vecenv.games.footsies.wire import SCHEMA, SERVICE
 
 _CHANNEL_OPTIONS = (

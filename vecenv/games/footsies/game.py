@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.endpoints import Deadline, Endpoints
+from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.games.common.endpoints import Deadline, Endpoints
+from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.footsies.client import Client
 from vecenv.games.footsies.controls import ACTIONS, Controller
 from vecenv.games.footsies.drawing import draw
 from vecenv.games.footsies.encoder import SIZE, Encoder
 from vecenv.games.footsies.options import MockOptions
-from vecenv.games.options import refuse_reset_options
 
 GUARD_REWARD = 0.3
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 
-from vecenv.errors import ConfigError
-from vecenv.games.options import check_positive
+from vecenv.core.errors import ConfigError
+from vecenv.games.common.options import check_positive
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vecenv.protos import Field, Method, Schema
+from vecenv.core.protobuf import Field, Method, Schema
 
 SERVICE = "FootsiesGameService"
 

@@ -8,16 +8,16 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from vecenv.errors import ConfigError
-from vecenv.game import Game
-from vecenv.games.endpoints import Attached, Launched, find_program, parse_addresses
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import Game
+from vecenv.games.common.endpoints import Attached, Launched, find_program, parse_addresses
+from vecenv.games.common.options import parse_options
 from vecenv.games.malmo.commands import choose_commands
 from vecenv.games.malmo.game import Malmo, Plan
 from vecenv.games.malmo.mission import load_mission
 from vecenv.games.malmo.options import MalmoOptions, MockOptions, PlayOptions
-from vecenv.games.options import parse_options
 
-_MOCK_MISSION = os.path.join(os.path.dirname(__file__), "mock_mission.xml")
+MOCK_MISSION = os.path.join(os.path.dirname(__file__), "mock_mission.xml")
 _HOW_TO_GET = (
     "vecenv does not download Minecraft. Build Malmo 0.37.0 with Java 8, as "
     "https://github.com/microsoft/malmo/tree/master/MalmoEnv describes, and pass "
@@ -47,7 +47,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Callable[[], Game]:
 def resolve_mock(kwargs: Mapping[str, Any]) -> Callable[[], Game]:
     """The factory for `mock:malmo`."""
     options = parse_options(MockOptions, kwargs, "mock:malmo")
-    plan = _plan("mock:malmo", options.mission or _MOCK_MISSION, options)
+    plan = _plan("mock:malmo", options.mission or MOCK_MISSION, options)
     return functools.partial(_build, plan, Launched(functools.partial(_supervise, plan, None, ())))
 
 

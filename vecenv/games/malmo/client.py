@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
-from vecenv.errors import GameFault
-from vecenv.games.endpoints import LOOPBACK, Address, Deadline
+from vecenv.core.errors import GameFault
+from vecenv.games.common.endpoints import LOOPBACK, Address, Deadline
 from vecenv.games.malmo.document import NAMESPACE
 from vecenv.games.malmo.mission import Role
 from vecenv.games.malmo.wire import NUMBER, STEP_RESULT, VERSION, Connection

@@ -3,53 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
-from vecenv.errors import ConfigError
-from vecenv.games.names import suggest
+from vecenv.core.errors import ConfigError
+from vecenv.games.common.naming import suggest
+from vecenv.games.malmo.mission import Role
+from vecenv.games.malmo.options import PlayOptions
+from vecenv.games.malmo.verbs import CONTINUOUS, DISCRETE, HUMAN, VERBS
 
-if TYPE_CHECKING:
-    from vecenv.games.malmo.mission import Role
-    from vecenv.games.malmo.options import PlayOptions
-
-_AXIS, _SWITCH, _ONCE, _BARE = (" 1", " -1"), (" 1", " 0"), (" 1",), ("",)
-_CONTINUOUS, _DISCRETE = "ContinuousMovementCommands", "DiscreteMovementCommands"
-_HUMAN = "HumanLevelCommands"
-_HOTBAR = " ".join(f"hotbar.{slot}" for slot in range(1, 10))
-
-
-def _table(*rows: tuple[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    return {verb: arguments for verbs, arguments in rows for verb in verbs.split()}
-
-
-# Each handler's verbs, with the arguments that make actions of them. A verb with none needs free
-# text or coordinates. The order is malmoenv's, so that action numbers mean the same there.
-VERBS = {
-    _CONTINUOUS: _table(
-        ("jump", _SWITCH), ("move pitch strafe turn", _AXIS), ("crouch attack use", _SWITCH)
-    ),
-    _DISCRETE: _table(
-        ("move jumpmove strafe jumpstrafe turn", _AXIS),
-        ("movenorth moveeast movesouth movewest jumpnorth jumpeast jumpsouth jumpwest", _ONCE),
-        ("jump", _ONCE),
-        ("look", _AXIS),
-        ("attack use jumpuse", _ONCE),
-    ),
-    "AbsoluteMovementCommands": _table(("tpx tpy tpz tp setYaw setPitch", ())),
-    "InventoryCommands": _table(
-        ("swapInventoryItems combineInventoryItems", ()),
-        ("discardCurrentItem", _BARE),
-        (_HOTBAR, _SWITCH),
-    ),
-    _HUMAN: _table(
-        ("forward left back right jump sneak sprint inventory swapHands drop", _SWITCH),
-        (f"use attack pickItem {_HOTBAR}", _SWITCH),
-        ("moveMouse", ()),
-    ),
-    "ChatCommands": _table(("chat", ())),
-    "SimpleCraftCommands": _table(("craft", ())),
-    "MissionQuitCommands": _table(("quit", _BARE)),
-}
 _DEFAULT_FILTER = ("move", "turn", "use", "attack")
 
 
@@ -122,12 +82,12 @@ def _idle(role: Role) -> str:
     releases = [
         f"{verb} 0"
         for handler, verb in role.verbs
-        if handler in (_CONTINUOUS, _HUMAN) and VERBS[handler].get(verb)
+        if handler in (CONTINUOUS, HUMAN) and VERBS[handler].get(verb)
     ]
     if releases:
         return "\n".join(releases)
     for verb in ("turn", "look"):
-        if (_DISCRETE, verb) in role.verbs:
+        if (DISCRETE, verb) in role.verbs:
             return f"{verb} 0"
     if role.turn_based:
         raise ConfigError(

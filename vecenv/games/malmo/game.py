@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.errors import GameFault
-from vecenv.game import Game, GameSpec, Timestep
-from vecenv.games.endpoints import Deadline, Endpoints
+from vecenv.core.errors import GameFault
+from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.games.common.endpoints import Deadline, Endpoints
+from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.malmo.client import Client, Episode
 from vecenv.games.malmo.mission import Mission
 from vecenv.games.malmo.options import PlayOptions
 from vecenv.games.malmo.progress import Progress
-from vecenv.games.options import refuse_reset_options
 
 Result = TypeVar("Result")
 

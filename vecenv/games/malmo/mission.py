@@ -9,9 +9,9 @@ import uuid
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, tostring
 
-from vecenv.errors import ConfigError
-from vecenv.games.malmo.commands import VERBS
+from vecenv.core.errors import ConfigError
 from vecenv.games.malmo.document import MAX_BYTES, NAMESPACE, Document
+from vecenv.games.malmo.verbs import VERBS
 
 MAX_SIDE = 4096
 MAX_ROLES = 64

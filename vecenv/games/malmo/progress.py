@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.errors import GameError
+from vecenv.core.errors import GameError
 from vecenv.games.malmo.client import Reply
 from vecenv.games.malmo.mission import TICK_MS, Role
 

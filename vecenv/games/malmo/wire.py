@@ -6,7 +6,7 @@ import contextlib
 import socket
 import struct
 
-from vecenv.games.endpoints import Address, Deadline
+from vecenv.games.common.endpoints import Address, Deadline
 
 VERSION = "0.37.0"
 HELLO = f"<MalmoEnv{VERSION}/>".encode()

@@ -1,0 +1,1 @@
+"""A mock of Minecraft with the Malmo mod."""

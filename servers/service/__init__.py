@@ -1,0 +1,1 @@
+"""The gRPC service behind `vecenv serve`."""

@@ -1,0 +1,220 @@
+"""One client's stream: its requests go to a station of its own, whose answers go back."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import grpc
+
+from vecenv import __version__
+from vecenv.backends.cpus import usable_cpus
+from vecenv.backends.remote.grpc import codec
+from vecenv.backends.remote.grpc.schema import SCHEMA
+from vecenv.backends.remote.host import Station
+from vecenv.backends.remote.protocol import Answer, ProtocolError
+from vecenv.core.errors import ConfigError, VecEnvError
+from vecenv.core.family import FAMILIES
+from vecenv.core.messages import FailureKind, Rules, Step
+from vecenv.core.spec import Autoreset
+from vecenv.factory import checked_rules
+from vecenv.games.registry import names
+from vecenv.games.registry.building import GameBuilder
+from vecenv.servers.service.policy import Limits, Policy, Refusal
+from vecenv.servers.service.totals import Ledger
+
+logger = logging.getLogger("vecenv")
+
+OPEN_TIMEOUT_S = 10.0
+LONGEST_CLOSE_S = 30.0
+# A client chooses these, and the server wakes several times within each.
+_SHORTEST_PERIOD_S = 0.05
+_TICK_S = 0.25
+_HEARTBEAT = SCHEMA["Response"](heartbeat={}).SerializeToString()
+
+
+class Session:
+    """`read` runs in a thread of the session's own, and `responses` in gRPC's.
+
+    Attributes:
+        game, num_envs, station: Set once the client has opened.
+        over: Set it to have the games closed. `closed` follows.
+    """
+
+    def __init__(
+        self, peer: str, policy: Policy, limits: Limits, ledgers: Mapping[str, Ledger]
+    ) -> None:
+        self.peer = peer
+        self.game: str | None = None
+        self.num_envs = 0
+        self.station: Station | None = None
+        self.began = time.monotonic()
+        self.over = threading.Event()
+        self.closed = threading.Event()
+        self._policy = policy
+        self._limits = limits
+        self._ledgers = ledgers
+        self._heard = threading.Event()  # the first request has come
+        self._settled = threading.Event()  # and has been accepted or refused
+        self._refusal: Refusal | None = None
+        self._finishing = False  # no more commands are taken; those under way are answered
+        self._quitting = False
+        self._draining = False
+        self._census_wanted = False
+        self._heartbeat_s = 0.0
+        self._asked_at: dict[int, float] = {}
+        self._resting: set[int] = set()
+
+    def read(self, requests: Iterator[bytes]) -> None:
+        try:
+            for data in requests:
+                self._heard.set()
+                if not self._draining:
+                    self._take(codec.parse("Request", data))
+                if self._quitting:
+                    break
+        except Refusal as refusal:
+            self._refuse(refusal.code, str(refusal))
+        except VecEnvError as error:
+            self._refuse("INVALID_ARGUMENT", str(error))
+        except Exception as error:
+            if not isinstance(error, grpc.RpcError):  # which says that the client is gone
+                logger.exception("%s: a request could not be handled", self.peer)
+                self._refuse("INTERNAL", f"the request could not be handled: {error!r}")
+            self._quitting = True
+        self._finishing = True
+        self._heard.set()
+        self._settled.set()
+        if self.station is not None:
+            self.station.wake()
+
+    def _refuse(self, code: str, message: str) -> None:
+        logger.warning("refused %s: %.300r", self.peer, message)
+        self._refusal = Refusal(code, message)
+
+    def drain(self) -> None:
+        self._draining = self._finishing = True
+        self._heard.set()
+        self._settled.set()
+
+    def _take(self, request: Any) -> None:
+        kind = request.WhichOneof("kind")
+        if self.station is None:
+            if kind != "open":
+                raise ProtocolError(f"a stream begins with open, not {kind or 'an empty request'}")
+            self._open(request.open)
+        elif kind == "close":
+            self._quitting = True
+        elif kind == "census":
+            self._census_wanted = True
+            self.station.wake()
+        else:
+            assert self.game is not None
+            order = codec.read_order(request, self.num_envs)
+            if isinstance(order.command, Step):
+                self._asked_at.update(dict.fromkeys(order.command.env_ids, time.monotonic()))
+                self.station.submit(order)
+            else:
+                self.station.submit(order, self._policy.objection(self.game, order.command))
+
+    def _open(self, message: Any) -> None:
+        limits, count = self._limits, message.num_envs
+        workers = message.workers or min(usable_cpus(), count, limits.max_workers)
+        for what, asked, most in (
+            ("envs", count, limits.max_envs),
+            ("workers", workers, limits.max_workers),
+        ):
+            if asked > most:
+                raise Refusal(
+                    "INVALID_ARGUMENT",
+                    f"{asked} {what} are more than the limit of {most} for a client "
+                    f"(--max-{what}); ask for fewer",
+                )
+        if not 0 < workers <= count:
+            raise ConfigError(f"{workers} workers cannot share {count} envs; give each one or more")
+        given, settings = codec.read_open(message)
+        kwargs = self._policy.game_kwargs(message.game, given)
+        try:
+            self._rules = rules = _bounded(checked_rules(count, settings))
+            builder = GameBuilder(names.resolve(message.game, kwargs))
+        except (TypeError, ValueError) as error:
+            raise ConfigError(str(error)) from error
+        if message.heartbeat_s > 0:
+            self._heartbeat_s = max(message.heartbeat_s, _SHORTEST_PERIOD_S)
+        self.game, self.num_envs, self._ledger = message.game, count, self._ledgers[message.game]
+        builders = dict.fromkeys(range(count), builder)
+        self.station = Station(rules, builders, workers, limits.max_batch_mb * 2**20)
+        logger.info("%s opened %d envs of %s", self.peer, count, self.game)
+        self._settled.set()
+
+    def responses(self) -> Iterator[bytes]:
+        """Raises `Refusal`."""
+        if not self._heard.wait(OPEN_TIMEOUT_S):
+            raise Refusal("DEADLINE_EXCEEDED", f"no open came within {OPEN_TIMEOUT_S:g} s")
+        self._settled.wait()
+        if self.station is not None:
+            opened = {
+                "version": __version__,
+                "max_request_bytes": int(self._limits.max_request_mb * 2**20),
+                "max_json_bytes": codec.MAX_JSON_BYTES,
+            }
+            yield SCHEMA["Response"](opened=opened).SerializeToString()
+            yield from self._relay(self.station)
+        if self._refusal is not None:
+            raise self._refusal
+        if self._draining:
+            raise Refusal("UNAVAILABLE", "the server is shutting down")
+        # A client that leaves in good order finds its games gone, and its place free.
+        self.over.set()
+        self.closed.wait(2 * LONGEST_CLOSE_S)
+
+    def _relay(self, station: Station) -> Iterator[bytes]:
+        quiet_since = time.monotonic()
+        tick_s = min(self._heartbeat_s or _TICK_S, _TICK_S)
+        while not (self._refusal or self._quitting or self.over.is_set()):
+            if self._finishing and not station.busy and not self._census_wanted:
+                return
+            for answer in station.answers(tick_s):
+                self._count(answer, station)
+                yield codec.write_answer(answer).SerializeToString()
+                quiet_since = time.monotonic()
+            if self._census_wanted:
+                self._census_wanted = False
+                yield codec.write_census(station.processes()).SerializeToString()
+            if not station.busy:
+                quiet_since = time.monotonic()
+            elif 0 < self._heartbeat_s <= time.monotonic() - quiet_since:
+                yield _HEARTBEAT
+                quiet_since = time.monotonic()
+
+    def _count(self, answer: Answer, station: Station) -> None:
+        reply, played = answer.reply, len(answer.shown)
+        if self._resting:  # their step was spent on a reset
+            played -= len(self._resting.intersection(answer.shown))
+            self._resting.difference_update(reply.env_ids)
+        if answer.results:
+            self._ledger.add_step(played, time.monotonic() - self._asked_at[reply.env_ids[0]])
+        if reply.ordinary:
+            return
+        if self._rules.autoreset is Autoreset.NEXT_STEP:
+            self._resting.update(reply.episodes)
+        declared = None if station.game is None else station.game.family
+        own = FAMILIES.get(declared) if isinstance(declared, str) else declared
+        self._ledger.add_news(reply, own, self._rules.family in (None, own))
+        for cause in {f.cause for f in reply.failures.values() if f.kind is FailureKind.FAULT}:
+            logger.warning("%s has a fault: %s", self.peer, cause)
+
+
+def _bounded(rules: Rules) -> Rules:
+    """No client may make the server spin, or hold up its stopping."""
+    deadlines: dict[str, Any] = {
+        name: max(value, _SHORTEST_PERIOD_S)
+        for name in ("start_timeout_s", "reset_timeout_s", "step_timeout_s")
+        if (value := getattr(rules, name)) is not None
+    }
+    close_s = min(rules.close_timeout_s, LONGEST_CLOSE_S)
+    return dataclasses.replace(rules, close_timeout_s=close_s, **deadlines)

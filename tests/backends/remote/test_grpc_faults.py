@@ -1,0 +1,134 @@
+"""Real servers, clients and connections that crash, stall and stop."""
+
+import signal
+import subprocess
+import sys
+import threading
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from processes import alive, until
+from service_games import CRASH, PLAY, WAIT, notes
+from serving import Relay, Server
+
+import vecenv
+
+DIARY = "python:service_games.Diary"
+FLAGS = (DIARY, "--allow-option", "folder", "--silence-timeout-s", 4)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server(*FLAGS) as server:
+        yield server
+
+
+def connect(peer, folder, num_envs=1, **settings):
+    envs = vecenv.connect(
+        peer.address, DIARY, num_envs, game_kwargs={"folder": str(folder)}, **settings
+    )
+    envs.reset()
+    return envs
+
+
+def begin_waiting(envs, folder):
+    envs.step_async([[WAIT]])
+    until(lambda: str(WAIT) in notes(folder))
+
+
+def test_a_crash_or_a_hang_faults_only_its_own_worker(server, tmp_path):
+    with connect(server, tmp_path, 2, workers=2, step_timeout_s=2) as envs:
+        for _ in range(5):  # enough for the server to gather the workers' answers
+            envs.step([[PLAY], [PLAY]])
+        envs.send([[WAIT], [PLAY]])
+        assert envs.recv(1).env_ids.tolist() == [1]
+        hung = envs.recv(1)
+        assert hung.faulted.all() and hung.final_obs[0, 0, 0] == 5
+        batch = envs.step([[CRASH], [PLAY]])
+        assert batch.faulted.tolist() == [True, False] and batch.obs[:, 0, 0].tolist() == [0, 7]
+        first, second = [fault.cause for fault in envs.stats.faults]
+        assert "step deadline" in first and "SIGKILL" in second
+
+
+def test_a_lost_connection_is_a_fault_and_repeats_no_step(server, tmp_path):
+    with Relay(server.port) as relay, connect(relay, tmp_path, 2, workers=1) as envs:
+        before = envs.step([[PLAY], [PLAY]])
+        envs.send([[WAIT]], [0])
+        until(lambda: str(WAIT) in notes(tmp_path))
+        relay.cut()
+        cut = envs.recv(1)
+        assert cut.faulted.all() and cut.truncated.all() and not cut.rewards.any()
+        assert (cut.final_obs == before.obs[:1]).all() and cut.obs[0, 0, 0] == 0
+        assert "lost the connection" in cut.infos[0]["fault"]
+        until(lambda: not alive(int(before.obs[0, 0, 1])))
+        # The env that was idle learns of it at its next step, which no game plays.
+        assert envs.step([[PLAY], [PLAY]]).faulted.tolist() == [False, True]
+        assert envs.step([[PLAY], [PLAY]]).obs[:, 0, 0].tolist() == [2, 1]
+    assert notes(tmp_path, 0) == ["0", "2", "closed", "0", "0", "closed"]
+    assert notes(tmp_path, 1) == ["0", "closed", "0", "closed"]
+
+
+def test_both_ends_notice_silence_but_not_a_slow_game(server, tmp_path):
+    with Relay(server.port) as relay, connect(relay, tmp_path, silence_timeout_s=3) as envs:
+        begin_waiting(envs, tmp_path)
+        assert not len(envs.recv(timeout_s=4).env_ids) and not envs.stats.faults
+        relay.flowing.clear()
+        until(lambda: not len(envs.recv(timeout_s=0.1).env_ids) and envs.stats.faults)
+        until(lambda: "closed" in notes(tmp_path))
+        relay.flowing.set()
+        assert envs.step_wait().faulted.all()
+        assert envs.step([[PLAY]]).obs[0, 0, 0] == 1
+
+
+def test_a_killed_clients_games_are_released(server):
+    code = f"""if True:
+        import time, vecenv
+        envs = vecenv.connect({server.address!r}, {DIARY!r}, game_kwargs={{"child": True}})
+        print(flush=True)
+        time.sleep(100)
+    """
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as client:
+        try:
+            client.stdout.readline()
+            started = {process.pid: process.name() for process in server.descendants()}
+        finally:
+            client.kill()
+    assert "sleep" in started.values()
+    until(lambda: not any(map(alive, started)) and not server.status()["clients"])
+
+
+def test_ctrl_c_in_a_step_leaves_the_runner_usable(server, tmp_path):
+    def interrupt():
+        until(lambda: str(WAIT) in notes(tmp_path))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with connect(server, tmp_path) as envs:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Thread(target=interrupt).start()
+            envs.step([[WAIT]])
+        (tmp_path / "go").touch()
+        envs.reset()
+        assert envs.step([[PLAY]]).obs[0, 0, 0] == 1
+
+
+def test_sigterm_drains_and_a_new_server_takes_over_within_the_budget(tmp_path):
+    with Server(*FLAGS, "--drain-s", 60) as old, grpc.insecure_channel(old.address) as channel:
+        envs = connect(old, tmp_path, max_restarts=2, connect_timeout_s=2)
+        watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+        begin_waiting(envs, tmp_path)
+        old.process.terminate()
+        assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        with pytest.raises(vecenv.ServiceError, match="shutting down"):
+            vecenv.connect(old.address, DIARY)
+        (tmp_path / "go").touch()
+        assert envs.step_wait().obs[0, 0, 0] == 1
+        assert old.process.wait(60) == 0 and notes(tmp_path) == ["2", "closed"]
+    with envs, Server(*FLAGS, port=old.port) as new:
+        batch = envs.step([[PLAY]])
+        assert batch.faulted.all() and "shutting down" in batch.infos[0]["fault"]
+        new.process.kill()
+        until(lambda: not alive(int(batch.obs[0, 0, 1])))
+        with pytest.raises(vecenv.RestartLimitError, match=new.address):
+            envs.step([[PLAY]])

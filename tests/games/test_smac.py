@@ -1,0 +1,299 @@
+import functools
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import psutil
+import pytest
+from gymnasium import spaces
+from processes import until
+from serving import HERE
+from smac_stand_in import StarCraft2Env, StarCraftCapabilityEnvWrapper, launched, running
+
+import vecenv
+from vecenv.core.errors import ConfigError, MissingPackageError
+from vecenv.games import smac
+from vecenv.games.mock_battle import Battle, scripted_policy
+
+
+@pytest.fixture
+def client(tmp_path):
+    """A factory of stand-ins. Afterwards, none of their games may be running."""
+    yield functools.partial(StarCraft2Env, "3m", replay_dir=str(tmp_path))
+    assert launched(tmp_path)
+    try:
+        until(lambda: not running(launched(tmp_path)))
+    finally:
+        for pid in running(launched(tmp_path)):
+            os.kill(pid, signal.SIGKILL)
+
+
+def mixed_policy(envs, batch):
+    """Even envs mostly win, odd ones lose."""
+    actions = envs.sample_actions()
+    actions[::2] = scripted_policy(batch)[::2]
+    return actions
+
+
+def test_steps_and_statistics_equal_those_of_plain_battles(client):
+    seeds = [11, 12, 13]
+    plain = [Battle(seed=seed) for seed in seeds]
+    for battle in plain:
+        battle.reset()
+    dead_allies = dead_enemies = rewarded_when_dead = 0
+    with vecenv.make(client, 3, workers=2, seed=seeds) as envs:
+        batch = envs.reset()
+        for _ in range(150):
+            assert np.array_equal(batch.obs, [battle.get_obs() for battle in plain])
+            assert np.array_equal(batch.state, [battle.get_state() for battle in plain])
+            assert np.array_equal(batch.avail_actions, [b.get_avail_actions() for b in plain])
+            assert np.array_equal(batch.alive, batch.state[:, 0:12:4] > 0)
+            actions, was_dead = mixed_policy(envs, batch), ~batch.alive
+            batch = envs.step(actions)
+            for env, battle in enumerate(plain):
+                reward, over, info = battle.step(actions[env])
+                assert batch.rewards[env].tolist() == pytest.approx([reward] * 3)
+                assert (batch.terminated | batch.truncated)[env].tolist() == [over] * 3
+                rewarded_when_dead += reward > 0 and was_dead[env].any()
+                if over:
+                    assert np.array_equal(batch.final_obs[env], battle.get_obs())
+                    dead_allies += info["dead_allies"]
+                    dead_enemies += info["dead_enemies"]
+                    battle.reset()
+        summary = envs.stats.summary()
+    assert rewarded_when_dead
+    assert summary["battles_game"] == sum(battle.battles_game for battle in plain)
+    assert 0 < summary["battles_won"] == sum(battle.battles_won for battle in plain)
+    assert summary["battles_won"] < summary["battles_game"]
+    assert (summary["dead_allies"], summary["dead_enemies"]) == (dead_allies, dead_enemies)
+
+
+class Ending(Battle):
+    """Says that the battle is over on step `at`, with a limit of 3."""
+
+    def __init__(self, at, info, survivors=True):
+        super().__init__()
+        self.episode_limit, self.at, self.info, self.survivors = 3, at, info, survivors
+
+    def step(self, actions):
+        super().step(actions)
+        over = self._steps == self.at
+        if over and not self.survivors:
+            self._masks = [[1] + [0] * 8] * 3
+        return 0.0, over, self.info
+
+
+@pytest.mark.parametrize(
+    ("at", "info", "survivors", "truncated", "played"),
+    [
+        (3, {"battle_won": False}, True, True, 1),
+        (2, {"battle_won": False, "episode_limit": True}, True, True, 1),
+        (3, {"battle_won": True}, True, False, 1),
+        (3, {"battle_won": False}, False, False, 1),
+        (2, {"battle_won": False}, True, False, 1),
+        (2, {"dead_allies": 1}, True, False, 0),
+    ],
+)
+def test_how_an_ending_is_read(at, info, survivors, truncated, played):
+    with vecenv.make(lambda: Ending(at, info, survivors), workers=0) as envs:
+        envs.reset()
+        for _ in range(at):
+            batch = envs.step([[1, 1, 1]])
+        assert batch.truncated.tolist() == [[truncated] * 3]
+        assert batch.terminated.tolist() == [[not truncated] * 3]
+        summary = envs.stats.summary()
+    assert (summary["episodes"], summary["battles_game"], summary["faults"]) == (1, played, 0)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_killed_game_is_a_fault_and_not_a_lost_battle(client, tmp_path, workers):
+    with vecenv.make(client, 2, workers=workers, seed=0) as envs:
+        batch = envs.step(scripted_policy(envs.reset()))
+        victim, neighbour = envs.call("game_pid")
+        os.kill(victim, signal.SIGKILL)
+        until(lambda: not running([victim]))
+        before, batch = batch, envs.step(scripted_policy(batch))
+        assert batch.faulted.tolist() == [True, False]
+        assert np.array_equal(batch.final_obs[0], before.obs[0])
+        summary = envs.stats.summary()
+        assert (summary["faults"], summary["episodes"], summary["battles_game"]) == (1, 0, 0)
+        while not envs.stats.summary(0)["battles_won"]:
+            batch = envs.step(scripted_policy(batch))
+        assert envs.call("game_pid")[1] == neighbour
+        assert sorted(running(launched(tmp_path))) == sorted(envs.call("game_pid"))
+
+
+@pytest.mark.parametrize("trouble", ["worker killed", "game frozen"])
+def test_the_game_of_a_lost_worker_does_not_outlive_it(client, trouble):
+    timeout = 2 if trouble == "game frozen" else 60
+    with vecenv.make(client, workers=1, seed=0, step_timeout_s=timeout) as envs:
+        envs.reset()
+        [game] = envs.call("game_pid")
+        if trouble == "game frozen":
+            os.kill(game, signal.SIGSTOP)
+        else:
+            os.kill(psutil.Process(game).ppid(), signal.SIGKILL)
+        assert envs.step(envs.sample_actions()).faulted.all()
+        until(lambda: not running([game]))
+        assert running(envs.call("game_pid"))
+
+
+def test_no_game_outlives_a_killed_trainer(client, tmp_path):
+    script = (
+        "import os, vecenv, smac_stand_in\n"
+        f"factory = lambda: smac_stand_in.StarCraft2Env(replay_dir={str(tmp_path)!r})\n"
+        "envs = vecenv.make(factory, 2, workers=1)\n"
+        "envs.reset()\n"
+        "os.kill(os.getpid(), 9)"
+    )
+    trainer = subprocess.run([sys.executable, "-c", script], cwd=HERE)
+    assert trainer.returncode == -signal.SIGKILL
+    assert len(launched(tmp_path)) == 2
+
+
+def test_resets_launch_one_game_and_leave_the_reward_scale_alone(client):
+    with vecenv.make(client, workers=0, seed=0) as envs:
+        first = envs.reset()
+        assert np.array_equal(envs.reset(seed=1).obs, first.obs)
+        assert envs.get_attr("resets") == [1]
+        envs.step(envs.sample_actions())
+        batch = envs.reset()  # in the middle of the first episode
+        while not batch.done[0]:
+            batch = envs.step(envs.sample_actions())
+        assert np.array_equal(envs.reset().obs, batch.obs)
+        assert envs.get_attr("resets") == [3]
+        assert envs.get_attr("launches") == [1]
+        assert envs.get_attr("max_reward") == [365]
+
+
+def test_smacv2_may_return_nothing_from_reset(client, tmp_path):
+    def factory():
+        return StarCraftCapabilityEnvWrapper({}, map_name="x", seed=4, replay_dir=str(tmp_path))
+
+    with vecenv.make(factory, workers=0, max_episode_steps=2) as envs:
+        assert np.array_equal(envs.reset().obs[0], Battle(seed=4).reset()[0])
+        for _ in range(5):
+            envs.step(envs.sample_actions())
+        assert envs.get_attr("launches") == [1]
+
+
+class Lite(gymnasium.Env):
+    """SMAClite's interface."""
+
+    action_space = spaces.Tuple([spaces.Discrete(9), spaces.Discrete(9), spaces.Discrete(8)])
+    observation_space = spaces.Tuple([spaces.Box(-1, 1, (30,))] * 3)
+    n_actions, state_size = 9, 48
+
+    def __init__(self):
+        self.battle = battle = Battle()
+        self.get_obs, self.get_state = battle.get_obs, battle.get_state
+
+    def get_avail_actions(self):
+        return list(np.array(self.battle.get_avail_actions(), float))
+
+    def reset(self, seed=None, options=None):
+        return tuple(self.battle.reset(seed=seed)[0]), {"battle_won": False}
+
+    def step(self, actions):
+        assert all(type(action) is int for action in actions)
+        reward, over, info = self.battle.step(actions)
+        return tuple(self.get_obs()), reward, over, False, {"battle_won": info["battle_won"]}
+
+
+def test_smaclite_plays_like_smac():
+    def factory():
+        return gymnasium.wrappers.TimeLimit(Lite(), 25)
+
+    with (
+        vecenv.make(factory, 2, workers=0, seed=0) as lite,
+        vecenv.make("mock:battle", 2, workers=0, seed=0, max_episode_steps=25) as envs,
+    ):
+        lite.reset()
+        batch = envs.reset()
+        for _ in range(100):
+            actions = mixed_policy(envs, batch)
+            batch, theirs = envs.step(actions), lite.step(actions)
+            for field in ("obs", "state", "avail_actions", "alive", "rewards", "truncated", "done"):
+                assert np.array_equal(getattr(batch, field), getattr(theirs, field)), field
+        for key in ("battles_game", "battles_won", "dead_allies"):
+            assert lite.stats.summary()[key] == envs.stats.summary()[key] > 0
+
+
+def test_other_interfaces_are_not_claimed():
+    keyed = Battle()
+    keyed.agents, keyed.observation_space = ["a"], {"a": spaces.Discrete(2)}
+    for env in (keyed, gymnasium.make("CartPole-v1"), object()):
+        assert smac.adapt(env) is None
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """The stand-ins, laid out as the packages smac and smacv2."""
+    for package, maps in (("smac", '{"3m": {}, "8m": {}}'), ("smacv2", '{"10gen_zerg": {}}')):
+        folder = tmp_path / "site" / package / "env"
+        (folder / "starcraft2" / "maps").mkdir(parents=True)
+        (folder.parent / "__init__.py").touch()
+        (folder / "__init__.py").write_text("from smac_stand_in import *")
+        (folder / "starcraft2" / "maps" / "smac_maps.py").write_text(f"registry = {maps}")
+    (tmp_path / "game" / "Versions").mkdir(parents=True)
+    monkeypatch.setenv("SC2PATH", str(tmp_path / "game"))
+    monkeypatch.syspath_prepend(tmp_path / "site")
+
+
+def test_smac_by_name_gets_its_options_and_seed_in_the_worker(installed):
+    with vecenv.make("smac:3m", 2, workers=1, seed=[7, 8], game_kwargs={"step_mul": 4}) as envs:
+        assert envs.reset().obs.shape == (2, 3, 30)
+        assert envs.get_attr("arguments")[1] == {"map_name": "3m", "seed": 8, "step_mul": 4}
+    assert "smac" not in sys.modules
+
+
+def test_smacv2_by_name_has_the_benchmarks_teams(installed):
+    with vecenv.make("smacv2:zerg_10_vs_11", workers=1) as envs:
+        [config], [arguments] = envs.get_attr("capability_config"), envs.get_attr("arguments")
+    assert arguments["map_name"] == "10gen_zerg"
+    assert (config["n_units"], config["n_enemies"]) == (10, 11)
+    assert config["team_gen"]["exception_unit_types"] == ["baneling"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "text"),
+    [
+        ("smac:3n", {}, "3m"),
+        ("smac:3m", {"step_mull": 4}, "step_mul"),
+        ("smac:3m", {"step_mul": 0}, "above 0"),
+        ("smac:3m", {"seed": 1}, r"to make\(\)"),
+        ("smac:3m", {"difficulty": 7}, "difficulty"),
+        ("smacv2:zerg_5_vs_5", {"n_units": 3}, "team sizes"),
+        ("smaclite:3s5", {}, "3s5z"),
+        ("smaclite:custom", {}, "map_file"),
+        ("smaclite:custom", {"map_file": "absent.json"}, "absent.json"),
+    ],
+)
+def test_bad_names_and_options_are_refused(installed, name, options, text):
+    with pytest.raises(ConfigError, match=text):
+        vecenv.make(name, game_kwargs=options)
+
+
+def test_a_missing_game_says_where_it_was_sought(installed, monkeypatch, tmp_path):
+    monkeypatch.setenv("SC2PATH", str(tmp_path / "nowhere"))
+    with pytest.raises(MissingPackageError, match=r"nowhere.*SC2PATH"):
+        vecenv.make("smac:3m")
+
+
+def test_the_other_smac_is_told_apart(tmp_path, monkeypatch):
+    (tmp_path / "smac").mkdir()
+    (tmp_path / "smac" / "__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(MissingPackageError, match="SMAC3"):
+        vecenv.make("smac:3m")
+
+
+@pytest.mark.parametrize("name", ["smac:3m", "smacv2:10gen_zerg", "smaclite:2s3z"])
+def test_a_missing_client_says_how_to_get_it(name, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(MissingPackageError, match=r"github\.com"):
+        vecenv.make(name)

@@ -1,0 +1,131 @@
+"""One convention over all three auto-reset modes, for trainers that want the last view first."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecenv.core.errors import ConfigError, NotSteppingError
+from vecenv.core.seeding import Seed
+from vecenv.core.spec import Autoreset
+from vecenv.runner.batch import Batch
+from vecenv.runner.policy_calls import abandon_steps
+from vecenv.runner.runner import Runner
+
+
+class Shown(NamedTuple):
+    """What some envs show, in arrays that are never lent. `obs` and `masks` are by group."""
+
+    env_ids: list[int]
+    obs: dict[str, Any]
+    masks: dict[str, Any]
+    state: Any
+    alive: np.ndarray
+    acting: np.ndarray
+    infos: list[dict[Any, Any]]
+
+
+class TerminalFirst:
+    """The step that ends an episode shows its last view, and `begin` shows the next one's first.
+
+    Attributes:
+        ended: Per env: its episode is over, and `begin` has not been called for it since.
+    """
+
+    def __init__(self, runner: Runner) -> None:
+        if not isinstance(runner, Runner):
+            raise ConfigError(
+                f"wrap() takes a runner from vecenv.make(), not a {type(runner).__name__}"
+            )
+        self.runner = runner
+        self.ended = np.zeros(runner.num_envs, bool)
+        # The reset info of each env whose episode the runner has begun and nobody has played.
+        self._unplayed: dict[int, dict[Any, Any]] = {}
+        self._left_at: Batch | None = None
+
+    def step(self, actions: Any, env_ids: Sequence[int]) -> tuple[Shown, Batch]:
+        """The batch's arrays may be lent: copy what is kept."""
+        runner = self.runner
+        if stuck := [env for env in env_ids if self.ended[env]]:
+            raise NotSteppingError(f"env {stuck[0]} has ended its episode; reset it first")
+        self._catch_up()
+        if list(env_ids) == list(range(runner.num_envs)):
+            batch = runner.step(actions)
+        else:
+            runner.send(actions, env_ids)
+            batch = runner.recv(env_ids=env_ids)
+        self._left_at = batch
+        self.ended[batch.env_ids] = batch.done
+        for row, env in enumerate(env_ids):
+            if batch.done[row] and runner.autoreset is Autoreset.SAME_STEP:
+                self._unplayed[env] = batch.reset_infos[row]
+            else:
+                self._unplayed.pop(env, None)
+        return self._show(batch, batch.infos), batch
+
+    def begin(
+        self, env_ids: Sequence[int], seed: Seed = None, options: Mapping[str, Any] | None = None
+    ) -> Shown:
+        """First views. An episode that the runner has just begun is not begun again."""
+        runner = self.runner
+        abandon_steps(runner)
+        self._catch_up()
+        if seed is not None or options is not None:
+            for env in env_ids:
+                self._unplayed.pop(env, None)
+        elif runner.autoreset is Autoreset.NEXT_STEP:
+            resting = runner._pool.ended - runner._pool.unstarted
+            self._let_runner_begin([env for env in env_ids if env in resting])
+        infos = dict(self._unplayed)
+        if due := [env for env in env_ids if env not in self._unplayed]:
+            infos.update(zip(due, runner.reset(seed, options, due).infos, strict=True))
+        self._left_at = runner._latest
+        self.ended[list(env_ids)] = False
+        return self._show(runner.observe(env_ids), [infos[env] for env in env_ids])
+
+    def _catch_up(self) -> None:
+        """Forget the episodes that an error has ended, or that `evaluate` may have played."""
+        if self.runner._latest is not self._left_at:
+            self._unplayed.clear()
+        for env in self.runner._pool.unstarted:
+            self._unplayed.pop(env, None)
+
+    def _let_runner_begin(self, env_ids: list[int]) -> None:
+        if env_ids:
+            runner = self.runner
+            runner.send(runner.sample_actions(runner.observe(env_ids)), env_ids)  # ignored
+            self._unplayed.update(zip(env_ids, runner.recv(env_ids=env_ids).infos, strict=True))
+
+    def _show(self, batch: Batch, infos: list[dict[Any, Any]]) -> Shown:
+        names = list(self.runner.spec.groups)
+        parts: Mapping[str, Any] = batch.groups if len(names) > 1 else {names[0]: batch}
+        done = np.flatnonzero(batch.done)
+
+        def field(source: Any, name: str) -> Any:
+            last = getattr(source, f"final_{name}") if done.size else None
+            return _copy(getattr(source, name), last, done)
+
+        return Shown(
+            batch.env_ids.tolist(),
+            {name: field(part, "obs") for name, part in parts.items()},
+            {name: field(part, "avail_actions") for name, part in parts.items()},
+            field(batch, "state"),
+            field(batch, "alive"),
+            batch.acting & ~batch.done[:, None],
+            infos,
+        )
+
+
+def _copy(value: Any, last: Any, rows: np.ndarray) -> Any:
+    """A copy of nested arrays, with `rows` taken from `last`."""
+    if isinstance(value, dict):
+        return {key: _copy(part, last and last[key], rows) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple([_copy(part, last and last[i], rows) for i, part in enumerate(value)])
+    if value is not None:
+        value = value.copy()
+        if last is not None:
+            value[rows] = last[rows]
+    return value

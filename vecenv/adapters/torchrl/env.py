@@ -1,0 +1,173 @@
+"""The `EnvBase` behind `vecenv.adapters.torchrl.wrap`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from tensordict import TensorDict
+from torchrl import data
+from torchrl.envs import EnvBase
+
+from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
+from vecenv.core.errors import ConfigError
+from vecenv.core.spaces import children, leaves, nest
+from vecenv.runner.runner import Runner
+
+_FLAGS = ("done", "terminated", "truncated")
+_ROOT_KEYS = (*_FLAGS, "faulted", "state", "next", "collector")
+
+
+class RunnerEnv(EnvBase):
+    def __init__(self, envs: Runner) -> None:
+        cursor = TerminalFirst(envs)
+        if clash := envs.spec.groups.keys() & _ROOT_KEYS:
+            raise ConfigError(f"TorchRL has its own use for the key {clash}; rename those agents")
+        super().__init__(device="cpu", batch_size=(envs.num_envs,))
+        self.runner = envs
+        self.group_map = {name: list(group.agents) for name, group in envs.spec.groups.items()}
+        self._cursor = cursor
+        self._groups = envs.spec.groups
+        self._next_seed: int | None = None
+        self._declare_specs()
+        self._latest = self.full_observation_spec.zero()
+
+    def _declare_specs(self) -> None:
+        lead = (self.runner.num_envs,)
+        observation, action, reward, done = (data.Composite(shape=lead) for _ in range(4))
+        for name, group in self._groups.items():
+            shape = (*lead, len(group.agents))
+            observation[name] = data.Composite(
+                observation=_spec(group.observation_space, shape, bounded=False),
+                mask=_flags(shape),
+                alive=_flags(shape),
+                shape=shape,
+            )
+            if isinstance(group.action_space, spaces.Discrete):
+                observation[name, "action_mask"] = _flags((*shape, int(group.action_space.n)))
+            chosen = _spec(group.action_space, shape, bounded=True)
+            action[name] = data.Composite(action=chosen, shape=shape)
+            earned = data.Unbounded((*shape, 1), dtype=torch.float32)
+            reward[name] = data.Composite(reward=earned, shape=shape)
+            done[name] = data.Composite({key: _flags((*shape, 1)) for key in _FLAGS}, shape=shape)
+        if (state_space := self.runner.spec.state_space) is not None:
+            observation["state"] = _spec(state_space, lead, bounded=False)
+        observation["faulted"] = _flags((*lead, 1))
+        done.update({key: _flags((*lead, 1)) for key in _FLAGS})
+        self.observation_spec = observation
+        self.action_spec = action
+        self.reward_spec = reward
+        self.done_spec = done
+
+    def _set_seed(self, seed: int | None) -> None:
+        self._next_seed = seed
+
+    def _reset(self, tensordict: TensorDict | None = None, **kwargs: Any) -> TensorDict:
+        rows = self._rows(tensordict, "_reset")
+        shown = self._cursor.begin(rows, self._next_seed, kwargs.get("options"))
+        self._next_seed = None
+        return self._remember(shown, np.zeros(len(rows), bool))
+
+    def _step(self, tensordict: TensorDict) -> TensorDict:
+        rows = self._rows(tensordict, "_step")
+        for name in self._groups:
+            # `rollout(break_when_all_done=True)` leaves this in each group, then trips over it.
+            tensordict.pop((name, "_neg_step"), None)
+        actions = {
+            name: _actions(group.action_space, tensordict.get((name, "action")), rows)
+            for name, group in self._groups.items()
+        }
+        only = next(iter(actions.values()))
+        shown, batch = self._cursor.step(actions if len(actions) > 1 else only, rows)
+        result = self._remember(shown, batch.faulted)
+        cut = batch.done & batch.truncated.any(axis=1)
+        fields: dict[tuple[str, ...], np.ndarray] = {
+            ("done",): batch.done,
+            ("terminated",): batch.done & ~cut,
+            ("truncated",): cut,
+        }
+        for name, group in self._groups.items():
+            columns = list(group.indices)
+            ends, cuts = batch.terminated[:, columns], batch.truncated[:, columns]
+            for key, value in zip(_FLAGS, (ends | cuts, ends, cuts), strict=True):
+                fields[name, key] = value
+            fields[name, "reward"] = batch.rewards[:, columns]
+        for path, value in fields.items():
+            whole = np.zeros((self.runner.num_envs, *value.shape[1:], 1), value.dtype)
+            whole[rows, ..., 0] = value
+            result.set(path, torch.from_numpy(whole))
+        return result
+
+    def _rows(self, tensordict: TensorDict | None, key: str) -> list[int]:
+        chosen = None if tensordict is None else tensordict.get(key, None)
+        if chosen is None:
+            return list(range(self.runner.num_envs))
+        return np.flatnonzero(chosen.cpu().numpy()).tolist()
+
+    def _remember(self, shown: Shown, faulted: np.ndarray) -> TensorDict:
+        """What all envs show, now that some show something new."""
+        count = len(shown.env_ids)
+        news = TensorDict({"faulted": torch.tensor(faulted[:, None])}, (count,))
+        if shown.state is not None:
+            news["state"] = _tensors(self.runner.spec.state_space, shown.state)
+        for name, group in self._groups.items():
+            columns = list(group.indices)
+            entries = {
+                "observation": _tensors(group.observation_space, shown.obs[name]),
+                "mask": torch.from_numpy(shown.acting[:, columns]),
+                "alive": torch.from_numpy(shown.alive[:, columns]),
+            }
+            if shown.masks[name] is not None:
+                entries["action_mask"] = torch.from_numpy(shown.masks[name])
+            news[name] = TensorDict(entries, (count, len(columns)))
+        self._latest[shown.env_ids] = news
+        for name in self._groups:
+            if shown.masks[name] is not None:
+                # This is what makes TorchRL's random actions legal.
+                allowed = self._latest[name, "action_mask"].clone()
+                self.full_action_spec[name, "action"].update_mask(allowed)
+        return self._latest.clone()
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.runner.close()
+        self.is_closed = True
+
+
+def _flags(shape: tuple[int, ...]) -> Any:
+    return data.Categorical(2, shape, dtype=torch.bool)
+
+
+def _spec(space: Space[Any], lead: tuple[int, ...], bounded: bool) -> Any:
+    """Observations are not `bounded`, because an absent agent's are zeros whatever the bounds."""
+    if (parts := children(space)) is not None:
+        specs = {str(key): _spec(part, lead, bounded) for key, part in parts}
+        return data.Composite(specs, shape=lead)
+    shape = (*lead, *(space.shape or ()))
+    dtype = torch.from_numpy(np.zeros((), space.dtype)).dtype
+    if bounded and isinstance(space, spaces.Discrete):
+        return data.Categorical(int(space.n), shape, dtype=torch.int64)
+    if bounded and isinstance(space, spaces.MultiDiscrete):
+        return data.MultiCategorical(torch.tensor(space.nvec).expand(shape).clone(), shape)
+    if bounded and isinstance(space, spaces.MultiBinary):
+        return data.Binary(shape=shape, dtype=dtype)
+    if bounded and isinstance(space, spaces.Box) and space.is_bounded():
+        low, high = (torch.tensor(bound).expand(shape) for bound in (space.low, space.high))
+        return data.Bounded(low, high, shape, dtype=dtype)
+    return data.Unbounded(shape, dtype=dtype)
+
+
+def _tensors(space: Any, value: Any) -> Any:
+    if (parts := children(space)) is None:
+        return torch.from_numpy(value)
+    return {str(key): _tensors(part, value[key]) for key, part in parts}
+
+
+def _actions(space: Space[Any], chosen: Any, rows: list[int]) -> Any:
+    arrays = []
+    for leaf in leaves(space):
+        tensor = chosen.get(tuple(map(str, leaf.path))) if leaf.path else chosen
+        # TorchRL counts choices from zero.
+        arrays.append(tensor.detach().cpu().numpy()[rows] + getattr(leaf.space, "start", 0))
+    return nest(space, arrays)

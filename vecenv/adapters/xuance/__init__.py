@@ -1,0 +1,53 @@
+"""Makes vecenv's vector envs and games selectable in xuance's configs.
+
+See docs/trainers/xuance.md.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from vecenv.adapters.xuance import envs
+from vecenv.core.errors import require
+from vecenv.core.seeding import env_seeds
+from vecenv.games.registry import names
+from vecenv.games.registry.building import GameBuilder
+from vecenv.games.xuance.raw_env import RawEnv
+
+__all__ = ["register"]
+
+_CLASSES = {
+    "vecenv": envs.SubprocVecMultiAgentEnv,
+    "vecenv_SubprocVecMultiAgentEnv": envs.SubprocVecMultiAgentEnv,
+    "vecenv_Subproc_StarCraft2": envs.SubprocVecEnv_StarCraft2,
+    "vecenv_Subproc_Football": envs.SubprocVecEnv_Football,
+    "vecenv_DummyVecMultiAgentEnv": envs.DummyVecMultiAgentEnv,
+    "vecenv_Dummy_StarCraft2": envs.DummyVecEnv_StarCraft2,
+    "vecenv_Dummy_Football": envs.DummyVecEnv_Football,
+}
+
+
+def register(**settings: Any) -> None:
+    """Add our classes and games to xuance's registries; its own entries stay as they are.
+
+    Afterwards a config's `vectorize` may be "vecenv", or xuance's name for a multi-agent class
+    with "vecenv_" before it. With `env_name: vecenv`, its `env_id` is any of our games' names, and
+    its `game_kwargs`, if it has them, are that game's options.
+
+    Args:
+        settings: For the classes, to which xuance passes none: `context`, `in_series` or arguments
+            of `make`. A later call replaces them.
+    """
+    environment = require("xuance.environment", "pip install xuance")
+    for name, kind in _CLASSES.items():
+        environment.REGISTRY_VEC_ENV[name] = (
+            functools.partial(kind, **settings) if settings else kind
+        )
+    environment.REGISTRY_MULTI_AGENT_ENV["vecenv"] = _named_game
+
+
+def _named_game(config: Any) -> RawEnv:
+    factory = names.resolve(config.env_id, getattr(config, "game_kwargs", None) or {})
+    seed = env_seeds(None, [0])[0] if config.env_seed is None else config.env_seed
+    return RawEnv(GameBuilder(factory)(seed), seed)

@@ -1,0 +1,298 @@
+"""xuance's six multi-agent vector envs, as thin layers over the runner. xuance is not needed."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vecenv.adapters.common.by_agent import rows_of, stack_actions, unstack
+from vecenv.adapters.xuance.factories import runner_factories
+from vecenv.core.arguments import whole
+from vecenv.core.errors import ConfigError, VecEnvError
+from vecenv.core.family import Family
+from vecenv.core.speedups import native
+from vecenv.factory import make
+from vecenv.games.xuance import passthrough
+from vecenv.runner.batch import Batch
+
+logger = logging.getLogger("vecenv")
+
+ByAgent = dict[Any, Any]
+Info = dict[str, Any]
+
+# xuance judges a Football episode by its last step alone.
+_LAST_GOAL = Family("football", last=("score_reward",), outcome="score_reward")
+# xuance's conventions decide these arguments of `make`.
+_FIXED = {"autoreset": "same_step", "copy": True, "pad": False}
+
+
+class SubprocVecMultiAgentEnv:
+    """A drop-in for xuance's class of this name, with vecenv's speed and supervision.
+
+    The step that ends an episode returns its terminal observation, and the next episode's first in
+    `info["reset_obs"]`. A fault ends the episode as truncated, with its cause in `info["fault"]`.
+
+    Args:
+        env_fns: Factory i is called with `env_seed=env_seed + i`. It returns a xuance env or any
+            other game. A game's name may stand in for a factory.
+        context: How workers start; see `start_method` in `make`.
+        in_series: The most envs in one worker. By default there is a worker per usable CPU.
+        settings: Further arguments for `make`, such as deadlines.
+
+    Attributes:
+        runner: The runner underneath, for its `stats`, `processes()` and `call`.
+    """
+
+    _family: Family | str | None = None
+    _in_process = False
+
+    def __init__(
+        self,
+        env_fns: Iterable[Callable[..., Any] | str],
+        env_seed: int | None,
+        context: str = "spawn",
+        in_series: int | None = None,
+        **settings: Any,
+    ) -> None:
+        if clash := settings.keys() & {*_FIXED, "seed", "num_envs"}:
+            raise ConfigError(f"xuance's conventions decide {sorted(clash)}; leave that out")
+        if env_seed is not None and not isinstance(env_seed, numbers.Integral):
+            raise ConfigError(f"env_seed must be an int or None, not {env_seed!r}")
+        factories = runner_factories(
+            env_fns,
+            env_seed is not None,
+            settings.pop("game_kwargs", None) or {},
+            settings.pop("transforms", ()),
+        )
+        self.num_envs = count = len(factories)
+        workers = _workers(count, in_series)
+        defaults = {
+            "seed": None if env_seed is None else [env_seed + index for index in range(count)],
+            "workers": 0 if self._in_process else workers,
+            "start_method": context,
+            "infos": "all",
+            "family": self._family,
+        }
+        self.runner = make(factories, **{**defaults, **settings, **_FIXED})
+        try:
+            (description,) = self.runner.call("describe", env_ids=0)
+        except BaseException:
+            self.close()
+            raise
+        self.env_info, self.groups_info, self._boxed = description
+        self.agents = list(self.env_info["agents"])
+        self.num_agents = self.env_info["num_agents"]
+        self.observation_space = self.env_info["observation_space"]
+        self.action_space = self.env_info["action_space"]
+        self.state_space = self.env_info["state_space"]
+        self.max_episode_steps = self.runner.spec.max_episode_steps
+        self.waiting = False
+        state_shape = getattr(self.state_space, "shape", None) or ()
+        self.buf_state: list[Any] = [np.zeros(state_shape) for _ in range(count)]
+        self.buf_obs: list[ByAgent] = [{} for _ in range(count)]
+        self.buf_avail_actions: list[Any] = [{} for _ in range(count)]
+        self.buf_info: list[Info] = [{} for _ in range(count)]
+
+    def __enter__(self) -> SubprocVecMultiAgentEnv:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def closed(self) -> bool:
+        return self.runner.closed
+
+    def reset(self) -> tuple[list[ByAgent], list[Info]]:
+        try:
+            if self.waiting:
+                self.step_wait()
+            batch = self.runner.reset()
+        except VecEnvError as error:
+            # xuance's agents swallow this exception, and fail later on the empty buffers.
+            logger.error("reset failed: %s", error)
+            raise
+        obs, infos = self._read(batch)
+        self._publish(obs, infos, batch)
+        return obs, infos
+
+    def step(self, actions: Sequence[ByAgent]) -> tuple[list[Any], ...]:
+        """Gives lists of observations, rewards, terminated, truncated and infos."""
+        return self._present(self.runner.step(self._stack(actions)))
+
+    def step_async(self, actions: Sequence[ByAgent]) -> None:
+        self.runner.step_async(self._stack(actions))
+        self.waiting = True
+
+    def step_wait(self) -> tuple[list[Any], ...]:
+        self.waiting = False
+        return self._present(self.runner.step_wait())
+
+    def render(self, mode: str = "rgb_array") -> list[Any]:
+        return self.runner.call("render_as", mode)
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def _stack(self, actions: Any) -> Any:
+        if isinstance(actions, Mapping) and self.num_envs == 1:
+            actions = [actions]
+        return stack_actions(self.runner.spec, actions)
+
+    def _present(self, batch: Batch) -> tuple[list[Any], ...]:
+        obs, infos = self._read(batch)
+        books = batch.state[0]
+        if (ended := np.flatnonzero(batch.done)).size:
+            last_books = batch.final_state[0]
+            # A fault repeats the last good view. xuance files transitions by `episode_step`.
+            last_books[batch.faulted, passthrough.REWARD] = 0
+            last_books[batch.faulted, passthrough.STEP] += 1
+            books = books.copy()  # the original may be on loan from the runner's own rows
+            books[ended] = last_books[ended]
+            for env, seen, info in zip(ended.tolist(), *self._read(batch, ended), strict=True):
+                info["reset_obs"] = obs[env]
+                for key in ("avail_actions", "state"):
+                    info[f"reset_{key}"] = batch.reset_infos[env].get(key, infos[env][key])
+                obs[env], infos[env] = seen, info
+        self._publish(obs, infos, batch)
+        rewards = self._split(books[:, passthrough.REWARD])
+        terminated = self._split(books[:, passthrough.TERMINATED].astype(bool))
+        return obs, rewards, terminated, batch.truncated[:, 0].tolist(), infos
+
+    def _read(
+        self, batch: Batch, ended: np.ndarray | None = None
+    ) -> tuple[list[ByAgent], list[Info]]:
+        """The observations, and the infos that xuance's wrapper adds; with `ended`, the last."""
+        books, masks, state = batch.state if ended is None else rows_of(batch.final_state, ended)
+        count = len(books)
+        if isinstance(masks, np.ndarray):
+            masks = self._split(masks)
+        else:  # an array per agent, or none
+            masks = self._by_agent(zip(*masks, strict=True)) if masks else [None] * count
+        columns = zip(
+            books[:, passthrough.STEP, 0].astype(int).tolist(),
+            self._split(books[:, passthrough.SCORE]),
+            self._split(books[:, passthrough.ALIVE].astype(bool)),
+            masks,
+            [None] * count if self.state_space is None else unstack(state, count),
+            strict=True,
+        )
+        infos = [
+            {
+                "episode_step": step,
+                "episode_score": score,
+                "agent_mask": alive,
+                "avail_actions": mask,
+                "state": state,
+            }
+            for step, score, alive, mask, state in columns
+        ]
+        return self._observations(batch, ended, count), infos
+
+    def _observations(self, batch: Batch, ended: np.ndarray | None, count: int) -> list[ByAgent]:
+        groups = self.runner.spec.groups
+        found = []
+        for name in groups:
+            part = batch if len(groups) == 1 else batch.groups[name]
+            obs = part.obs if ended is None else rows_of(part.final_obs, ended)
+            found.append(obs[0] if self._boxed else obs)
+        if len(found) == 1 and isinstance(found[0], np.ndarray):
+            return self._split(found[0])
+        merged = [dict.fromkeys(self.agents) for _ in range(count)]
+        for group, obs in zip(groups.values(), found, strict=True):
+            for target, row in zip(merged, unstack(obs, count), strict=True):
+                target.update(zip(group.agents, unstack(row, len(group.agents)), strict=True))
+        return merged
+
+    def _split(self, array: np.ndarray) -> list[ByAgent]:
+        """A dict for each env of an (E, A, ...) array: of views, or of Python numbers."""
+        if native and (split := native.split_by_agent(dict.fromkeys(self.agents), array)):
+            return split
+        if array.ndim == 2:
+            return self._by_agent(array.tolist())
+        # One pass over the flattened array: an iterator for each row would cost twice as much.
+        items = iter(array.reshape(len(array) * array.shape[1], *array.shape[2:]))
+        return self._by_agent(itertools.repeat(items, len(array)))
+
+    def _by_agent(self, rows: Iterable[Iterable[Any]]) -> list[ByAgent]:
+        return list(map(dict, map(zip, itertools.repeat(self.agents), rows)))
+
+    def _publish(self, obs: list[ByAgent], infos: list[Info], batch: Batch) -> None:
+        for info, own in zip(infos, batch.infos, strict=True):
+            if own:
+                info.update(own)
+        # New lists each time: xuance keeps the old ones, and assigns into these.
+        self.buf_obs, self.buf_info = list(obs), list(infos)
+        self.buf_state = [info["state"] for info in infos]
+        self.buf_avail_actions = [info["avail_actions"] for info in infos]
+
+
+def _workers(count: int, in_series: Any) -> int | None:
+    if in_series is None:
+        return None
+    return -(-count // whole("in_series", in_series))
+
+
+class _Counting(SubprocVecMultiAgentEnv):
+    def _totals(self, key: str) -> np.ndarray:
+        return np.array([summary[key] for summary in self.runner.stats.per_env()], np.int32)
+
+    @property
+    def battles_game(self) -> np.ndarray:
+        return self._totals("battles_game")
+
+    @property
+    def battles_won(self) -> np.ndarray:
+        return self._totals("battles_won")
+
+
+class SubprocVecEnv_StarCraft2(_Counting):
+    """Adds counters with an entry per env, which are never cleared."""
+
+    _family = "smac"
+
+    @property
+    def num_enemies(self) -> int:
+        return int(self.env_info.get("num_enemies", 0))
+
+    @property
+    def dead_allies_count(self) -> np.ndarray:
+        return self._totals("dead_allies")
+
+    @property
+    def dead_enemies_count(self) -> np.ndarray:
+        return self._totals("dead_enemies")
+
+
+class SubprocVecEnv_Football(_Counting):
+    """Adds counters with an entry per env, which are never cleared."""
+
+    _family = _LAST_GOAL
+
+    @property
+    def num_adversaries(self) -> int:
+        return int(self.env_info.get("num_adversaries", 0))
+
+
+class DummyVecMultiAgentEnv(SubprocVecMultiAgentEnv):
+    """The same results, stepped in the caller's process."""
+
+    _in_process = True
+
+    @property
+    def envs(self) -> list[Any]:
+        """The envs themselves, each with xuance's interface."""
+        return self.runner.get_attr("env")
+
+
+class DummyVecEnv_StarCraft2(DummyVecMultiAgentEnv, SubprocVecEnv_StarCraft2):
+    """`SubprocVecEnv_StarCraft2`, stepped in the caller's process."""
+
+
+class DummyVecEnv_Football(DummyVecMultiAgentEnv, SubprocVecEnv_Football):
+    """`SubprocVecEnv_Football`, stepped in the caller's process."""

@@ -1,0 +1,57 @@
+"""Turns xuance's `env_fns` into factories that a runner takes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import Game
+from vecenv.games.registry import names
+from vecenv.games.registry.building import GameBuilder
+from vecenv.games.xuance.game import is_xuance
+from vecenv.games.xuance.passthrough import Ledger
+from vecenv.games.xuance.raw_env import RawEnv
+
+
+def runner_factories(
+    env_fns: Any, seeded: bool, kwargs: Mapping[str, Any], transforms: Sequence[Any]
+) -> list[Callable[..., Any]]:
+    usable = isinstance(env_fns, Iterable) and not isinstance(env_fns, str)
+    entries = list(env_fns) if usable else []
+    if not entries or not all(callable(entry) or isinstance(entry, str) for entry in entries):
+        raise ConfigError(f"env_fns must be a list with a factory for each env, not {env_fns!r}")
+    built: dict[int, Callable[..., Any]] = {}
+    for entry in entries:
+        if id(entry) not in built:
+            named = isinstance(entry, str)
+            factory = names.resolve(entry, kwargs) if named else functools.partial(entry, **kwargs)
+            built[id(entry)] = functools.partial(_build, factory, seeded and not named, transforms)
+    return [built[id(entry)] for entry in entries]
+
+
+def _build(
+    factory: Callable[..., Any],
+    seeded: bool,
+    transforms: Sequence[Callable[[Game], Game]],
+    *,
+    seed: int,
+) -> Game:
+    env = factory(env_seed=seed) if seeded and _takes_env_seed(factory) else factory()
+    if is_xuance(env) and not transforms:
+        return Ledger(env)
+    # A xuance env has had its seed from the factory, and its reset gets none.
+    first_seed = None if is_xuance(env) else seed
+    return Ledger(RawEnv(GameBuilder(lambda: env, transforms)(seed), first_seed))
+
+
+def _takes_env_seed(factory: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(factory).bind_partial(env_seed=0)
+    except TypeError:
+        return False
+    except ValueError:  # no signature to read
+        pass
+    return True

@@ -1,0 +1,195 @@
+"""The runner's end of one worker: its socket, its deadlines, and the account of its death."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import pickle
+import shlex
+import signal
+import socket
+import time
+
+from vecenv.backends.local import packets
+from vecenv.backends.local.launch import Launcher
+from vecenv.backends.local.status_file import Board, stack_signal
+from vecenv.backends.local.worker import Boot
+from vecenv.core.env_context import ProcessInfo
+from vecenv.core.messages import Failure, FailureKind, Phase, Reply
+from vecenv.stepper.monitor import read_mark
+from vecenv.supervisor.logs import anonymous_file
+from vecenv.supervisor.tree import describe_exit
+from vecenv.supervisor.usage import is_stopped
+
+_NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
+_STACK_WAIT_S = 1.0
+_EXIT_STATUS_WAIT_S = 2.0
+
+
+class WorkerHandle:
+    """Never blocks on the worker, which may be stopped or hung.
+
+    Attributes:
+        envs: Those whose games it hosts or is building.
+        outstanding: The envs and kind of each unanswered command, oldest first.
+        retired: It takes no more envs, and ends when its last has left.
+    """
+
+    def __init__(self, launcher: Launcher, boot: Boot, memory: int, restarts: int) -> None:
+        self.envs: set[int] = set()
+        self.outstanding: collections.deque[tuple[tuple[int, ...], Phase]] = collections.deque()
+        self.restarts = restarts
+        self.retired = False
+        self.hung_up = False
+        self.unsent = bytearray()
+        self._rules = boot.rules
+        self._unframer = packets.Unframer()
+        self._answered = 0
+        self._last_seen = (-1, -1)
+        self._stalled_s = 0.0
+        with contextlib.ExitStack() as undo:
+            self._socket, theirs = socket.socketpair()
+            undo.enter_context(self._socket)
+            with theirs:
+                self.fd = self._socket.fileno()
+                self._socket.setblocking(False)
+                self._board = Board(anonymous_file())
+                undo.callback(os.close, self._board.fd)
+                self._board.prepare()
+                fds = (theirs.fileno(), self._board.fd, memory)
+                self.tree, greeting = launcher.launch(boot, fds, self.fd)
+            undo.callback(self.tree.kill)
+            self._resources = undo.pop_all()
+        self.send(greeting)
+
+    def send(self, data: bytes) -> None:
+        """Write what fits now. The rest waits in `unsent` for `flush`."""
+        if self.unsent:
+            self.unsent += data
+        elif (written := self._write(data)) < len(data):
+            self.unsent += data[written:]
+
+    def flush(self) -> None:
+        del self.unsent[: self._write(self.unsent)]
+
+    def _write(self, data: bytes | bytearray) -> int:
+        try:
+            # Without the flag, a trainer that has restored SIGPIPE would die with its worker.
+            return self._socket.send(data, _NO_SIGNAL)
+        except BlockingIOError:
+            return 0
+        except ConnectionError:  # the next read finds out why
+            return len(data)
+
+    def receive(self) -> list[Reply]:
+        """Read all that has come. Sets `hung_up` at the end of the stream."""
+        replies: list[Reply] = []
+        while True:
+            try:
+                data = os.read(self.fd, packets.READ_BYTES)
+            except BlockingIOError:
+                return replies
+            except ConnectionError:
+                data = b""
+            for tag, payload in self._unframer.feed(data):
+                envs, phase = self.outstanding.popleft()
+                self._answered += 1
+                replies.append(
+                    Reply(envs) if tag == packets.Tag.DONE else _load(payload, envs, phase)
+                )
+            self.hung_up = not data
+            if len(data) < packets.READ_BYTES:
+                return replies
+
+    def overdue(self, elapsed_s: float) -> str | None:
+        """Charge `elapsed_s` to whatever the worker is doing. Says so if that is too long."""
+        if not self.outstanding:
+            return None
+        seen = (self._board.mark(), self._answered)
+        self._stalled_s = self._stalled_s + elapsed_s if seen == self._last_seen else 0.0
+        self._last_seen = seen
+        phase = read_mark(seen[0])[1] or self.outstanding[0][1]
+        timeout_s = self._rules.timeout_s(phase)
+        if timeout_s is None or self._stalled_s < timeout_s:
+            return None
+        setting = "reset" if phase is Phase.CALL else phase.name.lower()
+        return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={timeout_s:g})"
+
+    def account(self, missed: str | None) -> dict[int, Failure]:
+        """The failure of each env of a worker that is dead, or has `missed` a deadline."""
+        env, phase = read_mark(self._board.mark())
+        stack = self._stack() if missed else ""
+        what = missed
+        if what is None:
+            code = self.tree.wait(_EXIT_STATUS_WAIT_S)
+            what = "closed its socket" if code is None else describe_exit(code)
+        cause = f"the worker (pid {self.tree.known_pid}) {what}"
+        if phase is not Phase.IDLE:
+            cause += f" in env {env}'s {phase.name.lower()}"
+        tail = self.tree.tail()
+        output = tail and f"The worker's last output:\n{tail}"
+        games = self._board.processes()
+        anyone = phase is Phase.IDLE or env not in self.envs
+        failures = {}
+        for hosted in self.envs:
+            own = [self._describe(game) for game in games if hosted in game.env_ids]
+            detail = "\n".join(filter(None, [stack, *own, output]))
+            blamed = anyone or hosted == env
+            failures[hosted] = Failure(FailureKind.FAULT, phase, cause, detail, blamed)
+        return failures
+
+    def _describe(self, game: ProcessInfo) -> str:
+        ports = f" on port {', '.join(map(str, game.ports))}" if game.ports else ""
+        tail = self._board.tail(game.log_path) if game.log_path else ""
+        output = f"Last output:\n{tail}" if tail else "It printed nothing."
+        return f"Its game, {shlex.join(game.command)}{ports}, was {game.state}. {output}"
+
+    def _stack(self) -> str:
+        if (pid := self.tree.known_pid) is None:
+            return ""
+        if is_stopped(pid):
+            return "The worker was suspended, by a signal or a debugger."
+        self.tree.send_signal(stack_signal())
+        stack, until = "", time.monotonic() + _STACK_WAIT_S
+        while time.monotonic() < until:
+            time.sleep(0.01)
+            stack, earlier = self._board.stack(), stack
+            if stack and stack == earlier:
+                break
+        return stack
+
+    def processes(self) -> list[ProcessInfo]:
+        state = "retiring" if self.retired else "running" if self._answered else "starting"
+        pid, alive = self.tree.pid, self.tree.poll() is None
+        own = ProcessInfo(
+            "worker",
+            pid,
+            state if alive else "exited",
+            self.restarts,
+            tuple(sorted(self.envs)),
+            log_path=self.tree.log_path,
+        )
+        return [own, *self._board.processes()] if alive else [own]
+
+    def hang_up(self) -> None:
+        """Ask the worker to close its games and exit, once it has finished what it is doing."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def interrupt(self) -> None:
+        self.tree.send_signal(signal.SIGTERM)
+        self.tree.send_signal(signal.SIGCONT)
+
+    def release(self) -> None:
+        """Kill what is left of it."""
+        self._resources.close()
+
+
+def _load(payload: bytes, envs: tuple[int, ...], phase: Phase) -> Reply:
+    try:
+        reply: Reply = pickle.loads(payload)
+    except Exception as error:
+        cause = f"the worker's answer cannot be unpickled here: {error!r}"
+        return Reply(envs, dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause)))
+    return reply

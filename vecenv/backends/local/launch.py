@@ -1,0 +1,59 @@
+"""Starts worker processes, all alike: with the caller's path, folder and environment at `make`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from vecenv.backends.local import packets, worker
+from vecenv.backends.local.pickling import ship
+from vecenv.supervisor.tree import ProcessTree
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+# A child that sees these takes itself for an MPI rank, and hangs in MPI_Init.
+_MPI_PREFIXES = ("OMPI_", "PMI_")
+
+_BOOTSTRAP = """\
+import json, sys
+sys.path[:] = json.loads(sys.argv[1])
+from vecenv.backends.local.worker import main
+main(*map(int, sys.argv[2:]))
+"""
+
+
+class Launcher:
+    def __init__(self, start_method: str) -> None:
+        self._fork = start_method == "fork"
+        self._cwd = os.getcwd()
+        self._path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
+        self._env = {k: v for k, v in os.environ.items() if not k.startswith(_MPI_PREFIXES)}
+        # The other libraries fall back on OMP_NUM_THREADS, so a default would override that one.
+        if "OMP_NUM_THREADS" not in self._env:
+            self._env = {**dict.fromkeys(_THREAD_VARIABLES, "1"), **self._env}
+
+    def launch(
+        self, boot: worker.Boot, fds: tuple[int, int, int], ours: int
+    ) -> tuple[ProcessTree, bytes]:
+        """Run `worker.main(*fds)`. `ours` is the runner's end of the worker's socket.
+
+        Gives the process, and what must be sent to it first.
+        """
+        if not self._fork:
+            argv = [sys.executable, "-c", _BOOTSTRAP, self._path, *map(str, fds)]
+            greeting = packets.frame(packets.Tag.BOOT, ship(boot, "the runner's settings"))
+            tree = ProcessTree.spawn(argv, cwd=self._cwd, env=self._env, pass_fds=fds, echo=True)
+            return tree, greeting
+
+        def run() -> None:
+            os.close(ours)
+            os.environ.update({k: self._env[k] for k in _THREAD_VARIABLES if k in self._env})
+            worker.main(*fds, boot)
+
+        return ProcessTree.fork(run, echo=True), b""

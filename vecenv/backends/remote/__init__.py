@@ -1,0 +1,1 @@
+"""Workers on other machines, over gRPC or on Ray."""

@@ -1,0 +1,300 @@
+"""Hosts steppers at stations elsewhere, over links that gRPC or Ray provides."""
+
+from __future__ import annotations
+
+import queue
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from vecenv.backends.remote import protocol
+from vecenv.backends.remote.host import loses_game
+from vecenv.backends.remote.protocol import Answer, Order, Pace, ProtocolError
+from vecenv.core.buffers import Buffers, Layout, select
+from vecenv.core.env_context import ProcessInfo
+from vecenv.core.errors import VecEnvError
+from vecenv.core.messages import (
+    PHASES,
+    Command,
+    Failure,
+    FailureKind,
+    Phase,
+    Reply,
+    Reset,
+    Start,
+    Step,
+    narrow,
+)
+
+_TICK_S = 0.25
+# A back end is not told whether its caller steps in lock-step. It takes this many steps of all
+# envs in a row as the sign, and then lets each station gather its workers' answers.
+_LOCK_STEP_RUN = 3
+
+
+class Lost(NamedTuple):
+    """A link has ended. `error`, if any, is also raised: no other link would fare better."""
+
+    cause: str
+    detail: str = ""
+    error: VecEnvError | None = None
+
+
+_INTERRUPTED = Lost("its link was replaced, because an interrupt struck in mid-message")
+
+
+class Census(NamedTuple):
+    processes: list[ProcessInfo]
+
+
+# `None` only shows that the far side is alive.
+Event = Answer | Census | Lost | None
+Post = Callable[[Event], None]
+
+
+class Link(Protocol):
+    """A way to one station. No method but `close` waits; what comes back is posted as events.
+
+    Attributes:
+        name: For messages.
+        patience_s: How long the station may now be silent while it owes something.
+    """
+
+    name: str
+    patience_s: float
+
+    def prepare(self, order: Order) -> Any:
+        """What `send` takes. Raises `ConfigError` if the order cannot travel."""
+
+    def send(self, prepared: Any) -> None: ...
+
+    def expect(self) -> None:
+        """Answers are owed: ask for them, if they do not come by themselves."""
+
+    def ask_census(self) -> None: ...
+
+    def hang_up(self) -> None:
+        """Ask the station to close its games."""
+
+    def close(self, timeout_s: float) -> None:
+        """Wait up to `timeout_s` for that, and release everything."""
+
+
+class _Lane:
+    """Some envs, and their present station.
+
+    Attributes:
+        hosted: Those whose games it has or is building.
+        owed: The kind of each env's unanswered command.
+    """
+
+    def __init__(self, envs: Sequence[int]) -> None:
+        self.envs = envs
+        self.link: Link | None = None
+        self.generation = 0
+        self.hosted: set[int] = set()
+        self.owed: dict[int, Phase] = {}
+        self.census: list[ProcessInfo] | None = []
+        self.silent_s = 0.0
+
+
+class RemoteBackend:
+    """A lost link is a fault for its envs, and the next `Start` for one of them dials anew.
+
+    Args:
+        lanes: The envs of each station.
+        dial: Makes a link for a lane, given its index, whether it replaces another, and `Post`.
+    """
+
+    def __init__(
+        self,
+        lanes: Sequence[Sequence[int]],
+        dial: Callable[[int, bool, Post], Link],
+        close_timeout_s: float,
+    ) -> None:
+        self._lanes = [_Lane(envs) for envs in lanes]
+        self._lane_of = {env: lane for lane in self._lanes for env in lane.envs}
+        self._dial = dial
+        self._close_timeout_s = close_timeout_s
+        self._events: queue.SimpleQueue[tuple[_Lane, int, Event]] = queue.SimpleQueue()
+        self._rows: dict[int, int] = {}
+        self._unreported: dict[int, Failure] = {}
+        self._ready: list[Reply] = []
+        self._buffers: Buffers | None = None
+        self._whole_steps = 0
+
+    @property
+    def idle(self) -> bool:
+        return not self._ready and not any(lane.owed for lane in self._lanes)
+
+    def attach(self, layout: Layout) -> Buffers:
+        self._columns = protocol.describe(layout)
+        self._buffers = Buffers(layout)
+        return self._buffers
+
+    def submit(self, command: Command) -> None:
+        self._drain()  # a link that was lost while idle must not take the blame for this command
+        phase, pace = PHASES[type(command)], Pace.AT_ONCE
+        if isinstance(command, Start):
+            self._place(command.env_ids)
+        elif phase is Phase.STEP:
+            whole = len(command.env_ids) == len(self._lane_of)
+            self._whole_steps = self._whole_steps + 1 if whole else 0
+            pace = Pace.SOON if self._whole_steps > _LOCK_STEP_RUN else Pace.AT_ONCE
+        parcels = [
+            (lane, part.env_ids, None if lane is None else self._prepare(lane, part, pace))
+            for lane, part in self._split(command)
+        ]
+        if isinstance(command, (Step, Reset)):
+            self._rows.update(zip(command.env_ids, command.rows, strict=True))
+        for lane, envs, prepared in parcels:
+            if lane is None:
+                unbuilt = Failure(FailureKind.UNBUILT, phase)
+                self._ready.append(Reply(envs, {e: self._unreported.pop(e, unbuilt) for e in envs}))
+                continue
+            assert lane.link is not None
+            try:
+                lane.owed.update(dict.fromkeys(envs, phase))
+                lane.link.send(prepared)
+            except BaseException:
+                self._lose(lane, _INTERRUPTED)
+                raise
+
+    def _place(self, envs: Sequence[int]) -> None:
+        for env in envs:
+            lane = self._lane_of[env]
+            if lane.link is None:
+                self._connect(lane)
+            lane.hosted.add(env)
+            self._unreported.pop(env, None)
+
+    def _connect(self, lane: _Lane) -> None:
+        put, generation = self._events.put, lane.generation
+        lane.link = self._dial(
+            self._lanes.index(lane), generation > 0, lambda event: put((lane, generation, event))
+        )
+
+    def _split(self, command: Command) -> list[tuple[_Lane | None, Command]]:
+        if isinstance(command, Start) and any(command.attributes):
+            # What was set for a few envs at a time may be too much for one message.
+            envs = enumerate(command.env_ids)
+            return [(self._lane_of[env], narrow(command, [position])) for position, env in envs]
+        first = self._lane_of[command.env_ids[0]]
+        if first.hosted.issuperset(command.env_ids):
+            return [(first, command)]
+        positions: dict[_Lane | None, list[int]] = {}
+        for position, env in enumerate(command.env_ids):
+            lane = self._lane_of[env]
+            positions.setdefault(lane if env in lane.hosted else None, []).append(position)
+        return [(lane, narrow(command, chosen)) for lane, chosen in positions.items()]
+
+    def _prepare(self, lane: _Lane, command: Command, pace: Pace) -> Any:
+        assert lane.link is not None
+        actions: Sequence[bytes] = ()
+        if isinstance(command, Step):
+            assert self._buffers is not None
+            actions = protocol.pack(self._buffers.actions, select(command.env_ids))
+        return lane.link.prepare(Order(command, actions, pace))
+
+    def collect(self, timeout_s: float | None) -> list[Reply]:
+        self._listen(0.0 if self._ready else _TICK_S if timeout_s is None else timeout_s)
+        replies, self._ready = self._ready, []
+        return replies
+
+    def _listen(self, timeout_s: float) -> None:
+        waiting = [lane for lane in self._lanes if lane.owed or lane.census is None]
+        for lane in waiting:
+            if lane.owed and lane.link is not None:
+                lane.link.expect()
+        began = time.monotonic()
+        try:
+            first = self._events.get(timeout=min(timeout_s, _TICK_S))
+        except queue.Empty:
+            first = None
+        # Only time spent listening counts: the caller may have been busy, or suspended.
+        elapsed_s = min(time.monotonic() - began, 2 * _TICK_S) if timeout_s else 0.0
+        for lane in waiting:
+            lane.silent_s += elapsed_s
+        if first is not None:
+            self._handle(*first)
+        self._drain()
+        for lane in waiting:
+            if lane.link is not None and lane.silent_s > lane.link.patience_s:
+                cause = f"{lane.link.name} gave no sign of life for {lane.link.patience_s:g} s"
+                self._lose(lane, Lost(cause))
+
+    def _drain(self) -> None:
+        while not self._events.empty():
+            self._handle(*self._events.get())
+
+    def _handle(self, lane: _Lane, generation: int, event: Event) -> None:
+        if generation != lane.generation or lane.link is None:
+            return
+        lane.silent_s = 0.0
+        if isinstance(event, Answer):
+            try:
+                self._accept(lane, event)
+            except ProtocolError as error:
+                self._lose(lane, Lost(f"{lane.link.name} sent an unusable answer: {error}"))
+            except BaseException:
+                self._lose(lane, _INTERRUPTED)
+                raise
+        elif isinstance(event, Census):
+            lane.census = event.processes
+        elif isinstance(event, Lost):
+            self._lose(lane, event)
+
+    def _accept(self, lane: _Lane, answer: Answer) -> None:
+        reply = answer.reply
+        phases = set(map(lane.owed.get, reply.env_ids))
+        if len(phases) != 1 or None in phases:
+            raise ProtocolError(f"envs {list(reply.env_ids)} were not asked together")
+        if answer.shown:
+            if self._buffers is None or phases.isdisjoint((Phase.RESET, Phase.STEP)):
+                raise ProtocolError("it has rows that were not asked for")
+            if answer.columns not in (None, self._columns):
+                raise ProtocolError(f"its arrays are {answer.columns}, not {self._columns}")
+            rows = select(tuple(map(self._rows.__getitem__, answer.shown)))
+            protocol.unpack_answer(answer, self._buffers, rows, Phase.STEP in phases)
+        for env in reply.env_ids:
+            del lane.owed[env]
+        for env, failure in reply.failures.items():
+            if loses_game(failure):
+                lane.hosted.discard(env)
+        self._ready.append(reply)
+
+    def _lose(self, lane: _Lane, lost: Lost) -> None:
+        link, lane.link = lane.link, None
+        assert link is not None
+        lane.generation += 1
+        link.close(0.0)
+        for env in sorted(lane.hosted):
+            # A seed that was being played is not what broke the link, so only a call keeps its
+            # phase: it may have been carried out, and must not be made again.
+            phase = Phase.CALL if lane.owed.get(env) is Phase.CALL else Phase.IDLE
+            self._unreported[env] = Failure(FailureKind.FAULT, phase, lost.cause, lost.detail)
+        if envs := tuple(sorted(lane.owed)):
+            self._ready.append(Reply(envs, {env: self._unreported.pop(env) for env in envs}))
+        lane.hosted, lane.owed, lane.census, lane.silent_s = set(), {}, [], 0.0
+        if lost.error is not None:
+            raise lost.error
+
+    def processes(self) -> list[ProcessInfo]:
+        self._drain()
+        for lane in self._lanes:
+            if lane.link is not None:
+                lane.census = None
+                lane.link.ask_census()
+        while any(lane.census is None for lane in self._lanes):
+            self._listen(_TICK_S)
+        return [info for lane in self._lanes for info in lane.census or ()]
+
+    def close(self) -> None:
+        links = [lane.link for lane in self._lanes if lane.link is not None]
+        for lane in self._lanes:
+            lane.link = None
+        until = time.monotonic() + self._close_timeout_s + 2.0  # and the messages' time
+        for link in links:
+            link.hang_up()
+        for link in links:
+            link.close(max(until - time.monotonic(), 0.0))

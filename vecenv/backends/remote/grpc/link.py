@@ -1,0 +1,170 @@
+"""The runner's end of a stream to `vecenv serve`."""
+
+from __future__ import annotations
+
+import functools
+import queue
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import grpc
+
+from vecenv.backends.remote.backend import Census, Lost, Post, RemoteBackend
+from vecenv.backends.remote.grpc import codec
+from vecenv.backends.remote.grpc.channels import Target
+from vecenv.backends.remote.grpc.schema import SCHEMA, SERVICE
+from vecenv.backends.remote.protocol import Order, ProtocolError
+from vecenv.core.errors import ConfigError, ServiceError
+from vecenv.core.messages import Rules
+
+_RETRY_S = 0.2
+_WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
+
+
+class _Plan(NamedTuple):
+    target: Target
+    opening: bytes
+    connect_timeout_s: float
+    silence_timeout_s: float
+
+
+def grpc_backend(
+    target: Target,
+    game: str,
+    kwargs: Mapping[str, Any],
+    rules: Rules,
+    workers: int,
+    connect_timeout_s: float,
+    silence_timeout_s: float,
+) -> RemoteBackend:
+    opening = codec.write_open(game, kwargs, rules, workers, min(silence_timeout_s / 4, 1.0))
+    plan = _Plan(target, opening.SerializeToString(), connect_timeout_s, silence_timeout_s)
+    dial = functools.partial(GrpcLink, plan)
+    return RemoteBackend([range(rules.num_envs)], dial, rules.close_timeout_s)
+
+
+class GrpcLink:
+    """A thread opens the stream and reads it. Orders wait until the server has said Opened."""
+
+    def __init__(self, plan: _Plan, lane: int, again: bool, post: Post) -> None:
+        self.name = f"the server at {plan.target.address}"
+        self.patience_s = plan.connect_timeout_s + plan.silence_timeout_s
+        self._plan = plan
+        self._again = again
+        self._post = post
+        self._lock = threading.Lock()
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._early: list[bytes] | None = []
+        self._call: Any = None
+        self._max_request_bytes: int | None = None
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="vecenv-link", daemon=True)
+        self._thread.start()
+
+    def prepare(self, order: Order) -> bytes:
+        data: bytes = codec.write_order(order).SerializeToString()
+        if self._max_request_bytes is not None and len(data) > self._max_request_bytes:
+            raise ConfigError(
+                f"this {type(order.command).__name__.lower()} takes {len(data)} bytes, and "
+                f"{self.name} reads {self._max_request_bytes} at most (--max-request-mb); "
+                "send to fewer envs at a time"
+            )
+        return data
+
+    def send(self, prepared: bytes) -> None:
+        with self._lock:
+            if self._early is None:
+                self._outbox.put(prepared)
+            else:
+                self._early.append(prepared)
+
+    def expect(self) -> None:
+        """Answers come by themselves."""
+
+    def ask_census(self) -> None:
+        self.send(SCHEMA["Request"](census={}).SerializeToString())
+
+    def hang_up(self) -> None:
+        self.send(SCHEMA["Request"](close={}).SerializeToString())
+
+    def close(self, timeout_s: float) -> None:
+        ours = threading.current_thread() is self._thread  # the collector runs in any thread
+        if self._early is None and not ours:
+            self._thread.join(timeout_s)
+        self._ending.set()
+        if self._call is not None:
+            self._call.cancel()
+        if timeout_s and not ours:
+            self._thread.join(1.0)
+
+    def _run(self) -> None:
+        until = time.monotonic() + self._plan.connect_timeout_s
+        while not self._ending.is_set():
+            with self._plan.target.channel(self._plan.silence_timeout_s) as channel:
+                try:
+                    self._play(channel, until)
+                    lost = Lost(f"{self.name} ended the stream")
+                except grpc.RpcError as error:
+                    if self._should_retry(error) and time.monotonic() + _RETRY_S < until:
+                        self._ending.wait(_RETRY_S)
+                        continue
+                    lost = self._explain(error)
+                except Exception as error:
+                    lost = self._unusable(f"{self.name} cannot be understood: {error}")
+                finally:
+                    self._outbox.put(None)
+            self._post(lost)
+            return
+
+    def _play(self, channel: Any, until: float) -> None:
+        self._outbox = queue.SimpleQueue()  # an earlier attempt may still be reading the last
+        outbox = self._outbox
+        outbox.put(self._plan.opening)
+        play = channel.stream_stream(f"/{SERVICE}/Play")
+        self._call = call = play(iter(outbox.get, None), metadata=self._plan.target.metadata)
+        # A peer that accepts the connection and says nothing would otherwise hold us for long.
+        timer = threading.Timer(min(max(until - time.monotonic(), 1.0), 86400), call.cancel)
+        timer.daemon = True
+        timer.start()
+        try:
+            first = None if self._ending.is_set() else next(call, None)
+        finally:
+            timer.cancel()
+        if first is None or not (response := codec.parse("Response", first)).HasField("opened"):
+            raise ProtocolError("it did not begin with Opened")
+        self._max_request_bytes = response.opened.max_request_bytes
+        self._post(None)
+        self.patience_s = self._plan.silence_timeout_s
+        with self._lock:
+            early, self._early = self._early or [], None
+            for data in early:
+                outbox.put(data)
+        for data in call:
+            response = codec.parse("Response", data)
+            kind = response.WhichOneof("kind")
+            if kind == "answer":
+                self._post(codec.read_answer(response.answer))
+            else:
+                self._post(Census(codec.read_census(response.census)) if kind == "census" else None)
+
+    def _should_retry(self, error: Any) -> bool:
+        """At first only for a server that is yet to listen; later for any that may come back."""
+        if self._early is None or error.code() not in _WORTH_RETRYING:
+            return False
+        return self._again or "connection refused" in (error.details() or "").lower()
+
+    def _explain(self, error: Any) -> Lost:
+        if error.code() is grpc.StatusCode.CANCELLED and self._early is not None:
+            limit = f"connect_timeout_s={self._plan.connect_timeout_s:g}"
+            return self._unusable(f"{self.name} did not answer in time ({limit})")
+        explained = self._plan.target.explain(error)
+        if self._early is None and not isinstance(explained, ConfigError):
+            return Lost(f"lost the connection to {self.name}: {error.details()}")
+        # No new connection can mend what the first was refused.
+        return Lost(str(explained), error=None if self._again else explained)
+
+    def _unusable(self, cause: str) -> Lost:
+        first = not self._again and self._early is not None
+        return Lost(cause, error=ServiceError(cause) if first else None)

@@ -1,0 +1,293 @@
+"""The far side of a remote back end: local workers, behind orders that it checks."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import socket
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vecenv.backends.local.backend import SubprocessBackend
+from vecenv.backends.remote import protocol
+from vecenv.backends.remote.protocol import Answer, Columns, Order, Pace, ProtocolError
+from vecenv.core.buffers import ACTING, Buffers, Layout, Selection, select
+from vecenv.core.env_context import ProcessInfo
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import GameSpec
+from vecenv.core.messages import (
+    PHASES,
+    Builder,
+    Command,
+    Failure,
+    FailureKind,
+    Phase,
+    Reply,
+    Reset,
+    Rules,
+    Start,
+    Step,
+)
+from vecenv.core.spaces import choices
+from vecenv.core.spec import Autoreset
+
+# A message costs more than a quick step, so `Pace.SOON` waits as long again as the first worker
+# took, within these bounds. A worker that is later than that is answered for by itself.
+_SHORTEST_HOLD_S, _LONGEST_HOLD_S = 0.003, 0.05
+# Larger answers go in pieces, of which the runner unpacks one while the next is under way.
+_PIECE_BYTES = 8 << 20
+_NEWS = ("failures", "episodes", "infos", "reset_infos", "specs", "values")
+
+
+@dataclass(eq=False)
+class _Ticket:
+    """An order under way. `replies` are held until `due`."""
+
+    phase: Phase
+    pace: Pace
+    missing: int
+    began: float
+    due: float = math.inf
+    replies: list[Reply] = field(default_factory=list)
+
+
+class Station:
+    """Hosts the envs of `builders`. One thread at a time may be in `answers`; any, in the rest.
+
+    Args:
+        max_batch_bytes: The most that one view of every env may take.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        builders: Mapping[int, Builder],
+        workers: int,
+        max_batch_bytes: float = math.inf,
+    ) -> None:
+        self._backend = SubprocessBackend(rules, builders, workers, "spawn")
+        self._rules = rules
+        self._envs = frozenset(builders)
+        self._max_batch_bytes = max_batch_bytes
+        self._lock = threading.Lock()
+        self._waker, self._woken = socket.socketpair()
+        self._waker.setblocking(False)
+        self._woken.setblocking(False)
+        self._rung = False
+        self._closed = False
+        self._built: set[int] = set()
+        self._playing: set[int] = set()
+        self._tickets: dict[int, _Ticket] = {}
+        self._holding: list[_Ticket] = []
+        self._first_spec: tuple[int, GameSpec] | None = None
+        self._buffers: Buffers | None = None
+        self._unsent_columns: Columns | None = None
+        self._piece_envs = 1
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._tickets)
+
+    @property
+    def game(self) -> GameSpec | None:
+        """What the games declare, once one has been built."""
+        return None if self._first_spec is None else self._first_spec[1]
+
+    def submit(self, order: Order, refusal: str | None = None) -> None:
+        """Raises `ProtocolError`. With `refusal`, that is the answer, and no game is asked."""
+        command = order.command
+        envs, phase = command.env_ids, PHASES[type(command)]
+        with self._lock:
+            if self._closed:
+                return
+            self._check(command)
+            ticket = _Ticket(phase, order.pace, len(envs), time.monotonic())
+            if refusal is None:
+                self._backend.submit(self._localise(order))
+            self._tickets.update(dict.fromkeys(envs, ticket))
+            if refusal is not None:
+                failure = Failure(FailureKind.ERROR, phase, refusal)
+                self._absorb(Reply(envs, dict.fromkeys(envs, failure)))
+            if phase is not Phase.STEP:  # there may be new workers to watch, or more to send
+                self._ring()
+
+    def _check(self, command: Command) -> None:
+        envs = command.env_ids
+        if not envs or not self._envs.issuperset(envs) or list(envs) != sorted(set(envs)):
+            raise ProtocolError(
+                f"env_ids must be ascending, distinct, not empty and below {self._rules.num_envs}"
+            )
+        if self._tickets and (wrong := self._tickets.keys() & envs):
+            raise ProtocolError(f"env {min(wrong)} has a command under way; wait for its answer")
+        if isinstance(command, Start):
+            if wrong := self._built.intersection(envs):
+                raise ProtocolError(f"env {min(wrong)} has a game already; reset it instead")
+        elif not self._built.issuperset(envs):
+            raise ProtocolError(f"env {min(set(envs) - self._built)} has no game; start it first")
+        elif isinstance(command, Step) and not self._playing.issuperset(envs):
+            stuck = min(set(envs) - self._playing)
+            raise ProtocolError(f"env {stuck} has no episode under way; reset it first")
+
+    def _localise(self, order: Order) -> Command:
+        """Each env keeps to one row: the runner has the last good view, so none is kept here."""
+        command = order.command
+        if isinstance(command, Start):
+            return command
+        buffers = self._buffers or self._attach()
+        if isinstance(command, Step):
+            envs = select(command.env_ids)
+            protocol.unpack(order.actions, buffers.actions, envs)
+            _check_actions(buffers, envs)
+            if self._rules.autoreset is not Autoreset.SAME_STEP:
+                buffers.clear_results(envs.at)  # a step that is spent on a reset writes none
+            return Step(envs.ids, envs.ids)
+        return command._replace(rows=command.env_ids) if isinstance(command, Reset) else command
+
+    def _attach(self) -> Buffers:
+        assert self.game is not None
+        layout = Layout(self.game, self._rules.num_envs)
+        columns = protocol.describe(layout)
+        row_bytes = protocol.row_bytes([column for section in columns for column in section])
+        if (size := row_bytes * len(self._envs)) > self._max_batch_bytes:
+            raise ConfigError(
+                f"a batch of these {len(self._envs)} envs takes {size / 2**20:.1f} MB, and the "
+                f"server allows {self._max_batch_bytes / 2**20:g} (--max-batch-mb); use fewer envs"
+            )
+        self._unsent_columns, self._piece_envs = columns, max(1, _PIECE_BYTES // row_bytes)
+        self._buffers = self._backend.attach(layout)
+        return self._buffers
+
+    def wake(self) -> None:
+        """Make `answers` return now."""
+        with self._lock:
+            self._ring()
+
+    def _ring(self) -> None:
+        if not self._rung and not self._closed:
+            self._rung = True
+            self._waker.send(b"!")
+
+    def answers(self, timeout_s: float) -> list[Answer]:
+        """Those that are due, waiting up to `timeout_s` for one. May return sooner."""
+        until, woken = time.monotonic() + timeout_s, self._woken.fileno()
+        while True:
+            due = min([until, *[ticket.due for ticket in self._holding]])
+            self._backend.wait(max(due - time.monotonic(), 0.0), woken)
+            with self._lock:
+                if self._closed:
+                    return []
+                rung, self._rung = self._rung, False
+                if rung:
+                    with contextlib.suppress(BlockingIOError):
+                        self._woken.recv(1)
+                for reply in self._backend.collect(0.0):
+                    self._absorb(reply)
+                now = time.monotonic()
+                ready = [ticket for ticket in self._holding if ticket.due <= now]
+                if ready or rung or now >= until:
+                    return [answer for ticket in ready for answer in self._release(ticket)]
+
+    def _absorb(self, reply: Reply) -> None:
+        ticket, now = self._tickets[reply.env_ids[0]], time.monotonic()
+        if not ticket.replies:
+            self._holding.append(ticket)
+        ticket.replies.append(reply)
+        ticket.missing -= len(reply.env_ids)
+        if not ticket.missing or ticket.pace is Pace.AT_ONCE:
+            ticket.due = now
+        elif ticket.pace is Pace.SOON:
+            hold_s = min(max(now - ticket.began, _SHORTEST_HOLD_S), _LONGEST_HOLD_S)
+            ticket.due = min(ticket.due, now + hold_s)
+        if ticket.phase is Phase.START:
+            self._built.update(reply.env_ids)
+        elif ticket.phase is Phase.RESET:
+            self._playing.update(reply.env_ids)
+        for env, failure in reply.failures.items():
+            if loses_game(failure):
+                self._built.discard(env)
+            if loses_game(failure) or failure.phase is not Phase.CALL:
+                self._playing.discard(env)
+        for env, spec in reply.specs.items():  # the runner, too, goes by the lowest env's
+            if self._first_spec is None or env < self._first_spec[0]:
+                self._first_spec = env, spec
+
+    def _release(self, ticket: _Ticket) -> list[Answer]:
+        self._holding.remove(ticket)
+        reply, ticket.replies, ticket.due = _merge(ticket.replies), [], math.inf
+        envs = reply.env_ids
+        for env in envs:
+            del self._tickets[env]
+        if ticket.phase not in (Phase.RESET, Phase.STEP):
+            return [Answer(reply)]
+        size = self._piece_envs
+        if ticket.pace is Pace.WHOLE or len(envs) <= size:
+            return [self._with_rows(reply, ticket.phase)]
+        pieces = [envs[start : start + size] for start in range(0, len(envs), size)]
+        return [self._with_rows(_part(reply, piece), ticket.phase) for piece in pieces]
+
+    def _with_rows(self, reply: Reply, phase: Phase) -> Answer:
+        shown, failures = reply.env_ids, reply.failures
+        if failures:  # a worn game has played its last step, whose results the runner needs
+            worn = FailureKind.WORN
+            shown = tuple([e for e in shown if e not in failures or failures[e].kind is worn])
+        if not shown:
+            return Answer(reply)
+        assert self._buffers is not None
+        answer = protocol.pack_answer(reply, self._buffers, select(shown), phase is Phase.STEP)
+        if self._unsent_columns is not None:
+            answer, self._unsent_columns = answer._replace(columns=self._unsent_columns), None
+        return answer
+
+    def processes(self) -> list[ProcessInfo]:
+        with self._lock:
+            return self._backend.processes()
+
+    def close(self) -> None:
+        with self._lock:
+            self._ring()
+            self._closed, self._buffers = True, None
+            with self._waker, self._woken:
+                self._backend.close()
+
+
+def loses_game(failure: Failure) -> bool:
+    """Whether the env needs a `Start` after this."""
+    return failure.kind is not FailureKind.ERROR or failure.phase is Phase.START
+
+
+def _check_actions(buffers: Buffers, envs: Selection) -> None:
+    """Games may count on a runner's checks, which a client of another make has not made."""
+    for group in buffers.layout.groups:
+        for leaf, array in zip(group.action_leaves, buffers.actions[group.actions], strict=True):
+            values, bounds = array[envs.at], choices(leaf.space)
+            if bounds is None:
+                wrong = np.isnan(values)
+            else:
+                wrong = (values < bounds[0]) | (values >= bounds[0] + bounds[1])
+            if np.count_nonzero(wrong):
+                acting = buffers.views[ACTING][envs.at][:, group.columns]
+                for row, member in np.argwhere(wrong.reshape(*acting.shape, -1).any(2) & acting):
+                    raise ProtocolError(
+                        f"env {envs.ids[row]}, agent {group.spec.agents[member]!r}: "
+                        f"action {values[row, member].tolist()} is outside {leaf.space}"
+                    )
+
+
+def _merge(replies: list[Reply]) -> Reply:
+    if len(replies) == 1:
+        return replies[0]
+    whole = Reply(tuple(sorted([env for reply in replies for env in reply.env_ids])))
+    for reply in replies:
+        if not reply.ordinary:
+            for name in _NEWS:
+                getattr(whole, name).update(getattr(reply, name))
+    return whole
+
+
+def _part(reply: Reply, envs: tuple[int, ...]) -> Reply:
+    news = {name: getattr(reply, name) for name in _NEWS}
+    return Reply(envs, **{k: {e: v[e] for e in envs if e in v} for k, v in news.items()})

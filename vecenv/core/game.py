@@ -1,0 +1,212 @@
+"""The protocol that a game meets: one instance at a time, or many written in place."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.family import Family
+
+
+@dataclass(frozen=True)
+class GameSpec:
+    """What a game declares before its first reset.
+
+    Attributes:
+        agents: Everyone who can ever appear. All per-agent sequences follow this order.
+        observation_space, action_space: One space for all agents, or a sequence with one each.
+        state_space: The global state's space, or `None` if there is none.
+        max_episode_steps: The runner truncates an episode that is still going at this length.
+        family: Which statistics to keep, unless the caller chooses others.
+        name: The exact game, version included, where it is known.
+        truncates_itself: The game keeps its own time limit, so `max_episode_steps` only informs.
+    """
+
+    agents: Sequence[Any]
+    observation_space: Space[Any] | Sequence[Space[Any]]
+    action_space: Space[Any] | Sequence[Space[Any]]
+    state_space: Space[Any] | None = None
+    max_episode_steps: int | None = None
+    family: Family | str | None = None
+    name: str | None = None
+    truncates_itself: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "agents", tuple(self.agents))
+        if not self.agents or len(set(self.agents)) != len(self.agents):
+            raise ConfigError(f"a game needs agents with distinct names, not {list(self.agents)}")
+        for spaces in (self.observation_spaces, self.action_spaces):
+            if len(spaces) != len(self.agents):
+                raise ConfigError(
+                    f"the game has {len(self.agents)} agents but {len(spaces)} spaces; "
+                    "give one space for all, or one each"
+                )
+
+    @property
+    def observation_spaces(self) -> tuple[Space[Any], ...]:
+        """One observation space per agent."""
+        return self._each(self.observation_space)
+
+    @property
+    def action_spaces(self) -> tuple[Space[Any], ...]:
+        """One action space per agent."""
+        return self._each(self.action_space)
+
+    def _each(self, spaces: Space[Any] | Sequence[Space[Any]]) -> tuple[Space[Any], ...]:
+        if isinstance(spaces, Space) or not isinstance(spaces, Sequence):
+            return (spaces,) * len(self.agents)
+        return tuple(spaces)
+
+
+class Timestep(NamedTuple):
+    """What a game shows after a reset or a step. Build it with keywords.
+
+    Per-agent values are sequences (or arrays) in roster order. The runner copies all of it before
+    it calls the same game again, so a game may reuse its arrays and dicts.
+
+    Attributes:
+        obs: An observation per agent; `None` for one that has nothing to see, which shows as zeros.
+        rewards: A number per agent, or one number that every agent in the episode gets.
+        terminated, truncated: A flag per agent whose episode ends on this step, or one flag for
+            all. An agent that is flagged leaves: it is shown once more, and may return later.
+        state: The global state, if the spec has a space for it.
+        avail_actions: A mask per agent over its `Discrete` actions. `None`, for all or for one,
+            allows everything, unless the observation has an `action_mask` entry.
+        alive: Who is in the game. Default: those with an observation. An agent that stops being
+            alive without a flag still gets rewards, and its flag when the episode ends.
+        acting: Whose action the next step needs. Default: everyone alive.
+        info: Anything else. The family reads its figures here.
+        done: Whether the episode is over. Default: when nobody is left alive and unflagged.
+    """
+
+    obs: Sequence[Any] | np.ndarray
+    rewards: float | Sequence[float] | np.ndarray = 0.0
+    terminated: bool | Sequence[bool] | np.ndarray = False
+    truncated: bool | Sequence[bool] | np.ndarray = False
+    state: Any = None
+    avail_actions: Sequence[Any] | np.ndarray | None = None
+    alive: Sequence[bool] | np.ndarray | None = None
+    acting: Sequence[bool] | np.ndarray | None = None
+    info: Mapping[Any, Any] | None = None
+    done: bool | None = None
+
+
+class Game(abc.ABC):
+    """One instance of a game. Set `spec` in the constructor or on the class.
+
+    Raise `GameFault` from any method when the process behind the game is lost.
+    """
+
+    spec: GameSpec
+
+    @property
+    def source(self) -> Any:
+        """The object that `call`, `get_attr` and `set_attr` reach: what an adapter wraps."""
+        return self
+
+    @abc.abstractmethod
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        """Start an episode. `seed` (below 2**31 unless the caller chose it) comes on the first
+        reset; `None` means to go on with the same random stream."""
+
+    @abc.abstractmethod
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        """Play one step. There is an action per agent, `None` for those not acting; a `Discrete`
+        action is a built-in int. Never called on an ended episode."""
+
+    def render(self) -> Any:
+        """An RGB picture (height, width, 3) of the game, or `None` if it has none."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Release what the game holds. Called once."""
+
+
+class GameWrapper(Game):
+    """Forwards everything to `game`; override what should differ."""
+
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        self.spec = game.spec
+
+    @property
+    def source(self) -> Any:
+        return self.game.source
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        return self.game.reset(seed, options)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        return self.game.step(actions)
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()
+
+
+@dataclass(frozen=True)
+class BatchArrays:
+    """The arrays that a `BatchedGame` writes in place, with a row for each of its N instances.
+
+    Values stay as written, except that `rewards`, `terminated` and `truncated` are cleared before
+    each step. Dict and Tuple spaces give dicts and tuples of arrays.
+
+    Attributes:
+        obs: (N, A, ...).
+        state: (N, ...), or `None` without a state space.
+        avail_actions: (N, A, n) bool, initially true; `None` unless actions are `Discrete`.
+        rewards: (N, A).
+        terminated, truncated: (N, A) bool, as in `Timestep`.
+        alive, acting: (N, A) bool, initially true. Only an agent that is alive acts.
+    """
+
+    obs: Any
+    state: Any
+    avail_actions: np.ndarray | None
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    alive: np.ndarray
+    acting: np.ndarray
+
+
+class BatchedGame(abc.ABC):
+    """Many instances in one object; each worker builds one. All agents share their spaces.
+
+    `rows` is an int array that names instances, in ascending order. `reset` and `step` must leave
+    the others alone, and may return an info dict for each row.
+    """
+
+    spec: GameSpec
+
+    @abc.abstractmethod
+    def attach(self, out: BatchArrays) -> None:
+        """Take the arrays to write to. `len(out.rewards)` is the number of instances."""
+
+    @abc.abstractmethod
+    def reset(
+        self,
+        rows: np.ndarray,
+        seeds: Sequence[int | None],
+        options: Sequence[Mapping[str, Any] | None],
+    ) -> Sequence[Mapping[Any, Any]] | None:
+        """Start an episode in each of `rows`, with a seed and options for each as in `Game`."""
+
+    @abc.abstractmethod
+    def step(self, rows: np.ndarray, actions: Any) -> Sequence[Mapping[Any, Any]] | None:
+        """Play one step. `actions` is (len(rows), A, ...); ignore those of agents not acting."""
+
+    def render(self, row: int) -> Any:
+        """An RGB picture of one instance, or `None`."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Release what the game holds. Called once."""

@@ -1,0 +1,47 @@
+"""Derives every seed of a run from the caller's one."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.errors import ConfigError
+
+Seed = int | Sequence[int] | np.ndarray | None
+
+_ENV, _RESTART, _SAMPLER = range(3)
+
+
+def _derive(entropy: int, *key: int) -> int:
+    # 31 bits, because game engines take a signed C int.
+    return int(np.random.SeedSequence(entropy, spawn_key=key).generate_state(1)[0]) >> 1
+
+
+def _is_seed(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
+
+
+def env_seeds(seed: Any, env_ids: Sequence[int]) -> list[int]:
+    """A seed for each of `env_ids`. From an int, env i gets the same whatever the others are."""
+    if seed is None:
+        seed = np.random.SeedSequence().entropy
+    if _is_seed(seed):
+        return [_derive(int(seed), _ENV, env_id) for env_id in env_ids]
+    listed = seed.tolist() if isinstance(seed, np.ndarray) else seed
+    if not isinstance(listed, Sequence) or not all(map(_is_seed, listed)):
+        raise ConfigError(f"seed must be an int from 0 up, or a list of them, not {seed!r}")
+    if len(listed) != len(env_ids):
+        raise ConfigError(f"got {len(listed)} seeds for {len(env_ids)} envs; give one for each")
+    return [int(value) for value in listed]
+
+
+def restart_seed(env_seed: int, restarts: int) -> int:
+    """The seed of a game that replaces another: repeatable, but no replay of the first."""
+    return _derive(env_seed, _RESTART, restarts)
+
+
+def action_generator(seeds: Sequence[int]) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(list(seeds), spawn_key=(_SAMPLER,)))

@@ -1,0 +1,125 @@
+"""Takes nested Gymnasium spaces apart into arrays, and puts the arrays together again."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from vecenv.core.errors import ConfigError
+
+Path = tuple[Any, ...]
+
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array in a space, and the keys and positions that lead to it."""
+
+    path: Path
+    space: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+def children(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
+    """The keys and parts of a Dict or Tuple space; `None` for any other."""
+    if isinstance(space, _ARRAY_SPACES):  # first, because the checks below are slow
+        return None
+    if isinstance(space, spaces.Dict):
+        return list(space.spaces.items())
+    if isinstance(space, spaces.Tuple):
+        return list(enumerate(space.spaces))
+    return None
+
+
+def leaves(space: Space[Any], what: str = "space", path: Path = ()) -> tuple[Leaf, ...]:
+    """The arrays of a space, depth first. `what` names the space if it has to be refused."""
+    if isinstance(space, _ARRAY_SPACES):
+        return (Leaf(path, space, tuple(map(int, space.shape or ())), np.dtype(space.dtype)),)
+    parts = children(space)
+    if parts is None:
+        raise ConfigError(
+            f"{what}{spell(path)} is a {type(space).__module__}.{type(space).__name__}, which "
+            "cannot be batched. Use Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, "
+            "nested in Dict and Tuple; data of varying size can travel in the info"
+        )
+    return tuple(leaf for key, part in parts for leaf in leaves(part, what, (*path, key)))
+
+
+def nest(space: Space[Any], arrays: Iterable[Any]) -> Any:
+    """Arrange one value per leaf in the dicts and tuples of `space`."""
+    return _nest(space, iter(arrays))
+
+
+def _nest(space: Space[Any], arrays: Iterator[Any]) -> Any:
+    parts = children(space)
+    if parts is None:
+        return next(arrays)
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(part, arrays) for key, part in parts}
+    return tuple([_nest(part, arrays) for _, part in parts])
+
+
+def nester(space: Space[Any] | None) -> Callable[[Sequence[Any]], Any]:
+    """A quicker `nest` for one space. With no space, it gives `None`."""
+    if space is None:
+        return _nothing
+    parts = children(space)
+    if parts is None:
+        return operator.itemgetter(0)
+    if any(children(part) is not None for _, part in parts):
+        return functools.partial(nest, space)
+    keys = [key for key, _ in parts]
+    if isinstance(space, spaces.Dict):
+        return functools.partial(_keyed, keys)
+    return tuple
+
+
+def _nothing(arrays: Sequence[Any]) -> None:
+    return None
+
+
+def _keyed(keys: Sequence[Any], arrays: Sequence[Any]) -> dict[Any, Any]:
+    return dict(zip(keys, arrays, strict=True))
+
+
+def zeros(space: Space[Any]) -> Any:
+    return nest(space, [np.zeros(leaf.shape, leaf.dtype) for leaf in leaves(space)])
+
+
+def pick(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def spell(path: Path) -> str:
+    return "".join(f"[{key!r}]" for key in path)
+
+
+def signature(space: Space[Any] | None) -> dict[Path, Any] | None:
+    """What must be equal for two spaces to share arrays. The bounds of a Box may differ."""
+    if space is None:
+        return None
+    return {
+        leaf.path: (leaf.shape, leaf.dtype, np.asarray(choices(leaf.space)).tolist())
+        for leaf in leaves(space)
+    }
+
+
+def choices(space: Space[Any]) -> tuple[Any, Any] | None:
+    """The first value and the number of values of a discrete leaf; `None` for a Box."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.start), int(space.n)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start.astype(np.int64), space.nvec.astype(np.int64)
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 2
+    return None

@@ -1,0 +1,251 @@
+"""`make` and `connect`: they check the caller's settings and assemble a runner."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from vecenv.backends import Backend
+from vecenv.backends.cpus import usable_cpus
+from vecenv.core.arguments import choice, mapping, mode, optional, positive, whole
+from vecenv.core.errors import ConfigError
+from vecenv.core.family import Family, find_family
+from vecenv.core.game import Game
+from vecenv.core.messages import Builder, Rules
+from vecenv.core.seeding import Seed, env_seeds
+from vecenv.core.spec import Autoreset, InfoPolicy
+from vecenv.games.common.naming import Factory
+from vecenv.games.registry import names
+from vecenv.games.registry.building import GameBuilder
+from vecenv.runner.runner import Runner, Settings
+
+
+def make(
+    game: str | Factory | Sequence[str | Factory],
+    num_envs: int = 1,
+    *,
+    game_kwargs: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    seed: Seed = None,
+    autoreset: str = "same_step",
+    copy: bool = True,
+    pad: bool = False,
+    infos: str = "final",
+    family: Family | str | None = None,
+    max_episode_steps: int | None = None,
+    step_timeout_s: float | None = 60.0,
+    reset_timeout_s: float | None = 300.0,
+    start_timeout_s: float | None = 600.0,
+    close_timeout_s: float = 5.0,
+    max_restarts: int = 3,
+    on_error: str = "raise",
+    check_masks: bool = True,
+    clip_actions: bool = False,
+    backend: str = "local",
+    transforms: Sequence[Callable[[Game], Game]] = (),
+    start_method: str = "spawn",
+    recycle_after_episodes: int | None = None,
+    recycle_above_mb: float | None = None,
+    stats_window: int = 100,
+    ray_actors: int | None = None,
+    ray_options: Mapping[str, Any] | None = None,
+) -> Runner:
+    """Start `num_envs` instances of a game, and return once all are built.
+
+    Args:
+        game: A name `source:id`; a factory; or a list with one of those per env. A factory gets
+            the env's seed if it has a parameter `seed` or `env_seed` that is required or `None`.
+        game_kwargs: Passed to the factory or the named game.
+        workers: Worker processes; by default one per usable CPU. 0 steps in the caller's thread,
+            where no deadline can be enforced.
+        seed: An int derives a seed per env; a list gives env i exactly `seed[i]`.
+        autoreset: "same_step", "next_step" or "disabled", as Gymnasium defines them.
+        copy: `False` lends views, which are valid until that env's next step or reset.
+        pad: Pads unlike agents into one group. Padded actions are masked.
+        infos: Keep the games' infos at episode ends ("final"), always ("all") or never ("none").
+        family: Which statistics to keep; by default those that the game suggests.
+        max_episode_steps: Truncates longer episodes.
+        step_timeout_s, reset_timeout_s, start_timeout_s: Per env; `None` waits for ever. An
+            auto-reset, `call` and `render` get the reset deadline.
+        close_timeout_s: How long games have to close before their worker is killed.
+        max_restarts: Per env, in a row without a finished episode.
+        on_error: "restart" treats an exception in game code as a fault.
+        check_masks: `False` lets masked actions through.
+        clip_actions: Clips continuous actions to their bounds.
+        backend: "local", or "ray" for workers on the nodes of a Ray cluster.
+        transforms: Applied to each game, in order, in its worker; see `vecenv.transforms`.
+        start_method: "spawn" and "forkserver" start fresh interpreters. "fork" is quicker and
+            shares memory, but is unsafe once the caller has threads.
+        recycle_after_episodes, recycle_above_mb: Replace a worker and its games, each between two
+            episodes, once a game has played so many or the worker's process tree is so large.
+        stats_window: How many recent episodes `stats.recent()` covers.
+        ray_actors: How many actors the workers are dealt to; by default one per node with CPUs.
+        ray_options: Ray's options for each actor, such as `num_cpus` or `resources`.
+    """
+    given = dict(locals())
+    builders, name = _builders(game, num_envs, game_kwargs, transforms)
+    rules, settings = checked_rules(len(builders), given), _settings(name, len(builders), given)
+    choice("start_method", start_method, ("spawn", "forkserver", "fork"))
+    if choice("backend", backend, ("local", "ray")) == "local":
+        if ray_actors is not None or ray_options is not None:
+            raise ConfigError('ray_actors and ray_options do nothing without backend="ray"')
+        return Runner(local_backend(rules, builders, workers, start_method), rules, settings)
+    if start_method == "fork":
+        raise ConfigError('a Ray actor has threads, so it cannot use start_method="fork"')
+    from vecenv.backends.remote.ray import ray_backend
+
+    hosts = _remote_workers(workers, len(builders)), optional(whole, "ray_actors", ray_actors)
+    options = mapping("ray_options", ray_options)
+    return Runner(ray_backend(rules, builders, *hosts, options), rules, settings)
+
+
+def connect(
+    address: str,
+    game: str,
+    num_envs: int = 1,
+    *,
+    token: str | None = None,
+    tls: bool | str | os.PathLike[str] | None = None,
+    connect_timeout_s: float = 10.0,
+    silence_timeout_s: float = 20.0,
+    game_kwargs: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    seed: Seed = None,
+    autoreset: str = "same_step",
+    copy: bool = True,
+    pad: bool = False,
+    infos: str = "final",
+    family: Family | str | None = None,
+    max_episode_steps: int | None = None,
+    step_timeout_s: float | None = 60.0,
+    reset_timeout_s: float | None = 300.0,
+    start_timeout_s: float | None = 600.0,
+    close_timeout_s: float = 5.0,
+    max_restarts: int = 3,
+    on_error: str = "raise",
+    check_masks: bool = True,
+    clip_actions: bool = False,
+    recycle_after_episodes: int | None = None,
+    recycle_above_mb: float | None = None,
+    stats_window: int = 100,
+) -> Runner:
+    """Like `make`, for a game that `vecenv serve` offers at `address`, which is "host:port".
+
+    A lost connection is a fault in every env, and each attempt to connect again is a restart.
+
+    Args:
+        game: A name, as the server's operator gave it.
+        token: The server's; by default that in the environment variable VECENV_TOKEN.
+        tls: True, False, or the path of a certificate to trust. By default, TLS is used for every
+            address but loopback.
+        connect_timeout_s: How long each attempt waits for the server to be there.
+        silence_timeout_s: The connection counts as lost when the server gives no sign of life for
+            so long. A slow game does not silence it.
+        workers: By default one per CPU of the server's. 0 gives one: no game runs in the server.
+    """
+    given = dict(locals())
+    from vecenv.backends.remote.grpc.channels import Target
+    from vecenv.backends.remote.grpc.link import grpc_backend
+
+    if not isinstance(game, str):
+        raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
+    num_envs = whole("num_envs", num_envs)
+    rules, settings = checked_rules(num_envs, given), _settings(game, num_envs, given)
+    backend = grpc_backend(
+        Target(address, token, tls),
+        game,
+        mapping("game_kwargs", game_kwargs),
+        rules,
+        _remote_workers(workers, num_envs) or 0,
+        positive("connect_timeout_s", connect_timeout_s),
+        positive("silence_timeout_s", silence_timeout_s),
+    )
+    return Runner(backend, rules, settings)
+
+
+def checked_rules(num_envs: int, given: Mapping[str, Any]) -> Rules:
+    """From arguments of `make` by name. Those left out have their defaults."""
+    given = {**(make.__kwdefaults__ or {}), **given}
+
+    def if_given(check: Callable[[str, Any], Any], name: str) -> Any:
+        return optional(check, name, given[name])
+
+    return Rules(
+        num_envs=num_envs,
+        autoreset=mode(Autoreset, "autoreset", given["autoreset"]),
+        infos=mode(InfoPolicy, "infos", given["infos"]),
+        family=find_family(given["family"]),
+        max_episode_steps=if_given(whole, "max_episode_steps"),
+        restart_on_error=choice("on_error", given["on_error"], ("raise", "restart")) == "restart",
+        start_timeout_s=if_given(positive, "start_timeout_s"),
+        reset_timeout_s=if_given(positive, "reset_timeout_s"),
+        step_timeout_s=if_given(positive, "step_timeout_s"),
+        close_timeout_s=positive("close_timeout_s", given["close_timeout_s"]),
+        recycle_after_episodes=if_given(whole, "recycle_after_episodes"),
+        recycle_above_mb=if_given(positive, "recycle_above_mb"),
+    )
+
+
+def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Settings:
+    return Settings(
+        name=name,
+        seeds=env_seeds(given["seed"], range(num_envs)),
+        copy=bool(given["copy"]),
+        pad=bool(given["pad"]),
+        max_restarts=whole("max_restarts", given["max_restarts"], least=0),
+        check_masks=bool(given["check_masks"]),
+        clip_actions=bool(given["clip_actions"]),
+        stats_window=whole("stats_window", given["stats_window"]),
+    )
+
+
+def _workers(workers: Any, num_envs: int) -> int:
+    if (count := whole("workers", workers, least=0)) > num_envs:
+        raise ConfigError(f"workers={workers} is more than the {num_envs} envs; lower it")
+    return count
+
+
+def _remote_workers(workers: Any, num_envs: int) -> int | None:
+    return None if workers is None else max(_workers(workers, num_envs), 1)
+
+
+def local_backend(
+    rules: Rules, builders: Mapping[int, Builder], workers: int | None, start_method: str
+) -> Backend:
+    if workers is None:
+        workers = 0 if sys.platform == "win32" else min(usable_cpus(), len(builders))
+    if _workers(workers, len(builders)) == 0:
+        if rules.recycle_after_episodes or rules.recycle_above_mb:
+            raise ConfigError("recycling replaces worker processes, so it needs workers above 0")
+        from vecenv.backends.inline import InlineBackend
+
+        return InlineBackend(rules, builders)
+    from vecenv.backends.local.backend import SubprocessBackend
+
+    return SubprocessBackend(rules, builders, int(workers), start_method)
+
+
+def _builders(
+    game: Any, num_envs: int, kwargs: Mapping[str, Any] | None, transforms: Sequence[Any]
+) -> tuple[dict[int, Builder], str | None]:
+    num_envs = whole("num_envs", num_envs)
+    kwargs = mapping("game_kwargs", kwargs)
+    if not isinstance(transforms, (list, tuple)) or not all(map(callable, transforms)):
+        raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")
+    for transform in transforms:
+        if isinstance(transform, type) and not issubclass(transform, Game):
+            raise ConfigError(f"give {transform.__name__}(...) in transforms, not the class")
+    entries = list(game) if isinstance(game, (list, tuple)) else [game] * num_envs
+    if not entries or num_envs not in (1, len(entries)):
+        raise ConfigError(
+            f"got {len(entries)} factories with num_envs={num_envs}; give one for each env"
+        )
+    distinct = {id(entry): entry for entry in entries}
+    built = {
+        key: GameBuilder(names.factory_for(entry, kwargs), tuple(transforms))
+        for key, entry in distinct.items()
+    }
+    name = game if isinstance(game, str) else None
+    return {env: built[id(entry)] for env, entry in enumerate(entries)}, name

@@ -1,0 +1,121 @@
+"""What the adapters for Gymnasium-style envs share: resetting, rendering, closing and masks."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import Game
+from vecenv.core.spec import MASK_KEY
+from vecenv.core.wrappers import layers
+from vecenv.games.common.introspection import (
+    building_seed,
+    options_for,
+    render_rgb,
+    reset_takes_seed,
+    takes_any,
+)
+
+
+class ForeignGame(Game):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.core = getattr(env, "unwrapped", env)
+        self._probe: tuple[int | None, Any] | None = None
+
+    @property
+    def source(self) -> Any:
+        return self.env
+
+    def reset_env(self, seed: int | None, options: Mapping[str, Any] | None) -> Any:
+        """Call the env's `reset` with what it accepts."""
+        probe, self._probe = self._probe, None
+        if probe is not None and probe[0] == seed and options is None:
+            return probe[1]
+        arguments = options_for(self.env, options)
+        if seed is not None and self.accepts_seed():
+            arguments["seed"] = seed
+        return self.env.reset(**arguments)
+
+    def reset_early(self) -> None:
+        """Reset in order to learn a shape. If it can, this also serves as the first reset."""
+        seed = building_seed.get()
+        self._probe = seed, self.reset_env(seed, None)
+
+    def accepts_seed(self) -> bool:
+        resets = [getattr(layer, "reset", None) for layer in layers(self.env)]
+        return reset_takes_seed(self.env) or all(map(takes_any, resets))
+
+    def render(self) -> Any:
+        modes = (getattr(self.core, "metadata", None) or {}).get("render_modes", ())
+        if getattr(self.core, "render_mode", "") is not None or "rgb_array" not in modes:
+            try:
+                return render_rgb(self.env)
+            except NotImplementedError:
+                return None
+        # Built without a mode, as is usual for training. Most games read it only when they draw.
+        self.core.render_mode = "rgb_array"
+        try:
+            return self.env.render()
+        finally:
+            self.core.render_mode = None
+
+    def close(self) -> None:
+        if callable(close := getattr(self.env, "close", None)):
+            close()
+
+
+def in_order(agents: Sequence[Any]) -> Callable[[Mapping[Any, Any]], Sequence[Any]]:
+    """A function that lists a dict's values in roster order, and raises `KeyError` for a gap."""
+    if len(agents) > 1:
+        return operator.itemgetter(*agents)
+    return functools.partial(_only, agents[0])
+
+
+def _only(agent: Any, values: Mapping[Any, Any]) -> Sequence[Any]:
+    return (values[agent],)
+
+
+def masks_in(infos: Any, agents: Sequence[Any]) -> list[Any] | None:
+    """The masks that a game puts in its infos by agent, if it does."""
+    if not infos or not any(map(_has_mask, infos.values())):
+        return None
+    try:
+        return [infos[agent][MASK_KEY] for agent in agents]
+    except (LookupError, TypeError):
+        return [info[MASK_KEY] if _has_mask(info := infos.get(agent)) else None for agent in agents]
+
+
+def _has_mask(info: Any) -> bool:
+    return isinstance(info, dict) and MASK_KEY in info
+
+
+def declared_limit(env: Any, *names: str) -> int | None:
+    for name in names:
+        value = getattr(env, name, None)
+        if isinstance(value, (int, float)) or hasattr(value, "__index__"):
+            limit: Any = value
+            if 0 < limit < 2**62:
+                return int(limit)
+    return None
+
+
+def unpack(result: Any, size: int, method: str) -> Any:
+    if not isinstance(result, (tuple, list)) or len(result) != size:
+        expected = "(obs, info)" if size == 2 else "(obs, reward, terminated, truncated, info)"
+        got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+        raise ConfigError(f"{method}() must return {expected}, but returned {got}")
+    return result
+
+
+def says_timed_out(info: Any) -> bool:
+    """Whether an info has old Gym's or SMAC's mark of a time limit."""
+    return isinstance(info, dict) and any(
+        info.get(key) is True or info.get(key) is np.True_
+        for key in ("TimeLimit.truncated", "episode_limit")
+    )

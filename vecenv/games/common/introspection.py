@@ -1,0 +1,87 @@
+"""Questions about a foreign env object that several adapters ask."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.wrappers import layers
+
+# The seed of the env whose game is being built.
+building_seed: ContextVar[int | None] = ContextVar("building_seed", default=None)
+
+
+def has_methods(env: Any, *names: str) -> bool:
+    return all(callable(getattr(env, name, None)) for name in names)
+
+
+def takes(method: Any, parameter: str) -> bool:
+    """Whether `method` names that parameter; `**kwargs` does not count."""
+    try:
+        return parameter in inspect.signature(method).parameters
+    except (TypeError, ValueError):
+        return False
+
+
+def takes_any(method: Any) -> bool:
+    """Whether `method` has `**kwargs`, under whatever name."""
+    try:
+        parameters = inspect.signature(method).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+
+
+def reset_takes_seed(env: Any) -> bool:
+    """Whether `reset(seed=)` works, if need be through wrappers that pass on `**kwargs`."""
+    for layer in layers(env):
+        if takes(getattr(layer, "reset", None), "seed"):
+            return True
+        if not takes_any(getattr(layer, "reset", None)):
+            break
+    return False
+
+
+def options_for(env: Any, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The arguments that pass `options` to the env's `reset`. They are never dropped silently."""
+    if options is not None and (takes(env.reset, "options") or takes_any(env.reset)):
+        return {"options": options}
+    if options:
+        raise ConfigError(f"{type(env).__name__}.reset() takes no options, so it cannot use these")
+    return {}
+
+
+def render_rgb(env: Any) -> Any:
+    """The picture of an env that has the old `render(mode)`, or a `render()` without one."""
+    render = getattr(env, "render", None)
+    if not callable(render):
+        return None
+    by_mode = takes(render, "mode") or takes_any(render)
+    return render(mode="rgb_array") if by_mode else render()
+
+
+def from_gym(space: Any) -> Space[Any]:
+    """The Gymnasium space that equals one of the old `gym` package."""
+    if isinstance(space, Space):
+        return space
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "Box" in kinds:
+        return spaces.Box(space.low, space.high, space.shape, space.dtype)
+    if "Discrete" in kinds:
+        return spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+    if "MultiDiscrete" in kinds:
+        return spaces.MultiDiscrete(np.asarray(space.nvec))
+    if "MultiBinary" in kinds:
+        return spaces.MultiBinary(space.n)
+    parts = getattr(space, "spaces", space)
+    if isinstance(parts, Mapping):
+        return spaces.Dict([(key, from_gym(part)) for key, part in parts.items()])
+    if isinstance(parts, (list, tuple)):
+        return spaces.Tuple([from_gym(part) for part in parts])
+    raise ConfigError(f"cannot use {space!r} as a space; declare a gym or Gymnasium space")

@@ -1,0 +1,82 @@
+"""Checks a named game's options against the dataclass that declares them."""
+
+from __future__ import annotations
+
+import collections.abc
+import dataclasses
+import numbers
+import os
+import sys
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from vecenv.core.errors import ConfigError
+from vecenv.games.common.naming import suggest
+
+Options = TypeVar("Options")
+
+
+def parse_options(cls: type[Options], kwargs: Mapping[str, Any], game_name: str) -> Options:
+    """Build the dataclass `cls`. Unknown names and values of the wrong type are refused.
+
+    numpy's values become Python's, and `~` in a path is the home folder.
+    """
+    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, cls))}
+    hints = typing.get_type_hints(cls)
+    values = {}
+    for key, value in kwargs.items():
+        if key not in fields:
+            remedy = "Pass it to make() itself." if key == "seed" else suggest(str(key), fields)
+            raise ConfigError(f"{game_name} has no option {key!r}. {remedy}")
+        if isinstance(value, np.generic | np.ndarray):
+            value = value.tolist()
+        if not _fits(value, hints[key]):
+            raise ConfigError(
+                f"{game_name}: option {key} must be {fields[key].type}, not {value!r}"
+            )
+        is_path = value is not None and os.PathLike[str] in typing.get_args(hints[key])
+        values[key] = os.path.expanduser(value) if is_path else value
+    return cls(**values)
+
+
+def check_positive(options: object, *names: str) -> None:
+    for name in names:
+        value = getattr(options, name)
+        if value is not None and not 0 < value <= sys.float_info.max:
+            raise ConfigError(f"option {name} must be finite and above 0, not {value!r}")
+
+
+def refuse_reset_options(options: Mapping[str, Any] | None, game_name: str | None) -> None:
+    if options:
+        raise ConfigError(
+            f"{game_name} takes no options at a reset; give them to make() as game_kwargs"
+        )
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(_fits(value, argument) for argument in arguments)
+    if origin is typing.Literal:
+        return value in arguments
+    if origin is tuple and arguments and arguments[-1] is not Ellipsis:
+        return (
+            isinstance(value, (list, tuple))
+            and len(value) == len(arguments)
+            and all(map(_fits, value, arguments))
+        )
+    if origin in (list, tuple, collections.abc.Sequence, collections.abc.Collection):
+        if isinstance(value, set | frozenset) and origin is collections.abc.Collection:
+            value = list(value)
+        return isinstance(value, list | tuple | range) and all(
+            _fits(item, arguments[0]) for item in value
+        )
+    if hint is int or hint is float:
+        kind = numbers.Integral if hint is int else numbers.Real
+        return isinstance(value, kind) and not isinstance(value, bool)
+    kind = origin or hint
+    return hint is Any or not isinstance(kind, type) or isinstance(value, kind)

@@ -1,0 +1,173 @@
+"""Google Research Football: recognises its envs, as objects or by name."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnasium
+
+from vecenv.core.env_context import current_env_id
+from vecenv.core.errors import ConfigError, MissingPackageError, require
+from vecenv.core.game import Game
+from vecenv.games.common.introspection import has_methods, takes, takes_any
+from vecenv.games.common.naming import suggest
+from vecenv.games.common.options import parse_options
+from vecenv.games.football.game import FootballGame, action_counts
+
+_REMEDY = (
+    "install its build packages as https://github.com/google-research/football describes, then "
+    "`pip install psutil wheel setuptools` and "
+    "`pip install --no-build-isolation gfootball==2.10.2 gym==0.25.2 six` (see docs/football.md)"
+)
+_GOALKEEPER = 0
+_DEFAULT_ACTION_COUNT = 19
+
+
+@dataclass(frozen=True)
+class FootballOptions:
+    """Those of gfootball's `create_environment`, then vecenv's own two."""
+
+    number_of_left_players_agent_controls: int | None = None
+    number_of_right_players_agent_controls: int = 0
+    representation: Literal[
+        "simple115v2", "simple115", "extracted", "raw", "pixels", "pixels_gray"
+    ] = "simple115v2"
+    rewards: Literal["scoring", "scoring,checkpoints"] = "scoring"
+    stacked: bool = False
+    channel_dimensions: tuple[int, int] = (96, 72)
+    render: bool = False
+    extra_players: Sequence[str] | None = None
+    other_config_options: Mapping[str, Any] = field(default_factory=dict)
+    logdir: str | os.PathLike[str] | None = None
+    write_full_episode_dumps: bool = False
+    write_goal_dumps: bool = False
+    write_video: bool = False
+    dump_frequency: int = 1
+    dump_env_ids: Collection[int] | None = None
+    raw_in_info: bool = False
+
+    def __post_init__(self) -> None:
+        left = self.number_of_left_players_agent_controls
+        right = self.number_of_right_players_agent_controls
+        dumps = self.write_full_episode_dumps or self.write_goal_dumps
+        about_dumps = self.write_video or self.dump_env_ids is not None or self.logdir is not None
+        for wrong, message in (
+            (min(left or 0, right) < 0, "a number of players cannot be negative"),
+            (left == 0 and right == 0, "agents must control at least one player"),
+            (min(self.channel_dimensions) < 1, "channel_dimensions must be above zero"),
+            (self.dump_frequency < 1, "dump_frequency must be 1 or more"),
+            (min(self.dump_env_ids or [0]) < 0, "dump_env_ids cannot be negative"),
+            (dumps and self.logdir is None, "dumps need a logdir to go to"),
+            (
+                about_dumps and not dumps,
+                "logdir, write_video and dump_env_ids do nothing without "
+                "write_full_episode_dumps or write_goal_dumps",
+            ),
+            (
+                self.stacked and self.representation == "raw",
+                "raw observations cannot be stacked; use transforms.FrameStack",
+            ),
+            (
+                self.representation.startswith("pixels") and (right > 0 or not self.render),
+                "pixels need render=True, and only left players have them",
+            ),
+            (
+                "game_engine_random_seed" in self.other_config_options,
+                "game_engine_random_seed is set for each episode; give make() a seed instead",
+            ),
+        ):
+            if wrong:
+                raise ConfigError(f"football: {message}")
+
+
+def adapt(env: Any) -> Game | None:
+    if not has_methods(env, "reset", "step") or hasattr(env, "possible_agents"):
+        return None
+    counts = action_counts(env)
+    if not counts:
+        return None
+    # A Gymnasium env resets with a seed and options and steps to five values, whatever it wraps.
+    modern = isinstance(env, gymnasium.Env) and (
+        takes(env.reset, "options") or takes_any(env.reset) or takes(env.reset, "seed")
+    )
+    if modern or takes(env.reset, "options"):
+        return None
+    if has_methods(getattr(env, "unwrapped", env), "observation"):
+        return FootballGame(env)
+    old_style = not takes(env.reset, "seed") and set(counts) == {_DEFAULT_ACTION_COUNT}
+    return FootballGame(env) if old_style else None
+
+
+def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
+    options = parse_options(FootballOptions, kwargs, f"football:{game_id}")
+    spec = importlib.util.find_spec("gfootball")
+    if spec is None:
+        raise MissingPackageError(f"gfootball is not installed; {_REMEDY}")
+    _check_gym()
+    # The engine answers an unknown scenario by ending the process.
+    scenarios = [
+        ".".join(file.relative_to(Path(folder, "scenarios")).with_suffix("").parts)
+        for folder in spec.submodule_search_locations or ()
+        for file in sorted(Path(folder, "scenarios").rglob("[!_]*.py"))
+    ]
+    if game_id not in scenarios:
+        raise ConfigError(f"gfootball has no scenario {game_id!r}. {suggest(game_id, scenarios)}")
+    return functools.partial(_build, game_id, options)
+
+
+def _check_gym() -> None:
+    from importlib import metadata
+
+    try:
+        version = metadata.version("gym")
+    except metadata.PackageNotFoundError:
+        version = None
+    if version is None or version.startswith("0.26"):
+        raise MissingPackageError(
+            f"gfootball needs gym below 0.26, and found {version}; `pip install gym==0.25.2`"
+        )
+
+
+def _build(scenario: str, options: FootballOptions) -> Game:
+    engine = require("gfootball.env", _REMEDY)
+    if options.render and getattr(engine.football_env_core, "_active_rendering", False):
+        raise ConfigError("the engine renders one env in a process; give each env its own worker")
+    arguments = dict(vars(options))
+    del arguments["dump_env_ids"], arguments["raw_in_info"]
+    arguments["number_of_left_players_agent_controls"] = _left_players(engine, scenario, options)
+    env_id = current_env_id() or 0
+    if options.logdir is not None and (
+        options.dump_env_ids is None or env_id in options.dump_env_ids
+    ):
+        arguments["logdir"] = os.path.join(options.logdir, f"env_{env_id}")
+    else:
+        arguments.update(
+            logdir="", write_full_episode_dumps=False, write_goal_dumps=False, write_video=False
+        )
+    env = engine.create_environment(scenario, **arguments)
+    return FootballGame(env, f"football:{scenario}", raw_in_info=options.raw_in_info)
+
+
+def _left_players(engine: Any, scenario: str, options: FootballOptions) -> int:
+    """How many to control: by default, all who can be but the keeper."""
+    teams = engine.config.Config({"level": scenario}).ScenarioConfig()
+    left = options.number_of_left_players_agent_controls
+    if left is None:
+        outfield = sum(p.controllable and int(p.role) != _GOALKEEPER for p in teams.left_team)
+        left = teams.controllable_left_players if teams.control_all_players else max(1, outfield)
+    for side, wanted, most in (
+        ("left", left, teams.controllable_left_players),
+        ("right", options.number_of_right_players_agent_controls, teams.controllable_right_players),
+    ):
+        if wanted > most:
+            raise ConfigError(
+                f"football:{scenario} has {most} {side} players to control, not {wanted}; "
+                f"lower number_of_{side}_players_agent_controls"
+            )
+    return int(left)

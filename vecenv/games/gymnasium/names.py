@@ -1,0 +1,50 @@
+"""Finds `gym:` games in Gymnasium's registry."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+
+from vecenv.core.errors import ConfigError, require
+from vecenv.games.common.naming import Factory, suggest
+
+# Packages that register their games when imported, by how those games' ids begin.
+_REGISTERS = {"Foraging": "lbforaging", "rware": "rware", "ALE/": "ale_py"}
+
+
+def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
+    """`game_id` is a registered id, or `module:id` to import the module first."""
+    module, _, env_id = game_id.rpartition(":")
+    if not module and env_id not in gymnasium.registry:
+        module = next((name for start, name in _REGISTERS.items() if env_id.startswith(start)), "")
+    if module:
+        require(module, f"run: pip install {module.partition('.')[0]}")
+    return functools.partial(_build, module, _newest(env_id), dict(kwargs))
+
+
+def _newest(env_id: str) -> str:
+    if env_id in gymnasium.registry:
+        return env_id
+    try:
+        namespace, name, version = parse_env_id(env_id)
+    except gymnasium.error.Error:
+        pass
+    else:
+        if version is None and (newest := find_highest_version(namespace, name)) is not None:
+            return get_env_id(namespace, name, newest)
+    raise ConfigError(
+        f"unknown game 'gym:{env_id}'. {suggest(env_id, gymnasium.registry)} "
+        "If a package registers it, write gym:package:id"
+    )
+
+
+def _build(module: str, env_id: str, kwargs: Mapping[str, Any]) -> Any:
+    if module:
+        importlib.import_module(module)
+    # The runner checks every step itself, and Gymnasium's checker objects to a list of rewards.
+    return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})

@@ -1,0 +1,103 @@
+"""Finds `pettingzoo:` games among the installed packages, without importing any game."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import importlib.util
+import pkgutil
+import re
+import sys
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vecenv.core.errors import ConfigError, MissingPackageError
+from vecenv.core.game import Game
+from vecenv.games.common.naming import Factory, suggest
+from vecenv.games.pettingzoo.game import adapt
+
+# Where a name occurs twice, the earlier package wins.
+_PACKAGES = (
+    "mpe2",
+    "magent2.environments",
+    *[f"pettingzoo.{kind}" for kind in ("sisl", "classic", "butterfly", "atari", "mpe")],
+)
+_NAME = re.compile(r"(?:(?P<kind>\w+)[/.])?(?P<stem>.*?)(?:[_-]v(?P<version>\d+))?")
+
+
+def installed_games() -> dict[str, dict[int, str]]:
+    """The module of each version of each game."""
+    games: dict[str, dict[int, str]] = {}
+    for package in _PACKAGES:
+        top, *rest = package.split(".")
+        found = importlib.util.find_spec(top)
+        roots = (found.submodule_search_locations if found else None) or ()
+        for module in pkgutil.iter_modules([str(Path(root, *rest)) for root in roots]):
+            if match := re.fullmatch(r"(\w+)_v(\d+)", module.name):
+                versions = games.setdefault(match[1], {})
+                versions.setdefault(int(match[2]), f"{package}.{module.name}")
+    return games
+
+
+def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
+    if importlib.util.find_spec("pettingzoo") is None:
+        raise MissingPackageError(
+            f"pettingzoo:{game_id} needs PettingZoo; run: pip install pettingzoo mpe2"
+        )
+    parts = _NAME.fullmatch(game_id)
+    assert parts is not None
+    games = installed_games()
+    versions = games.get(parts["stem"], {})
+    version = max(versions, default=0) if parts["version"] is None else int(parts["version"])
+    if version in versions:
+        return functools.partial(_from_module, versions[version], dict(kwargs))
+    if registered := _find_registered(game_id):
+        return functools.partial(_from_registry, *registered, dict(kwargs))
+    if versions:
+        installed = ", ".join(f"{parts['stem']}_v{number}" for number in sorted(versions))
+        raise ConfigError(f"pettingzoo:{game_id} is not installed; there is {installed}")
+    if game_id.startswith(("simple", "mpe")) and importlib.util.find_spec("mpe2") is None:
+        raise MissingPackageError(f"pettingzoo:{game_id} is an MPE game; run: pip install mpe2")
+    raise ConfigError(f"unknown game 'pettingzoo:{game_id}'. {suggest(parts['stem'], games)}")
+
+
+def _find_registered(game_id: str) -> tuple[str, str] | None:
+    for style in ("parallel", "aec"):
+        registry = getattr(sys.modules.get("pettingzoo"), f"{style}_registry", {})
+        matches = [
+            spec
+            for spec in registry.values()
+            if game_id in (spec.id, spec.name, f"{spec.namespace}/{spec.name}")
+        ]
+        if matches:
+            return style, max(matches, key=lambda spec: spec.version or 0).id
+    return None
+
+
+def _from_module(path: str, kwargs: Mapping[str, Any]) -> Game:
+    try:
+        with warnings.catch_warnings():
+            # The per-game modules are deprecated, but the only way that every release has.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            module = importlib.import_module(path)
+    except ModuleNotFoundError as error:
+        top, kind, *_ = path.split(".")
+        needs = f"'pettingzoo[{kind}]'" if top == "pettingzoo" else top
+        raise MissingPackageError(f"{error}; run: pip install {needs}") from error
+    build = getattr(module, "parallel_env", None) or module.env
+    return _named(build(**kwargs), path.rpartition(".")[2])
+
+
+def _from_registry(style: str, game_id: str, kwargs: Mapping[str, Any]) -> Game:
+    return _named(importlib.import_module("pettingzoo").make(style, game_id, **kwargs), game_id)
+
+
+def _named(env: Any, game_id: str) -> Game:
+    game = adapt(env)
+    if game is None:
+        raise ConfigError(f"pettingzoo:{game_id} built a {type(env).__name__}, no PettingZoo env")
+    game.spec = dataclasses.replace(game.spec, name=f"pettingzoo:{game_id}")
+    return game

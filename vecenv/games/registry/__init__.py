@@ -1,0 +1,1 @@
+"""From a game's name or factory to a `Game`."""

@@ -1,0 +1,170 @@
+"""Plays objects that have the interface of SMAC, SMACv2 or SMAClite."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vecenv.core.errors import GameFault
+from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.wrappers import layers
+from vecenv.games.common.introspection import has_methods, options_for, render_rgb, reset_takes_seed
+
+
+class SmacGame(Game):
+    """SMAC and SMACv2: `step` gives (reward, over, info), and getters give the rest."""
+
+    def __init__(self, env: Any, name: str | None = None) -> None:
+        self._env = env
+        sizes = env.get_env_info()
+        limit = sizes.get("episode_limit")
+        self.spec = GameSpec(
+            agents=_roster(sizes["n_agents"]),
+            observation_space=_floats(sizes["obs_shape"]),
+            action_space=spaces.Discrete(sizes["n_actions"]),
+            state_space=_floats(sizes["state_shape"]),
+            max_episode_steps=int(limit) if limit else None,
+            family="smac",
+            name=name,
+        )
+        self._seedable = reset_takes_seed(env)
+        self._steps: int | None = None  # since the last reset
+        self._options: Mapping[str, Any] | None = None
+
+    @property
+    def source(self) -> Any:
+        return self._env
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        reseed = self._seedable and seed is not None
+        arguments = options_for(self._env, options)
+        if reseed or self._steps != 0 or options != self._options:
+            if self._steps is not None:
+                self._count_abandoned_first_episode()
+            # The result is of no use: SMACv2's is None whenever it had to try again.
+            self._env.reset(**arguments, **({"seed": seed} if reseed else {}))
+            self._steps, self._options = 0, options
+        masks, alive = _masks_and_alive(self._env)
+        return Timestep(
+            obs=self._env.get_obs(), state=self._env.get_state(), avail_actions=masks, alive=alive
+        )
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        env = self._env
+        self._steps = steps = (self._steps or 0) + 1  # even one that raises may have been played
+        result = env.step([action or 0 for action in actions])
+        if len(result) != 3:
+            raise TypeError(
+                f"{type(env).__name__} has SMAC's getters, but its step gave {len(result)} values "
+                "instead of (reward, terminated, info); pass the SMAC env that it wraps"
+            )
+        reward, over, info = result
+        if over and not info:
+            raise GameFault(
+                "SMAC ended the episode with an empty info, as it does after losing its game"
+            )
+        masks, alive = _masks_and_alive(env)
+        timed_out = False
+        if over and not info.get("battle_won") and alive.any():
+            limit = self.spec.max_episode_steps
+            timed_out = bool(info.get("episode_limit")) or (limit is not None and steps >= limit)
+        return Timestep(
+            obs=env.get_obs(),
+            rewards=reward,
+            terminated=bool(over) and not timed_out,
+            truncated=timed_out,
+            state=env.get_state(),
+            avail_actions=masks,
+            alive=alive,
+            info=info,
+            done=bool(over),
+        )
+
+    def render(self) -> Any:
+        return render_rgb(self._env)
+
+    def close(self) -> None:
+        if has_methods(self._env, "close"):
+            self._env.close()
+
+    def _count_abandoned_first_episode(self) -> None:
+        # While this count is zero SMAC takes every reset for its first: it launches another game
+        # and adds the enemies' health to `max_reward` again, which shrinks all later rewards.
+        for layer in layers(self._env):
+            if getattr(layer, "__dict__", {}).get("_episode_count") == 0:
+                layer._episode_count = 1
+
+
+class SmacLiteGame(Game):
+    """SMAClite: a Gymnasium env with one team reward, and SMAC's getters on `unwrapped`."""
+
+    def __init__(self, env: Any, name: str | None = None, limit: int | None = None) -> None:
+        self._env, self._core = env, env.unwrapped
+        # Healers declare fewer actions than the others, but every mask has the same width.
+        widest = max(space.n for space in env.action_space)
+        state_size = getattr(self._core, "state_size", None)
+        if state_size is None:
+            env.reset()
+            state_size = np.shape(self._core.get_state())
+        self.spec = GameSpec(
+            agents=_roster(len(env.action_space)),
+            observation_space=list(env.observation_space),
+            action_space=spaces.Discrete(getattr(self._core, "n_actions", widest)),
+            state_space=_floats(state_size),
+            max_episode_steps=limit or getattr(env.spec, "max_episode_steps", None),
+            family="smac",
+            name=name,
+        )
+
+    @property
+    def source(self) -> Any:
+        return self._env
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        obs, info = self._env.reset(seed=seed, options=options)
+        masks, alive = _masks_and_alive(self._core)
+        state = self._core.get_state()
+        return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive, info=info)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        core = self._core
+        obs, reward, terminated, truncated, info = self._env.step([a or 0 for a in actions])
+        masks, alive = _masks_and_alive(core)
+        losses = {"dead_allies": len(alive) - int(alive.sum())}
+        if hasattr(core, "n_enemies") and hasattr(core, "enemies"):
+            losses["dead_enemies"] = core.n_enemies - len(core.enemies)
+        return Timestep(
+            obs=obs,
+            rewards=reward,
+            terminated=bool(terminated),
+            truncated=bool(truncated and not terminated),
+            state=core.get_state(),
+            avail_actions=masks,
+            alive=alive,
+            info={**losses, **info},
+            done=bool(terminated or truncated),
+        )
+
+    def render(self) -> Any:
+        # Its default mode opens a window.
+        return self._env.render() if self._env.render_mode == "rgb_array" else None
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def _masks_and_alive(env: Any) -> tuple[np.ndarray, np.ndarray]:
+    masks = np.array(env.get_avail_actions(), bool)
+    # Only the dead are down to no-op. An empty mask stays alive, for the runner to report.
+    return masks, masks[:, 1:].any(axis=1) | ~masks[:, 0]
+
+
+def _roster(count: int) -> list[str]:
+    return [f"agent_{i}" for i in range(count)]
+
+
+def _floats(shape: Any) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, tuple(np.ravel(shape).tolist()), np.float32)

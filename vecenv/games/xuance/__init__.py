@@ -1,0 +1,1 @@
+"""Games with xuance's interface."""

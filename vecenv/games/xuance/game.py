@@ -1,0 +1,151 @@
+"""xuance's `RawMultiAgentEnv`, bare or in xuance's wrapper. xuance is not needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gymnasium import spaces
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.family import read_figure
+from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.spaces import zeros
+from vecenv.core.wrappers import layers
+from vecenv.games.common.foreign_game import ForeignGame, declared_limit, in_order, unpack
+from vecenv.games.common.introspection import from_gym, has_methods, takes, takes_any
+
+_MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_groups", "state_space")
+
+
+def is_xuance(env: Any) -> bool:
+    if not has_methods(env, "reset", "step"):
+        return False
+    if hasattr(env, "possible_agents") and not has_methods(env, "agent_mask"):
+        return False
+    # dir(), because on the wrapper some of these are properties that need a reset first.
+    names = set(dir(env))
+    if "observation_space" not in names:
+        about = env.env_info if "env_info" in names else None
+        return isinstance(about, Mapping) and "observation_space" in about
+    by_agent = isinstance(env.observation_space, Mapping)
+    return by_agent and "agents" in names and not names.isdisjoint(_MARKS)
+
+
+def adapt(env: Any) -> Game | None:
+    return XuanceGame(env) if is_xuance(env) else None
+
+
+class XuanceEnv(ForeignGame):
+    """Reads an env's declarations and dicts. Subclasses decide what its steps mean."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.env_info = about = read_env_info(env)
+        self.agents = agents = tuple(about["agents"])
+        self.action_spaces = [from_gym(about["action_space"][agent]) for agent in agents]
+        state_space, limit = about["state_space"], about["max_episode_steps"]
+        family = "smac" if "num_enemies" in about else None
+        self.spec = GameSpec(
+            agents,
+            [from_gym(about["observation_space"][agent]) for agent in agents],
+            self.action_spaces,
+            None if state_space is None else from_gym(state_space),
+            int(limit) if limit else None,
+            "football" if "num_adversaries" in about else family,
+        )
+        self._in_order = in_order(agents)
+
+    def fetch(self, name: str, info: dict[str, Any]) -> Any:
+        """Take what the wrapper has put in the info, or ask a bare env for it."""
+        if name in info:
+            return info.pop(name)
+        value = getattr(self.env, name, None)
+        return value() if callable(value) else value
+
+    def each(self, values: Any, what: str) -> Sequence[Any]:
+        try:
+            return self._in_order(values)
+        except (LookupError, TypeError):
+            raise ConfigError(
+                f"{what} must be a dict with an entry for each of {list(self.agents)}"
+            ) from None
+
+    def render(self) -> Any:
+        return self.env.render("rgb_array") if has_methods(self.env, "render") else None
+
+
+class XuanceGame(XuanceEnv):
+    """The env by vecenv's own rules, for `make`."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._masked = any(isinstance(space, spaces.Discrete) for space in self.action_spaces)
+        self._idle_actions = [
+            int(space.start) if isinstance(space, spaces.Discrete) else zeros(space)
+            for space in self.action_spaces
+        ]
+        self._steps = 0
+
+    def accepts_seed(self) -> bool:
+        # The wrapper passes on any keyword, whether or not the raw env under it takes one.
+        for layer in layers(self.env):
+            if takes(layer.reset, "seed") or not takes_any(layer.reset):
+                return takes(layer.reset, "seed")
+            if callable(getattr(type(layer), "agent_mask", None)):
+                break
+        return True
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        obs, info = unpack(self.reset_env(seed, options), 2, "reset")
+        self._steps = 0
+        return self._show(obs, info)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        pairs = zip(self.agents, actions, self._idle_actions, strict=True)
+        chosen = {agent: idle if action is None else action for agent, action, idle in pairs}
+        obs, rewards, terminated, truncated, info = unpack(self.env.step(chosen), 5, "step")
+        self._steps += 1
+        ends, cut = self.each(terminated, "terminated"), is_cut(truncated)
+        if all(ends) and self._steps == self.spec.max_episode_steps:
+            # xuance's SMAC and Football raise both flags at the limit, whatever the outcome.
+            cut = not self._decided(info)
+            ends = [not cut] * len(ends)
+        return self._show(obs, info)._replace(
+            rewards=self.each(rewards, "rewards"),
+            terminated=ends,
+            truncated=[cut and not end for end in ends],
+            done=cut or all(ends),
+        )
+
+    def _decided(self, info: Any) -> bool:
+        won = read_figure(info, "battle_won") or read_figure(info, "score_reward")
+        return bool(won) or read_figure(info, "dead_allies") == len(self.agents)
+
+    def _show(self, obs: Any, info: Any) -> Timestep:
+        info = dict(info or {})
+        state = None if self.spec.state_space is None else self.fetch("state", info)
+        masks = self.fetch("avail_actions", info) if self._masked else None
+        alive = self.fetch("agent_mask", info)
+        return Timestep(
+            obs=self.each(obs, "observations"),
+            state=state,
+            avail_actions=None if masks is None else [masks.get(agent) for agent in self.agents],
+            alive=None if alive is None else self.each(alive, "agent_mask"),
+            info=info,
+        )
+
+
+def is_cut(truncated: Any) -> bool:
+    """xuance asks for one flag; an env ported from PettingZoo may still give one per agent."""
+    return all(truncated.values()) if isinstance(truncated, dict) else bool(truncated)
+
+
+def read_env_info(env: Any) -> dict[str, Any]:
+    about = env.get_env_info() if has_methods(env, "get_env_info") else getattr(env, "env_info", {})
+    names = ("agents", "observation_space", "action_space", "state_space")
+    own = {name: getattr(env, name, None) for name in names if name not in about}
+    if "max_episode_steps" not in about:
+        own["max_episode_steps"] = declared_limit(env, "max_episode_steps")
+    merged = {**own, **about}
+    return {"num_agents": len(merged["agents"]), **merged}

@@ -1,0 +1,246 @@
+"""Records chosen envs and episodes to a GIF or an MP4, during training or evaluation."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vecenv.core.arguments import optional, positive, whole
+from vecenv.core.errors import ConfigError, GameError
+from vecenv.recording.video import Video, check_format
+from vecenv.runner.batch import Batch
+from vecenv.runner.policy_calls import Policy
+from vecenv.runner.runner import EnvIds, Runner
+
+__all__ = ["Recording"]
+
+logger = logging.getLogger("vecenv")
+
+_GAP = 4
+_BACKGROUND = (128, 128, 128)
+_SMALLEST_CELL = 256
+_LARGEST_SIDE = 960
+
+
+class Recording:
+    """Films some envs of a runner. Call `capture` after the reset and after each step.
+
+    Args:
+        path: Ends in .gif or .mp4. Several envs make a grid, unless the path holds `{env}`, which
+            gives each its own file. `{episode}` gives each episode its own.
+        env_ids: As in `Runner`.
+        episodes: Which to film: their numbers, or a function of the number. Each env counts its
+            own from 0, from now on. Default: all.
+        fps: Captures per second of video.
+        size: The longer side of each env's picture, in pixels. By default tiny pictures are
+            enlarged and large grids reduced.
+
+    Attributes:
+        paths: The files that are complete.
+        frames: How many captures have found something to film.
+    """
+
+    def __init__(
+        self,
+        envs: Runner,
+        path: str | os.PathLike[str],
+        *,
+        env_ids: EnvIds = 0,
+        episodes: Iterable[int] | Callable[[int], bool] | None = None,
+        fps: float = 10.0,
+        size: int | None = None,
+    ) -> None:
+        self.paths: list[Path] = []
+        self.frames = 0
+        self._envs = envs
+        self._pattern = os.fspath(path)
+        self._fps = positive("fps", fps)
+        self._size = optional(whole, "size", size)
+        check_format(Path(path), self._fps)
+        self._env_ids: list[int] = envs.observe(env_ids).env_ids.tolist()
+        if not self._env_ids:
+            raise ConfigError("env_ids is empty; name at least one env to record")
+        self._by_env = "{env}" in self._pattern
+        if "{episode}" in self._pattern and len(self._env_ids) > 1 and not self._by_env:
+            raise ConfigError("envs end their episodes apart, so {episode} needs {env} in the path")
+        self._is_chosen, self._last_chosen = _choice(episodes)
+        self._counts = {env: _EpisodeCount(envs, env) for env in self._env_ids}
+        self._films: dict[int | None, _Film] = {}
+        self._closed = False
+
+    def __enter__(self) -> Recording:
+        return self
+
+    def __exit__(self, exception_type: object, *exception: object) -> None:
+        self._closed |= exception_type is not None  # no warning about an empty film on top of it
+        self.close()
+
+    @property
+    def finished(self) -> bool:
+        """Whether every env has ended the last of the episodes that were given by number."""
+        return all(count.ended() > self._last_chosen for count in self._counts.values())
+
+    def capture(self) -> None:
+        """Add what the envs show now. Outside the chosen episodes nothing is rendered.
+
+        Envs that are still stepping are left out, so after `send` call it after each `recv`.
+        In same-step mode an episode's last moment cannot be filmed: its game has been reset.
+        """
+        if self._closed:
+            raise ConfigError("the recording is closed; start another")
+        episodes = {env: count.shown() for env, count in self._counts.items()}
+        idle = [env for env in self._env_ids if env not in self._envs._pool.asked]
+        images = self._render([env for env in idle if self._is_chosen(episodes[env])])
+        for key in self._env_ids if self._by_env else [None]:
+            cast = self._env_ids if key is None else [key]
+            name = self._pattern.replace("{env}", str(key))
+            path = Path(name.replace("{episode}", str(episodes[cast[0]])))
+            if key in self._films and self._films[key].video.path != path:
+                self._finish(key)
+            if shown := {env: images[env] for env in cast if env in images}:
+                if key not in self._films:
+                    first = next(iter(shown.values()))
+                    self._films[key] = _Film(path, cast, first.size, self._size, self._fps)
+                self._films[key].add(shown)
+        self.frames += bool(images)
+
+    def watch(self, policy: Policy) -> Policy:
+        """`policy`, with a capture before each call: for `evaluate` and other loops not yours."""
+
+        def watched(batch: Batch) -> Any:
+            self.capture()
+            return policy(batch)
+
+        return watched
+
+    def close(self) -> None:
+        """Complete the files. Safe to repeat, and after the runner has closed."""
+        if not self._closed and not self.frames:
+            logger.warning("%s was not written: no chosen episode was captured", self._pattern)
+        self._closed = True
+        with contextlib.ExitStack() as stack:
+            for key in reversed(self._films):
+                stack.callback(self._finish, key)
+
+    def _finish(self, key: int | None) -> None:
+        video = self._films.pop(key).video
+        video.close()
+        self.paths.append(video.path)
+
+    def _render(self, chosen: list[int]) -> dict[int, Image.Image]:
+        """Nothing if a game turns out to be lost: that is a fault, which the next step reports."""
+        if not chosen:
+            return {}
+        try:
+            pictures = self._envs.render(chosen)
+        except GameError as error:
+            if error.env_id is None or not self._counts[error.env_id].has_new_fault():
+                raise
+            return {}
+        return {
+            env: _as_image(env, picture)
+            for env, picture in zip(chosen, pictures, strict=True)
+            if not self._counts[env].has_new_fault()  # or else it is the next game's picture
+        }
+
+
+class _EpisodeCount:
+    """Numbers an env's episodes from now on: those that finish, and those that a fault cuts."""
+
+    def __init__(self, envs: Runner, env: int) -> None:
+        self._envs, self._env = envs, env
+        self._seen = envs.stats.summary(env)
+        self._ended = 0
+        self._under_way = False
+        self.ended()
+
+    def ended(self) -> int:
+        pool, env = self._envs._pool, self._env
+        if env not in pool.asked:
+            # Faults between episodes, and further ones during a restart, cut nothing.
+            self._ended += self._under_way and self.has_new_fault()
+            before, self._seen = self._seen, self._envs.stats.summary(env)
+            self._ended += self._seen["episodes"] - before["episodes"]
+        self._under_way = env not in pool.unstarted and env not in pool.ended
+        return self._ended
+
+    def shown(self) -> int:
+        """Outside same-step mode, an env goes on showing the episode that it has just ended."""
+        return self.ended() - (self._env in self._envs._pool.ended)
+
+    def has_new_fault(self) -> bool:
+        return bool(self._envs.stats.summary(self._env)["faults"] > self._seen["faults"])
+
+
+def _choice(episodes: Any) -> tuple[Callable[[int], bool], float]:
+    """Whether an episode is wanted, and the number of the last that is."""
+    if episodes is None or callable(episodes):
+        return lambda number: number >= 0 and (episodes is None or episodes(number)), math.inf
+    if isinstance(episodes, range) and episodes:
+        return episodes.__contains__, max(episodes[0], episodes[-1])
+    listed = list(episodes) if isinstance(episodes, Iterable) else []
+    if not listed:
+        raise ConfigError(
+            f"episodes must be some numbers, such as range(3), or a function, not {episodes!r}"
+        )
+    numbers = {whole("an episode's number", number, least=0) for number in listed}
+    return numbers.__contains__, max(numbers)
+
+
+def _as_image(env: int, picture: Any) -> Image.Image:
+    if picture is None:
+        raise ConfigError(
+            f"env {env} has no picture to record. Its render() must return an RGB array; some "
+            "games need the option render_mode=rgb_array for that"
+        )
+    array = np.asarray(picture) if hasattr(picture, "__array__") else np.empty(0)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if not array.size or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        got = f"shape {array.shape}" if array.size else f"a {type(picture).__name__}"
+        raise ConfigError(f"env {env}: render() gave {got}; it must give (height, width, 3)")
+    if array.dtype != np.uint8:
+        scale = 255 if array.dtype.kind in "fb" and array.max() <= 1 else 1
+        array = np.nan_to_num(array * scale).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(array).convert("RGB")
+
+
+class _Film:
+    """One file: a grid with a cell for each env, which keeps the last picture put there."""
+
+    def __init__(
+        self, path: Path, cast: Sequence[int], shape: tuple[int, int], size: int | None, fps: float
+    ) -> None:
+        columns = math.ceil(math.sqrt(len(cast)))
+        rows = math.ceil(len(cast) / columns)
+        if size is None:
+            fitting = _LARGEST_SIDE / max(columns * shape[0], rows * shape[1])
+            scale = min(max(_SMALLEST_CELL // max(shape), 1), fitting)
+        else:
+            scale = size / max(shape)
+        self._cell = width, height = (
+            max(round(shape[0] * scale), 1),
+            max(round(shape[1] * scale), 1),
+        )
+        self._corners = {
+            env: (index % columns * (width + _GAP), index // columns * (height + _GAP))
+            for index, env in enumerate(cast)
+        }
+        whole = columns * (width + _GAP) - _GAP, rows * (height + _GAP) - _GAP
+        self._canvas = Image.new("RGB", whole, _BACKGROUND)
+        self.video = Video(path, whole, fps)
+
+    def add(self, images: Mapping[int, Image.Image]) -> None:
+        for env, image in images.items():
+            shrinks = image.width > self._cell[0]
+            method = Image.Resampling.BOX if shrinks else Image.Resampling.NEAREST
+            self._canvas.paste(image.resize(self._cell, method), self._corners[env])
+        self.video.add(self._canvas.copy())

@@ -1,0 +1,123 @@
+"""Writes frames to a GIF or an MP4 as they come, so that memory does not grow with their number."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from PIL import GifImagePlugin, Image, ImageChops
+
+from vecenv.core.errors import ConfigError, VecEnvError, require
+
+_FASTEST_GIF_FPS = 50  # viewers slow down a GIF that asks for more
+_LONGEST_GIF_DELAY_CS = 2**16 - 1
+_MP4_REMEDY = "for MP4, run: pip install 'vecenv[video]'. A GIF needs nothing more"
+
+
+def check_format(path: Path, fps: float) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in (".gif", ".mp4"):
+        raise ConfigError(f"cannot record to {path}; give it the ending .gif or .mp4")
+    if path.is_dir():
+        raise ConfigError(f"cannot record to {path}, which is a folder; name a file")
+    if suffix == ".mp4":
+        require("imageio_ffmpeg", _MP4_REMEDY)
+    elif fps > _FASTEST_GIF_FPS:
+        raise ConfigError(f"a GIF shows at most {_FASTEST_GIF_FPS} fps; lower it, or use .mp4")
+
+
+class Video:
+    """Takes RGB frames of one size. An older file at `path` stays until this one is complete."""
+
+    def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
+        self.path = path
+        self._draft = path.with_name(f".{path.stem[:64]}.{os.urandom(4).hex()}{path.suffix}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._draft.touch()
+        except OSError as error:
+            raise ConfigError(f"cannot write {path}: {error.strerror}; name another file") from None
+        try:
+            gif = path.suffix.lower() == ".gif"
+            self._encoder = _Gif(self._draft, fps) if gif else _Mp4(self._draft, size, fps)
+        except BaseException:
+            self._draft.unlink()
+            raise
+
+    def add(self, frame: Image.Image) -> None:
+        self._encoder.add(frame)
+
+    def close(self) -> None:
+        try:
+            self._encoder.close()
+            if not self._draft.stat().st_size:
+                raise VecEnvError(f"nothing could be written to {self.path}")
+            self._draft.replace(self.path)
+        finally:
+            self._draft.unlink(missing_ok=True)
+
+
+class _Gif:
+    """Pillow's `save` would keep every frame until the end, so this has it encode one at a time."""
+
+    def __init__(self, path: Path, fps: float) -> None:
+        self._file = path.open("wb")
+        self._frame_cs = 100 / fps
+        self._written: Image.Image | None = None
+        self._held: Image.Image | None = None  # until it is known how long it shows
+        self._owed_cs = 0.0
+
+    def add(self, frame: Image.Image) -> None:
+        if self._held is not None and ImageChops.difference(frame, self._held).getbbox():
+            self._write(self._held)
+        self._held = frame
+        self._owed_cs += self._frame_cs
+
+    def _write(self, frame: Image.Image) -> None:
+        changed = self._written and ImageChops.difference(frame, self._written).getbbox()
+        box = changed or (0, 0, *frame.size)
+        patch = frame.crop(box).quantize(method=Image.Quantize.MAXCOVERAGE)
+        delay_cs = round(self._owed_cs)
+        chunks = (
+            [] if self._written else GifImagePlugin.getheader(patch.copy(), info={"loop": 0})[0]
+        )
+        chunks += GifImagePlugin.getdata(
+            patch,
+            offset=box[:2],
+            duration=10 * min(delay_cs, _LONGEST_GIF_DELAY_CS),
+            disposal=1,
+            include_color_table=True,
+        )
+        self._file.write(b"".join(chunks))
+        self._written, self._owed_cs = frame, self._owed_cs - delay_cs
+
+    def close(self) -> None:
+        with self._file:
+            if self._held is not None:
+                self._write(self._held)
+                self._file.write(b";")
+
+
+class _Mp4:
+    def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
+        self._frames = require("imageio_ffmpeg", _MP4_REMEDY).write_frames(
+            os.path.abspath(path),
+            size,
+            fps=fps,
+            codec="libx264",
+            macro_block_size=1,
+            ffmpeg_log_level="error",
+            # H.264 needs even sides. Two threads leave the cores to the games.
+            output_params=["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-threads", "2"],
+        )
+        self._frames.send(None)
+        # A KeyboardInterrupt inside that generator would kill ffmpeg, and lose the whole film.
+        self._thread = ThreadPoolExecutor(1)
+
+    def add(self, frame: Image.Image) -> None:
+        self._thread.submit(self._frames.send, frame.tobytes()).result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._frames.close()

@@ -1,0 +1,153 @@
+"""Watches over calls into game code: marks progress, and turns what goes wrong into failures."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from vecenv.core.env_context import ProcessInfo, Scope, Supervised, poller_for
+from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
+from vecenv.core.messages import Failure, FailureKind, Phase, Rules
+
+logger = logging.getLogger("vecenv")
+
+# A progress mark is `env * MARK_STRIDE + phase`: one integer, so that one store publishes it.
+MARK_STRIDE = 8
+
+# A client can see its socket break a moment before the process is reported dead.
+_DEATH_NOTICE_S = 0.2
+
+
+def read_mark(mark: int) -> tuple[int, Phase]:
+    env, phase = divmod(mark, MARK_STRIDE)
+    return env, Phase(phase)
+
+
+def _is_stopped(processes: Supervised) -> bool:
+    return all(info.state == "stopped" for info in processes.describe())
+
+
+class Guard:
+    """One stepper's watch over its games.
+
+    Attributes:
+        progress: Its item 0 takes the mark. A watchdog in another process may read it.
+        failures: Those of the command under way.
+        supervised: The processes that each env's game has started through the supervisor.
+    """
+
+    def __init__(self, rules: Rules, progress: Any, on_change: Callable[[], None]) -> None:
+        self.progress = progress
+        self.failures: dict[int, Failure] = {}
+        self.supervised: dict[int, list[Supervised]] = {}
+        self._rules = rules
+        self._on_change = on_change
+        self._entered_at = 0.0
+        self._enrolling = threading.Lock()
+        self._watching = threading.Lock()
+        self._watched: dict[Supervised, Sequence[int] | None] = {}
+        self._news: Callable[[int], object] | None = None
+
+    def enter(self, env: int, phase: Phase) -> None:
+        self.progress[0] = env * MARK_STRIDE + phase
+        self._entered_at = time.monotonic()
+
+    def raised(self, env: int, error: Exception) -> Failure:
+        """Record that game code raised: a fault if its process is lost, else an error."""
+        phase = read_mark(self.progress[0])[1]
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        # The supervisor's report comes first: it has the exit status and the log.
+        lost = self._lost(env, _DEATH_NOTICE_S)
+        if lost is None and isinstance(error, GameFault):
+            lost = str(error) or "the game raised GameFault"
+        if lost is not None:
+            cause, _, rest = lost.partition("\n")
+            detail = rest if rest and lost == str(error) else f"{rest}\n{trace}".strip()
+            failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
+        else:
+            curable = not isinstance(error, (ConfigError, MissingPackageError))
+            restart = self._rules.restart_on_error and phase is not Phase.CALL and curable
+            kind = FailureKind.FAULT if restart else FailureKind.ERROR
+            headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
+            place = "its constructor" if phase is Phase.START else phase.name.lower()
+            failure = Failure(kind, phase, f"the game raised in {place}: {headline}", trace)
+        self.failures[env] = failure
+        return failure
+
+    def check_processes(self, env: int) -> None:
+        """Raise `GameFault` if a process of the env has died, even though its game returned."""
+        if (lost := self._lost(env, 0.0)) is not None:
+            raise GameFault(lost)
+
+    def check_stepped(self, envs: Sequence[int]) -> None:
+        """Record a fault for each of these envs whose process has died. Usually one system call."""
+        if (news := self._news) is not None and not news(0):
+            return
+        for env in envs:
+            if env not in self.failures:
+                self.enter(env, Phase.STEP)
+                try:
+                    self.check_processes(env)
+                except GameFault as error:
+                    self.raised(env, error)
+
+    def refuse(self, env: int, phase: Phase, problem: str) -> None:
+        """Record that a game's data cannot be used."""
+        self.failures[env] = Failure(FailureKind.ERROR, phase, problem)
+
+    def _lost(self, env: int, wait_s: float) -> str | None:
+        for processes in self.supervised.get(env, ()):
+            if (reason := processes.failure(wait_s)) is not None:
+                return reason
+        return None
+
+    def close(self, env: int, game: Any) -> None:
+        """Close a game, if it was built, and stop the processes that it leaves running."""
+        try:
+            if game is not None:
+                game.close()
+        except Exception as error:
+            logger.warning("env %d: the game raised in close: %r", env, error)
+        finally:
+            for processes in self.supervised.pop(env, ()):
+                processes.stop()
+            self._on_change()
+
+    def processes(self) -> list[ProcessInfo]:
+        return [
+            dataclasses.replace(info, env_ids=(env,))
+            for env, owned in list(self.supervised.items())
+            for processes in owned
+            for info in processes.describe()
+        ]
+
+    def scope(self) -> Scope:
+        env = read_mark(self.progress[0])[0]
+        enrol = functools.partial(self._enrol, env)
+        return Scope(env, enrol, self._watch, self._on_change, self._time_left_s)
+
+    def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:
+        with self._watching:
+            self._watched[processes] = descriptors
+            self._watched = {key: fds for key, fds in self._watched.items() if fds != []}
+            failed = None in self._watched.values()
+            every = [fd for fds in self._watched.values() for fd in fds or ()]
+            self._news = None if failed else poller_for(every)
+
+    def _enrol(self, env: int, processes: Supervised) -> None:
+        # A game that launches anew for each episode would otherwise pile them up.
+        with self._enrolling:
+            others = [other for other in self.supervised.get(env, ()) if other is not processes]
+            self.supervised[env] = [*itertools.filterfalse(_is_stopped, others), processes]
+
+    def _time_left_s(self) -> float | None:
+        phase = read_mark(self.progress[0])[1]
+        timeout_s = self._rules.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
+        return None if timeout_s is None else self._entered_at + timeout_s - time.monotonic()
