@@ -18,7 +18,7 @@ from trial import touch
 from workloads import WORKLOADS
 
 import vecenv
-from vecenv.stepper.game_calls import Batched, Instances
+from vecenv.stepper.game_calls import PerEnvGames, SharedBatchedGame
 
 STEPS, PAIRS = 6000, 300
 CASES = [
@@ -47,7 +47,7 @@ def stages_us(workload, interface, settings):
     """The mean time in each of `STAGES`. Games and packing are one worker's."""
     shared = memoryview(mmap.mmap(-1, 32)).cast("d")
     with contextlib.ExitStack() as stack:
-        for cohort in (Instances, Batched):
+        for cohort in (PerEnvGames, SharedBatchedGame):
             for name, seconds in (("step", shared[:2]), ("draft", shared[2:])):
                 timed = _timed(getattr(cohort, name), seconds)
                 stack.enter_context(mock.patch.object(cohort, name, timed))
@@ -61,7 +61,7 @@ def stages_us(workload, interface, settings):
             began = now()
             envs.send(drawn[step % len(drawn)])
             sent = now()
-            envs._pool.wait_for(envs._everyone.ids)
+            envs._scheduler.wait_for(envs._everyone.ids)
             answered = now()
             arrays = ours.read(workload, envs.step_wait())[2]
             presented = now()

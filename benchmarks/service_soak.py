@@ -16,12 +16,12 @@ import time
 from pathlib import Path
 
 import psutil
-from processes import until
 
 import vecenv
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/support"))
 
+from processes import until
 from serving import Server
 
 GAME = "mock:battle"

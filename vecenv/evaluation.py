@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.arguments import whole
+from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.seeding import Seed
 from vecenv.core.stats import summarise
@@ -44,7 +44,7 @@ def evaluate(
         `win_rate_interval` is its Wilson score interval, as (low, high).
     """
     check_players(envs, policy)
-    episodes = whole("episodes", episodes)
+    episodes = require_int("episodes", episodes)
     if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
         raise ConfigError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")
     share, extra = divmod(episodes, envs.num_envs)

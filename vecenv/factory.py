@@ -9,17 +9,17 @@ from typing import Any
 
 from vecenv.backends import Backend
 from vecenv.backends.cpus import usable_cpus
-from vecenv.core.arguments import choice, mapping, mode, optional, positive, whole
+from vecenv.core.arguments import choice, mapping, mode, optional, positive, require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, find_family
 from vecenv.core.game import Game
-from vecenv.core.messages import Builder, Rules
+from vecenv.core.messages import Builder, StepperConfig
 from vecenv.core.seeding import Seed, env_seeds
 from vecenv.core.spec import Autoreset, InfoPolicy
 from vecenv.games.common.naming import Factory
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
-from vecenv.runner.runner import Runner, Settings
+from vecenv.runner.runner import Runner, RunnerConfig
 
 
 def make(
@@ -86,19 +86,19 @@ def make(
     """
     given = dict(locals())
     builders, name = _builders(game, num_envs, game_kwargs, transforms)
-    rules, settings = checked_rules(len(builders), given), _settings(name, len(builders), given)
+    config, settings = checked_config(len(builders), given), _settings(name, len(builders), given)
     choice("start_method", start_method, ("spawn", "forkserver", "fork"))
     if choice("backend", backend, ("local", "ray")) == "local":
         if ray_actors is not None or ray_options is not None:
             raise ConfigError('ray_actors and ray_options do nothing without backend="ray"')
-        return Runner(local_backend(rules, builders, workers, start_method), rules, settings)
+        return Runner(local_backend(config, builders, workers, start_method), config, settings)
     if start_method == "fork":
         raise ConfigError('a Ray actor has threads, so it cannot use start_method="fork"')
     from vecenv.backends.remote.ray import ray_backend
 
-    hosts = _remote_workers(workers, len(builders)), optional(whole, "ray_actors", ray_actors)
+    hosts = _remote_workers(workers, len(builders)), optional(require_int, "ray_actors", ray_actors)
     options = mapping("ray_options", ray_options)
-    return Runner(ray_backend(rules, builders, *hosts, options), rules, settings)
+    return Runner(ray_backend(config, builders, *hosts, options), config, settings)
 
 
 def connect(
@@ -151,58 +151,58 @@ def connect(
 
     if not isinstance(game, str):
         raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
-    num_envs = whole("num_envs", num_envs)
-    rules, settings = checked_rules(num_envs, given), _settings(game, num_envs, given)
+    num_envs = require_int("num_envs", num_envs)
+    config, settings = checked_config(num_envs, given), _settings(game, num_envs, given)
     backend = grpc_backend(
         Target(address, token, tls),
         game,
         mapping("game_kwargs", game_kwargs),
-        rules,
+        config,
         _remote_workers(workers, num_envs) or 0,
         positive("connect_timeout_s", connect_timeout_s),
         positive("silence_timeout_s", silence_timeout_s),
     )
-    return Runner(backend, rules, settings)
+    return Runner(backend, config, settings)
 
 
-def checked_rules(num_envs: int, given: Mapping[str, Any]) -> Rules:
+def checked_config(num_envs: int, given: Mapping[str, Any]) -> StepperConfig:
     """From arguments of `make` by name. Those left out have their defaults."""
     given = {**(make.__kwdefaults__ or {}), **given}
 
     def if_given(check: Callable[[str, Any], Any], name: str) -> Any:
         return optional(check, name, given[name])
 
-    return Rules(
+    return StepperConfig(
         num_envs=num_envs,
         autoreset=mode(Autoreset, "autoreset", given["autoreset"]),
         infos=mode(InfoPolicy, "infos", given["infos"]),
         family=find_family(given["family"]),
-        max_episode_steps=if_given(whole, "max_episode_steps"),
+        max_episode_steps=if_given(require_int, "max_episode_steps"),
         restart_on_error=choice("on_error", given["on_error"], ("raise", "restart")) == "restart",
         start_timeout_s=if_given(positive, "start_timeout_s"),
         reset_timeout_s=if_given(positive, "reset_timeout_s"),
         step_timeout_s=if_given(positive, "step_timeout_s"),
         close_timeout_s=positive("close_timeout_s", given["close_timeout_s"]),
-        recycle_after_episodes=if_given(whole, "recycle_after_episodes"),
+        recycle_after_episodes=if_given(require_int, "recycle_after_episodes"),
         recycle_above_mb=if_given(positive, "recycle_above_mb"),
     )
 
 
-def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Settings:
-    return Settings(
+def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> RunnerConfig:
+    return RunnerConfig(
         name=name,
         seeds=env_seeds(given["seed"], range(num_envs)),
         copy=bool(given["copy"]),
         pad=bool(given["pad"]),
-        max_restarts=whole("max_restarts", given["max_restarts"], least=0),
+        max_restarts=require_int("max_restarts", given["max_restarts"], least=0),
         check_masks=bool(given["check_masks"]),
         clip_actions=bool(given["clip_actions"]),
-        stats_window=whole("stats_window", given["stats_window"]),
+        stats_window=require_int("stats_window", given["stats_window"]),
     )
 
 
 def _workers(workers: Any, num_envs: int) -> int:
-    if (count := whole("workers", workers, least=0)) > num_envs:
+    if (count := require_int("workers", workers, least=0)) > num_envs:
         raise ConfigError(f"workers={workers} is more than the {num_envs} envs; lower it")
     return count
 
@@ -212,25 +212,25 @@ def _remote_workers(workers: Any, num_envs: int) -> int | None:
 
 
 def local_backend(
-    rules: Rules, builders: Mapping[int, Builder], workers: int | None, start_method: str
+    config: StepperConfig, builders: Mapping[int, Builder], workers: int | None, start_method: str
 ) -> Backend:
     if workers is None:
         workers = 0 if sys.platform == "win32" else min(usable_cpus(), len(builders))
     if _workers(workers, len(builders)) == 0:
-        if rules.recycle_after_episodes or rules.recycle_above_mb:
+        if config.recycle_after_episodes or config.recycle_above_mb:
             raise ConfigError("recycling replaces worker processes, so it needs workers above 0")
         from vecenv.backends.inline import InlineBackend
 
-        return InlineBackend(rules, builders)
-    from vecenv.backends.local.backend import SubprocessBackend
+        return InlineBackend(config, builders)
+    from vecenv.backends.local.backend import LocalBackend
 
-    return SubprocessBackend(rules, builders, int(workers), start_method)
+    return LocalBackend(config, builders, int(workers), start_method)
 
 
 def _builders(
     game: Any, num_envs: int, kwargs: Mapping[str, Any] | None, transforms: Sequence[Any]
 ) -> tuple[dict[int, Builder], str | None]:
-    num_envs = whole("num_envs", num_envs)
+    num_envs = require_int("num_envs", num_envs)
     kwargs = mapping("game_kwargs", kwargs)
     if not isinstance(transforms, (list, tuple)) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")

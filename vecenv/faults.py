@@ -16,7 +16,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from vecenv.backends.local.worker import in_worker
-from vecenv.core.arguments import choice, optional, positive, whole
+from vecenv.core.arguments import choice, optional, positive, require_int
 from vecenv.core.env_context import current_env_id
 from vecenv.core.errors import ConfigError, GameFault
 from vecenv.core.game import Game, GameWrapper, Timestep
@@ -59,28 +59,28 @@ class Inject:
     env_ids: int | Iterable[int] | None = None
     once: bool = False
     leak_mb: float = 5.0
-    _tally: _Tally | None = field(init=False, repr=False, compare=False)
+    _tally: _SharedCounts | None = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         choice("Inject's kind", self.kind, _KINDS)
         choice("Inject's phase", self.phase, _PHASES)
         for name, phases in (("step", ("step",)), ("episode", ("reset", "step"))):
             if (
-                optional(whole, f"Inject's {name}", getattr(self, name))
+                optional(require_int, f"Inject's {name}", getattr(self, name))
                 and self.phase not in phases
             ):
                 raise ConfigError(f"Inject's {name} must be None with phase={self.phase!r}")
         chance = 1 if self.probability is None else self.probability
         if isinstance(chance, bool) or not isinstance(chance, numbers.Real) or not 0 <= chance <= 1:
             raise ConfigError(f"Inject's probability must be from 0 to 1, not {chance!r}")
-        whole("Inject's seed", self.seed, least=0)
+        require_int("Inject's seed", self.seed, least=0)
         positive("Inject's leak_mb", self.leak_mb)
         if self.env_ids is not None:
             given = self.env_ids if isinstance(self.env_ids, Iterable) else [self.env_ids]
-            ids = tuple(whole("each of Inject's env_ids", env, least=0) for env in given)
+            ids = tuple(require_int("each of Inject's env_ids", env, least=0) for env in given)
             object.__setattr__(self, "env_ids", ids)
         counts = self.once or self.probability is not None
-        object.__setattr__(self, "_tally", _Tally() if counts else None)
+        object.__setattr__(self, "_tally", _SharedCounts() if counts else None)
 
     def __call__(self, game: Game) -> Game:
         return _Faulty(game, _Trigger(self))
@@ -99,7 +99,7 @@ def _ledger(pid: int) -> str:
     return log.path
 
 
-class _Tally:
+class _SharedCounts:
     """Counts events across processes, which may be killed at any moment."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.arguments import whole
+from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.nested import map_arrays, to_array
 from vecenv.core.stats import Episode
@@ -128,7 +128,7 @@ class Collector:
 
     def collect(self, steps: int) -> Rollout:
         """Step every env `steps` times."""
-        steps = whole("steps", steps)
+        steps = require_int("steps", steps)
         if self._left_at is None or self._left_at is not self._envs._latest:
             self._reset()
         self._left_at = None

@@ -31,7 +31,7 @@ from vecenv.servers.service.standard import (
     Health,
     reflection_handlers,
 )
-from vecenv.servers.service.totals import Ledger
+from vecenv.servers.service.totals import GameTotals
 from vecenv.supervisor.tree import require_posix
 
 logger = logging.getLogger("vecenv")
@@ -83,7 +83,7 @@ class Service(grpc.ServerInterceptor):
         self._policy = policy
         self._limits = limits
         self._token = listener.token and f"Bearer {listener.token}".encode()
-        self._ledgers = {game: Ledger() for game in policy.games}
+        self._totals_by_game = {game: GameTotals() for game in policy.games}
         self._lock = threading.Lock()
         self._sessions: list[Session] = []
         self._refusals = 0
@@ -158,7 +158,7 @@ class Service(grpc.ServerInterceptor):
         raise AssertionError("abort raises")
 
     def _play(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
-        session = Session(context.peer(), self._policy, self._limits, self._ledgers)
+        session = Session(context.peer(), self._policy, self._limits, self._totals_by_game)
         try:
             self._admit(session)
             threading.Thread(target=self._keep, args=(session, requests), daemon=True).start()
@@ -185,15 +185,15 @@ class Service(grpc.ServerInterceptor):
         try:
             session.read(requests)
             session.over.wait()
-            if session.station is not None:
-                session.station.close()
+            if session.host is not None:
+                session.host.close()
                 logger.info("%s left, and its games are closed", session.peer)
         finally:
             with self._lock:
                 self._sessions.remove(session)
             session.closed.set()
-        if session.station is not None:
-            session.station = None
+        if session.host is not None:
+            session.host = None
             gc.collect()  # a back end has cycles, which a quiet server would keep for long
 
     def _status(self, request: bytes, context: Any) -> Any:
@@ -205,10 +205,10 @@ class Service(grpc.ServerInterceptor):
         now = time.monotonic()
         clients = []
         for session in sessions:
-            station = session.station
-            if station is None:
+            host = session.host
+            if host is None:
                 continue
-            found = [] if session.over.is_set() else station.processes()
+            found = [] if session.over.is_set() else host.processes()
             workers = [info for info in found if info.kind == "worker"]
             clients.append(
                 {
@@ -221,10 +221,10 @@ class Service(grpc.ServerInterceptor):
                 }
             )
         games = {}
-        for game, ledger in self._ledgers.items():
+        for game, totals in self._totals_by_game.items():
             own: list[Any] = [client for client in clients if client["game"] == game]
-            totals = {key: sum(c[key] for c in own) for key in ("envs", "game_memory_bytes")}
-            games[game] = {"clients": len(own), **totals, **ledger.report()}
+            in_use = {key: sum(c[key] for c in own) for key in ("envs", "game_memory_bytes")}
+            games[game] = {"clients": len(own), **in_use, **totals.report()}
         return {
             "version": __version__,
             "state": "draining" if self._stopping.is_set() else "serving",

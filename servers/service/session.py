@@ -1,4 +1,4 @@
-"""One client's stream: its requests go to a station of its own, whose answers go back."""
+"""One client's stream: its requests go to a host of its own, whose answers go back."""
 
 from __future__ import annotations
 
@@ -15,17 +15,17 @@ from vecenv import __version__
 from vecenv.backends.cpus import usable_cpus
 from vecenv.backends.remote.grpc import codec
 from vecenv.backends.remote.grpc.schema import SCHEMA
-from vecenv.backends.remote.host import Station
-from vecenv.backends.remote.protocol import Answer, ProtocolError
+from vecenv.backends.remote.host import RemoteHost
+from vecenv.backends.remote.protocol import HostReply, ProtocolError
 from vecenv.core.errors import ConfigError, VecEnvError
 from vecenv.core.family import FAMILIES
-from vecenv.core.messages import FailureKind, Rules, Step
+from vecenv.core.messages import FailureKind, Step, StepperConfig
 from vecenv.core.spec import Autoreset
-from vecenv.factory import checked_rules
+from vecenv.factory import checked_config
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
 from vecenv.servers.service.policy import Limits, Policy, Refusal
-from vecenv.servers.service.totals import Ledger
+from vecenv.servers.service.totals import GameTotals
 
 logger = logging.getLogger("vecenv")
 
@@ -41,30 +41,30 @@ class Session:
     """`read` runs in a thread of the session's own, and `responses` in gRPC's.
 
     Attributes:
-        game, num_envs, station: Set once the client has opened.
+        game, num_envs, host: Set once the client has opened.
         over: Set it to have the games closed. `closed` follows.
     """
 
     def __init__(
-        self, peer: str, policy: Policy, limits: Limits, ledgers: Mapping[str, Ledger]
+        self, peer: str, policy: Policy, limits: Limits, totals_by_game: Mapping[str, GameTotals]
     ) -> None:
         self.peer = peer
         self.game: str | None = None
         self.num_envs = 0
-        self.station: Station | None = None
+        self.host: RemoteHost | None = None
         self.began = time.monotonic()
         self.over = threading.Event()
         self.closed = threading.Event()
         self._policy = policy
         self._limits = limits
-        self._ledgers = ledgers
+        self._totals_by_game = totals_by_game
         self._heard = threading.Event()  # the first request has come
         self._settled = threading.Event()  # and has been accepted or refused
         self._refusal: Refusal | None = None
         self._finishing = False  # no more commands are taken; those under way are answered
         self._quitting = False
         self._draining = False
-        self._census_wanted = False
+        self._processes_wanted = False
         self._heartbeat_s = 0.0
         self._asked_at: dict[int, float] = {}
         self._resting: set[int] = set()
@@ -89,8 +89,8 @@ class Session:
         self._finishing = True
         self._heard.set()
         self._settled.set()
-        if self.station is not None:
-            self.station.wake()
+        if self.host is not None:
+            self.host.wake()
 
     def _refuse(self, code: str, message: str) -> None:
         logger.warning("refused %s: %.300r", self.peer, message)
@@ -103,23 +103,23 @@ class Session:
 
     def _take(self, request: Any) -> None:
         kind = request.WhichOneof("kind")
-        if self.station is None:
+        if self.host is None:
             if kind != "open":
                 raise ProtocolError(f"a stream begins with open, not {kind or 'an empty request'}")
             self._open(request.open)
         elif kind == "close":
             self._quitting = True
         elif kind == "census":
-            self._census_wanted = True
-            self.station.wake()
+            self._processes_wanted = True
+            self.host.wake()
         else:
             assert self.game is not None
             order = codec.read_order(request, self.num_envs)
             if isinstance(order.command, Step):
                 self._asked_at.update(dict.fromkeys(order.command.env_ids, time.monotonic()))
-                self.station.submit(order)
+                self.host.submit(order)
             else:
-                self.station.submit(order, self._policy.objection(self.game, order.command))
+                self.host.submit(order, self._policy.objection(self.game, order.command))
 
     def _open(self, message: Any) -> None:
         limits, count = self._limits, message.num_envs
@@ -139,15 +139,19 @@ class Session:
         given, settings = codec.read_open(message)
         kwargs = self._policy.game_kwargs(message.game, given)
         try:
-            self._rules = rules = _bounded(checked_rules(count, settings))
+            self._config = config = _bounded(checked_config(count, settings))
             builder = GameBuilder(names.resolve(message.game, kwargs))
         except (TypeError, ValueError) as error:
             raise ConfigError(str(error)) from error
         if message.heartbeat_s > 0:
             self._heartbeat_s = max(message.heartbeat_s, _SHORTEST_PERIOD_S)
-        self.game, self.num_envs, self._ledger = message.game, count, self._ledgers[message.game]
+        self.game, self.num_envs, self._totals = (
+            message.game,
+            count,
+            self._totals_by_game[message.game],
+        )
         builders = dict.fromkeys(range(count), builder)
-        self.station = Station(rules, builders, workers, limits.max_batch_mb * 2**20)
+        self.host = RemoteHost(config, builders, workers, limits.max_batch_mb * 2**20)
         logger.info("%s opened %d envs of %s", self.peer, count, self.game)
         self._settled.set()
 
@@ -156,14 +160,14 @@ class Session:
         if not self._heard.wait(OPEN_TIMEOUT_S):
             raise Refusal("DEADLINE_EXCEEDED", f"no open came within {OPEN_TIMEOUT_S:g} s")
         self._settled.wait()
-        if self.station is not None:
+        if self.host is not None:
             opened = {
                 "version": __version__,
                 "max_request_bytes": int(self._limits.max_request_mb * 2**20),
                 "max_json_bytes": codec.MAX_JSON_BYTES,
             }
             yield SCHEMA["Response"](opened=opened).SerializeToString()
-            yield from self._relay(self.station)
+            yield from self._relay(self.host)
         if self._refusal is not None:
             raise self._refusal
         if self._draining:
@@ -172,49 +176,49 @@ class Session:
         self.over.set()
         self.closed.wait(2 * LONGEST_CLOSE_S)
 
-    def _relay(self, station: Station) -> Iterator[bytes]:
+    def _relay(self, host: RemoteHost) -> Iterator[bytes]:
         quiet_since = time.monotonic()
         tick_s = min(self._heartbeat_s or _TICK_S, _TICK_S)
         while not (self._refusal or self._quitting or self.over.is_set()):
-            if self._finishing and not station.busy and not self._census_wanted:
+            if self._finishing and not host.busy and not self._processes_wanted:
                 return
-            for answer in station.answers(tick_s):
-                self._count(answer, station)
+            for answer in host.answers(tick_s):
+                self._count(answer, host)
                 yield codec.write_answer(answer).SerializeToString()
                 quiet_since = time.monotonic()
-            if self._census_wanted:
-                self._census_wanted = False
-                yield codec.write_census(station.processes()).SerializeToString()
-            if not station.busy:
+            if self._processes_wanted:
+                self._processes_wanted = False
+                yield codec.write_processes(host.processes()).SerializeToString()
+            if not host.busy:
                 quiet_since = time.monotonic()
             elif 0 < self._heartbeat_s <= time.monotonic() - quiet_since:
                 yield _HEARTBEAT
                 quiet_since = time.monotonic()
 
-    def _count(self, answer: Answer, station: Station) -> None:
+    def _count(self, answer: HostReply, host: RemoteHost) -> None:
         reply, played = answer.reply, len(answer.shown)
         if self._resting:  # their step was spent on a reset
             played -= len(self._resting.intersection(answer.shown))
             self._resting.difference_update(reply.env_ids)
         if answer.results:
-            self._ledger.add_step(played, time.monotonic() - self._asked_at[reply.env_ids[0]])
+            self._totals.add_step(played, time.monotonic() - self._asked_at[reply.env_ids[0]])
         if reply.ordinary:
             return
-        if self._rules.autoreset is Autoreset.NEXT_STEP:
+        if self._config.autoreset is Autoreset.NEXT_STEP:
             self._resting.update(reply.episodes)
-        declared = None if station.game is None else station.game.family
+        declared = None if host.game is None else host.game.family
         own = FAMILIES.get(declared) if isinstance(declared, str) else declared
-        self._ledger.add_news(reply, own, self._rules.family in (None, own))
+        self._totals.add_news(reply, own, self._config.family in (None, own))
         for cause in {f.cause for f in reply.failures.values() if f.kind is FailureKind.FAULT}:
             logger.warning("%s has a fault: %s", self.peer, cause)
 
 
-def _bounded(rules: Rules) -> Rules:
+def _bounded(config: StepperConfig) -> StepperConfig:
     """No client may make the server spin, or hold up its stopping."""
     deadlines: dict[str, Any] = {
         name: max(value, _SHORTEST_PERIOD_S)
         for name in ("start_timeout_s", "reset_timeout_s", "step_timeout_s")
-        if (value := getattr(rules, name)) is not None
+        if (value := getattr(config, name)) is not None
     }
-    close_s = min(rules.close_timeout_s, LONGEST_CLOSE_S)
-    return dataclasses.replace(rules, close_timeout_s=close_s, **deadlines)
+    close_s = min(config.close_timeout_s, LONGEST_CLOSE_S)
+    return dataclasses.replace(config, close_timeout_s=close_s, **deadlines)

@@ -15,7 +15,7 @@ from vecenv.core.stats import Fault, Recorder
 LATENCY_BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
 
 
-class Ledger:
+class GameTotals:
     """One game's totals over all clients."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import vecenv
 from vecenv.bench import saved, sweep, tables
-from vecenv.bench.shares import PARTS, Reading, share_out
+from vecenv.bench.shares import PARTS, Reading, time_shares
 from vecenv.bench.sweep import Job, Setting, Sweep, plan, recommendations
 from vecenv.cli import main
 
@@ -87,9 +87,9 @@ def test_a_batched_game_in_a_worker_is_timed():
 def test_shares_count_each_process_and_each_stopwatch_once():
     first, second = Reading(1, 1, 10, 6, 2, 1, 2), Reading(1, 2, 10, 6, 3, 0, 2)
     batched = Reading(2, 1, 10, 4, 3, 1, 3)
-    shares = share_out([first, second, batched, batched])
+    shares = time_shares([first, second, batched, batched])
     assert [20 * shares[part] for part in PARTS] == pytest.approx([8, 2, 3, 0, 7])
-    caller = share_out([Reading(1, 1, 10, 3)], actions_s=1)
+    caller = time_shares([Reading(1, 1, 10, 3)], actions_s=1)
     assert [10 * caller[part] for part in PARTS] == pytest.approx([0, 0, 2, 1, 7])
 
 

@@ -127,7 +127,7 @@ def test_rows_are_copied_and_split_as_numpy_would(dtype):
 
 @needs_c
 def test_a_wrapped_xuance_step_is_read_as_python_reads_it(monkeypatch):
-    quick, plain = [passthrough.Ledger(Wrapper(Skirmish(3))) for _ in range(2)]
+    quick, plain = [passthrough.PassthroughGame(Wrapper(Skirmish(3))) for _ in range(2)]
     plain._all_in_arrays = False
     for game in (quick, plain):
         game.reset(None, None)

@@ -73,7 +73,7 @@ def env_scope(time_left_s=None):
         seen.extend(enrolled[-1].describe())
 
     token = env_context.provider.set(
-        lambda: env_context.Scope(
+        lambda: env_context.EnvContext(
             4, enrolled.append, lambda *watched: None, changed, lambda: time_left_s
         )
     )

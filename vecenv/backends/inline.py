@@ -8,14 +8,14 @@ from collections.abc import Mapping
 
 from vecenv.core.buffers import Buffers, Layout
 from vecenv.core.env_context import ProcessInfo
-from vecenv.core.messages import Builder, Command, Reply, Rules
+from vecenv.core.messages import Builder, Command, Reply, StepperConfig
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import measure
 
 
 class InlineBackend:
-    def __init__(self, rules: Rules, builders: Mapping[int, Builder]) -> None:
-        self._stepper = Stepper(rules, builders, progress=[0])
+    def __init__(self, config: StepperConfig, builders: Mapping[int, Builder]) -> None:
+        self._stepper = Stepper(config, builders, progress=[0])
         self._queue: collections.deque[Command] = collections.deque()
 
     @property
@@ -37,7 +37,7 @@ class InlineBackend:
         return []
 
     def processes(self) -> list[ProcessInfo]:
-        return list(map(measure, self._stepper.guard.processes()))
+        return list(map(measure, self._stepper.monitor.processes()))
 
     def close(self) -> None:
         self._stepper.host.close()

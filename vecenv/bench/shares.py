@@ -107,11 +107,11 @@ def measure_shares(
         caller = own.read_watch()
         readings = runner.call("read_watch")
     if not settings["workers"]:
-        return {"caller": share_out(readings, stepping.actions_s)}
-    return {"caller": share_out([caller], stepping.actions_s), "workers": share_out(readings)}
+        return {"caller": time_shares(readings, stepping.actions_s)}
+    return {"caller": time_shares([caller], stepping.actions_s), "workers": time_shares(readings)}
 
 
-def share_out(readings: Sequence[Reading], actions_s: float = 0.0) -> dict[str, float]:
+def time_shares(readings: Sequence[Reading], actions_s: float = 0.0) -> dict[str, float]:
     """The runner's part is the CPU time spent outside games; what is left over is waiting."""
     by_process: dict[int, dict[int, Reading]] = collections.defaultdict(dict)
     for reading in readings:  # a batched game answers once for each of its envs

@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from vecenv.checking.report import Finding, Report
-from vecenv.core.arguments import mapping, optional, positive, whole
+from vecenv.core.arguments import mapping, optional, positive, require_int
 from vecenv.core.errors import RestartLimitError
 from vecenv.core.seeding import env_seeds
 from vecenv.factory import make
 from vecenv.games.registry.names import factory_for
 
 if TYPE_CHECKING:
-    from vecenv.checking.examiner import Plan, Progress
+    from vecenv.checking.examiner import CheckPlan, CheckProgress
 
 __all__ = ["Finding", "Report", "check"]
 
@@ -42,16 +42,16 @@ def check(
         seconds: A slow game stops playing after this long. Three short replays follow.
         timeout_s: A start, reset, step or close that takes longer counts as a hang.
     """
-    from vecenv.checking.examiner import Plan
+    from vecenv.checking.examiner import CheckPlan
 
     options = mapping("game_kwargs", game_kwargs)
-    plan = Plan(
+    plan = CheckPlan(
         factory_for(game, options),
         list(options),
-        env_seeds(whole("seed", seed, least=0), (0, 1)),
-        whole("steps", steps),
+        env_seeds(require_int("seed", seed, least=0), (0, 1)),
+        require_int("steps", steps),
         positive("seconds", seconds),
-        optional(whole, "max_episode_steps", max_episode_steps),
+        optional(require_int, "max_episode_steps", max_episode_steps),
         os.getpid(),
     )
     progress = _carry_out(plan, positive("timeout_s", timeout_s))
@@ -77,10 +77,10 @@ def check(
     )
 
 
-def _carry_out(plan: Plan, timeout_s: float) -> Progress:
-    from vecenv.checking.examiner import Examiner, Progress
+def _carry_out(plan: CheckPlan, timeout_s: float) -> CheckProgress:
+    from vecenv.checking.examiner import CheckProgress, Examiner
 
-    progress = Progress()
+    progress = CheckProgress()
     with make(functools.partial(Examiner, plan), reset_timeout_s=timeout_s, max_restarts=0) as host:
         try:
             while not progress.finished:

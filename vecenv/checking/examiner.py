@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.checking.leaks import MemoryWatch, Offspring
+from vecenv.checking.leaks import ChildProcesses, MemoryWatch
 from vecenv.checking.report import Finding
 from vecenv.checking.tracebacks import from_game_code
 from vecenv.checking.values import Inspector, watch_dicts
@@ -51,7 +51,7 @@ _REFUSALS = {
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
-class Moment(NamedTuple):
+class TraceStep(NamedTuple):
     """What led to a view (`None` for a reset), its checksums, and where it is in words."""
 
     actions: Any
@@ -60,7 +60,7 @@ class Moment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckPlan:
     """With a `trace`, only replay it."""
 
     factory: Callable[..., Any]
@@ -70,11 +70,11 @@ class Plan:
     seconds: float
     max_episode_steps: int | None
     caller: int
-    trace: list[Moment] | None = None
+    trace: list[TraceStep] | None = None
 
 
 @dataclass
-class Progress:
+class CheckProgress:
     """What is known so far.
 
     Attributes:
@@ -89,7 +89,7 @@ class Progress:
     steps: int = 0
     episodes: int = 0
     unrepeated: str | None = None
-    trace: list[Moment] | None = None
+    trace: list[TraceStep] | None = None
     mistake: Exception | None = None
     finished: bool = False
 
@@ -99,10 +99,10 @@ class Examiner(Game):
 
     spec = GameSpec(["examiner"], spaces.Discrete(1), spaces.Discrete(1))
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: CheckPlan) -> None:
         self._plan = plan
-        self._progress = Progress()
-        self._offspring = Offspring(plan.caller)
+        self._progress = CheckProgress()
+        self._children = ChildProcesses(plan.caller)
         self._trace = plan.trace or []
         self._games: list[Game | BatchedGame] = []
         self._episode = 0
@@ -119,7 +119,7 @@ class Examiner(Game):
     def close(self) -> None:
         self._work.close()
 
-    def advance(self) -> Progress:
+    def advance(self) -> CheckProgress:
         """Work for a moment, so that the host's deadline is about one call into the game."""
         until = time.monotonic() + _TURN_S
         for _ in self._work:
@@ -197,7 +197,7 @@ class Examiner(Game):
             ):
                 yield envs
         finally:
-            if left := self._offspring.survivors():
+            if left := self._children.survivors():
                 count = "a process was" if len(left) == 1 else f"{len(left)} processes were"
                 self._find("processes", f"{count} still running after close()", "", "\n".join(left))
 
@@ -208,7 +208,7 @@ class Examiner(Game):
         with self._runner(plan.seeds[:1]) as envs, _quick_collections():
             yield
             inspector, limit = Inspector(envs.spec), envs.spec.max_episode_steps
-            memory = MemoryWatch(self._offspring, max(plan.steps // _MEMORY_SAMPLES, 1))
+            memory = MemoryWatch(self._children, max(plan.steps // _MEMORY_SAMPLES, 1))
             # A turn-based game may count its limit in rounds.
             longest = plan.steps if limit is None else min(plan.steps, 2 * limit * len(envs.agents))
             batch, actions, length, began = self._begin_episode(envs), None, 0, time.monotonic()
@@ -218,7 +218,7 @@ class Examiner(Game):
                     self._find(kind, f"{self._place}, {problem}", subject)
                 spent, cut = (time.monotonic() - began) / plan.seconds, False
                 if tracing:
-                    self._trace.append(Moment(actions, inspector.digest(batch), self._place))
+                    self._trace.append(TraceStep(actions, inspector.digest(batch), self._place))
                     generators = self._generator_states()
                     if length and (progress.steps >= _TRACE_STEPS or spent > _TRACE_SHARE):
                         # The trace needs a reset without a seed, so a long first episode is cut.

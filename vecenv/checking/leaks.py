@@ -34,7 +34,7 @@ def _is_ours(process: psutil.Process) -> bool:
         return False
 
 
-class Offspring:
+class ChildProcesses:
     """The processes that have appeared since this was made. `caller` is the pid of `check`."""
 
     def __init__(self, caller: int) -> None:
@@ -64,8 +64,8 @@ class Offspring:
 class MemoryWatch:
     """Samples the memory of this process and its offspring, about every `interval` steps."""
 
-    def __init__(self, offspring: Offspring, interval: int) -> None:
-        self._offspring = offspring
+    def __init__(self, offspring: ChildProcesses, interval: int) -> None:
+        self._children = offspring
         self._interval = interval
         self._process = psutil.Process()
         self._others: list[psutil.Process] = []
@@ -83,7 +83,7 @@ class MemoryWatch:
         gc.collect()
         total = own = self._process.memory_info().rss
         if time.monotonic() > self._listed_at + _LISTING_INTERVAL_S:  # it reads all of /proc
-            self._others, self._listed_at = self._offspring.running(), time.monotonic()
+            self._others, self._listed_at = self._children.running(), time.monotonic()
         for process in self._others:
             with contextlib.suppress(psutil.Error):
                 total += process.memory_info().rss

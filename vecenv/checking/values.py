@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.spaces import leaves, spell
+from vecenv.core.spaces import format_path, leaves
 from vecenv.core.spec import Spec
 from vecenv.runner.batch import Batch
 
@@ -23,7 +23,7 @@ class _Field:
     """One array of an observation or of the state, with its bounds."""
 
     def __init__(self, name: str, path: tuple[Any, ...], space: Any) -> None:
-        self.name = f"{name}{spell(path)}"
+        self.name = f"{name}{format_path(path)}"
         self._path = path
         self._bounds = _bounds(space)
 

@@ -31,7 +31,7 @@ def choice(name: str, value: Any, allowed: Sequence[str]) -> str:
     return value
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def require_int(name: str, value: Any, least: int = 1) -> int:
     if type(value) is int and value >= least:  # spares recv() the slow checks below
         return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:

@@ -23,13 +23,13 @@ from vecenv.core.spec import MASK_KEY, GroupSpec, carries_mask, group_agents
 from vecenv.core.speedups import native
 
 # Shown, being written, and one to spare so that envs on different sides can come together again.
-WORKING_SIDES = 3
+WORKING_SLOTS = 3
 # The others can be on loan to the caller. A side takes no memory until it is written to.
-SIDES = 6
+SLOTS_PER_ENV = 6
 
 # A view is a list of arrays. These three come first; each group and the state know their places.
 # PLAYING is wider than ALIVE: a dead unit that still shares its team's reward is playing.
-ALIVE, ACTING, PLAYING = range(3)
+ALIVE, ACTING, IN_EPISODE = range(3)
 View = list[np.ndarray]
 
 _CACHE_LINE = 64
@@ -123,7 +123,7 @@ class Layout:
     def sections(self) -> list[tuple[int, list[_Field]]]:
         envs = self.num_envs
         return [
-            (SIDES * envs, self.view_fields),
+            (SLOTS_PER_ENV * envs, self.view_fields),
             (envs, self.view_fields),
             (envs, self.result_fields),
             (envs, self.action_fields),
@@ -163,7 +163,7 @@ class Buffers:
     """A layout's arrays in `memory` (by default private), which starts as zeros.
 
     Attributes:
-        views: `SIDES` rows per env.
+        views: `SLOTS_PER_ENV` rows per env.
         final: A row per env: the last view of the episode that ended most recently.
         results, actions: A row per env.
     """

@@ -1,7 +1,7 @@
 """Ties the processes that game code starts to the env on whose behalf it runs.
 
-The stepper publishes a `Scope` while it runs game code, and the supervisor enrols with it. That is
-how a broken socket in a user's client comes to count as a fault when the process behind it died.
+The stepper publishes an `EnvContext` while it runs game code, and the supervisor registers with it.
+That is how a broken socket in a user's client comes to count as a fault when its process has died.
 """
 
 from __future__ import annotations
@@ -54,19 +54,19 @@ class Supervised(Protocol):
 
 
 @dataclass(frozen=True)
-class Scope:
+class EnvContext:
     """What the stepper offers to code that runs for one env.
 
     Attributes:
         enrol: Gives processes to the env. They are watched, and stopped when its game is closed.
-        watch: Gives the descriptors that turn readable when `failure` may have news: none for
-            stopped processes, and `None` for those that have a failure already.
+        watch: Gives the descriptors that turn readable when `failure` may have news. Give an empty
+            list to stop watching, and `None` if there is a failure already.
         changed: Call it when `describe()` would answer differently. Any thread may.
         time_left_s: Until the deadline of the start or reset under way; `None` without one.
     """
 
     env_id: int
-    enrol: Callable[[Supervised], None]
+    register: Callable[[Supervised], None]
     watch: Callable[[Supervised, Sequence[int] | None], None]
     changed: Callable[[], None]
     time_left_s: Callable[[], float | None]
@@ -80,10 +80,10 @@ def poller_for(descriptors: Iterable[int]) -> Callable[[int], object]:
     return poller.poll
 
 
-provider: ContextVar[Callable[[], Scope] | None] = ContextVar("vecenv_scope", default=None)
+provider: ContextVar[Callable[[], EnvContext] | None] = ContextVar("vecenv_scope", default=None)
 
 
-def current_scope() -> Scope | None:
+def current_context() -> EnvContext | None:
     """The scope of the env whose game code this thread is running, if any."""
     provide = provider.get()
     return None if provide is None else provide()
@@ -91,5 +91,5 @@ def current_scope() -> Scope | None:
 
 def current_env_id() -> int | None:
     """The env whose factory or game is running in this thread; `None` outside a runner."""
-    scope = current_scope()
+    scope = current_context()
     return None if scope is None else scope.env_id

@@ -32,7 +32,7 @@ class Phase(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Rules:
+class StepperConfig:
     """The settings that a stepper and its host work by."""
 
     num_envs: int
@@ -114,12 +114,12 @@ PHASES: dict[type, Phase] = {
 }
 
 
-def narrow(command: Any, positions: Sequence[int]) -> Any:
+def subset(command: Any, positions: Sequence[int]) -> Any:
     """The same command for only the envs at `positions`."""
     return type(command)(*[tuple([column[i] for i in positions]) for column in command])
 
 
-def share_out(env_ids: Sequence[int], hosts: int) -> list[Sequence[int]]:
+def partition(env_ids: Sequence[int], hosts: int) -> list[Sequence[int]]:
     """Deal envs into consecutive runs whose lengths differ by at most one."""
     edges = [len(env_ids) * host // hosts for host in range(hosts + 1)]
     return [env_ids[start:stop] for start, stop in itertools.pairwise(edges)]
@@ -128,7 +128,7 @@ def share_out(env_ids: Sequence[int], hosts: int) -> list[Sequence[int]]:
 class FailureKind(enum.Enum):
     ERROR = "error"  # the caller's to handle; the game, if it was built, is still there
     FAULT = "fault"  # the game is gone, and its episode with it
-    WORN = "worn"  # the game was closed between episodes, to be built anew in another worker
+    RECYCLED = "worn"  # the game was closed between episodes, to be built anew in another worker
     UNBUILT = "unbuilt"  # there is no game, because its constructor raised
 
 

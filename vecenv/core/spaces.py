@@ -46,9 +46,9 @@ def leaves(space: Space[Any], what: str = "space", path: Path = ()) -> tuple[Lea
     parts = children(space)
     if parts is None:
         raise ConfigError(
-            f"{what}{spell(path)} is a {type(space).__module__}.{type(space).__name__}, which "
-            "cannot be batched. Use Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, "
-            "nested in Dict and Tuple; data of varying size can travel in the info"
+            f"{what}{format_path(path)} is a {type(space).__module__}.{type(space).__name__}, "
+            "which cannot be batched. Use Gymnasium's Box, Discrete, MultiDiscrete or "
+            "MultiBinary, nested in Dict and Tuple; data of varying size can travel in the info"
         )
     return tuple(leaf for key, part in parts for leaf in leaves(part, what, (*path, key)))
 
@@ -100,7 +100,7 @@ def pick(value: Any, path: Path) -> Any:
     return value
 
 
-def spell(path: Path) -> str:
+def format_path(path: Path) -> str:
     return "".join(f"[{key!r}]" for key in path)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vecenv.core.arguments import optional, positive, whole
+from vecenv.core.arguments import optional, positive, require_int
 from vecenv.core.errors import ConfigError, GameError
 from vecenv.recording.video import Video, check_format
 from vecenv.runner.batch import Batch
@@ -63,7 +63,7 @@ class Recording:
         self._envs = envs
         self._pattern = os.fspath(path)
         self._fps = positive("fps", fps)
-        self._size = optional(whole, "size", size)
+        self._size = optional(require_int, "size", size)
         check_format(Path(path), self._fps)
         self._env_ids: list[int] = envs.observe(env_ids).env_ids.tolist()
         if not self._env_ids:
@@ -97,7 +97,7 @@ class Recording:
         if self._closed:
             raise ConfigError("the recording is closed; start another")
         episodes = {env: count.shown() for env, count in self._counts.items()}
-        idle = [env for env in self._env_ids if env not in self._envs._pool.asked]
+        idle = [env for env in self._env_ids if env not in self._envs._scheduler.asked]
         images = self._render([env for env in idle if self._is_chosen(episodes[env])])
         for key in self._env_ids if self._by_env else [None]:
             cast = self._env_ids if key is None else [key]
@@ -163,7 +163,7 @@ class _EpisodeCount:
         self.ended()
 
     def ended(self) -> int:
-        pool, env = self._envs._pool, self._env
+        pool, env = self._envs._scheduler, self._env
         if env not in pool.asked:
             # Faults between episodes, and further ones during a restart, cut nothing.
             self._ended += self._under_way and self.has_new_fault()
@@ -174,7 +174,7 @@ class _EpisodeCount:
 
     def shown(self) -> int:
         """Outside same-step mode, an env goes on showing the episode that it has just ended."""
-        return self.ended() - (self._env in self._envs._pool.ended)
+        return self.ended() - (self._env in self._envs._scheduler.ended)
 
     def has_new_fault(self) -> bool:
         return bool(self._envs.stats.summary(self._env)["faults"] > self._seen["faults"])
@@ -191,7 +191,7 @@ def _choice(episodes: Any) -> tuple[Callable[[int], bool], float]:
         raise ConfigError(
             f"episodes must be some numbers, such as range(3), or a function, not {episodes!r}"
         )
-    numbers = {whole("an episode's number", number, least=0) for number in listed}
+    numbers = {require_int("an episode's number", number, least=0) for number in listed}
     return numbers.__contains__, max(numbers)
 
 

@@ -11,16 +11,18 @@ from gymnasium import Space, spaces
 
 from vecenv.core.buffers import ACTING, Buffers, GroupLayout, Selection, select
 from vecenv.core.errors import ActionError
-from vecenv.core.spaces import Leaf, Path, children, choices, spell
+from vecenv.core.spaces import Leaf, Path, children, choices, format_path
 from vecenv.core.speedups import native
-from vecenv.runner.batch import Reader
+from vecenv.runner.batch import FieldReader
 from vecenv.runner.padding import corner
 
 _count = np.count_nonzero
 
 
 class ActionWriter:
-    def __init__(self, buffers: Buffers, reader: Reader, check_masks: bool, clip: bool) -> None:
+    def __init__(
+        self, buffers: Buffers, reader: FieldReader, check_masks: bool, clip: bool
+    ) -> None:
         self._buffers = buffers
         self._reader = reader
         self._check_masks = check_masks
@@ -108,7 +110,7 @@ class ActionWriter:
         def refuse_any(wrong: np.ndarray, problem: str) -> None:
             if _count(wrong := wrong & acting):
                 row, member = np.argwhere(wrong)[0, :2]
-                action = f"action{spell(leaf.path)} {values[row, member].tolist()}"
+                action = f"action{format_path(leaf.path)} {values[row, member].tolist()}"
                 agent = group.spec.agents[member]
                 if problem == "is masked":
                     assert group.avail is not None
@@ -156,7 +158,7 @@ def _arrays(
     space: Space[Any], value: Any, lead: tuple[int, int], prefix: Path = (), path: Path = ()
 ) -> dict[Path, np.ndarray]:
     def refuse(problem: str) -> NoReturn:
-        raise ActionError(f"actions{spell((*prefix, *path))} {problem}")
+        raise ActionError(f"actions{format_path((*prefix, *path))} {problem}")
 
     parts = children(space)
     if parts is not None:

@@ -31,7 +31,7 @@ else:
             return value
 
 
-class Reader:
+class FieldReader:
     """Finds the caller's fields in a view."""
 
     def __init__(self, layout: Layout, pad: bool) -> None:
@@ -81,7 +81,7 @@ class Batch:
 
     def __init__(
         self,
-        reader: Reader,
+        reader: FieldReader,
         env_ids: np.ndarray,
         view: View,
         results: Sequence[np.ndarray],

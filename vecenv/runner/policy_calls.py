@@ -29,7 +29,7 @@ def check_players(envs: Any, policy: Any) -> None:
 
 def abandon_steps(envs: Runner) -> None:
     """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
-    envs._pool.abandon(list(envs._pool.asked))
+    envs._scheduler.abandon(list(envs._scheduler.asked))
 
 
 def as_same_step(envs: Runner, batch: Batch) -> Batch:

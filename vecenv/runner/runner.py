@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.backends import Backend
-from vecenv.core.arguments import whole
+from vecenv.core.arguments import require_int
 from vecenv.core.buffers import Selection, select, take_rows
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import (
@@ -24,21 +24,21 @@ from vecenv.core.errors import (
     RestartLimitError,
 )
 from vecenv.core.family import find_family
-from vecenv.core.messages import Request, Rules, Verb
+from vecenv.core.messages import Request, StepperConfig, Verb
 from vecenv.core.seeding import Seed, action_generator, env_seeds
 from vecenv.core.spec import Autoreset, Spec
 from vecenv.core.stats import Recorder
 from vecenv.runner.actions import ActionWriter
-from vecenv.runner.batch import Batch, Reader
+from vecenv.runner.batch import Batch, FieldReader
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.sampling import sample_actions
-from vecenv.runner.scheduler import Delivery, Pool
+from vecenv.runner.scheduler import Delivery, Scheduler
 
 EnvIds = int | Sequence[int] | np.ndarray | None
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunnerConfig:
     """The settings that only the caller's side needs."""
 
     name: str | None
@@ -62,25 +62,25 @@ class Runner:
         autoreset, infos: The modes, as given to `make`.
     """
 
-    def __init__(self, backend: Backend, rules: Rules, settings: Settings) -> None:
+    def __init__(self, backend: Backend, config: StepperConfig, settings: RunnerConfig) -> None:
         self._close = weakref.finalize(self, _close_in_owner, backend, os.getpid())
-        self.num_envs = rules.num_envs
-        self.autoreset = rules.autoreset
-        self.infos = rules.infos
-        recorder = Recorder(rules.num_envs, settings.stats_window)
+        self.num_envs = config.num_envs
+        self.autoreset = config.autoreset
+        self.infos = config.infos
+        recorder = Recorder(config.num_envs, settings.stats_window)
         self.stats = recorder.stats
         self._recovery = Recovery(settings.seeds, settings.max_restarts, recorder)
-        self._pool = Pool(backend, rules, self._recovery, recorder)
+        self._scheduler = Scheduler(backend, config, self._recovery, recorder)
         try:
-            layout = self._pool.start()
-            self._reader = Reader(layout, settings.pad)
-            family = rules.family or find_family(layout.game.family)
+            layout = self._scheduler.start()
+            self._reader = FieldReader(layout, settings.pad)
+            family = config.family or find_family(layout.game.family)
         except BaseException:
             self.close()
             raise
         recorder.set_family(family)
         game = layout.game
-        limit = min(filter(None, (game.max_episode_steps, rules.max_episode_steps)), default=None)
+        limit = min(filter(None, (game.max_episode_steps, config.max_episode_steps)), default=None)
         self.agents = list(game.agents)
         self.spec = Spec(
             game.name or settings.name,
@@ -90,7 +90,7 @@ class Runner:
             limit,
             family,
         )
-        self._buffers = self._pool.buffers
+        self._buffers = self._scheduler.buffers
         self._actions = ActionWriter(
             self._buffers, self._reader, settings.check_masks, settings.clip_actions
         )
@@ -135,7 +135,7 @@ class Runner:
             chosen = dict(zip(envs.ids, env_seeds(seed, envs.ids), strict=True))
             seeds = [chosen[env] for env in ordered.ids]
         with self._waiting(ordered):
-            delivery = self._pool.reset(ordered, seeds, _own_copy(options))
+            delivery = self._scheduler.reset(ordered, seeds, _own_copy(options))
         if seeds is not None:
             self._rng = action_generator(self._recovery.seeds)
         return self._present(envs, delivery)
@@ -146,7 +146,7 @@ class Runner:
         try:
             return self.step_wait()
         except KeyboardInterrupt:
-            self._pool.abandon(self._everyone.ids)
+            self._scheduler.abandon(self._everyone.ids)
             raise
 
     def step_async(self, actions: Any) -> None:
@@ -157,24 +157,24 @@ class Runner:
         """The second half of `step`. After a `GameError`, every env needs a reset."""
         self._check_open()
         envs = self._everyone
-        if len(self._pool.asked) != self.num_envs:
+        if len(self._scheduler.asked) != self.num_envs:
             raise NotSteppingError(
                 "step_wait() needs every env to be stepping; call step_async() first, "
                 "or use recv() after send()"
             )
         try:
-            self._pool.wait_for(envs.ids)
+            self._scheduler.wait_for(envs.ids)
         except RestartLimitError:
             self.close()
             raise
         except (GameError, NotSteppingError):
-            self._pool.abandon(envs.ids)
+            self._scheduler.abandon(envs.ids)
             raise
-        return self._present(envs, self._pool.receive(envs))
+        return self._present(envs, self._scheduler.receive(envs))
 
     def send(self, actions: Any, env_ids: EnvIds = None) -> None:
         """Start a step in some envs, with a row of actions for each, and return at once."""
-        envs, pool = self._idle(env_ids), self._pool
+        envs, pool = self._idle(env_ids), self._scheduler
         if pool.unstarted and (stuck := pool.unstarted.intersection(envs.ids)):
             raise NotSteppingError(f"env {min(stuck)} has no episode under way; reset() it first")
         if self.autoreset is Autoreset.DISABLED and (stuck := pool.ended.intersection(envs.ids)):
@@ -194,13 +194,13 @@ class Runner:
         which may be nothing. A `GameError` costs only its own env, which then needs a reset.
         """
         self._check_open()
-        pool = self._pool
+        pool = self._scheduler
         if env_ids is not None:
             envs = self._select(env_ids)
             if missing := set(envs.ids) - pool.asked:
                 raise NotSteppingError(f"env {min(missing)} is not stepping; send() to it first")
             among, min_envs = set(envs.ids), len(envs.ids)
-        elif whole("min_envs", min_envs) > len(pool.asked):
+        elif require_int("min_envs", min_envs) > len(pool.asked):
             raise NotSteppingError(
                 f"recv({min_envs}) would wait for ever: {len(pool.asked)} envs are stepping; "
                 "send() to more, or ask for fewer"
@@ -222,7 +222,7 @@ class Runner:
         """What the envs showed last, as a batch with no rewards or flags. Nothing steps."""
         self._check_open()
         envs = self._select(env_ids)
-        view = [array[self._pool.rows.shown[envs.at]] for array in self._buffers.views]
+        view = [array[self._scheduler.rows.shown[envs.at]] for array in self._buffers.views]
         results = self._buffers.layout.new_results(len(envs.ids))
         faulted = results.done.copy()
         return Batch(self._reader, envs.array.copy(), view, results, faulted, None, [], {}, {})
@@ -255,7 +255,7 @@ class Runner:
 
     def processes(self) -> list[ProcessInfo]:
         """Each worker and each supervised game process, measured now, in order of env."""
-        return [] if self.closed else self._pool.processes()
+        return [] if self.closed else self._scheduler.processes()
 
     def close(self) -> None:
         """Close every game and end every process. Safe to repeat; `stats` stays readable."""
@@ -265,7 +265,7 @@ class Runner:
         by_env = dict(zip(envs.ids, requests, strict=True))
         ordered = _ascending(envs)
         with self._waiting(None):
-            values = self._pool.call(ordered, [by_env[env] for env in ordered.ids])
+            values = self._scheduler.call(ordered, [by_env[env] for env in ordered.ids])
         return [values[env] for env in envs.ids]
 
     @contextlib.contextmanager
@@ -276,8 +276,8 @@ class Runner:
             self.close()
             raise
         except BaseException:
-            if abandon is not None and not self._pool.asked.isdisjoint(abandon.ids):
-                self._pool.abandon(abandon.ids)
+            if abandon is not None and not self._scheduler.asked.isdisjoint(abandon.ids):
+                self._scheduler.abandon(abandon.ids)
             raise
 
     def _present(self, envs: Selection, delivery: Delivery) -> Batch:
@@ -296,7 +296,7 @@ class Runner:
         self._latest = batch = Batch(
             self._reader,
             envs.array.copy(),
-            self._pool.rows.view(envs, self._copy),
+            self._scheduler.rows.view(envs, self._copy),
             results,
             faulted,
             last_views,
@@ -313,7 +313,7 @@ class Runner:
     def _idle(self, env_ids: EnvIds) -> Selection:
         self._check_open()
         envs = self._select(env_ids)
-        if self._pool.asked and (stepping := self._pool.asked.intersection(envs.ids)):
+        if self._scheduler.asked and (stepping := self._scheduler.asked.intersection(envs.ids)):
             raise AlreadySteppingError(
                 f"env {min(stepping)} is still stepping; call step_wait() or recv() first"
             )

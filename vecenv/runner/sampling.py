@@ -8,10 +8,10 @@ import numpy as np
 
 from vecenv.core.buffers import ALIVE, GroupLayout, View
 from vecenv.core.spaces import Leaf, choices, nest
-from vecenv.runner.batch import Reader
+from vecenv.runner.batch import FieldReader
 
 
-def sample_actions(reader: Reader, view: View, rng: np.random.Generator) -> Any:
+def sample_actions(reader: FieldReader, view: View, rng: np.random.Generator) -> Any:
     """Actions for every row of a view: an array, or with several groups a dict by group name."""
     by_group = [
         [_sample(group, leaf, view, rng) for leaf in group.action_leaves]

@@ -28,9 +28,9 @@ from vecenv.core.messages import (
     Reply,
     Request,
     Reset,
-    Rules,
     Start,
     Step,
+    StepperConfig,
     Verb,
 )
 from vecenv.core.spec import Autoreset, InfoPolicy, check_alike
@@ -50,7 +50,7 @@ class Delivery(NamedTuple):
     faulted: Sequence[int]
 
 
-class Pool:
+class Scheduler:
     """Every method takes envs in ascending order. Sets hold env ids.
 
     Attributes:
@@ -60,13 +60,13 @@ class Pool:
     """
 
     def __init__(
-        self, backend: Backend, rules: Rules, recovery: Recovery, recorder: Recorder
+        self, backend: Backend, config: StepperConfig, recovery: Recovery, recorder: Recorder
     ) -> None:
         self.asked: set[int] = set()
-        self.unstarted = set(range(rules.num_envs))
+        self.unstarted = set(range(config.num_envs))
         self.ended: set[int] = set()
         self._backend = backend
-        self._rules = rules
+        self._config = config
         self._recovery = recovery
         self._recorder = recorder
         self._busy: set[int] = set()  # a command or a repair is under way
@@ -81,7 +81,7 @@ class Pool:
 
     def start(self) -> Layout:
         """Build every game, and lay out the memory for what they declare."""
-        envs = tuple(range(self._rules.num_envs))
+        envs = tuple(range(self._config.num_envs))
         self._build(envs)
         self.wait_for(envs)
         specs = [self._news.specs.pop(env) for env in envs]
@@ -146,7 +146,7 @@ class Pool:
 
     def receive(self, envs: Selection) -> Delivery:
         """Hand over steps that are ready."""
-        if len(envs.ids) == self._rules.num_envs:
+        if len(envs.ids) == self._config.num_envs:
             self._recorder.add_round()
         else:
             self._recorder.add_steps(envs.at)
@@ -155,13 +155,13 @@ class Pool:
             self._recorder.add_steps(sorted(unplayed), -1)
             self.ended.difference_update(envs.ids)
         delivery = self._hand_over(envs)
-        if self._rules.autoreset is not Autoreset.SAME_STEP:
+        if self._config.autoreset is not Autoreset.SAME_STEP:
             self.ended.update(envs.array[self.buffers.results.done[envs.at]].tolist())
         return delivery
 
     def _hand_over(self, envs: Selection) -> Delivery:
         self.asked.difference_update(envs.ids)
-        news, same_step = self._news, self._rules.autoreset is Autoreset.SAME_STEP
+        news, same_step = self._news, self._config.autoreset is Autoreset.SAME_STEP
         if news.ordinary and not self._cut:
             self.rows.show(envs)
             return Delivery([], {}, {}, ())
@@ -171,7 +171,7 @@ class Pool:
         for env, row in zip(faulted, cut_rows, strict=True):
             self.rows.shown[env] = row
             cause = self._cut.pop(env)
-            if self._rules.infos is not InfoPolicy.NONE:
+            if self._config.infos is not InfoPolicy.NONE:
                 news.infos[env] = {"fault": cause}
             if not same_step:
                 self._held.add(env)
@@ -214,7 +214,7 @@ class Pool:
             self._recorder.add_episode(episode)
 
     def wait_for(self, envs: Sequence[int]) -> None:
-        if len(envs) == self._rules.num_envs:
+        if len(envs) == self._config.num_envs:
             self._pump_until(lambda: not self._busy or bool(self._errors))
         else:
             self._pump_until(lambda: self._busy.isdisjoint(envs) or self._has_error(envs))
@@ -323,7 +323,7 @@ class Pool:
             if stage is None or (env in self.unstarted and env not in self.asked):
                 continue
             # With auto-reset disabled, the new game's first reset is the caller's to ask for.
-            wants_reset = env in self.unstarted or self._rules.autoreset is not Autoreset.DISABLED
+            wants_reset = env in self.unstarted or self._config.autoreset is not Autoreset.DISABLED
             if stage is Phase.START and wants_reset:
                 built.append(env)
                 continue

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vecenv.core.buffers import (
-    PLAYING,
-    SIDES,
+    IN_EPISODE,
+    SLOTS_PER_ENV,
     Buffers,
     Selection,
     View,
@@ -17,7 +17,7 @@ from vecenv.core.buffers import (
     select,
     take_rows,
 )
-from vecenv.runner.pinning import Loans
+from vecenv.runner.pinning import PinnedSlots
 
 # Below this, copying costs less than keeping track of a loan.
 _LEAST_LOAN_BYTES = 1 << 15
@@ -44,7 +44,7 @@ class Rows:
         self._num_envs = buffers.layout.num_envs
         self.shown = np.arange(self._num_envs, dtype=np.int64)
         self.target = self.shown.copy()
-        self._loans = Loans()
+        self._loans = PinnedSlots()
         self._plan = functools.lru_cache(maxsize=256)(self._new_plan)
         layout = buffers.layout
         places = range(len(buffers.views))
@@ -102,7 +102,7 @@ class Rows:
         copy_rows(buffers.final, env, buffers.views, shown)
         buffers.clear_results(env)
         buffers.results.done[env] = True
-        buffers.results.truncated[env] = buffers.views[PLAYING][shown]
+        buffers.results.truncated[env] = buffers.views[IN_EPISODE][shown]
         if show_next_episode:
             return target
         own = [side * self._num_envs + env for side in _free_sides(self._loans.sides())]
@@ -119,4 +119,4 @@ def _rows_in(packed: bytes) -> Selection:
 
 @functools.cache
 def _free_sides(on_loan: int) -> list[int]:
-    return [side for side in range(SIDES) if not on_loan >> side & 1]
+    return [side for side in range(SLOTS_PER_ENV) if not on_loan >> side & 1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vecenv.core.buffers import ACTING, ALIVE, PLAYING, Layout, Results, Selection, View
+from vecenv.core.buffers import ACTING, ALIVE, IN_EPISODE, Layout, Results, Selection, View
 from vecenv.core.speedups import native
 from vecenv.stepper.packing import Draft
 
@@ -13,7 +13,7 @@ NO_LIMIT = np.iinfo(np.int64).max
 _count = np.count_nonzero  # several times quicker than any() and all() on small arrays
 
 
-class Roster:
+class EpisodeRules:
     """Each env's agents as of its latest view. Arrays have a row per env.
 
     Attributes:
@@ -35,7 +35,7 @@ class Roster:
         """Correct first views in place."""
         alive, acting = view[ALIVE], view[ACTING]
         acting &= alive
-        view[PLAYING][...] = alive
+        view[IN_EPISODE][...] = alive
         self._hide(view, alive, acting)
         self.length[envs.at] = 0
         self._left[envs.at] = False
@@ -56,7 +56,7 @@ class Roster:
             draft.done,
             view[ALIVE],
             view[ACTING],
-            view[PLAYING],
+            view[IN_EPISODE],
             tuple(map(view.__getitem__, self._masks)),
             *results,
         )
@@ -73,7 +73,7 @@ class Roster:
             and _count(alive) == _count(acting) == _count(self.acting[at]) == everyone
             and not _count(draft.done == 1)
         ):
-            view[PLAYING].fill(True)
+            view[IN_EPISODE].fill(True)
             return None
 
         flagged = terminated | truncated
@@ -105,14 +105,14 @@ class Roster:
             acting &= remains
             alive[...] = remains
             self._hide(view, visible, acting)
-        view[PLAYING][...] = playing
+        view[IN_EPISODE][...] = playing
         self._left[at] = (self._left[at] | flagged) & listed & ~playing
         self._remember(envs, view)
         return done if ended else None
 
     def _remember(self, envs: Selection, view: View) -> None:
         self._alive[envs.at] = view[ALIVE]
-        self._playing[envs.at] = view[PLAYING]
+        self._playing[envs.at] = view[IN_EPISODE]
         self.acting[envs.at] = view[ACTING]
 
     def _hide(

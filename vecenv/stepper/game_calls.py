@@ -29,18 +29,18 @@ from vecenv.core.game import BatchArrays, BatchedGame, Game, Timestep
 from vecenv.core.messages import FailureKind, Phase, Request, Verb
 from vecenv.core.spaces import children, nest, nester
 from vecenv.core.wrappers import perform
-from vecenv.stepper.monitor import MARK_STRIDE, Guard
+from vecenv.stepper.monitor import MARK_STRIDE, GameMonitor
 from vecenv.stepper.packing import Draft, Packer
 
 Options = Mapping[str, Any] | None
 
 
-class Instances:
+class PerEnvGames:
     """A `Game` for each env."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, monitor: GameMonitor) -> None:
         self.games: dict[int, Game] = {}
-        self._guard = guard
+        self._monitor = monitor
         self._shown: dict[int, Timestep] = {}
 
     def attach(self, buffers: Buffers) -> None:
@@ -66,26 +66,26 @@ class Instances:
     def reset(
         self, envs: Sequence[int], seeds: Sequence[int | None], options: Sequence[Options]
     ) -> None:
-        guard = self._guard
+        monitor = self._monitor
         for env, seed, chosen in zip(envs, seeds, options, strict=True):
-            guard.enter(env, Phase.RESET)
+            monitor.enter(env, Phase.RESET)
             try:
                 self._shown[env] = self.games[env].reset(seed, chosen)
-                guard.check_processes(env)
+                monitor.check_processes(env)
             except Exception as error:
-                guard.raised(env, error)
+                monitor.raised(env, error)
 
     def step(self, envs: Selection, acting: np.ndarray) -> None:
-        guard, games, shown = self._guard, self.games, self._shown
-        progress, phase = guard.progress, int(Phase.STEP)
+        monitor, games, shown = self._monitor, self.games, self._shown
+        progress, phase = monitor.progress, int(Phase.STEP)
         for env, actions in zip(envs.ids, self._actions(envs, acting), strict=True):
             progress[0] = env * MARK_STRIDE + phase
             try:
                 shown[env] = games[env].step(actions)
             except Exception as error:
-                guard.raised(env, error)
-        if guard.supervised:
-            guard.check_stepped(envs.ids)
+                monitor.raised(env, error)
+        if monitor.supervised:
+            monitor.check_stepped(envs.ids)
 
     def _actions(self, envs: Selection, acting: np.ndarray) -> list[list[Any]]:
         """Each env's actions in roster order, as values that the game may keep or change."""
@@ -127,7 +127,7 @@ class Instances:
         return actions
 
     def draft(self, envs: Selection, draft: Draft) -> Sequence[Any]:
-        """Fill the draft and give each env's info. Raises `Misfit`."""
+        """Fill the draft and give each env's info. Raises `SpaceMismatch`."""
         return self._packer.pack(list(map(self._shown.__getitem__, envs.ids)), draft)
 
     def answer(self, env: int, request: Request) -> Any:
@@ -141,16 +141,18 @@ def _split(array: np.ndarray) -> list[list[np.ndarray]]:
     return list(map(list, array))
 
 
-class Batched:
+class SharedBatchedGame:
     """One `BatchedGame` for all of `envs`.
 
     It writes to arrays of its own, so what it wrote stays, whichever side a step goes to.
     """
 
-    def __init__(self, guard: Guard, game: BatchedGame, envs: Sequence[int], first: int) -> None:
+    def __init__(
+        self, monitor: GameMonitor, game: BatchedGame, envs: Sequence[int], first: int
+    ) -> None:
         self.games: dict[int, BatchedGame] = {}
         self.game = game
-        self._guard = guard
+        self._monitor = monitor
         self._first = first  # the env that owns any processes which the game started
         self._rows = {env: row for row, env in enumerate(sorted(envs))}
         self._infos: dict[int, Any] = {}
@@ -213,23 +215,23 @@ class Batched:
         self._run(envs.ids, Phase.STEP, self.game.step, actions)
 
     def _run(self, envs: Sequence[int], phase: Phase, method: Any, *args: Any) -> None:
-        guard, rows = self._guard, self._select(tuple(envs))
-        guard.enter(self._first, phase)
+        monitor, rows = self._monitor, self._select(tuple(envs))
+        monitor.enter(self._first, phase)
         try:
             if not self._attached:
                 self._attach_game()
             copy_rows(self._results, rows.at, self._cleared, rows.at)
             infos = method(rows.array, *args)
             self._infos = {} if infos is None else dict(zip(envs, infos, strict=True))
-            if guard.supervised:
-                guard.check_processes(self._first)
+            if monitor.supervised:
+                monitor.check_processes(self._first)
         except Exception as error:
-            failure = guard.raised(self._first, error)
-            del guard.failures[self._first]
-            guard.failures.update(dict.fromkeys(envs, failure))
+            failure = monitor.raised(self._first, error)
+            del monitor.failures[self._first]
+            monitor.failures.update(dict.fromkeys(envs, failure))
             if failure.kind is FailureKind.FAULT:
                 bystander = dataclasses.replace(failure, blamed=False)
-                guard.failures.update(dict.fromkeys(self.games.keys() - envs, bystander))
+                monitor.failures.update(dict.fromkeys(self.games.keys() - envs, bystander))
 
     def draft(self, envs: Selection, draft: Draft) -> Sequence[Any]:
         rows = self._select(envs.ids).at

@@ -12,9 +12,9 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from vecenv.core.env_context import ProcessInfo, Scope, Supervised, poller_for
+from vecenv.core.env_context import EnvContext, ProcessInfo, Supervised, poller_for
 from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
-from vecenv.core.messages import Failure, FailureKind, Phase, Rules
+from vecenv.core.messages import Failure, FailureKind, Phase, StepperConfig
 
 logger = logging.getLogger("vecenv")
 
@@ -34,7 +34,7 @@ def _is_stopped(processes: Supervised) -> bool:
     return all(info.state == "stopped" for info in processes.describe())
 
 
-class Guard:
+class GameMonitor:
     """One stepper's watch over its games.
 
     Attributes:
@@ -43,14 +43,14 @@ class Guard:
         supervised: The processes that each env's game has started through the supervisor.
     """
 
-    def __init__(self, rules: Rules, progress: Any, on_change: Callable[[], None]) -> None:
+    def __init__(self, config: StepperConfig, progress: Any, on_change: Callable[[], None]) -> None:
         self.progress = progress
         self.failures: dict[int, Failure] = {}
         self.supervised: dict[int, list[Supervised]] = {}
-        self._rules = rules
+        self._config = config
         self._on_change = on_change
         self._entered_at = 0.0
-        self._enrolling = threading.Lock()
+        self._registering = threading.Lock()
         self._watching = threading.Lock()
         self._watched: dict[Supervised, Sequence[int] | None] = {}
         self._news: Callable[[int], object] | None = None
@@ -73,7 +73,7 @@ class Guard:
             failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
         else:
             curable = not isinstance(error, (ConfigError, MissingPackageError))
-            restart = self._rules.restart_on_error and phase is not Phase.CALL and curable
+            restart = self._config.restart_on_error and phase is not Phase.CALL and curable
             kind = FailureKind.FAULT if restart else FailureKind.ERROR
             headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
             place = "its constructor" if phase is Phase.START else phase.name.lower()
@@ -128,10 +128,10 @@ class Guard:
             for info in processes.describe()
         ]
 
-    def scope(self) -> Scope:
+    def scope(self) -> EnvContext:
         env = read_mark(self.progress[0])[0]
-        enrol = functools.partial(self._enrol, env)
-        return Scope(env, enrol, self._watch, self._on_change, self._time_left_s)
+        register = functools.partial(self._register, env)
+        return EnvContext(env, register, self._watch, self._on_change, self._time_left_s)
 
     def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:
         with self._watching:
@@ -141,13 +141,13 @@ class Guard:
             every = [fd for fds in self._watched.values() for fd in fds or ()]
             self._news = None if failed else poller_for(every)
 
-    def _enrol(self, env: int, processes: Supervised) -> None:
+    def _register(self, env: int, processes: Supervised) -> None:
         # A game that launches anew for each episode would otherwise pile them up.
-        with self._enrolling:
+        with self._registering:
             others = [other for other in self.supervised.get(env, ()) if other is not processes]
             self.supervised[env] = [*itertools.filterfalse(_is_stopped, others), processes]
 
     def _time_left_s(self) -> float | None:
         phase = read_mark(self.progress[0])[1]
-        timeout_s = self._rules.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
+        timeout_s = self._config.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
         return None if timeout_s is None else self._entered_at + timeout_s - time.monotonic()

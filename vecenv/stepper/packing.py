@@ -13,7 +13,7 @@ from gymnasium import Space
 
 from vecenv.core.buffers import ACTING, ALIVE, GroupLayout, Layout, View
 from vecenv.core.game import Timestep
-from vecenv.core.spaces import Path, children, nester, spell, zeros
+from vecenv.core.spaces import Path, children, format_path, nester, zeros
 from vecenv.core.speedups import native
 
 # Above this size, copying each item straight to its place beats stacking them first.
@@ -39,7 +39,7 @@ class Draft(NamedTuple):
     done: np.ndarray
 
 
-class Misfit(Exception):
+class SpaceMismatch(Exception):
     """Item `position` does not fit. On the way up, `position` becomes the row."""
 
     def __init__(self, position: int, problem: str) -> None:
@@ -57,14 +57,16 @@ class Packer:
         self._nest_state = nester(layout.game.state_space)
 
     def pack(self, timesteps: Sequence[Timestep], draft: Draft) -> Sequence[Any]:
-        """Fill a row of `draft` from each timestep, and give their infos. Raises `Misfit`."""
+        """Fill a row of `draft` from each timestep, and give the infos. Raises `SpaceMismatch`."""
         if (ordinary := self._pack_ordinary(timesteps, draft)) is not None:
             return ordinary
         if set(map(type, timesteps)) != {Timestep}:
             for position, timestep in enumerate(timesteps):
                 if not isinstance(timestep, Timestep):
                     kind = type(timestep).__name__
-                    raise Misfit(position, f"the game returned a {kind}, not a vecenv.Timestep")
+                    raise SpaceMismatch(
+                        position, f"the game returned a {kind}, not a vecenv.Timestep"
+                    )
         obs, rewards, terminated, truncated, state, avail, alive, acting, infos, done = zip(
             *timesteps, strict=True
         )
@@ -116,7 +118,7 @@ class Packer:
                 self._fill_observations(obs, view)
                 view[ALIVE].fill(True)
                 return
-            except Misfit:
+            except SpaceMismatch:
                 # Looking for absent agents costs time, so it starts with the first one.
                 self._has_gaps = any(item is None for row in obs for item in row)
                 if not self._has_gaps:
@@ -143,7 +145,7 @@ class Packer:
             try:
                 _check_lengths(avail, len(self._agents), "action masks")
                 self._fill_group(group, None, avail, [masks], "the action mask")
-            except Misfit:
+            except SpaceMismatch:
                 defaults = masks.copy() if in_obs else np.ones_like(masks)
                 patched = self._patch_masks(group, avail, defaults)
                 self._fill_group(group, None, patched, [masks], "the action mask")
@@ -179,9 +181,11 @@ class Packer:
         flat = (array.reshape(len(items), *array.shape[2:]) for array in arrays)
         try:
             _fill_nested(space, items, flat, what, ())
-        except Misfit as misfit:
+        except SpaceMismatch as misfit:
             row, member = divmod(misfit.position, size)
-            raise Misfit(row, f"agent {group.spec.agents[member]!r}: {misfit.problem}") from None
+            raise SpaceMismatch(
+                row, f"agent {group.spec.agents[member]!r}: {misfit.problem}"
+            ) from None
 
 
 def _declared_leaves(group: GroupLayout, view: View) -> list[np.ndarray]:
@@ -206,7 +210,7 @@ def _check_lengths(rows: Sequence[Any], length: int, what: str) -> None:
         pass
     for position, row in enumerate(rows):
         if not isinstance(row, (list, tuple, np.ndarray)) or _length(row) != length:
-            raise Misfit(
+            raise SpaceMismatch(
                 position, f"expected a sequence of {length} {what}, one per agent, got {_show(row)}"
             )
 
@@ -245,7 +249,9 @@ def _fill_nested(
         position = next(i for i, item in enumerate(items) if not _has_entries(item, keys))
         item = items[position]
         got = f"the entries {list(item)}" if isinstance(item, dict) else _show(item)
-        raise Misfit(position, f"{what}{spell(path)} should have the entries {keys}, but is {got}")
+        raise SpaceMismatch(
+            position, f"{what}{format_path(path)} should have the entries {keys}, but is {got}"
+        )
     for (key, part), column in zip(parts, columns, strict=True):
         _fill_nested(part, column, arrays, what, (*path, key))
 
@@ -279,7 +285,7 @@ def _fill(array: np.ndarray, items: Sequence[Any], what: str, path: Path = ()) -
     shape, dtype = array.shape[1:], array.dtype
     for position, item in enumerate(items):
         if type(item) is not np.ndarray or item.shape != shape or item.dtype != dtype:
-            item = _convert(item, shape, dtype, position, f"{what}{spell(path)}")
+            item = _convert(item, shape, dtype, position, f"{what}{format_path(path)}")
         array[position] = item
 
 
@@ -300,7 +306,7 @@ def _convert(
         problem = f"holds {lost} ({value.dtype}), which the expected {dtype} cannot"
     else:
         return value
-    raise Misfit(position, f"{what} {problem}")
+    raise SpaceMismatch(position, f"{what} {problem}")
 
 
 def holds_exactly(dtype: np.dtype[Any], values: np.ndarray) -> bool:

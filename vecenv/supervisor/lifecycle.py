@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from vecenv.core.env_context import ProcessInfo, current_scope, poller_for
+from vecenv.core.env_context import ProcessInfo, current_context, poller_for
 from vecenv.core.errors import ConfigError, GameFault, NotSteppingError, RestartLimitError
 from vecenv.core.restart_budget import RestartBudget
 from vecenv.supervisor.command import Command, awaited_port, port_names
@@ -19,7 +19,7 @@ from vecenv.supervisor.logs import DEFAULT_MAX_LOG_BYTES
 from vecenv.supervisor.match import LostPort, Match, Settings
 from vecenv.supervisor.tree import require_posix
 from vecenv.supervisor.usage import measure
-from vecenv.supervisor.waiting import Countdown, Errand
+from vecenv.supervisor.waiting import BackgroundCall, Countdown
 
 _log = logging.getLogger("vecenv.supervisor")
 _PORT_TRIES = 5
@@ -49,7 +49,7 @@ class Supervisor:
         check_listener: Whether a listener from outside the match means a lost race for the port.
         start_timeout_s: For each command to become ready. `None` waits for ever.
         max_restarts: Failures in a row that are retried, outside a runner.
-        stable_after_s: A match that has run this long before it fails begins a new row.
+        stable_after_s: Once a match has run this long, its earlier failures no longer count.
         max_concurrent_starts: How many commands with the same `start_key` may be starting at
             once, counted over all workers and jobs on this machine.
         start_key: Default: the program's path.
@@ -89,7 +89,7 @@ class Supervisor:
         _check_number("stop_timeout_s", stop_timeout_s, 0)
         if ask_to_quit is not None and not callable(ask_to_quit):
             raise ConfigError(f"ask_to_quit must be a function of the ports, not {ask_to_quit!r}")
-        self._scope = current_scope()
+        self._context = current_context()
         self._settings = Settings(
             commands=match,
             port_range=_checked_range(port_range, len(port_names(*match))),
@@ -100,7 +100,7 @@ class Supervisor:
             queue_timeout_s=queue_timeout_s,
             log_dir=None if log_dir is None else os.path.realpath(log_dir),
             max_log_bytes=max_log_bytes,
-            env_id=None if self._scope is None else self._scope.env_id,
+            env_id=None if self._context is None else self._context.env_id,
         )
         self._budget = RestartBudget(max_restarts)
         self._stable_after_s = stable_after_s
@@ -115,8 +115,8 @@ class Supervisor:
         self._news: Callable[[int], object] | None = None
         self._running_since = 0.0
         self._restarts = 0
-        if self._scope is not None:
-            self._scope.enrol(self)
+        if self._context is not None:
+            self._context.register(self)
 
     def __enter__(self) -> Supervisor:
         return self.start()
@@ -285,7 +285,7 @@ class Supervisor:
         ask_to_quit = self._ask_to_quit
         if ask and ask_to_quit is not None:
             until = time.monotonic() + self._stop_timeout_s
-            errand = Errand(lambda: ask_to_quit(dict(match.ports)))
+            errand = BackgroundCall(lambda: ask_to_quit(dict(match.ports)))
             errand.finished(self._stop_timeout_s)
             # A game that obeys often breaks the connection that asked it, so wait all the same.
             for tree in trees:
@@ -308,14 +308,14 @@ class Supervisor:
             descriptors = [member.tree.fileno() for member in self._match.members]
             self._news = poller_for(descriptors)
             self._running_since = time.monotonic()
-        if self._scope is not None:
-            self._scope.watch(self, descriptors if failure is None else None)
+        if self._context is not None:
+            self._context.watch(self, descriptors if failure is None else None)
         if changed:
             self._changed()
 
     def _changed(self) -> None:
-        if self._scope is not None:
-            self._scope.changed()
+        if self._context is not None:
+            self._context.changed()
 
     def _fail(self, report: str) -> None:
         ran_s = time.monotonic() - self._running_since
@@ -344,7 +344,7 @@ class Supervisor:
             self._back_off(report)
 
     def _launch(self) -> None:
-        left_s = None if self._scope is None else self._scope.time_left_s()
+        left_s = None if self._context is None else self._context.time_left_s()
         if left_s is not None:
             # Failing first gives a report with the log, where the runner would kill the worker.
             left_s = max(0.0, left_s - min(max(left_s / 10, 0.5), left_s / 2, 5.0))
@@ -352,8 +352,8 @@ class Supervisor:
         for tries_left in reversed(range(_PORT_TRIES)):
             match = self._match = Match(self._settings, overall, self._cancel, self._changed)
             self._enter(State.STARTING)
-            if self._scope is not None:
-                self._scope.enrol(self)  # the env forgets those that are stopped
+            if self._context is not None:
+                self._context.register(self)  # the env forgets those that are stopped
             try:
                 match.launch()
             except LostPort as lost:
@@ -367,7 +367,7 @@ class Supervisor:
 
     def _back_off(self, report: str) -> None:
         """Return when it is time to try again, or raise if that is not for us to do."""
-        if self._scope is not None:
+        if self._context is not None:
             raise GameFault(report)
         pause_s = self._budget.spend()
         if pause_s is None:

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
 from vecenv.supervisor.claims import Claim, remove_stale_claims, try_claim
 from vecenv.supervisor.command import Command, Listening, Prints, awaited_port, fill, port_names
-from vecenv.supervisor.ports import Listener, accepts, can_bind, default_ports, lease, listener_on
+from vecenv.supervisor.ports import PortOwner, accepts, can_bind, default_ports, lease, listener_on
 from vecenv.supervisor.tree import ProcessTree, describe_exit, wait_readable
-from vecenv.supervisor.waiting import Countdown, Errand
+from vecenv.supervisor.waiting import BackgroundCall, Countdown
 
 # Waiting longer does not cure these in a probe.
 _PROBE_BUGS = (AttributeError, ConfigError, ImportError, NameError, TypeError)
@@ -235,21 +235,21 @@ class Match:
         if isinstance(ready, Listening) and port_name is not None:
             port = self.ports[port_name]
             if self._settings.check_listener:
-                up = listeners[port] is Listener.OURS and (not ready.connect or accepts(port))
+                up = listeners[port] is PortOwner.OURS and (not ready.connect or accepts(port))
             elif ready.connect:
                 up = accepts(port)
             else:
-                up = listener_on(port, set) is not Listener.NOBODY
+                up = listener_on(port, set) is not PortOwner.NOBODY
             if not up:
                 return f"it was not listening on port {port}"
         return None
 
-    def _listeners(self, member: Member) -> dict[int, Listener]:
+    def _listeners(self, member: Member) -> dict[int, PortOwner]:
         if not self._settings.check_listener:
             return {}
         listeners = {port: listener_on(port, self._pids) for port in self.ports.values()}
         for port, listener in listeners.items():
-            if listener is Listener.STRANGER:
+            if listener is PortOwner.STRANGER:
                 cause = (
                     f"{member.command.name} lost port {port} to a process that it did not start "
                     "(pass check_listener=False if a container runtime listens for it)"
@@ -284,10 +284,10 @@ class _Probe:
     def __init__(self, function: Callable[[dict[str, int]], object], ports: dict[str, int]) -> None:
         self.lacking = "its probe had not returned"
         self._ask = lambda: bool(function(dict(ports)))
-        self._errand: Errand | None = None
+        self._errand: BackgroundCall | None = None
 
     def passed(self) -> bool:
-        errand = self._errand = self._errand or Errand(self._ask)
+        errand = self._errand = self._errand or BackgroundCall(self._ask)
         if not errand.finished(0.05):
             return False
         self._errand = None

@@ -18,7 +18,7 @@ _PREFERRED = range(20000, 29400)
 _TCP_LISTEN = "0A"
 
 
-class Listener(enum.Enum):
+class PortOwner(enum.Enum):
     NOBODY = enum.auto()
     OURS = enum.auto()
     STRANGER = enum.auto()
@@ -79,27 +79,27 @@ def accepts(port: int) -> bool:
     return False
 
 
-def listener_on(port: int, members: Callable[[], set[int]]) -> Listener:
+def listener_on(port: int, members: Callable[[], set[int]]) -> PortOwner:
     """Who listens on a TCP port. `members` gives the pids that count as ours."""
     sockets = None if portable() else _listening_sockets(port)
     if sockets is None:
         if _any_listens(members(), port):
-            return Listener.OURS
+            return PortOwner.OURS
         if not accepts(port):
-            return Listener.NOBODY
-        return Listener.OURS if _any_listens(members(), port) else Listener.STRANGER
+            return PortOwner.NOBODY
+        return PortOwner.OURS if _any_listens(members(), port) else PortOwner.STRANGER
     if not sockets:
-        return Listener.NOBODY
+        return PortOwner.NOBODY
     # All must be ours, since SO_REUSEPORT lets a stranger share the port. The second look is for
     # a socket that was being handed from a parent to its child.
     for _ in range(2):
         try:
             sockets -= _open_files(members())
         except PermissionError:  # a setuid game hides its descriptors
-            return Listener.OURS
+            return PortOwner.OURS
         if not sockets:
-            return Listener.OURS
-    return Listener.STRANGER if sockets & (_listening_sockets(port) or set()) else Listener.NOBODY
+            return PortOwner.OURS
+    return PortOwner.STRANGER if sockets & (_listening_sockets(port) or set()) else PortOwner.NOBODY
 
 
 def _listening_sockets(port: int) -> set[str] | None:

@@ -29,7 +29,7 @@ class Countdown:
         return self._spent_s >= self.limit_s
 
 
-class Errand:
+class BackgroundCall:
     """Runs a user's function on a thread that can be abandoned."""
 
     def __init__(self, function: Callable[[], object]) -> None:

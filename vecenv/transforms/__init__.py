@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from vecenv.core.arguments import whole
+from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game, GameWrapper, Timestep
 from vecenv.transforms.observers import (
@@ -47,7 +47,7 @@ class FrameStack:
     join: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "frames", whole("FrameStack's frames", self.frames))
+        object.__setattr__(self, "frames", require_int("FrameStack's frames", self.frames))
 
     def __call__(self, game: Game) -> Game:
         return ObserverGame(game, lambda agent, space: _Stacker(space, self.frames, self.join))
@@ -67,7 +67,7 @@ class Downsample:
 
     def __post_init__(self) -> None:
         for side in ("height", "width"):
-            object.__setattr__(self, side, whole(f"Downsample's {side}", getattr(self, side)))
+            object.__setattr__(self, side, require_int(f"Downsample's {side}", getattr(self, side)))
 
     def __call__(self, game: Game) -> Game:
         shrinkers: list[_Shrinker] = []

@@ -22,7 +22,7 @@ from vecenv.backends.remote import protocol
 from vecenv.backends.remote.backend import RemoteBackend
 from vecenv.backends.remote.grpc import codec, values
 from vecenv.backends.remote.grpc.schema import SCHEMA
-from vecenv.backends.remote.protocol import Answer, Order, ProtocolError
+from vecenv.backends.remote.protocol import HostReply, HostRequest, ProtocolError
 from vecenv.core.buffers import Buffers, Layout, select
 from vecenv.core.messages import (
     Call,
@@ -36,7 +36,7 @@ from vecenv.core.messages import (
     Step,
     Verb,
 )
-from vecenv.factory import checked_rules
+from vecenv.factory import checked_config
 from vecenv.servers.service.policy import Policy
 
 CASES = int(os.environ.get("VECENV_FUZZ_CASES", 1500))
@@ -122,14 +122,18 @@ def test_a_server_builds_only_what_the_message_holds(text):
 
 def requests():
     family = vecenv.Family("own", last=["a"], summed=["b"], outcome="b")
-    yield codec.write_open("game", {"N": [1, {"x": 2}]}, checked_rules(2, {"family": family}), 1, 1)
+    yield codec.write_open(
+        "game", {"N": [1, {"x": 2}]}, checked_config(2, {"family": family}), 1, 1
+    )
     for command in (
         Start(ENVS, [1, 2], [{"x": SAMPLE}, {}]),
         Reset(ENVS, (), [None, 2**63], [{"level": np.ones(3)}, None]),
         Call(ENVS, [Request(Verb.CALL, "f", (SAMPLE,), {"y": 1}), Request(Verb.SET, "x", (1,))]),
     ):
-        yield codec.write_order(Order(command))
-    yield codec.write_order(Order(Step(ENVS, ()), protocol.pack(BUFFERS.actions, select(ENVS))))
+        yield codec.write_order(HostRequest(command))
+    yield codec.write_order(
+        HostRequest(Step(ENVS, ()), protocol.pack(BUFFERS.actions, select(ENVS)))
+    )
 
 
 def responses():
@@ -139,15 +143,15 @@ def responses():
     BUFFERS.results.done[0] = True
     answer = protocol.pack_answer(stepped, BUFFERS, select((0,)), True)
     yield codec.write_answer(answer._replace(columns=protocol.describe(BUFFERS.layout)))
-    yield codec.write_answer(Answer(Reply(ENVS, specs={0: Mirror.spec, 1: Unlike.spec})))
-    yield codec.write_census([vecenv.ProcessInfo("worker", 1, "running", env_ids=ENVS)])
+    yield codec.write_answer(HostReply(Reply(ENVS, specs={0: Mirror.spec, 1: Unlike.spec})))
+    yield codec.write_processes([vecenv.ProcessInfo("worker", 1, "running", env_ids=ENVS)])
 
 
 def read_request(data):
     request = codec.parse("Request", data)
     if request.HasField("open"):
         given, settings = codec.read_open(request.open)
-        checked_rules(2, settings)
+        checked_config(2, settings)
         POLICY.game_kwargs(request.open.game, given)
         return
     order = codec.read_order(request, len(ENVS))
@@ -159,7 +163,7 @@ def read_request(data):
 def read_response(data):
     response = codec.parse("Response", data)
     if response.HasField("census"):
-        codec.read_census(response.census)
+        codec.read_processes(response.census)
     else:
         transfer_to = select((0,))
         answer = codec.read_answer(response.answer)

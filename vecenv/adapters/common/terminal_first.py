@@ -76,7 +76,7 @@ class TerminalFirst:
             for env in env_ids:
                 self._unplayed.pop(env, None)
         elif runner.autoreset is Autoreset.NEXT_STEP:
-            resting = runner._pool.ended - runner._pool.unstarted
+            resting = runner._scheduler.ended - runner._scheduler.unstarted
             self._let_runner_begin([env for env in env_ids if env in resting])
         infos = dict(self._unplayed)
         if due := [env for env in env_ids if env not in self._unplayed]:
@@ -89,7 +89,7 @@ class TerminalFirst:
         """Forget the episodes that an error has ended, or that `evaluate` may have played."""
         if self.runner._latest is not self._left_at:
             self._unplayed.clear()
-        for env in self.runner._pool.unstarted:
+        for env in self.runner._scheduler.unstarted:
             self._unplayed.pop(env, None)
 
     def _let_runner_begin(self, env_ids: list[int]) -> None:

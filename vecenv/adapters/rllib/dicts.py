@@ -19,7 +19,7 @@ from vecenv.runner.runner import Runner
 ByAgent = dict[Any, Any]
 
 
-class Step(NamedTuple):
+class DictStep(NamedTuple):
     """One env's five dicts, and the agents that are in its game or in those dicts."""
 
     obs: ByAgent
@@ -63,13 +63,13 @@ class AgentDicts:
 
     def begin(
         self, env_ids: Sequence[int], seed: Seed = None, options: Mapping[str, Any] | None = None
-    ) -> list[Step]:
+    ) -> list[DictStep]:
         shown = self._cursor.begin(env_ids, seed, options)
         rewards = np.zeros(shown.alive.shape)
         never = rewards.astype(bool)
         return self._translate(shown, rewards, never, never)
 
-    def step(self, actions: Sequence[ByAgent], env_ids: Sequence[int]) -> list[Step]:
+    def step(self, actions: Sequence[ByAgent], env_ids: Sequence[int]) -> list[DictStep]:
         filled = []
         for env, given in zip(env_ids, actions, strict=True):
             if missing := [agent for agent in self._acting[env] if agent not in given]:
@@ -78,7 +78,7 @@ class AgentDicts:
         shown, batch = self._cursor.step(stack_actions(self.runner.spec, filled), env_ids)
         return self._translate(shown, batch.rewards, batch.terminated, batch.truncated)
 
-    def _translate(self, shown: Shown, *results: np.ndarray) -> list[Step]:
+    def _translate(self, shown: Shown, *results: np.ndarray) -> list[DictStep]:
         columns = [array.tolist() for array in (shown.alive, shown.acting, *results)]
         return [
             self._one(shown, row, *lists) for row, lists in enumerate(zip(*columns, strict=True))
@@ -93,8 +93,8 @@ class AgentDicts:
         rewards: list[float],
         ends: list[bool],
         cuts: list[bool],
-    ) -> Step:
-        step, env = Step({}, {}, {}, {}, {}, []), shown.env_ids[row]
+    ) -> DictStep:
+        step, env = DictStep({}, {}, {}, {}, {}, []), shown.env_ids[row]
         info = dict(shown.infos[row])
         self._acting[env] = []
         for index, agent in enumerate(self.runner.agents):

@@ -13,7 +13,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 
-from vecenv.adapters.rllib.dicts import AgentDicts, ByAgent, Step
+from vecenv.adapters.rllib.dicts import AgentDicts, ByAgent, DictStep
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.factory import make
 
@@ -86,7 +86,7 @@ class VectorEnv(VectorMultiAgentEnv):
             raise ActionError(f"actions must be a list of {self.num_envs} dicts, one per env")
         ended = self._dicts.ended
         resting, playing = np.flatnonzero(ended).tolist(), np.flatnonzero(~ended).tolist()
-        steps: dict[int, Step] = {}
+        steps: dict[int, DictStep] = {}
         if playing:
             played = self._dicts.step([actions[env] for env in playing], playing)
             steps.update(zip(playing, played, strict=True))
@@ -94,7 +94,7 @@ class VectorEnv(VectorMultiAgentEnv):
             steps.update(zip(resting, self._dicts.begin(resting), strict=True))
         return self._columns([steps[env] for env in range(self.num_envs)])
 
-    def _columns(self, steps: Sequence[Step]) -> tuple[list[ByAgent], ...]:
+    def _columns(self, steps: Sequence[DictStep]) -> tuple[list[ByAgent], ...]:
         for env, step in zip(self.envs, steps, strict=True):
             env.agents = step.present
         return tuple(map(list, zip(*steps, strict=True)))[:5]

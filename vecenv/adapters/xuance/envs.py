@@ -12,7 +12,7 @@ import numpy as np
 
 from vecenv.adapters.common.by_agent import rows_of, stack_actions, unstack
 from vecenv.adapters.xuance.factories import runner_factories
-from vecenv.core.arguments import whole
+from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError, VecEnvError
 from vecenv.core.family import Family
 from vecenv.core.speedups import native
@@ -235,7 +235,7 @@ class SubprocVecMultiAgentEnv:
 def _workers(count: int, in_series: Any) -> int | None:
     if in_series is None:
         return None
-    return -(-count // whole("in_series", in_series))
+    return -(-count // require_int("in_series", in_series))
 
 
 class _Counting(SubprocVecMultiAgentEnv):

@@ -12,7 +12,7 @@ from vecenv.core.game import Game
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
 from vecenv.games.xuance.game import is_xuance
-from vecenv.games.xuance.passthrough import Ledger
+from vecenv.games.xuance.passthrough import PassthroughGame
 from vecenv.games.xuance.raw_env import RawEnv
 
 
@@ -41,10 +41,10 @@ def _build(
 ) -> Game:
     env = factory(env_seed=seed) if seeded and _takes_env_seed(factory) else factory()
     if is_xuance(env) and not transforms:
-        return Ledger(env)
+        return PassthroughGame(env)
     # A xuance env has had its seed from the factory, and its reset gets none.
     first_seed = None if is_xuance(env) else seed
-    return Ledger(RawEnv(GameBuilder(lambda: env, transforms)(seed), first_seed))
+    return PassthroughGame(RawEnv(GameBuilder(lambda: env, transforms)(seed), first_seed))
 
 
 def _takes_env_seed(factory: Callable[..., Any]) -> bool:

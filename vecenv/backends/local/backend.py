@@ -14,7 +14,7 @@ from vecenv.backends.cpus import usable_cpus
 from vecenv.backends.local import packets
 from vecenv.backends.local.handle import WorkerHandle
 from vecenv.backends.local.launch import Launcher
-from vecenv.backends.local.pickling import export_registrations, ship, ship_builders
+from vecenv.backends.local.pickling import export_registrations, pickle_builders, pickle_for_worker
 from vecenv.backends.local.shared_memory import map_shared
 from vecenv.backends.local.worker import Boot
 from vecenv.core.buffers import Buffers, Layout
@@ -27,11 +27,11 @@ from vecenv.core.messages import (
     FailureKind,
     Phase,
     Reply,
-    Rules,
     Start,
     Step,
-    narrow,
-    share_out,
+    StepperConfig,
+    partition,
+    subset,
 )
 from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import require_posix
@@ -43,7 +43,7 @@ _FINISH_STEP_S = 1.0
 _Parcel = tuple[WorkerHandle | None, tuple[int, ...], bytes]
 
 
-class SubprocessBackend:
+class LocalBackend:
     """The envs of `builders` are dealt into consecutive runs, one *lane* per worker.
 
     A lane's worker is replaced when it dies or retires. One that has retired keeps each env until
@@ -51,19 +51,23 @@ class SubprocessBackend:
     """
 
     def __init__(
-        self, rules: Rules, builders: Mapping[int, Builder], workers: int, start_method: str
+        self,
+        config: StepperConfig,
+        builders: Mapping[int, Builder],
+        workers: int,
+        start_method: str,
     ) -> None:
         require_posix()
         registrations = None
         if start_method != "fork":
-            builders, registrations = ship_builders(builders), export_registrations()
-        self._rules = rules
+            builders, registrations = pickle_builders(builders), export_registrations()
+        self._config = config
         self._launcher = Launcher(start_method)
-        self._lane_envs = share_out(sorted(builders), workers)
+        self._lane_envs = partition(sorted(builders), workers)
         self._lane_of = {env: lane for lane, envs in enumerate(self._lane_envs) for env in envs}
         spare = workers <= usable_cpus()
         self._boots = [
-            Boot(rules, {env: builders[env] for env in envs}, registrations, sys.argv, spare)
+            Boot(config, {env: builders[env] for env in envs}, registrations, sys.argv, spare)
             for envs in self._lane_envs
         ]
         self._lanes: list[WorkerHandle | None] = [None] * workers
@@ -73,11 +77,11 @@ class SubprocessBackend:
         self._unreported: dict[int, Failure] = {}
         self._ready: list[Reply] = []
         # An interrupt struck while a message was on its way, so part of it may be lost.
-        self._garbled: set[WorkerHandle] = set()
+        self._desynced: set[WorkerHandle] = set()
         self._attach_frame = b""
         self._poller = select.poll()
         self._split_step = functools.lru_cache(maxsize=256)(self._split_rows)
-        timeouts = [rules.timeout_s(phase) for phase in (Phase.START, Phase.RESET, Phase.STEP)]
+        timeouts = [config.timeout_s(phase) for phase in (Phase.START, Phase.RESET, Phase.STEP)]
         self._tick_s = min([_LONGEST_TICK_S, *[limit / 10 for limit in timeouts if limit]])
         self._last_tick = time.monotonic()
         self._memory: int | None = anonymous_file()
@@ -89,14 +93,16 @@ class SubprocessBackend:
     def attach(self, layout: Layout) -> Buffers:
         assert self._memory is not None
         os.ftruncate(self._memory, layout.size_bytes)
-        self._attach_frame = packets.frame(packets.Tag.ATTACH, ship(layout.game, "the game's spec"))
+        self._attach_frame = packets.frame(
+            packets.Tag.ATTACH, pickle_for_worker(layout.game, "the game's spec")
+        )
         for worker in self._workers:
             self._send(worker, self._attach_frame)
         return Buffers(layout, map_shared(self._memory, layout.size_bytes))
 
     def submit(self, command: Command) -> None:
-        if self._garbled:
-            self._replace_garbled()
+        if self._desynced:
+            self._replace_desynced()
         if isinstance(command, Start):
             self._place(command.env_ids)
         parcels = self._split_step(command) if isinstance(command, Step) else self._split(command)
@@ -111,14 +117,14 @@ class SubprocessBackend:
                     worker.outstanding.append((envs, phase))
                     self._send(worker, data)
                 except BaseException:
-                    self._garbled.add(worker)
+                    self._desynced.add(worker)
                     raise
 
     def _split(self, command: Command) -> list[_Parcel]:
         positions: dict[WorkerHandle | None, list[int]] = {}
         for position, env in enumerate(command.env_ids):
             positions.setdefault(self._hosts.get(env), []).append(position)
-        parts = [(worker, narrow(command, chosen)) for worker, chosen in positions.items()]
+        parts = [(worker, subset(command, chosen)) for worker, chosen in positions.items()]
         return [(worker, part.env_ids, _encode(part)) for worker, part in parts]
 
     def _split_rows(self, step: Step) -> list[_Parcel]:
@@ -126,7 +132,7 @@ class SubprocessBackend:
         rows: dict[WorkerHandle | None, list[int]] = {}
         for env, row in zip(*step, strict=True):
             rows.setdefault(self._hosts.get(env), []).append(row)
-        count = self._rules.num_envs
+        count = self._config.num_envs
         return [(worker, *packets.step_frame(tuple(own), count)) for worker, own in rows.items()]
 
     def _send(self, worker: WorkerHandle, data: bytes) -> None:
@@ -179,8 +185,8 @@ class SubprocessBackend:
             self._poller.unregister(fd)
 
     def collect(self, timeout_s: float | None) -> list[Reply]:
-        if self._garbled:
-            self._replace_garbled()
+        if self._desynced:
+            self._replace_desynced()
         wait_s = self._tick_s if timeout_s is None else min(timeout_s, self._tick_s)
         for fd, events in self._poller.poll(0 if self._ready else wait_s * 1000):
             worker = self._by_fd.get(fd)
@@ -194,17 +200,17 @@ class SubprocessBackend:
                 ended = fd != worker.fd and worker.tree.poll() is not None
                 self._read(worker)
             except BaseException:
-                self._garbled.add(worker)
+                self._desynced.add(worker)
                 raise
             if (ended or worker.hung_up) and worker in self._workers:
-                self._bury(worker, worker.account(None))
+                self._remove_dead_worker(worker, worker.describe_failures(None))
         if (now := time.monotonic()) - self._last_tick >= self._tick_s:
             # A long gap between ticks means that we were not looking: the job may have been
             # suspended, workers and all. It does not count against them.
             elapsed_s, self._last_tick = min(now - self._last_tick, 2 * self._tick_s), now
             for worker in list(self._workers):
                 if (missed := worker.overdue(elapsed_s)) is not None:
-                    self._bury(worker, worker.account(missed))
+                    self._remove_dead_worker(worker, worker.describe_failures(missed))
         replies, self._ready = self._ready, []
         return replies
 
@@ -220,20 +226,20 @@ class SubprocessBackend:
         for reply in worker.receive():
             self._ready.append(reply)
             for env, failure in reply.failures.items():
-                worker.retired |= failure.kind is FailureKind.WORN
+                worker.retired |= failure.kind is FailureKind.RECYCLED
                 if failure.kind is not FailureKind.ERROR:
                     self._evict(env)
 
-    def _replace_garbled(self) -> None:
+    def _replace_desynced(self) -> None:
         cause = "its worker was replaced, because an interrupt struck while they were talking"
         failure = Failure(FailureKind.FAULT, Phase.IDLE, cause, blamed=False)
-        for worker in self._garbled.intersection(self._workers):
+        for worker in self._desynced.intersection(self._workers):
             worker.hang_up()
             worker.tree.wait(_FINISH_STEP_S)  # it is healthy, so let it close its games
-            self._bury(worker, dict.fromkeys(worker.envs, failure))
-        self._garbled.clear()
+            self._remove_dead_worker(worker, dict.fromkeys(worker.envs, failure))
+        self._desynced.clear()
 
-    def _bury(self, worker: WorkerHandle, failures: Mapping[int, Failure]) -> None:
+    def _remove_dead_worker(self, worker: WorkerHandle, failures: Mapping[int, Failure]) -> None:
         self._forget(worker)
         try:
             self._unreported.update(failures)
@@ -250,7 +256,7 @@ class SubprocessBackend:
     def close(self) -> None:
         if self._memory is None:
             return
-        began, timeout_s = time.monotonic(), self._rules.close_timeout_s
+        began, timeout_s = time.monotonic(), self._config.close_timeout_s
         try:
             for worker in self._workers:
                 worker.hang_up()
@@ -268,7 +274,7 @@ class SubprocessBackend:
 
 
 def _encode(command: Command) -> bytes:
-    data = ship(command, "an argument")
+    data = pickle_for_worker(command, "an argument")
     return packets.frame(
         packets.Tag.COMMAND, pickle.dumps((command.env_ids, PHASES[type(command)], data))
     )

@@ -13,7 +13,7 @@ import time
 
 from vecenv.backends.local import packets
 from vecenv.backends.local.launch import Launcher
-from vecenv.backends.local.status_file import Board, stack_signal
+from vecenv.backends.local.status_file import WorkerStatusFile, stack_signal
 from vecenv.backends.local.worker import Boot
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.messages import Failure, FailureKind, Phase, Reply
@@ -43,7 +43,7 @@ class WorkerHandle:
         self.retired = False
         self.hung_up = False
         self.unsent = bytearray()
-        self._rules = boot.rules
+        self._config = boot.config
         self._unframer = packets.Unframer()
         self._answered = 0
         self._last_seen = (-1, -1)
@@ -54,10 +54,10 @@ class WorkerHandle:
             with theirs:
                 self.fd = self._socket.fileno()
                 self._socket.setblocking(False)
-                self._board = Board(anonymous_file())
-                undo.callback(os.close, self._board.fd)
-                self._board.prepare()
-                fds = (theirs.fileno(), self._board.fd, memory)
+                self._status = WorkerStatusFile(anonymous_file())
+                undo.callback(os.close, self._status.fd)
+                self._status.prepare()
+                fds = (theirs.fileno(), self._status.fd, memory)
                 self.tree, greeting = launcher.launch(boot, fds, self.fd)
             undo.callback(self.tree.kill)
             self._resources = undo.pop_all()
@@ -106,19 +106,19 @@ class WorkerHandle:
         """Charge `elapsed_s` to whatever the worker is doing. Says so if that is too long."""
         if not self.outstanding:
             return None
-        seen = (self._board.mark(), self._answered)
+        seen = (self._status.mark(), self._answered)
         self._stalled_s = self._stalled_s + elapsed_s if seen == self._last_seen else 0.0
         self._last_seen = seen
         phase = read_mark(seen[0])[1] or self.outstanding[0][1]
-        timeout_s = self._rules.timeout_s(phase)
+        timeout_s = self._config.timeout_s(phase)
         if timeout_s is None or self._stalled_s < timeout_s:
             return None
         setting = "reset" if phase is Phase.CALL else phase.name.lower()
         return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={timeout_s:g})"
 
-    def account(self, missed: str | None) -> dict[int, Failure]:
+    def describe_failures(self, missed: str | None) -> dict[int, Failure]:
         """The failure of each env of a worker that is dead, or has `missed` a deadline."""
-        env, phase = read_mark(self._board.mark())
+        env, phase = read_mark(self._status.mark())
         stack = self._stack() if missed else ""
         what = missed
         if what is None:
@@ -129,7 +129,7 @@ class WorkerHandle:
             cause += f" in env {env}'s {phase.name.lower()}"
         tail = self.tree.tail()
         output = tail and f"The worker's last output:\n{tail}"
-        games = self._board.processes()
+        games = self._status.processes()
         anyone = phase is Phase.IDLE or env not in self.envs
         failures = {}
         for hosted in self.envs:
@@ -141,7 +141,7 @@ class WorkerHandle:
 
     def _describe(self, game: ProcessInfo) -> str:
         ports = f" on port {', '.join(map(str, game.ports))}" if game.ports else ""
-        tail = self._board.tail(game.log_path) if game.log_path else ""
+        tail = self._status.tail(game.log_path) if game.log_path else ""
         output = f"Last output:\n{tail}" if tail else "It printed nothing."
         return f"Its game, {shlex.join(game.command)}{ports}, was {game.state}. {output}"
 
@@ -154,7 +154,7 @@ class WorkerHandle:
         stack, until = "", time.monotonic() + _STACK_WAIT_S
         while time.monotonic() < until:
             time.sleep(0.01)
-            stack, earlier = self._board.stack(), stack
+            stack, earlier = self._status.stack(), stack
             if stack and stack == earlier:
                 break
         return stack
@@ -170,7 +170,7 @@ class WorkerHandle:
             tuple(sorted(self.envs)),
             log_path=self.tree.log_path,
         )
-        return [own, *self._board.processes()] if alive else [own]
+        return [own, *self._status.processes()] if alive else [own]
 
     def hang_up(self) -> None:
         """Ask the worker to close its games and exit, once it has finished what it is doing."""

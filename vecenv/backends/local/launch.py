@@ -7,7 +7,7 @@ import os
 import sys
 
 from vecenv.backends.local import packets, worker
-from vecenv.backends.local.pickling import ship
+from vecenv.backends.local.pickling import pickle_for_worker
 from vecenv.supervisor.tree import ProcessTree
 
 _THREAD_VARIABLES = (
@@ -47,7 +47,9 @@ class Launcher:
         """
         if not self._fork:
             argv = [sys.executable, "-c", _BOOTSTRAP, self._path, *map(str, fds)]
-            greeting = packets.frame(packets.Tag.BOOT, ship(boot, "the runner's settings"))
+            greeting = packets.frame(
+                packets.Tag.BOOT, pickle_for_worker(boot, "the runner's settings")
+            )
             tree = ProcessTree.spawn(argv, cwd=self._cwd, env=self._env, pass_fds=fds, echo=True)
             return tree, greeting
 

@@ -58,7 +58,7 @@ def _is_stray(module: types.ModuleType) -> bool:
     return module.__name__ in sys.modules and not any(f.find_spec(top, None) for f in finders)
 
 
-def ship(value: Any, what: str) -> bytes:
+def pickle_for_worker(value: Any, what: str) -> bytes:
     try:
         with io.BytesIO() as file, contextlib.ExitStack() as registered:
             _Pickler(file, registered).dump(value)
@@ -74,7 +74,7 @@ class Shipped:
     """A callable that is unpickled on first use, so that a failed import is the game's error."""
 
     def __init__(self, function: Any, what: str) -> None:
-        self._data = ship(function, what)
+        self._data = pickle_for_worker(function, what)
         self._function: Any = None
 
     def _load(self) -> Any:
@@ -91,7 +91,7 @@ class Shipped:
         return self._load().metadata
 
 
-def ship_builders(builders: Mapping[int, Builder]) -> dict[int, Builder]:
+def pickle_builders(builders: Mapping[int, Builder]) -> dict[int, Builder]:
     distinct = {id(builder): builder for builder in builders.values()}
     shipped = {key: Shipped(builder, "the game's factory") for key, builder in distinct.items()}
     return {env: shipped[id(builder)] for env, builder in builders.items()}

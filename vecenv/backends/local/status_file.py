@@ -26,7 +26,7 @@ def stack_signal() -> int:
     return signal.SIGUSR1
 
 
-class Board:
+class WorkerStatusFile:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._lock = threading.Lock()

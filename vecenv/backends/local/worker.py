@@ -21,9 +21,18 @@ import numpy as np
 
 from vecenv.backends.local import packets
 from vecenv.backends.local.pickling import install_registrations
-from vecenv.backends.local.status_file import Board
+from vecenv.backends.local.status_file import WorkerStatusFile
 from vecenv.core.buffers import Buffers, Layout
-from vecenv.core.messages import Builder, Failure, FailureKind, Phase, Reply, Reset, Rules, Start
+from vecenv.core.messages import (
+    Builder,
+    Failure,
+    FailureKind,
+    Phase,
+    Reply,
+    Reset,
+    Start,
+    StepperConfig,
+)
 from vecenv.stepper.snapshot import dumps
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import tree_memory_bytes
@@ -37,7 +46,7 @@ _worker_pid: int | None = None
 
 
 class Boot(NamedTuple):
-    rules: Rules
+    config: StepperConfig
     builders: Mapping[int, Builder]
     registrations: bytes | None
     argv: Sequence[str]
@@ -66,11 +75,11 @@ def in_worker() -> bool:
     return os.getpid() == _worker_pid
 
 
-def main(channel: int, board: int, memory: int, boot: Boot | None = None) -> None:
+def main(channel: int, status: int, memory: int, boot: Boot | None = None) -> None:
     """Serve until the socket closes. Without `boot`, it is the first thing to arrive there."""
     global _worker_pid
     _worker_pid = os.getpid()
-    for fd in (channel, board, memory):
+    for fd in (channel, status, memory):
         os.set_inheritable(fd, False)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -79,7 +88,7 @@ def main(channel: int, board: int, memory: int, boot: Boot | None = None) -> Non
     signal.signal(signal.SIGINT, _ignore)  # the trainer decides what Ctrl-C means
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # a fork has whatever the trainer chose
     os.register_at_fork(after_in_child=_restore_sigterm)
-    worker = _Worker(channel, Board(board), memory)
+    worker = _Worker(channel, WorkerStatusFile(status), memory)
     try:
         try:
             signal.signal(signal.SIGTERM, _quit)
@@ -96,11 +105,11 @@ def main(channel: int, board: int, memory: int, boot: Boot | None = None) -> Non
 
 
 class _Worker:
-    def __init__(self, channel: int, board: Board, memory: int) -> None:
+    def __init__(self, channel: int, status: WorkerStatusFile, memory: int) -> None:
         self._channel = channel
-        self._board = board
+        self._status = status
         self._memory = memory
-        self._progress = board.serve()
+        self._progress = status.serve()
         self._stepper: Stepper | None = None
         self._built_with: dict[int, int] = {}
         self._next_memory_check = 0.0
@@ -119,12 +128,12 @@ class _Worker:
                 assert self._stepper is not None
                 if tag == packets.Tag.STEP:
                     self._send(
-                        self._stepper.execute(packets.read_step(payload, self._rules.num_envs))
+                        self._stepper.execute(packets.read_step(payload, self._config.num_envs))
                     )
                 elif tag == packets.Tag.COMMAND:
                     self._send(self._execute(self._stepper, *pickle.loads(payload)))
                 else:
-                    layout = Layout(pickle.loads(payload), self._rules.num_envs)
+                    layout = Layout(pickle.loads(payload), self._config.num_envs)
                     self._stepper.attach(Buffers(layout, mmap.mmap(self._memory, 0)))
 
     def _read(self) -> bytes:
@@ -142,18 +151,18 @@ class _Worker:
         return data
 
     def boot(self, boot: Boot) -> None:
-        self._rules = boot.rules
+        self._config = boot.config
         self._has_a_core = boot.has_a_core
         gc.freeze()  # or every full collection walks through all that has been imported
         sys.argv[:] = boot.argv
         if boot.registrations is not None:
             install_registrations(boot.registrations)
         self._stepper = stepper = Stepper(
-            boot.rules,
+            boot.config,
             boot.builders,
             self._progress,
-            on_change=lambda: self._board.publish(stepper.guard.processes),
-            is_bloated=self._is_bloated,
+            on_change=lambda: self._status.publish(stepper.monitor.processes),
+            over_memory_limit=self._over_memory_limit,
         )
 
     def _execute(self, stepper: Stepper, envs: tuple[int, ...], phase: Phase, data: bytes) -> Reply:
@@ -179,8 +188,8 @@ class _Worker:
             np.random.seed(words)
             random.seed(words.tobytes())
 
-    def _is_bloated(self) -> bool:
-        limit_mb = self._rules.recycle_above_mb
+    def _over_memory_limit(self) -> bool:
+        limit_mb = self._config.recycle_above_mb
         if limit_mb is None:
             return False
         import resource  # Windows has none, and must get as far as being told so

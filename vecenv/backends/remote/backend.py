@@ -1,4 +1,4 @@
-"""Hosts steppers at stations elsewhere, over links that gRPC or Ray provides."""
+"""Hosts steppers at hosts elsewhere, over links that gRPC or Ray provides."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from vecenv.backends.remote import protocol
 from vecenv.backends.remote.host import loses_game
-from vecenv.backends.remote.protocol import Answer, Order, Pace, ProtocolError
+from vecenv.backends.remote.protocol import HostReply, HostRequest, ProtocolError, ReplyBatching
 from vecenv.core.buffers import Buffers, Layout, select
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import VecEnvError
@@ -23,12 +23,12 @@ from vecenv.core.messages import (
     Reset,
     Start,
     Step,
-    narrow,
+    subset,
 )
 
 _TICK_S = 0.25
 # A back end is not told whether its caller steps in lock-step. It takes this many steps of all
-# envs in a row as the sign, and then lets each station gather its workers' answers.
+# envs in a row as the sign, and then lets each host gather its workers' answers.
 _LOCK_STEP_RUN = 3
 
 
@@ -43,27 +43,27 @@ class Lost(NamedTuple):
 _INTERRUPTED = Lost("its link was replaced, because an interrupt struck in mid-message")
 
 
-class Census(NamedTuple):
+class ProcessList(NamedTuple):
     processes: list[ProcessInfo]
 
 
 # `None` only shows that the far side is alive.
-Event = Answer | Census | Lost | None
+Event = HostReply | ProcessList | Lost | None
 Post = Callable[[Event], None]
 
 
 class Link(Protocol):
-    """A way to one station. No method but `close` waits; what comes back is posted as events.
+    """A way to one host. No method but `close` waits; what comes back is posted as events.
 
     Attributes:
         name: For messages.
-        patience_s: How long the station may now be silent while it owes something.
+        patience_s: How long the host may now be silent while it owes something.
     """
 
     name: str
-    patience_s: float
+    silence_timeout_s: float
 
-    def prepare(self, order: Order) -> Any:
+    def prepare(self, order: HostRequest) -> Any:
         """What `send` takes. Raises `ConfigError` if the order cannot travel."""
 
     def send(self, prepared: Any) -> None: ...
@@ -71,17 +71,17 @@ class Link(Protocol):
     def expect(self) -> None:
         """Answers are owed: ask for them, if they do not come by themselves."""
 
-    def ask_census(self) -> None: ...
+    def ask_processes(self) -> None: ...
 
     def hang_up(self) -> None:
-        """Ask the station to close its games."""
+        """Ask the host to close its games."""
 
     def close(self, timeout_s: float) -> None:
         """Wait up to `timeout_s` for that, and release everything."""
 
 
 class _Lane:
-    """Some envs, and their present station.
+    """Some envs, and their present host.
 
     Attributes:
         hosted: Those whose games it has or is building.
@@ -102,7 +102,7 @@ class RemoteBackend:
     """A lost link is a fault for its envs, and the next `Start` for one of them dials anew.
 
     Args:
-        lanes: The envs of each station.
+        lanes: The envs of each host.
         dial: Makes a link for a lane, given its index, whether it replaces another, and `Post`.
     """
 
@@ -134,13 +134,15 @@ class RemoteBackend:
 
     def submit(self, command: Command) -> None:
         self._drain()  # a link that was lost while idle must not take the blame for this command
-        phase, pace = PHASES[type(command)], Pace.AT_ONCE
+        phase, pace = PHASES[type(command)], ReplyBatching.AT_ONCE
         if isinstance(command, Start):
             self._place(command.env_ids)
         elif phase is Phase.STEP:
             whole = len(command.env_ids) == len(self._lane_of)
             self._whole_steps = self._whole_steps + 1 if whole else 0
-            pace = Pace.SOON if self._whole_steps > _LOCK_STEP_RUN else Pace.AT_ONCE
+            pace = (
+                ReplyBatching.SOON if self._whole_steps > _LOCK_STEP_RUN else ReplyBatching.AT_ONCE
+            )
         parcels = [
             (lane, part.env_ids, None if lane is None else self._prepare(lane, part, pace))
             for lane, part in self._split(command)
@@ -178,7 +180,7 @@ class RemoteBackend:
         if isinstance(command, Start) and any(command.attributes):
             # What was set for a few envs at a time may be too much for one message.
             envs = enumerate(command.env_ids)
-            return [(self._lane_of[env], narrow(command, [position])) for position, env in envs]
+            return [(self._lane_of[env], subset(command, [position])) for position, env in envs]
         first = self._lane_of[command.env_ids[0]]
         if first.hosted.issuperset(command.env_ids):
             return [(first, command)]
@@ -186,15 +188,15 @@ class RemoteBackend:
         for position, env in enumerate(command.env_ids):
             lane = self._lane_of[env]
             positions.setdefault(lane if env in lane.hosted else None, []).append(position)
-        return [(lane, narrow(command, chosen)) for lane, chosen in positions.items()]
+        return [(lane, subset(command, chosen)) for lane, chosen in positions.items()]
 
-    def _prepare(self, lane: _Lane, command: Command, pace: Pace) -> Any:
+    def _prepare(self, lane: _Lane, command: Command, pace: ReplyBatching) -> Any:
         assert lane.link is not None
         actions: Sequence[bytes] = ()
         if isinstance(command, Step):
             assert self._buffers is not None
             actions = protocol.pack(self._buffers.actions, select(command.env_ids))
-        return lane.link.prepare(Order(command, actions, pace))
+        return lane.link.prepare(HostRequest(command, actions, pace))
 
     def collect(self, timeout_s: float | None) -> list[Reply]:
         self._listen(0.0 if self._ready else _TICK_S if timeout_s is None else timeout_s)
@@ -219,8 +221,10 @@ class RemoteBackend:
             self._handle(*first)
         self._drain()
         for lane in waiting:
-            if lane.link is not None and lane.silent_s > lane.link.patience_s:
-                cause = f"{lane.link.name} gave no sign of life for {lane.link.patience_s:g} s"
+            if lane.link is not None and lane.silent_s > lane.link.silence_timeout_s:
+                cause = (
+                    f"{lane.link.name} gave no sign of life for {lane.link.silence_timeout_s:g} s"
+                )
                 self._lose(lane, Lost(cause))
 
     def _drain(self) -> None:
@@ -231,7 +235,7 @@ class RemoteBackend:
         if generation != lane.generation or lane.link is None:
             return
         lane.silent_s = 0.0
-        if isinstance(event, Answer):
+        if isinstance(event, HostReply):
             try:
                 self._accept(lane, event)
             except ProtocolError as error:
@@ -239,12 +243,12 @@ class RemoteBackend:
             except BaseException:
                 self._lose(lane, _INTERRUPTED)
                 raise
-        elif isinstance(event, Census):
+        elif isinstance(event, ProcessList):
             lane.census = event.processes
         elif isinstance(event, Lost):
             self._lose(lane, event)
 
-    def _accept(self, lane: _Lane, answer: Answer) -> None:
+    def _accept(self, lane: _Lane, answer: HostReply) -> None:
         reply = answer.reply
         phases = set(map(lane.owed.get, reply.env_ids))
         if len(phases) != 1 or None in phases:
@@ -284,7 +288,7 @@ class RemoteBackend:
         for lane in self._lanes:
             if lane.link is not None:
                 lane.census = None
-                lane.link.ask_census()
+                lane.link.ask_processes()
         while any(lane.census is None for lane in self._lanes):
             self._listen(_TICK_S)
         return [info for lane in self._lanes for info in lane.census or ()]

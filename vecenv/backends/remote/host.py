@@ -12,9 +12,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vecenv.backends.local.backend import SubprocessBackend
+from vecenv.backends.local.backend import LocalBackend
 from vecenv.backends.remote import protocol
-from vecenv.backends.remote.protocol import Answer, Columns, Order, Pace, ProtocolError
+from vecenv.backends.remote.protocol import (
+    Columns,
+    HostReply,
+    HostRequest,
+    ProtocolError,
+    ReplyBatching,
+)
 from vecenv.core.buffers import ACTING, Buffers, Layout, Selection, select
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError
@@ -28,15 +34,15 @@ from vecenv.core.messages import (
     Phase,
     Reply,
     Reset,
-    Rules,
     Start,
     Step,
+    StepperConfig,
 )
 from vecenv.core.spaces import choices
 from vecenv.core.spec import Autoreset
 
-# A message costs more than a quick step, so `Pace.SOON` waits as long again as the first worker
-# took, within these bounds. A worker that is later than that is answered for by itself.
+# A message costs more than a quick step. So under `ReplyBatching.SOON` the first worker's reply is
+# held back for as long as that worker took, within these bounds. Any later one goes by itself.
 _SHORTEST_HOLD_S, _LONGEST_HOLD_S = 0.003, 0.05
 # Larger answers go in pieces, of which the runner unpacks one while the next is under way.
 _PIECE_BYTES = 8 << 20
@@ -48,14 +54,14 @@ class _Ticket:
     """An order under way. `replies` are held until `due`."""
 
     phase: Phase
-    pace: Pace
+    pace: ReplyBatching
     missing: int
     began: float
     due: float = math.inf
     replies: list[Reply] = field(default_factory=list)
 
 
-class Station:
+class RemoteHost:
     """Hosts the envs of `builders`. One thread at a time may be in `answers`; any, in the rest.
 
     Args:
@@ -64,13 +70,13 @@ class Station:
 
     def __init__(
         self,
-        rules: Rules,
+        config: StepperConfig,
         builders: Mapping[int, Builder],
         workers: int,
         max_batch_bytes: float = math.inf,
     ) -> None:
-        self._backend = SubprocessBackend(rules, builders, workers, "spawn")
-        self._rules = rules
+        self._backend = LocalBackend(config, builders, workers, "spawn")
+        self._config = config
         self._envs = frozenset(builders)
         self._max_batch_bytes = max_batch_bytes
         self._lock = threading.Lock()
@@ -97,7 +103,7 @@ class Station:
         """What the games declare, once one has been built."""
         return None if self._first_spec is None else self._first_spec[1]
 
-    def submit(self, order: Order, refusal: str | None = None) -> None:
+    def submit(self, order: HostRequest, refusal: str | None = None) -> None:
         """Raises `ProtocolError`. With `refusal`, that is the answer, and no game is asked."""
         command = order.command
         envs, phase = command.env_ids, PHASES[type(command)]
@@ -119,7 +125,7 @@ class Station:
         envs = command.env_ids
         if not envs or not self._envs.issuperset(envs) or list(envs) != sorted(set(envs)):
             raise ProtocolError(
-                f"env_ids must be ascending, distinct, not empty and below {self._rules.num_envs}"
+                f"env_ids must be ascending, distinct, not empty and below {self._config.num_envs}"
             )
         if self._tickets and (wrong := self._tickets.keys() & envs):
             raise ProtocolError(f"env {min(wrong)} has a command under way; wait for its answer")
@@ -132,7 +138,7 @@ class Station:
             stuck = min(set(envs) - self._playing)
             raise ProtocolError(f"env {stuck} has no episode under way; reset it first")
 
-    def _localise(self, order: Order) -> Command:
+    def _localise(self, order: HostRequest) -> Command:
         """Each env keeps to one row: the runner has the last good view, so none is kept here."""
         command = order.command
         if isinstance(command, Start):
@@ -142,14 +148,14 @@ class Station:
             envs = select(command.env_ids)
             protocol.unpack(order.actions, buffers.actions, envs)
             _check_actions(buffers, envs)
-            if self._rules.autoreset is not Autoreset.SAME_STEP:
+            if self._config.autoreset is not Autoreset.SAME_STEP:
                 buffers.clear_results(envs.at)  # a step that is spent on a reset writes none
             return Step(envs.ids, envs.ids)
         return command._replace(rows=command.env_ids) if isinstance(command, Reset) else command
 
     def _attach(self) -> Buffers:
         assert self.game is not None
-        layout = Layout(self.game, self._rules.num_envs)
+        layout = Layout(self.game, self._config.num_envs)
         columns = protocol.describe(layout)
         row_bytes = protocol.row_bytes([column for section in columns for column in section])
         if (size := row_bytes * len(self._envs)) > self._max_batch_bytes:
@@ -171,7 +177,7 @@ class Station:
             self._rung = True
             self._waker.send(b"!")
 
-    def answers(self, timeout_s: float) -> list[Answer]:
+    def answers(self, timeout_s: float) -> list[HostReply]:
         """Those that are due, waiting up to `timeout_s` for one. May return sooner."""
         until, woken = time.monotonic() + timeout_s, self._woken.fileno()
         while True:
@@ -197,9 +203,9 @@ class Station:
             self._holding.append(ticket)
         ticket.replies.append(reply)
         ticket.missing -= len(reply.env_ids)
-        if not ticket.missing or ticket.pace is Pace.AT_ONCE:
+        if not ticket.missing or ticket.pace is ReplyBatching.AT_ONCE:
             ticket.due = now
-        elif ticket.pace is Pace.SOON:
+        elif ticket.pace is ReplyBatching.SOON:
             hold_s = min(max(now - ticket.began, _SHORTEST_HOLD_S), _LONGEST_HOLD_S)
             ticket.due = min(ticket.due, now + hold_s)
         if ticket.phase is Phase.START:
@@ -215,27 +221,27 @@ class Station:
             if self._first_spec is None or env < self._first_spec[0]:
                 self._first_spec = env, spec
 
-    def _release(self, ticket: _Ticket) -> list[Answer]:
+    def _release(self, ticket: _Ticket) -> list[HostReply]:
         self._holding.remove(ticket)
         reply, ticket.replies, ticket.due = _merge(ticket.replies), [], math.inf
         envs = reply.env_ids
         for env in envs:
             del self._tickets[env]
         if ticket.phase not in (Phase.RESET, Phase.STEP):
-            return [Answer(reply)]
+            return [HostReply(reply)]
         size = self._piece_envs
-        if ticket.pace is Pace.WHOLE or len(envs) <= size:
+        if ticket.pace is ReplyBatching.WHOLE or len(envs) <= size:
             return [self._with_rows(reply, ticket.phase)]
         pieces = [envs[start : start + size] for start in range(0, len(envs), size)]
         return [self._with_rows(_part(reply, piece), ticket.phase) for piece in pieces]
 
-    def _with_rows(self, reply: Reply, phase: Phase) -> Answer:
+    def _with_rows(self, reply: Reply, phase: Phase) -> HostReply:
         shown, failures = reply.env_ids, reply.failures
         if failures:  # a worn game has played its last step, whose results the runner needs
-            worn = FailureKind.WORN
+            worn = FailureKind.RECYCLED
             shown = tuple([e for e in shown if e not in failures or failures[e].kind is worn])
         if not shown:
-            return Answer(reply)
+            return HostReply(reply)
         assert self._buffers is not None
         answer = protocol.pack_answer(reply, self._buffers, select(shown), phase is Phase.STEP)
         if self._unsent_columns is not None:

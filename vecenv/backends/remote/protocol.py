@@ -1,4 +1,4 @@
-"""What passes between a runner and a station, which share no memory: commands, replies and rows.
+"""What passes between a runner and a host, which share no memory: commands, replies and rows.
 
 Rows travel as one `bytes` for each field of the layout, holding the envs in ascending order.
 """
@@ -22,20 +22,20 @@ class ProtocolError(ServiceError):
     """A message is malformed, or comes out of order."""
 
 
-class Pace(enum.IntEnum):
-    """How long a station holds one worker's answer back for the others of the same order."""
+class ReplyBatching(enum.IntEnum):
+    """How long a host holds one worker's answer back for the others of the same order."""
 
     WHOLE = 0
     SOON = 1
     AT_ONCE = 2
 
 
-class Order(NamedTuple):
-    """A command and, for a `Step`, its actions. The station ignores the command's `rows`."""
+class HostRequest(NamedTuple):
+    """A command and, for a `Step`, its actions. The host ignores the command's `rows`."""
 
     command: Command
     actions: Sequence[bytes] = ()
-    pace: Pace = Pace.AT_ONCE
+    pace: ReplyBatching = ReplyBatching.AT_ONCE
 
 
 class Column(NamedTuple):
@@ -52,13 +52,13 @@ class Columns(NamedTuple):
     actions: tuple[Column, ...]
 
 
-class Answer(NamedTuple):
+class HostReply(NamedTuple):
     """A reply and its rows.
 
     Attributes:
         shown: The envs that `view` and, after a step, `results` have rows for.
         final: The last views of those among `shown` that are done.
-        columns: Set in a station's first answer with rows.
+        columns: Set in a host's first answer with rows.
     """
 
     reply: Reply
@@ -120,16 +120,18 @@ def unpack(data: Sequence[bytes], arrays: Sequence[np.ndarray], rows: Selection)
         array[at] = np.ndarray(shape, array.dtype, blob)
 
 
-def pack_answer(reply: Reply, buffers: Buffers, shown: Selection, stepped: bool) -> Answer:
-    """On the station, where each env's view is in the row of its own number."""
+def pack_answer(reply: Reply, buffers: Buffers, shown: Selection, stepped: bool) -> HostReply:
+    """On the host, where each env's view is in the row of its own number."""
     if not stepped:
-        return Answer(reply, shown.ids, pack(buffers.views, shown))
+        return HostReply(reply, shown.ids, pack(buffers.views, shown))
     ended = _ended(buffers, shown)
     final = () if ended is None else pack(buffers.final, ended)
-    return Answer(reply, shown.ids, pack(buffers.views, shown), pack(buffers.results, shown), final)
+    return HostReply(
+        reply, shown.ids, pack(buffers.views, shown), pack(buffers.results, shown), final
+    )
 
 
-def unpack_answer(answer: Answer, buffers: Buffers, rows: Selection, stepped: bool) -> None:
+def unpack_answer(answer: HostReply, buffers: Buffers, rows: Selection, stepped: bool) -> None:
     """On the runner's side, where the views go to `rows`."""
     unpack(answer.view, buffers.views, rows)
     if stepped:

@@ -1,4 +1,4 @@
-"""Stations as Ray actors. Ray places them, ships their code, and ends them with their driver."""
+"""Hosts as Ray actors. Ray places them, ships their code, and ends them with their driver."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from vecenv.backends.local.pickling import (
     export_registrations,
     install_registrations,
-    ship,
-    ship_builders,
+    pickle_builders,
+    pickle_for_worker,
 )
-from vecenv.backends.remote.backend import Census, Event, Lost, Post, RemoteBackend
-from vecenv.backends.remote.host import Station
-from vecenv.backends.remote.protocol import Order
+from vecenv.backends.remote.backend import Event, Lost, Post, ProcessList, RemoteBackend
+from vecenv.backends.remote.host import RemoteHost
+from vecenv.backends.remote.protocol import HostRequest
 from vecenv.core.errors import ConfigError, require
-from vecenv.core.messages import Builder, Rules, Step, share_out
+from vecenv.core.messages import Builder, Step, StepperConfig, partition
 from vecenv.stepper.snapshot import dumps
 
 _HEARTBEAT_S = 1.0
@@ -36,16 +36,16 @@ _REFUSED_OPTIONS = (*_FIXED_OPTIONS, "lifetime", "name", "get_if_exists")
 _VARIABLES = {"RAY_kill_child_processes_on_worker_exit": "false"}
 
 
-class _Plan(NamedTuple):
+class _ActorPlan(NamedTuple):
     actor_class: Any
-    rules: Rules
+    config: StepperConfig
     builders: Sequence[Mapping[int, Builder]]
     workers: Sequence[int]
     registrations: bytes
 
 
 def ray_backend(
-    rules: Rules,
+    config: StepperConfig,
     builders: Mapping[int, Builder],
     workers: int | None,
     actors: int | None,
@@ -57,12 +57,12 @@ def ray_backend(
     if actors is not None and actors > most:
         raise ConfigError(f"ray_actors={actors} is more than the {most} workers or envs; lower it")
     ray = require("ray", "run: pip install 'vecenv[ray]'")
-    shipped = ship_builders(builders)
+    shipped = pickle_builders(builders)
     try:
         runtime = dict(options.get("runtime_env") or {})
         runtime["env_vars"] = {**runtime.get("env_vars", {}), **_VARIABLES}
         merged = {**_DEFAULT_OPTIONS, **options, **_FIXED_OPTIONS, "runtime_env": runtime}
-        actor_class = ray.remote(**merged)(StationActor)
+        actor_class = ray.remote(**merged)(HostActor)
     except (TypeError, ValueError, AssertionError) as error:
         raise ConfigError(f"Ray refuses ray_options={dict(options)}: {error}") from error
     if not ray.is_initialized():
@@ -76,64 +76,72 @@ def ray_backend(
         offered = actors * math.ceil(reserved) if reserved else within_reach
         workers = min(max(offered, actors), len(builders))
     # Envs are dealt to workers as on one machine, and then the workers to the actors.
-    shares = share_out(sorted(builders), workers)
-    crews = share_out(range(workers), actors)
+    shares = partition(sorted(builders), workers)
+    crews = partition(range(workers), actors)
     lanes = [[env for worker in crew for env in shares[worker]] for crew in crews]
-    plan = _Plan(
+    plan = _ActorPlan(
         actor_class,
-        rules,
+        config,
         [{env: shipped[env] for env in lane} for lane in lanes],
         list(map(len, crews)),
         export_registrations(),
     )
-    return RemoteBackend(lanes, functools.partial(RayLink, ray, plan), rules.close_timeout_s)
+    return RemoteBackend(lanes, functools.partial(RayLink, ray, plan), config.close_timeout_s)
 
 
-class StationActor:
+class HostActor:
     """Its methods run in several threads. All that they give is a pickled list of events."""
 
     def __init__(
-        self, rules: Rules, builders: Mapping[int, Builder], workers: int, registrations: bytes
+        self,
+        config: StepperConfig,
+        builders: Mapping[int, Builder],
+        workers: int,
+        registrations: bytes,
     ) -> None:
         install_registrations(registrations)
-        self._station = Station(rules, builders, workers)
+        self._host = RemoteHost(config, builders, workers)
         self._listening = threading.Lock()
 
     def exchange(self, order: bytes | None) -> bytes:
         """Take an order, and wait for answers unless another call already does."""
         if order is not None:
-            self._station.submit(pickle.loads(order))
+            self._host.submit(pickle.loads(order))
         answers = []
         if self._listening.acquire(blocking=False):
             try:
-                answers = self._station.answers(_HEARTBEAT_S) if self._station.busy else []
+                answers = self._host.answers(_HEARTBEAT_S) if self._host.busy else []
             finally:
                 self._listening.release()
         return dumps(answers)
 
     def census(self) -> bytes:
-        return dumps([Census(self._station.processes())])
+        return dumps([ProcessList(self._host.processes())])
 
     def close(self) -> None:
-        self._station.close()
+        self._host.close()
 
 
 class RayLink:
-    def __init__(self, ray: Any, plan: _Plan, lane: int, again: bool, post: Post) -> None:
+    def __init__(self, ray: Any, plan: _ActorPlan, lane: int, again: bool, post: Post) -> None:
         self._ray = ray
         self._post = post
         self._title = f"Ray actor {lane}"
         self.name = f"{self._title}, which may be waiting for resources that no node has free,"
-        self.patience_s = plan.rules.start_timeout_s or math.inf
+        self.silence_timeout_s = plan.config.start_timeout_s or math.inf
         self._exchanges: list[Any] = []
         self._placed = False
         self._closing: Any = None
         self._actor = plan.actor_class.remote(
-            plan.rules, plan.builders[lane], plan.workers[lane], plan.registrations
+            plan.config, plan.builders[lane], plan.workers[lane], plan.registrations
         )
 
-    def prepare(self, order: Order) -> bytes:
-        return dumps(order) if isinstance(order.command, Step) else ship(order, "an argument")
+    def prepare(self, order: HostRequest) -> bytes:
+        return (
+            dumps(order)
+            if isinstance(order.command, Step)
+            else pickle_for_worker(order, "an argument")
+        )
 
     def send(self, prepared: bytes | None) -> None:
         self._exchanges = [done for done in self._exchanges if not done.is_set()]
@@ -143,7 +151,7 @@ class RayLink:
         if all(done.is_set() for done in self._exchanges):
             self.send(None)
 
-    def ask_census(self) -> None:
+    def ask_processes(self) -> None:
         self._invoke("census")
 
     def _invoke(self, method: str, *args: Any) -> threading.Event:
@@ -160,7 +168,7 @@ class RayLink:
         events: list[Event]
         try:
             events = pickle.loads(future.result())
-            self._placed, self.name, self.patience_s = True, self._title, _SILENCE_TIMEOUT_S
+            self._placed, self.name, self.silence_timeout_s = True, self._title, _SILENCE_TIMEOUT_S
         except BaseException as error:
             events = [Lost(f"{self._title} is lost: {type(error).__name__}", str(error))]
         done.set()  # first, so that whoever wakes for an event asks for the rest

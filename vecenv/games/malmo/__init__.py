@@ -13,7 +13,7 @@ from vecenv.core.game import Game
 from vecenv.games.common.endpoints import Attached, Launched, find_program, parse_addresses
 from vecenv.games.common.options import parse_options
 from vecenv.games.malmo.commands import choose_commands
-from vecenv.games.malmo.game import Malmo, Plan
+from vecenv.games.malmo.game import Malmo, MissionPlan
 from vecenv.games.malmo.mission import load_mission
 from vecenv.games.malmo.options import MalmoOptions, MockOptions, PlayOptions
 
@@ -51,12 +51,12 @@ def resolve_mock(kwargs: Mapping[str, Any]) -> Callable[[], Game]:
     return functools.partial(_build, plan, Launched(functools.partial(_supervise, plan, None, ())))
 
 
-def _plan(name: str, path: str | os.PathLike[str], options: PlayOptions) -> Plan:
+def _plan(name: str, path: str | os.PathLike[str], options: PlayOptions) -> MissionPlan:
     mission = load_mission(path)
-    return Plan(name, mission, choose_commands(mission.roles, options), options)
+    return MissionPlan(name, mission, choose_commands(mission.roles, options), options)
 
 
-def _supervise(plan: Plan, launcher: str | None, extra_args: tuple[str, ...]) -> Any:
+def _supervise(plan: MissionPlan, launcher: str | None, extra_args: tuple[str, ...]) -> Any:
     from vecenv.supervisor import Command, Prints, Supervisor
 
     program = [launcher] if launcher else [sys.executable, "-m", "vecenv.servers.malmo"]
@@ -77,5 +77,5 @@ def _supervise(plan: Plan, launcher: str | None, extra_args: tuple[str, ...]) ->
     )
 
 
-def _build(plan: Plan, servers: Attached | Launched) -> Game:
+def _build(plan: MissionPlan, servers: Attached | Launched) -> Game:
     return Malmo(plan, servers.open())

@@ -33,7 +33,7 @@ _UNUSED_SETTINGS = "".join(
 )
 
 
-class Episode(NamedTuple):
+class Experiment(NamedTuple):
     """What all roles of one episode agree on."""
 
     experiment: str
@@ -42,7 +42,7 @@ class Episode(NamedTuple):
     role_count: int
 
 
-class Reply(NamedTuple):
+class StepResult(NamedTuple):
     """`image` and `info` may be empty when `done`."""
 
     image: bytes
@@ -106,7 +106,7 @@ class Client:
                 self._pause(deadline)
         self._playing = False
 
-    def begin(self, episode: Episode, deadline: Deadline) -> bytes:
+    def begin(self, episode: Experiment, deadline: Deadline) -> bytes:
         """Start or join the mission and return its first image, which is empty if it is over.
 
         It waits for the other roles, so all must call it at the same time.
@@ -134,7 +134,7 @@ class Client:
                     return image
                 self._pause(deadline)
 
-    def step(self, command: str, deadline: Deadline) -> Reply:
+    def step(self, command: str, deadline: Deadline) -> StepResult:
         """Offer `command` until it is taken or the mission is over."""
         request = f"<Step0>{command}</Step0 >".encode()
         total = 0.0
@@ -150,7 +150,7 @@ class Client:
                 self._turn_key = key or self._turn_key
                 if done or taken:
                     self._playing = not done
-                    return Reply(image, total, done, info)
+                    return StepResult(image, total, done, info)
                 if not is_new_key:
                     self._pause(deadline)
 
@@ -192,7 +192,7 @@ class Client:
         if not deadline.pause(self._interrupted.wait):
             raise TimeoutError
 
-    def _mission_init(self, episode: Episode, world_port: int) -> str:
+    def _mission_init(self, episode: Experiment, world_port: int) -> str:
         host = quoteattr(self._head.host)
         world = f'<MinecraftServerConnection address={host} port="{world_port}"/>'
         return (

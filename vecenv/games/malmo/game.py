@@ -17,10 +17,10 @@ from vecenv.core.errors import GameFault
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.endpoints import Deadline, Endpoints
 from vecenv.games.common.options import refuse_reset_options
-from vecenv.games.malmo.client import Client, Episode
+from vecenv.games.malmo.client import Client, Experiment
 from vecenv.games.malmo.mission import Mission
 from vecenv.games.malmo.options import PlayOptions
-from vecenv.games.malmo.progress import Progress
+from vecenv.games.malmo.progress import MissionProgress
 
 Result = TypeVar("Result")
 
@@ -28,7 +28,7 @@ _GOODBYE_S = 1.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class MissionPlan:
     """What the caller's process has loaded and checked."""
 
     name: str
@@ -45,7 +45,7 @@ class Malmo(Game):
         experiment, episode: What the present mission's tokens hold.
     """
 
-    def __init__(self, plan: Plan, endpoints: Endpoints) -> None:
+    def __init__(self, plan: MissionPlan, endpoints: Endpoints) -> None:
         roles = plan.mission.roles
         self.spec = GameSpec(
             agents=[role.name for role in roles],
@@ -60,7 +60,7 @@ class Malmo(Game):
         self._endpoints = endpoints
         self._rng = random.Random()
         self._resets_since_resync = 0
-        self._progress: list[Progress] = []
+        self._progress: list[MissionProgress] = []
         self._threads = ThreadPoolExecutor(len(roles), thread_name_prefix="vecenv-malmo")
         self._clients = self._new_clients()
         with endpoints.explaining(on_failure=self.close):
@@ -80,13 +80,13 @@ class Malmo(Game):
             self._resets_since_resync += 1
             self._together(lambda i: self._clients[i].quit(self._within("mission_timeout_s")))
             self.episode += 1
-            episode = Episode(
+            episode = Experiment(
                 self.experiment, self.episode, mission.text(self._rng), len(mission.roles)
             )
             images = self._together(
                 lambda i: self._clients[i].begin(episode, self._within("mission_timeout_s"))
             )
-        self._progress = [Progress(role, images[i]) for i, role in enumerate(mission.roles)]
+        self._progress = [MissionProgress(role, images[i]) for i, role in enumerate(mission.roles)]
         return Timestep(obs=[progress.image for progress in self._progress])
 
     def step(self, actions: Sequence[Any]) -> Timestep:

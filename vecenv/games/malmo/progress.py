@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from vecenv.core.errors import GameError
-from vecenv.games.malmo.client import Reply
+from vecenv.games.malmo.client import StepResult
 from vecenv.games.malmo.mission import TICK_MS, Role
 
 # The first and last infos are taken a few ticks inside the mission.
 _CLOCK_SLACK = 0.01
 
 
-class Progress:
+class MissionProgress:
     """`image` and `info` are the latest that the role got."""
 
     def __init__(self, role: Role, first_image: bytes) -> None:
@@ -38,7 +38,7 @@ class Progress:
             or elapsed_ms >= self._role.time_limit_ms * (1 - _CLOCK_SLACK)
         )
 
-    def record(self, command: str, reply: Reply) -> None:
+    def record(self, command: str, reply: StepResult) -> None:
         self.done = reply.done
         self._see(reply.image)
         if not reply.done:

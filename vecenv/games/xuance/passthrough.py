@@ -41,7 +41,7 @@ class Description(NamedTuple):
     boxed: bool
 
 
-class Ledger(XuanceEnv):
+class PassthroughGame(XuanceEnv):
     """A xuance env as a game whose agents all stay to the end."""
 
     def __init__(self, env: Any) -> None:

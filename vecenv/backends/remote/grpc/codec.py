@@ -11,7 +11,14 @@ from google.protobuf.message import DecodeError
 from vecenv.backends.remote.grpc import values
 from vecenv.backends.remote.grpc.schema import SCHEMA
 from vecenv.backends.remote.grpc.values import Unsendable
-from vecenv.backends.remote.protocol import Answer, Column, Columns, Order, Pace, ProtocolError
+from vecenv.backends.remote.protocol import (
+    Column,
+    Columns,
+    HostReply,
+    HostRequest,
+    ProtocolError,
+    ReplyBatching,
+)
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, Outcome
@@ -25,9 +32,9 @@ from vecenv.core.messages import (
     Reply,
     Request,
     Reset,
-    Rules,
     Start,
     Step,
+    StepperConfig,
     Verb,
 )
 from vecenv.core.stats import Episode
@@ -73,16 +80,16 @@ def _named(value: Any, what: str) -> dict[Any, Any]:
 
 
 def write_open(
-    game: str, kwargs: Mapping[str, Any], rules: Rules, workers: int, heartbeat_s: float
+    game: str, kwargs: Mapping[str, Any], config: StepperConfig, workers: int, heartbeat_s: float
 ) -> Any:
     request = SCHEMA["Request"]()
     message = request.open
-    message.game, message.num_envs = game, rules.num_envs
+    message.game, message.num_envs = game, config.num_envs
     message.workers, message.heartbeat_s = workers, heartbeat_s
     _write_given(message.game_kwargs, kwargs, "game_kwargs")
-    settings = {name: getattr(rules, name) for name in ("autoreset", "infos", *_PLAIN_SETTINGS)}
-    settings["family"] = _plain_family(rules.family)
-    settings["on_error"] = "restart" if rules.restart_on_error else "raise"
+    settings = {name: getattr(config, name) for name in ("autoreset", "infos", *_PLAIN_SETTINGS)}
+    settings["family"] = _plain_family(config.family)
+    settings["on_error"] = "restart" if config.restart_on_error else "raise"
     _write_given(message.settings, settings, "the settings")
     return request
 
@@ -115,7 +122,7 @@ def _family(plain: Any) -> Family | str | None:
     )
 
 
-def write_order(order: Order) -> Any:
+def write_order(order: HostRequest) -> Any:
     request, command = SCHEMA["Request"](pace=order.pace), order.command
     if isinstance(command, Step):
         request.step.env_ids.extend(command.env_ids)
@@ -144,19 +151,19 @@ def _once(entries: Sequence[Any]) -> list[Any]:
     return [entries[0]] if all(entry is entries[0] for entry in entries) else list(entries)
 
 
-def read_order(request: Any, num_envs: int) -> Order:
+def read_order(request: Any, num_envs: int) -> HostRequest:
     kind = request.WhichOneof("kind")
     if kind not in ("start", "reset", "step", "call"):
         raise ProtocolError(f"expected a start, reset, step or call, not {kind or 'an empty one'}")
     message = getattr(request, kind)
     if not 0 < len(message.env_ids) <= num_envs:
         raise ProtocolError(f"a {kind} must name from 1 to {num_envs} envs")
-    if not 0 <= request.pace <= Pace.AT_ONCE:
+    if not 0 <= request.pace <= ReplyBatching.AT_ONCE:
         raise ProtocolError(f"unknown pace {request.pace}")
-    envs, pace = tuple(message.env_ids), Pace(request.pace)
+    envs, pace = tuple(message.env_ids), ReplyBatching(request.pace)
     if kind == "step":
-        return Order(Step(envs, ()), message.actions, pace)
-    return Order(_read_command(kind, message, envs), (), pace)
+        return HostRequest(Step(envs, ()), message.actions, pace)
+    return HostRequest(_read_command(kind, message, envs), (), pace)
 
 
 def _read_command(kind: str, message: Any, envs: tuple[int, ...]) -> Command:
@@ -189,7 +196,7 @@ def _request(entry: Any) -> Request:
     raise ProtocolError("a request is [verb, name, args, kwargs]; the .proto lists the verbs")
 
 
-def write_answer(answer: Answer) -> Any:
+def write_answer(answer: HostReply) -> Any:
     response, reply = SCHEMA["Response"](), answer.reply
     message = response.answer
     message.env_ids.extend(reply.env_ids)
@@ -271,7 +278,7 @@ def _write_specs(message: Any, specs: Mapping[int, GameSpec]) -> dict[int, Failu
     return failures
 
 
-def read_answer(message: Any) -> Answer:
+def read_answer(message: Any) -> HostReply:
     reply, shown = Reply(tuple(message.env_ids)), tuple(message.shown)
     columns = None
     try:
@@ -287,7 +294,7 @@ def read_answer(message: Any) -> Answer:
     news: Any = (reply.failures, reply.episodes, reply.specs, reply.values, reply.infos, shown)
     if len(envs) != len(reply.env_ids) or not all(map(envs.issuperset, news)):
         raise ProtocolError("an Answer names an env twice, or tells of one that it does not name")
-    return Answer(reply, shown, message.view, message.results, message.final, columns)
+    return HostReply(reply, shown, message.view, message.results, message.final, columns)
 
 
 def _read_news(message: Any, reply: Reply) -> None:
@@ -321,13 +328,13 @@ def _record(cls: Any, plain: Mapping[str, Any]) -> Any:
     return cls(**{f.name: plain[f.name] for f in dataclasses.fields(cls) if f.name in plain})
 
 
-def write_census(processes: Sequence[ProcessInfo]) -> Any:
+def write_processes(processes: Sequence[ProcessInfo]) -> Any:
     response = SCHEMA["Response"]()
     values.write(response.census, list(map(dataclasses.asdict, processes)))
     return response
 
 
-def read_census(message: Any) -> list[ProcessInfo]:
+def read_processes(message: Any) -> list[ProcessInfo]:
     try:
         return [_record(ProcessInfo, plain) for plain in values.read(message, from_server=True)]
     except (TypeError, ValueError, LookupError) as error:

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from vecenv.backends.remote.backend import Census, Lost, Post, RemoteBackend
+from vecenv.backends.remote.backend import Lost, Post, ProcessList, RemoteBackend
 from vecenv.backends.remote.grpc import codec
 from vecenv.backends.remote.grpc.channels import Target
 from vecenv.backends.remote.grpc.schema import SCHEMA, SERVICE
-from vecenv.backends.remote.protocol import Order, ProtocolError
+from vecenv.backends.remote.protocol import HostRequest, ProtocolError
 from vecenv.core.errors import ConfigError, ServiceError
-from vecenv.core.messages import Rules
+from vecenv.core.messages import StepperConfig
 
 _RETRY_S = 0.2
 _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
-class _Plan(NamedTuple):
+class _StreamPlan(NamedTuple):
     target: Target
     opening: bytes
     connect_timeout_s: float
@@ -34,23 +34,23 @@ def grpc_backend(
     target: Target,
     game: str,
     kwargs: Mapping[str, Any],
-    rules: Rules,
+    config: StepperConfig,
     workers: int,
     connect_timeout_s: float,
     silence_timeout_s: float,
 ) -> RemoteBackend:
-    opening = codec.write_open(game, kwargs, rules, workers, min(silence_timeout_s / 4, 1.0))
-    plan = _Plan(target, opening.SerializeToString(), connect_timeout_s, silence_timeout_s)
+    opening = codec.write_open(game, kwargs, config, workers, min(silence_timeout_s / 4, 1.0))
+    plan = _StreamPlan(target, opening.SerializeToString(), connect_timeout_s, silence_timeout_s)
     dial = functools.partial(GrpcLink, plan)
-    return RemoteBackend([range(rules.num_envs)], dial, rules.close_timeout_s)
+    return RemoteBackend([range(config.num_envs)], dial, config.close_timeout_s)
 
 
 class GrpcLink:
     """A thread opens the stream and reads it. Orders wait until the server has said Opened."""
 
-    def __init__(self, plan: _Plan, lane: int, again: bool, post: Post) -> None:
+    def __init__(self, plan: _StreamPlan, lane: int, again: bool, post: Post) -> None:
         self.name = f"the server at {plan.target.address}"
-        self.patience_s = plan.connect_timeout_s + plan.silence_timeout_s
+        self.silence_timeout_s = plan.connect_timeout_s + plan.silence_timeout_s
         self._plan = plan
         self._again = again
         self._post = post
@@ -63,7 +63,7 @@ class GrpcLink:
         self._thread = threading.Thread(target=self._run, name="vecenv-link", daemon=True)
         self._thread.start()
 
-    def prepare(self, order: Order) -> bytes:
+    def prepare(self, order: HostRequest) -> bytes:
         data: bytes = codec.write_order(order).SerializeToString()
         if self._max_request_bytes is not None and len(data) > self._max_request_bytes:
             raise ConfigError(
@@ -83,7 +83,7 @@ class GrpcLink:
     def expect(self) -> None:
         """Answers come by themselves."""
 
-    def ask_census(self) -> None:
+    def ask_processes(self) -> None:
         self.send(SCHEMA["Request"](census={}).SerializeToString())
 
     def hang_up(self) -> None:
@@ -136,7 +136,7 @@ class GrpcLink:
             raise ProtocolError("it did not begin with Opened")
         self._max_request_bytes = response.opened.max_request_bytes
         self._post(None)
-        self.patience_s = self._plan.silence_timeout_s
+        self.silence_timeout_s = self._plan.silence_timeout_s
         with self._lock:
             early, self._early = self._early or [], None
             for data in early:
@@ -147,7 +147,9 @@ class GrpcLink:
             if kind == "answer":
                 self._post(codec.read_answer(response.answer))
             else:
-                self._post(Census(codec.read_census(response.census)) if kind == "census" else None)
+                self._post(
+                    ProcessList(codec.read_processes(response.census)) if kind == "census" else None
+                )
 
     def _should_retry(self, error: Any) -> bool:
         """At first only for a server that is yet to listen; later for any that may come back."""
