@@ -8,7 +8,7 @@ PACKING_TESTS := tests/stepper tests/backends/test_conformance.py tests/games/te
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint suites packaging versions bench
+.PHONY: run test lint suites packaging versions bench protos
 
 run: .venv/.run
 	$(BIN)/vecenv run pettingzoo:simple_spread --envs 64
@@ -33,6 +33,16 @@ versions:
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/compare.py $(BENCH)
+
+# Compiles $(1).proto to $(1).binpb. $(2) is the file's name in there, which reflection shows.
+protoc = $(BIN)/python -m grpc_tools.protoc -I$(2)=$(1).proto --descriptor_set_out=$(1).binpb $(2)
+
+protos: .venv/.dev
+	$(call protoc,vecenv/vecenv_v1,vecenv_v1.proto)
+	$(call protoc,vecenv/games/footsies/footsies_service,footsies_service.proto)
+	$(call protoc,servers/service/health,grpc/health/v1/health.proto)
+	$(call protoc,servers/service/reflection_v1,grpc/reflection/v1/reflection.proto)
+	$(call protoc,servers/service/reflection_v1alpha,grpc/reflection/v1alpha/reflection.proto)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -22,6 +22,7 @@ try() {
   "$way/bin/python" - "$with_c" <<'PYTHON'
 import importlib.resources, importlib.util, json, subprocess, sys
 
+import vecenv.servers.service.server  # loads the descriptor sets of the service
 from vecenv.core.speedups import native
 
 assert (native is not None) == (sys.argv[1] == "yes"), f"C extension: {native}"

@@ -22,15 +22,11 @@ from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, is_loopback, ke
 from vecenv.backends.remote.grpc.schema import SCHEMA, SERVICE
 from vecenv.core.errors import ConfigError
 from vecenv.games.registry import names
+from vecenv.servers.service.health import HEALTH_SCHEMA, HEALTH_SERVICE, MOST_WATCHES, Health
 from vecenv.servers.service.metrics import Metrics
 from vecenv.servers.service.policy import Limits, Policy, Refusal
+from vecenv.servers.service.reflection import reflection_handlers
 from vecenv.servers.service.session import LONGEST_CLOSE_S, Session
-from vecenv.servers.service.standard import (
-    HEALTH_SERVICE,
-    MOST_WATCHES,
-    Health,
-    reflection_handlers,
-)
 from vecenv.servers.service.totals import GameTotals
 from vecenv.supervisor.tree import require_posix
 
@@ -95,7 +91,7 @@ class Service(grpc.ServerInterceptor):
             [
                 self._handler(),
                 Health(SERVICE, self._stopping).handler,
-                *reflection_handlers(SCHEMA),
+                *reflection_handlers(SCHEMA, HEALTH_SCHEMA),
             ],
             interceptors=[self],
             options=[

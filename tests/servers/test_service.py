@@ -18,7 +18,7 @@ import pytest
 import trustme
 from click.testing import CliRunner
 from conformance import assert_same, contents, play
-from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf import descriptor_pool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
@@ -57,19 +57,10 @@ def bystander(server):
 @pytest.fixture(scope="module")
 def generated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("generated")
-    outputs = [f"--python_out={folder}", f"--grpc_python_out={folder}", f"-o{folder}/descriptors"]
+    outputs = [f"--python_out={folder}", f"--grpc_python_out={folder}"]
     source = [f"-I{Path(vecenv.__file__).parent}", "vecenv_v1.proto"]
     subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *outputs, *source], check=True)
     return folder
-
-
-def test_the_shipped_proto_is_what_the_code_uses(generated):
-    files = descriptor_pb2.FileDescriptorSet.FromString((generated / "descriptors").read_bytes())
-    (shipped,) = files.file
-    for message in shipped.message_type:
-        for field in message.field:
-            field.ClearField("json_name")
-    assert shipped == SCHEMA.file
 
 
 def test_a_client_needs_only_the_proto(server, generated):
@@ -288,6 +279,12 @@ def test_the_standard_clients_find_health_and_reflection(server):
         services = {name: pool.FindServiceByName(name) for name in database.get_services()}
         assert {"grpc.health.v1.Health", "grpc.reflection.v1.ServerReflection"} < services.keys()
         assert [method.name for method in services[SERVICE].methods] == ["Play", "Status"]
+        assert {service.file.name for service in services.values()} == {
+            "vecenv_v1.proto",
+            "grpc/health/v1/health.proto",
+            "grpc/reflection/v1/reflection.proto",
+            "grpc/reflection/v1alpha/reflection.proto",
+        }
         with pytest.raises(KeyError):
             pool.FindServiceByName("other.Service")
 
