@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -40,12 +41,24 @@ def require_int(name: str, value: Any, least: int = 1) -> int:
 
 
 def positive(name: str, value: Any) -> float:
+    if not (number := _float_or_nan(value)) > 0:
+        raise ConfigError(f"{name} must be a number above 0, not {value!r}")
+    return number
+
+
+def finite(name: str, value: Any, least: float) -> float:
+    if not least <= (number := _float_or_nan(value)) < math.inf:
+        raise ConfigError(f"{name} must be a finite number from {least:g} up, not {value!r}")
+    return number
+
+
+def optional(check: Callable[..., Any], name: str, value: Any, *limits: float) -> Any:
+    return None if value is None else check(name, value, *limits)
+
+
+def _float_or_nan(value: Any) -> float:
+    """NaN, which lies in no range, for anything but a number that a float can hold."""
     if not isinstance(value, bool) and isinstance(value, numbers.Real):
         with contextlib.suppress(OverflowError):
-            if float(value) > 0:
-                return float(value)
-    raise ConfigError(f"{name} must be a number above 0, not {value!r}")
-
-
-def optional(check: Callable[[str, Any], Any], name: str, value: Any) -> Any:
-    return None if value is None else check(name, value)
+            return float(value)
+    return math.nan

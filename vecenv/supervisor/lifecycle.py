@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 import logging
-import math
 import numbers
 import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from vecenv.core.arguments import finite, optional, require_int
 from vecenv.core.env_context import ProcessInfo, current_context, poller_for
 from vecenv.core.errors import ConfigError, GameFault, NotSteppingError, RestartLimitError
 from vecenv.core.restart_budget import RestartBudget
@@ -80,13 +80,13 @@ class Supervisor:
     ) -> None:
         require_posix()
         match = _checked_commands(commands)
-        _check_number("max_restarts", max_restarts, 0, whole=True)
-        _check_number("max_log_bytes", max_log_bytes, 1, whole=True)
-        _check_number("max_concurrent_starts", max_concurrent_starts, 1, whole=True, optional=True)
-        _check_number("start_timeout_s", start_timeout_s, 0.001, optional=True)
-        _check_number("queue_timeout_s", queue_timeout_s, 0, optional=True)
-        _check_number("stable_after_s", stable_after_s, 0)
-        _check_number("stop_timeout_s", stop_timeout_s, 0)
+        require_int("max_restarts", max_restarts, 0)
+        require_int("max_log_bytes", max_log_bytes)
+        optional(require_int, "max_concurrent_starts", max_concurrent_starts)
+        optional(finite, "start_timeout_s", start_timeout_s, 0.001)
+        optional(finite, "queue_timeout_s", queue_timeout_s, 0)
+        finite("stable_after_s", stable_after_s, 0)
+        finite("stop_timeout_s", stop_timeout_s, 0)
         if ask_to_quit is not None and not callable(ask_to_quit):
             raise ConfigError(f"ask_to_quit must be a function of the ports, not {ask_to_quit!r}")
         self._context = current_context()
@@ -409,20 +409,3 @@ def _checked_range(port_range: tuple[int, int] | range | None, needed: int) -> r
             f"the match needs {needed} ports but port_range has {len(ports)}; widen it"
         )
     return ports
-
-
-def _check_number(
-    name: str, value: object, least: float, *, whole: bool = False, optional: bool = False
-) -> None:
-    if value is None and optional:
-        return
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or (whole and not isinstance(value, numbers.Integral))
-        or not least <= float(value) < math.inf
-    ):
-        kind = "a whole number" if whole else "a finite number"
-        raise ConfigError(
-            f"{name} must be {kind}, at least {least:g}{', or None' * optional}, not {value!r}"
-        )
