@@ -20,6 +20,8 @@ WAIT_S = 3.0
 
 
 class Answer(NamedTuple):
+    """What the world gives a role in reply to a call."""
+
     image: bytes = b""
     reward: float = 0.0
     done: bool = False

@@ -33,6 +33,8 @@ class Reading(NamedTuple):
 
 
 class Stopwatch:
+    """Adds up the time in a game's steps and resets, beside the time that has passed."""
+
     def __init__(self) -> None:
         self.start_watch()
 

@@ -24,6 +24,8 @@ _AS_GOOD = 0.95
 
 
 class Setting(NamedTuple):
+    """One point of a sweep: how many envs and workers, and how they are stepped."""
+
     envs: int
     workers: int
     mode: str

@@ -35,6 +35,8 @@ class _Snapshot:
 
 
 class LiveView(Watcher):
+    """Keeps a run's figures up to date on a terminal, and clears them at the end."""
+
     def __init__(self, starting: str) -> None:
         super().__init__(0.5, 0.0)
         self._console = Console(file=sys.stdout)

@@ -19,6 +19,8 @@ _no_fork = threading.RLock()
 
 
 class Claim:
+    """A machine-wide lock that this process holds until `release`, or until it ends."""
+
     def __init__(self, fd: int, path: str | None) -> None:
         self._fd = fd
         self._path = path

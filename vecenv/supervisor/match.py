@@ -46,6 +46,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Member:
+    """One launched command of a match, with the processes that it started."""
+
     command: Command
     argv: tuple[str, ...]
     tree: ProcessTree

@@ -19,6 +19,8 @@ _TCP_LISTEN = "0A"
 
 
 class PortOwner(enum.Enum):
+    """Who listens on a port."""
+
     NOBODY = enum.auto()
     OURS = enum.auto()
     STRANGER = enum.auto()

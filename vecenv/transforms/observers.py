@@ -60,6 +60,8 @@ class Appender(Observer):
 
 
 class ObserverGame(GameWrapper):
+    """Passes each agent's observations through an `Observer` of its own."""
+
     def __init__(self, game: Game, make: Callable[[int, Space[Any]], Observer]) -> None:
         super().__init__(checked(game))
         self._observers, self._picks, outer = [], [], []

@@ -63,6 +63,8 @@ class GameEnv(_OneEnv):
 
 
 class VectorEnv(VectorMultiAgentEnv):
+    """All the envs of a runner, as RLlib's `VectorMultiAgentEnv`."""
+
     def __init__(self, dicts: AgentDicts) -> None:
         self.runner = dicts.runner
         self.num_envs = dicts.runner.num_envs

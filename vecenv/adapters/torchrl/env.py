@@ -21,6 +21,8 @@ _ROOT_KEYS = (*_FLAGS, "faulted", "state", "next", "collector")
 
 
 class RunnerEnv(EnvBase):
+    """A runner as a batched TorchRL env, with a nested tensordict for each agent group."""
+
     def __init__(self, envs: Runner) -> None:
         cursor = TerminalFirst(envs)
         if clash := envs.spec.groups.keys() & _ROOT_KEYS:

@@ -112,6 +112,8 @@ class SmacV2Options(SmacOptions):
 
 @dataclass(frozen=True)
 class SmacLiteOptions:
+    """The `game_kwargs` of a SMAClite game."""
+
     map_file: str | os.PathLike[str] | None = None
     episode_limit: int | None = None
     use_cpp_rvo2: bool = False
