@@ -1,15 +1,67 @@
-"""Declares the optional C extension. Without a compiler, installation goes on without it."""
+"""Compiles the step core. Without a compiler, installation goes on and the core runs as Python."""
 
-from glob import glob
+import os
+import runpy
+import shutil
+import sys
+from pathlib import Path
 
 import numpy
+from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
-speedups = Extension(
-    "vecenv._speedups",
-    ["c/speedups.c"],
-    depends=glob("c/*.h"),
-    include_dirs=[numpy.get_include()],
-    optional=True,
-)
-setup(ext_modules=[speedups])
+CORE = runpy.run_path("vecenv/core/compiled.py")
+DIGEST = CORE["source_digest"]()
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,  # annotations are for mypy; the C types are in the .pxd files
+    "infer_types": True,
+    "auto_pickle": False,
+}
+# Quicker to build than the usual -O3 -g, and no slower to run.
+FLAGS = ["-O2", "-g0", *["-fno-plt"] * (sys.platform == "linux")]
+
+
+def extension(module: str) -> Extension:
+    return Extension(
+        module,
+        [CORE["source_of"](module).relative_to(Path.cwd()).as_posix()],
+        include_dirs=[numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+        optional=True,
+    )
+
+
+class BuildCore(build_ext):
+    """Builds every module or none, and records the digest of the sources that they came from."""
+
+    def run(self) -> None:
+        if self.inplace and CORE["is_built"]() and not self.force:
+            return
+        self.parallel, self.force = self.parallel or os.cpu_count(), True
+        stamp = (
+            CORE["STAMP"] if self.inplace else Path(self.build_lib, "vecenv", "core", "built.txt")
+        )
+        stamp.unlink(missing_ok=True)
+        outputs = [Path(self.get_ext_fullpath(each.name)) for each in self.extensions]
+        for output in outputs:
+            output.unlink(missing_ok=True)
+        super().run()
+        if all(output.exists() for output in outputs):
+            stamp.write_text(DIGEST)
+
+    def build_extensions(self) -> None:
+        folder = os.path.join(self.build_temp, "cython")
+        shutil.rmtree(folder, ignore_errors=True)
+        translated = cythonize(
+            self.extensions, build_dir=folder, compiler_directives=DIRECTIVES, quiet=True
+        )
+        for ours, theirs in zip(self.extensions, translated, strict=True):
+            ours.sources = theirs.sources
+            if self.compiler.compiler_type == "unix" and "CFLAGS" not in os.environ:
+                ours.extra_compile_args = FLAGS
+        super().build_extensions()
+
+
+setup(ext_modules=list(map(extension, CORE["modules"]())), cmdclass={"build_ext": BuildCore})

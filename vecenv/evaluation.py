@@ -13,7 +13,8 @@ from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.seeding import Seed
 from vecenv.core.stats import summarise
-from vecenv.runner.policy_calls import Policy, ResetHook, as_same_step, ask, check_players
+from vecenv.runner import control
+from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players
 from vecenv.runner.runner import Runner
 
 
@@ -55,7 +56,7 @@ def evaluate(
     while owed.any():
         if on_reset is not None and len(begun):
             on_reset(begun)
-        batch = as_same_step(envs, envs.step(ask(policy, batch, envs.spec)[0]))
+        batch = control.begin_next_episodes(envs, envs.step(ask(policy, batch, envs.spec)[0]))
         begun = batch.env_ids[batch.done]
         faults += int(np.count_nonzero(owed[batch.faulted]))
         for episode in batch.episodes:

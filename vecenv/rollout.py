@@ -16,15 +16,9 @@ from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.nested import map_arrays, to_array
 from vecenv.core.stats import Episode
+from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.policy_calls import (
-    Policy,
-    ResetHook,
-    abandon_steps,
-    as_same_step,
-    ask,
-    check_players,
-)
+from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players
 from vecenv.runner.runner import Runner
 
 __all__ = ["Collector", "Rollout", "gae"]
@@ -124,12 +118,12 @@ class Collector:
         self._on_reset = on_reset
         self._stride = min(2 if overlap else 1, envs.num_envs)
         self._parts: list[_Part] = []
-        self._left_at: Batch | None = None
+        self._left_at: int | None = None
 
     def collect(self, steps: int) -> Rollout:
         """Step every env `steps` times."""
         steps = require_int("steps", steps)
-        if self._left_at is None or self._left_at is not self._envs._latest:
+        if self._left_at != control.version(self._envs):
             self._reset()
         self._left_at = None
         table = _Table((steps, self._envs.num_envs))
@@ -145,13 +139,13 @@ class Collector:
                         self._act(part, step + 1, table)
                 episodes += sorted(finished, key=lambda episode: episode.env)
         except BaseException:  # Ctrl-C too: a reset must be all that the runner needs afterwards
-            abandon_steps(self._envs)
+            control.cancel_pending(self._envs)
             raise
         last = _Table((self._envs.num_envs,))
         for part in self._parts:
             for name in _VIEW:
                 last.put(f"last_{name}", (part.rows,), self._read(part.batch, name))
-        self._left_at = self._envs._latest
+        self._left_at = control.version(self._envs)
         fields = table.fields
         for name in _VIEW:
             fields.setdefault(f"final_{name}", map_arrays(_zeros_like, fields[name]))
@@ -182,7 +176,7 @@ class Collector:
     def _receive(self, part: _Part, step: int, table: _Table) -> list[Episode]:
         envs, at = self._envs, (step, part.rows)
         batch = envs.step_wait() if self._stride == 1 else envs.recv(env_ids=part.batch.env_ids)
-        part.batch = batch = as_same_step(envs, batch)
+        part.batch = batch = control.begin_next_episodes(envs, batch)
         part.first = batch.done.copy()
         for name in _RESULTS:
             table.put(name, at, getattr(batch, name))

@@ -18,8 +18,9 @@ from vecenv.backends.remote.grpc.schema import SCHEMA
 from vecenv.backends.remote.host import RemoteHost
 from vecenv.backends.remote.protocol import HostReply, ProtocolError
 from vecenv.core.errors import ConfigError, VecEnvError
+from vecenv.core.failures import FailureKind
 from vecenv.core.family import FAMILIES
-from vecenv.core.messages import FailureKind, Step, StepperConfig
+from vecenv.core.messages import Step, StepperConfig
 from vecenv.core.spec import Autoreset
 from vecenv.factory import checked_config
 from vecenv.games.registry import names
@@ -202,7 +203,7 @@ class Session:
             self._resting.difference_update(reply.env_ids)
         if answer.results:
             self._totals.add_step(played, time.monotonic() - self._asked_at[reply.env_ids[0]])
-        if reply.ordinary:
+        if reply.is_ordinary():
             return
         if self._config.autoreset is Autoreset.NEXT_STEP:
             self._resting.update(reply.episodes)

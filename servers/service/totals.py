@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import bisect
-import dataclasses
 import math
 import threading
 from typing import Any
 
+from vecenv.core.failures import FailureKind
 from vecenv.core.family import Family
-from vecenv.core.messages import FailureKind, Reply
-from vecenv.core.stats import Fault, Recorder
+from vecenv.core.reply import Reply
+from vecenv.core.stats import Fault, Stats
+from vecenv.core.tally import Recorder
 
 LATENCY_BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
 
@@ -32,19 +33,20 @@ class GameTotals:
 
     def add_news(self, reply: Reply, family: Family | None, judged_by_it: bool) -> None:
         """`family` is the game's own. A client's other family would make up names without end."""
-        unjudged: dict[str, Any] = {} if judged_by_it else {"outcome": None, "figures": {}}
         with self._lock:
             if family is not None:
-                self._recorder.set_family(family)
-            for episode in reply.episodes.values():
-                self._recorder.add_episode(dataclasses.replace(episode, env=0, **unjudged))
+                self._recorder.family = family
+            for _, length, returns, outcome, figures in reply.episodes.values():
+                if not judged_by_it:
+                    outcome, figures = None, {}
+                self._recorder.add_episode((0, length, returns, outcome, figures))
             for failure in reply.failures.values():
                 if failure.kind is FailureKind.FAULT:
                     self._recorder.add_fault(Fault(0, 0.0, "", ""))
 
     def report(self) -> dict[str, Any]:
         with self._lock:
-            summary = self._recorder.stats.summary()
+            summary = Stats(self._recorder).summary()
             latency = {
                 "bounds_s": list(LATENCY_BOUNDS_S),
                 "counts": list(self._latencies),

@@ -11,8 +11,8 @@ from vecenv.adapters.common.agent_slots import agent_infos, check_runner, from_z
 from vecenv.core.family import Outcome
 from vecenv.core.nested import to_array
 from vecenv.core.spaces import leaves, pick
+from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.policy_calls import abandon_steps, as_same_step
 from vecenv.runner.runner import Runner
 
 __all__ = ["wrap"]
@@ -59,7 +59,7 @@ class ShareVecEnv:
 
         Unless actions are `Discrete`, available_actions holds `None` for each env.
         """
-        abandon_steps(self.runner)
+        control.cancel_pending(self.runner)
         batch = self.runner.reset()
         return self._views(batch.obs, batch.state, batch.avail_actions)
 
@@ -80,7 +80,7 @@ class ShareVecEnv:
         )
 
     def step_wait(self) -> tuple[Any, ...]:
-        batch = as_same_step(self.runner, self.runner.step_wait())
+        batch = control.begin_next_episodes(self.runner, self.runner.step_wait())
         obs, shared, masks = self._views(batch.obs, batch.state, batch.avail_actions)
         # The trainers take "all done" for the episode's end, so nothing else may look like it.
         absent = ~batch.alive & batch.alive.any(axis=1, keepdims=True)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from vecenv.core.buffers import Buffers, Layout
+from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
-from vecenv.core.messages import Command, Reply
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Command
+from vecenv.core.reply import Reply
 
 
 class Backend(Protocol):

@@ -6,16 +6,20 @@ import collections
 import time
 from collections.abc import Mapping
 
-from vecenv.core.buffers import Buffers, Layout
+from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
-from vecenv.core.messages import Builder, Command, Reply, StepperConfig
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Builder, Command, StepperConfig
+from vecenv.core.reply import Reply
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import measure
 
 
 class InlineBackend:
+    """A command waits in a queue, and runs when its reply is collected."""
+
     def __init__(self, config: StepperConfig, builders: Mapping[int, Builder]) -> None:
-        self._stepper = Stepper(config, builders, progress=[0])
+        self._stepper = Stepper(config, builders, memoryview(bytearray(8)).cast("q"))
         self._queue: collections.deque[Command] = collections.deque()
 
     @property
@@ -40,4 +44,4 @@ class InlineBackend:
         return list(map(measure, self._stepper.monitor.processes()))
 
     def close(self) -> None:
-        self._stepper.host.close()
+        self._stepper.store.close()

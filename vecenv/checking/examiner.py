@@ -24,6 +24,7 @@ from vecenv.checking.report import Finding
 from vecenv.checking.tracebacks import from_game_code
 from vecenv.checking.values import Inspector, watch_dicts
 from vecenv.core.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
+from vecenv.core.failures import FailureCode
 from vecenv.core.game import BatchedGame, Game, GameSpec, Timestep
 from vecenv.core.nested import map_arrays
 from vecenv.core.wrappers import layers
@@ -39,14 +40,12 @@ _WATCHED_RESETS = 4
 _MEMORY_SAMPLES = 25
 _TURN_S = 0.25
 
-# The runner refuses these itself. Its words tell them apart.
+# The findings for what the runner itself refuses.
 _REFUSALS = {
-    "does not fit its spaces": "space",
-    "action mask is all false": "empty-mask",
-    "but has no observation": "missing-agent",
-    "with an entry for each of": "missing-agent",
-    "not in possible_agents": "missing-agent",
-    "the same object as for env": "shared-state",
+    FailureCode.SPACE_MISMATCH: "space",
+    FailureCode.EMPTY_MASK: "empty-mask",
+    FailureCode.MISSING_AGENT: "missing-agent",
+    FailureCode.SHARED_GAME: "shared-state",
 }
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -140,18 +139,9 @@ class Examiner(Game):
             else:
                 self._progress.unrepeated, _ = yield from self._replay(self._plan.seeds[:1])
         except (GameError, RestartLimitError, ConfigError) as error:
-            headline, _, detail = str(error).partition("\n")
-            kind = next((kind for words, kind in _REFUSALS.items() if words in headline), "error")
-            fact = headline.partition(": ")[2] if isinstance(error, GameError) else headline
-            if isinstance(error, RestartLimitError):
-                kind, fact = "crash", fact.partition("): ")[2].rpartition(". Mend")[0] or fact
-            elif kind != "error":
-                # Without the runner's own remedy.
-                fact, detail = fact.rpartition("ConfigError: ")[2].split(". ")[0], ""
-            elif "ConfigError: " in fact and not from_game_code(detail):
-                fact, detail = f"the game cannot be used: {fact.rpartition('ConfigError: ')[2]}", ""
+            kind, fact, detail = _refusal(error)
             if kind != "missing-agent" or all(k != kind for k, _ in self._progress.findings):
-                self._find(kind, fact, "refused", from_game_code(detail) or detail)
+                self._find(kind, fact, "refused", detail)
             self._progress.unchecked.append("whatever comes after the problem that stopped play.")
 
     def _build(self, seed: int) -> Game | BatchedGame:
@@ -184,7 +174,7 @@ class Examiner(Game):
         np.random.random(), random.random()  # so that only seeding makes them agree again
         try:
             with (
-                _warnings_to(lambda text: self._find("error", text.partition(": ")[2], "close")),
+                _close_errors_to(lambda cause: self._find("error", cause, "close")),
                 make(
                     self._build,
                     len(seeds),
@@ -326,6 +316,22 @@ class Examiner(Game):
         return set(map(pickle.dumps, states))
 
 
+def _refusal(error: GameError | RestartLimitError | ConfigError) -> tuple[str, str, str]:
+    """The kind, problem and detail of the finding for an error that has stopped play."""
+    failure = getattr(error, "failure", None)
+    if failure is None:
+        headline, _, detail = str(error).partition("\n")
+        return "error", headline, detail
+    theirs = from_game_code(failure.detail)
+    if isinstance(error, RestartLimitError):
+        return "crash", failure.cause, theirs or failure.detail
+    if failure.code in _REFUSALS:
+        return _REFUSALS[failure.code], failure.fact, ""
+    if failure.code is FailureCode.UNUSABLE and not theirs:
+        return "error", f"the game cannot be used: {failure.fact}", ""
+    return "error", failure.cause, theirs or failure.detail
+
+
 def _with_first_row(array: np.ndarray, row: np.ndarray) -> np.ndarray:
     return np.concatenate([row, array[1:]])
 
@@ -341,12 +347,13 @@ def _quick_collections() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _warnings_to(note: Callable[[str], None]) -> Iterator[None]:
+def _close_errors_to(note: Callable[[str], None]) -> Iterator[None]:
     """The runner only logs an exception in a game's `close`."""
 
     def divert(record: logging.LogRecord) -> bool:
-        if "raised in close" in record.getMessage():
-            note(record.getMessage())
+        failure = getattr(record, "failure", None)
+        if failure is not None and failure.code is FailureCode.CLOSE_RAISED:
+            note(failure.cause)
         return False
 
     logger = logging.getLogger("vecenv")

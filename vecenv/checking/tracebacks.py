@@ -13,6 +13,7 @@ def from_game_code(traceback: str) -> str:
     """Without the frames of vecenv that lead up to the game. Empty if there are no others."""
     frames = list(_FRAME.finditer(traceback))
     for frame in frames:
-        if not Path(frame[1]).is_relative_to(_PACKAGE):
+        # Compiled modules name their source by its path from the package's parent.
+        if not (_PACKAGE.parent / frame[1]).is_relative_to(_PACKAGE):
             return traceback[: frames[0].start()] + traceback[frame.start() :]
     return ""

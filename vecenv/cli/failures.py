@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import re
 import traceback
 
 from vecenv.checking.tracebacks import from_game_code
 from vecenv.core.errors import ConfigError, GameError, GroupError, MissingPackageError, VecEnvError
+from vecenv.core.failures import FailureCode, Phase
 from vecenv.games.registry import names
 from vecenv.runner.policy_calls import ask
 
 FAILURE, MISTAKE, INTERRUPTED = 1, 2, 130
 
 _HINT = "For the traceback, put --traceback before the command."
-_REFUSED = re.compile(
-    r"the game raised in its constructor: vecenv\.errors\.(?:Config|Missing)\w+: "
-)
-_UNGIVEN = re.compile(r"TypeError: .* missing \d+ required")
 _USER_CODE = {names.load.__code__: "importing your code", ask.__code__: "the policy"}
 
 
 def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str, int] | None:
     """`None` means that the error is vecenv's own bug, whose traceback should be seen."""
     if isinstance(error, GameError):
-        return _explain_game(str(error), game, has_options)
+        return _explain_game(error, game, has_options)
     if isinstance(error, GroupError):
         return f"{error} (here: --pad)", MISTAKE
     if isinstance(error, VecEnvError):
@@ -40,15 +36,19 @@ def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str,
     return (str(error), FAILURE) if isinstance(error, OSError) else None
 
 
-def _explain_game(text: str, game: str | None, has_options: bool) -> tuple[str, int]:
+def _explain_game(error: GameError, game: str | None, has_options: bool) -> tuple[str, int]:
+    text, failure = str(error), error.failure
     headline, _, detail = text.partition("\n")
-    if refused := _REFUSED.search(headline):
-        return headline[refused.end() :], MISTAKE
+    if failure is None:
+        return text, FAILURE
+    building = failure.phase is Phase.START
+    if building and failure.code in (FailureCode.UNUSABLE, FailureCode.SHARED_GAME):
+        return failure.fact, MISTAKE
     # A traceback helps only where the game is the user's to mend.
     if game is None or not detail:
         return text, FAILURE
     if game.startswith("python:") and (theirs := from_game_code(detail)):
         return f"{headline}\n{theirs}", FAILURE
-    if "in its constructor" in headline and (has_options or _UNGIVEN.search(headline)):
+    if building and (has_options or failure.code is FailureCode.MISSING_ARGUMENT):
         return f"{headline}\nCheck the options given with --set. {_HINT}", MISTAKE
     return f"{headline}\n{'Check the options given with --set. ' * has_options}{_HINT}", FAILURE

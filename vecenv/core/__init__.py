@@ -1,1 +1,5 @@
 """What every other part shares: records, spaces, buffers and messages."""
+
+from vecenv.core.compiled import choose_sources
+
+choose_sources()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
+from vecenv.core.failures import Failure, FailureCode
+
 
 class VecEnvError(Exception):
     """The base of every vecenv error."""
@@ -12,6 +14,10 @@ class VecEnvError(Exception):
 
 class ConfigError(VecEnvError, ValueError):
     """An argument, a game's name or a game's spaces cannot be used."""
+
+    def __init__(self, *args: object, code: FailureCode = FailureCode.UNUSABLE) -> None:
+        super().__init__(*args)
+        self.code = code
 
 
 class MissingPackageError(VecEnvError, ImportError):
@@ -29,9 +35,12 @@ class GroupError(VecEnvError, ValueError):
 class GameError(VecEnvError):
     """Game code raised, or returned data that does not fit its spaces."""
 
-    def __init__(self, message: str, env_id: int | None = None) -> None:
+    def __init__(
+        self, message: str, env_id: int | None = None, *, failure: Failure | None = None
+    ) -> None:
         super().__init__(message)
         self.env_id = env_id
+        self.failure = failure
 
 
 class GameFault(VecEnvError):
@@ -44,9 +53,12 @@ class GameFault(VecEnvError):
 class RestartLimitError(VecEnvError):
     """The restart budget is spent. `env_id` is `None` outside a runner."""
 
-    def __init__(self, message: str, env_id: int | None = None) -> None:
+    def __init__(
+        self, message: str, env_id: int | None = None, *, failure: Failure | None = None
+    ) -> None:
         super().__init__(message)
         self.env_id = env_id
+        self.failure = failure
 
 
 class AlreadySteppingError(VecEnvError):

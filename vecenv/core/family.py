@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from vecenv.core.errors import ConfigError
 
@@ -77,42 +76,3 @@ def find_family(family: Family | str | None) -> Family | None:
             f"unknown family {family!r}; use one of {', '.join(FAMILIES)}, or a vecenv.Family"
         )
     return FAMILIES[family]
-
-
-def read_figure(info: Mapping[Any, Any] | None, key: str) -> float | None:
-    """The number under `key` in an env's info or in its first agent's that has one."""
-    if not isinstance(info, Mapping):
-        return None
-    value = info.get(key)
-    if value is None:
-        by_agent = (entry.get(key) for entry in info.values() if isinstance(entry, dict))
-        value = next((found for found in by_agent if found is not None), None)
-    if value is None:
-        return None
-    try:
-        return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError):
-        raise ValueError(f"info[{key!r}] is {value!r}, but its family counts one number") from None
-
-
-def judge(
-    family: Family,
-    info: Mapping[Any, Any] | None,
-    sums: Mapping[str, float],
-    returns: Sequence[float],
-) -> tuple[Outcome | None, dict[str, float]]:
-    """An ended episode's outcome and figures, from its last info and its running sums."""
-    figures = dict(sums)
-    for key in family.last:
-        if (value := read_figure(info, key)) is not None:
-            figures[key] = value
-    score = None
-    if family.outcome is not None:
-        score = figures.get(family.outcome, read_figure(info, family.outcome))
-    if score is None and family.duel and len(returns) == 2:
-        score = returns[0] - returns[1]
-    if score is None:
-        return None, figures
-    if score > 0:
-        return Outcome.WIN, figures
-    return Outcome.DRAW if score == 0 and family.draws else Outcome.LOSS, figures

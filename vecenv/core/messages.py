@@ -9,26 +9,15 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from vecenv.core.failures import Phase
 from vecenv.core.family import Family
-from vecenv.core.game import BatchedGame, Game, GameSpec
+from vecenv.core.game import BatchedGame, Game
 from vecenv.core.spec import Autoreset, InfoPolicy
-from vecenv.core.stats import Episode
 
 Builder = Callable[[int], Game | BatchedGame]
-
-
-class Phase(enum.IntEnum):
-    """What a stepper is doing for an env, which decides the deadline."""
-
-    IDLE = 0
-    START = 1
-    RESET = 2
-    STEP = 3
-    CALL = 4
-    CLOSE = 5
 
 
 @dataclass(frozen=True)
@@ -67,22 +56,22 @@ class Start(NamedTuple):
 
 
 class Reset(NamedTuple):
-    """Begin episodes and write their first views to `rows`. Results are left alone."""
+    """Begin episodes and write their first frames to the target slots. Results are left alone."""
 
     env_ids: tuple[int, ...]
-    rows: tuple[int, ...]
     seeds: Sequence[int | None]
     options: Sequence[Mapping[str, Any] | None]
 
 
 class Step(NamedTuple):
-    """Play the actions that are in the buffers; write the results, and the views to `rows`."""
+    """Play the actions in the buffers. Write the results, and the frames to the target slots."""
 
     env_ids: tuple[int, ...]
-    rows: tuple[int, ...]
 
 
 class Verb(str, enum.Enum):
+    """What a `Request` does."""
+
     CALL = "call"
     GET = "get"
     SET = "set"
@@ -90,6 +79,8 @@ class Verb(str, enum.Enum):
 
 
 class Request(NamedTuple):
+    """One use of a game object's method or attribute."""
+
     verb: Verb
     name: str = ""
     args: tuple[Any, ...] = ()
@@ -123,55 +114,3 @@ def partition(env_ids: Sequence[int], hosts: int) -> list[Sequence[int]]:
     """Deal envs into consecutive runs whose lengths differ by at most one."""
     edges = [len(env_ids) * host // hosts for host in range(hosts + 1)]
     return [env_ids[start:stop] for start, stop in itertools.pairwise(edges)]
-
-
-class FailureKind(enum.Enum):
-    ERROR = "error"  # the caller's to handle; the game, if it was built, is still there
-    FAULT = "fault"  # the game is gone, and its episode with it
-    RECYCLED = "worn"  # the game was closed between episodes, to be built anew in another worker
-    UNBUILT = "unbuilt"  # there is no game, because its constructor raised
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why an env's command was not carried out.
-
-    Attributes:
-        cause: One line.
-        blamed: False for an env that only shared its process with the one that failed.
-    """
-
-    kind: FailureKind
-    phase: Phase
-    cause: str = ""
-    detail: str = ""
-    blamed: bool = True
-
-
-@dataclass
-class Reply:
-    """The answer for `env_ids`. The dicts are keyed by env, and all empty after an ordinary step.
-
-    Attributes:
-        infos: From steps. `reset_infos` are from resets of any kind.
-        values: The results of a `Call`.
-    """
-
-    env_ids: tuple[int, ...]
-    failures: dict[int, Failure] = field(default_factory=dict)
-    episodes: dict[int, Episode] = field(default_factory=dict)
-    infos: dict[int, Any] = field(default_factory=dict)
-    reset_infos: dict[int, Any] = field(default_factory=dict)
-    specs: dict[int, GameSpec] = field(default_factory=dict)
-    values: dict[int, Any] = field(default_factory=dict)
-
-    @property
-    def ordinary(self) -> bool:
-        return not (
-            self.failures
-            or self.episodes
-            or self.infos
-            or self.reset_infos
-            or self.specs
-            or self.values
-        )

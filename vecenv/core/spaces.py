@@ -67,10 +67,8 @@ def _nest(space: Space[Any], arrays: Iterator[Any]) -> Any:
     return tuple([_nest(part, arrays) for _, part in parts])
 
 
-def nester(space: Space[Any] | None) -> Callable[[Sequence[Any]], Any]:
-    """A quicker `nest` for one space. With no space, it gives `None`."""
-    if space is None:
-        return _nothing
+def nester(space: Space[Any]) -> Callable[[Sequence[Any]], Any]:
+    """A quicker `nest` for one space."""
     parts = children(space)
     if parts is None:
         return operator.itemgetter(0)
@@ -80,10 +78,6 @@ def nester(space: Space[Any] | None) -> Callable[[Sequence[Any]], Any]:
     if isinstance(space, spaces.Dict):
         return functools.partial(_keyed, keys)
     return tuple
-
-
-def _nothing(arrays: Sequence[Any]) -> None:
-    return None
 
 
 def _keyed(keys: Sequence[Any], arrays: Sequence[Any]) -> dict[Any, Any]:

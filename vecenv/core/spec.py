@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.core.errors import ConfigError, GroupError
 from vecenv.core.family import Family
 from vecenv.core.game import GameSpec
-from vecenv.core.spaces import leaves, signature
+from vecenv.core.spaces import Leaf, leaves, signature
 
 MASK_KEY = "action_mask"
 OBSERVATION_KEY = "observation"
 
 
 class Autoreset(str, enum.Enum):
+    """When an env whose episode has ended begins the next."""
+
     SAME_STEP = "same_step"
     NEXT_STEP = "next_step"
     DISABLED = "disabled"
 
 
 class InfoPolicy(str, enum.Enum):
+    """Which of the games' infos reach the caller."""
+
     FINAL = "final"
     ALL = "all"
     NONE = "none"
@@ -80,35 +86,54 @@ def only_group(groups: Mapping[str, object], wanted: str) -> str:
 
 def group_agents(game: GameSpec) -> list[GroupSpec]:
     """Group the roster by equal spaces, in order of first appearance."""
-    members: list[list[int]] = []
     pairs = list(zip(game.observation_spaces, game.action_spaces, strict=True))
-    for index, (agent, pair) in enumerate(zip(game.agents, pairs, strict=True)):
-        leaves(pair[0], f"the observation space of agent {agent!r}")
-        leaves(pair[1], f"the action space of agent {agent!r}")
-        for indices in members:
-            if pairs[indices[0]] == pair and _signatures(pairs[indices[0]]) == _signatures(pair):
-                indices.append(index)
-                break
-        else:
-            members.append([index])
-    groups: list[GroupSpec] = []
-    for indices in members:
+    groups: dict[str, GroupSpec] = {}
+    numbers: dict[str, int] = {}
+    for indices in _alike_agents(game.agents, pairs):
         agents = tuple(game.agents[index] for index in indices)
-        name = name_group(agents, [group.name for group in groups])
+        name = stem = name_group(agents)
+        while name in groups:
+            numbers[stem] = numbers.get(stem, 1) + 1
+            name = f"{stem}_{numbers[stem]}"
         observation, action = pairs[indices[0]]
-        groups.append(GroupSpec(name, agents, tuple(indices), _unmask(observation, action), action))
-    return groups
+        groups[name] = GroupSpec(name, agents, tuple(indices), _unmask(observation, action), action)
+    return list(groups.values())
 
 
-def name_group(agents: Sequence[Any], taken: Sequence[str] = ()) -> str:
+def _alike_agents(agents: Sequence[Any], pairs: Sequence[tuple[Any, Any]]) -> list[list[int]]:
+    """Spaces have no hash, so each pair is compared with those in its own and the next buckets."""
+    members: dict[int, list[int]] = {}  # by the index of the group's first agent
+    first_with: dict[tuple[int, int], int] = {}  # most agents share their very objects
+    buckets: dict[tuple[Hashable, int], list[int]] = {}
+    for index, (agent, pair) in enumerate(zip(agents, pairs, strict=True)):
+        identity = id(pair[0]), id(pair[1])
+        if identity not in first_with:
+            parts = leaves(pair[0], f"the observation space of agent {agent!r}")
+            parts += leaves(pair[1], f"the action space of agent {agent!r}")
+            kind = tuple(frozenset(map(repr, (signature(s) or {}).items())) for s in pair)
+            bucket = _bounds_bucket(parts)
+            near = [
+                first for step in (-1, 0, 1) for first in buckets.get((kind, bucket + step), ())
+            ]
+            first_with[identity] = min((i for i in near if pairs[i] == pair), default=index)
+            if first_with[identity] == index:
+                buckets.setdefault((kind, bucket), []).append(index)
+        members.setdefault(first_with[identity], []).append(index)
+    return list(members.values())
+
+
+def _bounds_bucket(parts: Sequence[Leaf]) -> int:
+    """Differs by at most 1 between spaces whose bounds Gymnasium takes for equal."""
+    boxes = [leaf.space for leaf in parts if isinstance(leaf.space, spaces.Box)]
+    bounds = np.concatenate([[0.0], *[np.ravel((box.low, box.high)) for box in boxes]])
+    # Bounds are equal within a relative 1e-5, which asinh turns into an absolute one.
+    return int(np.arcsinh(np.where(np.isfinite(bounds), bounds, 0)).mean() // 2e-5)
+
+
+def name_group(agents: Sequence[Any]) -> str:
     """`adversary` for adversary_0 and adversary_1; `bob_alice` for bob_0 and alice_0."""
     stems = dict.fromkeys(re.sub(r"[_\- ]?\d+$", "", str(agent)) or "agent" for agent in agents)
-    stem = "_".join(stems) if len(stems) <= 3 else "agents"
-    name, number = stem, 1
-    while name in taken:
-        number += 1
-        name = f"{stem}_{number}"
-    return name
+    return "_".join(stems) if len(stems) <= 3 else "agents"
 
 
 def carries_mask(observation: Space[Any], action: Space[Any]) -> bool:
@@ -128,10 +153,6 @@ def _unmask(observation: Any, action: Space[Any]) -> Space[Any]:
     return spaces.Dict(rest)
 
 
-def _signatures(pair: Sequence[Space[Any] | None]) -> list[Any]:
-    return [signature(space) for space in pair]
-
-
 def check_alike(env_id: int, game: GameSpec, first: GameSpec) -> None:
     """Refuse an env that cannot share arrays with the first."""
     remedy = "all envs of a runner must have the same agents and spaces; make one runner per kind"
@@ -144,5 +165,18 @@ def check_alike(env_id: int, game: GameSpec, first: GameSpec) -> None:
     # Agents mostly share one space object, and comparing is slow at hundreds of envs.
     distinct = {(id(a), id(b)): (a, b) for a, b in zip(ours, theirs, strict=True)}
     for space, expected in distinct.values():
-        if signature(space) != signature(expected):
+        if space is not expected and signature(space) != signature(expected):
             raise ConfigError(f"env {env_id} has the space {space}, not {expected}: {remedy}")
+
+
+def common_spec(specs: Sequence[GameSpec]) -> GameSpec:
+    """The first env's spec with the longest time limit of any, once all have proved alike."""
+    limits = [spec.max_episode_steps for spec in specs]
+    longest = max(filter(None, limits)) if all(limits) else None
+    common = dataclasses.replace(specs[0], max_episode_steps=longest)
+    group_agents(common)  # says best what is wrong with a space that cannot be batched
+    if common.state_space is not None:
+        leaves(common.state_space, "the state space")
+    for env, spec in enumerate(specs):
+        check_alike(env, spec, common)
+    return common

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, Outcome
+from vecenv.core.tally import EpisodeRecord, Recorder, Tally
 
-FAULT_HISTORY = 1000
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 @dataclass(frozen=True)
@@ -49,45 +49,33 @@ class Fault:
     detail: str
 
 
-class _Tally:
-    def __init__(self, episodes: Iterable[Episode] = ()) -> None:
-        self.episodes = 0
-        self.length = 0
-        self.mean_returns = 0.0
-        self.outcomes: collections.Counter[Outcome | None] = collections.Counter()
-        self.figures: dict[str, float] = collections.defaultdict(float)
-        for episode in episodes:
-            self.add(episode)
+def as_episode(record: EpisodeRecord) -> Episode:
+    env, length, returns, outcome, figures = record
+    return Episode(env, length, returns, _OUTCOMES.get(outcome), figures)
 
-    def add(self, episode: Episode) -> None:
-        self.episodes += 1
-        self.length += episode.length
-        self.mean_returns += sum(episode.returns) / len(episode.returns)
-        self.outcomes[episode.outcome] += 1
-        for key, value in episode.figures.items():
-            self.figures[key] += value
 
-    def summary(self, family: Family | None, steps: int, faults: int) -> dict[str, Any]:
-        summary = {
-            "episodes": self.episodes,
-            "steps": steps,
-            "mean_return": _mean(self.mean_returns, self.episodes),
-            "mean_length": _mean(self.length, self.episodes),
-            "faults": faults,
-        }
-        if family is None:
-            return summary
-        if family.outcome is not None or family.duel:
-            won, played = self.outcomes[Outcome.WIN], self.episodes - self.outcomes[None]
-            summary.update(battles_game=played, battles_won=won, win_rate=_mean(won, played))
-            if family.duel:
-                summary.update(p1_wins=won, p2_wins=self.outcomes[Outcome.LOSS])
-            if family.draws:
-                summary["draws"] = self.outcomes[Outcome.DRAW]
-        for key in family.figures:
-            total = self.figures.get(key, 0.0)
-            summary[key] = int(total) if total.is_integer() else total
+def _summary(tally: Tally, family: Family | None) -> dict[str, Any]:
+    summary = {
+        "episodes": tally.episodes,
+        "steps": tally.steps,
+        "mean_return": _mean(tally.mean_returns, tally.episodes),
+        "mean_length": _mean(tally.length, tally.episodes),
+        "faults": tally.faults,
+    }
+    if family is None:
         return summary
+    if family.outcome is not None or family.duel:
+        won, lost, drawn = (tally.outcomes.get(outcome.value, 0) for outcome in Outcome)
+        played = won + lost + drawn
+        summary.update(battles_game=played, battles_won=won, win_rate=_mean(won, played))
+        if family.duel:
+            summary.update(p1_wins=won, p2_wins=lost)
+        if family.draws:
+            summary["draws"] = drawn
+    for key in family.figures:
+        total = tally.figures.get(key, 0.0)
+        summary[key] = int(total) if total.is_integer() else total
+    return summary
 
 
 def _mean(total: float, count: int) -> float:
@@ -98,8 +86,12 @@ def summarise(
     episodes: Iterable[Episode], family: Family | None, faults: int = 0
 ) -> dict[str, Any]:
     """The summary of just these episodes."""
-    tally = _Tally(episodes)
-    return tally.summary(family, tally.length, faults)
+    tally = Tally()
+    for each in episodes:
+        outcome = each.outcome and each.outcome.value
+        tally.add_episode((each.env, each.length, each.returns, outcome, dict(each.figures)))
+    tally.steps, tally.faults = tally.length, faults
+    return _summary(tally, family)
 
 
 class Stats:
@@ -110,70 +102,37 @@ class Stats:
     nothing is NaN.
 
     Attributes:
-        episodes: The most recent episodes, oldest first.
         faults: The most recent faults, oldest first.
     """
 
-    def __init__(self, num_envs: int, window: int) -> None:
-        self.episodes: collections.deque[Episode] = collections.deque(maxlen=window)
-        self.faults: collections.deque[Fault] = collections.deque(maxlen=FAULT_HISTORY)
-        self._family: Family | None = None
-        self._tallies = [_Tally() for _ in range(num_envs)]
-        self._steps = np.zeros(num_envs, np.int64)
-        self._rounds = 0  # steps of all envs at once, which are quicker to count apart
-        self._fault_counts = [0] * num_envs
+    def __init__(self, recorder: Recorder) -> None:
+        self.faults: collections.deque[Fault] = recorder.faults
+        self._recorder = recorder
+
+    @functools.cached_property
+    def episodes(self) -> collections.deque[Episode]:
+        """The most recent episodes, oldest first."""
+        recent = self._recorder.recent
+        self._recorder.on_episode = self._keep  # whoever holds the deque sees the later ones too
+        return collections.deque(map(as_episode, recent), recent.maxlen)
+
+    def _keep(self, record: EpisodeRecord) -> None:
+        self.episodes.append(as_episode(record))
 
     def summary(self, env_id: int | None = None) -> dict[str, Any]:
         """Totals since the runner was made, over all envs or for one."""
+        recorder = self._recorder
         if env_id is None:
-            return self._overall().summary(
-                self._family, int((self._steps + self._rounds).sum()), sum(self._fault_counts)
-            )
-        if env_id not in range(len(self._tallies)):
-            raise ConfigError(f"no env {env_id!r}; ids run from 0 to {len(self._tallies) - 1}")
-        return self._tallies[env_id].summary(
-            self._family, int(self._steps[env_id]) + self._rounds, self._fault_counts[env_id]
-        )
+            return _summary(recorder.overall(), recorder.family)
+        if env_id not in range(len(recorder.tallies)):
+            raise ConfigError(f"no env {env_id!r}; ids run from 0 to {len(recorder.tallies) - 1}")
+        return _summary(recorder.tallies[env_id], recorder.family)
 
     def per_env(self) -> list[dict[str, Any]]:
-        return [self.summary(env_id) for env_id in range(len(self._tallies))]
+        """The summary of each env."""
+        return [self.summary(env_id) for env_id in range(len(self._recorder.tallies))]
 
     def recent(self) -> dict[str, Any]:
         """The summary of `episodes`, the recent window. `faults` is still the run's total."""
-        return summarise(self.episodes, self._family, sum(self._fault_counts))
-
-    def _overall(self) -> _Tally:
-        # Added in env order, so that the sums do not depend on which worker answered first.
-        total = _Tally()
-        for tally in self._tallies:
-            total.episodes += tally.episodes
-            total.length += tally.length
-            total.mean_returns += tally.mean_returns
-            total.outcomes.update(tally.outcomes)
-            for key, value in tally.figures.items():
-                total.figures[key] += value
-        return total
-
-
-class Recorder:
-    """The runner's side of `Stats`, which callers only read."""
-
-    def __init__(self, num_envs: int, window: int) -> None:
-        self.stats = Stats(num_envs, window)
-
-    def set_family(self, family: Family | None) -> None:
-        self.stats._family = family
-
-    def add_steps(self, envs: Any, count: int = 1) -> None:
-        self.stats._steps[envs] += count
-
-    def add_round(self) -> None:
-        self.stats._rounds += 1
-
-    def add_episode(self, episode: Episode) -> None:
-        self.stats._tallies[episode.env].add(episode)
-        self.stats.episodes.append(episode)
-
-    def add_fault(self, fault: Fault) -> None:
-        self.stats._fault_counts[fault.env] += 1
-        self.stats.faults.append(fault)
+        faults = sum([tally.faults for tally in self._recorder.tallies])
+        return summarise(self.episodes, self._recorder.family, faults)

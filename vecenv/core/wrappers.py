@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from vecenv.core.messages import Request, Verb
@@ -11,12 +10,27 @@ _MISSING = object()
 _DEEPEST = 64
 
 
+def _on_class(layer: Any, name: str) -> Any:
+    return next((vars(kind)[name] for kind in type(layer).__mro__ if name in vars(kind)), _MISSING)
+
+
+def _held(layer: Any, name: str) -> Any:
+    """An attribute of the instance itself, without running any of its code."""
+    if _on_class(layer, name) is not _MISSING:
+        return getattr(layer, "__dict__", {}).get(name, _MISSING)
+    # Once `__dict__` has been read, CPython gives up its quick attribute access for that object.
+    try:
+        return object.__getattribute__(layer, name)
+    except AttributeError:
+        return _MISSING
+
+
 def layers(source: Any) -> list[Any]:
     """`source` and the envs that it wraps, outermost first."""
     found = [source]
     while len(found) < _DEEPEST:
-        attributes = getattr(found[-1], "__dict__", {})
-        inner = attributes.get("env", attributes.get("aec_env"))
+        inner = _held(found[-1], "env")
+        inner = _held(found[-1], "aec_env") if inner is _MISSING else inner
         if not hasattr(inner, "step") or any(inner is layer for layer in found):
             break
         found.append(inner)
@@ -28,7 +42,7 @@ def owner(source: Any, name: str) -> Any:
     """The outermost layer that itself has `name`, rather than forwarding the question."""
     stack = layers(source)
     for layer in stack:
-        if inspect.getattr_static(layer, name, _MISSING) is not _MISSING:
+        if _on_class(layer, name) is not _MISSING or _held(layer, name) is not _MISSING:
             return layer
     return next(
         (layer for layer in stack if hasattr(layer, name)), getattr(source, "unwrapped", source)

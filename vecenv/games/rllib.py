@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vecenv.core.errors import ConfigError
+from vecenv.core.failures import FailureCode
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.games.common.foreign_game import ForeignGame, masks_in, unpack
+from vecenv.games.common.agent_dicts import AgentDicts
+from vecenv.games.common.foreign_game import ForeignGame, unpack
 from vecenv.games.common.introspection import has_methods
 
 _ALL = "__all__"
@@ -44,6 +46,7 @@ class RllibGame(ForeignGame):
         self.spec = GameSpec(
             agents, self._spaces("observation"), self._spaces("action"), state_space
         )
+        self._dicts = AgentDicts(agents)
         self._alive: set[Any] = set()
         self._gone: set[Any] = set()
 
@@ -63,15 +66,17 @@ class RllibGame(ForeignGame):
         return self._show(obs, {}, {}, {}, infos)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
-        chosen = {a: x for a, x in zip(self.agents, actions, strict=True) if x is not None}
-        return self._show(*unpack(self.env.step(chosen), 5, "step"))
+        return self._show(*unpack(self.env.step(self._dicts.acting(actions)), 5, "step"))
 
     def _show(
         self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
     ) -> Timestep:
         agents = self.agents
         if strangers := set(obs).difference(agents):
-            raise ConfigError(f"{strangers} have observations, but are not in possible_agents")
+            raise ConfigError(
+                f"{strangers} have observations, but are not in possible_agents",
+                code=FailureCode.MISSING_AGENT,
+            )
         listed = {*(getattr(self.core, "agents", None) or ())}
         listed.update(agent for agent, reward in rewards.items() if reward)
         alive = self._alive | set(obs) | (listed - self._gone)
@@ -81,12 +86,12 @@ class RllibGame(ForeignGame):
         leaving = {a for a, end, stop in zip(agents, ends, cuts, strict=True) if end or stop}
         self._alive, self._gone = alive - leaving, self._gone | leaving
         return Timestep(
-            obs=[obs.get(agent) for agent in agents],
-            rewards=[rewards.get(agent, 0.0) for agent in agents],
+            obs=self._dicts.listed(obs, None),
+            rewards=self._dicts.listed(rewards, 0.0),
             terminated=ends,
             truncated=cuts,
             state=None if self.spec.state_space is None else self.env.state(),
-            avail_actions=masks_in(infos, agents),
+            avail_actions=self._dicts.masks_in(infos),
             alive=[agent in alive for agent in agents],
             acting=[agent in obs for agent in agents],
             info=infos,

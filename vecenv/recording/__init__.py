@@ -16,6 +16,7 @@ from PIL import Image
 from vecenv.core.arguments import optional, positive, require_int
 from vecenv.core.errors import ConfigError, GameError
 from vecenv.recording.video import Video, check_format
+from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.policy_calls import Policy
 from vecenv.runner.runner import EnvIds, Runner
@@ -97,7 +98,7 @@ class Recording:
         if self._closed:
             raise ConfigError("the recording is closed; start another")
         episodes = {env: count.shown() for env, count in self._counts.items()}
-        idle = [env for env in self._env_ids if env not in self._envs._scheduler.asked]
+        idle = [env for env in self._env_ids if not control.status(self._envs, env).stepping]
         images = self._render([env for env in idle if self._is_chosen(episodes[env])])
         for key in self._env_ids if self._by_env else [None]:
             cast = self._env_ids if key is None else [key]
@@ -163,18 +164,18 @@ class _EpisodeCount:
         self.ended()
 
     def ended(self) -> int:
-        pool, env = self._envs._scheduler, self._env
-        if env not in pool.asked:
+        status = control.status(self._envs, self._env)
+        if not status.stepping:
             # Faults between episodes, and further ones during a restart, cut nothing.
             self._ended += self._under_way and self.has_new_fault()
-            before, self._seen = self._seen, self._envs.stats.summary(env)
+            before, self._seen = self._seen, self._envs.stats.summary(self._env)
             self._ended += self._seen["episodes"] - before["episodes"]
-        self._under_way = env not in pool.unstarted and env not in pool.ended
+        self._under_way = not (status.needs_reset or status.ended)
         return self._ended
 
     def shown(self) -> int:
         """Outside same-step mode, an env goes on showing the episode that it has just ended."""
-        return self.ended() - (self._env in self._envs._scheduler.ended)
+        return self.ended() - control.status(self._envs, self._env).ended
 
     def has_new_fault(self) -> bool:
         return bool(self._envs.stats.summary(self._env)["faults"] > self._seen["faults"])

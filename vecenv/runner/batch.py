@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vecenv.core.buffers import ACTING, ALIVE, Layout, View
+from vecenv.core.layout import ACTING, ALIVE, Frame, Layout, zeroed
 from vecenv.core.spaces import nester
 from vecenv.core.spec import GroupSpec, only_group
-from vecenv.core.stats import Episode
+from vecenv.core.stats import Episode, as_episode
 from vecenv.runner.padding import Padding
+from vecenv.runner.scheduler import Delivery
 
 if TYPE_CHECKING:
     from functools import cached_property
@@ -32,7 +33,7 @@ else:
 
 
 class FieldReader:
-    """Finds the caller's fields in a view."""
+    """Finds the caller's fields in a frame."""
 
     def __init__(self, layout: Layout, pad: bool) -> None:
         self.layout = layout
@@ -40,28 +41,30 @@ class FieldReader:
         self.padding = Padding(stored, layout.game.agents) if pad and len(stored) > 1 else None
         shown = stored if self.padding is None else [self.padding.group]
         self.groups = {group.name: group for group in shown}
-        self._stored = {group.spec.name: group for group in layout.groups}
+        self._places = {group.spec.name: (group.obs, group.avail) for group in layout.groups}
+        self._state_places = layout.state
         self._nest_obs = {group.name: nester(group.observation_space) for group in shown}
-        self._nest_state = nester(layout.game.state_space)
-        # The one group's name, if its fields are in a view as they are.
+        state = layout.game.state_space
+        self._nest_state = None if state is None else nester(state)
+        # The one group's name, if its fields are in a frame as they are.
         self.plain = stored[0].name if len(stored) == 1 else None
 
-    def obs(self, view: View, name: str) -> Any:
+    def obs(self, frame: Frame, name: str) -> Any:
         if self.padding is None:
-            arrays = view[self._stored[name].obs]
+            arrays = frame[self._places[name][0]]
         else:
-            arrays = self.padding.merge_observations([view[g.obs] for g in self.layout.groups])
+            arrays = self.padding.merge_observations([frame[g.obs] for g in self.layout.groups])
         return self._nest_obs[name](arrays)
 
-    def avail(self, view: View, name: str) -> Any:
+    def avail(self, frame: Frame, name: str) -> Any:
         if self.padding is None:
-            index = self._stored[name].avail
-            return None if index is None else view[index]
-        masks = [view[group.avail] for group in self.layout.groups if group.avail is not None]
+            index = self._places[name][1]
+            return None if index is None else frame[index]
+        masks = [frame[group.avail] for group in self.layout.groups if group.avail is not None]
         return self.padding.merge_masks(masks) if masks else None
 
-    def state(self, view: View) -> Any:
-        return self._nest_state(view[self.layout.state])
+    def state(self, frame: Frame) -> Any:
+        return None if self._nest_state is None else self._nest_state(frame[self._state_places])
 
 
 class Batch:
@@ -74,38 +77,33 @@ class Batch:
         terminated, truncated: (E, A) bool. True on the step on which that agent's episode ends.
         alive, acting: (E, A) bool. Who is in the game, and whose action the next step uses.
         done, faulted: (E,) bool. The episode ended; it was cut by a crash or a hang.
-        episodes: A record for each episode that finished on this step.
 
-    Row i of a `final_*` field is the ended episode's last view where `done[i]`, and zero elsewhere.
+    Row i of a `final_*` field is the ended episode's last frame where `done[i]`, else zeros.
     """
 
     def __init__(
         self,
         reader: FieldReader,
-        env_ids: np.ndarray,
-        view: View,
+        envs: tuple[int, ...],
+        frame: Frame,
         results: Sequence[np.ndarray],
-        faulted: np.ndarray,
-        last_views: View | None,
-        episodes: list[Episode],
-        infos: Mapping[int, Any],
-        reset_infos: Mapping[int, Any],
+        last_frames: Frame | None,
+        delivery: Delivery,
     ) -> None:
-        self.env_ids = env_ids
-        self.rewards, self.terminated, self.truncated, self.done = results
-        self.faulted = faulted
-        self.alive = view[ALIVE]
-        self.acting = view[ACTING]
-        self.episodes = episodes
+        """`last_frames` has a row for each of `delivery.ended`."""
+        self.rewards, self.terminated, self.truncated, self.done, self.faulted, self.env_ids = (
+            results
+        )
+        self.alive = frame[ALIVE]
+        self.acting = frame[ACTING]
         self._reader = reader
-        self._view = view
-        # Only the rows that ended were copied; the full-size fields are built if someone asks.
-        self._last = None if last_views is None else (np.flatnonzero(self.done), last_views)
-        self._infos = infos
-        self._reset_infos = reset_infos
-        self.state = reader.state(view)
+        self._envs = envs
+        self._frame = frame
+        self._last_frames = last_frames
+        self._delivery = delivery
+        self.state = reader.state(frame)
         if (name := reader.plain) is not None:  # quicker now than on demand
-            self.obs, self.avail_actions = reader.obs(view, name), reader.avail(view, name)
+            self.obs, self.avail_actions = reader.obs(frame, name), reader.avail(frame, name)
 
     def __len__(self) -> int:
         return len(self.env_ids)
@@ -122,52 +120,63 @@ class Batch:
     @cached_property
     def obs(self) -> Any:
         """(E, A, ...). Dict and Tuple spaces give dicts and tuples of arrays."""
-        return self._reader.obs(self._view, only_group(self._reader.groups, "obs"))
+        return self._reader.obs(self._frame, only_group(self._reader.groups, "obs"))
 
     @cached_property
     def avail_actions(self) -> Any:
         """(E, A, n) bool, where column i is action `start + i`; `None` unless `Discrete`."""
-        return self._reader.avail(self._view, only_group(self._reader.groups, "avail_actions"))
+        return self._reader.avail(self._frame, only_group(self._reader.groups, "avail_actions"))
 
     @cached_property
-    def _final(self) -> View:
-        final = self._reader.layout.new_view(len(self))
-        if self._last is not None:
-            rows, views = self._last
-            for array, last in zip(final, views, strict=True):
+    def episodes(self) -> list[Episode]:
+        """A record for each episode that finished on this step, in order of env."""
+        return list(map(as_episode, self._delivery.records))
+
+    @cached_property
+    def _final(self) -> Frame:
+        final = zeroed(self._reader.layout.frame_types, len(self._envs))
+        if self._last_frames is not None:
+            rows = list(map(self._row_of.__getitem__, self._delivery.ended))
+            for array, last in zip(final, self._last_frames, strict=True):
                 array[rows] = last
         return final
 
     @cached_property
+    def _row_of(self) -> dict[int, int]:
+        return dict(zip(self._envs, range(len(self._envs)), strict=True))
+
+    @cached_property
     def final_obs(self) -> Any:
+        """As `obs`, for the episodes that have ended."""
         return self._reader.obs(self._final, only_group(self._reader.groups, "final_obs"))
 
     @cached_property
     def final_avail_actions(self) -> Any:
+        """As `avail_actions`, for the episodes that have ended."""
         name = only_group(self._reader.groups, "final_avail_actions")
         return self._reader.avail(self._final, name)
 
     @cached_property
     def final_state(self) -> Any:
+        """As `state`, for the episodes that have ended."""
         return self._reader.state(self._final)
 
     @cached_property
     def final_alive(self) -> np.ndarray:
+        """(E, A) bool: the truncated agents and the survivors of the episodes that have ended."""
         return self._final[ALIVE]
 
     @cached_property
     def infos(self) -> list[dict[Any, Any]]:
         """A dict per env, empty where the info policy drops it. Where `done`, the last step's."""
-        ended = set() if self._last is None else set(self.env_ids[self._last[0]].tolist())
-        return [
-            self._infos.get(env) or (env not in ended and self._reset_infos.get(env)) or {}
-            for env in self.env_ids.tolist()
-        ]
+        delivery = self._delivery
+        by_env = delivery.reset_infos | dict.fromkeys(delivery.ended) | delivery.infos
+        return [info or {} for info in map(by_env.get, self._envs)]
 
     @cached_property
     def reset_infos(self) -> list[dict[Any, Any]]:
-        """With `infos="all"`, the info of the reset whose view a row shows; else empty dicts."""
-        return [self._reset_infos.get(env, {}) for env in self.env_ids.tolist()]
+        """With `infos="all"`, the info of the reset whose frame a row shows; else empty dicts."""
+        return [self._delivery.reset_infos.get(env, {}) for env in self._envs]
 
 
 class GroupBatch:
@@ -182,8 +191,8 @@ class GroupBatch:
         self.truncated = batch.truncated[:, columns]
         self.alive = batch.alive[:, columns]
         self.acting = batch.acting[:, columns]
-        self.obs = batch._reader.obs(batch._view, group.name)
-        self.avail_actions = batch._reader.avail(batch._view, group.name)
+        self.obs = batch._reader.obs(batch._frame, group.name)
+        self.avail_actions = batch._reader.avail(batch._frame, group.name)
         self.final_obs = batch._reader.obs(batch._final, group.name)
         self.final_avail_actions = batch._reader.avail(batch._final, group.name)
         self.final_alive = batch.final_alive[:, columns]

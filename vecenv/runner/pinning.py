@@ -1,4 +1,4 @@
-"""Hands large arrays to the caller without copying them, and keeps their rows from reuse."""
+"""Keeps a slot from reuse while the caller holds an array that was lent from it."""
 
 from __future__ import annotations
 
@@ -7,44 +7,41 @@ import weakref
 
 import numpy as np
 
-from vecenv.core.buffers import SLOTS_PER_ENV, WORKING_SLOTS
+from vecenv.core.layout import SLOTS_PER_ENV, WORKING_SLOTS
 
-_ledgers: weakref.WeakSet[PinnedSlots] = weakref.WeakSet()
+_instances: weakref.WeakSet[PinnedSlots] = weakref.WeakSet()
 
 
 class PinnedSlots:
-    """A side is on loan while the caller holds any array, or view of one, that lives there."""
+    """A slot is pinned while any lent array, or any view of one, lives there."""
 
     def __init__(self) -> None:
-        self._open: list[tuple[int, weakref.ref[np.ndarray]]] = []
-        self._pinned_by_fork = 0
-        _ledgers.add(self)
+        self._lent: list[tuple[int, weakref.ref[np.ndarray]]] = []
+        self.pinned_by_fork = 0
+        _instances.add(self)
 
-    def sides(self) -> int:
-        """The sides on loan, as bits."""
-        bits = self._pinned_by_fork
-        if self._open:
-            self._open = [loan for loan in self._open if loan[1]() is not None]
-            for side, _ in self._open:
-                bits |= 1 << side
+    def bits(self) -> int:
+        """A bit for each pinned slot."""
+        bits, held = self.pinned_by_fork, []
+        for loan in self._lent:
+            if loan[1]() is not None:
+                held.append(loan)
+                bits |= loan[0]
+        self._lent = held
         return bits
 
-    def can_lend(self, side: int) -> bool:
-        """False once the caller keeps so many batches that stepping would run out of sides."""
-        return (self.sides() | 1 << side).bit_count() <= SLOTS_PER_ENV - WORKING_SLOTS
+    def can_pin(self, slot: int) -> bool:
+        """False once the caller keeps so many batches that stepping would run out of slots."""
+        return (self.bits() | 1 << slot).bit_count() <= SLOTS_PER_ENV - WORKING_SLOTS
 
-    def lend(self, rows: memoryview, side: int) -> np.ndarray:
-        # numpy makes every view refer to the last array in its chain of bases. The memoryview ends
-        # that chain here, so this array lives exactly as long as anything that shows its memory.
-        lent = np.asarray(rows)
-        self._open.append((side, weakref.ref(lent)))
-        return lent
+    def pin(self, slot: int, lent: np.ndarray) -> None:
+        self._lent.append((1 << slot, weakref.ref(lent)))
 
 
 def _before_fork() -> None:
     """A child shares the memory of the arrays that it inherits, and we cannot see it drop them."""
-    for loans in _ledgers:
-        loans._pinned_by_fork = loans.sides()
+    for pins in _instances:
+        pins.pinned_by_fork = pins.bits()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,4 +1,4 @@
-"""What the loops that play a policy share: one reset convention, and one form of answer."""
+"""How the loops that play a policy call it, and read its answer."""
 
 from __future__ import annotations
 
@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.buffers import copy_rows
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.core.nested import map_arrays, to_array
-from vecenv.core.spaces import leaves, nest
-from vecenv.core.spec import Autoreset, Spec
+from vecenv.core.spec import Spec
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
@@ -25,56 +23,6 @@ def check_players(envs: Any, policy: Any) -> None:
         raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
     if not callable(policy):
         raise ConfigError(f"policy must be a function from a batch to actions, not {policy!r}")
-
-
-def abandon_steps(envs: Runner) -> None:
-    """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
-    envs._scheduler.abandon(list(envs._scheduler.asked))
-
-
-def as_same_step(envs: Runner, batch: Batch) -> Batch:
-    """The batch that same-step mode gives for this step: ended envs show their next episode."""
-    if envs.autoreset is Autoreset.SAME_STEP or not batch.done.any():
-        return batch
-    rows = np.flatnonzero(batch.done)
-    ended = batch.env_ids[rows]
-    # With copy=False these are lent, and the reset writes over them.
-    view = [array.copy() for array in batch._view]
-    results = [
-        array.copy() for array in (batch.rewards, batch.terminated, batch.truncated, batch.done)
-    ]
-    if envs.autoreset is Autoreset.NEXT_STEP:
-        envs.send(_unused_actions(envs.spec, len(ended)), ended)
-        begun = envs.recv(env_ids=ended)
-    else:
-        begun = envs.reset(env_ids=ended)
-    copy_rows(view, rows, begun._view, ...)
-    assert batch._last is not None
-    envs._latest = merged = Batch(
-        batch._reader,
-        batch.env_ids,
-        view,
-        results,
-        batch.faulted,
-        batch._last[1],
-        batch.episodes,
-        batch._infos,
-        {**batch._reset_infos, **begun._reset_infos},
-    )
-    return merged
-
-
-def _unused_actions(spec: Spec, count: int) -> dict[str, Any]:
-    return {
-        name: nest(
-            group.action_space,
-            [
-                np.zeros((count, len(group.agents), *leaf.shape), leaf.dtype)
-                for leaf in leaves(group.action_space)
-            ],
-        )
-        for name, group in spec.groups.items()
-    }
 
 
 def ask(policy: Policy, batch: Batch, spec: Spec) -> tuple[Any, Mapping[str, Any]]:

@@ -4,66 +4,96 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from vecenv.core.errors import RestartLimitError
-from vecenv.core.messages import Failure, FailureKind, Phase
+from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.restart_budget import RestartBudget
 from vecenv.core.seeding import restart_seed
-from vecenv.core.stats import Fault, Recorder
+from vecenv.core.stats import Fault
+from vecenv.core.tally import Recorder
 
 logger = logging.getLogger("vecenv")
+
+
+@dataclass
+class _History:
+    """One env's seeds and restarts.
+
+    Attributes:
+        seed: As the caller last chose it.
+        unused_seed: For the env's next reset, if that must seed the game.
+        replacements: How many seeds have been derived from `seed` for new games.
+    """
+
+    seed: int
+    unused_seed: int | None
+    budget: RestartBudget
+    replacements: int = 0
+    restarts: int = 0
 
 
 class Recovery:
     """The restart policy of one runner.
 
     Attributes:
-        seeds: Each env's seed, as the caller last chose it.
-        unused_seeds: For the envs whose next reset must seed the game.
-        restarts: How often each env's game has been replaced.
         due: When to build the games that are waiting to be, on the monotonic clock.
     """
 
     def __init__(self, seeds: Sequence[int], max_restarts: int, recorder: Recorder) -> None:
-        self.seeds = list(seeds)
-        self.unused_seeds = dict(enumerate(seeds))
-        self.restarts = [0] * len(seeds)
         self.due: dict[int, float] = {}
-        self._replacements = [0] * len(seeds)
-        self._budgets = [RestartBudget(max_restarts) for _ in seeds]
+        self._envs = [_History(seed, seed, RestartBudget(max_restarts)) for seed in seeds]
         self._recorder = recorder
+
+    @property
+    def seeds(self) -> list[int]:
+        return [history.seed for history in self._envs]
+
+    def restarts(self, env: int) -> int:
+        """How often the env's game has been replaced."""
+        return self._envs[env].restarts
 
     def reseed(self, envs: Sequence[int], seeds: Sequence[int]) -> None:
         for env, seed in zip(envs, seeds, strict=True):
-            self.seeds[env] = self.unused_seeds[env] = seed
-            self._replacements[env] = 0
+            history = self._envs[env]
+            history.seed, history.unused_seed, history.replacements = seed, seed, 0
 
-    def finished_episode(self, env: int) -> None:
-        self._budgets[env].refill()
+    def unused_seed(self, env: int) -> Any:
+        return self._envs[env].unused_seed
+
+    def used_seed(self, env: int) -> None:
+        self._envs[env].unused_seed = None
+
+    def finished_episodes(self, envs: Iterable[int]) -> None:
+        for env in envs:
+            self._envs[env].budget.refill()
 
     def schedule(self, env: int, failure: Failure) -> RestartLimitError | None:
         """Plan the env's next game, or give the error that ends the run."""
+        history = self._envs[env]
         pause_s: float | None = 0.0
         if failure.kind is FailureKind.FAULT:
             self._recorder.add_fault(Fault(env, time.time(), failure.cause, failure.detail))
             logger.warning("env %d faulted: %s", env, failure.cause)
             if failure.blamed:
-                pause_s = self._budgets[env].spend()
+                pause_s = history.budget.spend()
         if pause_s is None:
             return RestartLimitError(
                 f"env {env} has spent its restart budget (max_restarts="
-                f"{self._budgets[env].max_restarts} in a row without a finished episode): "
+                f"{history.budget.max_restarts} in a row without a finished episode): "
                 f"{failure.cause}. Mend the cause, or raise the budget or the deadline.\n"
                 f"{failure.detail}".rstrip(),
                 env,
+                failure=failure,
             )
         # A seed that has not been played yet stays, unless it may be what broke the reset.
         suspect = failure.kind is FailureKind.FAULT and failure.phase is Phase.RESET
-        if env not in self.unused_seeds or (suspect and failure.blamed):
-            self._replacements[env] += 1
-            self.unused_seeds[env] = restart_seed(self.seeds[env], self._replacements[env])
-        self.restarts[env] += 1
+        if history.unused_seed is None or (suspect and failure.blamed):
+            history.replacements += 1
+            history.unused_seed = restart_seed(history.seed, history.replacements)
+        history.restarts += 1
         self.due[env] = time.monotonic() + pause_s
         return None
 
@@ -74,6 +104,9 @@ class Recovery:
             del self.due[env]
         return envs
 
-    def wait_s(self) -> float | None:
-        """How long until `take_due` has something; `None` if nothing is planned."""
-        return max(min(self.due.values()) - time.monotonic(), 0.0) if self.due else None
+    def shorten(self, timeout_s: float | None) -> float | None:
+        """A wait that ends no later than when `take_due` has something."""
+        if not self.due:
+            return timeout_s
+        due_s = max(min(self.due.values()) - time.monotonic(), 0.0)
+        return due_s if timeout_s is None else min(timeout_s, due_s)

@@ -1,369 +1,438 @@
-"""Keeps track of what each env has been asked, and sees every request through, faults or not."""
+"""Sees every request of the caller's through, faults or not.
+
+Each env has an `EnvState`. `_issue` is the one place where a command goes to the back end, and
+`_commit` the one place where a reply changes those states. Methods take envs in ascending order.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from vecenv.backends import Backend
-from vecenv.core.buffers import Layout, Selection, select
-from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import (
+    AlreadySteppingError,
     ConfigError,
     GameError,
     NotSteppingError,
     RestartLimitError,
-    VecEnvError,
 )
+from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.game import GameSpec
-from vecenv.core.messages import (
-    Call,
-    Command,
-    Failure,
-    FailureKind,
-    Phase,
-    Reply,
-    Request,
-    Reset,
-    Start,
-    Step,
-    StepperConfig,
-    Verb,
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Call, Command, Reset, Start, Step, StepperConfig, Verb
+from vecenv.core.reply import Reply
+from vecenv.core.spec import Autoreset, InfoPolicy, check_alike, common_spec
+from vecenv.core.tally import EpisodeRecord, Recorder
+from vecenv.runner.env_state import (
+    AWAITED,
+    BACKOFF,
+    BUILDING,
+    CUT,
+    ENDED,
+    IDLE,
+    IN_FLIGHT,
+    NEXT_READY,
+    NO_EPISODE,
+    NOT_AWAITED,
+    RESETTING,
+    RUNNING,
+    EnvState,
+    State,
 )
-from vecenv.core.spec import Autoreset, InfoPolicy, check_alike
-from vecenv.core.stats import Episode, Recorder
 from vecenv.runner.recovery import Recovery
-from vecenv.runner.slots import Rows
+from vecenv.runner.slots import SlotTable
 
 logger = logging.getLogger("vecenv")
 
 
-class Delivery(NamedTuple):
-    """What goes with the envs' newly shown rows. The dicts are keyed by env."""
+class Delivery:
+    """What goes with some envs' newly shown rows. The dicts are keyed by env.
 
-    episodes: list[Episode]
-    infos: Mapping[int, Any]
-    reset_infos: Mapping[int, Any]
-    faulted: Sequence[int]
+    Attributes:
+        ended, faulted: The envs whose rows end an episode, and those where a fault has cut it.
+    """
+
+    def __init__(self) -> None:
+        self.records: list[EpisodeRecord] = []
+        self.infos: dict[int, Any] = {}
+        self.reset_infos: dict[int, Any] = {}
+        self.ended: list[int] = []
+        self.faulted: list[int] = []
+
+    def with_reset_infos(self, reset_infos: dict[int, Any]) -> Delivery:
+        other = Delivery()
+        other.records, other.ended, other.faulted = self.records, self.ended, self.faulted
+        other.infos, other.reset_infos = self.infos, {**self.reset_infos, **reset_infos}
+        return other
 
 
 class Scheduler:
-    """Every method takes envs in ascending order. Sets hold env ids.
-
-    Attributes:
-        asked: The caller waits for their next row.
-        unstarted: They have no episode: never reset, or stopped by an error.
-        ended: Their last row ended an episode, and no reset has followed.
-    """
+    """Holds the table of `states`. After `start` it also has the `buffers` and their `slots`."""
 
     def __init__(
         self, backend: Backend, config: StepperConfig, recovery: Recovery, recorder: Recorder
     ) -> None:
-        self.asked: set[int] = set()
-        self.unstarted = set(range(config.num_envs))
-        self.ended: set[int] = set()
+        self.states = [EnvState(env) for env in range(config.num_envs)]
         self._backend = backend
         self._config = config
         self._recovery = recovery
         self._recorder = recorder
-        self._busy: set[int] = set()  # a command or a repair is under way
-        self._repairs: dict[int, Phase] = {}  # how far each has come: START, then RESET
-        self._held: set[int] = set()  # their next row is there already, from a repair
-        self._cut: dict[int, str] = {}  # their next row reports this fault
-        self._errors: dict[int, VecEnvError] = {}
-        self._news = Reply(())  # what has been answered but not yet handed over
-        self._options: dict[int, Mapping[str, Any] | None] = {}
-        self._attributes: dict[int, dict[str, Any]] = {}
+        self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
+        self._never_resets = config.autoreset is Autoreset.DISABLED
         self._game: GameSpec | None = None
+        self._has_had_failures = False
+        self._last_step = Step(())
+        self.closed = False
+
+    # What the caller asks for.
 
     def start(self) -> Layout:
         """Build every game, and lay out the memory for what they declare."""
-        envs = tuple(range(self._config.num_envs))
-        self._build(envs)
+        envs = tuple(range(len(self.states)))
+        self._build(envs, IN_FLIGHT)
         self.wait_for(envs)
-        specs = [self._news.specs.pop(env) for env in envs]
-        limits = [spec.max_episode_steps for spec in specs]
-        longest = max(filter(None, limits)) if all(limits) else None
-        layout = Layout(dataclasses.replace(specs[0], max_episode_steps=longest), len(envs))
-        for env, spec in enumerate(specs):
-            check_alike(env, spec, layout.game)
+        layout = Layout(common_spec(self._take_answers(envs)), len(envs))
         self._game = layout.game
         self.buffers = self._backend.attach(layout)
-        self.rows = Rows(self.buffers)
+        self.slots = SlotTable(self.buffers)
         return layout
 
     def reset(
-        self, envs: Selection, seeds: Sequence[int] | None, options: Mapping[str, Any] | None
+        self, envs: tuple[int, ...], seeds: Sequence[int] | None, options: Mapping[str, Any] | None
     ) -> Delivery:
-        self._finish_abandoned(envs.ids)
+        self._finish_abandoned(envs)
         if seeds is not None:
-            self._recovery.reseed(envs.ids, seeds)
-        self._begin_episodes(envs, options)
-        earlier = dict(self._options)
-        if options is not None:
-            self._options.update(dict.fromkeys(envs.ids, options))
-        for undelivered in (self._cut, self._news.infos, self._news.reset_infos):
-            _take(undelivered, envs.ids)
-        self._held.difference_update(envs.ids)
-        self.buffers.clear_results(envs.at)
-        self.unstarted.update(envs.ids)
-        self.asked.update(envs.ids)
+            self._recovery.reseed(envs, seeds)
+        self._begin_episodes(envs, options, IN_FLIGHT)
+        earlier = [self.states[env].options for env in envs]
+        for env in envs:
+            state = self.states[env]
+            state.set_episode(NO_EPISODE)
+            state.set_request(AWAITED)
+            state.options = state.options if options is None else options
+            state.info = state.reset_info = None
+            self.buffers.clear_results(env)
         try:
-            self.wait_for(envs.ids)
-        except GameError:
-            self._options = earlier  # or what a game has refused would spoil every later reset
+            self.wait_for(envs)
+        except GameError:  # options that a game has refused would spoil every later reset
+            for env, chosen in zip(envs, earlier):  # noqa: B905
+                self.states[env].options = chosen
             raise
-        for env in envs.ids:
-            self._recovery.unused_seeds.pop(env, None)
-        self.unstarted.difference_update(envs.ids)
-        self.ended.difference_update(envs.ids)
-        return self._hand_over(envs)
+        for env in envs:
+            self._recovery.used_seed(env)
+        return self.hand_over(envs)
 
-    def _begin_episodes(self, envs: Selection, options: Mapping[str, Any] | None = None) -> None:
-        seeds = [self._recovery.unused_seeds.get(env) for env in envs.ids]
-        chosen = [self._options.get(env) if options is None else options for env in envs.ids]
-        self._submit(Reset(envs.ids, self.rows.aim(envs), seeds, chosen))
+    def check_open(self) -> None:
+        if self.closed:
+            raise NotSteppingError("the runner is closed; make() another")
 
-    def step(self, envs: Selection) -> None:
-        if self._busy and not self._busy.isdisjoint(envs.ids):
-            stuck = self._busy.intersection(envs.ids)
-            self.abandon(stuck)
-            raise NotSteppingError(f"env {min(stuck)} was interrupted in a call; reset() it first")
-        stepping = envs
-        if self.ended or self._held:
-            self.buffers.clear_results(sorted((self.ended | self._held).intersection(envs.ids)))
-            stepping = select(tuple([env for env in envs.ids if env not in self._held]))
-            self._held.difference_update(envs.ids)
+    def check_idle(self, envs: tuple[int, ...]) -> None:
+        """These two checks take envs in any order."""
+        self.check_open()
+        if stepping := self.having(AWAITED, envs):
+            raise AlreadySteppingError(
+                f"env {min(stepping)} is still stepping; call step_wait() or recv() first"
+            )
+
+    def check_can_step(self, envs: tuple[int, ...]) -> None:
+        self.check_idle(envs)
+        if stuck := self.having(NO_EPISODE, envs):
+            raise NotSteppingError(f"env {min(stuck)} has no episode under way; reset() it first")
+        if self._never_resets and (stuck := self.having(ENDED, envs)):
+            raise NotSteppingError(
+                f"env {min(stuck)} has ended its episode and autoreset is disabled; "
+                f"call reset(env_ids={sorted(stuck)}) first"
+            )
+
+    def step(self, envs: tuple[int, ...]) -> None:
+        """Start a step with the actions that are in the buffers."""
+        stepping = []
+        for env in envs:
+            state = self.states[env]
+            if state.work is not IDLE:
+                self.abandon(tuple([other for other in envs if self.states[other].is_busy()]))
+                raise NotSteppingError(f"env {env} was interrupted in a call; reset() it first")
+            if state.episode is not RUNNING:
+                self.buffers.clear_results(env)
+            if state.episode is RUNNING or state.episode is ENDED:  # or its next row is there
+                stepping.append(state.env)
         try:
-            self.asked.update(envs.ids)
-            self._submit(Step(stepping.ids, self.rows.aim(stepping)))
+            for env in envs:
+                self.states[env].set_request(AWAITED)
+            sent = envs if len(stepping) == len(envs) else tuple(stepping)
+            self.slots.choose_targets(sent)
+            if sent is not self._last_step.env_ids:  # in lock-step it is always the same
+                self._last_step = Step(sent)
+            self._issue(self._last_step, IN_FLIGHT)
         except BaseException:
-            self.abandon(envs.ids)
+            self.abandon(envs)
             raise
 
-    def receive(self, envs: Selection) -> Delivery:
-        """Hand over steps that are ready."""
-        if len(envs.ids) == self._config.num_envs:
-            self._recorder.add_round()
-        else:
-            self._recorder.add_steps(envs.at)
-        if self.ended or self._cut:
-            unplayed = self.ended.union(self._cut).intersection(envs.ids)
-            self._recorder.add_steps(sorted(unplayed), -1)
-            self.ended.difference_update(envs.ids)
-        delivery = self._hand_over(envs)
-        if self._config.autoreset is not Autoreset.SAME_STEP:
-            self.ended.update(envs.array[self.buffers.results.done[envs.at]].tolist())
-        return delivery
-
-    def _hand_over(self, envs: Selection) -> Delivery:
-        self.asked.difference_update(envs.ids)
-        news, same_step = self._news, self._config.autoreset is Autoreset.SAME_STEP
-        if news.ordinary and not self._cut:
-            self.rows.show(envs)
-            return Delivery([], {}, {}, ())
-        faulted = [env for env in envs.ids if env in self._cut]
-        cut_rows = [self.rows.cut(env, same_step) for env in faulted]
-        self.rows.show(envs)
-        for env, row in zip(faulted, cut_rows, strict=True):
-            self.rows.shown[env] = row
-            cause = self._cut.pop(env)
-            if self._config.infos is not InfoPolicy.NONE:
-                news.infos[env] = {"fault": cause}
-            if not same_step:
-                self._held.add(env)
-        episodes = list(_take(news.episodes, envs.ids).values())
-        for episode in episodes:
-            self._recorder.add_episode(episode)
-        begun = envs.ids if same_step or not faulted else sorted(set(envs.ids) - self._held)
-        return Delivery(
-            episodes, _take(news.infos, envs.ids), _take(news.reset_infos, begun), faulted
-        )
-
-    def call(self, envs: Selection, requests: Sequence[Request]) -> dict[int, Any]:
-        self._finish_abandoned(envs.ids)
-        waiting, values = dict(zip(envs.ids, requests, strict=True)), self._news.values
-        _take(values, envs.ids)
+    def call(self, envs: tuple[int, ...], requests: Sequence[Any]) -> list[Any]:
+        self._finish_abandoned(envs)
+        asked = dict(zip(envs, requests, strict=True))
         try:
             # An env whose game turns out to be gone gets a new one, and is then asked again.
-            while pending := tuple([env for env in waiting if env not in values]):
-                self._submit(Call(pending, [waiting[env] for env in pending]))
-                self._pump_until(lambda: self._busy.isdisjoint(envs.ids))
-                self._raise_error(envs.ids)
+            while pending := tuple([env for env in envs if self.states[env].answer is None]):
+                self._issue(Call(pending, [asked[other] for other in pending]), IN_FLIGHT)
+                self._wait(envs, len(envs), False, None)
+                self._raise_error(envs)
         finally:
-            for env, request in waiting.items():
-                if request.verb is Verb.SET and env in values:
-                    self._attributes.setdefault(env, {})[request.name] = request.args[0]
-            _take(self._errors, envs.ids)
-        return _take(values, envs.ids)
+            for env in envs:
+                state, request = self.states[env], asked[env]
+                if request.verb is Verb.SET and state.answer is not None:
+                    state.attributes[request.name] = request.args[0]
+                state.error = None
+        return self._take_answers(envs)
 
-    def abandon(self, envs: Iterable[int]) -> None:
+    def abandon(self, envs: tuple[int, ...]) -> None:
         """Stop waiting for these envs. They need a reset."""
-        self.asked.difference_update(envs)
-        self.unstarted.update(envs)
+        for env in envs:
+            state = self.states[env]
+            state.set_episode(NO_EPISODE)
+            if state.request is AWAITED:
+                state.set_request(NOT_AWAITED)
 
-    def _finish_abandoned(self, envs: Sequence[int]) -> None:
-        """Wait for whatever an error or an interrupt left running, and tidy up after it."""
-        self._pump_until(lambda: self._busy.isdisjoint(envs))
-        for error in _take(self._errors, envs).values():
-            logger.warning("%s", str(error).partition("\n")[0])
-        for episode in _take(self._news.episodes, envs).values():
-            self._recorder.add_episode(episode)
+    def having(self, wanted: State, envs: tuple[int, ...]) -> tuple[int, ...]:
+        """Those of `envs` that are in this state."""
+        found = []
+        for env in envs:
+            state = self.states[env]
+            if state.episode is wanted or state.request is wanted or state.work is wanted:
+                found.append(state.env)
+        return tuple(found)
 
-    def wait_for(self, envs: Sequence[int]) -> None:
-        if len(envs) == self._config.num_envs:
-            self._pump_until(lambda: not self._busy or bool(self._errors))
+    def wait_for(self, envs: tuple[int, ...]) -> None:
+        """Wait until all can be handed over, or raise the first error among them."""
+        self._wait(envs, len(envs), True, None)
+        self._raise_error(envs)
+
+    def wait_for_some(
+        self, envs: tuple[int, ...], count: int, timeout_s: float | None
+    ) -> tuple[int, ...]:
+        """Wait until `count` of `envs` can be handed over, and give all that can."""
+        if self._is_ready(envs, count, False):
+            self._poll(0.0)  # whoever else has answered by now should not sit idle
+        self._wait(envs, count, True, timeout_s)
+        self._raise_error(envs)
+        return self.having(IDLE, envs)
+
+    def hand_over(self, envs: tuple[int, ...]) -> Delivery:
+        """Show the new rows of envs that have answered, and count their steps and episodes."""
+        delivery = Delivery()
+        for env in envs:
+            state = self.states[env]
+            state.set_request(NOT_AWAITED)
+            if state.episode is RUNNING:  # any other row is no move in a game
+                self._recorder.add_steps(env, 1)
+            ended = state.episode is CUT or self.buffers.done.bytes_at(env)[0] != 0
+            if ended:
+                delivery.ended.append(state.env)
+            if state.episode is CUT:
+                self._show_fault(state)
+                delivery.faulted.append(state.env)
+            else:
+                self.slots.show_target(env)
+                state.set_episode(ENDED if ended and not self._resets_at_once else RUNNING)
+            if state.record is not None:
+                delivery.records.append(state.record)
+                self._count_episode(state)
+            if state.info is not None:
+                delivery.infos[state.env], state.info = state.info, None
+            if state.reset_info is not None and state.episode is RUNNING:
+                delivery.reset_infos[state.env], state.reset_info = state.reset_info, None
+        return delivery
+
+    def _show_fault(self, state: EnvState) -> None:
+        self.slots.show_fault(state.env, self._resets_at_once)
+        if self._config.infos is not InfoPolicy.NONE:
+            state.info = {"fault": state.fault_cause}
+        if self._resets_at_once:
+            state.set_episode(RUNNING)
         else:
-            self._pump_until(lambda: self._busy.isdisjoint(envs) or self._has_error(envs))
-        self._raise_error(envs)
+            state.set_episode(ENDED if self._never_resets else NEXT_READY)
 
-    def wait_for_some(self, envs: set[int], count: int, timeout_s: float | None) -> set[int]:
-        """Wait until `count` of `envs` can be received, and give all that can."""
-        if len(envs - self._busy) >= count:
-            self._pump(0.0)  # whoever else has answered by now should not sit idle
-        self._pump_until(
-            lambda: len(envs - self._busy) >= count or self._has_error(envs), timeout_s
-        )
-        self._raise_error(envs)
-        return envs - self._busy
+    def _count_episode(self, state: EnvState) -> None:
+        record, state.record = state.record, None
+        self._recorder.add_episode(record)
 
-    def _has_error(self, envs: Iterable[int]) -> bool:
-        return bool(self._errors) and not self._errors.keys().isdisjoint(envs)
+    def _take_answers(self, envs: tuple[int, ...]) -> list[Any]:
+        answers = [self.states[env].answer[0] for env in envs]
+        for env in envs:
+            self.states[env].answer = None
+        return answers
 
-    def _raise_error(self, envs: Iterable[int]) -> None:
-        if self._has_error(envs):
-            env = min(self._errors.keys() & envs)
-            self.asked.discard(env)
-            raise self._errors.pop(env)
+    # Waiting.
 
-    def _pump_until(self, condition: Callable[[], bool], timeout_s: float | None = None) -> None:
+    def _finish_abandoned(self, envs: tuple[int, ...]) -> None:
+        """Wait for whatever an error or an interrupt left running, and tidy up after it."""
+        self._wait(envs, len(envs), False, None)
+        for env in envs:
+            state = self.states[env]
+            if state.error is not None:
+                logger.warning("%s", str(state.error).partition("\n")[0])
+            if state.record is not None:
+                self._count_episode(state)
+            state.error = state.answer = None
+
+    def _is_ready(self, envs: tuple[int, ...], count: int, or_failed: bool) -> bool:
+        for env in envs:
+            state = self.states[env]
+            if or_failed and state.error is not None:
+                return True
+            count -= state.work is IDLE
+        return count <= 0
+
+    def _wait(
+        self, envs: tuple[int, ...], count: int, or_failed: bool, timeout_s: float | None
+    ) -> None:
         until = None if timeout_s is None else time.monotonic() + timeout_s
-        while not condition():
+        while not self._is_ready(envs, count, or_failed):
             left_s = None if until is None else max(until - time.monotonic(), 0.0)
-            if not self._pump(left_s) and self._backend.idle and not self._recovery.due:
-                self._write_off()
+            if not self._poll(left_s) and self._backend.idle and not self._recovery.due:
+                self._fail_lost_commands()
             if left_s == 0.0:
                 return
 
-    def _write_off(self) -> None:
-        """An interrupt has landed between a command and its answer, which will now never come."""
-        assert self._busy
-        for env in self._busy & self.asked:
-            self._errors[env] = NotSteppingError(f"env {env} was interrupted in a step; reset() it")
-        self.unstarted |= self._busy
-        self._busy.clear()
-        self._repairs.clear()
+    def _raise_error(self, envs: tuple[int, ...]) -> None:
+        for env in envs:
+            state = self.states[env]
+            if state.error is not None:
+                error, state.error = state.error, None
+                if state.request is AWAITED:
+                    state.set_request(NOT_AWAITED)
+                raise error
 
-    def _pump(self, timeout_s: float | None) -> bool:
-        """Take in what has been answered, and say whether anything was."""
-        if self._recovery.due:
-            self._build(self._recovery.take_due())
-            if (due_s := self._recovery.wait_s()) is not None:
-                timeout_s = due_s if timeout_s is None else min(timeout_s, due_s)
+    def _fail_lost_commands(self) -> None:
+        """An interrupt has landed between a command and its reply, which will now never come."""
+        for state in self.states:
+            if state.work is not IDLE:
+                if state.request is AWAITED:
+                    problem = f"env {state.env} was interrupted in a step; reset() it"
+                    state.error = NotSteppingError(problem)
+                state.set_episode(NO_EPISODE)
+                state.set_work(IDLE)
+
+    def _poll(self, timeout_s: float | None) -> bool:
+        """Commit the replies that have come, and say whether there were any."""
+        recovery = self._recovery
+        if recovery.due:
+            self._build(recovery.take_due(), BUILDING)
+            timeout_s = recovery.shorten(timeout_s)
         fatal: RestartLimitError | None = None
         replies = self._backend.collect(timeout_s)
         for reply in replies:
-            fatal = self._absorb(reply) or fatal
+            fatal = self._commit(reply) or fatal
         if fatal is not None:
             raise fatal
-        if self._recovery.due:
-            self._build(self._recovery.take_due())
+        if recovery.due:
+            self._build(recovery.take_due(), BUILDING)
         return bool(replies)
 
-    def _submit(self, command: Command) -> None:
-        if not command.env_ids:
+    # Commands and their replies.
+
+    def _build(self, envs: tuple[int, ...], work: State) -> None:
+        seeds = [self._recovery.unused_seed(env) for env in envs]
+        self._issue(Start(envs, seeds, [dict(self.states[env].attributes) for env in envs]), work)
+
+    def _begin_episodes(
+        self, envs: tuple[int, ...], options: Mapping[str, Any] | None, work: State
+    ) -> None:
+        seeds = [self._recovery.unused_seed(env) for env in envs]
+        chosen = [self.states[env].options if options is None else options for env in envs]
+        self.slots.choose_targets(envs)
+        self._issue(Reset(envs, seeds, chosen), work)
+
+    def _issue(self, command: Command, work: State) -> None:
+        envs = command.env_ids
+        if not envs:
             return
-        # Busy first: after an interrupt, an answer that never comes is written off, whereas one
+        # The states first: after an interrupt, a reply that never comes is written off, whereas one
         # that nobody expects would pass for the next command's.
-        self._busy.update(command.env_ids)
+        for env in envs:
+            self.states[env].set_work(work)
         try:
             self._backend.submit(command)
         except ConfigError:
-            self._busy.difference_update(command.env_ids)
+            for env in envs:
+                self.states[env].set_work(IDLE)
             raise
 
-    def _build(self, envs: tuple[int, ...]) -> None:
-        seeds = [self._recovery.unused_seeds[env] for env in envs]
-        self._submit(Start(envs, seeds, [self._attributes.get(env, {}) for env in envs]))
+    def _commit(self, reply: Reply) -> RestartLimitError | None:
+        """Take in a reply. Gives the error that ends the run, if it has one."""
+        envs, failures = reply.env_ids, reply.failures
+        if not reply.is_ordinary():
+            self._keep_news(reply)
+        fatal, rebuilt = None, []
+        for env in envs:
+            state = self.states[env]
+            if failures and env in failures:
+                spent = self._fail(state, failures[env])
+                fatal = fatal or spent
+            elif state.work is IN_FLIGHT:
+                state.set_work(IDLE)
+            elif self._continue_repair(state):
+                rebuilt.append(state.env)
+        if rebuilt:
+            self._begin_episodes(tuple(rebuilt), None, RESETTING)
+        return fatal
 
-    def _absorb(self, reply: Reply) -> RestartLimitError | None:
-        self._busy.difference_update(reply.env_ids)
-        if reply.ordinary and not self._repairs:
-            return None
-        news = self._news
-        news.episodes.update(reply.episodes)
-        news.infos.update(reply.infos)
-        news.reset_infos.update(reply.reset_infos)
-        news.values.update(reply.values)
-        for env in reply.episodes:
-            self._recovery.finished_episode(env)
+    def _keep_news(self, reply: Reply) -> None:
+        for env, record in reply.episodes.items():
+            self.states[env].record = record
+        if reply.episodes and self._has_had_failures:
+            self._recovery.finished_episodes(reply.episodes)
+        for env, info in reply.infos.items():
+            self.states[env].info = info
+        for env, info in reply.reset_infos.items():
+            self.states[env].reset_info = info
+        for env, value in reply.values.items():
+            self.states[env].answer = (value,)
         for env, spec in reply.specs.items():
-            self._check_spec(env, spec, reply.failures)
-        if self._repairs:
-            self._continue_repairs([env for env in reply.env_ids if env not in reply.failures])
-        fatal = [self._fail(env, failure) for env, failure in sorted(reply.failures.items())]
-        return next(filter(None, fatal), None)
-
-    def _check_spec(self, env: int, spec: GameSpec, failures: dict[int, Failure]) -> None:
-        if self._game is None:
-            self._news.specs[env] = spec
-            return
-        try:
-            check_alike(env, spec, self._game)
-        except ConfigError as error:
-            failures[env] = Failure(FailureKind.ERROR, Phase.START, f"after a restart, {error}")
-
-    def _continue_repairs(self, answered: Sequence[int]) -> None:
-        built = []
-        for env in answered:
-            stage = self._repairs.pop(env, None)
-            if stage is None or (env in self.unstarted and env not in self.asked):
+            if self._game is None:
+                self.states[env].answer = (spec,)
                 continue
-            # With auto-reset disabled, the new game's first reset is the caller's to ask for.
-            wants_reset = env in self.unstarted or self._config.autoreset is not Autoreset.DISABLED
-            if stage is Phase.START and wants_reset:
-                built.append(env)
-                continue
-            if stage is Phase.RESET:
-                del self._recovery.unused_seeds[env]
-            if env not in self.asked:
-                self._held.add(env)
-        if built:
-            self._repairs.update(dict.fromkeys(built, Phase.RESET))
-            self._begin_episodes(select(tuple(built)))
+            try:
+                check_alike(env, spec, self._game)
+            except ConfigError as error:
+                cause = f"after a restart, {error}"
+                reply.failures[env] = Failure(FailureKind.ERROR, Phase.START, cause)
 
-    def _fail(self, env: int, failure: Failure) -> RestartLimitError | None:
-        repairing = self._repairs.pop(env, None) is not None
-        is_fault = failure.kind is FailureKind.FAULT
-        if failure.kind is FailureKind.ERROR or (failure.phase is Phase.CALL and failure.blamed):
-            message = f"env {env}: {failure.cause}\n{failure.detail}".rstrip()
-            self._errors[env] = GameError(message, env)
-        if failure.kind is FailureKind.ERROR:
+    def _continue_repair(self, state: EnvState) -> bool:
+        """A stage of a repair has gone well. True if the new game's reset should follow."""
+        wanted = state.episode is not NO_EPISODE or state.request is AWAITED
+        # With auto-reset disabled, a new game's first reset is the caller's to ask for.
+        may_reset = state.episode is NO_EPISODE or not self._never_resets
+        if wanted and state.work is BUILDING and may_reset:
+            return True
+        if wanted and state.work is RESETTING:
+            self._recovery.used_seed(state.env)
+            if state.episode is ENDED and state.request is NOT_AWAITED:
+                state.set_episode(NEXT_READY)
+        state.set_work(IDLE)
+        return False
+
+    def _fail(self, state: EnvState, failure: Failure) -> RestartLimitError | None:
+        is_error = failure.kind is FailureKind.ERROR
+        if is_error or (failure.phase is Phase.CALL and failure.blamed):
+            message = f"env {state.env}: {failure.cause}\n{failure.detail}".rstrip()
+            state.error = GameError(message, state.env, failure=failure)
+        if is_error:
             if failure.phase is not Phase.CALL:
-                self.unstarted.add(env)
+                state.set_episode(NO_EPISODE)
+            state.set_work(IDLE)
             return None
-        if is_fault and not repairing and env not in self.unstarted and env not in self.ended:
-            self._cut.setdefault(env, failure.cause)
-        self._busy.add(env)
-        self._repairs[env] = Phase.START
-        return self._recovery.schedule(env, failure)
-
-    def processes(self) -> list[ProcessInfo]:
-        return [
-            dataclasses.replace(
-                info,
-                restarts=info.restarts + self._recovery.restarts[info.env_ids[0]],
-                # Its supervisor finds out only when the env next steps.
-                state="failed" if info.state == "running" and not info.memory_bytes else info.state,
-            )
-            if info.kind == "game"
-            else info
-            for info in sorted(self._backend.processes(), key=lambda info: info.env_ids[:1])
-        ]
-
-
-def _take(news: dict[int, Any], envs: Iterable[int]) -> dict[int, Any]:
-    return {env: news.pop(env) for env in envs if env in news} if news else {}
+        # A fault while a recycled game is being replaced cuts nothing: its episode has ended.
+        if (
+            failure.kind is FailureKind.FAULT
+            and state.work is IN_FLIGHT
+            and state.episode is RUNNING
+        ):
+            state.set_episode(CUT)
+            state.fault_cause = failure.cause
+        state.set_work(BACKOFF)
+        self._has_had_failures = True
+        return self._recovery.schedule(state.env, failure)

@@ -1,122 +1,109 @@
-"""Tracks which row of the buffers shows each env, and picks the row for its next view."""
+"""Tracks which slot shows each env, chooses the slot for its next frame, and hands frames out."""
 
 from __future__ import annotations
 
-import functools
-from typing import NamedTuple
-
 import numpy as np
 
-from vecenv.core.buffers import (
-    IN_EPISODE,
-    SLOTS_PER_ENV,
-    Buffers,
-    Selection,
-    View,
-    copy_rows,
-    select,
-    take_rows,
-)
+from vecenv.core.buffers import Buffers, copy_frame
+from vecenv.core.field import Field, is_run, take_rows
+from vecenv.core.layout import SLOTS_PER_ENV, Frame
 from vecenv.runner.pinning import PinnedSlots
 
 # Below this, copying costs less than keeping track of a loan.
 _LEAST_LOAN_BYTES = 1 << 15
 
 
-class _Loan(NamedTuple):
-    """Which of some rows' arrays to lend, with their places in a view, and which to copy."""
-
-    side: int
-    lent: list[tuple[int, memoryview]]
-    copied: list[np.ndarray]
-
-
-class Rows:
-    """The runner's bookkeeping of sides.
+class SlotTable:
+    """The caller's use of the slots.
 
     Attributes:
-        shown: Per env, the row that the caller saw last.
-        target: Per env, the row that is being written or waits to be shown.
+        shown: One row: per env, the slot that the caller saw last.
     """
 
     def __init__(self, buffers: Buffers) -> None:
         self._buffers = buffers
-        self._num_envs = buffers.layout.num_envs
-        self.shown = np.arange(self._num_envs, dtype=np.int64)
-        self.target = self.shown.copy()
-        self._loans = PinnedSlots()
-        self._plan = functools.lru_cache(maxsize=256)(self._new_plan)
-        layout = buffers.layout
-        places = range(len(buffers.views))
+        self.shown = Field(np.zeros((1, buffers.num_envs), np.int64))
+        self._shown = self.shown.longs_at(0)
+        self._pins = PinnedSlots()
+        self._counter = Field(np.zeros((1, SLOTS_PER_ENV), np.int64))
+        layout, places = buffers.layout, range(len(buffers.frames))
         # Not masks or flags: actions are checked against those, so the caller may not edit them.
-        self._lendable = {*places[layout.state], *[i for g in layout.groups for i in places[g.obs]]}
-        self._loan_for = functools.lru_cache(maxsize=256)(self._plan_loan)
+        lendable = [*places[layout.state], *[i for g in layout.groups for i in places[g.obs]]]
+        sizes = [(place, buffers.frames[place].array[0].nbytes) for place in sorted(lendable)]
+        self._least_envs_to_lend = [(p, -(-_LEAST_LOAN_BYTES // n)) for p, n in sizes if n]
 
-    def shown_for(self, envs: Selection) -> Selection:
-        return _rows_in(self.shown[envs.at].tobytes())
+    def _shown_row(self, env: int) -> int:
+        return self._buffers.row_of(env, self.shown.integer(0, env))
 
-    def aim(self, envs: Selection) -> tuple[int, ...]:
-        """Choose the envs' targets: on one side if possible, so that they are consecutive."""
-        rows = self._plan(self.shown[envs.at].tobytes(), self._loans.sides())
-        self.target[envs.at] = rows.array
-        return rows.ids
+    def choose_targets(self, envs: tuple[int, ...]) -> None:
+        """If possible one slot for all, so that their rows are consecutive and can be lent."""
+        self._counter.fill(0, 0)
+        showing, pinned = self._counter.longs_at(0), self._pins.bits()
+        for env in envs:
+            showing[self.shown.integer(0, env)] += 1
+        best = second = -1
+        for slot in range(SLOTS_PER_ENV):
+            if pinned >> slot & 1:
+                continue
+            if best < 0 or showing[slot] < showing[best]:
+                best, second = slot, best
+            elif second < 0 or showing[slot] < showing[second]:
+                second = slot
+        for env in envs:
+            self._buffers.target_slots[env] = second if self._shown[env] == best else best
 
-    def _new_plan(self, shown: bytes, on_loan: int) -> Selection:
-        rows, count = _rows_in(shown).ids, self._num_envs
-        sides = [row // count for row in rows]
-        best, second, *_ = sorted(_free_sides(on_loan), key=sides.count)
-        targets = [(second if row // count == best else best) * count + row % count for row in rows]
-        return select(tuple(targets))
+    def show_target(self, env: int) -> None:
+        self._shown[env] = self._buffers.target_slots[env]
 
-    def view(self, envs: Selection, owned: bool) -> View:
-        """What the envs show. If `owned`, in arrays that will never change."""
-        rows, views = self.shown_for(envs), self._buffers.views
-        if not owned:
-            return [array[rows.at] for array in views]
-        loan = self._loan_for(rows.ids) if rows.consecutive else None
-        if loan is None or not self._loans.can_lend(loan.side):
-            return take_rows(views, rows)
-        view = take_rows(loan.copied, rows)
-        for place, part in loan.lent:
-            view.insert(place, self._loans.lend(part, loan.side))
-        return view
-
-    def _plan_loan(self, ids: tuple[int, ...]) -> _Loan | None:
-        rows, views = select(ids), self._buffers.views
-        sides = {row // self._num_envs for row in ids}
-        if len(sides) != 1:
-            return None
-        parts = {place: views[place][rows.at] for place in self._lendable}
-        lent = {
-            place: part.data for place, part in parts.items() if part.nbytes >= _LEAST_LOAN_BYTES
-        }
-        copied = [array for place, array in enumerate(views) if place not in lent]
-        return _Loan(sides.pop(), sorted(lent.items()), copied) if lent else None
-
-    def show(self, envs: Selection) -> None:
-        self.shown[envs.at] = self.target[envs.at]
-
-    def cut(self, env: int, show_next_episode: bool) -> int:
-        """Write the row of an episode that a fault has cut short. Gives the row to show."""
-        buffers, shown, target = self._buffers, int(self.shown[env]), int(self.target[env])
-        copy_rows(buffers.final, env, buffers.views, shown)
+    def show_fault(self, env: int, show_next_episode: bool) -> None:
+        """Write the row of an episode that a fault has cut short, from its last good frame."""
+        buffers, last = self._buffers, self._shown_row(env)
+        buffers.keep_as_final(env, last)
         buffers.clear_results(env)
-        buffers.results.done[env] = True
-        buffers.results.truncated[env] = buffers.views[IN_EPISODE][shown]
+        buffers.done.fill(env, True)
+        buffers.truncated.copy_row(env, buffers.in_episode, last)
         if show_next_episode:
-            return target
-        own = [side * self._num_envs + env for side in _free_sides(self._loans.sides())]
-        spare = next(row for row in own if row not in (shown, target))
-        copy_rows(buffers.views, spare, buffers.views, shown)
-        buffers.layout.silence(buffers.views, spare)
-        return spare
+            self.show_target(env)
+            return
+        taken = self._pins.bits() | 1 << self._shown[env] | 1 << buffers.target_slots[env]
+        spare = 0
+        while taken >> spare & 1:
+            spare += 1
+        copy_frame(buffers.frames, buffers.row_of(env, spare), buffers.frames, last)
+        buffers.clear_acting(buffers.row_of(env, spare))
+        self._shown[env] = spare
+
+    def _shown_rows(self, envs: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple([self._shown_row(env) for env in envs])
+
+    def copy_frames(self, envs: tuple[int, ...]) -> Frame:
+        return take_rows(self._buffers.frames, self._shown_rows(envs))
+
+    def borrow_frames(self, envs: tuple[int, ...]) -> Frame:
+        """What the envs show, in arrays that hold only until their next step."""
+        return borrow_rows(self._buffers.frames, self._shown_rows(envs))
+
+    def own_frames(self, envs: tuple[int, ...]) -> Frame:
+        """What the envs show, in arrays that will never change. Large ones pin their slot."""
+        rows, fields = self._shown_rows(envs), self._buffers.frames
+        large = [place for place, least in self._least_envs_to_lend if len(envs) >= least]
+        if not (large and is_run(envs) and is_run(rows)):
+            return take_rows(fields, rows)
+        slot = self.shown.integer(0, envs[0])
+        if not self._pins.can_pin(slot):
+            return take_rows(fields, rows)
+        small = list(fields)
+        for place in reversed(large):
+            del small[place]
+        frame = take_rows(small, rows)
+        for place in large:
+            frame.insert(place, fields[place].lend(rows[0], len(rows)))
+            self._pins.pin(slot, frame[place])
+        return frame
 
 
-@functools.lru_cache(maxsize=1024)
-def _rows_in(packed: bytes) -> Selection:
-    return select(tuple(memoryview(packed).cast("q")))
-
-
-@functools.cache
-def _free_sides(on_loan: int) -> list[int]:
-    return [side for side in range(SLOTS_PER_ENV) if not on_loan >> side & 1]
+def borrow_rows(fields: list[Field], rows: tuple[int, ...]) -> list[np.ndarray]:
+    """Views where the rows are consecutive, and otherwise copies."""
+    if is_run(rows):
+        return [field.lend(rows[0], len(rows)) for field in fields]
+    return take_rows(fields, rows)

@@ -1,147 +1,173 @@
-"""The rules of presence: who is in an episode, who is shown, who acts, and when it is over."""
+# cython: boundscheck=False, wraparound=False
+"""The rules of an episode: who is in it, who is shown, who acts, and when and how it ends."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from vecenv.core.buffers import ACTING, ALIVE, IN_EPISODE, Layout, Results, Selection, View
-from vecenv.core.speedups import native
-from vecenv.stepper.packing import Draft
+from vecenv.core.buffers import Buffers, GroupFields
+from vecenv.core.field import Field
+from vecenv.stepper.packing import RawStep
 
-NO_LIMIT = np.iinfo(np.int64).max
+NO_LIMIT = 2**63 - 1
 
-_count = np.count_nonzero  # several times quicker than any() and all() on small arrays
+# An agent's presence between two steps. The last two are in the episode.
+ABSENT = 0
+LEFT = 1  # it has had its flag, and the game still lists it with that flag
+DEAD = 2  # not alive, but unflagged: it shares its team's reward, and gets its flag at the end
+ALIVE = 3
+
+# The rule of presence. `alive` and `flagged` (terminated or truncated) are what the game says on
+# this step. If the step `counts`, the agent gets its reward and flags. If it is not `shown`, its
+# observation is zeros.
+# fmt: off
+PRESENCE = (
+    # was    alive  flagged becomes counts shown
+    (ABSENT, False, False,  ABSENT, False, False),
+    (ABSENT, False, True,   ABSENT, False, False),
+    (ABSENT, True,  False,  ALIVE,  True,  True),   # arrives
+    (ABSENT, True,  True,   LEFT,   True,  True),   # arrives and leaves at once
+    (LEFT,   False, False,  ABSENT, False, False),
+    (LEFT,   False, True,   LEFT,   False, False),  # some games repeat the flag and last reward,
+    (LEFT,   True,  False,  ALIVE,  True,  True),   # returns
+    (LEFT,   True,  True,   LEFT,   False, False),  # and even the last observation
+    (DEAD,   False, False,  DEAD,   True,  False),
+    (DEAD,   False, True,   LEFT,   True,  False),
+    (DEAD,   True,  False,  ALIVE,  True,  True),   # revives
+    (DEAD,   True,  True,   LEFT,   True,  True),
+    (ALIVE,  False, False,  DEAD,   True,  True),   # dies, and is shown once more
+    (ALIVE,  False, True,   LEFT,   True,  True),   # leaves, and is shown once more
+    (ALIVE,  True,  False,  ALIVE,  True,  True),
+    (ALIVE,  True,  True,   LEFT,   True,  True),   # leaves
+)
+# fmt: on
+_BECOMES, _COUNTS, _SHOWN = [bytes([line[i] for line in sorted(PRESENCE)]) for i in (3, 4, 5)]
+
+
+class EnvProgress:
+    """All that a stepper knows of one env, apart from its game.
+
+    Attributes:
+        presence, acting, returns: Per agent, as of the latest frame.
+        length, limit: The steps of the episode so far, and the most that it may have.
+        sums: The family's summed figures so far.
+        options: For every reset.
+        timestep: What its game returned last, if it has a game of its own.
+        ended: The episode is over, and the next has not begun.
+        episodes: How many have ended here.
+    """
+
+    def __init__(self, env: int, num_agents: int) -> None:
+        self.env = env
+        self._flags = Field(np.zeros((2, num_agents), np.uint8))
+        self.return_field = Field(np.zeros((1, num_agents)))
+        self.presence, self.acting = self._flags.bytes_at(0), self._flags.bytes_at(1)
+        self.returns = self.return_field.doubles_at(0)
+        self.length = self.episodes = 0
+        self.limit = NO_LIMIT
+        self.sums: dict[str, float] = {}
+        self.options: Any = None
+        self.timestep: Any = None
+        self.ended = False
 
 
 class EpisodeRules:
-    """Each env's agents as of its latest view. Arrays have a row per env.
+    """Turns what a game said, in a frame's row and in `raw`, into what the caller sees."""
 
-    Attributes:
-        length, limit: The steps of the episode so far, and the most that it may have.
-    """
+    def __init__(self, buffers: Buffers, raw: RawStep) -> None:
+        self._buffers = buffers
+        self._raw = raw
+        self._scratch = Field(np.zeros((1, buffers.num_agents), bool))
+        self._shown = self._scratch.bytes_at(0)
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        shape = (layout.num_envs, layout.num_agents)
-        self.acting = np.zeros(shape, bool)
-        self.length = np.zeros(layout.num_envs, np.int64)
-        self.limit = np.full(layout.num_envs, NO_LIMIT)
-        self._alive = np.zeros(shape, bool)
-        self._playing = np.zeros(shape, bool)
-        self._left = np.zeros(shape, bool)
-        self._masks = [group.avail for group in layout.groups if group.avail is not None]
+    def begin(self, progress: EnvProgress, row: int, limit: int) -> None:
+        """Correct a first frame in place."""
+        buffers = self._buffers
+        alive, acting = buffers.alive.bytes_at(row), buffers.acting.bytes_at(row)
+        for agent in range(buffers.num_agents):
+            progress.presence[agent] = ALIVE if alive[agent] else ABSENT
+            progress.acting[agent] = acting[agent] = alive[agent] != 0 and acting[agent] != 0
+            progress.returns[agent] = 0
+            self._shown[agent] = alive[agent]
+        buffers.in_episode.copy_row(row, buffers.alive, row)
+        progress.length, progress.limit, progress.ended = 0, limit, False
+        progress.sums = {}
 
-    def begin(self, envs: Selection, view: View) -> None:
-        """Correct first views in place."""
-        alive, acting = view[ALIVE], view[ACTING]
-        acting &= alive
-        view[IN_EPISODE][...] = alive
-        self._hide(view, alive, acting)
-        self.length[envs.at] = 0
-        self._left[envs.at] = False
-        self._remember(envs, view)
+    def advance(self, progress: EnvProgress, row: int) -> None:
+        """Correct a step's frame in place, write its results, and set `progress.ended`."""
+        buffers, raw, env = self._buffers, self._raw, progress.env
+        alive, acting = buffers.alive.bytes_at(row), buffers.acting.bytes_at(row)
+        terminated, truncated = buffers.terminated.bytes_at(env), buffers.truncated.bytes_at(env)
+        in_episode, rewards = buffers.in_episode.bytes_at(row), buffers.rewards.floats_at(env)
+        anyone_remains = anyone_truncated = False
+        for agent in range(buffers.num_agents):
+            flagged = raw.terminated[agent] != 0 or raw.truncated[agent] != 0
+            line = progress.presence[agent] * 4 + (alive[agent] != 0) * 2 + flagged
+            counts = _COUNTS[line] != 0
+            progress.presence[agent] = _BECOMES[line]
+            self._shown[agent] = _SHOWN[line]
+            alive[agent] = counts and alive[agent] != 0
+            terminated[agent] = counts and raw.terminated[agent] != 0
+            truncated[agent] = counts and raw.truncated[agent] != 0
+            reward = raw.rewards[agent] if counts else 0.0
+            rewards[agent] = reward
+            progress.returns[agent] += reward
+            anyone_remains |= _BECOMES[line] == ALIVE
+            anyone_truncated |= truncated[agent] != 0
 
-    def advance_quickly(
-        self, envs: Selection, draft: Draft, results: Results, returns: np.ndarray
-    ) -> bool:
-        """In C, all that the stepper does for a step on which nothing happens. May decline."""
-        view = draft.view
-        return native is not None and native.settle_ordinary(
-            envs.array,
-            self.acting,
-            self.length,
-            self.limit,
-            returns,
-            draft.rewards,
-            draft.done,
-            view[ALIVE],
-            view[ACTING],
-            view[IN_EPISODE],
-            tuple(map(view.__getitem__, self._masks)),
-            *results,
-        )
+        progress.length += 1
+        over = not anyone_remains if raw.done is None else raw.done is True
+        progress.ended = over or progress.length >= progress.limit
+        done = buffers.done.bytes_at(env)
+        if done[0] != progress.ended:  # all workers share this cache line, so a write is dear
+            done[0] = progress.ended
+        if progress.ended:
+            self._end(progress, row, anyone_truncated or not over)
+            return
+        for agent in range(buffers.num_agents):
+            alive[agent] = progress.presence[agent] == ALIVE
+            in_episode[agent] = progress.presence[agent] >= DEAD
+            progress.acting[agent] = acting[agent] = alive[agent] != 0 and acting[agent] != 0
 
-    def advance(self, envs: Selection, draft: Draft) -> np.ndarray | None:
-        """Correct a step's draft in place. Gives `done` per row, or `None` if no episode ended."""
-        view, terminated, truncated = draft.view, draft.terminated, draft.truncated
-        alive, acting, at = view[ALIVE], view[ACTING], envs.at
-        self.length[at] += 1
-        timed_out = self.length[at] >= self.limit[at]
-        everyone = alive.size
-        if (
-            not (_count(terminated) or _count(truncated) or _count(timed_out))
-            and _count(alive) == _count(acting) == _count(self.acting[at]) == everyone
-            and not _count(draft.done == 1)
-        ):
-            view[IN_EPISODE].fill(True)
-            return None
+    def _end(self, progress: EnvProgress, row: int, cut_short: bool) -> None:
+        """Flag all who are still in the episode, and make the frame a last one."""
+        buffers, env = self._buffers, progress.env
+        alive, acting = buffers.alive.bytes_at(row), buffers.acting.bytes_at(row)
+        terminated, truncated = buffers.terminated.bytes_at(env), buffers.truncated.bytes_at(env)
+        for agent in range(buffers.num_agents):
+            if progress.presence[agent] >= DEAD:
+                truncated[agent], terminated[agent] = cut_short, not cut_short
+            # A last frame keeps those whom a value function would still bootstrap from.
+            if terminated[agent] and not self._raw.keeps_survivors:
+                alive[agent] = False
+            progress.acting[agent] = acting[agent] = self._shown[agent] != 0 and acting[agent] != 0
+        buffers.in_episode.fill(row, False)
 
-        flagged = terminated | truncated
-        listed = alive | flagged
-        # Some games go on listing an agent that has left, flag and last reward included.
-        member = self._playing[at] | (alive & ~(self._left[at] & flagged))
-        visible = member & (alive | self._alive[at])
-        terminated &= member
-        truncated &= member
-        flagged &= member
-        draft.rewards[~member] = 0
-        alive &= member
-        remains = alive & ~flagged
-        done = np.where(draft.done < 0, ~remains.any(axis=1), draft.done == 1)
-        playing = member & ~flagged
-        ended = bool(_count(done) or _count(timed_out))
-        if ended:
-            cut = (timed_out & ~done) | (done & truncated.any(axis=1))
-            done |= timed_out
-            truncated |= playing & cut[:, None]
-            terminated |= playing & (done & ~cut)[:, None]
-            playing &= ~done[:, None]
-            # A last view keeps those whom a value function would still bootstrap from.
-            last_alive = alive & (~terminated | draft.survivors[:, None])
-            acting &= np.where(done[:, None], visible, remains)
-            alive[...] = np.where(done[:, None], last_alive, remains)
-            self._hide(view, visible, acting, done)
-        else:
-            acting &= remains
-            alive[...] = remains
-            self._hide(view, visible, acting)
-        view[IN_EPISODE][...] = playing
-        self._left[at] = (self._left[at] | flagged) & listed & ~playing
-        self._remember(envs, view)
-        return done if ended else None
+    def hide(self, progress: EnvProgress, row: int) -> int:
+        """After `begin` or `advance`: zero what is not shown, and mask those who do not act.
 
-    def _remember(self, envs: Selection, view: View) -> None:
-        self._alive[envs.at] = view[ALIVE]
-        self._playing[envs.at] = view[IN_EPISODE]
-        self.acting[envs.at] = view[ACTING]
+        Gives an agent that must act although it has no action to choose from, or -1.
+        """
+        stuck = -1
+        for group in self._buffers.groups:
+            for member in range(group.size):
+                agent = group.indices[member]
+                if not self._shown[agent]:
+                    for field in group.obs:
+                        field.clear_item(row, member)
+                if group.masks is None or (progress.acting[agent] and _can_act(group, row, member)):
+                    continue
+                if progress.acting[agent] and not progress.ended:
+                    stuck = agent
+                group.leave_only_first_action(row, member)
+        return stuck
 
-    def _hide(
-        self, view: View, visible: np.ndarray, acting: np.ndarray, done: np.ndarray | None = None
-    ) -> None:
-        """Zero what the absent would see, and leave only column 0 to those with no choice."""
-        for group in self._layout.groups:
-            if _count(visible) != visible.size:
-                hidden = ~visible[:, group.columns]
-                for array in view[group.obs]:
-                    array[hidden] = 0
-            if group.avail is not None:
-                masks, idle = view[group.avail], ~acting[:, group.columns]
-                if done is not None:
-                    idle |= done[:, None] & ~masks.any(axis=2)
-                if _count(idle):
-                    masks[idle] = False
-                    masks[idle, 0] = True
 
-    def empty_masks(self, view: View) -> dict[int, object]:
-        """For each row where an agent has no action to choose from, that agent."""
-        found = {}
-        for group in self._layout.groups:
-            if group.avail is not None:
-                masks = view[group.avail]
-                if _count(masks[:, :, 0]) * masks.shape[2] == masks.size:
-                    continue  # any() over a short last axis is slow, and column 0 often suffices
-                has_choice = masks.any(axis=2)
-                if _count(has_choice) != has_choice.size:
-                    for row, member in np.argwhere(~has_choice).tolist():
-                        found[row] = group.spec.agents[member]
-        return found
+def _can_act(group: GroupFields, row: int, member: int) -> bool:
+    masks = group.masks.bytes_at(row)
+    for column in range(member * group.num_actions, (member + 1) * group.num_actions):
+        if masks[column]:
+            return True
+    return False

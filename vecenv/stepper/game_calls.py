@@ -1,227 +1,248 @@
 """The two ways in which a stepper holds its games: an object per env, or one for all.
 
-`reset` and `step` run game code and keep what it showed; `draft` then writes that into arrays.
-An env that fails is recorded with the guard and left out of what follows.
+`reset` and `step` run game code for some envs, and give any failure to the monitor. `show` then
+puts what one of them returned in its row of the buffers and in `raw`. Keeping the two loops apart
+is much quicker than alternating: a game's code and ours would evict each other from the CPU's
+instruction cache at every env.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.buffers import (
-    ACTING,
-    ALIVE,
-    Buffers,
-    Layout,
-    Selection,
-    copy_rows,
-    select,
-    take_rows,
-)
+from vecenv.core.buffers import Buffers, GroupFields, copy_frame
 from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchArrays, BatchedGame, Game, Timestep
-from vecenv.core.messages import FailureKind, Phase, Request, Verb
-from vecenv.core.spaces import children, nest, nester
+from vecenv.core.failures import FailureCode, FailureKind, Phase
+from vecenv.core.field import Field, take_rows
+from vecenv.core.game import BatchArrays, BatchedGame
+from vecenv.core.layout import ACTING, ALIVE, Layout, zeroed
+from vecenv.core.messages import Request, Verb
+from vecenv.core.spaces import nest, nester
 from vecenv.core.wrappers import perform
-from vecenv.stepper.monitor import MARK_STRIDE, GameMonitor
-from vecenv.stepper.packing import Draft, Packer
+from vecenv.stepper.episode_rules import EnvProgress
+from vecenv.stepper.monitor import GameMonitor
+from vecenv.stepper.packing import Packer, RawStep
 
-Options = Mapping[str, Any] | None
+_RESET, _STEP = int(Phase.RESET), int(Phase.STEP)
 
 
-class PerEnvGames:
-    """A `Game` for each env."""
+class Games:
+    """What both ways have in common. `by_env` lacks the envs that have no game."""
 
     def __init__(self, monitor: GameMonitor) -> None:
-        self.games: dict[int, Game] = {}
+        self.by_env: dict[int, Any] = {}
         self._monitor = monitor
-        self._shown: dict[int, Timestep] = {}
 
-    def attach(self, buffers: Buffers) -> None:
+    def attach(self, buffers: Buffers, raw: RawStep) -> None:
         self._buffers = buffers
-        self._packer = Packer(buffers.layout)
-        group, *others = buffers.layout.groups
-        self._one_choice_each = group.avail is not None and not others
+        self._raw = raw
 
-    def add(self, env: int, game: Game) -> None:
-        for other, existing in self.games.items():
-            if existing.source is game.source:
-                raise ConfigError(
-                    f"the factory returned the same object as for env {other}; "
-                    "it must build a new game each time that it is called"
-                )
-        self.games[env] = game
+    def add(self, env: int, game: Any) -> None:
+        self.by_env[env] = game
 
     def remove(self, env: int) -> list[tuple[int, Any]]:
         """Forget an env. Gives the games that should now be closed, with their envs."""
-        self._shown.pop(env, None)
-        return [(env, self.games.pop(env, None))]
-
-    def reset(
-        self, envs: Sequence[int], seeds: Sequence[int | None], options: Sequence[Options]
-    ) -> None:
-        monitor = self._monitor
-        for env, seed, chosen in zip(envs, seeds, options, strict=True):
-            monitor.enter(env, Phase.RESET)
-            try:
-                self._shown[env] = self.games[env].reset(seed, chosen)
-                monitor.check_processes(env)
-            except Exception as error:
-                monitor.raised(env, error)
-
-    def step(self, envs: Selection, acting: np.ndarray) -> None:
-        monitor, games, shown = self._monitor, self.games, self._shown
-        progress, phase = monitor.progress, int(Phase.STEP)
-        for env, actions in zip(envs.ids, self._actions(envs, acting), strict=True):
-            progress[0] = env * MARK_STRIDE + phase
-            try:
-                shown[env] = games[env].step(actions)
-            except Exception as error:
-                monitor.raised(env, error)
-        if monitor.supervised:
-            monitor.check_stepped(envs.ids)
-
-    def _actions(self, envs: Selection, acting: np.ndarray) -> list[list[Any]]:
-        """Each env's actions in roster order, as values that the game may keep or change."""
-        if self._one_choice_each:
-            actions = self._buffers.actions[0][envs.at].tolist()
-        else:
-            actions = self._gather_actions(envs)
-        if b"\0" in acting.tobytes():  # not all(), at a tenth of the cost
-            for position, index in np.argwhere(~acting).tolist():
-                actions[position][index] = None
-        return actions
-
-    def _gather_actions(self, envs: Selection) -> list[list[Any]]:
-        layout = self._buffers.layout
-        by_group = []
-        for group in layout.groups:
-            space, size = group.spec.action_space, len(group.spec.agents)
-            arrays = [array[envs.at] for array in self._buffers.actions[group.actions]]
-            columns = [
-                array.tolist() if isinstance(leaf.space, spaces.Discrete) else _split(array.copy())
-                for leaf, array in zip(group.action_leaves, arrays, strict=True)
-            ]
-            if children(space) is not None:
-                by_group.append(
-                    [
-                        [nest(space, [column[row][i] for column in columns]) for i in range(size)]
-                        for row in range(len(envs.ids))
-                    ]
-                )
-            else:
-                by_group.append(columns[0])
-        actions = by_group[0]
-        if len(by_group) > 1:
-            actions = [[None] * layout.num_agents for _ in envs.ids]
-            for group, rows in zip(layout.groups, by_group, strict=True):
-                for merged, row in zip(actions, rows, strict=True):
-                    for index, action in zip(group.spec.indices, row, strict=True):
-                        merged[index] = action
-        return actions
-
-    def draft(self, envs: Selection, draft: Draft) -> Sequence[Any]:
-        """Fill the draft and give each env's info. Raises `SpaceMismatch`."""
-        return self._packer.pack(list(map(self._shown.__getitem__, envs.ids)), draft)
+        raise NotImplementedError
 
     def answer(self, env: int, request: Request) -> Any:
-        game = self.games[env]
+        raise NotImplementedError
+
+    def reset(self, envs: list[EnvProgress], seeds: list[int | None], options: list[Any]) -> None:
+        raise NotImplementedError
+
+    def step(self, envs: list[EnvProgress]) -> None:
+        raise NotImplementedError
+
+    def show(self, progress: EnvProgress, row: int) -> None:
+        """Raises `SpaceMismatch`."""
+        raise NotImplementedError
+
+
+class _ActionReader:
+    """Reads one group's actions as values that a game may keep or change."""
+
+    def __init__(self, group: GroupFields) -> None:
+        self.group = group
+        self._nest = nester(group.layout.spec.action_space)
+        self._as_ints = [isinstance(x.space, spaces.Discrete) for x in group.layout.action_leaves]
+
+    def read_into(self, actions: list[Any], progress: EnvProgress) -> None:
+        group, env = self.group, progress.env
+        for member in range(group.size):
+            agent = group.indices[member]
+            if not progress.acting[agent]:
+                continue
+            if group.masks is not None:  # plain `Discrete`
+                actions[agent] = group.actions[0].integer(env, member)
+            else:
+                actions[agent] = self._nest(self._leaves(env, member))
+
+    def _leaves(self, env: int, member: int) -> list[Any]:
+        values: list[Any] = []
+        for field in self.group.actions:
+            if self._as_ints[len(values)]:
+                values.append(field.integer(env, member))
+            else:
+                values.append(field.item(env, member))
+        return values
+
+
+class PerEnvGames(Games):
+    """A `Game` for each env."""
+
+    def __init__(self, monitor: GameMonitor) -> None:
+        Games.__init__(self, monitor)
+        self._sources: dict[int, Any] = {}  # kept, so that no other object gets their ids
+        self._env_with_source: dict[int, int] = {}
+
+    def attach(self, buffers: Buffers, raw: RawStep) -> None:
+        Games.attach(self, buffers, raw)
+        self._packer = Packer(buffers, raw)
+        self._readers = [_ActionReader(group) for group in buffers.groups]
+
+    def add(self, env: int, game: Any) -> None:
+        source = game.source
+        other = self._env_with_source.setdefault(id(source), env)
+        if other != env:
+            raise ConfigError(
+                f"the factory returned the same object as for env {other}; "
+                "it must build a new game each time that it is called",
+                code=FailureCode.SHARED_GAME,
+            )
+        self.by_env[env], self._sources[env] = game, source
+
+    def remove(self, env: int) -> list[tuple[int, Any]]:
+        if env in self._sources:
+            del self._env_with_source[id(self._sources.pop(env))]
+        return [(env, self.by_env.pop(env, None))]
+
+    def answer(self, env: int, request: Request) -> Any:
+        game = self.by_env[env]
         return game.render() if request.verb is Verb.RENDER else perform(game.source, request)
 
+    def reset(self, envs: list[EnvProgress], seeds: list[int | None], options: list[Any]) -> None:
+        for position in range(len(envs)):
+            progress = envs[position]
+            self._monitor.enter(progress.env, _RESET)
+            try:
+                progress.timestep = self.by_env[progress.env].reset(
+                    seeds[position], options[position]
+                )
+                if self._monitor.supervised:
+                    self._monitor.check_processes(progress.env)
+            except Exception as error:
+                self._monitor.raised(progress.env, error)
 
-def _split(array: np.ndarray) -> list[list[np.ndarray]]:
-    if array.ndim == 2:  # iterating would give numpy scalars, which a Box does not contain
-        return [[row[i, ...] for i in range(len(row))] for row in array]
-    return list(map(list, array))
+    def step(self, envs: list[EnvProgress]) -> None:
+        actions = [self._actions_of(progress) for progress in envs]
+        for position in range(len(envs)):
+            progress = envs[position]
+            self._monitor.mark(progress.env, _STEP)
+            try:
+                progress.timestep = self.by_env[progress.env].step(actions[position])
+            except Exception as error:
+                self._monitor.raised(progress.env, error)
+        if self._monitor.supervised:
+            self._monitor.check_stepped([progress.env for progress in envs])
+
+    def _actions_of(self, progress: EnvProgress) -> list[Any]:
+        actions = [None] * self._buffers.num_agents
+        for reader in self._readers:
+            reader.read_into(actions, progress)
+        return actions
+
+    def show(self, progress: EnvProgress, row: int) -> None:
+        self._packer.pack(progress.timestep, row)
 
 
-class SharedBatchedGame:
+class SharedBatchedGame(Games):
     """One `BatchedGame` for all of `envs`.
 
-    It writes to arrays of its own, so what it wrote stays, whichever side a step goes to.
+    It writes to arrays of its own, so what it wrote stays, whichever slot a step goes to.
     """
 
     def __init__(
         self, monitor: GameMonitor, game: BatchedGame, envs: Sequence[int], first: int
     ) -> None:
-        self.games: dict[int, BatchedGame] = {}
+        Games.__init__(self, monitor)
         self.game = game
-        self._monitor = monitor
         self._first = first  # the env that owns any processes which the game started
-        self._rows = {env: row for row, env in enumerate(sorted(envs))}
+        self._instance_of = dict(zip(sorted(envs), range(len(envs)), strict=True))
         self._infos: dict[int, Any] = {}
         self._attached = False
-        self._select = functools.lru_cache(maxsize=256)(self._find_rows)
-        self._check_spec(Layout(game.spec, len(envs)))
-
-    @staticmethod
-    def _check_spec(layout: Layout) -> None:
-        group = layout.groups[0]
-        if len(layout.groups) > 1 or group.declared is not group.spec.observation_space:
+        groups = Layout(game.spec, len(envs)).groups
+        if len(groups) > 1 or groups[0].mask_leaf is not None:
             raise ConfigError(
                 "all agents of a BatchedGame must have the same spaces, "
                 "and masks go in out.avail_actions rather than in the observation"
             )
 
-    def attach(self, buffers: Buffers) -> None:
-        self._buffers = buffers
-        self._group = buffers.layout.groups[0]
-        self._nest_actions = nester(self._group.spec.action_space)
+    def attach(self, buffers: Buffers, raw: RawStep) -> None:
+        Games.attach(self, buffers, raw)
+        self._nest_actions = nester(buffers.layout.groups[0].spec.action_space)
 
     def _attach_game(self) -> None:
-        layout, group, count = self._buffers.layout, self._group, len(self._rows)
-        self._view = view = layout.new_view(count)
-        for index in (ALIVE, ACTING) if group.avail is None else (ALIVE, ACTING, group.avail):
-            view[index].fill(True)
-        results, state = layout.new_results(count), layout.game.state_space
+        layout, count = self._buffers.layout, len(self._instance_of)
+        group, state = layout.groups[0], layout.game.state_space
+        frame = zeroed(layout.frame_types, count)
+        for index in [ALIVE, ACTING] if group.avail is None else [ALIVE, ACTING, group.avail]:
+            frame[index].fill(True)
+        rewards, terminated, truncated, _ = zeroed(layout.result_types, count)
         out = BatchArrays(
-            obs=nest(group.spec.observation_space, view[group.obs]),
-            state=None if state is None else nest(state, view[layout.state]),
-            avail_actions=None if group.avail is None else view[group.avail],
-            rewards=results.rewards.astype(np.float64),
-            terminated=results.terminated,
-            truncated=results.truncated,
-            alive=view[ALIVE],
-            acting=view[ACTING],
+            obs=nest(group.spec.observation_space, frame[group.obs]),
+            state=None if state is None else nest(state, frame[layout.state]),
+            avail_actions=None if group.avail is None else frame[group.avail],
+            rewards=rewards.astype(np.float64),
+            terminated=terminated,
+            truncated=truncated,
+            alive=frame[ALIVE],
+            acting=frame[ACTING],
         )
-        self._results = [out.rewards, out.terminated, out.truncated]
-        self._cleared = [np.zeros_like(array) for array in self._results]
+        self._frame = list(map(Field, frame))
+        self._results = list(map(Field, (out.rewards, terminated, truncated)))
         self.game.attach(out)
         self._attached = True
 
-    def add(self, env: int, game: BatchedGame) -> None:
-        self.games[env] = game
-
     def remove(self, env: int) -> list[tuple[int, Any]]:
-        hosted = self.games.pop(env, None) is not None
-        return [(self._first, self.game)] if hosted and not self.games else []
+        hosted = self.by_env.pop(env, None) is not None
+        return [(self._first, self.game)] if hosted and not self.by_env else []
 
-    def _find_rows(self, envs: tuple[int, ...]) -> Selection:
-        return select(tuple(map(self._rows.__getitem__, envs)))
+    def answer(self, env: int, request: Request) -> Any:
+        if request.verb is Verb.RENDER:
+            return self.game.render(self._instance_of[env])
+        return perform(self.game, request)
 
-    def reset(
-        self, envs: Sequence[int], seeds: Sequence[int | None], options: Sequence[Options]
+    def reset(self, envs: list[EnvProgress], seeds: list[int | None], options: list[Any]) -> None:
+        self._run(
+            tuple([progress.env for progress in envs]), _RESET, self.game.reset, (seeds, options)
+        )
+
+    def step(self, envs: list[EnvProgress]) -> None:
+        ids = tuple([progress.env for progress in envs])
+        actions = self._nest_actions(take_rows(self._buffers.actions, ids))
+        self._run(ids, _STEP, self.game.step, (actions,))
+
+    def _run(
+        self, envs: tuple[int, ...], phase: int, method: Any, arguments: tuple[Any, ...]
     ) -> None:
-        self._run(envs, Phase.RESET, self.game.reset, seeds, options)
-
-    def step(self, envs: Selection, acting: np.ndarray) -> None:
-        actions = self._nest_actions(take_rows(self._buffers.actions, envs))
-        self._run(envs.ids, Phase.STEP, self.game.step, actions)
-
-    def _run(self, envs: Sequence[int], phase: Phase, method: Any, *args: Any) -> None:
-        monitor, rows = self._monitor, self._select(tuple(envs))
+        monitor = self._monitor
         monitor.enter(self._first, phase)
         try:
             if not self._attached:
                 self._attach_game()
-            copy_rows(self._results, rows.at, self._cleared, rows.at)
-            infos = method(rows.array, *args)
+            instances = np.empty((1, len(envs)), np.int64)
+            holder = Field(instances)
+            numbers = holder.longs_at(0)
+            for position in range(len(envs)):
+                numbers[position] = self._instance_of[envs[position]]
+                for field in self._results:
+                    field.fill(numbers[position], 0)
+            infos = method(instances[0], *arguments)
             self._infos = {} if infos is None else dict(zip(envs, infos, strict=True))
             if monitor.supervised:
                 monitor.check_processes(self._first)
@@ -231,17 +252,13 @@ class SharedBatchedGame:
             monitor.failures.update(dict.fromkeys(envs, failure))
             if failure.kind is FailureKind.FAULT:
                 bystander = dataclasses.replace(failure, blamed=False)
-                monitor.failures.update(dict.fromkeys(self.games.keys() - envs, bystander))
+                monitor.failures.update(dict.fromkeys(self.by_env.keys() - envs, bystander))
 
-    def draft(self, envs: Selection, draft: Draft) -> Sequence[Any]:
-        rows = self._select(envs.ids).at
-        copy_rows(draft.view, ..., self._view, rows)
-        copy_rows((draft.rewards, draft.terminated, draft.truncated), ..., self._results, rows)
-        draft.survivors.fill(False)
-        draft.done.fill(-1)
-        return list(map(self._infos.get, envs.ids)) if self._infos else (None,) * len(envs.ids)
-
-    def answer(self, env: int, request: Request) -> Any:
-        if request.verb is Verb.RENDER:
-            return self.game.render(self._rows[env])
-        return perform(self.game, request)
+    def show(self, progress: EnvProgress, row: int) -> None:
+        instance, raw = self._instance_of[progress.env], self._raw
+        copy_frame(self._buffers.frames, row, self._frame, instance)
+        raw.reward_field.copy_row(0, self._results[0], instance)
+        raw.terminated_field.copy_row(0, self._results[1], instance)
+        raw.truncated_field.copy_row(0, self._results[2], instance)
+        raw.keeps_survivors, raw.done = False, None
+        raw.info = self._infos.get(progress.env) if self._infos else None

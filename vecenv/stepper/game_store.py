@@ -10,74 +10,67 @@ from collections.abc import Mapping, Sequence
 
 from vecenv.core.buffers import Buffers
 from vecenv.core.errors import ConfigError
+from vecenv.core.failures import FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
-from vecenv.core.messages import (
-    Builder,
-    Call,
-    Failure,
-    FailureKind,
-    Phase,
-    Reply,
-    Request,
-    Start,
-    Verb,
-)
-from vecenv.stepper.game_calls import PerEnvGames, SharedBatchedGame
+from vecenv.core.messages import Builder, Call, Request, Start, Verb
+from vecenv.core.reply import Reply
+from vecenv.stepper.game_calls import Games, PerEnvGames, SharedBatchedGame
 from vecenv.stepper.monitor import GameMonitor
+from vecenv.stepper.packing import RawStep
 
 _ORDERLY_CLOSE_S = 0.5
 
 
 class GameStore:
+    """Its `games` become a `SharedBatchedGame` once a factory returns a `BatchedGame`."""
+
     def __init__(self, builders: Mapping[int, Builder], monitor: GameMonitor) -> None:
-        self.size = len(builders)
-        self.cohort: PerEnvGames | SharedBatchedGame = PerEnvGames(monitor)
+        self.games: Games = PerEnvGames(monitor)
         self._builders = builders
         self._monitor = monitor
-        self._buffers: Buffers | None = None
-        self._unreported: dict[int, Failure] = {}
+        self._memory: tuple[Buffers, RawStep] | None = None
+        self._lost = LostGames()
 
-    def attach(self, buffers: Buffers) -> None:
-        self._buffers = buffers
-        self.cohort.attach(buffers)
+    def attach(self, buffers: Buffers, raw: RawStep) -> None:
+        self._memory = buffers, raw
+        self.games.attach(buffers, raw)
 
     def start(self, command: Start, reply: Reply) -> None:
         for env, seed, attributes in zip(*command, strict=True):
             self._monitor.enter(env, Phase.START)
-            self._unreported.pop(env, None)
+            self._lost.pop(env, None)
             try:
                 reply.specs[env] = self._build(env, seed)
                 for name, value in attributes.items():
-                    self.cohort.answer(env, Request(Verb.SET, name, (value,)))
+                    self.games.answer(env, Request(Verb.SET, name, (value,)))
             except Exception as error:
                 self._monitor.raised(env, error)
 
     def _build(self, env: int, seed: int) -> GameSpec:
-        if isinstance(self.cohort, SharedBatchedGame) and self.cohort.games:
-            self.cohort.add(env, self.cohort.game)
-            return self.cohort.game.spec
+        if isinstance(self.games, SharedBatchedGame) and self.games.by_env:
+            self.games.add(env, self.games.game)
+            return self.games.game.spec
         if isinstance(
-            self.cohort, SharedBatchedGame
+            self.games, SharedBatchedGame
         ):  # so that a failed build is cleared away as any other
-            self.cohort = PerEnvGames(self._monitor)
+            self._hold(PerEnvGames(self._monitor))
         game = self._builders[env](seed)
         if isinstance(game, BatchedGame):
             if len(set(map(id, self._builders.values()))) > 1:
                 raise ConfigError("a BatchedGame serves many envs: pass one factory, not a list")
-            self.cohort = SharedBatchedGame(self._monitor, game, list(self._builders), env)
-            self.cohort.add(env, game)
-            if self._buffers is not None:
-                self.cohort.attach(self._buffers)
-        else:
-            self.cohort.add(env, game)
+            self._hold(SharedBatchedGame(self._monitor, game, list(self._builders), env))
+        self.games.add(env, game)
         return game.spec
+
+    def _hold(self, games: Games) -> None:
+        self.games = games
+        if self._memory is not None:
+            games.attach(*self._memory)
 
     def require(self, envs: Sequence[int], phase: Phase) -> None:
         """Fail those of `envs` that have no game."""
-        if len(self.cohort.games) != self.size:
-            for env in set(envs).difference(self.cohort.games):
-                unbuilt = Failure(FailureKind.UNBUILT, phase)
-                self._monitor.failures[env] = self._unreported.pop(env, unbuilt)
+        missing = tuple([env for env in envs if env not in self.games.by_env])
+        self._monitor.failures.update(self._lost.report(missing, phase))
 
     def call(self, command: Call, reply: Reply) -> None:
         self.require(command.env_ids, Phase.IDLE)
@@ -85,14 +78,14 @@ class GameStore:
             if env not in reply.failures:
                 self._monitor.enter(env, Phase.CALL)
                 try:
-                    reply.values[env] = self.cohort.answer(env, request)
+                    reply.values[env] = self.games.answer(env, request)
                 except Exception as error:
                     self._call_failed(env, error)
 
     def _call_failed(self, env: int, error: Exception) -> None:
         failure = self._monitor.raised(env, error)
-        if isinstance(self.cohort, SharedBatchedGame) and failure.kind is FailureKind.FAULT:
-            for other in self.cohort.games:  # they had the one game between them
+        if isinstance(self.games, SharedBatchedGame) and failure.kind is FailureKind.FAULT:
+            for other in self.games.by_env:  # they had the one game between them
                 self._monitor.failures.setdefault(other, dataclasses.replace(failure, blamed=False))
 
     def clear_away(self, reply: Reply) -> None:
@@ -101,20 +94,16 @@ class GameStore:
             if failure.kind is FailureKind.FAULT:
                 reply.episodes.pop(env, None)
             if failure.kind is not FailureKind.ERROR or failure.phase is Phase.START:
-                for owner, game in self.cohort.remove(env):
+                for owner, game in self.games.remove(env):
                     self._monitor.enter(owner, Phase.CLOSE)
                     self._monitor.close(owner, game)
             if env not in reply.env_ids:
-                self._unreported[env] = dataclasses.replace(
-                    reply.failures.pop(env), phase=Phase.IDLE
-                )
+                self._lost[env] = dataclasses.replace(reply.failures.pop(env), phase=Phase.IDLE)
 
     def close(self) -> None:
         """Close every game once. One that blocks does not keep the others from their turn."""
-        envs = {*self.cohort.games, *self._monitor.supervised}
-        waiting = collections.deque(
-            pair for env in sorted(envs) for pair in self.cohort.remove(env)
-        )
+        envs = {*self.games.by_env, *self._monitor.supervised}
+        waiting = collections.deque(pair for env in sorted(envs) for pair in self.games.remove(env))
         threads: list[threading.Thread] = []
 
         def close_next() -> bool:

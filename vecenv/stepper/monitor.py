@@ -6,15 +6,20 @@ import dataclasses
 import functools
 import itertools
 import logging
+import re
 import threading
-import time
 import traceback
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any
+
+import numpy as np
 
 from vecenv.core.env_context import EnvContext, ProcessInfo, Supervised, poller_for
 from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
-from vecenv.core.messages import Failure, FailureKind, Phase, StepperConfig
+from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
+from vecenv.core.field import Field
+from vecenv.core.messages import StepperConfig
 
 logger = logging.getLogger("vecenv")
 
@@ -30,6 +35,19 @@ def read_mark(mark: int) -> tuple[int, Phase]:
     return env, Phase(phase)
 
 
+def _code_of(error: Exception) -> FailureCode:
+    if isinstance(error, ConfigError):
+        return error.code
+    if isinstance(error, MissingPackageError):
+        return FailureCode.UNUSABLE
+    if isinstance(error, AttributeError):
+        return FailureCode.NO_ATTRIBUTE
+    # Python has no other sign of this.
+    if isinstance(error, TypeError) and re.search(r" missing \d+ required ", str(error)):
+        return FailureCode.MISSING_ARGUMENT
+    return FailureCode.RAISED
+
+
 def _is_stopped(processes: Supervised) -> bool:
     return all(info.state == "stopped" for info in processes.describe())
 
@@ -37,31 +55,40 @@ def _is_stopped(processes: Supervised) -> bool:
 class GameMonitor:
     """One stepper's watch over its games.
 
+    Args:
+        mark: One int64, for the progress mark. A watchdog in another process may read it.
+
     Attributes:
-        progress: Its item 0 takes the mark. A watchdog in another process may read it.
         failures: Those of the command under way.
         supervised: The processes that each env's game has started through the supervisor.
     """
 
-    def __init__(self, config: StepperConfig, progress: Any, on_change: Callable[[], None]) -> None:
-        self.progress = progress
+    def __init__(
+        self, config: StepperConfig, mark: memoryview, on_change: Callable[[], None] | None
+    ) -> None:
+        self._mark_field = Field(np.asarray(mark))
+        self._mark = self._mark_field.longs_at(0)
         self.failures: dict[int, Failure] = {}
         self.supervised: dict[int, list[Supervised]] = {}
         self._config = config
-        self._on_change = on_change
+        self._on_change = on_change or (lambda: None)
         self._entered_at = 0.0
         self._registering = threading.Lock()
         self._watching = threading.Lock()
         self._watched: dict[Supervised, Sequence[int] | None] = {}
         self._news: Callable[[int], object] | None = None
 
-    def enter(self, env: int, phase: Phase) -> None:
-        self.progress[0] = env * MARK_STRIDE + phase
-        self._entered_at = time.monotonic()
+    def mark(self, env: int, phase: int) -> None:
+        self._mark[0] = env * MARK_STRIDE + phase
+
+    def enter(self, env: int, phase: int) -> None:
+        """As `mark`, for a call that may ask how much time it has left."""
+        self.mark(env, phase)
+        self._entered_at = monotonic()
 
     def raised(self, env: int, error: Exception) -> Failure:
         """Record that game code raised: a fault if its process is lost, else an error."""
-        phase = read_mark(self.progress[0])[1]
+        phase = read_mark(self._mark[0])[1]
         trace = "".join(traceback.format_exception(error)).rstrip()
         # The supervisor's report comes first: it has the exit status and the log.
         lost = self._lost(env, _DEATH_NOTICE_S)
@@ -72,12 +99,14 @@ class GameMonitor:
             detail = rest if rest and lost == str(error) else f"{rest}\n{trace}".strip()
             failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
         else:
-            curable = not isinstance(error, (ConfigError, MissingPackageError))
-            restart = self._config.restart_on_error and phase is not Phase.CALL and curable
+            ours = isinstance(error, (ConfigError, MissingPackageError))  # a restart cures neither
+            restart = self._config.restart_on_error and phase is not Phase.CALL and not ours
             kind = FailureKind.FAULT if restart else FailureKind.ERROR
             headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
             place = "its constructor" if phase is Phase.START else phase.name.lower()
-            failure = Failure(kind, phase, f"the game raised in {place}: {headline}", trace)
+            cause = f"the game raised in {place}: {headline}"
+            fact = str(error).partition("\n")[0] if ours else ""
+            failure = Failure(kind, phase, cause, trace, code=_code_of(error), fact=fact)
         self.failures[env] = failure
         return failure
 
@@ -98,9 +127,10 @@ class GameMonitor:
                 except GameFault as error:
                     self.raised(env, error)
 
-    def refuse(self, env: int, phase: Phase, problem: str) -> None:
+    def refuse(self, env: int, code: FailureCode, fact: str, remedy: str = "") -> None:
         """Record that a game's data cannot be used."""
-        self.failures[env] = Failure(FailureKind.ERROR, phase, problem)
+        phase, cause = read_mark(self._mark[0])[1], f"{fact}. {remedy}" if remedy else fact
+        self.failures[env] = Failure(FailureKind.ERROR, phase, cause, code=code, fact=fact)
 
     def _lost(self, env: int, wait_s: float) -> str | None:
         for processes in self.supervised.get(env, ()):
@@ -114,7 +144,9 @@ class GameMonitor:
             if game is not None:
                 game.close()
         except Exception as error:
-            logger.warning("env %d: the game raised in close: %r", env, error)
+            fact = f"the game raised in close: {error!r}"
+            failure = Failure(FailureKind.ERROR, Phase.CLOSE, fact, code=FailureCode.CLOSE_RAISED)
+            logger.warning("env %d: %s", env, fact, extra={"failure": failure})
         finally:
             for processes in self.supervised.pop(env, ()):
                 processes.stop()
@@ -128,8 +160,8 @@ class GameMonitor:
             for info in processes.describe()
         ]
 
-    def scope(self) -> EnvContext:
-        env = read_mark(self.progress[0])[0]
+    def context(self) -> EnvContext:
+        env = read_mark(self._mark[0])[0]
         register = functools.partial(self._register, env)
         return EnvContext(env, register, self._watch, self._on_change, self._time_left_s)
 
@@ -148,6 +180,6 @@ class GameMonitor:
             self.supervised[env] = [*itertools.filterfalse(_is_stopped, others), processes]
 
     def _time_left_s(self) -> float | None:
-        phase = read_mark(self.progress[0])[1]
+        phase = read_mark(self._mark[0])[1]
         timeout_s = self._config.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
-        return None if timeout_s is None else self._entered_at + timeout_s - time.monotonic()
+        return None if timeout_s is None else self._entered_at + timeout_s - monotonic()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 import io
 import logging
 import pickle
@@ -19,20 +18,19 @@ _DEEPEST = 4
 _reported: set[type] = set()
 
 
-def _reduce_array(array: np.ndarray) -> Any:
-    """For the small arrays in infos, this is several times quicker than numpy's own way."""
-    if array.dtype.kind not in "biuf" or not array.size:
-        return array.__reduce__()
-    return np.ndarray, (array.shape, array.dtype, bytearray(array.tobytes()))
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """For the small arrays in infos, this is several times quicker than numpy's own way."""
+        if type(value) is not np.ndarray or value.dtype.kind not in "biuf" or not value.size:
+            return NotImplemented
+        return np.ndarray, (value.shape, value.dtype, bytearray(value.tobytes()))
 
 
 def dumps(value: Any) -> bytes:
     """Pickle the quick way where that works; classes from a script need cloudpickle."""
     try:
         file = io.BytesIO()
-        pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
-        pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: _reduce_array}
-        pickler.dump(value)
+        _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
         return file.getvalue()
     except Exception:
         return cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)

@@ -23,19 +23,11 @@ from vecenv.backends.remote.backend import RemoteBackend
 from vecenv.backends.remote.grpc import codec, values
 from vecenv.backends.remote.grpc.schema import SCHEMA
 from vecenv.backends.remote.protocol import HostReply, HostRequest, ProtocolError
-from vecenv.core.buffers import Buffers, Layout, select
-from vecenv.core.messages import (
-    Call,
-    Failure,
-    FailureKind,
-    Phase,
-    Reply,
-    Request,
-    Reset,
-    Start,
-    Step,
-    Verb,
-)
+from vecenv.core.buffers import Buffers
+from vecenv.core.failures import Failure, FailureKind, Phase
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Call, Request, Reset, Start, Step, Verb
+from vecenv.core.reply import Reply
 from vecenv.factory import checked_config
 from vecenv.servers.service.policy import Policy
 
@@ -127,21 +119,19 @@ def requests():
     )
     for command in (
         Start(ENVS, [1, 2], [{"x": SAMPLE}, {}]),
-        Reset(ENVS, (), [None, 2**63], [{"level": np.ones(3)}, None]),
+        Reset(ENVS, [None, 2**63], [{"level": np.ones(3)}, None]),
         Call(ENVS, [Request(Verb.CALL, "f", (SAMPLE,), {"y": 1}), Request(Verb.SET, "x", (1,))]),
     ):
         yield codec.write_order(HostRequest(command))
-    yield codec.write_order(
-        HostRequest(Step(ENVS, ()), protocol.pack(BUFFERS.actions, select(ENVS)))
-    )
+    yield codec.write_order(HostRequest(Step(ENVS), protocol.pack(BUFFERS.actions, ENVS)))
 
 
 def responses():
-    episode = vecenv.Episode(0, 3, (1.0, 2.0), vecenv.Outcome.WIN, {"a": 1.0})
+    episode = (0, 3, (1.0, 2.0), "win", {"a": 1.0})
     failure = Failure(FailureKind.FAULT, Phase.STEP, "cause", "detail")
     stepped = Reply(ENVS, {1: failure}, {0: episode}, {0: SAMPLE}, {0: {"x": 1}})
-    BUFFERS.results.done[0] = True
-    answer = protocol.pack_answer(stepped, BUFFERS, select((0,)), True)
+    BUFFERS.done.array[0] = True
+    answer = protocol.pack_answer(stepped, BUFFERS, (0,), True)
     yield codec.write_answer(answer._replace(columns=protocol.describe(BUFFERS.layout)))
     yield codec.write_answer(HostReply(Reply(ENVS, specs={0: Mirror.spec, 1: Unlike.spec})))
     yield codec.write_processes([vecenv.ProcessInfo("worker", 1, "running", env_ids=ENVS)])
@@ -157,7 +147,7 @@ def read_request(data):
     order = codec.read_order(request, len(ENVS))
     POLICY.objection("game", order.command)
     if isinstance(order.command, Step):
-        protocol.unpack(order.actions, BUFFERS.actions, select(ENVS))
+        protocol.as_arrays(order.actions, BUFFERS.actions, len(ENVS))
 
 
 def read_response(data):
@@ -165,10 +155,9 @@ def read_response(data):
     if response.HasField("census"):
         codec.read_processes(response.census)
     else:
-        transfer_to = select((0,))
         answer = codec.read_answer(response.answer)
-        if answer.shown == transfer_to.ids:
-            protocol.unpack_answer(answer, BUFFERS, transfer_to, True)
+        if answer.shown == (0,):
+            protocol.unpack_answer(answer, BUFFERS, True)
 
 
 ODDITIES = [None, True, -1, 2**31, 10**400, 1e308, "", "$", "|O8", "<U999999", "set", "Box", [], {}]

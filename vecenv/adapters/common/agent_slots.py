@@ -9,10 +9,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.core.errors import ActionError, ConfigError, GameError, GroupError
+from vecenv.core.failures import FailureCode
 from vecenv.core.nested import map_arrays, to_array
 from vecenv.core.spec import Autoreset
+from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.policy_calls import abandon_steps
 from vecenv.runner.runner import Runner
 
 
@@ -106,7 +107,7 @@ class Slots:
 
         Gives what all the games show afterwards, and an info per slot.
         """
-        abandon_steps(self.envs)
+        control.cancel_pending(self.envs)
         # One call takes one set of options, and seeds for all of its games or for none.
         calls: dict[tuple[bool, int], list[int]] = {}
         for game in games:
@@ -131,10 +132,9 @@ class Slots:
         try:
             return self.spread(self.envs.get_attr(name, self.games(slots)), slots)
         except GameError as error:
-            headline = str(error).partition("\n")[0]
-            if ": AttributeError:" not in headline:
+            if error.failure is None or error.failure.code is not FailureCode.NO_ATTRIBUTE:
                 raise
-            raise MissingAttribute(headline, error.env_id) from error
+            raise MissingAttribute(str(error).partition("\n")[0], error.env_id) from error
 
 
 class MissingAttribute(GameError, AttributeError):

@@ -8,31 +8,43 @@ from typing import Any
 import numpy as np
 
 from vecenv.core.errors import ActionError
-from vecenv.core.spaces import leaves, nest, pick
-from vecenv.core.spec import GroupSpec, Spec
-from vecenv.games.common.foreign_game import in_order
+from vecenv.core.field import Field
+from vecenv.core.spaces import Leaf, leaves, nest, pick
+from vecenv.core.spec import Spec
+from vecenv.games.common.agent_dicts import AgentDicts
 
 
-def stack_actions(spec: Spec, actions: Sequence[Mapping[Any, Any]]) -> Any:
-    """What the runner's `step` takes, from a dict per env with an action for every agent."""
-    stacked = {name: _stack(group, actions) for name, group in spec.groups.items()}
-    return stacked if len(stacked) > 1 else stacked.popitem()[1]
+class ActionStacker:
+    """Makes what a runner's `step` takes from a dict per env with an action for every agent."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._groups = [
+            (group, AgentDicts(group.agents), leaves(group.action_space))
+            for group in spec.groups.values()
+        ]
+
+    def stack(self, actions: Sequence[Mapping[Any, Any]]) -> Any:
+        stacked = {}
+        for group, dicts, parts in self._groups:
+            try:
+                rows = [dicts.required(by_agent, "each") for by_agent in actions]
+                arrays = [_stack(leaf, rows, len(group.agents)) for leaf in parts]
+            except (LookupError, TypeError, ValueError) as error:
+                raise ActionError(
+                    f"actions must be a list with a dict per env, each with an action in "
+                    f"{group.action_space} for {list(group.agents)}: {error!r}"
+                ) from error
+            stacked[group.name] = nest(group.action_space, arrays)
+        return stacked if len(stacked) > 1 else stacked.popitem()[1]
 
 
-def _stack(group: GroupSpec, actions: Sequence[Mapping[Any, Any]]) -> Any:
-    arrays = []
-    try:
-        rows = list(map(in_order(group.agents), actions))
-        for leaf in leaves(group.action_space):
-            picked = [[pick(one, leaf.path) for one in row] for row in rows] if leaf.path else rows
-            array = np.array(picked)
-            arrays.append(array[..., 0] if array.shape[2:] == (*leaf.shape, 1) else array)
-    except (LookupError, TypeError, ValueError) as error:
-        raise ActionError(
-            f"actions must be a list with a dict per env, each with an action in "
-            f"{group.action_space} for {list(group.agents)}: {error!r}"
-        ) from error
-    return nest(group.action_space, arrays)
+def _stack(leaf: Leaf, rows: list[list[Any]], agents: int) -> np.ndarray:
+    picked = [[pick(one, leaf.path) for one in row] for row in rows] if leaf.path else rows
+    # In float64, so that clipping comes before any rounding, as it does for an array.
+    dtype = np.float64 if leaf.dtype.kind == "f" else leaf.dtype
+    holder = Field(np.empty((1, len(rows), agents, *leaf.shape), dtype))
+    array = holder.array[0] if holder.put(0, picked) else np.array(picked)
+    return array[..., 0] if array.shape[2:] == (*leaf.shape, 1) else array
 
 
 def rows_of(value: Any, rows: Any) -> Any:

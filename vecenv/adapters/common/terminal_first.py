@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecenv.core.errors import ConfigError, NotSteppingError
+from vecenv.core.nested import map_arrays
 from vecenv.core.seeding import Seed
 from vecenv.core.spec import Autoreset
+from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.policy_calls import abandon_steps
 from vecenv.runner.runner import Runner
 
 
@@ -43,7 +44,7 @@ class TerminalFirst:
         self.ended = np.zeros(runner.num_envs, bool)
         # The reset info of each env whose episode the runner has begun and nobody has played.
         self._unplayed: dict[int, dict[Any, Any]] = {}
-        self._left_at: Batch | None = None
+        self._left_at: int | None = None
 
     def step(self, actions: Any, env_ids: Sequence[int]) -> tuple[Shown, Batch]:
         """The batch's arrays may be lent: copy what is kept."""
@@ -56,7 +57,7 @@ class TerminalFirst:
         else:
             runner.send(actions, env_ids)
             batch = runner.recv(env_ids=env_ids)
-        self._left_at = batch
+        self._left_at = control.version(runner)
         self.ended[batch.env_ids] = batch.done
         for row, env in enumerate(env_ids):
             if batch.done[row] and runner.autoreset is Autoreset.SAME_STEP:
@@ -70,27 +71,26 @@ class TerminalFirst:
     ) -> Shown:
         """First views. An episode that the runner has just begun is not begun again."""
         runner = self.runner
-        abandon_steps(runner)
+        control.cancel_pending(runner)
         self._catch_up()
         if seed is not None or options is not None:
             for env in env_ids:
                 self._unplayed.pop(env, None)
         elif runner.autoreset is Autoreset.NEXT_STEP:
-            resting = runner._scheduler.ended - runner._scheduler.unstarted
-            self._let_runner_begin([env for env in env_ids if env in resting])
+            self._let_runner_begin([env for env in env_ids if control.status(runner, env).ended])
         infos = dict(self._unplayed)
         if due := [env for env in env_ids if env not in self._unplayed]:
             infos.update(zip(due, runner.reset(seed, options, due).infos, strict=True))
-        self._left_at = runner._latest
+        self._left_at = control.version(runner)
         self.ended[list(env_ids)] = False
         return self._show(runner.observe(env_ids), [infos[env] for env in env_ids])
 
     def _catch_up(self) -> None:
         """Forget the episodes that an error has ended, or that `evaluate` may have played."""
-        if self.runner._latest is not self._left_at:
+        if control.version(self.runner) != self._left_at:
             self._unplayed.clear()
-        for env in self.runner._scheduler.unstarted:
-            self._unplayed.pop(env, None)
+        for env in [env for env in self._unplayed if control.status(self.runner, env).needs_reset]:
+            del self._unplayed[env]
 
     def _let_runner_begin(self, env_ids: list[int]) -> None:
         if env_ids:
@@ -120,12 +120,10 @@ class TerminalFirst:
 
 def _copy(value: Any, last: Any, rows: np.ndarray) -> Any:
     """A copy of nested arrays, with `rows` taken from `last`."""
-    if isinstance(value, dict):
-        return {key: _copy(part, last and last[key], rows) for key, part in value.items()}
-    if isinstance(value, tuple):
-        return tuple([_copy(part, last and last[i], rows) for i, part in enumerate(value)])
-    if value is not None:
-        value = value.copy()
-        if last is not None:
-            value[rows] = last[rows]
-    return value
+
+    def merge(array: np.ndarray, final: np.ndarray) -> np.ndarray:
+        array = array.copy()
+        array[rows] = final[rows]
+        return array
+
+    return map_arrays(np.copy, value) if last is None else map_arrays(merge, value, last)

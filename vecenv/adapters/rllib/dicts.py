@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters.common.by_agent import rows_of, stack_actions
+from vecenv.adapters.common.by_agent import ActionStacker, rows_of
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.core.seeding import Seed
@@ -37,6 +37,7 @@ class AgentDicts:
         self._cursor = TerminalFirst(runner)
         self.runner = runner
         self.ended = self._cursor.ended
+        self._stacker = ActionStacker(runner.spec)
         self._masks, self._state = masks, state
         groups = runner.spec.groups.values()
         if masks and not any(isinstance(group.action_space, spaces.Discrete) for group in groups):
@@ -75,7 +76,7 @@ class AgentDicts:
             if missing := [agent for agent in self._acting[env] if agent not in given]:
                 raise ActionError(f"env {env} needs an action for {missing}, whose turn it is")
             filled.append({**self._idle_actions, **given})
-        shown, batch = self._cursor.step(stack_actions(self.runner.spec, filled), env_ids)
+        shown, batch = self._cursor.step(self._stacker.stack(filled), env_ids)
         return self._translate(shown, batch.rewards, batch.terminated, batch.truncated)
 
     def _translate(self, shown: Shown, *results: np.ndarray) -> list[DictStep]:

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from vecenv.adapters.common.agent_slots import Slots, from_zero
 from vecenv.core.errors import ConfigError
-from vecenv.runner.policy_calls import as_same_step
+from vecenv.runner import control
 from vecenv.runner.runner import Runner
 
 _MASKS = "action_masks"
@@ -48,7 +48,7 @@ class AgentVecEnv(VecEnv):
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         slots = self._slots
-        batch = as_same_step(self.runner, self.runner.step_wait())
+        batch = control.begin_next_episodes(self.runner, self.runner.step_wait())
         terminated, truncated = slots.flags(batch)
         infos = slots.infos(batch.infos)
         for info, timed_out in zip(infos, (truncated & ~terminated).tolist(), strict=True):

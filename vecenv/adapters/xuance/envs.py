@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.adapters.common.by_agent import rows_of, stack_actions, unstack
+from vecenv.adapters.common.by_agent import ActionStacker, rows_of, unstack
 from vecenv.adapters.xuance.factories import runner_factories
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError, VecEnvError
 from vecenv.core.family import Family
-from vecenv.core.speedups import native
 from vecenv.factory import make
-from vecenv.games.xuance import passthrough
+from vecenv.games.common.agent_dicts import AgentDicts
+from vecenv.games.xuance import ledger
 from vecenv.runner.batch import Batch
 
 logger = logging.getLogger("vecenv")
@@ -86,6 +85,8 @@ class SubprocVecMultiAgentEnv:
             raise
         self.env_info, self.groups_info, self._boxed = description
         self.agents = list(self.env_info["agents"])
+        self._dicts = AgentDicts(self.agents)
+        self._stacker = ActionStacker(self.runner.spec)
         self.num_agents = self.env_info["num_agents"]
         self.observation_space = self.env_info["observation_space"]
         self.action_space = self.env_info["action_space"]
@@ -142,7 +143,7 @@ class SubprocVecMultiAgentEnv:
     def _stack(self, actions: Any) -> Any:
         if isinstance(actions, Mapping) and self.num_envs == 1:
             actions = [actions]
-        return stack_actions(self.runner.spec, actions)
+        return self._stacker.stack(actions)
 
     def _present(self, batch: Batch) -> tuple[list[Any], ...]:
         obs, infos = self._read(batch)
@@ -150,8 +151,8 @@ class SubprocVecMultiAgentEnv:
         if (ended := np.flatnonzero(batch.done)).size:
             last_books = batch.final_state[0]
             # A fault repeats the last good view. xuance files transitions by `episode_step`.
-            last_books[batch.faulted, passthrough.REWARD] = 0
-            last_books[batch.faulted, passthrough.STEP] += 1
+            last_books[batch.faulted, ledger.REWARD] = 0
+            last_books[batch.faulted, ledger.STEP] += 1
             books = books.copy()  # the original may be on loan from the runner's own rows
             books[ended] = last_books[ended]
             for env, seen, info in zip(ended.tolist(), *self._read(batch, ended), strict=True):
@@ -160,8 +161,8 @@ class SubprocVecMultiAgentEnv:
                     info[f"reset_{key}"] = batch.reset_infos[env].get(key, infos[env][key])
                 obs[env], infos[env] = seen, info
         self._publish(obs, infos, batch)
-        rewards = self._split(books[:, passthrough.REWARD])
-        terminated = self._split(books[:, passthrough.TERMINATED].astype(bool))
+        rewards = self._dicts.split(books[:, ledger.REWARD])
+        terminated = self._dicts.split(books[:, ledger.TERMINATED].astype(bool))
         return obs, rewards, terminated, batch.truncated[:, 0].tolist(), infos
 
     def _read(
@@ -171,13 +172,15 @@ class SubprocVecMultiAgentEnv:
         books, masks, state = batch.state if ended is None else rows_of(batch.final_state, ended)
         count = len(books)
         if isinstance(masks, np.ndarray):
-            masks = self._split(masks)
+            masks = self._dicts.split(masks)
         else:  # an array per agent, or none
-            masks = self._by_agent(zip(*masks, strict=True)) if masks else [None] * count
+            masks = (
+                list(map(self._dicts.keyed, zip(*masks, strict=True))) if masks else [None] * count
+            )
         columns = zip(
-            books[:, passthrough.STEP, 0].astype(int).tolist(),
-            self._split(books[:, passthrough.SCORE]),
-            self._split(books[:, passthrough.ALIVE].astype(bool)),
+            books[:, ledger.STEP, 0].astype(int).tolist(),
+            self._dicts.split(books[:, ledger.SCORE]),
+            self._dicts.split(books[:, ledger.ALIVE].astype(bool)),
             masks,
             [None] * count if self.state_space is None else unstack(state, count),
             strict=True,
@@ -202,29 +205,16 @@ class SubprocVecMultiAgentEnv:
             obs = part.obs if ended is None else rows_of(part.final_obs, ended)
             found.append(obs[0] if self._boxed else obs)
         if len(found) == 1 and isinstance(found[0], np.ndarray):
-            return self._split(found[0])
+            return self._dicts.split(found[0])
         merged = [dict.fromkeys(self.agents) for _ in range(count)]
         for group, obs in zip(groups.values(), found, strict=True):
             for target, row in zip(merged, unstack(obs, count), strict=True):
                 target.update(zip(group.agents, unstack(row, len(group.agents)), strict=True))
         return merged
 
-    def _split(self, array: np.ndarray) -> list[ByAgent]:
-        """A dict for each env of an (E, A, ...) array: of views, or of Python numbers."""
-        if native and (split := native.split_by_agent(dict.fromkeys(self.agents), array)):
-            return split
-        if array.ndim == 2:
-            return self._by_agent(array.tolist())
-        # One pass over the flattened array: an iterator for each row would cost twice as much.
-        items = iter(array.reshape(len(array) * array.shape[1], *array.shape[2:]))
-        return self._by_agent(itertools.repeat(items, len(array)))
-
-    def _by_agent(self, rows: Iterable[Iterable[Any]]) -> list[ByAgent]:
-        return list(map(dict, map(zip, itertools.repeat(self.agents), rows)))
-
     def _publish(self, obs: list[ByAgent], infos: list[Info], batch: Batch) -> None:
-        for info, own in zip(infos, batch.infos, strict=True):
-            if own:
+        if any(batch.infos):
+            for info, own in zip(infos, batch.infos, strict=True):
                 info.update(own)
         # New lists each time: xuance keeps the old ones, and assigns into these.
         self.buf_obs, self.buf_info = list(obs), list(infos)

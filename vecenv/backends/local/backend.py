@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import os
 import pickle
 import select
+import socket
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -13,32 +14,36 @@ from collections.abc import Mapping, Sequence
 from vecenv.backends.cpus import usable_cpus
 from vecenv.backends.local import packets
 from vecenv.backends.local.handle import WorkerHandle
+from vecenv.backends.local.handover import BUFFERS_AT, runners_bell
 from vecenv.backends.local.launch import Launcher
 from vecenv.backends.local.pickling import export_registrations, pickle_builders, pickle_for_worker
+from vecenv.backends.local.placement import deal_cpus
 from vecenv.backends.local.shared_memory import map_shared
+from vecenv.backends.local.waiter import Waiter
 from vecenv.backends.local.worker import Boot
-from vecenv.core.buffers import Buffers, Layout
+from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
+from vecenv.core.failures import Failure, FailureKind, LostGames, Phase
+from vecenv.core.layout import Layout
 from vecenv.core.messages import (
     PHASES,
     Builder,
     Command,
-    Failure,
-    FailureKind,
-    Phase,
-    Reply,
     Start,
     Step,
     StepperConfig,
     partition,
     subset,
 )
+from vecenv.core.reply import Reply
 from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import require_posix
 from vecenv.supervisor.usage import measure
 
 _LONGEST_TICK_S = 0.25
 _FINISH_STEP_S = 1.0
+# A dead worker rings no bell, so whoever waits on one looks at the descriptors this often.
+_LOOK_BUSY_S, _LOOK_IDLE_S = 0.005, 0.05
 
 _Parcel = tuple[WorkerHandle | None, tuple[int, ...], bytes]
 
@@ -65,26 +70,39 @@ class LocalBackend:
         self._launcher = Launcher(start_method)
         self._lane_envs = partition(sorted(builders), workers)
         self._lane_of = {env: lane for lane, envs in enumerate(self._lane_envs) for env in envs}
-        spare = workers <= usable_cpus()
+        may_yield = workers <= usable_cpus()
         self._boots = [
-            Boot(config, {env: builders[env] for env in envs}, registrations, sys.argv, spare)
-            for envs in self._lane_envs
+            Boot(
+                config,
+                {env: builders[env] for env in envs},
+                registrations,
+                sys.argv,
+                may_yield,
+                cpus,
+            )
+            for envs, cpus in zip(self._lane_envs, deal_cpus(workers), strict=True)
         ]
         self._lanes: list[WorkerHandle | None] = [None] * workers
         self._hosts: dict[int, WorkerHandle] = {}
         self._workers: list[WorkerHandle] = []
         self._by_fd: dict[int, WorkerHandle] = {}
-        self._unreported: dict[int, Failure] = {}
+        self._lost = LostGames()
         self._ready: list[Reply] = []
         # An interrupt struck while a message was on its way, so part of it may be lost.
         self._desynced: set[WorkerHandle] = set()
-        self._attach_frame = b""
+        self._attach_packet = b""
         self._poller = select.poll()
-        self._split_step = functools.lru_cache(maxsize=256)(self._split_rows)
+        self._last_step: tuple[tuple[int, ...], list[_Parcel]] = (), []
         timeouts = [config.timeout_s(phase) for phase in (Phase.START, Phase.RESET, Phase.STEP)]
-        self._tick_s = min([_LONGEST_TICK_S, *[limit / 10 for limit in timeouts if limit]])
-        self._last_tick = time.monotonic()
+        self._tick_s = min([_LONGEST_TICK_S] + [limit / 10 for limit in timeouts if limit])
+        self._next_tick = self._next_look = 0.0
         self._memory: int | None = anonymous_file()
+        os.ftruncate(self._memory, BUFFERS_AT)
+        self._waiter: Waiter | None = None
+        self._seen = 0  # the bell's count when the workers were last read
+        self._wakers: tuple[socket.socket, socket.socket] | None = None
+        if self._launcher.uses_futex:
+            self._waiter = Waiter(runners_bell(self._memory), may_yield)
 
     @property
     def idle(self) -> bool:
@@ -92,52 +110,58 @@ class LocalBackend:
 
     def attach(self, layout: Layout) -> Buffers:
         assert self._memory is not None
-        os.ftruncate(self._memory, layout.size_bytes)
-        self._attach_frame = packets.frame(
-            packets.Tag.ATTACH, pickle_for_worker(layout.game, "the game's spec")
+        size_bytes = BUFFERS_AT + layout.size_bytes
+        os.ftruncate(self._memory, size_bytes)
+        self._attach_packet = packets.packet(
+            packets.ATTACH, pickle_for_worker(layout.game, "the game's spec")
         )
         for worker in self._workers:
-            self._send(worker, self._attach_frame)
-        return Buffers(layout, map_shared(self._memory, layout.size_bytes))
+            self._send(worker, self._attach_packet)
+        return Buffers(layout, memoryview(map_shared(self._memory, size_bytes))[BUFFERS_AT:])
 
     def submit(self, command: Command) -> None:
         if self._desynced:
             self._replace_desynced()
-        if isinstance(command, Start):
-            self._place(command.env_ids)
-        parcels = self._split_step(command) if isinstance(command, Step) else self._split(command)
+        if isinstance(command, Step):
+            if command.env_ids != self._last_step[0]:  # in lock-step it is always the same
+                self._last_step = command.env_ids, self._split_step(command.env_ids)
+            parcels = self._last_step[1]
+        else:
+            if isinstance(command, Start):
+                self._place(command.env_ids)
+            parcels = self._split(command)
         phase = PHASES[type(command)]
         for worker, envs, data in parcels:
             if worker is None:
-                unbuilt = Failure(FailureKind.UNBUILT, phase)
-                failures = {env: self._unreported.pop(env, unbuilt) for env in envs}
-                self._ready.append(Reply(envs, failures))
-            else:
-                try:
-                    worker.outstanding.append((envs, phase))
-                    self._send(worker, data)
-                except BaseException:
-                    self._desynced.add(worker)
-                    raise
+                self._ready.append(Reply(envs, self._lost.report(envs, phase)))
+                continue
+            try:
+                worker.outstanding.append((envs, phase))
+                self._send(worker, data)
+            except BaseException:
+                self._desynced.add(worker)
+                raise
+
+    def _positions(self, envs: tuple[int, ...]) -> dict[WorkerHandle | None, list[int]]:
+        positions: dict[WorkerHandle | None, list[int]] = {}
+        for position, env in enumerate(envs):
+            positions.setdefault(self._hosts.get(env), []).append(position)
+        return positions
 
     def _split(self, command: Command) -> list[_Parcel]:
-        positions: dict[WorkerHandle | None, list[int]] = {}
-        for position, env in enumerate(command.env_ids):
-            positions.setdefault(self._hosts.get(env), []).append(position)
-        parts = [(worker, subset(command, chosen)) for worker, chosen in positions.items()]
-        return [(worker, part.env_ids, _encode(part)) for worker, part in parts]
+        parts = {w: subset(command, at) for w, at in self._positions(command.env_ids).items()}
+        return [(worker, part.env_ids, _encode(part)) for worker, part in parts.items()]
 
-    def _split_rows(self, step: Step) -> list[_Parcel]:
-        """As `_split`, but quicker: under first-ready stepping, few steps are ever seen twice."""
-        rows: dict[WorkerHandle | None, list[int]] = {}
-        for env, row in zip(*step, strict=True):
-            rows.setdefault(self._hosts.get(env), []).append(row)
-        count = self._config.num_envs
-        return [(worker, *packets.step_frame(tuple(own), count)) for worker, own in rows.items()]
+    def _split_step(self, envs: tuple[int, ...]) -> list[_Parcel]:
+        parcels = []
+        for worker, positions in self._positions(envs).items():
+            own = tuple([envs[position] for position in positions])
+            parcels.append((worker, own, packets.step_packet(own)))
+        return parcels
 
     def _send(self, worker: WorkerHandle, data: bytes) -> None:
         worker.send(data)
-        if worker.unsent:
+        if worker.unsent and self._waiter is None:
             self._poller.modify(worker.fd, select.POLLIN | select.POLLOUT)
 
     def _place(self, envs: Sequence[int]) -> None:
@@ -146,19 +170,19 @@ class LocalBackend:
             lane = self._lane_of[env]
             worker = self._lanes[lane]
             self._evict(env)
-            self._unreported.pop(env, None)
+            self._lost.pop(env, None)
             if worker is None or worker.retired:
                 try:
                     worker = self._launch(lane, 0 if worker is None else worker.restarts + 1)
                 except OSError as error:  # out of memory, processes or descriptors: it may pass
                     cause = f"no worker could be started: {error}"
-                    self._unreported[env] = Failure(FailureKind.FAULT, Phase.START, cause)
+                    self._lost[env] = Failure(FailureKind.FAULT, Phase.START, cause)
                     continue
             self._hosts[env] = worker
             worker.envs.add(env)
 
     def _evict(self, env: int) -> None:
-        self._split_step.cache_clear()
+        self._last_step = (), []
         worker = self._hosts.pop(env, None)
         if worker is not None:
             worker.envs.discard(env)
@@ -174,7 +198,7 @@ class LocalBackend:
         for fd in (worker.fd, worker.tree.fileno()):
             self._by_fd[fd] = worker
             self._poller.register(fd, select.POLLIN)
-        self._send(worker, self._attach_frame)
+        self._send(worker, self._attach_packet)
         return worker
 
     def _forget(self, worker: WorkerHandle) -> None:
@@ -188,47 +212,97 @@ class LocalBackend:
         if self._desynced:
             self._replace_desynced()
         wait_s = self._tick_s if timeout_s is None else min(timeout_s, self._tick_s)
-        for fd, events in self._poller.poll(0 if self._ready else wait_s * 1000):
-            worker = self._by_fd.get(fd)
-            if worker is None:  # buried a moment ago, through its other descriptor
-                continue
-            try:
-                if events & select.POLLOUT:
-                    worker.flush()
-                    if not worker.unsent:
-                        self._poller.modify(fd, select.POLLIN)
-                ended = fd != worker.fd and worker.tree.poll() is not None
-                self._read(worker)
-            except BaseException:
-                self._desynced.add(worker)
-                raise
-            if (ended or worker.hung_up) and worker in self._workers:
-                self._remove_dead_worker(worker, worker.describe_failures(None))
-        if (now := time.monotonic()) - self._last_tick >= self._tick_s:
-            # A long gap between ticks means that we were not looking: the job may have been
-            # suspended, workers and all. It does not count against them.
-            elapsed_s, self._last_tick = min(now - self._last_tick, 2 * self._tick_s), now
-            for worker in list(self._workers):
-                if (missed := worker.overdue(elapsed_s)) is not None:
-                    self._remove_dead_worker(worker, worker.describe_failures(missed))
+        if self._waiter is None:
+            self._look(0.0 if self._ready else wait_s)
+        else:
+            self._read_all(self._waiter)
+            if (
+                wait_s
+                and not self._ready
+                and self._waiter.wait(self._seen, min(wait_s, _LOOK_BUSY_S))
+            ):
+                self._read_all(self._waiter)
+        if (now := time.monotonic()) >= self._next_look:
+            self._supervise(now)
         replies, self._ready = self._ready, []
         return replies
 
-    def wait(self, timeout_s: float, waker: int) -> None:
-        """Sleep until `collect` may have news, or the descriptor `waker` is readable.
+    def _read_all(self, waiter: Waiter) -> None:
+        self._seen = waiter.bell.count()
+        for worker in self._workers.copy():
+            if worker.outstanding or worker.unsent:
+                self._read(worker)
+
+    def _read(self, worker: WorkerHandle) -> None:
+        try:
+            for reply in worker.exchange():
+                self._ready.append(reply)
+                if reply.failures:
+                    self._note_failures(worker, reply)
+        except BaseException:
+            self._desynced.add(worker)
+            raise
+
+    def _note_failures(self, worker: WorkerHandle, reply: Reply) -> None:
+        for env, failure in reply.failures.items():
+            worker.retired |= failure.kind is FailureKind.RECYCLED
+            if failure.kind is not FailureKind.ERROR:
+                self._evict(env)
+
+    def _look(self, timeout_s: float) -> None:
+        """Wait for the descriptors, read the workers that they name, and remove the dead."""
+        for fd, events in self._poller.poll(timeout_s * 1000):
+            worker = self._by_fd.get(fd)
+            if worker is None:  # a waker, or removed a moment ago through its other descriptor
+                continue
+            ended = fd != worker.fd and worker.tree.poll() is not None
+            worker.look_at_socket()
+            self._read(worker)
+            if worker not in self._workers:
+                continue
+            if ended or worker.hung_up:
+                self._remove_dead_worker(worker, worker.describe_failures(None))
+            elif events & select.POLLOUT and not worker.unsent:
+                self._poller.modify(fd, select.POLLIN)
+
+    def _supervise(self, now: float) -> None:
+        self._next_look = now + _LOOK_BUSY_S
+        if self._waiter is not None:
+            self._look(0.0)
+        if now >= self._next_tick:
+            self._next_tick = now + self._tick_s
+            for worker in list(self._workers):
+                if (missed := worker.overdue(self._tick_s)) is not None:
+                    self._remove_dead_worker(worker, worker.describe_failures(missed))
+
+    def allow_waking(self) -> None:
+        """Call it once before `wait` and `wake`."""
+        if self._waiter is None:
+            self._wakers = socket.socketpair()
+            self._poller.register(self._wakers[0], select.POLLIN)
+            for end in self._wakers:
+                end.setblocking(False)
+
+    def wait(self, timeout_s: float) -> None:
+        """Sleep until `collect` may have news, or `wake` is called.
 
         Meanwhile another thread may call any method but `collect`.
         """
-        self._poller.register(waker, select.POLLIN)
-        self._poller.poll(0 if self._ready else min(timeout_s, self._tick_s) * 1000)
+        timeout_s = 0.0 if self._ready else min(timeout_s, self._tick_s)
+        if self._waiter is not None:
+            self._waiter.wait(
+                self._seen, min(timeout_s, _LOOK_IDLE_S if self.idle else _LOOK_BUSY_S)
+            )
+        elif self._wakers is not None:
+            self._poller.poll(timeout_s * 1000)
+            with contextlib.suppress(OSError):  # nothing was sent, or we have been closed
+                self._wakers[0].recv(1)
 
-    def _read(self, worker: WorkerHandle) -> None:
-        for reply in worker.receive():
-            self._ready.append(reply)
-            for env, failure in reply.failures.items():
-                worker.retired |= failure.kind is FailureKind.RECYCLED
-                if failure.kind is not FailureKind.ERROR:
-                    self._evict(env)
+    def wake(self) -> None:
+        if self._waiter is not None:
+            self._waiter.bell.ring()
+        elif self._wakers is not None:
+            self._wakers[1].send(b"!")
 
     def _replace_desynced(self) -> None:
         cause = "its worker was replaced, because an interrupt struck while they were talking"
@@ -242,11 +316,11 @@ class LocalBackend:
     def _remove_dead_worker(self, worker: WorkerHandle, failures: Mapping[int, Failure]) -> None:
         self._forget(worker)
         try:
-            self._unreported.update(failures)
+            self._lost.update(failures)
             for env in failures:
                 self._evict(env)
-            for envs, _ in worker.outstanding:
-                self._ready.append(Reply(envs, {env: self._unreported.pop(env) for env in envs}))
+            for envs, phase in worker.outstanding:
+                self._ready.append(Reply(envs, self._lost.report(envs, phase)))
         finally:
             worker.release()
 
@@ -269,12 +343,14 @@ class LocalBackend:
         finally:
             while self._workers:
                 self._workers.pop().release()
+            for end in self._wakers or ():
+                end.close()
             os.close(self._memory)
             self._memory = None
 
 
 def _encode(command: Command) -> bytes:
     data = pickle_for_worker(command, "an argument")
-    return packets.frame(
-        packets.Tag.COMMAND, pickle.dumps((command.env_ids, PHASES[type(command)], data))
+    return packets.packet(
+        packets.COMMAND, pickle.dumps((command.env_ids, PHASES[type(command)], data))
     )

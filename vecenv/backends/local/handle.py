@@ -1,4 +1,4 @@
-"""The runner's end of one worker: its socket, its deadlines, and the account of its death."""
+"""The runner's end of one worker: its pipe, its deadlines, and the account of its death."""
 
 from __future__ import annotations
 
@@ -12,17 +12,19 @@ import socket
 import time
 
 from vecenv.backends.local import packets
+from vecenv.backends.local.handover import Pipe, SocketPipe, shared_pipe
 from vecenv.backends.local.launch import Launcher
 from vecenv.backends.local.status_file import WorkerStatusFile, stack_signal
 from vecenv.backends.local.worker import Boot
 from vecenv.core.env_context import ProcessInfo
-from vecenv.core.messages import Failure, FailureKind, Phase, Reply
+from vecenv.core.failures import Failure, FailureKind, Phase
+from vecenv.core.reply import Reply
 from vecenv.stepper.monitor import read_mark
 from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import describe_exit
 from vecenv.supervisor.usage import is_stopped
+from vecenv.supervisor.waiting import Countdown
 
-_NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _STACK_WAIT_S = 1.0
 _EXIT_STATUS_WAIT_S = 2.0
 
@@ -44,19 +46,21 @@ class WorkerHandle:
         self.hung_up = False
         self.unsent = bytearray()
         self._config = boot.config
-        self._unframer = packets.Unframer()
+        self._reader = packets.PacketReader()
         self._answered = 0
         self._last_seen = (-1, -1)
-        self._stalled_s = 0.0
+        self._deadline = Countdown(None)
         with contextlib.ExitStack() as undo:
-            self._socket, theirs = socket.socketpair()
-            undo.enter_context(self._socket)
+            ours, theirs = socket.socketpair()
+            undo.enter_context(ours)
             with theirs:
-                self.fd = self._socket.fileno()
-                self._socket.setblocking(False)
+                self.fd, self._socket = ours.fileno(), SocketPipe(ours)
                 self._status = WorkerStatusFile(anonymous_file())
                 undo.callback(os.close, self._status.fd)
                 self._status.prepare()
+                self._pipe: Pipe = self._socket
+                if launcher.uses_futex:
+                    self._pipe = shared_pipe(self._status.fd, None)[0]
                 fds = (theirs.fileno(), self._status.fd, memory)
                 self.tree, greeting = launcher.launch(boot, fds, self.fd)
             undo.callback(self.tree.kill)
@@ -64,54 +68,42 @@ class WorkerHandle:
         self.send(greeting)
 
     def send(self, data: bytes) -> None:
-        """Write what fits now. The rest waits in `unsent` for `flush`."""
+        """Write what fits now. The rest waits in `unsent` until `exchange`."""
         if self.unsent:
             self.unsent += data
-        elif (written := self._write(data)) < len(data):
+        elif (written := self._pipe.write(data)) < len(data):
             self.unsent += data[written:]
 
-    def flush(self) -> None:
-        del self.unsent[: self._write(self.unsent)]
-
-    def _write(self, data: bytes | bytearray) -> int:
-        try:
-            # Without the flag, a trainer that has restored SIGPIPE would die with its worker.
-            return self._socket.send(data, _NO_SIGNAL)
-        except BlockingIOError:
-            return 0
-        except ConnectionError:  # the next read finds out why
-            return len(data)
-
-    def receive(self) -> list[Reply]:
-        """Read all that has come. Sets `hung_up` at the end of the stream."""
+    def exchange(self) -> list[Reply]:
+        """Write what now fits, and read what has come. Sets `hung_up` at the end of the stream."""
+        if self.unsent:
+            del self.unsent[: self._pipe.write(self.unsent)]
         replies: list[Reply] = []
-        while True:
-            try:
-                data = os.read(self.fd, packets.READ_BYTES)
-            except BlockingIOError:
-                return replies
-            except ConnectionError:
-                data = b""
-            for tag, payload in self._unframer.feed(data):
+        while data := self._pipe.read():
+            for tag, payload in self._reader.feed(data):
                 envs, phase = self.outstanding.popleft()
                 self._answered += 1
-                replies.append(
-                    Reply(envs) if tag == packets.Tag.DONE else _load(payload, envs, phase)
-                )
-            self.hung_up = not data
-            if len(data) < packets.READ_BYTES:
-                return replies
+                replies.append(Reply(envs) if tag == packets.DONE else _load(payload, envs, phase))
+            if not self.outstanding:
+                break
+        self.hung_up |= data is None
+        return replies
 
-    def overdue(self, elapsed_s: float) -> str | None:
-        """Charge `elapsed_s` to whatever the worker is doing. Says so if that is too long."""
+    def look_at_socket(self) -> None:
+        """Beside a shared pipe the socket carries nothing, but it ends when the worker does."""
+        if self._pipe is not self._socket and self._socket.read() is None:
+            self.hung_up = True
+
+    def overdue(self, period_s: float) -> str | None:
+        """Call it every `period_s`. Says so if the worker has been at one thing for too long."""
         if not self.outstanding:
             return None
         seen = (self._status.mark(), self._answered)
-        self._stalled_s = self._stalled_s + elapsed_s if seen == self._last_seen else 0.0
-        self._last_seen = seen
         phase = read_mark(seen[0])[1] or self.outstanding[0][1]
         timeout_s = self._config.timeout_s(phase)
-        if timeout_s is None or self._stalled_s < timeout_s:
+        if seen != self._last_seen:
+            self._last_seen, self._deadline = seen, Countdown(timeout_s, period_s)
+        if not self._deadline.expired():
             return None
         setting = "reset" if phase is Phase.CALL else phase.name.lower()
         return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={timeout_s:g})"
@@ -174,8 +166,8 @@ class WorkerHandle:
 
     def hang_up(self) -> None:
         """Ask the worker to close its games and exit, once it has finished what it is doing."""
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        self._pipe.close()
+        self._socket.close()
 
     def interrupt(self) -> None:
         self.tree.send_signal(signal.SIGTERM)
@@ -188,8 +180,8 @@ class WorkerHandle:
 
 def _load(payload: bytes, envs: tuple[int, ...], phase: Phase) -> Reply:
     try:
-        reply: Reply = pickle.loads(payload)
+        news = pickle.loads(payload)
     except Exception as error:
         cause = f"the worker's answer cannot be unpickled here: {error!r}"
         return Reply(envs, dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause)))
-    return reply
+    return Reply(envs, *news)

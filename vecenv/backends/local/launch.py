@@ -7,7 +7,9 @@ import os
 import sys
 
 from vecenv.backends.local import packets, worker
+from vecenv.backends.local.handover import has_futex
 from vecenv.backends.local.pickling import pickle_for_worker
+from vecenv.core.compiled import COMPILED
 from vecenv.supervisor.tree import ProcessTree
 
 _THREAD_VARIABLES = (
@@ -29,11 +31,15 @@ main(*map(int, sys.argv[2:]))
 
 
 class Launcher:
+    """Its workers hand over by futex or by socket as `uses_futex` says."""
+
     def __init__(self, start_method: str) -> None:
         self._fork = start_method == "fork"
+        self.uses_futex = has_futex()
         self._cwd = os.getcwd()
         self._path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
         self._env = {k: v for k, v in os.environ.items() if not k.startswith(_MPI_PREFIXES)}
+        self._env["VECENV_NO_C"] = str(int(not COMPILED))
         # The other libraries fall back on OMP_NUM_THREADS, so a default would override that one.
         if "OMP_NUM_THREADS" not in self._env:
             self._env = {**dict.fromkeys(_THREAD_VARIABLES, "1"), **self._env}
@@ -41,14 +47,15 @@ class Launcher:
     def launch(
         self, boot: worker.Boot, fds: tuple[int, int, int], ours: int
     ) -> tuple[ProcessTree, bytes]:
-        """Run `worker.main(*fds)`. `ours` is the runner's end of the worker's socket.
+        """Run `worker.main` with `fds`. `ours` is the runner's end of the worker's socket.
 
         Gives the process, and what must be sent to it first.
         """
+        arguments = (*fds, int(self.uses_futex))
         if not self._fork:
-            argv = [sys.executable, "-c", _BOOTSTRAP, self._path, *map(str, fds)]
-            greeting = packets.frame(
-                packets.Tag.BOOT, pickle_for_worker(boot, "the runner's settings")
+            argv = [sys.executable, "-c", _BOOTSTRAP, self._path, *map(str, arguments)]
+            greeting = packets.packet(
+                packets.BOOT, pickle_for_worker(boot, "the runner's settings")
             )
             tree = ProcessTree.spawn(argv, cwd=self._cwd, env=self._env, pass_fds=fds, echo=True)
             return tree, greeting
@@ -56,6 +63,6 @@ class Launcher:
         def run() -> None:
             os.close(ours)
             os.environ.update({k: self._env[k] for k in _THREAD_VARIABLES if k in self._env})
-            worker.main(*fds, boot)
+            worker.main(*arguments, boot)
 
         return ProcessTree.fork(run, echo=True), b""

@@ -17,7 +17,8 @@ from vecenv.supervisor.logs import TailCopies
 
 _MARK = struct.Struct("q")
 _PROCESSES_AT = 64
-_STACK_AT = 1 << 24  # the file is sparse
+PIPE_AT = 1 << 23  # the file is sparse
+_STACK_AT = 1 << 24
 _LONGEST_STACK = 1 << 13
 _TAILS_AT = 1 << 25
 
@@ -27,6 +28,8 @@ def stack_signal() -> int:
 
 
 class WorkerStatusFile:
+    """It holds the progress mark, the game processes, the shared pipe, a stack and log tails."""
+
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._lock = threading.Lock()

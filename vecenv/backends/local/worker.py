@@ -1,4 +1,4 @@
-"""The main function of a worker process: a stepper behind a socket."""
+"""The main function of a worker process: a stepper behind a channel."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import mmap
 import os
 import pickle
 import random
-import select
 import signal
 import sys
 import time
@@ -20,24 +19,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecenv.backends.local import packets
+from vecenv.backends.local.handover import BUFFERS_AT, FutexChannel, SocketChannel
 from vecenv.backends.local.pickling import install_registrations
 from vecenv.backends.local.status_file import WorkerStatusFile
-from vecenv.core.buffers import Buffers, Layout
-from vecenv.core.messages import (
-    Builder,
-    Failure,
-    FailureKind,
-    Phase,
-    Reply,
-    Reset,
-    Start,
-    StepperConfig,
-)
+from vecenv.core.buffers import Buffers
+from vecenv.core.failures import Failure, FailureKind, Phase
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Builder, Reset, Start, Step, StepperConfig
+from vecenv.core.reply import Reply
 from vecenv.stepper.snapshot import dumps
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import tree_memory_bytes
 
-_SPIN_S = 0.0005
 _MEMORY_CHECK_SHARE = 0.01
 _LONGEST_MEMORY_PAUSE_S = 2.0
 _NOTABLE_GROWTH = 1.02
@@ -46,11 +39,14 @@ _worker_pid: int | None = None
 
 
 class Boot(NamedTuple):
+    """What a worker needs before its first command."""
+
     config: StepperConfig
     builders: Mapping[int, Builder]
     registrations: bytes | None
     argv: Sequence[str]
-    has_a_core: bool
+    may_yield: bool
+    cpus: tuple[int, ...]
 
 
 class _Quit(BaseException):
@@ -75,11 +71,11 @@ def in_worker() -> bool:
     return os.getpid() == _worker_pid
 
 
-def main(channel: int, status: int, memory: int, boot: Boot | None = None) -> None:
-    """Serve until the socket closes. Without `boot`, it is the first thing to arrive there."""
+def main(socket: int, status: int, memory: int, uses_futex: int, boot: Boot | None = None) -> None:
+    """Serve until the runner hangs up. Without `boot`, that is the first thing to arrive."""
     global _worker_pid
     _worker_pid = os.getpid()
-    for fd in (channel, status, memory):
+    for fd in (socket, status, memory):
         os.set_inheritable(fd, False)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -88,6 +84,7 @@ def main(channel: int, status: int, memory: int, boot: Boot | None = None) -> No
     signal.signal(signal.SIGINT, _ignore)  # the trainer decides what Ctrl-C means
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # a fork has whatever the trainer chose
     os.register_at_fork(after_in_child=_restore_sigterm)
+    channel = FutexChannel(socket, status, memory) if uses_futex else SocketChannel(socket)
     worker = _Worker(channel, WorkerStatusFile(status), memory)
     try:
         try:
@@ -105,54 +102,41 @@ def main(channel: int, status: int, memory: int, boot: Boot | None = None) -> No
 
 
 class _Worker:
-    def __init__(self, channel: int, status: WorkerStatusFile, memory: int) -> None:
+    def __init__(
+        self, channel: FutexChannel | SocketChannel, status: WorkerStatusFile, memory: int
+    ) -> None:
         self._channel = channel
         self._status = status
         self._memory = memory
-        self._progress = status.serve()
+        self._mark = status.serve()
         self._stepper: Stepper | None = None
         self._built_with: dict[int, int] = {}
         self._next_memory_check = 0.0
         self._checked_peak = 0
-        self._poller = select.poll()
-        self._poller.register(channel, select.POLLIN)
-        self._has_a_core = self._expects_more = False
 
     def serve(self) -> None:
-        unframer = packets.Unframer()
-        while data := self._read():
-            for tag, payload in unframer.feed(data):
-                if tag == packets.Tag.BOOT:
+        reader, channel = packets.PacketReader(), self._channel
+        step, step_payload = Step(()), b""  # in lock-step it is always the same
+        while True:
+            for tag, payload in reader.feed(channel.receive()):
+                if tag == packets.BOOT:
                     self.boot(pickle.loads(payload))
                     continue
                 assert self._stepper is not None
-                if tag == packets.Tag.STEP:
-                    self._send(
-                        self._stepper.execute(packets.read_step(payload, self._config.num_envs))
-                    )
-                elif tag == packets.Tag.COMMAND:
-                    self._send(self._execute(self._stepper, *pickle.loads(payload)))
+                if tag == packets.STEP:
+                    if payload != step_payload:
+                        step, step_payload = Step(packets.read_envs(payload)), payload
+                    channel.send(_encode(self._stepper.execute(step)))
+                elif tag == packets.COMMAND:
+                    channel.send(_encode(self._execute(self._stepper, *pickle.loads(payload))))
                 else:
                     layout = Layout(pickle.loads(payload), self._config.num_envs)
-                    self._stepper.attach(Buffers(layout, mmap.mmap(self._memory, 0)))
-
-    def _read(self) -> bytes:
-        """Wait for the runner, staying awake for a moment if it has been answering quickly.
-
-        Waking an idle core can take longer than a whole step, above all in a virtual machine: see
-        docs/performance.md. A trainer that computes between steps never makes a worker spin.
-        """
-        began = time.perf_counter()
-        if self._expects_more:
-            while not self._poller.poll(0) and time.perf_counter() - began < _SPIN_S:
-                os.sched_yield()
-        data = os.read(self._channel, packets.READ_BYTES)
-        self._expects_more = self._has_a_core and time.perf_counter() - began < 2 * _SPIN_S
-        return data
+                    memory = memoryview(mmap.mmap(self._memory, 0))[BUFFERS_AT:]
+                    self._stepper.attach(Buffers(layout, memory))
 
     def boot(self, boot: Boot) -> None:
         self._config = boot.config
-        self._has_a_core = boot.has_a_core
+        self._channel.settle(boot.may_yield, boot.cpus)
         gc.freeze()  # or every full collection walks through all that has been imported
         sys.argv[:] = boot.argv
         if boot.registrations is not None:
@@ -160,9 +144,9 @@ class _Worker:
         self._stepper = stepper = Stepper(
             boot.config,
             boot.builders,
-            self._progress,
+            self._mark,
             on_change=lambda: self._status.publish(stepper.monitor.processes),
-            over_memory_limit=self._over_memory_limit,
+            over_memory_limit=self._over_memory_limit if boot.config.recycle_above_mb else None,
         )
 
     def _execute(self, stepper: Stepper, envs: tuple[int, ...], phase: Phase, data: bytes) -> Reply:
@@ -189,9 +173,6 @@ class _Worker:
             random.seed(words.tobytes())
 
     def _over_memory_limit(self) -> bool:
-        limit_mb = self._config.recycle_above_mb
-        if limit_mb is None:
-            return False
         import resource  # Windows has none, and must get as far as being told so
 
         # Measuring the tree is slow, so it is rationed, unless this process is plainly growing.
@@ -202,25 +183,24 @@ class _Worker:
         used = tree_memory_bytes(os.getpid())
         pause_s = min((time.thread_time() - cpu_s) / _MEMORY_CHECK_SHARE, _LONGEST_MEMORY_PAUSE_S)
         self._next_memory_check, self._checked_peak = began + pause_s, peak
-        return used > limit_mb * 2**20
-
-    def _send(self, reply: Reply) -> None:
-        data = (
-            packets.DONE_FRAME
-            if reply.ordinary
-            else packets.frame(packets.Tag.REPLY, _pickle(reply))
-        )
-        while data:
-            data = data[os.write(self._channel, data) :]
+        return used > (self._config.recycle_above_mb or 0) * 2**20
 
     def close(self) -> None:
         if self._stepper is not None:
-            self._stepper.host.close()
+            self._stepper.store.close()
+
+
+def _encode(reply: Reply) -> bytes:
+    return (
+        packets.DONE_PACKET
+        if reply.is_ordinary()
+        else packets.packet(packets.REPLY, _pickle(reply))
+    )
 
 
 def _pickle(reply: Reply) -> bytes:
     try:
-        return dumps(reply)
+        return dumps(reply.news())
     except Exception:
         for answers, phase in ((reply.values, Phase.CALL), (reply.specs, Phase.START)):
             for env, value in list(answers.items()):
@@ -230,4 +210,4 @@ def _pickle(reply: Reply) -> bytes:
                     del answers[env]
                     cause = f"a {type(value).__name__} cannot be sent from the worker: {error!r}"
                     reply.failures[env] = Failure(FailureKind.ERROR, phase, cause)
-        return dumps(reply)
+        return dumps(reply.news())

@@ -8,23 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from vecenv.backends.remote import protocol
-from vecenv.backends.remote.host import loses_game
 from vecenv.backends.remote.protocol import HostReply, HostRequest, ProtocolError, ReplyBatching
-from vecenv.core.buffers import Buffers, Layout, select
+from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import VecEnvError
-from vecenv.core.messages import (
-    PHASES,
-    Command,
-    Failure,
-    FailureKind,
-    Phase,
-    Reply,
-    Reset,
-    Start,
-    Step,
-    subset,
-)
+from vecenv.core.failures import Failure, FailureKind, LostGames, Phase
+from vecenv.core.layout import Layout
+from vecenv.core.messages import PHASES, Command, Start, Step, subset
+from vecenv.core.reply import Reply
+from vecenv.supervisor.waiting import Countdown
 
 _TICK_S = 0.25
 # A back end is not told whether its caller steps in lock-step. It takes this many steps of all
@@ -44,6 +36,8 @@ _INTERRUPTED = Lost("its link was replaced, because an interrupt struck in mid-m
 
 
 class ProcessList(NamedTuple):
+    """A host's answer to `ask_processes`."""
+
     processes: list[ProcessInfo]
 
 
@@ -94,8 +88,8 @@ class _Lane:
         self.generation = 0
         self.hosted: set[int] = set()
         self.owed: dict[int, Phase] = {}
-        self.census: list[ProcessInfo] | None = []
-        self.silent_s = 0.0
+        self.processes: list[ProcessInfo] | None = []
+        self.silence = Countdown(None, _TICK_S)
 
 
 class RemoteBackend:
@@ -117,8 +111,7 @@ class RemoteBackend:
         self._dial = dial
         self._close_timeout_s = close_timeout_s
         self._events: queue.SimpleQueue[tuple[_Lane, int, Event]] = queue.SimpleQueue()
-        self._rows: dict[int, int] = {}
-        self._unreported: dict[int, Failure] = {}
+        self._lost = LostGames()
         self._ready: list[Reply] = []
         self._buffers: Buffers | None = None
         self._whole_steps = 0
@@ -147,12 +140,9 @@ class RemoteBackend:
             (lane, part.env_ids, None if lane is None else self._prepare(lane, part, pace))
             for lane, part in self._split(command)
         ]
-        if isinstance(command, (Step, Reset)):
-            self._rows.update(zip(command.env_ids, command.rows, strict=True))
         for lane, envs, prepared in parcels:
             if lane is None:
-                unbuilt = Failure(FailureKind.UNBUILT, phase)
-                self._ready.append(Reply(envs, {e: self._unreported.pop(e, unbuilt) for e in envs}))
+                self._ready.append(Reply(envs, self._lost.report(envs, phase)))
                 continue
             assert lane.link is not None
             try:
@@ -168,7 +158,7 @@ class RemoteBackend:
             if lane.link is None:
                 self._connect(lane)
             lane.hosted.add(env)
-            self._unreported.pop(env, None)
+            self._lost.pop(env, None)
 
     def _connect(self, lane: _Lane) -> None:
         put, generation = self._events.put, lane.generation
@@ -195,7 +185,7 @@ class RemoteBackend:
         actions: Sequence[bytes] = ()
         if isinstance(command, Step):
             assert self._buffers is not None
-            actions = protocol.pack(self._buffers.actions, select(command.env_ids))
+            actions = protocol.pack(self._buffers.actions, command.env_ids)
         return lane.link.prepare(HostRequest(command, actions, pace))
 
     def collect(self, timeout_s: float | None) -> list[Reply]:
@@ -204,24 +194,23 @@ class RemoteBackend:
         return replies
 
     def _listen(self, timeout_s: float) -> None:
-        waiting = [lane for lane in self._lanes if lane.owed or lane.census is None]
+        waiting = [lane for lane in self._lanes if lane.owed or lane.processes is None]
         for lane in waiting:
             if lane.owed and lane.link is not None:
                 lane.link.expect()
-        began = time.monotonic()
+            lane.silence.resume()  # only time spent listening counts: the caller may have been busy
         try:
             first = self._events.get(timeout=min(timeout_s, _TICK_S))
         except queue.Empty:
             first = None
-        # Only time spent listening counts: the caller may have been busy, or suspended.
-        elapsed_s = min(time.monotonic() - began, 2 * _TICK_S) if timeout_s else 0.0
-        for lane in waiting:
-            lane.silent_s += elapsed_s
         if first is not None:
             self._handle(*first)
         self._drain()
         for lane in waiting:
-            if lane.link is not None and lane.silent_s > lane.link.silence_timeout_s:
+            if lane.link is None:
+                continue
+            lane.silence.limit_s = lane.link.silence_timeout_s
+            if lane.silence.expired():
                 cause = (
                     f"{lane.link.name} gave no sign of life for {lane.link.silence_timeout_s:g} s"
                 )
@@ -234,7 +223,7 @@ class RemoteBackend:
     def _handle(self, lane: _Lane, generation: int, event: Event) -> None:
         if generation != lane.generation or lane.link is None:
             return
-        lane.silent_s = 0.0
+        lane.silence.restart()
         if isinstance(event, HostReply):
             try:
                 self._accept(lane, event)
@@ -244,7 +233,7 @@ class RemoteBackend:
                 self._lose(lane, _INTERRUPTED)
                 raise
         elif isinstance(event, ProcessList):
-            lane.census = event.processes
+            lane.processes = event.processes
         elif isinstance(event, Lost):
             self._lose(lane, event)
 
@@ -258,12 +247,11 @@ class RemoteBackend:
                 raise ProtocolError("it has rows that were not asked for")
             if answer.columns not in (None, self._columns):
                 raise ProtocolError(f"its arrays are {answer.columns}, not {self._columns}")
-            rows = select(tuple(map(self._rows.__getitem__, answer.shown)))
-            protocol.unpack_answer(answer, self._buffers, rows, Phase.STEP in phases)
+            protocol.unpack_answer(answer, self._buffers, Phase.STEP in phases)
         for env in reply.env_ids:
             del lane.owed[env]
         for env, failure in reply.failures.items():
-            if loses_game(failure):
+            if failure.loses_game:
                 lane.hosted.discard(env)
         self._ready.append(reply)
 
@@ -276,10 +264,11 @@ class RemoteBackend:
             # A seed that was being played is not what broke the link, so only a call keeps its
             # phase: it may have been carried out, and must not be made again.
             phase = Phase.CALL if lane.owed.get(env) is Phase.CALL else Phase.IDLE
-            self._unreported[env] = Failure(FailureKind.FAULT, phase, lost.cause, lost.detail)
+            self._lost[env] = Failure(FailureKind.FAULT, phase, lost.cause, lost.detail)
         if envs := tuple(sorted(lane.owed)):
-            self._ready.append(Reply(envs, {env: self._unreported.pop(env) for env in envs}))
-        lane.hosted, lane.owed, lane.census, lane.silent_s = set(), {}, [], 0.0
+            self._ready.append(Reply(envs, self._lost.report(envs, Phase.IDLE)))
+        lane.hosted, lane.owed, lane.processes = set(), {}, []
+        lane.silence.restart()
         if lost.error is not None:
             raise lost.error
 
@@ -287,11 +276,11 @@ class RemoteBackend:
         self._drain()
         for lane in self._lanes:
             if lane.link is not None:
-                lane.census = None
+                lane.processes = None
                 lane.link.ask_processes()
-        while any(lane.census is None for lane in self._lanes):
+        while any(lane.processes is None for lane in self._lanes):
             self._listen(_TICK_S)
-        return [info for lane in self._lanes for info in lane.census or ()]
+        return [info for lane in self._lanes for info in lane.processes or ()]
 
     def close(self) -> None:
         links = [lane.link for lane in self._lanes if lane.link is not None]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import socket
 import threading
 import time
 from collections.abc import Mapping
@@ -21,24 +19,16 @@ from vecenv.backends.remote.protocol import (
     ProtocolError,
     ReplyBatching,
 )
-from vecenv.core.buffers import ACTING, Buffers, Layout, Selection, select
+from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
-from vecenv.core.errors import ConfigError
+from vecenv.core.errors import ActionError, ConfigError
+from vecenv.core.failures import Failure, FailureKind, Phase
+from vecenv.core.field import Field
 from vecenv.core.game import GameSpec
-from vecenv.core.messages import (
-    PHASES,
-    Builder,
-    Command,
-    Failure,
-    FailureKind,
-    Phase,
-    Reply,
-    Reset,
-    Start,
-    Step,
-    StepperConfig,
-)
-from vecenv.core.spaces import choices
+from vecenv.core.layout import Layout
+from vecenv.core.legal_actions import ActionStore
+from vecenv.core.messages import PHASES, Builder, Command, Start, Step, StepperConfig
+from vecenv.core.reply import Reply
 from vecenv.core.spec import Autoreset
 
 # A message costs more than a quick step. So under `ReplyBatching.SOON` the first worker's reply is
@@ -46,7 +36,6 @@ from vecenv.core.spec import Autoreset
 _SHORTEST_HOLD_S, _LONGEST_HOLD_S = 0.003, 0.05
 # Larger answers go in pieces, of which the runner unpacks one while the next is under way.
 _PIECE_BYTES = 8 << 20
-_NEWS = ("failures", "episodes", "infos", "reset_infos", "specs", "values")
 
 
 @dataclass(eq=False)
@@ -65,7 +54,7 @@ class RemoteHost:
     """Hosts the envs of `builders`. One thread at a time may be in `answers`; any, in the rest.
 
     Args:
-        max_batch_bytes: The most that one view of every env may take.
+        max_batch_bytes: The most that one frame of every env may take.
     """
 
     def __init__(
@@ -76,13 +65,11 @@ class RemoteHost:
         max_batch_bytes: float = math.inf,
     ) -> None:
         self._backend = LocalBackend(config, builders, workers, "spawn")
+        self._backend.allow_waking()
         self._config = config
         self._envs = frozenset(builders)
         self._max_batch_bytes = max_batch_bytes
         self._lock = threading.Lock()
-        self._waker, self._woken = socket.socketpair()
-        self._waker.setblocking(False)
-        self._woken.setblocking(False)
         self._rung = False
         self._closed = False
         self._built: set[int] = set()
@@ -113,7 +100,8 @@ class RemoteHost:
             self._check(command)
             ticket = _Ticket(phase, order.pace, len(envs), time.monotonic())
             if refusal is None:
-                self._backend.submit(self._localise(order))
+                self._prepare(order)
+                self._backend.submit(command)
             self._tickets.update(dict.fromkeys(envs, ticket))
             if refusal is not None:
                 failure = Failure(FailureKind.ERROR, phase, refusal)
@@ -138,20 +126,21 @@ class RemoteHost:
             stuck = min(set(envs) - self._playing)
             raise ProtocolError(f"env {stuck} has no episode under way; reset it first")
 
-    def _localise(self, order: HostRequest) -> Command:
-        """Each env keeps to one row: the runner has the last good view, so none is kept here."""
-        command = order.command
-        if isinstance(command, Start):
-            return command
+    def _prepare(self, order: HostRequest) -> None:
+        """Each env keeps to its first slot: the runner has the last good frame."""
+        envs = order.command.env_ids
+        if isinstance(order.command, Start):
+            return
         buffers = self._buffers or self._attach()
-        if isinstance(command, Step):
-            envs = select(command.env_ids)
-            protocol.unpack(order.actions, buffers.actions, envs)
-            _check_actions(buffers, envs)
-            if self._config.autoreset is not Autoreset.SAME_STEP:
-                buffers.clear_results(envs.at)  # a step that is spent on a reset writes none
-            return Step(envs.ids, envs.ids)
-        return command._replace(rows=command.env_ids) if isinstance(command, Reset) else command
+        if not isinstance(order.command, Step):
+            return
+        try:  # games may count on a runner's checks, which a client of another make has not made
+            self._actions.write(protocol.as_arrays(order.actions, buffers.actions, len(envs)), envs)
+        except ActionError as error:
+            raise ProtocolError(str(error)) from error
+        if self._config.autoreset is not Autoreset.SAME_STEP:
+            for env in envs:  # a step that is spent on a reset writes none
+                buffers.clear_results(env)
 
     def _attach(self) -> Buffers:
         assert self.game is not None
@@ -165,6 +154,8 @@ class RemoteHost:
             )
         self._unsent_columns, self._piece_envs = columns, max(1, _PIECE_BYTES // row_bytes)
         self._buffers = self._backend.attach(layout)
+        first_slots = Field(np.zeros((1, layout.num_envs), np.int64))
+        self._actions = ActionStore(self._buffers, first_slots, check_masks=False, clip=False)
         return self._buffers
 
     def wake(self) -> None:
@@ -175,21 +166,18 @@ class RemoteHost:
     def _ring(self) -> None:
         if not self._rung and not self._closed:
             self._rung = True
-            self._waker.send(b"!")
+            self._backend.wake()
 
     def answers(self, timeout_s: float) -> list[HostReply]:
         """Those that are due, waiting up to `timeout_s` for one. May return sooner."""
-        until, woken = time.monotonic() + timeout_s, self._woken.fileno()
+        until = time.monotonic() + timeout_s
         while True:
             due = min([until, *[ticket.due for ticket in self._holding]])
-            self._backend.wait(max(due - time.monotonic(), 0.0), woken)
+            self._backend.wait(max(due - time.monotonic(), 0.0))
             with self._lock:
                 if self._closed:
                     return []
                 rung, self._rung = self._rung, False
-                if rung:
-                    with contextlib.suppress(BlockingIOError):
-                        self._woken.recv(1)
                 for reply in self._backend.collect(0.0):
                     self._absorb(reply)
                 now = time.monotonic()
@@ -213,9 +201,9 @@ class RemoteHost:
         elif ticket.phase is Phase.RESET:
             self._playing.update(reply.env_ids)
         for env, failure in reply.failures.items():
-            if loses_game(failure):
+            if failure.loses_game:
                 self._built.discard(env)
-            if loses_game(failure) or failure.phase is not Phase.CALL:
+            if failure.loses_game or failure.phase is not Phase.CALL:
                 self._playing.discard(env)
         for env, spec in reply.specs.items():  # the runner, too, goes by the lowest env's
             if self._first_spec is None or env < self._first_spec[0]:
@@ -243,7 +231,7 @@ class RemoteHost:
         if not shown:
             return HostReply(reply)
         assert self._buffers is not None
-        answer = protocol.pack_answer(reply, self._buffers, select(shown), phase is Phase.STEP)
+        answer = protocol.pack_answer(reply, self._buffers, shown, phase is Phase.STEP)
         if self._unsent_columns is not None:
             answer, self._unsent_columns = answer._replace(columns=self._unsent_columns), None
         return answer
@@ -256,31 +244,8 @@ class RemoteHost:
         with self._lock:
             self._ring()
             self._closed, self._buffers = True, None
-            with self._waker, self._woken:
-                self._backend.close()
-
-
-def loses_game(failure: Failure) -> bool:
-    """Whether the env needs a `Start` after this."""
-    return failure.kind is not FailureKind.ERROR or failure.phase is Phase.START
-
-
-def _check_actions(buffers: Buffers, envs: Selection) -> None:
-    """Games may count on a runner's checks, which a client of another make has not made."""
-    for group in buffers.layout.groups:
-        for leaf, array in zip(group.action_leaves, buffers.actions[group.actions], strict=True):
-            values, bounds = array[envs.at], choices(leaf.space)
-            if bounds is None:
-                wrong = np.isnan(values)
-            else:
-                wrong = (values < bounds[0]) | (values >= bounds[0] + bounds[1])
-            if np.count_nonzero(wrong):
-                acting = buffers.views[ACTING][envs.at][:, group.columns]
-                for row, member in np.argwhere(wrong.reshape(*acting.shape, -1).any(2) & acting):
-                    raise ProtocolError(
-                        f"env {envs.ids[row]}, agent {group.spec.agents[member]!r}: "
-                        f"action {values[row, member].tolist()} is outside {leaf.space}"
-                    )
+            vars(self).pop("_actions", None)  # it too holds the memory
+            self._backend.close()
 
 
 def _merge(replies: list[Reply]) -> Reply:
@@ -288,12 +253,11 @@ def _merge(replies: list[Reply]) -> Reply:
         return replies[0]
     whole = Reply(tuple(sorted([env for reply in replies for env in reply.env_ids])))
     for reply in replies:
-        if not reply.ordinary:
-            for name in _NEWS:
-                getattr(whole, name).update(getattr(reply, name))
+        if not reply.is_ordinary():
+            for merged, news in zip(whole.news(), reply.news(), strict=True):
+                merged.update(news)
     return whole
 
 
 def _part(reply: Reply, envs: tuple[int, ...]) -> Reply:
-    news = {name: getattr(reply, name) for name in _NEWS}
-    return Reply(envs, **{k: {e: v[e] for e in envs if e in v} for k, v in news.items()})
+    return Reply(envs, *[{env: news[env] for env in envs if env in news} for news in reply.news()])

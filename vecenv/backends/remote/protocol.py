@@ -6,15 +6,19 @@ Rows travel as one `bytes` for each field of the layout, holding the envs in asc
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.core.buffers import Buffers, Layout, Selection, select
+from vecenv.core.buffers import Buffers
 from vecenv.core.errors import ServiceError
-from vecenv.core.messages import Command, Reply
+from vecenv.core.field import Field, is_run
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Command
+from vecenv.core.reply import Reply
 from vecenv.core.spaces import Leaf, leaves
 
 
@@ -31,7 +35,7 @@ class ReplyBatching(enum.IntEnum):
 
 
 class HostRequest(NamedTuple):
-    """A command and, for a `Step`, its actions. The host ignores the command's `rows`."""
+    """A command and, for a `Step`, its actions."""
 
     command: Command
     actions: Sequence[bytes] = ()
@@ -47,6 +51,8 @@ class Column(NamedTuple):
 
 
 class Columns(NamedTuple):
+    """A layout as the wire describes it, where a frame is called `view`."""
+
     view: tuple[Column, ...]
     results: tuple[Column, ...]
     actions: tuple[Column, ...]
@@ -57,7 +63,7 @@ class HostReply(NamedTuple):
 
     Attributes:
         shown: The envs that `view` and, after a step, `results` have rows for.
-        final: The last views of those among `shown` that are done.
+        final: The last frames of those among `shown` that are done.
         columns: Set in a host's first answer with rows.
     """
 
@@ -83,7 +89,7 @@ def describe(layout: Layout) -> Columns:
     results = ["rewards", "terminated", "truncated", "done"]
     sections = zip(
         (view, results, actions),
-        (layout.view_fields, layout.result_fields, layout.action_fields),
+        (layout.frame_types, layout.result_types, layout.action_types),
         strict=True,
     )
     return Columns(
@@ -102,45 +108,57 @@ def row_bytes(columns: Sequence[Column]) -> int:
     return sum(math.prod(column.shape) * np.dtype(column.dtype).itemsize for column in columns)
 
 
-def pack(arrays: Sequence[np.ndarray], rows: Selection) -> list[bytes]:
-    at = rows.at
-    return [array[at].tobytes() for array in arrays]
+def _index(rows: tuple[int, ...]) -> Any:
+    """A slice where the rows are consecutive, to spare a copy."""
+    return slice(rows[0], rows[0] + len(rows)) if is_run(rows) else np.array(rows, np.intp)
 
 
-def unpack(data: Sequence[bytes], arrays: Sequence[np.ndarray], rows: Selection) -> None:
-    if len(data) != len(arrays):
-        raise ProtocolError(f"got {len(data)} arrays where the layout has {len(arrays)}")
-    count, at = len(rows.ids), rows.at
-    for index, (blob, array) in enumerate(zip(data, arrays, strict=True)):
-        shape = (count, *array.shape[1:])
-        if len(blob) * len(array) != array.nbytes * count:
+def pack(fields: Sequence[Field], rows: tuple[int, ...]) -> list[bytes]:
+    at = _index(rows)
+    return [field.array[at].tobytes() for field in fields]
+
+
+def as_arrays(data: Sequence[bytes], fields: Sequence[Field], count: int) -> list[np.ndarray]:
+    """`count` rows for each of the fields, over the bytes themselves."""
+    if len(data) != len(fields):
+        raise ProtocolError(f"got {len(data)} arrays where the layout has {len(fields)}")
+    arrays: list[np.ndarray] = []
+    for blob, field in zip(data, fields, strict=True):
+        like = field.array
+        shape = (count, *like.shape[1:])
+        if len(blob) * len(like) != like.nbytes * count:
             raise ProtocolError(
-                f"array {index} has {len(blob)} bytes, which is not {array.dtype} of shape {shape}"
+                f"array {len(arrays)} has {len(blob)} bytes, "
+                f"which is not {like.dtype} of shape {shape}"
             )
-        array[at] = np.ndarray(shape, array.dtype, blob)
+        arrays.append(np.ndarray(shape, like.dtype, blob))
+    return arrays
 
 
-def pack_answer(reply: Reply, buffers: Buffers, shown: Selection, stepped: bool) -> HostReply:
-    """On the host, where each env's view is in the row of its own number."""
+def _unpack(data: Sequence[bytes], fields: Sequence[Field], rows: tuple[int, ...]) -> None:
+    at = _index(rows)
+    for field, array in zip(fields, as_arrays(data, fields, len(rows)), strict=True):
+        field.array[at] = array
+
+
+def pack_answer(reply: Reply, buffers: Buffers, shown: tuple[int, ...], stepped: bool) -> HostReply:
+    """On the host, where each env's frame is in the row of its own number."""
+    frames = pack(buffers.frames, shown)
     if not stepped:
-        return HostReply(reply, shown.ids, pack(buffers.views, shown))
+        return HostReply(reply, shown, frames)
     ended = _ended(buffers, shown)
-    final = () if ended is None else pack(buffers.final, ended)
-    return HostReply(
-        reply, shown.ids, pack(buffers.views, shown), pack(buffers.results, shown), final
-    )
+    final = pack(buffers.final, ended) if ended else ()
+    return HostReply(reply, shown, frames, pack(buffers.results, shown), final)
 
 
-def unpack_answer(answer: HostReply, buffers: Buffers, rows: Selection, stepped: bool) -> None:
-    """On the runner's side, where the views go to `rows`."""
-    unpack(answer.view, buffers.views, rows)
+def unpack_answer(answer: HostReply, buffers: Buffers, stepped: bool) -> None:
+    """On the runner's side, where the frames go to their target slots."""
+    _unpack(answer.view, buffers.frames, tuple(map(buffers.target_row, answer.shown)))
     if stepped:
-        shown = select(answer.shown)
-        unpack(answer.results, buffers.results, shown)
-        if (ended := _ended(buffers, shown)) is not None:
-            unpack(answer.final, buffers.final, ended)
+        _unpack(answer.results, buffers.results, answer.shown)
+        if ended := _ended(buffers, answer.shown):
+            _unpack(answer.final, buffers.final, ended)
 
 
-def _ended(buffers: Buffers, envs: Selection) -> Selection | None:
-    done = buffers.results.done[envs.at]
-    return select(tuple(envs.array[done].tolist())) if np.count_nonzero(done) else None
+def _ended(buffers: Buffers, envs: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(itertools.compress(envs, buffers.done.array[_index(envs)].tolist()))

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game
-from vecenv.core.spec import MASK_KEY
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
     building_seed,
@@ -21,8 +18,12 @@ from vecenv.games.common.introspection import (
     takes_any,
 )
 
+_SEQUENCES = (tuple, list)
+
 
 class ForeignGame(Game):
+    """The base of the games that wrap another library's `env`."""
+
     def __init__(self, env: Any) -> None:
         self.env = env
         self.core = getattr(env, "unwrapped", env)
@@ -34,6 +35,8 @@ class ForeignGame(Game):
 
     def reset_env(self, seed: int | None, options: Mapping[str, Any] | None) -> Any:
         """Call the env's `reset` with what it accepts."""
+        if seed is None and options is None and self._probe is None:
+            return self.env.reset()
         probe, self._probe = self._probe, None
         if probe is not None and probe[0] == seed and options is None:
             return probe[1]
@@ -70,31 +73,6 @@ class ForeignGame(Game):
             close()
 
 
-def in_order(agents: Sequence[Any]) -> Callable[[Mapping[Any, Any]], Sequence[Any]]:
-    """A function that lists a dict's values in roster order, and raises `KeyError` for a gap."""
-    if len(agents) > 1:
-        return operator.itemgetter(*agents)
-    return functools.partial(_only, agents[0])
-
-
-def _only(agent: Any, values: Mapping[Any, Any]) -> Sequence[Any]:
-    return (values[agent],)
-
-
-def masks_in(infos: Any, agents: Sequence[Any]) -> list[Any] | None:
-    """The masks that a game puts in its infos by agent, if it does."""
-    if not infos or not any(map(_has_mask, infos.values())):
-        return None
-    try:
-        return [infos[agent][MASK_KEY] for agent in agents]
-    except (LookupError, TypeError):
-        return [info[MASK_KEY] if _has_mask(info := infos.get(agent)) else None for agent in agents]
-
-
-def _has_mask(info: Any) -> bool:
-    return isinstance(info, dict) and MASK_KEY in info
-
-
 def declared_limit(env: Any, *names: str) -> int | None:
     for name in names:
         value = getattr(env, name, None)
@@ -106,7 +84,7 @@ def declared_limit(env: Any, *names: str) -> int | None:
 
 
 def unpack(result: Any, size: int, method: str) -> Any:
-    if not isinstance(result, (tuple, list)) or len(result) != size:
+    if not isinstance(result, _SEQUENCES) or len(result) != size:
         expected = "(obs, info)" if size == 2 else "(obs, reward, terminated, truncated, info)"
         got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
         raise ConfigError(f"{method}() must return {expected}, but returned {got}")
@@ -115,7 +93,10 @@ def unpack(result: Any, size: int, method: str) -> Any:
 
 def says_timed_out(info: Any) -> bool:
     """Whether an info has old Gym's or SMAC's mark of a time limit."""
-    return isinstance(info, dict) and any(
-        info.get(key) is True or info.get(key) is np.True_
-        for key in ("TimeLimit.truncated", "episode_limit")
+    return isinstance(info, dict) and (
+        _is_true(info.get("TimeLimit.truncated")) or _is_true(info.get("episode_limit"))
     )
+
+
+def _is_true(flag: Any) -> bool:
+    return flag is True or flag is np.True_

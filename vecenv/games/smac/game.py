@@ -10,8 +10,10 @@ from gymnasium import spaces
 
 from vecenv.core.errors import GameFault
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.named_tuples import build
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import has_methods, options_for, render_rgb, reset_takes_seed
+from vecenv.games.smac.masks import masks_and_alive
 
 
 class SmacGame(Game):
@@ -30,6 +32,7 @@ class SmacGame(Game):
             family="smac",
             name=name,
         )
+        self._mask_shape = int(sizes["n_agents"]), int(sizes["n_actions"])
         self._seedable = reset_takes_seed(env)
         self._steps: int | None = None  # since the last reset
         self._options: Mapping[str, Any] | None = None
@@ -47,7 +50,7 @@ class SmacGame(Game):
             # The result is of no use: SMACv2's is None whenever it had to try again.
             self._env.reset(**arguments, **({"seed": seed} if reseed else {}))
             self._steps, self._options = 0, options
-        masks, alive = _masks_and_alive(self._env)
+        masks, alive = masks_and_alive(self._env.get_avail_actions(), *self._mask_shape)
         return Timestep(
             obs=self._env.get_obs(), state=self._env.get_state(), avail_actions=masks, alive=alive
         )
@@ -66,21 +69,15 @@ class SmacGame(Game):
             raise GameFault(
                 "SMAC ended the episode with an empty info, as it does after losing its game"
             )
-        masks, alive = _masks_and_alive(env)
+        masks, alive = masks_and_alive(env.get_avail_actions(), *self._mask_shape)
         timed_out = False
         if over and not info.get("battle_won") and alive.any():
             limit = self.spec.max_episode_steps
             timed_out = bool(info.get("episode_limit")) or (limit is not None and steps >= limit)
-        return Timestep(
-            obs=env.get_obs(),
-            rewards=reward,
-            terminated=bool(over) and not timed_out,
-            truncated=timed_out,
-            state=env.get_state(),
-            avail_actions=masks,
-            alive=alive,
-            info=info,
-            done=bool(over),
+        obs, state, done = env.get_obs(), env.get_state(), bool(over)
+        ends = done and not timed_out
+        return build(
+            Timestep, (obs, reward, ends, timed_out, state, masks, alive, None, info, done)
         )
 
     def render(self) -> Any:
@@ -109,10 +106,11 @@ class SmacLiteGame(Game):
         if state_size is None:
             env.reset()
             state_size = np.shape(self._core.get_state())
+        self._mask_shape = len(env.action_space), int(getattr(self._core, "n_actions", widest))
         self.spec = GameSpec(
             agents=_roster(len(env.action_space)),
             observation_space=list(env.observation_space),
-            action_space=spaces.Discrete(getattr(self._core, "n_actions", widest)),
+            action_space=spaces.Discrete(self._mask_shape[1]),
             state_space=_floats(state_size),
             max_episode_steps=limit or getattr(env.spec, "max_episode_steps", None),
             family="smac",
@@ -125,14 +123,14 @@ class SmacLiteGame(Game):
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, info = self._env.reset(seed=seed, options=options)
-        masks, alive = _masks_and_alive(self._core)
+        masks, alive = masks_and_alive(self._core.get_avail_actions(), *self._mask_shape)
         state = self._core.get_state()
         return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive, info=info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         core = self._core
         obs, reward, terminated, truncated, info = self._env.step([a or 0 for a in actions])
-        masks, alive = _masks_and_alive(core)
+        masks, alive = masks_and_alive(core.get_avail_actions(), *self._mask_shape)
         losses = {"dead_allies": len(alive) - int(alive.sum())}
         if hasattr(core, "n_enemies") and hasattr(core, "enemies"):
             losses["dead_enemies"] = core.n_enemies - len(core.enemies)
@@ -154,12 +152,6 @@ class SmacLiteGame(Game):
 
     def close(self) -> None:
         self._env.close()
-
-
-def _masks_and_alive(env: Any) -> tuple[np.ndarray, np.ndarray]:
-    masks = np.array(env.get_avail_actions(), bool)
-    # Only the dead are down to no-op. An empty mask stays alive, for the runner to report.
-    return masks, masks[:, 1:].any(axis=1) | ~masks[:, 0]
 
 
 def _roster(count: int) -> list[str]:

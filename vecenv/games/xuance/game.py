@@ -7,13 +7,14 @@ from typing import Any
 
 from gymnasium import spaces
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.family import read_figure
+from vecenv.core.figures import read_figure
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.spaces import zeros
 from vecenv.core.wrappers import layers
-from vecenv.games.common.foreign_game import ForeignGame, declared_limit, in_order, unpack
+from vecenv.games.common.agent_dicts import AgentDicts
+from vecenv.games.common.foreign_game import ForeignGame, declared_limit, unpack
 from vecenv.games.common.introspection import from_gym, has_methods, takes, takes_any
+from vecenv.games.xuance.ledger import fetch, is_cut
 
 _MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_groups", "state_space")
 
@@ -54,22 +55,7 @@ class XuanceEnv(ForeignGame):
             int(limit) if limit else None,
             "football" if "num_adversaries" in about else family,
         )
-        self._in_order = in_order(agents)
-
-    def fetch(self, name: str, info: dict[str, Any]) -> Any:
-        """Take what the wrapper has put in the info, or ask a bare env for it."""
-        if name in info:
-            return info.pop(name)
-        value = getattr(self.env, name, None)
-        return value() if callable(value) else value
-
-    def each(self, values: Any, what: str) -> Sequence[Any]:
-        try:
-            return self._in_order(values)
-        except (LookupError, TypeError):
-            raise ConfigError(
-                f"{what} must be a dict with an entry for each of {list(self.agents)}"
-            ) from None
+        self.dicts = AgentDicts(agents)
 
     def render(self) -> Any:
         return self.env.render("rgb_array") if has_methods(self.env, "render") else None
@@ -106,13 +92,13 @@ class XuanceGame(XuanceEnv):
         chosen = {agent: idle if action is None else action for agent, action, idle in pairs}
         obs, rewards, terminated, truncated, info = unpack(self.env.step(chosen), 5, "step")
         self._steps += 1
-        ends, cut = self.each(terminated, "terminated"), is_cut(truncated)
+        ends, cut = self.dicts.required(terminated, "terminated"), is_cut(truncated)
         if all(ends) and self._steps == self.spec.max_episode_steps:
             # xuance's SMAC and Football raise both flags at the limit, whatever the outcome.
             cut = not self._decided(info)
             ends = [not cut] * len(ends)
         return self._show(obs, info)._replace(
-            rewards=self.each(rewards, "rewards"),
+            rewards=self.dicts.required(rewards, "rewards"),
             terminated=ends,
             truncated=[cut and not end for end in ends],
             done=cut or all(ends),
@@ -124,21 +110,16 @@ class XuanceGame(XuanceEnv):
 
     def _show(self, obs: Any, info: Any) -> Timestep:
         info = dict(info or {})
-        state = None if self.spec.state_space is None else self.fetch("state", info)
-        masks = self.fetch("avail_actions", info) if self._masked else None
-        alive = self.fetch("agent_mask", info)
+        state = None if self.spec.state_space is None else fetch(self.env, "state", info)
+        masks = fetch(self.env, "avail_actions", info) if self._masked else None
+        alive = fetch(self.env, "agent_mask", info)
         return Timestep(
-            obs=self.each(obs, "observations"),
+            obs=self.dicts.required(obs, "observations"),
             state=state,
             avail_actions=None if masks is None else [masks.get(agent) for agent in self.agents],
-            alive=None if alive is None else self.each(alive, "agent_mask"),
+            alive=None if alive is None else self.dicts.required(alive, "agent_mask"),
             info=info,
         )
-
-
-def is_cut(truncated: Any) -> bool:
-    """xuance asks for one flag; an env ported from PettingZoo may still give one per agent."""
-    return all(truncated.values()) if isinstance(truncated, dict) else bool(truncated)
 
 
 def read_env_info(env: Any) -> dict[str, Any]:

@@ -21,23 +21,11 @@ from vecenv.backends.remote.protocol import (
 )
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError
+from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.family import Family, Outcome
 from vecenv.core.game import GameSpec
-from vecenv.core.messages import (
-    Call,
-    Command,
-    Failure,
-    FailureKind,
-    Phase,
-    Reply,
-    Request,
-    Reset,
-    Start,
-    Step,
-    StepperConfig,
-    Verb,
-)
-from vecenv.core.stats import Episode
+from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
+from vecenv.core.reply import Reply
 
 MAX_JSON_BYTES = 1 << 20
 _MOST_FIGURES = 256
@@ -162,7 +150,7 @@ def read_order(request: Any, num_envs: int) -> HostRequest:
         raise ProtocolError(f"unknown pace {request.pace}")
     envs, pace = tuple(message.env_ids), ReplyBatching(request.pace)
     if kind == "step":
-        return HostRequest(Step(envs, ()), message.actions, pace)
+        return HostRequest(Step(envs), message.actions, pace)
     return HostRequest(_read_command(kind, message, envs), (), pace)
 
 
@@ -185,7 +173,7 @@ def _read_command(kind: str, message: Any, envs: tuple[int, ...]) -> Command:
         raise ProtocolError("unseeded names more envs than env_ids")
     seeds = dict(zip(envs, message.seeds, strict=False)) | dict.fromkeys(message.unseeded)
     options = each(message.options, lambda e: None if e is None else _named(e, "options"))
-    return Reset(envs, (), list(map(seeds.get, envs)), options)
+    return Reset(envs, list(map(seeds.get, envs)), options)
 
 
 def _request(entry: Any) -> Request:
@@ -208,7 +196,7 @@ def write_answer(answer: HostReply) -> Any:
         for section, columns in answer.columns._asdict().items():
             for column in columns:
                 getattr(message.layout, section).add(**column._asdict())
-    if not reply.ordinary:
+    if not reply.is_ordinary():
         _write_news(message, reply)
     return response
 
@@ -220,14 +208,14 @@ def _write_news(message: Any, reply: Reply) -> None:
         if infos := getattr(reply, name):
             by_env = {str(env): info for env, info in infos.items()}
             values.write(getattr(message, name), by_env, lenient=True)
-    for env, episode in reply.episodes.items():
+    for env, length, returns, outcome, figures in reply.episodes.values():
         message.episodes.add(
             env_id=env,
-            length=episode.length,
-            returns=episode.returns,
-            outcome="" if episode.outcome is None else episode.outcome.value,
-            figure_names=list(episode.figures),
-            figures=list(episode.figures.values()),
+            length=length,
+            returns=returns,
+            outcome=outcome or "",
+            figure_names=list(figures),
+            figures=list(figures.values()),
         )
     for env, failure in failures.items():
         message.failures.add(
@@ -237,6 +225,8 @@ def _write_news(message: Any, reply: Reply) -> None:
             cause=failure.cause.encode(errors="replace").decode(),
             detail=failure.detail.encode(errors="replace").decode(),
             blamed=failure.blamed,
+            code=failure.code.value,
+            fact=failure.fact.encode(errors="replace").decode(),
         )
 
 
@@ -303,17 +293,17 @@ def _read_news(message: Any, reply: Reply) -> None:
             by_env = values.read(getattr(message, name), from_server=True)
             getattr(reply, name).update({int(env): value for env, value in by_env.items()})
     for episode in message.episodes:
-        reply.episodes[episode.env_id] = Episode(
+        reply.episodes[episode.env_id] = (
             episode.env_id,
             episode.length,
             tuple(episode.returns),
-            Outcome(episode.outcome) if episode.outcome else None,
+            Outcome(episode.outcome).value if episode.outcome else None,
             dict(zip(episode.figure_names, episode.figures, strict=True)),
         )
     for failure in message.failures:
         kind, phase = FailureKind(failure.kind), Phase[failure.phase.upper()]
         reply.failures[failure.env_id] = Failure(
-            kind, phase, failure.cause, failure.detail, failure.blamed
+            kind, phase, failure.cause, failure.detail, failure.blamed, _code(failure), failure.fact
         )
     for entry in message.specs:
         plain = values.read(entry.spec, from_server=True)
@@ -321,6 +311,13 @@ def _read_news(message: Any, reply: Reply) -> None:
             plain[name] = [plain["spaces"][index] for index in plain[name]]
         plain["family"] = _family(plain["family"])
         reply.specs.update(dict.fromkeys(entry.env_ids, _record(GameSpec, plain)))
+
+
+def _code(failure: Any) -> FailureCode:
+    # The first release's server sends none, and trainers that probe for attributes need this one.
+    if not failure.code and ": AttributeError:" in failure.cause:
+        return FailureCode.NO_ATTRIBUTE
+    return next((code for code in FailureCode if code.value == failure.code), FailureCode.OTHER)
 
 
 def _record(cls: Any, plain: Mapping[str, Any]) -> Any:

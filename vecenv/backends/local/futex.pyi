@@ -1,0 +1,39 @@
+"""Hand-over between two processes through shared memory, on Linux. Only ever compiled.
+
+Every `memory` is a writable buffer, aligned to 64 bytes, that starts as zeros.
+"""
+
+from typing import Any
+
+BELL_BYTES: int
+PIPE_BYTES: int
+
+def current_cpu() -> int: ...
+
+class Bell:
+    """A counter that any process may raise, and that one thread can wait on."""
+
+    def __init__(self, memory: Any) -> None: ...
+    def count(self) -> int:
+        """Read it before looking for news, and pass it as `seen` if there is none."""
+    def ring(self) -> None:
+        """A system call only if the waiter is asleep."""
+    def since_ring_s(self) -> float: ...
+    def yield_until_ring(self, seen: int, timeout_s: float) -> bool:
+        """Stay awake, but let any other process have the core. True if it has rung."""
+    def sleep_until_ring(self, seen: int, timeout_s: float) -> bool:
+        """A signal ends the wait, and its handler runs. True if it has rung."""
+
+class SharedPipe:
+    """One end of a byte stream in both directions. It never waits.
+
+    The two ends have the same `memory` and unlike `side`, 0 or 1. Each rings the other's bell when
+    it has written, has made room that the other waits for, or has closed.
+    """
+
+    def __init__(self, memory: Any, side: int, their_bell: Bell) -> None: ...
+    def write(self, data: bytes | bytearray | memoryview) -> int:
+        """Gives how many bytes there was room for."""
+    def read(self) -> bytes | None:
+        """All that has come, which may be nothing. `None` once either end has closed."""
+    def close(self) -> None: ...

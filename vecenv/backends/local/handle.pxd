@@ -1,0 +1,15 @@
+cimport cython
+from vecenv.backends.local.packets cimport PacketReader
+
+@cython.final
+cdef class WorkerHandle:
+    cdef readonly set envs
+    cdef readonly object outstanding, restarts, fd, tree
+    cdef public bint retired, hung_up
+    cdef readonly bytearray unsent
+    cdef PacketReader _reader
+    cdef long long _answered
+    cdef object _config, _last_seen, _deadline, _socket, _pipe, _status, _resources
+    @cython.locals(written=Py_ssize_t)
+    cpdef send(self, bytes data)
+    cpdef list exchange(self)

@@ -1,0 +1,9 @@
+cimport cython
+
+@cython.final
+cdef class Waiter:
+    cdef readonly object bell
+    cdef bint _may_yield, _expects_ring
+    cdef double _credit_s, _last_wait_ended
+    @cython.locals(began=double, ended=double, spent_s=double, gain_s=double, rung=bint)
+    cpdef bint wait(self, seen, double timeout_s) except -1

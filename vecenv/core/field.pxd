@@ -1,0 +1,42 @@
+cimport cython
+
+@cython.final
+cdef class Field:
+    cdef readonly object array
+    cdef char* _data
+    cdef Py_ssize_t _rows, _items, _row_bytes, _item_bytes, _row_size, _width
+    cdef int _type
+    cdef bint _holds_longs
+
+    cdef inline unsigned char* bytes_at(self, Py_ssize_t row) except NULL:
+        if <size_t>row >= <size_t>self._rows:
+            raise IndexError("no such row")
+        return <unsigned char*>self._data + row * self._row_bytes
+
+    cdef float* floats_at(self, Py_ssize_t row) except NULL
+    cdef double* doubles_at(self, Py_ssize_t row) except NULL
+    cdef long long* longs_at(self, Py_ssize_t row) except NULL
+    cdef char* _typed(self, Py_ssize_t row, int kind) except NULL
+    cdef char* _item_at(self, Py_ssize_t row, Py_ssize_t item) except NULL
+    cdef object _copy(self, char* data, int axis, Py_ssize_t size)
+    cdef long long _integer(self, Py_ssize_t row, Py_ssize_t place) except? -1
+
+    cdef inline long long integer(self, Py_ssize_t row, Py_ssize_t place) except? -1:
+        if self._holds_longs and <size_t>place < <size_t>self._row_size:
+            return (<long long*>self.bytes_at(row))[place]
+        return self._integer(row, place)
+
+    cpdef bint has_nan(self, Py_ssize_t row, Py_ssize_t item) except -1
+    cpdef object item(self, Py_ssize_t row, Py_ssize_t item)
+    cpdef object row(self, Py_ssize_t row)
+    cpdef bint put(self, Py_ssize_t row, object value) except -1
+    cpdef bint put_item(self, Py_ssize_t row, Py_ssize_t item, object value) except -1
+    cpdef bint put_rows(self, object values) except -1
+    cpdef fill(self, Py_ssize_t row, int byte)
+    cpdef clear_item(self, Py_ssize_t row, Py_ssize_t item)
+    cpdef copy_row(self, Py_ssize_t row, Field source, Py_ssize_t source_row)
+    cpdef object lend(self, Py_ssize_t first, Py_ssize_t count)
+    cpdef object lend_item(self, Py_ssize_t row, Py_ssize_t item)
+
+cpdef list take_rows(list fields, tuple rows)
+cpdef bint is_run(tuple rows) except -1

@@ -1,0 +1,395 @@
+"""The compiled twin of field.py, which documents it."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
+from libc.float cimport FLT_MAX
+from libc.math cimport fabs, isinf, isnan
+from libc.string cimport memcpy, memmove, memset
+
+import numpy as np
+
+cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    # Takes over a reference to `descr`.
+    object new_array "PyArray_NewFromDescr"(
+        PyTypeObject* kind, cnp.PyArray_Descr* descr, int ndim, cnp.npy_intp* shape,
+        void* strides, void* data, int flags, void* parent
+    )
+    int ARRAY_CARRAY "NPY_ARRAY_CARRAY"
+    bint is_behaved "PyArray_ISBEHAVED_RO"(cnp.ndarray array)
+
+cdef enum:
+    UNSUPPORTED = -1
+    # Beyond this many numbers, numpy's vectorised casts beat a loop with a switch in it.
+    MOST_CONVERTED = 1024
+    # Other threads may run during a copy of this many bytes.
+    LONG_COPY = 1 << 18
+
+# Numbers pass through a double, which holds every whole number below this exactly.
+cdef double EXACT = 2.0**53
+
+cdef object float32 = np.float32, bool_ = np.bool_
+cdef object int64 = np.int64, int32 = np.int32, int8 = np.int8, uint8 = np.uint8
+
+
+cdef inline int type_of(cnp.ndarray array) noexcept:
+    """The array's type number, with the C types of equal size under one name."""
+    cdef int kind = cnp.PyArray_TYPE(array)
+    if not is_behaved(array) or not cnp.PyTypeNum_ISNUMBER(kind):
+        return UNSUPPORTED
+    return cnp.NPY_INT64 if kind == cnp.NPY_LONGLONG else kind
+
+
+cdef inline void move(char* to, const char* source, Py_ssize_t size) noexcept:
+    if size < LONG_COPY:
+        memmove(to, source, size)
+    else:
+        with nogil:
+            memmove(to, source, size)
+
+
+cdef inline bint read(const char* at, int kind, double* value) noexcept:
+    if kind == cnp.NPY_FLOAT64:
+        value[0] = (<double*>at)[0]
+    elif kind == cnp.NPY_FLOAT32:
+        value[0] = (<float*>at)[0]
+    elif kind == cnp.NPY_INT64:
+        value[0] = <double>(<cnp.int64_t*>at)[0]
+        return fabs(value[0]) < EXACT
+    elif kind == cnp.NPY_BOOL:
+        value[0] = at[0] != 0
+    elif kind == cnp.NPY_INT32:
+        value[0] = (<cnp.int32_t*>at)[0]
+    elif kind == cnp.NPY_INT16:
+        value[0] = (<cnp.int16_t*>at)[0]
+    elif kind == cnp.NPY_INT8:
+        value[0] = (<cnp.int8_t*>at)[0]
+    elif kind == cnp.NPY_UINT8:
+        value[0] = (<cnp.uint8_t*>at)[0]
+    else:
+        return False
+    return True
+
+
+cdef inline bint is_whole(double value, double low, double high) noexcept:
+    return low <= value <= high and <double><long long>value == value
+
+
+cdef inline bint write(char* at, int kind, double value) noexcept:
+    if kind == cnp.NPY_FLOAT32:
+        if fabs(value) > FLT_MAX and not isinf(value):  # numpy warns of the overflow
+            return False
+        (<float*>at)[0] = <float>value
+    elif kind == cnp.NPY_FLOAT64:
+        (<double*>at)[0] = value
+    elif kind == cnp.NPY_BOOL and (value == 0 or value == 1):
+        at[0] = value == 1
+    elif kind == cnp.NPY_INT64 and is_whole(value, -EXACT, EXACT):
+        (<cnp.int64_t*>at)[0] = <cnp.int64_t>value
+    elif kind == cnp.NPY_INT32 and is_whole(value, -2.0**31, 2.0**31 - 1):
+        (<cnp.int32_t*>at)[0] = <cnp.int32_t>value
+    elif kind == cnp.NPY_INT16 and is_whole(value, -32768, 32767):
+        (<cnp.int16_t*>at)[0] = <cnp.int16_t>value
+    elif kind == cnp.NPY_INT8 and is_whole(value, -128, 127):
+        (<cnp.int8_t*>at)[0] = <cnp.int8_t>value
+    elif kind == cnp.NPY_UINT8 and is_whole(value, 0, 255):
+        (<cnp.uint8_t*>at)[0] = <cnp.uint8_t>value
+    else:
+        return False
+    return True
+
+
+cdef inline bint read_scalar(object item, double* value) noexcept:
+    cdef int overflow, kind
+    cdef double room
+    if isinstance(item, float):
+        value[0] = PyFloat_AS_DOUBLE(item)
+        return True
+    if item is False or item is True:
+        value[0] = item is True
+        return True
+    if type(item) is int:
+        value[0] = <double>PyLong_AsLongLongAndOverflow(item, &overflow)
+        return not overflow and fabs(value[0]) < EXACT
+    if type(item) is float32:
+        kind = cnp.NPY_FLOAT32
+    elif type(item) is int64:
+        kind = cnp.NPY_INT64
+    elif type(item) is bool_:
+        kind = cnp.NPY_BOOL
+    elif type(item) is int32:
+        kind = cnp.NPY_INT32
+    elif type(item) is int8:
+        kind = cnp.NPY_INT8
+    elif type(item) is uint8:
+        kind = cnp.NPY_UINT8
+    else:
+        return False
+    cnp.PyArray_ScalarAsCtype(item, &room)
+    return read(<char*>&room, kind, value)
+
+
+cdef struct Block:
+    # Where a value goes: the axes of a C-contiguous array that it must fill.
+    int kind, ndim
+    Py_ssize_t width
+    cnp.npy_intp* shape
+
+
+cdef char* convert(
+    char* to, Block* block, int axis, const char* source, int kind, cnp.npy_intp* strides
+) noexcept:
+    """Copy number by number. Gives where the next goes, or NULL for one that does not fit."""
+    cdef double value
+    cdef Py_ssize_t place
+    if axis == block.ndim:
+        if read(source, kind, &value) and write(to, block.kind, value):
+            return to + block.width
+        return NULL
+    for place in range(block.shape[axis]):
+        if axis + 1 < block.ndim:
+            to = convert(to, block, axis + 1, source + place * strides[0], kind, strides + 1)
+            if to == NULL:
+                return NULL
+        elif read(source + place * strides[0], kind, &value) and write(to, block.kind, value):
+            to += block.width
+        else:
+            return NULL
+    return to
+
+
+cdef char* put_array(char* to, Block* block, int axis, cnp.ndarray source) noexcept:
+    cdef int kind = type_of(source), place
+    cdef Py_ssize_t size = 1, at
+    cdef char* data = cnp.PyArray_BYTES(source)
+    cdef unsigned char seen = 0
+    if kind == UNSUPPORTED or cnp.PyArray_NDIM(source) != block.ndim - axis:
+        return NULL
+    for place in range(axis, block.ndim):
+        if cnp.PyArray_DIM(source, place - axis) != block.shape[place]:
+            return NULL
+        size *= block.shape[place]
+    if cnp.PyArray_IS_C_CONTIGUOUS(source):
+        if kind == block.kind:
+            move(to, data, size * block.width)
+            return to + size * block.width
+        if block.kind == cnp.NPY_BOOL and (kind == cnp.NPY_INT8 or kind == cnp.NPY_UINT8):
+            for at in range(size):  # PettingZoo's masks
+                seen |= <unsigned char>data[at]
+            if seen > 1:
+                return NULL
+            move(to, data, size)
+            return to + size
+    if size > MOST_CONVERTED:
+        return NULL
+    return convert(to, block, axis, data, kind, cnp.PyArray_STRIDES(source))
+
+
+cdef char* put_value(char* to, Block* block, int axis, object value) noexcept:
+    """Write `value` over the axes from `axis` on. Gives where the next goes, or NULL.
+
+    No Python code runs here, but a long copy lets another thread change a list.
+    """
+    cdef double number
+    cdef Py_ssize_t place, count
+    cdef bint listed = type(value) is list
+    if cnp.PyArray_CheckExact(value):
+        return put_array(to, block, axis, <cnp.ndarray>value)
+    if axis == block.ndim:
+        if read_scalar(value, &number) and write(to, block.kind, number):
+            return to + block.width
+        return NULL
+    count = block.shape[axis]
+    if not (listed or type(value) is tuple) or size_of(value, listed) != count:
+        return NULL
+    for place in range(count):
+        if size_of(value, listed) != count:
+            return NULL
+        with cython.boundscheck(False), cython.wraparound(False):
+            item = (<list>value)[place] if listed else (<tuple>value)[place]
+        if axis + 1 == block.ndim and read_scalar(item, &number):
+            if not write(to, block.kind, number):
+                return NULL
+            to += block.width
+        else:
+            to = put_value(to, block, axis + 1, item)
+            if to == NULL:
+                return NULL
+    return to
+
+
+cdef inline Py_ssize_t size_of(object value, bint listed) noexcept:
+    return len(<list>value) if listed else len(<tuple>value)
+
+
+cdef inline Block block_of(Field field) noexcept:
+    cdef cnp.ndarray array = <cnp.ndarray>field.array
+    return Block(field._type, cnp.PyArray_NDIM(array), field._width, cnp.PyArray_DIMS(array))
+
+
+cdef object shaped_like(Field field, int axis, Py_ssize_t count, char* data):
+    """An array with the field's axes from `axis` on, over `data` or new memory.
+
+    From `count` 0 up, that is the length of its first axis.
+    """
+    cdef cnp.ndarray array = <cnp.ndarray>field.array
+    cdef cnp.npy_intp shape[64]
+    cdef int ndim = cnp.PyArray_NDIM(array) - axis
+    cdef object descr = <object>cnp.PyArray_DESCR(array)
+    memcpy(shape, cnp.PyArray_DIMS(array) + axis, ndim * sizeof(cnp.npy_intp))
+    if count >= 0:
+        shape[0] = count
+    Py_INCREF(descr)
+    return new_array(
+        <PyTypeObject*>cnp.ndarray, <cnp.PyArray_Descr*>descr, ndim, shape, NULL, data,
+        0 if data == NULL else ARRAY_CARRAY, NULL
+    )
+
+
+@cython.final
+cdef class Field:
+    def __cinit__(self, cnp.ndarray array not None):
+        cdef int ndim = cnp.PyArray_NDIM(array), axis
+        cdef bint writable = cnp.PyArray_ISWRITEABLE(array)
+        cdef bint numeric = cnp.PyArray_ISNUMBER(array) and not cnp.PyArray_ISCOMPLEX(array)
+        if not (0 < ndim <= 64 and cnp.PyArray_IS_C_CONTIGUOUS(array) and writable and numeric):
+            raise ValueError("a field needs a writable C-contiguous array of numbers")
+        self.array = array
+        self._data = cnp.PyArray_BYTES(array)
+        self._type = type_of(array)
+        self._holds_longs = self._type == cnp.NPY_INT64
+        self._width = self._item_bytes = cnp.PyArray_ITEMSIZE(array)
+        for axis in range(2, ndim):
+            self._item_bytes *= cnp.PyArray_DIM(array, axis)
+        self._rows = cnp.PyArray_DIM(array, 0)
+        self._items = cnp.PyArray_DIM(array, 1) if ndim > 1 else 0
+        self._row_bytes = self._item_bytes * self._items if ndim > 1 else self._width
+        self._row_size = self._row_bytes // self._width
+
+    cdef char* _typed(self, Py_ssize_t row, int kind) except NULL:
+        if self._type != kind:
+            raise TypeError("the field has another dtype")
+        return <char*>self.bytes_at(row)
+
+    cdef float* floats_at(self, Py_ssize_t row) except NULL:
+        return <float*>self._typed(row, cnp.NPY_FLOAT32)
+
+    cdef double* doubles_at(self, Py_ssize_t row) except NULL:
+        return <double*>self._typed(row, cnp.NPY_FLOAT64)
+
+    cdef long long* longs_at(self, Py_ssize_t row) except NULL:
+        return <long long*>self._typed(row, cnp.NPY_INT64)
+
+    cdef char* _item_at(self, Py_ssize_t row, Py_ssize_t item) except NULL:
+        if <size_t>item >= <size_t>self._items:
+            raise IndexError("no such item")
+        return <char*>self.bytes_at(row) + item * self._item_bytes
+
+    cdef long long _integer(self, Py_ssize_t row, Py_ssize_t place) except? -1:
+        cdef double value
+        if <size_t>place >= <size_t>self._row_size:
+            raise IndexError("no such place")
+        cdef char* at = <char*>self.bytes_at(row) + place * self._width
+        if read(at, self._type, &value):
+            return <long long>value
+        return int(cnp.PyArray_GETITEM(<cnp.ndarray>self.array, at))
+
+    cpdef bint has_nan(self, Py_ssize_t row, Py_ssize_t item) except -1:
+        cdef char* at = self._item_at(row, item)
+        cdef double value
+        cdef Py_ssize_t place
+        for place in range(self._item_bytes // self._width):
+            if not read(at + place * self._width, self._type, &value):
+                return np.isnan(self.array[row, item]).any()
+            if isnan(value):
+                return True
+        return False
+
+    cdef object _copy(self, char* data, int axis, Py_ssize_t size):
+        copy = shaped_like(self, axis, -1, NULL)
+        move(cnp.PyArray_BYTES(<cnp.ndarray>copy), data, size)
+        return copy
+
+    cpdef object item(self, Py_ssize_t row, Py_ssize_t item):
+        return self._copy(self._item_at(row, item), 2, self._item_bytes)
+
+    cpdef object row(self, Py_ssize_t row):
+        return self._copy(<char*>self.bytes_at(row), 1, self._row_bytes)
+
+    cpdef bint put(self, Py_ssize_t row, object value) except -1:
+        cdef Block block = block_of(self)
+        return put_value(<char*>self.bytes_at(row), &block, 1, value) != NULL
+
+    cpdef bint put_item(self, Py_ssize_t row, Py_ssize_t item, object value) except -1:
+        cdef Block block = block_of(self)
+        return put_value(self._item_at(row, item), &block, 2, value) != NULL
+
+    cpdef bint put_rows(self, object values) except -1:
+        cdef Block block = block_of(self)
+        cdef cnp.npy_intp shape[64]
+        if not cnp.PyArray_CheckExact(values) or len(values) > self._rows:
+            return False
+        memcpy(shape, block.shape, block.ndim * sizeof(cnp.npy_intp))
+        shape[0], block.shape = len(values), shape
+        return put_array(self._data, &block, 0, <cnp.ndarray>values) != NULL
+
+    cpdef fill(self, Py_ssize_t row, int byte):
+        memset(self.bytes_at(row), byte, self._row_bytes)
+
+    cpdef clear_item(self, Py_ssize_t row, Py_ssize_t item):
+        memset(self._item_at(row, item), 0, self._item_bytes)
+
+    cpdef copy_row(self, Py_ssize_t row, Field source, Py_ssize_t source_row):
+        if source is None or source._row_bytes != self._row_bytes or source._type != self._type:
+            raise ValueError("the fields have unlike rows")
+        move(<char*>self.bytes_at(row), <char*>source.bytes_at(source_row), self._row_bytes)
+
+    cpdef object lend(self, Py_ssize_t first, Py_ssize_t count):
+        if count < 0 or count > self._rows - first:
+            raise IndexError("no such rows")
+        lent = shaped_like(self, 0, count, <char*>self.bytes_at(first))
+        cnp.set_array_base(<cnp.ndarray>lent, self)
+        return lent
+
+    cpdef object lend_item(self, Py_ssize_t row, Py_ssize_t item):
+        lent = shaped_like(self, 2, -1, self._item_at(row, item))
+        cnp.set_array_base(<cnp.ndarray>lent, self.array)
+        return lent
+
+
+cpdef list take_rows(list fields, tuple rows):
+    cdef Field field
+    cdef Py_ssize_t count = len(rows), place
+    cdef bint run = is_run(rows)
+    cdef char* to
+    cdef list taken = []
+    for field in fields:
+        if field is None:
+            raise TypeError("None is no field")
+        copy = shaped_like(field, 0, count, NULL)
+        to = cnp.PyArray_BYTES(<cnp.ndarray>copy)
+        if run:
+            field.bytes_at(rows[count - 1])  # checks the end of the run
+            move(to, <char*>field.bytes_at(rows[0]), count * field._row_bytes)
+        else:
+            for place in range(count):
+                move(to, <char*>field.bytes_at(rows[place]), field._row_bytes)
+                to += field._row_bytes
+        taken.append(copy)
+    return taken
+
+
+cpdef bint is_run(tuple rows) except -1:
+    cdef Py_ssize_t place, first
+    if not rows:
+        return False
+    first = rows[0]
+    for place in range(1, len(rows)):
+        if <Py_ssize_t>rows[place] - place != first:
+            return False
+    return True

@@ -1,0 +1,2 @@
+cpdef read_figure(info, key)
+cpdef tuple judge(family, info, dict sums, tuple returns)

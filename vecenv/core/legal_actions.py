@@ -1,0 +1,114 @@
+"""Which actions are legal. Both a runner and a server store actions only through here."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.buffers import Buffers, GroupFields
+from vecenv.core.conversion import changed_by_cast
+from vecenv.core.errors import ActionError
+from vecenv.core.field import Field
+from vecenv.core.spaces import Leaf, choices, format_path
+
+_IS_NAN = "is NaN; the policy's output has probably diverged"
+
+
+class _ActionLeaf:
+    """One array of a group's actions. They wait in `staged` until all have been checked."""
+
+    def __init__(self, group: GroupFields, leaf: Leaf, target: Field) -> None:
+        self.group = group
+        self.leaf = leaf
+        self.target = target
+        self.staged = Field(np.zeros(target.array.shape, leaf.dtype))
+        self.width = math.prod(leaf.shape)
+        bounds = choices(leaf.space)
+        self.is_choice = bounds is not None
+        self.is_float = leaf.dtype.kind == "f"
+        start, count = (np.broadcast_to(part, leaf.shape) for part in bounds or (0, 0))
+        self.idle = np.array(start, leaf.dtype)  # stands for the action of an agent not acting
+        self._bounds = Field(np.array([start.ravel(), count.ravel()], np.int64))
+        self.starts, self.counts = self._bounds.longs_at(0), self._bounds.longs_at(1)
+
+
+class ActionStore:
+    """Writes actions to the buffers if all are legal, and otherwise writes none.
+
+    Args:
+        shown_slots: One row: per env, the slot whose masks and `acting` the actions answer.
+    """
+
+    def __init__(self, buffers: Buffers, shown_slots: Field, check_masks: bool, clip: bool) -> None:
+        self._buffers = buffers
+        self._shown_slots = shown_slots
+        self._check_masks = check_masks
+        self._clip = clip
+        self._leaves = []
+        for group in buffers.groups:
+            for leaf, target in zip(group.layout.action_leaves, group.actions, strict=True):
+                self._leaves.append(_ActionLeaf(group, leaf, target))
+
+    def write(self, arrays: list[np.ndarray], envs: tuple[int, ...]) -> None:
+        """`arrays` has the shapes of `buffers.actions`, with a row for each of `envs`."""
+        for place in range(len(self._leaves)):
+            leaf, values = self._leaves[place], arrays[place]
+            if self._clip and not leaf.is_choice:
+                values = np.clip(values, leaf.leaf.space.low, leaf.leaf.space.high)
+            if not leaf.staged.put_rows(values):
+                self._stage_slowly(leaf, values, envs)
+            for position in range(len(envs)):
+                self._check(leaf, values, position, envs[position])
+        for leaf in self._leaves:
+            for position in range(len(envs)):
+                leaf.target.copy_row(envs[position], leaf.staged, position)
+
+    def _shown_row(self, env: int) -> int:
+        return self._buffers.row_of(env, self._shown_slots.integer(0, env))
+
+    def _stage_slowly(self, leaf: _ActionLeaf, values: np.ndarray, envs: tuple[int, ...]) -> None:
+        changed = changed_by_cast(values, leaf.leaf.dtype)
+        if changed is not None:
+            for position, member in np.argwhere(changed)[:, :2].tolist():
+                env = envs[position]
+                if self._buffers.acting.bytes_at(self._shown_row(env))[leaf.group.indices[member]]:
+                    unfit = f"is not a whole number that fits {leaf.leaf.dtype}"
+                    problem = _IS_NAN if np.isnan(values[position, member]).any() else unfit
+                    raise _refusal(leaf, values[position], env, member, problem)
+            values = np.where(changed, values.dtype.type(0), values)
+        leaf.staged.array[: len(envs)] = values
+
+    def _check(self, leaf: _ActionLeaf, values: np.ndarray, position: int, env: int) -> None:
+        group, staged, row = leaf.group, leaf.staged, self._shown_row(env)
+        acting = self._buffers.acting.bytes_at(row)
+        masked = self._check_masks and group.masks is not None
+        masks = group.masks.bytes_at(row) if masked else acting
+        for member in range(group.size):
+            if not acting[group.indices[member]]:
+                if not staged.put_item(position, member, leaf.idle):
+                    staged.array[position, member] = leaf.idle
+            elif leaf.is_choice:
+                for place in range(leaf.width):
+                    action = staged.integer(position, member * leaf.width + place)
+                    start = leaf.starts[place]
+                    if not start <= action < start + leaf.counts[place]:
+                        problem = f"is outside {leaf.leaf.space}"
+                        raise _refusal(leaf, values[position], env, member, problem)
+                    if masked and not masks[member * group.num_actions + action - start]:
+                        problem = _is_masked(leaf, row, member)
+                        raise _refusal(leaf, values[position], env, member, problem)
+            elif leaf.is_float and staged.has_nan(position, member):
+                raise _refusal(leaf, values[position], env, member, _IS_NAN)
+
+
+def _is_masked(leaf: _ActionLeaf, row: int, member: int) -> str:
+    legal = np.flatnonzero(leaf.group.masks.array[row, member]) + leaf.leaf.space.start
+    return f"is masked; choose from {legal.tolist()}, or pass check_masks=False to make()"
+
+
+def _refusal(leaf: _ActionLeaf, actions: Any, env: int, member: int, problem: str) -> ActionError:
+    agent = leaf.group.layout.spec.agents[member]
+    action = f"action{format_path(leaf.leaf.path)} {actions[member].tolist()}"
+    return ActionError(f"env {env}, agent {agent!r}: {action} {problem}")

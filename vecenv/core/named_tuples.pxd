@@ -1,0 +1,2 @@
+cpdef build(type kind, tuple values)
+cpdef tuple values_of(named)

@@ -1,0 +1,9 @@
+cimport cython
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class Reply:
+    cdef readonly tuple env_ids
+    cdef readonly dict failures, episodes, infos, reset_infos, specs, values
+    cpdef tuple news(self)
+    cpdef bint is_ordinary(self) except -1

@@ -1,0 +1,44 @@
+"""A stepper's answer to a command; see messages.py."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vecenv.core.failures import Failure
+from vecenv.core.game import GameSpec
+from vecenv.core.tally import EpisodeRecord
+
+
+class Reply:
+    """The answer for `env_ids`. The dicts are keyed by env, and all empty after an ordinary step.
+
+    Attributes:
+        infos: From steps. `reset_infos` are from resets of any kind.
+        specs, values: The results of a `Start` and of a `Call`.
+    """
+
+    def __init__(
+        self,
+        env_ids: tuple[int, ...],
+        failures: dict[int, Failure] | None = None,
+        episodes: dict[int, EpisodeRecord] | None = None,
+        infos: dict[int, Any] | None = None,
+        reset_infos: dict[int, Any] | None = None,
+        specs: dict[int, GameSpec] | None = None,
+        values: dict[int, Any] | None = None,
+    ) -> None:
+        self.env_ids = env_ids
+        self.failures = failures or {}
+        self.episodes = episodes or {}
+        self.infos = infos or {}
+        self.reset_infos = reset_infos or {}
+        self.specs = specs or {}
+        self.values = values or {}
+
+    def news(self) -> tuple[dict[int, Any], ...]:
+        """The dicts, in the constructor's order."""
+        return self.failures, self.episodes, self.infos, self.reset_infos, self.specs, self.values
+
+    def is_ordinary(self) -> bool:
+        episodic = self.episodes or self.infos or self.reset_infos
+        return not (episodic or self.failures or self.specs or self.values)

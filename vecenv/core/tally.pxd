@@ -1,0 +1,22 @@
+cimport cython
+
+@cython.final
+cdef class Tally:
+    cdef public long long steps, faults, episodes, length
+    cdef readonly double mean_returns
+    cdef readonly dict outcomes, figures
+    cpdef add_episode(self, tuple record)
+    cdef merge(self, Tally other)
+
+cdef _add_to(dict totals, dict more)
+
+@cython.final
+cdef class Recorder:
+    cdef public object family, on_episode
+    cdef readonly list[Tally] tallies
+    cdef readonly object recent, faults
+    cpdef add_steps(self, Py_ssize_t env, long long count)
+    @cython.locals(env=Py_ssize_t)
+    cpdef add_episode(self, tuple record)
+    @cython.locals(env=Py_ssize_t)
+    cpdef add_fault(self, fault)

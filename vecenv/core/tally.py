@@ -1,0 +1,85 @@
+# cython: auto_pickle=True
+"""Counts steps, episodes and faults as they happen. `Stats` presents the counts."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+FAULT_HISTORY = 1000
+
+# An episode as it travels and is kept: env, length, returns, the outcome's value or `None`, and
+# the figures. An `Episode` is built from it only for a caller who asks.
+EpisodeRecord = tuple[int, int, tuple[float, ...], Any, dict[str, float]]
+
+
+class Tally:
+    """The totals of one env, or of several."""
+
+    def __init__(self) -> None:
+        self.steps = self.faults = self.episodes = self.length = 0
+        self.mean_returns = 0.0
+        self.outcomes: dict[str | None, int] = {}
+        self.figures: dict[str, float] = {}
+
+    def add_episode(self, record: EpisodeRecord) -> None:
+        _, length, returns, outcome, figures = record
+        self.episodes += 1
+        self.length += length
+        self.mean_returns += sum(returns) / len(returns)
+        self.outcomes[outcome] = self.outcomes.get(outcome, 0) + 1
+        _add_to(self.figures, figures)
+
+    def merge(self, other: Tally) -> None:
+        self.steps += other.steps
+        self.faults += other.faults
+        self.episodes += other.episodes
+        self.length += other.length
+        self.mean_returns += other.mean_returns
+        _add_to(self.outcomes, other.outcomes)
+        _add_to(self.figures, other.figures)
+
+
+def _add_to(totals: dict[Any, Any], more: dict[Any, Any]) -> None:
+    for key, value in more.items():
+        totals[key] = totals.get(key, 0) + value
+
+
+class Recorder:
+    """A tally per env, and the latest episodes and faults.
+
+    Attributes:
+        family: Which statistics the summaries have.
+        on_episode: `None`, or a function that gets each new record.
+    """
+
+    def __init__(self, num_envs: int, window: int) -> None:
+        self.family: Any = None
+        self.tallies = [Tally() for _ in range(num_envs)]
+        self.recent: collections.deque[EpisodeRecord] = collections.deque(maxlen=window)
+        self.faults: collections.deque[Any] = collections.deque(maxlen=FAULT_HISTORY)
+        self.on_episode: Any = None
+
+    def add_steps(self, env: int, count: int) -> None:
+        tally = self.tallies[env]
+        tally.steps += count
+
+    def add_episode(self, record: EpisodeRecord) -> None:
+        env = record[0]
+        self.tallies[env].add_episode(record)
+        self.recent.append(record)
+        if self.on_episode is not None:
+            self.on_episode(record)
+
+    def add_fault(self, fault: Any) -> None:
+        env = fault.env
+        tally = self.tallies[env]
+        tally.faults += 1
+        self.faults.append(fault)
+
+    def overall(self) -> Tally:
+        # Added in env order, so that the sums do not depend on which worker answered first.
+        total = Tally()
+        for tally in self.tallies:
+            total.merge(tally)
+        return total

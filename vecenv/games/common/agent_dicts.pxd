@@ -1,0 +1,20 @@
+cimport cython
+from vecenv.core.field cimport Field
+
+cdef object _MASK_KEY, _MISSING
+
+@cython.locals(plain=dict)
+cpdef entry(by_agent, agent, default)
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class AgentDicts:
+    cdef readonly tuple agents
+    cdef dict _blank
+    cpdef dict keyed(self, values)
+    cpdef dict acting(self, actions)
+    cpdef list listed(self, by_agent, default)
+    cpdef list required(self, by_agent, what)
+    @cython.locals(masks=list)
+    cpdef list masks_in(self, infos)
+    cpdef list split(self, array)

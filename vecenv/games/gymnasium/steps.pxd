@@ -1,0 +1,23 @@
+cimport cython
+from vecenv.core.named_tuples cimport build
+
+cdef type Timestep
+
+@cython.auto_pickle(True)
+cdef class GymnasiumSteps:
+    cdef public object env, state_method, mask_method
+    cdef public bint has_masks
+    cdef tuple _play(self, action)
+    cdef _masks(self, info)
+    cdef _state(self)
+
+@cython.auto_pickle(True)
+cdef class SingleAgentSteps(GymnasiumSteps):
+    @cython.locals(ends=bint, cut=bint)
+    cdef _show(self, tuple result)
+
+@cython.auto_pickle(True)
+cdef class TupleSteps(GymnasiumSteps):
+    cdef public list idle_actions
+    cdef public object own_limit
+    cdef long long _steps

@@ -1,0 +1,101 @@
+"""Steps a Gymnasium env and turns what it returns into timesteps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.game import Timestep
+from vecenv.core.named_tuples import build
+from vecenv.core.spec import MASK_KEY
+from vecenv.games.common.foreign_game import says_timed_out, unpack
+
+
+class GymnasiumSteps:
+    """The part of a Gymnasium game that runs at every step.
+
+    Attributes:
+        state_method, mask_method: The env's `state` and `action_masks`, or `None`.
+        has_masks: Whether any agent's actions are `Discrete`.
+    """
+
+    env: Any
+    state_method: Any
+    mask_method: Any
+    has_masks: bool
+
+    def _play(self, action: Any) -> tuple[Any, ...]:
+        result = self.env.step(action)
+        if type(result) is not tuple or len(result) != 5:
+            result = tuple(unpack(result, 5, "step"))
+        return result
+
+    def _masks(self, info: Any) -> Any:
+        if not self.has_masks:
+            return None
+        if (type(info) is dict or isinstance(info, Mapping)) and info and MASK_KEY in info:
+            return info[MASK_KEY]
+        return None if self.mask_method is None else self.mask_method()
+
+    def _state(self) -> Any:
+        return None if self.state_method is None else self.state_method()
+
+
+class SingleAgentSteps(GymnasiumSteps):
+    """For an env with one agent."""
+
+    def first(self, obs: Any, info: Any) -> Timestep:
+        return self._show((obs, 0.0, False, False, info))
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        return self._show(self._play(actions[0]))
+
+    def _show(self, result: tuple[Any, ...]) -> Timestep:
+        obs, reward, terminated, truncated, info = result
+        if obs is None:
+            raise ValueError("the env returned None as its observation")
+        ends, cut = bool(terminated), bool(truncated)
+        if ends and says_timed_out(info):
+            ends, cut = False, True
+        mask = self._masks(info)
+        masks = None if mask is None else (mask,)
+        return build(
+            Timestep, ((obs,), reward, ends, cut, self._state(), masks, None, None, info, None)
+        )
+
+
+class TupleSteps(GymnasiumSteps):
+    """For an env whose observations and actions are tuples with an entry per agent.
+
+    Attributes:
+        idle_actions: The env wants a whole tuple, even when an agent has left.
+        own_limit: The env's own time limit, or `None`.
+    """
+
+    idle_actions: list[Any]
+    own_limit: int | None
+
+    def first(self, obs: Any, info: Any) -> Timestep:
+        self._steps = 0
+        return Timestep(obs, state=self._state(), avail_actions=self._masks(info), info=info)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        chosen = list(actions)
+        for agent in range(len(chosen)):
+            if chosen[agent] is None:
+                chosen[agent] = self.idle_actions[agent]
+        obs, rewards, ends, cut, info = self._play(tuple(chosen))
+        self._steps += 1
+        if self._steps == self.own_limit and np.all(ends) and not self._solved():
+            ends, cut = False, True  # these games report their limit as terminated
+        state = self._state()
+        return build(
+            Timestep, (obs, rewards, ends, cut, state, self._masks(info), None, None, info, None)
+        )
+
+    def _solved(self) -> bool:
+        """In lbforaging, the last food can be taken on the very last step."""
+        field = getattr(getattr(self.env, "unwrapped", self.env), "field", None)
+        return isinstance(field, np.ndarray) and not field.any()

@@ -1,0 +1,14 @@
+cimport cython
+from vecenv.core.named_tuples cimport build
+from vecenv.games.common.agent_dicts cimport AgentDicts, entry
+
+cdef type Timestep
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class ParallelSteps:
+    cdef AgentDicts _dicts
+    cdef list _roster, _present
+    cdef object _state
+    @cython.locals(all_listed=bint, end=bint, cut=bint, is_listed=bint, flagged=bint, late=bint)
+    cpdef read(self, listed, result)

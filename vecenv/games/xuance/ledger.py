@@ -1,0 +1,113 @@
+"""Writes what a xuance env returns as a timestep in which all agents stay; see passthrough.py."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.field import Field
+from vecenv.core.game import Timestep
+from vecenv.core.named_tuples import build
+from vecenv.games.common.agent_dicts import AgentDicts
+
+# The ledger's rows; it has a column per agent. STEP is in its first column only.
+REWARD, TERMINATED, ALIVE, SCORE, STEP = range(5)
+
+
+def fetch(env: Any, name: str, info: dict[str, Any]) -> Any:
+    """Take what xuance's wrapper has put in the info, or ask a bare env for it."""
+    if name in info:
+        return info.pop(name)
+    value = getattr(env, name, None)
+    return value() if callable(value) else value
+
+
+def is_cut(truncated: Any) -> bool:
+    """xuance asks for one flag; an env ported from PettingZoo may still give one per agent."""
+    return all(truncated.values()) if isinstance(truncated, dict) else bool(truncated)
+
+
+class Ledger:
+    """One env's per-agent numbers.
+
+    Args:
+        mask_sizes: Of the agents whose actions are `Discrete`.
+        boxed: Each observation travels in a tuple of one.
+    """
+
+    def __init__(
+        self, env: Any, dicts: AgentDicts, mask_sizes: Sequence[int], has_state: bool, boxed: bool
+    ) -> None:
+        size = len(dicts.agents)
+        self._env = env
+        self._dicts = dicts
+        self._partly_masked = 0 < len(mask_sizes) < size
+        self._open_masks = [np.ones(n, bool) for n in mask_sizes if not self._partly_masked]
+        self._has_state = has_state
+        self._boxed = boxed
+        self._everyone = [True] * size
+        self._steps = 0
+        self._numbers = Field(np.zeros((STEP + 1, size)))
+        self._rewards = self._numbers.array[REWARD]
+
+    def first(self, obs: Any, info: Any) -> Timestep:
+        self._steps = 0
+        for row in (REWARD, TERMINATED, SCORE):
+            self._numbers.fill(row, 0)
+        return self._show(obs, False, False, info)
+
+    def next(self, result: Sequence[Any]) -> Timestep:
+        obs, rewards, terminated, truncated, info = result
+        self._steps += 1
+        self._write(REWARD, self._dicts.required(rewards, "rewards"), "rewards")
+        ends = self._dicts.required(terminated, "terminated")
+        self._write(TERMINATED, ends, "terminated")
+        return self._show(obs, all(ends), is_cut(truncated), info)
+
+    def _write(self, row: int, values: list[Any], what: str) -> None:
+        if not self._numbers.put(row, values):
+            try:
+                # Adding 0.0 refuses text, which float() alone would parse.
+                self._numbers.array[row] = [float(value + 0.0) for value in values]
+            except (TypeError, ValueError):
+                raise ConfigError(f"{what} must hold one number per agent, not {values}") from None
+
+    def _show(self, obs: Any, over: bool, cut: bool, given: Any) -> Timestep:
+        env, dicts, numbers = self._env, self._dicts, self._numbers
+        info = dict(given) if given else {}
+        if "episode_score" in info:
+            scores = dicts.required(info.pop("episode_score"), "episode_score")
+            self._write(SCORE, scores, "episode_score")
+        else:
+            totals, rewards = numbers.doubles_at(SCORE), numbers.doubles_at(REWARD)
+            for agent in range(len(dicts.agents)):
+                totals[agent] += rewards[agent]
+        alive = fetch(env, "agent_mask", info)
+        alive = self._everyone if alive is None else dicts.required(alive, "agent_mask")
+        self._write(ALIVE, alive, "agent_mask")
+        numbers.doubles_at(STEP)[0] = info.pop("episode_step", self._steps)
+        masks: Any = ()
+        if self._open_masks:
+            masks = fetch(env, "avail_actions", info)
+            masks = self._open_masks if masks is None else dicts.required(masks, "avail_actions")
+        else:  # what has no space to hold it travels as info
+            if self._partly_masked:
+                info["avail_actions"] = fetch(env, "avail_actions", info)
+            _drop_if_none(info, "avail_actions")
+        state = fetch(env, "state", info) if self._has_state else ()
+        _drop_if_none(info, "state")
+        seen = dicts.required(obs, "observations")
+        if self._boxed:
+            seen = [(item,) for item in seen]
+        state = (numbers.array, masks, state)
+        return build(
+            Timestep, (seen, self._rewards, over, cut, state, None, None, None, info, None)
+        )
+
+
+def _drop_if_none(info: dict[str, Any], name: str) -> None:
+    if info and info.get(name) is None:
+        info.pop(name, None)

@@ -1,0 +1,79 @@
+"""What the package's own loops and adapters need of a runner beyond its public methods."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecenv.core.spaces import leaves, nest
+from vecenv.core.spec import Autoreset, Spec
+from vecenv.runner.batch import Batch
+from vecenv.runner.env_state import AWAITED, ENDED, NEXT_READY, NO_EPISODE
+from vecenv.runner.runner import Runner
+
+
+class EnvStatus(NamedTuple):
+    """Where one env stands.
+
+    Attributes:
+        stepping: Its step has been sent and not yet received.
+        needs_reset: It has never been reset, or an error or an interrupt has stopped it.
+        ended: Its latest row ended an episode, and the next has not been shown.
+    """
+
+    stepping: bool
+    needs_reset: bool
+    ended: bool
+
+
+def status(envs: Runner, env: int) -> EnvStatus:
+    state = envs._scheduler.states[env]
+    episode = state.episode
+    return EnvStatus(state.is_awaited(), episode is NO_EPISODE, episode in (ENDED, NEXT_READY))
+
+
+def version(envs: Runner) -> int:
+    """Changes with every reset and step, so a loop can tell whether another has used the runner."""
+    return envs._presenter.version
+
+
+def cancel_pending(envs: Runner) -> None:
+    """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
+    envs._scheduler.abandon(envs._scheduler.having(AWAITED, envs._everyone))
+
+
+def begin_next_episodes(envs: Runner, batch: Batch) -> Batch:
+    """The batch that same-step mode gives for this step: ended envs show their next episode."""
+    if envs.autoreset is Autoreset.SAME_STEP or not batch.done.any():
+        return batch
+    rows = np.flatnonzero(batch.done)
+    ended = batch.env_ids[rows]
+    # With copy=False these are lent, and the reset writes over them.
+    frame = [array.copy() for array in batch._frame]
+    results = [batch.rewards, batch.terminated, batch.truncated, batch.done]
+    results = [*[array.copy() for array in results], batch.faulted, batch.env_ids]
+    if envs.autoreset is Autoreset.NEXT_STEP:
+        envs.send(_unused_actions(envs.spec, len(ended)), ended)
+        begun = envs.recv(env_ids=ended)
+    else:
+        begun = envs.reset(env_ids=ended)
+    for array, first in zip(frame, begun._frame, strict=True):
+        array[rows] = first
+    delivery = batch._delivery.with_reset_infos(begun._delivery.reset_infos)
+    merged = Batch(batch._reader, batch._envs, frame, results, batch._last_frames, delivery)
+    envs._presenter.latest = merged
+    return merged
+
+
+def _unused_actions(spec: Spec, count: int) -> dict[str, Any]:
+    return {
+        name: nest(
+            group.action_space,
+            [
+                np.zeros((count, len(group.agents), *leaf.shape), leaf.dtype)
+                for leaf in leaves(group.action_space)
+            ],
+        )
+        for name, group in spec.groups.items()
+    }

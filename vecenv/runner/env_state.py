@@ -1,0 +1,110 @@
+"""The caller's record of one env: three named states, and what waits to be handed over.
+
+Every change of state is checked against `TRANSITIONS`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+
+class State:
+    """One value of an env's `episode`, `request` or `work`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._bit = self._successors = 0
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def then(self, successor: State) -> State:
+        if not self._successors & successor._bit:
+            raise AssertionError(f"an env cannot go from {self.name} to {successor.name}")
+        return successor
+
+
+# `episode`: where the env's episode stands, as far as the caller has been told.
+NO_EPISODE = State("no episode")  # never reset, or stopped by an error or an interrupt
+RUNNING = State("running")
+CUT = State("cut")  # a fault has cut it short, which the env's next row will report
+ENDED = State("ended")  # its last row has been handed over, and no reset has followed
+NEXT_READY = State("next ready")  # as ENDED, but a repair has written the next first frame
+
+# `request`: whether the caller waits for the env's next row.
+NOT_AWAITED = State("not awaited")
+AWAITED = State("awaited")
+
+# `work`: what the back end is doing for the env. The last three are the stages of a repair.
+IDLE = State("idle")
+IN_FLIGHT = State("in flight")
+BACKOFF = State("backoff")
+BUILDING = State("building")
+RESETTING = State("resetting")
+
+TRANSITIONS = {
+    NO_EPISODE: (RUNNING, NO_EPISODE),
+    RUNNING: (RUNNING, ENDED, CUT, NO_EPISODE),
+    CUT: (RUNNING, ENDED, NEXT_READY, NO_EPISODE),
+    ENDED: (RUNNING, ENDED, NEXT_READY, NO_EPISODE),
+    NEXT_READY: (RUNNING, NO_EPISODE),
+    NOT_AWAITED: (AWAITED,),
+    AWAITED: (NOT_AWAITED,),
+    IDLE: (IN_FLIGHT,),
+    IN_FLIGHT: (IDLE, BACKOFF),
+    BACKOFF: (BUILDING, IDLE),
+    BUILDING: (RESETTING, IDLE, BACKOFF),
+    RESETTING: (IDLE, BACKOFF),
+}
+
+
+def _link(states: list[State]) -> None:
+    """A bit for each state makes the check of a transition one AND."""
+    for place in range(len(states)):
+        states[place]._bit = 1 << place
+    for state in states:
+        for successor in TRANSITIONS[state]:
+            state._successors |= 1 << states.index(successor)
+
+
+_link(list(TRANSITIONS))
+
+
+class EnvState:
+    """One row of the scheduler's table.
+
+    Attributes:
+        error: For the caller's next wait on this env to raise.
+        fault_cause: While the episode is `CUT`.
+        options, attributes: What the caller last chose. A new game gets them too.
+        record, info, reset_info: They go with the env's next row; `None` if there is none.
+        answer: The result of a `Call` or the spec from a `Start`, in a tuple of one.
+    """
+
+    def __init__(self, env: int) -> None:
+        self.env = env
+        self.episode, self.request, self.work = NO_EPISODE, NOT_AWAITED, IDLE
+        self.error: Any = None
+        self.fault_cause = ""
+        self.options: Mapping[str, Any] | None = None
+        self.attributes: dict[str, Any] = {}
+        self.record: Any = None
+        self.info: Any = None
+        self.reset_info: Any = None
+        self.answer: Any = None
+
+    def set_episode(self, state: State) -> None:
+        self.episode = self.episode.then(state)
+
+    def set_request(self, state: State) -> None:
+        self.request = self.request.then(state)
+
+    def set_work(self, state: State) -> None:
+        self.work = self.work.then(state)
+
+    def is_awaited(self) -> bool:
+        return self.request is AWAITED
+
+    def is_busy(self) -> bool:
+        return self.work is not IDLE

@@ -1,0 +1,63 @@
+cimport cython
+from vecenv.core.buffers cimport Buffers
+from vecenv.core.reply cimport Reply
+from vecenv.core.tally cimport Recorder
+from vecenv.runner.env_state cimport EnvState, State
+from vecenv.runner.slots cimport SlotTable
+
+cdef State NO_EPISODE, RUNNING, CUT, ENDED, NEXT_READY, NOT_AWAITED, AWAITED
+cdef State IDLE, IN_FLIGHT, BACKOFF, BUILDING, RESETTING
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class Delivery:
+    cdef readonly list records, ended, faulted
+    cdef readonly dict infos, reset_infos
+
+@cython.final
+cdef class Scheduler:
+    cdef readonly list[EnvState] states
+    cdef readonly Buffers buffers
+    cdef readonly SlotTable slots
+    cdef object _backend, _config, _recovery, _game, _last_step
+    cdef public bint closed
+    cdef Recorder _recorder
+    cdef bint _resets_at_once, _never_resets, _has_had_failures
+
+    @cython.locals(state=EnvState)
+    cpdef Delivery reset(self, tuple envs, seeds, options)
+    cpdef check_open(self)
+    cpdef check_idle(self, tuple envs)
+    cpdef check_can_step(self, tuple envs)
+    @cython.locals(env=Py_ssize_t)
+    cpdef step(self, tuple envs)
+    cpdef list call(self, tuple envs, requests)
+    cpdef abandon(self, tuple envs)
+    @cython.locals(env=Py_ssize_t)
+    cpdef tuple having(self, State wanted, tuple envs)
+    cpdef wait_for(self, tuple envs)
+    cpdef tuple wait_for_some(self, tuple envs, Py_ssize_t count, timeout_s)
+    @cython.locals(env=Py_ssize_t, ended=bint)
+    cpdef Delivery hand_over(self, tuple envs)
+    cdef _show_fault(self, EnvState state)
+    cdef _count_episode(self, EnvState state)
+    cdef list _take_answers(self, tuple envs)
+
+    cdef _finish_abandoned(self, tuple envs)
+    @cython.locals(env=Py_ssize_t)
+    cdef bint _is_ready(self, tuple envs, Py_ssize_t count, bint or_failed) except -1
+    cdef _wait(self, tuple envs, Py_ssize_t count, bint or_failed, timeout_s)
+    @cython.locals(env=Py_ssize_t)
+    cdef _raise_error(self, tuple envs)
+    cdef _fail_lost_commands(self)
+    cdef bint _poll(self, timeout_s) except -1
+
+    cdef _build(self, tuple envs, State work)
+    cdef _begin_episodes(self, tuple envs, options, State work)
+    @cython.locals(envs=tuple, env=Py_ssize_t)
+    cdef _issue(self, command, State work)
+    @cython.locals(envs=tuple, env=Py_ssize_t, failures=dict)
+    cdef object _commit(self, Reply reply)
+    cdef _keep_news(self, Reply reply)
+    cdef bint _continue_repair(self, EnvState state) except -1
+    cdef object _fail(self, EnvState state, failure)

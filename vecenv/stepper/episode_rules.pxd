@@ -1,0 +1,36 @@
+cimport cython
+from vecenv.core.buffers cimport Buffers, GroupFields
+from vecenv.core.field cimport Field
+from vecenv.stepper.packing cimport RawStep
+
+cdef unsigned char ABSENT, LEFT, DEAD, ALIVE
+cdef bytes _BECOMES, _COUNTS, _SHOWN
+
+@cython.final
+cdef class EnvProgress:
+    cdef Py_ssize_t env
+    cdef Field _flags, return_field
+    cdef unsigned char* presence
+    cdef unsigned char* acting
+    cdef double* returns
+    cdef long long length, limit, episodes
+    cdef dict sums
+    cdef object options, timestep
+    cdef bint ended
+
+@cython.final
+cdef class EpisodeRules:
+    cdef Buffers _buffers
+    cdef RawStep _raw
+    cdef Field _scratch
+    cdef unsigned char* _shown
+    cdef begin(self, EnvProgress progress, Py_ssize_t row, long long limit)
+    @cython.locals(
+        anyone_remains=bint, anyone_truncated=bint, flagged=bint, counts=bint, over=bint,
+        line=Py_ssize_t, reward=double,
+    )
+    cdef advance(self, EnvProgress progress, Py_ssize_t row)
+    cdef _end(self, EnvProgress progress, Py_ssize_t row, bint cut_short)
+    cdef Py_ssize_t hide(self, EnvProgress progress, Py_ssize_t row) except -2
+
+cdef bint _can_act(GroupFields group, Py_ssize_t row, Py_ssize_t member) except -1

@@ -1,0 +1,4 @@
+cdef set _IMMUTABLE
+cdef int _DEEPEST
+
+cpdef snapshot(value, int depth=*)

@@ -1,0 +1,40 @@
+cimport cython
+from vecenv.core.buffers cimport Buffers
+from vecenv.core.figures cimport judge, read_figure
+from vecenv.core.reply cimport Reply
+from vecenv.stepper.episode_rules cimport EnvProgress, EpisodeRules
+from vecenv.stepper.game_calls cimport Games
+from vecenv.stepper.monitor cimport GameMonitor
+from vecenv.stepper.packing cimport RawStep
+from vecenv.stepper.snapshot cimport snapshot
+
+cdef int _IDLE, _RESET, _STEP
+
+@cython.final
+cdef class Stepper:
+    cdef readonly GameMonitor monitor
+    cdef readonly object store
+    cdef object _config, _context, _over_memory_limit, _family
+    cdef Reply _reply
+    cdef list _env_ids
+    cdef tuple _summed
+    cdef bint _resets_at_once, _keeps_every_info, _keeps_last_info, _retiring
+    cdef Buffers _buffers
+    cdef RawStep _raw
+    cdef EpisodeRules _rules
+    cdef Games _games
+    cdef dict[object, EnvProgress] _progress
+    cdef dict _failures
+    @cython.locals(any_ended=bint, progress=EnvProgress)
+    cdef _step(self, tuple envs)
+    cdef _require_games(self, envs, int phase)
+    cdef bint _has_failed(self, env) except -1
+    cdef bint _show(self, EnvProgress progress, int phase) except -1
+    cdef bint _advance(self, EnvProgress progress) except -1
+    cdef _hide(self, EnvProgress progress, Py_ssize_t row)
+    cdef _add_figures(self, EnvProgress progress)
+    cdef _keep_info(self, dict kept, env)
+    cdef _finish(self, EnvProgress progress, Py_ssize_t row)
+    @cython.locals(progress=EnvProgress)
+    cdef _reset(self, list asked, list given_seeds)
+    cdef _begin(self, EnvProgress progress)
