@@ -69,6 +69,22 @@ class NoOp:
         pass
 
 
+class MasksInObservations(NoOp):
+    """The no-op game with its masks where PettingZoo's classic games have theirs."""
+
+    def __init__(self):
+        super().__init__()
+        mask_space = spaces.Box(0, 1, (self.single_action_space.n,), np.int8)
+        self.single_observation_space = spaces.Dict(
+            observation=self.single_observation_space, action_mask=mask_space
+        )
+        self.obs = {
+            agent: {"observation": obs, "action_mask": self.masks[agent].astype(np.int8)}
+            for agent, obs in self.obs.items()
+        }
+        self.infos = {agent: {} for agent in self.agents}
+
+
 class Pixels(NoOp):
     def __init__(self):
         super().__init__(

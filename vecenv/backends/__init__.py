@@ -25,8 +25,11 @@ class Backend(Protocol):
     def submit(self, command: Command) -> None:
         """Pass a command on without waiting. If this raises, no env has got it."""
 
-    def collect(self, timeout_s: float | None) -> list[Reply]:
-        """The replies that have come, waiting up to `timeout_s` for one. May return sooner."""
+    def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
+        """The replies that have come, waiting up to `timeout_s` for one. May return sooner.
+
+        The caller needs answers for `wanted` more envs, so fewer need not wake it at once.
+        """
 
     def processes(self) -> list[ProcessInfo]:
         """The workers and the supervised game processes, measured now."""

@@ -34,7 +34,7 @@ class InlineBackend:
     def submit(self, command: Command) -> None:
         self._queue.append(command)
 
-    def collect(self, timeout_s: float | None) -> list[Reply]:
+    def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
         if self._queue:
             return [self._stepper.execute(self._queue.popleft())]
         time.sleep(timeout_s or 0.0)

@@ -14,6 +14,7 @@ from vecenv import __version__
 from vecenv.bench.machine import describe_machine
 from vecenv.bench.sweep import Job, Result, Setting, make_line, rate, recommendations
 from vecenv.bench.timing import MODES
+from vecenv.core.compiled import DESCRIPTION
 from vecenv.core.errors import ConfigError
 
 Report = dict[str, Any]
@@ -29,6 +30,7 @@ def build(job: Job, results: Sequence[Result], skipped: Sequence[Result]) -> Rep
         "version": VERSION,
         **_subject(job),
         "vecenv": __version__,
+        "core": DESCRIPTION,
         "machine": describe_machine(),
         "measured": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         "seconds": job.seconds,

@@ -17,7 +17,8 @@ def as_text(report: Report, width: float = math.inf) -> str:
     """Where the table of settings would be wider than `width`, it is split in two."""
     results = report["results"]
     parts = [
-        f"{report['game']} on {machine_in_words(report['machine'])}",
+        f"{report['game']} on {machine_in_words(report['machine'])}"
+        + (f" ({report['core']})" if "core" in report else ""),
         _sweep(results, width),
         "\n".join(_remarks(report)),
         _shares(results),

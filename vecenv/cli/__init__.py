@@ -16,6 +16,7 @@ from vecenv.cli.record import record
 from vecenv.cli.run import run
 from vecenv.cli.serve import serve
 from vecenv.cli.status import status
+from vecenv.core.compiled import DESCRIPTION
 
 
 class _Commands(click.Group):
@@ -36,7 +37,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__)
+@click.version_option(__version__, message=f"%(prog)s, version %(version)s ({DESCRIPTION})")
 @click.option("--traceback", is_flag=True, help="Show the traceback of any error.")
 def main(traceback: bool) -> None:
     """Step many multi-agent games in parallel. Try: vecenv run mock:battle"""

@@ -28,7 +28,7 @@ _MODULES = """
     runner.batch runner.masked_choice
     backends.local.backend backends.local.handle backends.local.handover backends.local.packets
     backends.local.waiter
-    games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.masks
+    games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.steps
     games.xuance.ledger
 """
 if sys.platform == "linux":

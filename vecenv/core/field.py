@@ -25,6 +25,9 @@ class Field:
         self._flat = array.reshape(len(array), array[:1].size)
         self._bytes = self._flat.view(np.uint8)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Field, (self.array,)
+
     def bytes_at(self, row: int) -> Any:
         return self._bytes[row].data
 

@@ -271,6 +271,9 @@ cdef class Field:
         self._row_bytes = self._item_bytes * self._items if ndim > 1 else self._width
         self._row_size = self._row_bytes // self._width
 
+    def __reduce__(self):
+        return Field, (self.array,)
+
     cdef char* _typed(self, Py_ssize_t row, int kind) except NULL:
         if self._type != kind:
             raise TypeError("the field has another dtype")

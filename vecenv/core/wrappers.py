@@ -25,6 +25,11 @@ def _held(layer: Any, name: str) -> Any:
         return _MISSING
 
 
+def has_own(layer: Any, name: str) -> bool:
+    """Whether it has `name` itself, rather than forwarding the question."""
+    return _on_class(layer, name) is not _MISSING or _held(layer, name) is not _MISSING
+
+
 def layers(source: Any) -> list[Any]:
     """`source` and the envs that it wraps, outermost first."""
     found = [source]
@@ -39,10 +44,10 @@ def layers(source: Any) -> list[Any]:
 
 
 def owner(source: Any, name: str) -> Any:
-    """The outermost layer that itself has `name`, rather than forwarding the question."""
+    """The outermost layer that has `name` itself."""
     stack = layers(source)
     for layer in stack:
-        if _on_class(layer, name) is not _MISSING or _held(layer, name) is not _MISSING:
+        if has_own(layer, name):
             return layer
     return next(
         (layer for layer in stack if hasattr(layer, name)), getattr(source, "unwrapped", source)

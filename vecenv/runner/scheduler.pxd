@@ -45,12 +45,12 @@ cdef class Scheduler:
 
     cdef _finish_abandoned(self, tuple envs)
     @cython.locals(env=Py_ssize_t)
-    cdef bint _is_ready(self, tuple envs, Py_ssize_t count, bint or_failed) except -1
+    cdef Py_ssize_t _missing(self, tuple envs, Py_ssize_t count, bint or_failed) except -1
     cdef _wait(self, tuple envs, Py_ssize_t count, bint or_failed, timeout_s)
     @cython.locals(env=Py_ssize_t)
     cdef _raise_error(self, tuple envs)
     cdef _fail_lost_commands(self)
-    cdef bint _poll(self, timeout_s) except -1
+    cdef bint _poll(self, timeout_s, Py_ssize_t wanted) except -1
 
     cdef _build(self, tuple envs, State work)
     cdef _begin_episodes(self, tuple envs, options, State work)

@@ -214,8 +214,8 @@ class Scheduler:
         self, envs: tuple[int, ...], count: int, timeout_s: float | None
     ) -> tuple[int, ...]:
         """Wait until `count` of `envs` can be handed over, and give all that can."""
-        if self._is_ready(envs, count, False):
-            self._poll(0.0)  # whoever else has answered by now should not sit idle
+        if not self._missing(envs, count, False):
+            self._poll(0.0, 1)  # whoever else has answered by now should not sit idle
         self._wait(envs, count, True, timeout_s)
         self._raise_error(envs)
         return self.having(IDLE, envs)
@@ -278,21 +278,22 @@ class Scheduler:
                 self._count_episode(state)
             state.error = state.answer = None
 
-    def _is_ready(self, envs: tuple[int, ...], count: int, or_failed: bool) -> bool:
+    def _missing(self, envs: tuple[int, ...], count: int, or_failed: bool) -> int:
+        """How many more of `envs` must answer before `count` have."""
         for env in envs:
             state = self.states[env]
             if or_failed and state.error is not None:
-                return True
+                return 0
             count -= state.work is IDLE
-        return count <= 0
+        return max(count, 0)
 
     def _wait(
         self, envs: tuple[int, ...], count: int, or_failed: bool, timeout_s: float | None
     ) -> None:
         until = None if timeout_s is None else time.monotonic() + timeout_s
-        while not self._is_ready(envs, count, or_failed):
+        while missing := self._missing(envs, count, or_failed):
             left_s = None if until is None else max(until - time.monotonic(), 0.0)
-            if not self._poll(left_s) and self._backend.idle and not self._recovery.due:
+            if not self._poll(left_s, missing) and self._backend.idle and not self._recovery.due:
                 self._fail_lost_commands()
             if left_s == 0.0:
                 return
@@ -316,14 +317,14 @@ class Scheduler:
                 state.set_episode(NO_EPISODE)
                 state.set_work(IDLE)
 
-    def _poll(self, timeout_s: float | None) -> bool:
+    def _poll(self, timeout_s: float | None, wanted: int) -> bool:
         """Commit the replies that have come, and say whether there were any."""
         recovery = self._recovery
         if recovery.due:
             self._build(recovery.take_due(), BUILDING)
             timeout_s = recovery.shorten(timeout_s)
         fatal: RestartLimitError | None = None
-        replies = self._backend.collect(timeout_s)
+        replies = self._backend.collect(timeout_s, wanted)
         for reply in replies:
             fatal = self._commit(reply) or fatal
         if fatal is not None:

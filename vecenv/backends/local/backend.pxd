@@ -15,14 +15,18 @@ cdef class LocalBackend:
     cdef bytes _attach_packet
     cdef tuple _last_step
     cdef double _tick_s, _next_tick, _next_look
+    cdef Py_ssize_t _lane_size
     cdef Waiter _waiter
     @cython.locals(worker=WorkerHandle)
     cpdef submit(self, command)
+    cdef _ask(self, WorkerHandle worker, tuple envs, phase, bytes data)
     cdef dict _positions(self, tuple envs)
     cdef list _split_step(self, tuple envs)
     cdef _send(self, WorkerHandle worker, bytes data)
     @cython.locals(wait_s=double, now=double)
-    cpdef list collect(self, timeout_s)
+    cpdef list collect(self, timeout_s, Py_ssize_t wanted)
+    @cython.locals(worker=WorkerHandle)
+    cdef bint _await_ring(self, double timeout_s, Py_ssize_t wanted) except -1
     @cython.locals(worker=WorkerHandle)
     cdef _read_all(self, Waiter waiter)
     @cython.locals(reply=Reply)

@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from vecenv.backends.cpus import usable_cpus
 from vecenv.backends.local import packets
@@ -70,6 +71,7 @@ class LocalBackend:
         self._launcher = Launcher(start_method)
         self._lane_envs = partition(sorted(builders), workers)
         self._lane_of = {env: lane for lane, envs in enumerate(self._lane_envs) for env in envs}
+        self._lane_size = max(map(len, self._lane_envs))
         may_yield = workers <= usable_cpus()
         self._boots = [
             Boot(
@@ -131,16 +133,26 @@ class LocalBackend:
                 self._place(command.env_ids)
             parcels = self._split(command)
         phase = PHASES[type(command)]
-        for worker, envs, data in parcels:
+        # A worker on our own CPU comes last, since waking it may put us off the CPU.
+        last = []
+        for parcel in parcels:
+            worker = parcel[0]
             if worker is None:
-                self._ready.append(Reply(envs, self._lost.report(envs, phase)))
-                continue
-            try:
-                worker.outstanding.append((envs, phase))
-                self._send(worker, data)
-            except BaseException:
-                self._desynced.add(worker)
-                raise
+                self._ready.append(Reply(parcel[1], self._lost.report(parcel[1], phase)))
+            elif worker.is_here():
+                last.append(parcel)
+            else:
+                self._ask(worker, parcel[1], phase, parcel[2])
+        for parcel in last:
+            self._ask(parcel[0], parcel[1], phase, parcel[2])
+
+    def _ask(self, worker: Any, envs: tuple[int, ...], phase: Phase, data: bytes) -> None:
+        try:
+            worker.outstanding.append((envs, phase))
+            self._send(worker, data)
+        except BaseException:
+            self._desynced.add(worker)
+            raise
 
     def _positions(self, envs: tuple[int, ...]) -> dict[WorkerHandle | None, list[int]]:
         positions: dict[WorkerHandle | None, list[int]] = {}
@@ -208,7 +220,7 @@ class LocalBackend:
             del self._by_fd[fd]
             self._poller.unregister(fd)
 
-    def collect(self, timeout_s: float | None) -> list[Reply]:
+    def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
         if self._desynced:
             self._replace_desynced()
         wait_s = self._tick_s if timeout_s is None else min(timeout_s, self._tick_s)
@@ -216,16 +228,22 @@ class LocalBackend:
             self._look(0.0 if self._ready else wait_s)
         else:
             self._read_all(self._waiter)
-            if (
-                wait_s
-                and not self._ready
-                and self._waiter.wait(self._seen, min(wait_s, _LOOK_BUSY_S))
-            ):
+            if wait_s and not self._ready and self._await_ring(min(wait_s, _LOOK_BUSY_S), wanted):
                 self._read_all(self._waiter)
         if (now := time.monotonic()) >= self._next_look:
             self._supervise(now)
         replies, self._ready = self._ready, []
         return replies
+
+    def _await_ring(self, timeout_s: float, wanted: int) -> bool:
+        assert self._waiter is not None
+        core_is_free = True
+        for worker in self._workers.copy():
+            if worker.outstanding and worker.is_here():
+                core_is_free = False
+                break
+        rings = -(-wanted // self._lane_size)  # no reply has more envs than a lane
+        return self._waiter.wait(self._seen, timeout_s, core_is_free, rings)
 
     def _read_all(self, waiter: Waiter) -> None:
         self._seen = waiter.bell.count()
@@ -290,9 +308,7 @@ class LocalBackend:
         """
         timeout_s = 0.0 if self._ready else min(timeout_s, self._tick_s)
         if self._waiter is not None:
-            self._waiter.wait(
-                self._seen, min(timeout_s, _LOOK_IDLE_S if self.idle else _LOOK_BUSY_S)
-            )
+            self._await_ring(min(timeout_s, _LOOK_IDLE_S if self.idle else _LOOK_BUSY_S), 1)
         elif self._wakers is not None:
             self._poller.poll(timeout_s * 1000)
             with contextlib.suppress(OSError):  # nothing was sent, or we have been closed

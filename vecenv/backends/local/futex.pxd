@@ -1,10 +1,11 @@
 cimport cython
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint32_t
 
 cdef struct BellWords:
     uint32_t count
     uint32_t asleep
-    uint64_t rung_at_ns
+    uint32_t wake_at  # the count that a sleeper waits for
+    uint32_t cpu  # the waiter's, plus one
 
 @cython.final
 cdef class Bell:
@@ -12,6 +13,7 @@ cdef class Bell:
     cdef BellWords* _words
     cpdef uint32_t count(self) noexcept
     cpdef void ring(self) noexcept
-    cpdef double since_ring_s(self) noexcept
-    cpdef bint yield_until_ring(self, uint32_t seen, double timeout_s) noexcept
-    cpdef bint sleep_until_ring(self, uint32_t seen, double timeout_s) except -1
+    cpdef void note_cpu(self) noexcept
+    cpdef bint waiter_is_here(self) noexcept
+    cpdef double yield_until_ring(self, uint32_t seen, double timeout_s, Bell other) noexcept
+    cpdef bint sleep_until_ring(self, uint32_t seen, double timeout_s, uint32_t rings) except -1

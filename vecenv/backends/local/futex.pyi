@@ -18,11 +18,20 @@ class Bell:
         """Read it before looking for news, and pass it as `seen` if there is none."""
     def ring(self) -> None:
         """A system call only if the waiter is asleep."""
-    def since_ring_s(self) -> float: ...
-    def yield_until_ring(self, seen: int, timeout_s: float) -> bool:
-        """Stay awake, but let any other process have the core. True if it has rung."""
-    def sleep_until_ring(self, seen: int, timeout_s: float) -> bool:
-        """A signal ends the wait, and its handler runs. True if it has rung."""
+    def note_cpu(self) -> None:
+        """For the waiter to say where it runs."""
+    def waiter_is_here(self) -> bool:
+        """Whether that is where the calling thread runs."""
+    def yield_until_ring(self, seen: int, timeout_s: float, other: Bell | None) -> float:
+        """Stay awake until it rings, the waiter of `other` comes here, or the core is taken.
+
+        Gives for how long a stranger had the core: usually 0.
+        """
+    def sleep_until_ring(self, seen: int, timeout_s: float, rings: int) -> bool:
+        """Sleep through fewer than `rings`, unless one comes from this CPU, which is then free.
+
+        A signal ends the wait, and its handler runs. True if it has rung at all.
+        """
 
 class SharedPipe:
     """One end of a byte stream in both directions. It never waits.

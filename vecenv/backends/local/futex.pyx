@@ -10,7 +10,7 @@ cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
@@ -18,6 +18,7 @@ cdef extern from * nogil:
     """
     #include <linux/futex.h>
     #include <sched.h>
+    #include <sys/resource.h>
     #include <sys/syscall.h>
     #include <unistd.h>
 
@@ -32,19 +33,24 @@ cdef extern from * nogil:
         long whole = (long)timeout_s, limit[2] = {whole, (long)((timeout_s - whole) * 1e9)};
         syscall(SYS_futex, word, FUTEX_WAIT, seen, limit, 0, 0);
     }
+
+    static long preemptions(void) {
+        struct rusage usage;
+        return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nivcsw;
+    }
     """
     uint32_t load "LOAD"(uint32_t* word)
-    uint64_t load_time "LOAD"(uint64_t* word)
     void store "STORE"(uint32_t* word, uint32_t value)
-    void store_time "STORE"(uint64_t* word, uint64_t value)
-    void raise_by_one "RAISE"(uint32_t* word)
+    uint32_t raise_by_one "RAISE"(uint32_t* word)
     void futex_wake(uint32_t* word)
     void futex_wait(uint32_t* word, uint32_t seen, double timeout_s)
+    long preemptions()
     int sched_yield()
     int sched_getcpu()
 
 cdef enum:
     LINE = 64
+    LONG_PAUSE_NS = 50_000
     CAPACITY = 1 << 16
 
 cdef struct Queue:
@@ -71,6 +77,10 @@ cdef inline uint64_t now_ns() noexcept nogil:
     return <uint64_t>now.tv_sec * 1_000_000_000 + now.tv_nsec
 
 
+cdef inline bint on_this_cpu(BellWords* words) noexcept nogil:
+    return load(&words.cpu) == <uint32_t>(sched_getcpu() + 1)
+
+
 cdef void* address_of(view, Py_ssize_t size) except NULL:
     """`view` is a memoryview, which keeps its memory in place for as long as it lives."""
     cdef Py_buffer buffer
@@ -93,27 +103,40 @@ cdef class Bell:
         return load(&self._words.count)
 
     cpdef void ring(self) noexcept:
-        store_time(&self._words.rung_at_ns, now_ns())
-        raise_by_one(&self._words.count)
-        if load(&self._words.asleep):
-            futex_wake(&self._words.count)
+        cdef BellWords* words = self._words
+        cdef uint32_t count = raise_by_one(&words.count)
+        if load(&words.asleep):
+            if <int32_t>(count - load(&words.wake_at)) >= 0 or on_this_cpu(words):
+                futex_wake(&words.count)
 
-    cpdef double since_ring_s(self) noexcept:
-        cdef uint64_t rung_at_ns = load_time(&self._words.rung_at_ns)
-        return <long long>(now_ns() - rung_at_ns) * 1e-9
+    cpdef void note_cpu(self) noexcept:
+        if not on_this_cpu(self._words):
+            store(&self._words.cpu, sched_getcpu() + 1)
 
-    cpdef bint yield_until_ring(self, uint32_t seen, double timeout_s) noexcept:
+    cpdef bint waiter_is_here(self) noexcept:
+        return on_this_cpu(self._words)
+
+    cpdef double yield_until_ring(self, uint32_t seen, double timeout_s, Bell other) noexcept:
         cdef uint32_t* count = &self._words.count
-        cdef uint64_t until = now_ns() + <uint64_t>(max(timeout_s, 0.0) * 1e9)
+        cdef BellWords* others = NULL if other is None else other._words
+        cdef uint64_t before, now = now_ns(), until = now + <uint64_t>(max(timeout_s, 0.0) * 1e9)
+        cdef long switches = preemptions()
         with nogil:
-            while load(count) == seen and now_ns() < until:
+            while load(count) == seen and now < until:
                 sched_yield()
-        return load(count) != seen
+                if others != NULL and on_this_cpu(others):
+                    break
+                before, now = now, now_ns()
+                # A pause without a switch is the hypervisor's, and a sleeper would suffer it too.
+                if now - before > LONG_PAUSE_NS and preemptions() != switches:
+                    return (now - before) * 1e-9
+        return 0.0
 
-    cpdef bint sleep_until_ring(self, uint32_t seen, double timeout_s) except -1:
+    cpdef bint sleep_until_ring(self, uint32_t seen, double timeout_s, uint32_t rings) except -1:
         cdef BellWords* words = self._words
         PyErr_CheckSignals()
         with nogil:
+            store(&words.wake_at, seen + rings)
             store(&words.asleep, 1)
             if load(&words.count) == seen and timeout_s > 0:
                 futex_wait(&words.count, seen, min(timeout_s, 3600.0))

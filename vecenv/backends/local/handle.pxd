@@ -9,7 +9,8 @@ cdef class WorkerHandle:
     cdef readonly bytearray unsent
     cdef PacketReader _reader
     cdef long long _answered
-    cdef object _config, _last_seen, _deadline, _socket, _pipe, _status, _resources
+    cdef object _config, _last_seen, _deadline, _socket, _pipe, _bell, _status, _resources
+    cdef bint is_here(self) except -1
     @cython.locals(written=Py_ssize_t)
     cpdef send(self, bytes data)
     cpdef list exchange(self)

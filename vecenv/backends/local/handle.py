@@ -10,6 +10,7 @@ import shlex
 import signal
 import socket
 import time
+from typing import Any
 
 from vecenv.backends.local import packets
 from vecenv.backends.local.handover import Pipe, SocketPipe, shared_pipe
@@ -59,13 +60,18 @@ class WorkerHandle:
                 undo.callback(os.close, self._status.fd)
                 self._status.prepare()
                 self._pipe: Pipe = self._socket
+                self._bell: Any = None
                 if launcher.uses_futex:
-                    self._pipe = shared_pipe(self._status.fd, None)[0]
+                    self._pipe, self._bell = shared_pipe(self._status.fd, None)
                 fds = (theirs.fileno(), self._status.fd, memory)
                 self.tree, greeting = launcher.launch(boot, fds, self.fd)
             undo.callback(self.tree.kill)
             self._resources = undo.pop_all()
         self.send(greeting)
+
+    def is_here(self) -> bool:
+        """Whether it last ran on the caller's CPU, as far as that is known."""
+        return self._bell is not None and self._bell.waiter_is_here()
 
     def send(self, data: bytes) -> None:
         """Write what fits now. The rest waits in `unsent` until `exchange`."""

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from vecenv.backends.local.placement import Home
 from vecenv.backends.local.shared_memory import map_shared
 from vecenv.backends.local.status_file import PIPE_AT
-from vecenv.backends.local.waiter import YIELD_S, Waiter
+from vecenv.backends.local.waiter import Waiter
 from vecenv.core.compiled import COMPILED
 from vecenv.supervisor.keeper import portable
 
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 # The runner's bell, which all of its workers ring, is in the buffers' file, before them.
 BUFFERS_AT = 4096
 _READ_BYTES = 1 << 16
+_SOCKET_YIELD_S = 0.0005
 _NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
-# A runner that is killed rings no bell, so an idle worker looks at its socket this often.
-_LOOK_FOR_RUNNER_S = 0.25
+# A runner that is killed rings no bell. The keeper then ends the worker; this is in case it cannot.
+_LOOK_FOR_RUNNER_S = 5.0
 
 
 def has_futex() -> bool:
@@ -104,14 +105,14 @@ class SocketChannel:
         self._may_yield = may_yield
 
     def receive(self) -> bytes:
-        """Stays awake for a moment if the runner has been answering quickly; see `Waiter`."""
+        """Stays awake for a moment if the runner has been answering quickly."""
         began = time.perf_counter()
         if self._expects_more:
-            while not self._poller.poll(0) and time.perf_counter() - began < YIELD_S:
+            while not self._poller.poll(0) and time.perf_counter() - began < _SOCKET_YIELD_S:
                 os.sched_yield()
         if not (data := os.read(self._fd, _READ_BYTES)):
             raise ConnectionResetError
-        self._expects_more = self._may_yield and time.perf_counter() - began < 2 * YIELD_S
+        self._expects_more = self._may_yield and time.perf_counter() - began < 2 * _SOCKET_YIELD_S
         return data
 
     def send(self, data: bytes) -> None:
@@ -128,14 +129,15 @@ class FutexChannel:
 
         self._current_cpu = futex.current_cpu
         self._home: Any = None
-        self._pipe, self._bell = shared_pipe(status_fd, runners_bell(memory_fd))
+        self._runners = runners_bell(memory_fd)
+        self._pipe, self._bell = shared_pipe(status_fd, self._runners)
         self._waiter = Waiter(self._bell, False)
         self._poller = select.poll()
         self._poller.register(fd, select.POLLIN)
         self._early = b""
 
     def settle(self, may_yield: bool, cpus: tuple[int, ...]) -> None:
-        self._waiter = Waiter(self._bell, may_yield)
+        self._waiter = Waiter(self._bell, may_yield, self._runners)
         self._home = Home(cpus) if cpus else None
 
     def receive(self) -> bytes:
@@ -144,6 +146,7 @@ class FutexChannel:
             data = self._read_or_wait(self._bell.count())
         if self._home is not None and self._current_cpu() not in self._home.cpus:
             self._home.go_back()
+            self._bell.note_cpu()
         return data
 
     def send(self, data: bytes) -> None:
@@ -157,7 +160,9 @@ class FutexChannel:
     def _read_or_wait(self, seen: int) -> bytes:
         data = self._pipe.read()
         if data == b"":
-            if not self._waiter.wait(seen, _LOOK_FOR_RUNNER_S) and self._poller.poll(0):
+            core_is_free = not self._runners.waiter_is_here()
+            rung = self._waiter.wait(seen, _LOOK_FOR_RUNNER_S, core_is_free, 1)
+            if not rung and self._poller.poll(0):
                 raise ConnectionResetError
             data = self._pipe.read()
         if data is None:

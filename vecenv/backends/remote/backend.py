@@ -188,7 +188,7 @@ class RemoteBackend:
             actions = protocol.pack(self._buffers.actions, command.env_ids)
         return lane.link.prepare(HostRequest(command, actions, pace))
 
-    def collect(self, timeout_s: float | None) -> list[Reply]:
+    def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
         self._listen(0.0 if self._ready else _TICK_S if timeout_s is None else timeout_s)
         replies, self._ready = self._ready, []
         return replies

@@ -178,7 +178,7 @@ class RemoteHost:
                 if self._closed:
                     return []
                 rung, self._rung = self._rung, False
-                for reply in self._backend.collect(0.0):
+                for reply in self._backend.collect(0.0, 1):
                     self._absorb(reply)
                 now = time.monotonic()
                 ready = [ticket for ticket in self._holding if ticket.due <= now]

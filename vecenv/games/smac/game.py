@@ -8,90 +8,61 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.errors import GameFault
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.named_tuples import build
-from vecenv.core.wrappers import layers
+from vecenv.core.wrappers import has_own, layers
 from vecenv.games.common.introspection import has_methods, options_for, render_rgb, reset_takes_seed
-from vecenv.games.smac.masks import masks_and_alive
+from vecenv.games.smac.steps import MaskReader, SmacSteps
 
 
-class SmacGame(Game):
+class SmacGame(SmacSteps, Game):
     """SMAC and SMACv2: `step` gives (reward, over, info), and getters give the rest."""
 
     def __init__(self, env: Any, name: str | None = None) -> None:
-        self._env = env
         sizes = env.get_env_info()
-        limit = sizes.get("episode_limit")
+        limit = int(sizes.get("episode_limit") or 0) or None
+        super().__init__(env, MaskReader(int(sizes["n_agents"]), int(sizes["n_actions"])), limit)
         self.spec = GameSpec(
             agents=_roster(sizes["n_agents"]),
             observation_space=_floats(sizes["obs_shape"]),
             action_space=spaces.Discrete(sizes["n_actions"]),
             state_space=_floats(sizes["state_shape"]),
-            max_episode_steps=int(limit) if limit else None,
+            max_episode_steps=limit,
             family="smac",
             name=name,
         )
-        self._mask_shape = int(sizes["n_agents"]), int(sizes["n_actions"])
         self._seedable = reset_takes_seed(env)
-        self._steps: int | None = None  # since the last reset
+        self._counting = [layer for layer in layers(env) if has_own(layer, "_episode_count")]
         self._options: Mapping[str, Any] | None = None
 
     @property
     def source(self) -> Any:
-        return self._env
+        return self.env
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        reseed = self._seedable and seed is not None
-        arguments = options_for(self._env, options)
-        if reseed or self._steps != 0 or options != self._options:
-            if self._steps is not None:
+        env, arguments = self.env, options_for(self.env, options)
+        if reseed := self._seedable and seed is not None:
+            arguments["seed"] = seed
+        if reseed or self.steps != 0 or options != self._options:
+            if self.steps >= 0:
                 self._count_abandoned_first_episode()
             # The result is of no use: SMACv2's is None whenever it had to try again.
-            self._env.reset(**arguments, **({"seed": seed} if reseed else {}))
-            self._steps, self._options = 0, options
-        masks, alive = masks_and_alive(self._env.get_avail_actions(), *self._mask_shape)
-        return Timestep(
-            obs=self._env.get_obs(), state=self._env.get_state(), avail_actions=masks, alive=alive
-        )
-
-    def step(self, actions: Sequence[Any]) -> Timestep:
-        env = self._env
-        self._steps = steps = (self._steps or 0) + 1  # even one that raises may have been played
-        result = env.step([action or 0 for action in actions])
-        if len(result) != 3:
-            raise TypeError(
-                f"{type(env).__name__} has SMAC's getters, but its step gave {len(result)} values "
-                "instead of (reward, terminated, info); pass the SMAC env that it wraps"
-            )
-        reward, over, info = result
-        if over and not info:
-            raise GameFault(
-                "SMAC ended the episode with an empty info, as it does after losing its game"
-            )
-        masks, alive = masks_and_alive(env.get_avail_actions(), *self._mask_shape)
-        timed_out = False
-        if over and not info.get("battle_won") and alive.any():
-            limit = self.spec.max_episode_steps
-            timed_out = bool(info.get("episode_limit")) or (limit is not None and steps >= limit)
-        obs, state, done = env.get_obs(), env.get_state(), bool(over)
-        ends = done and not timed_out
-        return build(
-            Timestep, (obs, reward, ends, timed_out, state, masks, alive, None, info, done)
-        )
+            env.reset(**arguments)
+            self.steps, self._options = 0, options
+        masks, alive = self.masks.read(env.get_avail_actions())
+        return Timestep(obs=env.get_obs(), state=env.get_state(), avail_actions=masks, alive=alive)
 
     def render(self) -> Any:
-        return render_rgb(self._env)
+        return render_rgb(self.env)
 
     def close(self) -> None:
-        if has_methods(self._env, "close"):
-            self._env.close()
+        if has_methods(self.env, "close"):
+            self.env.close()
 
     def _count_abandoned_first_episode(self) -> None:
         # While this count is zero SMAC takes every reset for its first: it launches another game
         # and adds the enemies' health to `max_reward` again, which shrinks all later rewards.
-        for layer in layers(self._env):
-            if getattr(layer, "__dict__", {}).get("_episode_count") == 0:
+        for layer in self._counting:
+            if layer._episode_count == 0:
                 layer._episode_count = 1
 
 
@@ -106,11 +77,12 @@ class SmacLiteGame(Game):
         if state_size is None:
             env.reset()
             state_size = np.shape(self._core.get_state())
-        self._mask_shape = len(env.action_space), int(getattr(self._core, "n_actions", widest))
+        actions = int(getattr(self._core, "n_actions", widest))
+        self._masks = MaskReader(len(env.action_space), actions)
         self.spec = GameSpec(
             agents=_roster(len(env.action_space)),
             observation_space=list(env.observation_space),
-            action_space=spaces.Discrete(self._mask_shape[1]),
+            action_space=spaces.Discrete(actions),
             state_space=_floats(state_size),
             max_episode_steps=limit or getattr(env.spec, "max_episode_steps", None),
             family="smac",
@@ -123,14 +95,14 @@ class SmacLiteGame(Game):
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, info = self._env.reset(seed=seed, options=options)
-        masks, alive = masks_and_alive(self._core.get_avail_actions(), *self._mask_shape)
+        masks, alive = self._masks.read(self._core.get_avail_actions())
         state = self._core.get_state()
         return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive, info=info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         core = self._core
         obs, reward, terminated, truncated, info = self._env.step([a or 0 for a in actions])
-        masks, alive = masks_and_alive(core.get_avail_actions(), *self._mask_shape)
+        masks, alive = self._masks.read(core.get_avail_actions())
         losses = {"dead_allies": len(alive) - int(alive.sum())}
         if hasattr(core, "n_enemies") and hasattr(core, "enemies"):
             losses["dead_enemies"] = core.n_enemies - len(core.enemies)
