@@ -29,7 +29,7 @@ _MODULES = """
     backends.local.backend backends.local.handle backends.local.handover backends.local.packets
     backends.local.waiter
     games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.steps
-    games.xuance.ledger
+    games.pettingzoo.turns games.xuance.ledger
 """
 if sys.platform == "linux":
     _MODULES += "backends.local.futex"

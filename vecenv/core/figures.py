@@ -22,6 +22,8 @@ def read_figure(info: Mapping[Any, Any] | None, key: str) -> float | None:
         else:
             return None
     try:
+        if isinstance(value, (int, float)):
+            return float(value)
         return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError):
         raise ValueError(f"info[{key!r}] is {value!r}, but its family counts one number") from None

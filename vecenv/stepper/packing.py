@@ -6,6 +6,7 @@ through `convert`, which costs only that value a slow copy.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,23 +55,26 @@ class _Target:
         self.name = f"{what}{format_path(path)}"
         entries = None if space is None else children(space)
         self.field: Any = next(fields) if entries is None else None
-        self.keys = [key for key, _ in entries or ()]
+        # Interned, as the keys in a game's source are, so that lookups need not compare text.
+        self.keys = [sys.intern(key) if type(key) is str else key for key, _ in entries or ()]
         self.parts = [_Target(part, fields, what, (*path, key)) for key, part in entries or ()]
 
     def store(self, row: int, item: int, value: Any) -> None:
         if self.field is not None:
             _store(self.field, row, item, value, self.name)
             return
-        try:
-            entries = [value[key] for key in self.keys]
-            fits = len(value) == len(self.keys)
-        except (LookupError, TypeError):
-            fits = False
-        if not fits:
-            got = f"the entries {list(value)}" if isinstance(value, dict) else describe_value(value)
-            raise SpaceMismatch(f"{self.name} should have the entries {self.keys}, but is {got}")
-        for place in range(len(self.parts)):
-            self.parts[place].store(row, item, entries[place])
+        if _length(value) != len(self.keys):
+            raise self._wrong_entries(value)
+        for place in range(len(self.keys)):
+            try:
+                entry = value[self.keys[place]]
+            except (LookupError, TypeError):
+                raise self._wrong_entries(value) from None
+            self.parts[place].store(row, item, entry)
+
+    def _wrong_entries(self, value: Any) -> SpaceMismatch:
+        got = f"the entries {list(value)}" if isinstance(value, dict) else describe_value(value)
+        return SpaceMismatch(f"{self.name} should have the entries {self.keys}, but is {got}")
 
     def clear(self, row: int, item: int) -> None:
         if self.field is not None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +11,6 @@ from gymnasium import Space, spaces
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.named_tuples import build
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import (
     ForeignGame,
@@ -21,7 +18,8 @@ from vecenv.games.common.foreign_game import (
     unpack,
 )
 from vecenv.games.common.introspection import has_methods, takes
-from vecenv.games.pettingzoo.parallel_steps import ParallelSteps, check_known
+from vecenv.games.pettingzoo.parallel_steps import ParallelSteps
+from vecenv.games.pettingzoo.turns import Turns
 
 
 def adapt(env: Any) -> Game | None:
@@ -112,46 +110,15 @@ class ParallelGame(_PettingZooGame):
 
 
 class TurnBasedGame(_PettingZooGame):
-    """One step is one move. The `step(None)` calls that remove finished agents are made here."""
+    """One step is one move."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env, None)  # max_cycles counts rounds, not moves
-        self._gone: set[Any] = set()
+        self._turns = Turns(env, self._dicts, self._state)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         self.reset_env(seed, options)
-        self._gone = set()
-        return self._show({})
+        return self._turns.first()
 
     def step(self, actions: Sequence[Any]) -> Timestep:
-        self.env.step(actions[self._mover])
-        return self._show(dict(self.env.rewards))
-
-    def _show(self, rewards: Mapping[Any, float]) -> Timestep:
-        env, agents, dicts = self.env, self.agents, self._dicts
-        # Each is read once, because every read goes through all of the env's wrappers.
-        present, terminations, truncations = set(env.agents), env.terminations, env.truncations
-        check_known(present, agents)
-        alive = [agent in present for agent in agents]
-        terminated = [agent in present and bool(terminations[agent]) for agent in agents]
-        truncated = [agent in present and bool(truncations[agent]) for agent in agents]
-        gone = {*itertools.compress(agents, terminated), *itertools.compress(agents, truncated)}
-        leaving, self._gone = gone - self._gone, gone
-        # Copied, because a game may build every agent's observation in one array.
-        obs = {agent: copy.deepcopy(env.observe(agent)) for agent in agents if agent in leaving}
-        infos = dict(env.infos)
-        if len(present) > len(gone):
-            for _ in gone:
-                if env.agent_selection in gone:
-                    env.step(None)
-            mover = env.agent_selection
-            self._mover = agents.index(mover)
-            obs[mover] = env.observe(mover)
-            infos.update(env.infos)
-        seen, earned = dicts.listed(obs, None), dicts.listed(rewards, 0.0)
-        state, masks = self._state and self._state(), dicts.masks_in(infos)
-        acting = [agent in obs for agent in agents]
-        return build(
-            Timestep,
-            (seen, earned, terminated, truncated, state, masks, alive, acting, infos, None),
-        )
+        return self._turns.play(actions)

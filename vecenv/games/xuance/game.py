@@ -10,7 +10,7 @@ from gymnasium import spaces
 from vecenv.core.figures import read_figure
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.spaces import zeros
-from vecenv.core.wrappers import layers
+from vecenv.core.wrappers import has_own, layers
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import ForeignGame, declared_limit, unpack
 from vecenv.games.common.introspection import from_gym, has_methods, takes, takes_any
@@ -24,13 +24,12 @@ def is_xuance(env: Any) -> bool:
         return False
     if hasattr(env, "possible_agents") and not has_methods(env, "agent_mask"):
         return False
-    # dir(), because on the wrapper some of these are properties that need a reset first.
-    names = set(dir(env))
-    if "observation_space" not in names:
-        about = env.env_info if "env_info" in names else None
+    # Not hasattr(), because on the wrapper some of these are properties that need a reset first.
+    if not has_own(env, "observation_space"):
+        about = env.env_info if has_own(env, "env_info") else None
         return isinstance(about, Mapping) and "observation_space" in about
     by_agent = isinstance(env.observation_space, Mapping)
-    return by_agent and "agents" in names and not names.isdisjoint(_MARKS)
+    return by_agent and has_own(env, "agents") and any(has_own(env, mark) for mark in _MARKS)
 
 
 def adapt(env: Any) -> Game | None:

@@ -1,0 +1,14 @@
+cimport cython
+from vecenv.core.named_tuples cimport build
+from vecenv.games.common.agent_dicts cimport AgentDicts
+
+cdef type Timestep
+
+@cython.final
+@cython.auto_pickle(True)
+cdef class Turns:
+    cdef AgentDicts _dicts
+    cdef list _roster, _gone
+    cdef object _env, _state
+    cdef Py_ssize_t _mover
+    cdef _show(self, list rewards)
