@@ -16,6 +16,7 @@ cdef class LocalBackend:
     cdef tuple _last_step
     cdef double _tick_s, _next_tick, _next_look
     cdef Py_ssize_t _lane_size
+    cdef bint _core_each
     cdef Waiter _waiter
     @cython.locals(worker=WorkerHandle)
     cpdef submit(self, command)

@@ -72,14 +72,14 @@ class LocalBackend:
         self._lane_envs = partition(sorted(builders), workers)
         self._lane_of = {env: lane for lane, envs in enumerate(self._lane_envs) for env in envs}
         self._lane_size = max(map(len, self._lane_envs))
-        may_yield = workers <= usable_cpus()
+        self._core_each = workers <= usable_cpus()
         self._boots = [
             Boot(
                 config,
                 {env: builders[env] for env in envs},
                 registrations,
                 sys.argv,
-                may_yield,
+                self._core_each,
                 cpus,
             )
             for envs, cpus in zip(self._lane_envs, deal_cpus(workers), strict=True)
@@ -104,7 +104,7 @@ class LocalBackend:
         self._seen = 0  # the bell's count when the workers were last read
         self._wakers: tuple[socket.socket, socket.socket] | None = None
         if self._launcher.uses_futex:
-            self._waiter = Waiter(runners_bell(self._memory), may_yield)
+            self._waiter = Waiter(runners_bell(self._memory), usable_cpus() > 1)
 
     @property
     def idle(self) -> bool:
@@ -238,10 +238,12 @@ class LocalBackend:
     def _await_ring(self, timeout_s: float, wanted: int) -> bool:
         assert self._waiter is not None
         core_is_free = True
-        for worker in self._workers.copy():
-            if worker.outstanding and worker.is_here():
-                core_is_free = False
-                break
+        # More workers than cores are for games that mostly wait, so those count as strangers.
+        if self._core_each:
+            for worker in self._workers.copy():
+                if worker.outstanding and worker.is_here():
+                    core_is_free = False
+                    break
         rings = -(-wanted // self._lane_size)  # no reply has more envs than a lane
         return self._waiter.wait(self._seen, timeout_s, core_is_free, rings)
 

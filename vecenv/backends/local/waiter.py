@@ -26,7 +26,7 @@ class Waiter:
     """One thread's waits on one bell.
 
     Args:
-        may_yield: False where the processes outnumber the cores in any case.
+        may_yield: False where there is no core for it in any case.
         other: The bell of a process that must have the core to itself, should it come here.
     """
 
