@@ -1,21 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := vecenv pytest_vecenv.py servers tests benchmarks examples
-# These run again without the C extension.
-PACKING_TESTS := tests/stepper tests/backends/test_conformance.py tests/games/test_interfaces.py \
-	tests/adapters/test_xuance_envs.py $(patsubst %,tests/runner/test_%.py,properties bad_input)
+SOURCES := vecenv pytest_vecenv.py setup.py servers tests benchmarks examples
+CORE := $(wildcard $(patsubst %.pxd,%.p*,$(shell find vecenv -name '*.pxd')))
+# These run again uncompiled, and under the sanitizers.
+CORE_TESTS := tests/core/test_field.py tests/stepper tests/backends/test_conformance.py \
+	tests/games/test_interfaces.py tests/games/test_mock_games.py tests/adapters/test_xuance_envs.py \
+	$(patsubst %,tests/runner/test_%.py,properties bad_input pinning) \
+	'tests/runner/test_same_as_release.py::test_everything_that_a_user_sees_is_as_released[0]'
+INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/pip install -q -c constraints.txt -e
 
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint suites packaging versions bench protos
+.PHONY: run test sanitizers lint suites packaging versions bench protos
 
 run: .venv/.run
 	$(BIN)/vecenv run pettingzoo:simple_spread --envs 64
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2
-	VECENV_NO_C=1 $(BIN)/pytest -n 2 -k 'not TestWorkers' $(PACKING_TESTS)
+	VECENV_NO_C=1 $(BIN)/pytest -n 2 -k 'not TestWorkers' $(CORE_TESTS)
+
+sanitizers: .venv/.dev
+	tests/sanitizers.sh -n 2 -k 'not TestWorkers' $(CORE_TESTS) tests/backends/local/test_handover.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check $(SOURCES)
@@ -47,10 +54,10 @@ protos: .venv/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml constraints.txt $(wildcard c/*) | $(BIN)/python
-	$(BIN)/pip install -q -c constraints.txt -e '.[pettingzoo]'
+.venv/.run: pyproject.toml constraints.txt setup.py $(CORE) | $(BIN)/python
+	$(INSTALL) '.[pettingzoo]'
 	touch $@
 
-.venv/.dev: pyproject.toml constraints.txt $(wildcard c/*) | $(BIN)/python
-	$(BIN)/pip install -q -c constraints.txt -e '.[test,lint]'
+.venv/.dev: pyproject.toml constraints.txt setup.py $(CORE) | $(BIN)/python
+	$(INSTALL) '.[test,lint]'
 	touch $@ .venv/.run

@@ -34,7 +34,7 @@ def extension(module: str) -> Extension:
 
 
 class BuildCore(build_ext):
-    """Builds every module or none, and records the digest of the sources that they came from."""
+    """Records the digest of the sources, if every module has been built from them."""
 
     def run(self) -> None:
         if self.inplace and CORE["is_built"]() and not self.force:

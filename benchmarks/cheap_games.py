@@ -140,7 +140,7 @@ def stacking(count):
     agents = games[0].possible_agents
     for game in games:
         game.reset()
-    for actions in itertools.cycle(list(WORKLOADS["no-op"].draw_actions())):
+    for actions in itertools.cycle(list(WORKLOADS["no-op"]._replace(envs=count).draw_actions())):
         obs, masks, rewards, states, done = [], [], [], [], []
         for game, row in zip(games, actions.tolist(), strict=True):
             seen, earned, terminated, truncated, _ = game.step(dict(zip(agents, row)))  # noqa: B905

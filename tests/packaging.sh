@@ -23,9 +23,9 @@ try() {
 import importlib.resources, importlib.util, json, subprocess, sys
 
 import vecenv.servers.service.server  # loads the descriptor sets of the service
-from vecenv.core.speedups import native
+from vecenv.core.compiled import COMPILED, DESCRIPTION
 
-assert (native is not None) == (sys.argv[1] == "yes"), f"C extension: {native}"
+assert COMPILED == (sys.argv[1] == "yes"), DESCRIPTION
 assert importlib.util.find_spec("servers") is None
 files = [file.name for file in importlib.resources.files("vecenv").iterdir()]
 assert "py.typed" in files and any(name.endswith(".proto") for name in files)

@@ -10,6 +10,7 @@ from vecenv.bench import saved, sweep, tables
 from vecenv.bench.shares import PARTS, Reading, time_shares
 from vecenv.bench.sweep import Job, Setting, Sweep, plan, recommendations
 from vecenv.cli import main
+from vecenv.core.compiled import DESCRIPTION
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "bench_v1.json"
 TRIO = "python:bench_games.Trio"
@@ -224,3 +225,9 @@ def test_a_plot_without_matplotlib_says_what_to_install(monkeypatch, tmp_path):
     done = bench("mock:battle", "--plot", tmp_path / "chart.png")
     assert done.exit_code == 2
     assert "pip install matplotlib" in done.stderr and "Measuring" not in done.stderr
+
+
+def test_it_says_whether_the_core_is_compiled():
+    report = as_json("mock:battle", "--compare", VERSION_1, "--workers", 0)
+    assert report["core"] == DESCRIPTION
+    assert f"({DESCRIPTION})" in tables.as_text(report).partition("\n")[0]

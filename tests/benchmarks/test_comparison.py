@@ -79,3 +79,10 @@ def test_a_runner_that_delivers_too_little_or_miscounts_is_refused(load):
         trial.measure(workload, batches(obs=np.ones((2, 80))), 0.01)
     with pytest.raises(ValueError, match="miscounted"):
         trial.measure(workload, batches(steps=2000), 0.01)
+
+
+def test_both_sides_of_every_cheap_game_run(load):
+    cheap = load("cheap_games")
+    for case in cheap.CASES.values():
+        title, envs, *_, ratio, _ = cheap.measure(case._replace(envs=1), 2, 0.01)
+        assert (title, envs) == (case.title, 1) and float(ratio) > 0

@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -99,3 +100,20 @@ def test_what_users_pickled_with_the_first_release_loads():
     assert episode == vecenv.Episode(1, 2, (3.0,), vecenv.Outcome.WIN, {"coins": 4.0})
     assert family == vecenv.Family("heist", summed=["coins"])
     assert (type(error), error.env_id) == (vecenv.GameError, 5)
+
+
+def private_attributes(path, of_self):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+            on_self = isinstance(node.value, ast.Name) and node.value.id == "self"
+            if on_self == of_self:
+                yield node.attr
+
+
+def test_nothing_outside_the_runner_touches_its_private_members():
+    inside = [path for module, path in MODULES.items() if part(module) == "runner"]
+    private = {name for path in inside for name in private_attributes(path, True)}
+    assert {"_scheduler", "_frame"} <= private
+    for path in {*MODULES.values(), *ROOT.glob("benchmarks/**/*.py")} - set(inside):
+        own = set(private_attributes(path, True))
+        assert not set(private_attributes(path, False)) & private - own, path

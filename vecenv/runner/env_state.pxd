@@ -4,7 +4,7 @@ cimport cython
 cdef class State:
     cdef readonly object name
     cdef int _bit, _successors
-    cdef State then(self, State successor)
+    cpdef State then(self, State successor)
 
 @cython.locals(place=int)
 cdef _link(list[State] states)

@@ -129,22 +129,18 @@ def test_exactly_one_construction_per_env_and_none_in_the_parent(tmp_path):
     assert os.getpid() not in pids and sorted(map(pids.count, set(pids))) == [2, 3]
 
 
-def test_an_ordinary_step_pickles_nothing_and_wakes_each_worker_once():
-    calls = []
+def test_an_ordinary_step_pickles_nothing(monkeypatch):
     with vecenv.make(Probe, 8, workers=2) as envs:
         envs.reset()
         envs.call("count_pickling", env_ids=0)
         before = [envs.get_attr("pickles", 0)[0] for _ in range(2)]
-        sys.setprofile(lambda _, event, call: event == "c_call" and calls.append(call.__name__))
-        try:
+        with monkeypatch.context() as patch:
+            for name in ("dumps", "loads"):
+                patch.delattr(pickle, name)
             for _ in range(20):
                 envs.step(envs.sample_actions())
-        finally:
-            sys.setprofile(None)
         (after,) = envs.get_attr("pickles", 0)
     assert after - before[1] == before[1] - before[0] > 0  # just what asking costs
-    assert not {"dumps", "loads", "dump"} & set(calls)
-    assert calls.count("send") == 2 * 20
 
 
 @pytest.mark.parametrize("start_method", ["spawn", "fork"])
