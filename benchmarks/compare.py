@@ -2,7 +2,7 @@
 
 A short sweep finds each contender's best setting. The contenders then take turns for several
 rounds, one at a time, each in new processes. All get the same game, the same actions drawn ahead of
-time, and a caller that reads every array. rows.py has the contenders and the goals.
+time, and a caller that reads every array. rows.py has the contenders and the ratios.
 """
 
 import argparse
@@ -73,7 +73,7 @@ def measure_row(hosts, row, contenders, rounds, seconds):
     versions = {each.name: hosts.versions(each.driver, row.workload) for each in contenders}
     swept = {each.name: sweep(trial, each, SWEEP_SHARE * seconds) for each in contenders}
     rates, fields = {each.name: [] for each in contenders}, {}
-    named = {goal.against for goal in row.goals}
+    named = {ratio.against for ratio in row.ratios}
     for turn in range(rounds):
         if turn == FEW_ROUNDS:
             best = max((max(rates[c.name]) for c in contenders if c.kind == PEER), default=0)
@@ -153,7 +153,7 @@ def merge(results, name, measured):
     contenders = {each.name: known[each.name] for each in row.contenders if each.name in known}
     rows = results["rows"]
     rows[name] = {"title": row.title, "machine": machine, "contenders": contenders}
-    rows[name]["goals"] = report.judge(row.goals, contenders)
+    rows[name]["ratios"] = report.ratios_of(row.ratios, contenders)
     results["rows"] = {key: rows[key] for key in ROWS if key in rows}
 
 

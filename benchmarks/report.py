@@ -9,33 +9,22 @@ _COLOURS = {OURS: "#0b6fb8", PEER: "#8d949b", ASIDE: "#cfd3d7", REFERENCE: "#e2a
 _LACKS = {"state": "no state", "masks": "masks ride in the observation"}
 
 
-def judge(goals, contenders):
-    """Each goal's ratio of medians, where both sides have been measured."""
+def ratios_of(wanted, contenders):
+    """Each ratio of medians, where both sides have been measured."""
     peers = [name for name, entry in contenders.items() if entry["kind"] == PEER]
     best = max(peers, key=lambda name: contenders[name]["median"], default=None)
-    judged = []
-    for goal in goals:
-        against = best if goal.against == BEST_PEER else goal.against
-        if goal.ours in contenders and against in contenders:
-            ratio = contenders[goal.ours]["median"] / contenders[against]["median"]
-            met = None if goal.ratio is None else ratio >= goal.ratio
-            entry = {"ours": goal.ours, "against": against, "ratio": ratio}
-            judged.append({**entry, "goal": goal.ratio, "met": met})
-    return judged
+    found = []
+    for ours, against in wanted:
+        against = best if against == BEST_PEER else against
+        if ours in contenders and against in contenders:
+            ratio = contenders[ours]["median"] / contenders[against]["median"]
+            found.append({"ours": ours, "against": against, "ratio": ratio})
+    return found
 
 
 def figure(rate):
     """Three significant digits; the noise is larger than that."""
     return f"{float(f'{rate:.3g}'):,.0f}"
-
-
-def verdict(met):
-    return {True: "met", False: "**short**", None: ""}[met]
-
-
-def _ratio(goal):
-    # Rounded down, so that a ratio that is short never reads as its goal.
-    return f"{int(goal['ratio'] * 100) / 100:.2f}"
 
 
 def _settings(settings):
@@ -75,10 +64,8 @@ def as_text(row):
         tried = f"  [{_tried(entry)}]" if entry["sweep"] else ""
         figures = f"{figure(entry['median']):>10}  {spread:<23}"
         lines.append(f"  {name:<32}{figures}{_settings(entry['settings'])}{tried}")
-    for goal in row["goals"]:
-        wanted = f", goal {goal['goal']}: {verdict(goal['met'])}" if goal["goal"] else ""
-        lines.append(f"  {goal['ours']} / {goal['against']} = {_ratio(goal)}{wanted}")
-    return "\n".join(lines + _caveats(row)).replace("**", "")
+    lines += [f"  {e['ours']} / {e['against']} = {e['ratio']:.2f}" for e in row["ratios"]]
+    return "\n".join(lines + _caveats(row))
 
 
 def table(header, lines):
@@ -86,18 +73,13 @@ def table(header, lines):
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in cells)
 
 
-def _goals_table(rows):
-    lines = []
-    for row in rows:
-        for index, goal in enumerate(row["goals"]):
-            sides = [
-                f"{name}: {figure(row['contenders'][name]['median'])}"
-                for name in (goal["ours"], goal["against"])
-            ]
-            title = "" if index else row["title"]
-            lines.append([title, *sides, _ratio(goal), goal["goal"] or "", verdict(goal["met"])])
-    header = ["Workload", "Ours (env-steps/s)", "Against", "Ratio", "Goal", "Result"]
-    return table(header, lines)
+def _ratios_table(rows):
+    lines = [
+        ["" if index else row["title"], each["ours"], each["against"], f"{each['ratio']:.2f}"]
+        for row in rows
+        for index, each in enumerate(row["ratios"])
+    ]
+    return table(["Workload", "Ours", "Against", "Ratio"], lines)
 
 
 def _row_table(row):
@@ -128,7 +110,7 @@ def as_markdown(results):
     rows = list(results["rows"].values())
     machines = sorted({machine_in_words(row["machine"]) for row in rows})
     parts = [
-        _goals_table(rows),
+        _ratios_table(rows),
         *sorted({caveat for row in rows for caveat in _caveats(row)})[:1],
         "![Env-steps per second of each runner on each workload](performance.png)",
         f"Measured by `make bench` on {' and on '.join(machines)}. Versions: {_versions(rows)}; "

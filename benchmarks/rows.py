@@ -1,4 +1,4 @@
-"""What `compare.py` measures: the rows, who contends in each with which settings, and the goals."""
+"""What `compare.py` measures: the rows, who contends in each and how, and the ratios shown."""
 
 from typing import NamedTuple
 
@@ -21,19 +21,18 @@ class Contender(NamedTuple):
     settings: tuple = ({},)
 
 
-class Goal(NamedTuple):
-    """With no `ratio`, the figure is only shown."""
+class Ratio(NamedTuple):
+    """Two contenders' names. `against` may be `BEST_PEER`."""
 
     ours: str
     against: str
-    ratio: float | None
 
 
 class Row(NamedTuple):
     title: str
     workload: str | None
     contenders: list
-    goals: list
+    ratios: list
     seconds: float = 0.4
 
 
@@ -89,7 +88,7 @@ def _first_ready(envs, interface):
     return _ours(FIRST_READY, *settings, driver="first_ready", interface=interface)
 
 
-def _synthetic(title, workload, envs, ratio):
+def _synthetic(title, workload, envs):
     in_place = _puffer_settings(envs, interface="native")
     return Row(
         title,
@@ -102,21 +101,12 @@ def _synthetic(title, workload, envs, ratio):
             Contender(IN_PLACE, ASIDE, "puffer.vector", in_place),
         ],
         [
-            Goal("vecenv", BEST_PEER, ratio),
-            Goal(AS_PETTINGZOO, BEST_PEER, None),
-            Goal(IN_PROCESS, BEST_PEER, None),
-            Goal("vecenv", IN_PLACE, None),
+            Ratio("vecenv", BEST_PEER),
+            Ratio(AS_PETTINGZOO, BEST_PEER),
+            Ratio(IN_PROCESS, BEST_PEER),
+            Ratio("vecenv", IN_PLACE),
         ],
     )
-
-
-def _against_plain_loop(row, ours, driver, ratio):
-    """This goal is set for two workers, which is the default only on two cores."""
-    contenders = [*row.contenders, Contender(PLAIN, REFERENCE, driver)]
-    if CPUS != 2:
-        ours = "vecenv, two workers"
-        contenders.append(_ours(ours, interface="PettingZoo", workers=2))
-    return row._replace(contenders=contenders, goals=[*row.goals, Goal(ours, PLAIN, ratio)])
 
 
 AS_PETTINGZOO, FIRST_READY = "vecenv, PettingZoo game", "vecenv, first-ready"
@@ -124,10 +114,12 @@ IN_PROCESS = "vecenv, in process"
 IN_PLACE = "PufferLib, game writes in place"
 
 _NO_OP = _synthetic(
-    "No-op: 8 agents, 80 floats, 14 masked actions, state of 168, 64 envs", "no-op", 64, 3
+    "No-op: 8 agents, 80 floats, 14 masked actions, state of 168, 64 envs", "no-op", 64
 )
 _NO_OP.contenders.append(Contender("a tuned loop", REFERENCE, "loops.joining"))
-_NO_OP.goals.append(Goal(AS_PETTINGZOO, "a tuned loop", None))
+_NO_OP.ratios.append(Ratio(AS_PETTINGZOO, "a tuned loop"))
+_NO_OP.contenders.append(Contender(PLAIN, REFERENCE, "loops.stacking"))
+_NO_OP.ratios.append(Ratio(AS_PETTINGZOO, PLAIN))
 _SPREAD = Row(
     "simple_spread, 16 envs",
     "spread",
@@ -138,10 +130,10 @@ _SPREAD = Row(
         _limit(min(16, CPUS)),
     ],
     [
-        Goal("vecenv", LIMIT, 0.85),
-        Goal(FIRST_READY, LIMIT, 0.95),
-        Goal("vecenv", BEST_PEER, 1.4),
-        Goal(FIRST_READY, BEST_PEER, None),
+        Ratio("vecenv", LIMIT),
+        Ratio(FIRST_READY, LIMIT),
+        Ratio("vecenv", BEST_PEER),
+        Ratio(FIRST_READY, BEST_PEER),
     ],
     seconds=0.6,
 )
@@ -173,13 +165,13 @@ _STRAGGLERS = Row(
         Contender("AgileRL", PEER, "agilerl.vector"),
         _limit(16),
     ],
-    [Goal(FIRST_READY, BEST_PEER, 3), Goal(FIRST_READY, LIMIT, None)],
+    [Ratio(FIRST_READY, BEST_PEER), Ratio(FIRST_READY, LIMIT)],
     seconds=0.7,
 )
 _BATCHED_WORKERS = _workers([0, 1, CPUS], copy=False)
 
 ROWS = {
-    "no-op": _against_plain_loop(_NO_OP, AS_PETTINGZOO, "loops.stacking", 1.5),
+    "no-op": _NO_OP,
     "xuance": Row(
         "The no-op game through xuance's classes",
         "no-op",
@@ -188,13 +180,13 @@ ROWS = {
             Contender("vecenv Dummy", OURS, "xuance.our_dummy"),
             *_xuance(64),
         ],
-        [Goal("vecenv Subproc", "xuance Subproc", 5), Goal("vecenv Dummy", "xuance Dummy", None)],
+        [Ratio("vecenv Subproc", "xuance Subproc"), Ratio("vecenv Dummy", "xuance Dummy")],
     ),
     "served": Row(
         "The no-op game over loopback gRPC",
         "no-op",
         [Contender("vecenv, served", OURS, "ours.served"), _xuance(64)[1]],
-        [Goal("vecenv, served", "xuance Subproc", 5)],
+        [Ratio("vecenv, served", "xuance Subproc")],
     ),
     "batched": Row(
         "The no-op game as a batched game, without its state",
@@ -205,11 +197,11 @@ ROWS = {
             Contender("PufferLib", PEER, "puffer.batched", _puffer_settings(64)),
             Contender("PufferLib, workers", ASIDE, "puffer.batched", _puffer_settings(64)[1:]),
         ],
-        [Goal("vecenv", "PufferLib", 1.2), Goal("vecenv", "PufferLib, workers", None)],
+        [Ratio("vecenv", "PufferLib"), Ratio("vecenv", "PufferLib, workers")],
         seconds=0.3,
     ),
-    "pixels": _synthetic("Pixels: 2 agents, 84x84x3, 32 envs", "pixels", 32, 2.5),
-    "spread": _against_plain_loop(_SPREAD, "vecenv", "loops.bare", 1.4),
+    "pixels": _synthetic("Pixels: 2 agents, 84x84x3, 32 envs", "pixels", 32),
+    "spread": _SPREAD,
     "stragglers": _STRAGGLERS,
     "football": Row(
         "Real Football, 3 against 1, 8 envs",
@@ -221,7 +213,7 @@ ROWS = {
             ),
             _limit(min(8, CPUS)),
         ],
-        [Goal(FIRST_READY, LIMIT, 0.9), Goal(FIRST_READY, BEST_PEER, 1)],
+        [Ratio(FIRST_READY, LIMIT), Ratio(FIRST_READY, BEST_PEER)],
         seconds=3,
     ),
     # xuance_mappo.py measures all three; `driver` is the key of each in its output.
@@ -233,6 +225,6 @@ ROWS = {
             Contender("xuance Dummy", PEER, "xuance_dummy"),
             Contender("xuance Subproc", PEER, "xuance_subproc"),
         ],
-        [Goal("vecenv", "xuance Dummy", 1), Goal("vecenv", "xuance Subproc", 1)],
+        [Ratio("vecenv", "xuance Dummy"), Ratio("vecenv", "xuance Subproc")],
     ),
 }

@@ -24,6 +24,7 @@ from workloads import EPISODE_STEPS, NoOp, simple_spread
 
 import vecenv
 from vecenv.backends.cpus import usable_cpus
+from vecenv.backends.local import waiter
 from vecenv.bench.machine import describe_machine, machine_in_words
 from vecenv.bench.timing import memory_bytes
 
@@ -36,8 +37,8 @@ def fresh(function, *args):
         return pool.submit(function, *args).result()
 
 
-def claim(text, goal, figure, met, **measured):
-    return {"claim": text, "goal": goal, "figure": figure, "met": bool(met), "measured": measured}
+def claim(text, figure, **measured):
+    return {"claim": text, "figure": figure, "measured": measured}
 
 
 def step_costs_s(runners, rounds, clock=time.perf_counter, steps=EPISODE_STEPS):
@@ -56,21 +57,21 @@ def step_costs_s(runners, rounds, clock=time.perf_counter, steps=EPISODE_STEPS):
     return [statistics.median(found[1:]) for found in costs]
 
 
-def _cost_ratio(text, goal, small, large, quick):
+def _cost_ratio(text, small, large, quick):
     costs = step_costs_s([small, large], 1 if quick else 9)
     low, high = (1e6 * c / s["num_envs"] for c, s in zip(costs, (small, large), strict=True))
     figure = f"{high / low:.2f} times ({high:.1f} against {low:.1f} µs)"
-    return claim(text, f"at most {goal} times", figure, high / low <= goal, us=[low, high])
+    return claim(text, figure, us=[low, high])
 
 
 def envs(quick):
     sizes = [{"game": NoOp, "num_envs": count} for count in (64, 640)]
-    return _cost_ratio("Cost of an env-step, 640 against 64 envs", 1.3, *sizes, quick)
+    return _cost_ratio("Cost of an env-step, 640 against 64 envs", *sizes, quick)
 
 
 def agents(quick):
     sizes = [{"game": functools.partial(NoOp, count), "num_envs": 64} for count in (8, 80)]
-    return _cost_ratio("Cost of an env-step, 80 against 8 agents", 10, *sizes, quick)
+    return _cost_ratio("Cost of an env-step, 80 against 8 agents", *sizes, quick)
 
 
 def _memory_mb(count):
@@ -82,12 +83,11 @@ def _memory_mb(count):
 
 
 def memory(quick):
-    few, some, many = counts = (100, 400, 700) if quick else (200, 1600, 3000)
+    few, some, many = counts = (100, 400, 700) if quick else (200, 3000, 10_000)
     sizes = [fresh(_memory_mb, count) for count in counts]
     lower, upper = 1e3 * np.diff(sizes) / np.diff(counts)
     figure = f"{lower:.1f} kB from {few} to {some:,} envs, {upper:.1f} kB from there to {many:,}"
-    goal = "linear: grows by at most 20%"
-    return claim("Memory for each added env", goal, figure, upper <= 1.2 * lower, mb=sizes)
+    return claim("Memory for each added env", figure, mb=sizes)
 
 
 def _family():
@@ -106,8 +106,7 @@ def episodes(quick):
             # Private pages only: the share of common ones moves as other programs come and go.
             sizes.append(sum(process.memory_full_info().uss for process in _family()) / 1e6)
     figure = f"{sizes[0]:.1f} MB after {total // 10:,}, {sizes[1]:.1f} MB at the end"
-    text, met = f"Private memory over {total:,} episodes", sizes[1] - sizes[0] < 1
-    return claim(text, "flat: grows by under 1 MB", figure, met, mb=sizes)
+    return claim(f"Private memory over {total:,} episodes", figure, mb=sizes)
 
 
 def idle(quick):
@@ -121,7 +120,7 @@ def idle(quick):
     percent = 100 * used_s / seconds
     text = "CPU while idle: caller, workers and keepers together"
     figure = f"{percent:.1f}% over {seconds} s"
-    return claim(text, "under 1% of a core", figure, percent < 1, percent=percent)
+    return claim(text, figure, percent=percent)
 
 
 def _start_s():
@@ -135,7 +134,7 @@ def start(quick):
     times = [fresh(_start_s) for _ in range(1 if quick else 5)]
     median = statistics.median(times)
     text = "64 `mock:battle` envs built and reset"
-    return claim(text, "under 2 s", f"{median:.2f} s", median < 2, seconds=times)
+    return claim(text, f"{median:.2f} s", seconds=times)
 
 
 def imports(quick):
@@ -149,13 +148,13 @@ def imports(quick):
     ours, theirs = (1e3 * statistics.median(found[1:]) for found in times.values())
     text = "`import vecenv` against `import gymnasium`"
     figure = f"{ours / theirs:.2f} times ({ours:.0f} against {theirs:.0f} ms)"
-    return claim(text, "at most 1.3 times", figure, ours / theirs <= 1.3, ms=[ours, theirs])
+    return claim(text, figure, ms=[ours, theirs])
 
 
 def caller(quick):
     """Fits the caller's CPU time in a lock-step to: fixed + per worker + per env."""
     rounds, cpus = 1 if quick else 5, max(2, usable_cpus())
-    # With no core to spare, no wait is spent spinning, which would count as CPU time.
+    waiter.YIELD_S = 0  # waiting awake would count as CPU time
     grid = [(share * cpus, count * cpus) for share in (1, 2, 4, 8) for count in (16, 64)]
     costs = [
         1e6
@@ -211,12 +210,8 @@ def _projection(found):
 
 def as_markdown(results):
     parts = results["parts"]
-    lines = [
-        [found["claim"], found["goal"], found["figure"], report.verdict(found["met"])]
-        for found in parts.values()
-        if "claim" in found
-    ]
-    blocks = [report.table(["Claim", "Goal", "Measured", "Result"], lines)] * bool(lines)
+    lines = [[found["claim"], found["figure"]] for found in parts.values() if "claim" in found]
+    blocks = [report.table(["What", "Measured"], lines)] * bool(lines)
     if "caller" in parts:
         blocks.append(_projection(parts["caller"]))
     machine = machine_in_words(results["machine"])

@@ -37,15 +37,15 @@ class Rollout:
     Attributes:
         obs, avail_actions, alive, acting: (T, E, A, ...), as in `Batch`.
         state: (T, E, ...), or `None`.
-        first: (T, E) bool. This view is the first of its episode.
+        first: (T, E) bool. This frame is the first of its episode.
         actions: (T, E, A, ...), as the policy gave them.
         extras: The dict that the policy returned beside them; each array is (T, E, ...).
         rewards, terminated, truncated: (T, E, A).
         done, faulted: (T, E) bool.
         valid: (T, E, A) bool. The agent acted and the step did not fault: what a loss may use.
         final_obs, final_state, final_avail_actions, final_alive: (T, E, ...). The ended episode's
-            last view where `done`, and zero elsewhere.
-        last_obs, last_state, last_avail_actions, last_alive: (E, ...). The view after step T - 1,
+            last frame where `done`, and zero elsewhere.
+        last_obs, last_state, last_avail_actions, last_alive: (E, ...). The frame after step T - 1,
             with which the next rollout begins.
         episodes: The episodes that finished, in order of step and env.
     """
@@ -244,8 +244,8 @@ def gae(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Generalised advantage estimates and value targets, each (T, E, A) float32.
 
-    A termination ends the sum; a truncation ends it with the value of the view it led to; a fault
-    ends it with the value of the last good view. Rewards that arrive while an agent is not acting
+    A termination ends the sum; a truncation ends it with the value of the frame it led to; a fault
+    ends it with the value of the last good frame. Rewards that arrive while an agent is not acting
     (it is dead, or it is another's turn) go, discounted, to its latest action. Where the rollout is
     not `valid`, the advantage is zero and the target is the value itself.
 
@@ -264,7 +264,7 @@ def gae(
     last_values = _per_agent("last_values", last_values, shape[1:])
     done, faulted = rollout.done[..., None], rollout.faulted[..., None]
     ends = rollout.terminated | rollout.truncated | done
-    # An agent that is truncated while the others play on shows its last view in the next row.
+    # An agent that is truncated while the others play on shows its last frame in the next row.
     following = np.concatenate([values[1:], last_values[None]])
     end_values = np.where(done, final_values, following)
     end_values = np.where(rollout.truncated & ~rollout.terminated, end_values, 0.0)

@@ -30,22 +30,20 @@ def test_a_partial_run_keeps_the_rest_and_is_judged_against_the_best_peer(load, 
     rates = {"vecenv": 249.9, "Gymnasium": 100, "TorchRL": 7, load("rows").IN_PLACE: 500}
     compare.merge(results, "pixels", measured(load, "pixels", rates))
     compare.merge(results, "mappo", measured(load, "mappo", {"vecenv": 2, "xuance Dummy": 1}))
-    assert "| vecenv: 250 | Gymnasium: 100 | 2.49 | 2.5 | **short** |" in report.as_markdown(
-        results
-    )
+    assert "| vecenv | Gymnasium | 2.50 |" in report.as_markdown(results)
     other = json.dumps(results["rows"]["mappo"])
     compare.merge(results, "pixels", measured(load, "pixels", {"vecenv": 300}, "tomorrow"))
     text = report.as_markdown(results)
-    assert "| vecenv: 300 | Gymnasium: 100 | 3.00 | 2.5 | met |" in text
+    assert "| vecenv | Gymnasium | 3.00 |" in text
     assert "more than one run" in text
     assert json.dumps(results["rows"]["mappo"]) == other
 
 
-def test_every_goal_names_contenders_of_its_row(load):
+def test_every_ratio_names_contenders_of_its_row(load):
     rows = load("rows")
     for row in rows.ROWS.values():
         names = {each.name for each in row.contenders} | {rows.BEST_PEER}
-        assert all({goal.ours, goal.against} <= names for goal in row.goals)
+        assert all(set(ratio) <= names for ratio in row.ratios)
 
 
 def test_only_the_text_between_the_markers_is_replaced(load, tmp_path):

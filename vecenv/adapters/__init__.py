@@ -1,4 +1,4 @@
-"""Views of the runner in the form that each trainer expects."""
+"""The runner in the form that each trainer expects."""
 
 import importlib
 from types import ModuleType

@@ -226,10 +226,10 @@ class EnvManager:
         if self._agent_specific_state:
             shared = np.tile(_flat(state, 0), (len(self.runner.agents), 1))
             state = np.concatenate([_flat(obs, 1), shared], axis=1)
-        view = {"agent_state": obs, "global_state": state}
+        observed = {"agent_state": obs, "global_state": state}
         if masks is not None:
-            view["action_mask"] = masks[row].astype(np.float32)
-        return view
+            observed["action_mask"] = masks[row].astype(np.float32)
+        return observed
 
     def _observation_space(self) -> Space[Any]:
         spec, size = self.runner.spec, len(self.runner.agents)

@@ -51,7 +51,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class TraceStep(NamedTuple):
-    """What led to a view (`None` for a reset), its checksums, and where it is in words."""
+    """What led to a frame (`None` for a reset), its checksums, and where it is in words."""
 
     actions: Any
     digest: dict[str, int]

@@ -67,20 +67,20 @@ class DingGame(Game):
             self._bits = np.random.MT19937(seed)
             self._call(self._env.seed, seed, dynamic_seed=True)
         self._steps = 0
-        view = self._call(self._env.reset, **options_for(self._env, options))
-        obs, state, masks = self._split(view)
+        observed = self._call(self._env.reset, **options_for(self._env, options))
+        obs, state, masks = self._split(observed)
         return Timestep(obs=obs, state=state, avail_actions=masks)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         action = actions[0]
         if self._team or isinstance(action, int):
             action = np.array(actions)  # so a lone discrete action has DI-engine's shape, (1,)
-        view, reward, done, info = self._call(self._env.step, action)
+        observed, reward, done, info = self._call(self._env.step, action)
         info = info or {}
         if info.get("abnormal"):
             raise GameFault(f"the env marked its step as abnormal: {info}")
         self._steps += 1
-        obs, state, masks = self._split(view)
+        obs, state, masks = self._split(observed)
         rewards = np.ravel(reward)
         if np.size(info.get(_RETURN, 0)) > 1:
             info = {**info, _RETURN: float(np.mean(info[_RETURN]))}
@@ -118,14 +118,14 @@ class DingGame(Game):
         said = info.get("TimeLimit.truncated") or info.get("episode_limit")
         return bool(said) or self._steps == self.spec.max_episode_steps
 
-    def _split(self, view: Any) -> tuple[Any, Any, Any]:
+    def _split(self, observed: Any) -> tuple[Any, Any, Any]:
         """Observations by agent, the global state, and masks by agent."""
-        if not isinstance(view, Mapping):
-            return (view if self._team else [view]), None, None
-        mask = view.get(_MASK)
+        if not isinstance(observed, Mapping):
+            return (observed if self._team else [observed]), None, None
+        mask = observed.get(_MASK)
         if self._team:
-            return view[_TEAM_OBS], view.get(_STATE), mask
-        rest = {key: part for key, part in view.items() if key != _MASK and part is not None}
+            return observed[_TEAM_OBS], observed.get(_STATE), mask
+        rest = {key: part for key, part in observed.items() if key != _MASK and part is not None}
         obs = rest["observation"] if list(rest) == ["observation"] else rest
         return [obs], None, None if mask is None else [mask]
 

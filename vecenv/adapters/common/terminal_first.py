@@ -1,4 +1,4 @@
-"""One convention over all three auto-reset modes, for trainers that want the last view first."""
+"""One convention over all three auto-reset modes, for trainers that want the last frame first."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Shown(NamedTuple):
 
 
 class TerminalFirst:
-    """The step that ends an episode shows its last view, and `begin` shows the next one's first.
+    """The step that ends an episode shows its last frame, and `begin` shows the next one's first.
 
     Attributes:
         ended: Per env: its episode is over, and `begin` has not been called for it since.
@@ -69,7 +69,7 @@ class TerminalFirst:
     def begin(
         self, env_ids: Sequence[int], seed: Seed = None, options: Mapping[str, Any] | None = None
     ) -> Shown:
-        """First views. An episode that the runner has just begun is not begun again."""
+        """First frames. An episode that the runner has just begun is not begun again."""
         runner = self.runner
         control.cancel_pending(runner)
         self._catch_up()

@@ -150,7 +150,7 @@ class SubprocVecMultiAgentEnv:
         books = batch.state[0]
         if (ended := np.flatnonzero(batch.done)).size:
             last_books = batch.final_state[0]
-            # A fault repeats the last good view. xuance files transitions by `episode_step`.
+            # A fault repeats the last good frame. xuance files transitions by `episode_step`.
             last_books[batch.faulted, ledger.REWARD] = 0
             last_books[batch.faulted, ledger.STEP] += 1
             books = books.copy()  # the original may be on loan from the runner's own rows

@@ -115,7 +115,7 @@ class FootballGame(Game):
         raw = self._raw()
         rewards = np.ravel(reward)
         if raw and len(rewards) == len(raw) > self._agents:
-            rewards = rewards[[view["active"] == view["designated"] for view in raw]]
+            rewards = rewards[[seen["active"] == seen["designated"] for seen in raw]]
         if self._only_right:
             info = {**info, "score_reward": -info["score_reward"]}
         timed_out = False

@@ -119,13 +119,13 @@ class Malmo(Game):
         )
 
     def render(self) -> Any:
-        """The roles' latest views, side by side."""
+        """The roles' latest pictures, side by side."""
         if not self._progress:
             return None
-        views = [progress.image[..., :3] for progress in self._progress]
-        height = max(len(view) for view in views)
+        pictures = [progress.image[..., :3] for progress in self._progress]
+        height = max(len(picture) for picture in pictures)
         return np.hstack(
-            [np.pad(view, ((0, height - len(view)), (0, 0), (0, 0))) for view in views]
+            [np.pad(picture, ((0, height - len(picture)), (0, 0), (0, 0))) for picture in pictures]
         )
 
     def close(self) -> None:
