@@ -12,6 +12,7 @@ from vecenv.core.field import Field
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.games.common.agent_dicts import AgentDicts
+from vecenv.games.common.foreign_game import unpack
 
 # The ledger's rows; it has a column per agent. STEP is in its first column only.
 REWARD, TERMINATED, ALIVE, SCORE, STEP = range(5)
@@ -59,7 +60,10 @@ class Ledger:
             self._numbers.fill(row, 0)
         return self._show(obs, False, False, info)
 
-    def next(self, result: Sequence[Any]) -> Timestep:
+    def play(self, actions: Sequence[Any]) -> Timestep:
+        result = self._env.step(self._dicts.keyed(actions))
+        if type(result) is not tuple or len(result) != 5:
+            result = unpack(result, 5, "step")
         obs, rewards, terminated, truncated, info = result
         self._steps += 1
         self._write(REWARD, self._dicts.required(rewards, "rewards"), "rewards")

@@ -74,7 +74,7 @@ class PassthroughGame(XuanceEnv):
         return self._ledger.first(*unpack(self.reset_env(None, options), 2, "reset"))
 
     def step(self, actions: Sequence[Any]) -> Timestep:
-        return self._ledger.next(unpack(self.env.step(self.dicts.keyed(actions)), 5, "step"))
+        return self._ledger.play(actions)
 
 
 def _mask_space(sizes: Sequence[int]) -> Space[Any]:
