@@ -1,6 +1,8 @@
 """The core is compiled wherever it can be, runs as Python otherwise, and says which."""
 
+import copy
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -8,7 +10,9 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from conformance import assert_same, contents
 
+import vecenv
 from vecenv.core import compiled
 
 SOURCES = """
@@ -62,3 +66,21 @@ def test_every_module_with_c_types_is_listed():
     typed = {path.with_suffix("") for path in compiled.PACKAGE.rglob("*.pxd")}
     listed = {compiled.source_of(name).with_suffix("") for name in compiled.modules()}
     assert {path.name for path in typed ^ listed} <= {"futex"}  # which is for Linux alone
+
+
+@pytest.mark.parametrize(
+    "game",
+    [
+        "mock:battle",
+        "gym:CartPole-v1",
+        "gym:lbforaging:Foraging-8x8-2p-1f-v3",
+        "pettingzoo:simple_tag",
+        "pettingzoo:connect_four",
+    ],
+)
+def test_batches_statistics_and_games_can_be_copied(game):
+    with vecenv.make(game, 2, workers=0, max_episode_steps=1, transforms=[copy.deepcopy]) as envs:
+        envs.reset()
+        batch = envs.step(envs.sample_actions())
+        assert_same(contents(pickle.loads(pickle.dumps(batch))), contents(batch))
+        assert pickle.loads(pickle.dumps(envs.stats)).summary()["episodes"] == 2

@@ -1,5 +1,7 @@
 """Odd values from games are stored exactly, and cost only themselves a slow copy."""
 
+import collections
+
 import numpy as np
 import pytest
 from games import Counter
@@ -117,3 +119,31 @@ def test_an_odd_value_alone_is_copied_slowly(slow_copies):
         envs.reset()
         assert envs.step([[1, 1]] * 3).state.tolist() == [[0, 1]] * 3
     assert slow_copies == [range(2)] * 2
+
+
+def test_other_mappings_are_read_as_a_plain_loop_would():
+    class Loose(Counter):
+        def step(self, actions):
+            obs, _, ends, cuts, infos = super().step(actions)
+            rewards = collections.defaultdict(lambda: -1.0, a=2.0)
+            return obs, rewards, ends, cuts, {**infos, "b": collections.UserDict(infos["b"])}
+
+    with vecenv.make(Loose, workers=0) as envs:
+        envs.reset()
+        batch = envs.step([[1, 2]])
+    assert batch.rewards.tolist() == [[2, -1]]
+    assert batch.avail_actions.tolist() == [[[True, False, True]] * 2]
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("kind", [np.matrix, memoryview])
+def test_a_whole_team_may_come_in_anything_that_numpy_reads(kind):
+    class Team(vecenv.Game):
+        spec = vecenv.GameSpec("ab", spaces.Box(0, 1, (2,)), spaces.Discrete(2))
+        step = None
+
+        def reset(self, seed, options):
+            return vecenv.Timestep(kind(np.eye(2)))
+
+    with vecenv.make(Team, workers=0) as envs:
+        assert envs.reset().obs.tolist() == [[[1, 0], [0, 1]]]

@@ -1,7 +1,6 @@
 cimport cython
 
 @cython.final
-@cython.auto_pickle(True)
 cdef class Reply:
     cdef readonly tuple env_ids
     cdef readonly dict failures, episodes, infos, reset_infos, specs, values

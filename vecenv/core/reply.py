@@ -1,3 +1,4 @@
+# cython: auto_pickle=True
 """A stepper's answer to a command; see messages.py."""
 
 from __future__ import annotations

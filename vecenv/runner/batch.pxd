@@ -3,7 +3,6 @@ cimport cython
 cdef Py_ssize_t ALIVE, ACTING
 
 @cython.final
-@cython.auto_pickle(True)
 cdef class FieldReader:
     cdef readonly object layout, padding, plain
     cdef readonly dict groups

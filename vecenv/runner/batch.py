@@ -1,3 +1,4 @@
+# cython: auto_pickle=True
 """What the caller gets from a reset or a step. E is the number of envs in it, A of agents."""
 
 from __future__ import annotations

@@ -9,7 +9,6 @@ cdef State NO_EPISODE, RUNNING, CUT, ENDED, NEXT_READY, NOT_AWAITED, AWAITED
 cdef State IDLE, IN_FLIGHT, BACKOFF, BUILDING, RESETTING
 
 @cython.final
-@cython.auto_pickle(True)
 cdef class Delivery:
     cdef readonly list records, ended, faulted
     cdef readonly dict infos, reset_infos

@@ -1,3 +1,4 @@
+# cython: auto_pickle=True
 """Sees every request of the caller's through, faults or not.
 
 Each env has an `EnvState`. `_issue` is the one place where a command goes to the back end, and

@@ -171,7 +171,9 @@ class Packer:
         if type(values) is dict or _length(values) != count:
             got = describe_value(values)
             raise SpaceMismatch(f"expected a sequence of {count} {what}, one per agent, got {got}")
-        return values if type(values) is list or type(values) is tuple else list(values)
+        if type(values) is list or type(values) is tuple:
+            return values
+        return list(np.asarray(values) if isinstance(values, (np.ndarray, memoryview)) else values)
 
     def _pack_rewards(self, rewards: Any) -> None:
         raw = self._raw

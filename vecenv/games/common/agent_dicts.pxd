@@ -1,13 +1,12 @@
 cimport cython
 from vecenv.core.field cimport Field
 
-cdef object _MASK_KEY, _MISSING
+cdef object _MASK_KEY
 
 @cython.locals(plain=dict)
 cpdef entry(by_agent, agent, default)
 
 @cython.final
-@cython.auto_pickle(True)
 cdef class AgentDicts:
     cdef readonly tuple agents
     cdef dict _blank

@@ -1,8 +1,9 @@
+# cython: auto_pickle=True
 """Reads and builds the dicts by agent that PettingZoo, RLlib and xuance use."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,19 @@ from vecenv.core.field import Field
 from vecenv.core.spec import MASK_KEY
 
 _MASK_KEY = MASK_KEY
-_MISSING = object()
 
 
 def entry(by_agent: Any, agent: Any, default: Any) -> Any:
-    """As `get`, but through the `__getitem__` that a subclass of dict may have."""
+    """As `get`, but through any `__getitem__`. A default of `None` wins over a defaultdict's."""
     if type(by_agent) is dict:
         plain = by_agent
         return plain.get(agent, default)
-    return default if by_agent.get(agent, _MISSING) is _MISSING else by_agent[agent]
+    if default is None and isinstance(by_agent, Mapping) and agent not in by_agent:
+        return None
+    try:
+        return by_agent[agent]
+    except LookupError:
+        return default
 
 
 class AgentDicts:
@@ -64,7 +69,7 @@ class AgentDicts:
         masks = None
         for index in range(len(self.agents)):
             info = entry(infos, self.agents[index], None)
-            if isinstance(info, dict) and info and _MASK_KEY in info:
+            if (type(info) is dict or isinstance(info, Mapping)) and info and _MASK_KEY in info:
                 masks = masks or [None] * len(self.agents)
                 masks[index] = info[_MASK_KEY]
         return masks

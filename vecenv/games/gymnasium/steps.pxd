@@ -3,7 +3,6 @@ from vecenv.core.named_tuples cimport build
 
 cdef type Timestep
 
-@cython.auto_pickle(True)
 cdef class GymnasiumSteps:
     cdef public object env, state_method, mask_method
     cdef public bint has_masks
@@ -11,12 +10,10 @@ cdef class GymnasiumSteps:
     cdef _masks(self, info)
     cdef _state(self)
 
-@cython.auto_pickle(True)
 cdef class SingleAgentSteps(GymnasiumSteps):
     @cython.locals(ends=bint, cut=bint)
     cdef _show(self, tuple result)
 
-@cython.auto_pickle(True)
 cdef class TupleSteps(GymnasiumSteps):
     cdef public list idle_actions
     cdef public object own_limit

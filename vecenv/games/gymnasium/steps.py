@@ -1,3 +1,4 @@
+# cython: auto_pickle=True
 """Steps a Gymnasium env and turns what it returns into timesteps."""
 
 from __future__ import annotations

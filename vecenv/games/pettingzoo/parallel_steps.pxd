@@ -5,7 +5,6 @@ from vecenv.games.common.agent_dicts cimport AgentDicts, entry
 cdef type Timestep
 
 @cython.final
-@cython.auto_pickle(True)
 cdef class ParallelSteps:
     cdef AgentDicts _dicts
     cdef list _roster, _present

@@ -1,3 +1,4 @@
+# cython: auto_pickle=True
 """Turns the dicts of a PettingZoo parallel env into timesteps, as agents arrive and leave."""
 
 from __future__ import annotations

@@ -1,3 +1,4 @@
+# cython: auto_pickle=True
 """Plays the moves of a PettingZoo turn-based (AEC) env, and turns its state into timesteps."""
 
 from __future__ import annotations

@@ -5,13 +5,11 @@ from vecenv.core.named_tuples cimport build
 cdef type Timestep
 
 @cython.final
-@cython.auto_pickle(True)
 cdef class MaskReader:
     cdef Field _masks, _alive
     cdef Py_ssize_t _agents, _actions
     cpdef tuple read(self, given)
 
-@cython.auto_pickle(True)
 cdef class SmacSteps:
     cdef readonly object env, limit
     cdef readonly MaskReader masks

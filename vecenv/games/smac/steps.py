@@ -1,3 +1,4 @@
+# cython: auto_pickle=True
 """Steps a SMAC env and reads its action masks, which also tell which units are alive."""
 
 from __future__ import annotations

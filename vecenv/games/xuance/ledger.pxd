@@ -10,7 +10,7 @@ cpdef bint is_cut(truncated) except -1
 
 @cython.final
 cdef class Ledger:
-    cdef object _env, _rewards
+    cdef object _env
     cdef AgentDicts _dicts
     cdef bint _partly_masked, _has_state, _boxed
     cdef list _open_masks, _everyone

@@ -1,3 +1,4 @@
+# cython: auto_pickle=True
 """Writes what a xuance env returns as a timestep in which all agents stay; see passthrough.py."""
 
 from __future__ import annotations
@@ -52,7 +53,6 @@ class Ledger:
         self._everyone = [True] * size
         self._steps = 0
         self._numbers = Field(np.zeros((STEP + 1, size)))
-        self._rewards = self._numbers.array[REWARD]
 
     def first(self, obs: Any, info: Any) -> Timestep:
         self._steps = 0
@@ -108,7 +108,7 @@ class Ledger:
             seen = [(item,) for item in seen]
         state = (numbers.array, masks, state)
         return build(
-            Timestep, (seen, self._rewards, over, cut, state, None, None, None, info, None)
+            Timestep, (seen, numbers.row(REWARD), over, cut, state, None, None, None, info, None)
         )
 
 
