@@ -4,7 +4,7 @@ SOURCES := vecenv pytest_vecenv.py setup.py servers tests benchmarks examples
 CORE := $(wildcard $(patsubst %.pxd,%.p*,$(shell find vecenv -name '*.pxd')))
 # These run again uncompiled, and under the sanitizers.
 CORE_TESTS := tests/core/test_field.py tests/stepper tests/backends/test_conformance.py \
-	tests/games/test_interfaces.py tests/games/test_mock_games.py tests/adapters/test_xuance_envs.py \
+	$(patsubst %,tests/games/test_%.py,interfaces mock_games mpe) tests/adapters/test_xuance_envs.py \
 	$(patsubst %,tests/runner/test_%.py,properties bad_input pinning) \
 	'tests/runner/test_same_as_release.py::test_everything_that_a_user_sees_is_as_released[0]'
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/pip install -q -c constraints.txt -e
@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: run test sanitizers lint suites packaging versions bench protos
 
 run: .venv/.run
-	$(BIN)/vecenv run pettingzoo:simple_spread --envs 64
+	$(BIN)/vecenv run mpe:simple_spread --envs 1024
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2
@@ -55,7 +55,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.run: pyproject.toml constraints.txt setup.py $(CORE) | $(BIN)/python
-	$(INSTALL) '.[pettingzoo]'
+	$(INSTALL) .
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt setup.py $(CORE) | $(BIN)/python

@@ -19,8 +19,9 @@ DIRECTIVES = {
     "infer_types": True,
     "auto_pickle": False,
 }
-# Quicker to build than the usual -O3 -g, and no slower to run.
-FLAGS = ["-O2", "-g0", *["-fno-plt"] * (sys.platform == "linux")]
+# Quicker to build than the usual -O3 -g, and no slower to run. Fused multiply-adds would
+# round the particle games differently from mpe2.
+FLAGS = ["-O2", "-g0", "-ffp-contract=off", *["-fno-plt"] * (sys.platform == "linux")]
 
 
 def extension(module: str) -> Extension:

@@ -2,66 +2,28 @@
 
     python benchmarks/cheap_games.py [CASE ...] [--pairs 41] [--seconds 0.15]
 
-The two sides of a case take short turns in one process, so the machine's drift cancels out of
-each pair's ratio. The table is written only when every case has run.
+The table is written only when every case has run.
 """
 
-import argparse
 import contextlib
 import functools
 import itertools
-import statistics
-import time
-from collections.abc import Callable
-from typing import NamedTuple
 
 import gymnasium
 import numpy as np
+import pairs
 import report
 from environments import ROOT
 from eventful import Eventful, EventfulTeam
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from pairs import Case, drawn_actions, first_legal, runner
 from runners import loops, ours
 from trial import touch
 from workloads import WORKLOADS, MasksInObservations, simple_spread
 
-import vecenv
-from vecenv.bench.machine import describe_machine, machine_in_words
-from vecenv.core.compiled import DESCRIPTION
 from vecenv.games.mock_battle import Battle
 
-DRAWN_STEPS = 401
 SYNC, BARE, STACKING = "Gymnasium's `SyncVectorEnv`", "A bare loop", "One `np.array` a field"
-
-
-def drawn_actions(space, *shape):
-    """The same actions for both sides, as arrays of `shape` and then the space's own."""
-    rng, shape = np.random.default_rng(0), (DRAWN_STEPS, *shape)
-    if isinstance(space, gymnasium.spaces.Discrete):
-        return rng.integers(space.n, size=shape)
-    return rng.uniform(space.low, space.high, (*shape, *space.shape)).astype(space.dtype)
-
-
-# Each side is a generator that steps all of its envs once for each `next`.
-
-
-def runner(game, count, choose=None, **settings):
-    """The caller reads every array. `choose` picks from the masks, where actions must be legal."""
-    with vecenv.make(game, count, seed=0, **settings) as envs:
-        batch, space = envs.reset(), envs.spec.action_space
-        for actions in itertools.cycle(list(drawn_actions(space, count, len(envs.agents)))):
-            batch = envs.step(actions if choose is None else choose(batch.avail_actions))
-            yield touch(fields(batch))
-
-
-def fields(batch):
-    arrays = {"obs": batch.obs, "rewards": batch.rewards, "done": batch.done}
-    optional = {"masks": batch.avail_actions, "state": batch.state}
-    return arrays | {name: array for name, array in optional.items() if array is not None}
-
-
-def first_legal(masks):
-    return masks.argmax(-1)
 
 
 def sync(build, count):
@@ -160,16 +122,6 @@ def masked_runner(count):
         yield touch(arrays)
 
 
-class Case(NamedTuple):
-    """`ours` and `theirs` take the number of envs, and give a side."""
-
-    title: str
-    envs: int
-    ours: Callable
-    against: str
-    theirs: Callable
-
-
 def _gymnasium_case(title, name, count):
     ours = functools.partial(runner, f"gym:{name}")
     return Case(title, count, ours, BARE, functools.partial(bare_gymnasium, name))
@@ -214,49 +166,6 @@ CASES = {
 }
 
 
-def steps_per_second(side, seconds):
-    steps, began = 0, time.perf_counter()
-    while (spent := time.perf_counter() - began) < seconds:
-        next(side)
-        steps += 1
-    return steps / spent
-
-
-def measure(case, pairs, seconds):
-    """A line of the table."""
-    sides, rates = [case.ours(case.envs), case.theirs(case.envs)], [[], []]
-    with contextlib.closing(sides[0]), contextlib.closing(sides[1]):
-        for side in sides:
-            next(side)  # builds the games
-        for pair in range(pairs):
-            for side in (0, 1) if pair % 2 else (1, 0):
-                rates[side].append(case.envs * steps_per_second(sides[side], seconds))
-    low, median, high = statistics.quantiles(np.divide(*rates))
-    rate = report.figure(statistics.median(rates[0]))
-    return [case.title, case.envs, rate, case.against, f"{median:.2f}", f"{low:.2f} to {high:.2f}"]
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
-    parser.add_argument("--pairs", type=int, default=41)
-    parser.add_argument("--seconds", type=float, default=0.15, help="the length of a turn")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - CASES.keys():
-        parser.error(f"no case named {', '.join(sorted(unknown))}")
-    lines = []
-    for name in arguments.cases or CASES:
-        lines.append(measure(CASES[name], arguments.pairs, arguments.seconds))
-        print(*lines[-1], sep=" | ", flush=True)
-    if not arguments.cases:
-        header = ["Game", "Envs", "Env-steps/s", "Against", "Ratio", "Quartiles"]
-        method = (
-            f"Measured by `python benchmarks/cheap_games.py` in {arguments.pairs} pairs of turns "
-            f"of {arguments.seconds:g} s, on {machine_in_words(describe_machine())}, {DESCRIPTION}."
-        )
-        text = f"{report.table(header, lines)}\n\n{method}"
-        report.write_between(ROOT / "docs/performance.md", "cheap games", text)
-
-
 if __name__ == "__main__":
-    main()
+    if table := pairs.main(CASES):
+        report.write_between(ROOT / "docs/performance.md", "cheap games", table)

@@ -30,7 +30,8 @@ assert importlib.util.find_spec("servers") is None
 files = [file.name for file in importlib.resources.files("vecenv").iterdir()]
 assert "py.typed" in files and any(name.endswith(".proto") for name in files)
 for game, envs, steps in [
-    ("pettingzoo:simple_spread", 64, 25),
+    ("mpe:simple_spread", 64, 25),
+    ("pettingzoo:simple_spread", 4, 25),
     ("mock:footsies", 2, 20),
     ("mock:malmo", 2, 20),
 ]:

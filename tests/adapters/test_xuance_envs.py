@@ -310,13 +310,11 @@ def test_a_turn_based_game_shows_its_masks_apart():
     assert steps[-1][4][0]["episode_score"] == {"p": 0, "q": 2}
 
 
-def test_a_declared_limit_is_kept_and_a_batched_game_refused():
+def test_a_declared_limit_is_kept():
     with Dummy([games.Unlike], 0) as envs:
         assert [results[3] for results in play(envs, 4)] == [[False], [True]] * 2
     with Dummy([Cues], 0, game_kwargs={"agents": 4}) as envs:
         assert envs.num_agents == 4
-    with pytest.raises(vecenv.GameError, match="BatchedGame"):
-        Dummy([games.Sum], 0)
 
 
 @pytest.mark.parametrize("factory", [Skirmish, wrapped])

@@ -82,5 +82,5 @@ def test_a_runner_that_delivers_too_little_or_miscounts_is_refused(load):
 def test_both_sides_of_every_cheap_game_run(load):
     cheap = load("cheap_games")
     for case in cheap.CASES.values():
-        title, envs, *_, ratio, _ = cheap.measure(case._replace(envs=1), 2, 0.01)
+        title, envs, *_, ratio, _ = load("pairs").measure(case._replace(envs=1), 2, 0.01)
         assert (title, envs) == (case.title, 1) and float(ratio) > 0

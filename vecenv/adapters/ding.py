@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from vecenv.adapters.common.by_agent import rows_of
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, require
+from vecenv.core.nested import at
 from vecenv.core.seeding import env_seeds
 from vecenv.core.spaces import leaves, nest, pick
 from vecenv.core.spec import only_group
@@ -187,7 +187,7 @@ class EnvManager:
     def random_action(self) -> dict[int, Any]:
         """Legal actions for the ready envs."""
         actions = self.runner.sample_actions(self.runner.observe(self.ready_obs_id))
-        return {env: rows_of(actions, row) for row, env in enumerate(self.ready_obs_id)}
+        return {env: at(actions, row) for row, env in enumerate(self.ready_obs_id)}
 
     def close(self) -> None:
         self.runner.close()
@@ -219,10 +219,10 @@ class EnvManager:
         return nest(space, arrays)
 
     def _observation(self, shown: Shown, row: int) -> Any:
-        obs, masks = rows_of(shown.obs[self._group], row), shown.masks[self._group]
+        obs, masks = at(shown.obs[self._group], row), shown.masks[self._group]
         if not self._team:
-            return rows_of(obs, 0)
-        state = _flat(obs, 0) if shown.state is None else rows_of(shown.state, row)
+            return at(obs, 0)
+        state = _flat(obs, 0) if shown.state is None else at(shown.state, row)
         if self._agent_specific_state:
             shared = np.tile(_flat(state, 0), (len(self.runner.agents), 1))
             state = np.concatenate([_flat(obs, 1), shared], axis=1)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecenv.bench.timing import Stepping
-from vecenv.core.game import BatchArrays, BatchedGame, Game, GameWrapper, Timestep
+from vecenv.core.batch_arrays import BatchedWrapper
+from vecenv.core.game import BatchedGame, Game, GameWrapper, Timestep
 from vecenv.factory import make
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
@@ -68,25 +69,16 @@ class _TimedGame(GameWrapper, Stopwatch):
         return self._timed("game", self.game.step, actions)
 
 
-class _TimedBatch(BatchedGame, Stopwatch):
-    def __init__(self, game: BatchedGame) -> None:
-        self.game, self.spec = game, game.spec
-
-    def attach(self, out: BatchArrays) -> None:
-        self.game.attach(out)
-
+class _TimedBatch(BatchedWrapper, Stopwatch):
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Any:
-        return self._timed("reset", self.game.reset, rows, seeds, options)
+        return self._timed("reset", self.env.reset, rows, seeds, options)
 
     def step(self, rows: np.ndarray, actions: Any) -> Any:
-        return self._timed("game", self.game.step, rows, actions)
-
-    def close(self) -> None:
-        self.game.close()
+        return self._timed("game", self.env.step, rows, actions)
 
 
 def _build_timed(builder: GameBuilder, seed: int) -> Game | BatchedGame:
-    # A factory rather than a transform, because transforms do not apply to a BatchedGame.
+    # A factory rather than a transform, so that it can wrap a BatchedGame too.
     game = builder(seed)
     timed = _TimedBatch(game) if isinstance(game, BatchedGame) else _TimedGame(game)
     timed.start_watch()

@@ -23,6 +23,7 @@ from vecenv.checking.leaks import ChildProcesses, MemoryWatch
 from vecenv.checking.report import Finding
 from vecenv.checking.tracebacks import from_game_code
 from vecenv.checking.values import Inspector, watch_dicts
+from vecenv.core.abilities import takes_any_rows
 from vecenv.core.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
 from vecenv.core.failures import FailureCode
 from vecenv.core.game import BatchedGame, Game, GameSpec, Timestep
@@ -273,7 +274,9 @@ class Examiner(Game):
                 "the game draws the same random numbers whatever its seed, so every env would "
                 "play the same episodes",
             )
-        difference, _ = yield from self._replay([first, second])
+        difference = None
+        if takes_any_rows(self._games[0].spec):
+            difference, _ = yield from self._replay([first, second])
         if self._progress.unrepeated is not None:
             self._progress.trace = self._trace
         elif difference is not None and not isinstance(self._games[0], BatchedGame):

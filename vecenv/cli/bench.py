@@ -93,6 +93,8 @@ def bench(
     if tolerance >= 100:
         raise ConfigError(f"--tolerance {tolerance:g} would let anything pass; keep it below 100")
     _check_outputs(save_path, plot_path)
+    if not as_json:
+        options.mention_twin(game, game_kwargs)
     budget_s = None if envs or seconds or compare_path else BUDGET_S
     job = Job(game, game_kwargs, max_episode_steps, seconds or _SECONDS, rounds, budget_s)
     baseline = None if compare_path is None else saved.read(compare_path, job)

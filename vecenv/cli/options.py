@@ -7,7 +7,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -169,3 +169,11 @@ def json_option(command: Command) -> Command:
     return click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(
         command
     )
+
+
+def mention_twin(game: str, game_kwargs: Mapping[str, Any]) -> None:
+    if game.startswith("pettingzoo:"):
+        from vecenv.games.mpe import twin_of
+
+        if (twin := twin_of(game, game_kwargs)) is not None:
+            click.echo(f"{twin} is built in, and plays the same episodes far faster.", err=True)

@@ -71,6 +71,8 @@ def run(
     GAME is a name from `vecenv list`, or python:module.factory for your own. Ctrl-C stops early,
     and still prints them.
     """
+    if not as_json:
+        options.mention_twin(game, settings["game_kwargs"])
     clock = Clock(steps, _DEFAULT_SECONDS if steps is None and seconds is None else seconds)
     with stdout_reserved(as_json), contextlib.ExitStack() as stack:
         scalars = [] if tensorboard is None else [stack.enter_context(Scalars(tensorboard))]

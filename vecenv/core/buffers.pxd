@@ -8,8 +8,9 @@ cdef class GroupFields:
     cdef readonly list[Field] obs, actions
     cdef readonly Field masks
     cdef Field _indices
+    cdef Py_ssize_t _idle_column
     cdef long long* indices
-    cdef leave_only_first_action(self, Py_ssize_t row, Py_ssize_t member)
+    cdef leave_only_idle_action(self, Py_ssize_t row, Py_ssize_t member)
 
 @cython.final
 cdef class Buffers:

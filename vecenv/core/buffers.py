@@ -22,11 +22,12 @@ class GroupFields:
         self.masks: Any = None if layout.avail is None else frames[layout.avail]
         self.num_actions = 0 if self.masks is None else self.masks.array.shape[2]
         self.actions = actions[layout.actions]
+        self._idle_column = layout.idle_column
 
-    def leave_only_first_action(self, row: int, member: int) -> None:
+    def leave_only_idle_action(self, row: int, member: int) -> None:
         """The mask of an agent whose action will not be used."""
         self.masks.clear_item(row, member)
-        self.masks.bytes_at(row)[member * self.num_actions] = True
+        self.masks.bytes_at(row)[member * self.num_actions + self._idle_column] = True
 
 
 class Buffers:
@@ -75,7 +76,7 @@ class Buffers:
         for group in self.groups:
             if group.masks is not None:
                 for member in range(group.size):
-                    group.leave_only_first_action(row, member)
+                    group.leave_only_idle_action(row, member)
 
 
 def copy_frame(target: list[Field], row: int, source: list[Field], source_row: int) -> None:

@@ -23,13 +23,14 @@ STAMP = PACKAGE / "core" / "built.txt"
 _MODULES = """
     core.field core.named_tuples core.buffers core.legal_actions core.reply core.figures core.tally
     stepper.stepper stepper.game_calls stepper.packing stepper.episode_rules stepper.monitor
-    stepper.snapshot
+    stepper.snapshot stepper.batched_calls
     runner.scheduler runner.env_state runner.slots runner.pinning runner.actions runner.presenter
     runner.batch runner.masked_choice
     backends.local.backend backends.local.handle backends.local.handover backends.local.packets
     backends.local.waiter
     games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.steps
     games.pettingzoo.turns games.xuance.ledger
+    games.mpe.maths games.mpe.world games.mpe.scenarios
 """
 if sys.platform == "linux":
     _MODULES += "backends.local.futex"

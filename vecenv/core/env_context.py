@@ -83,6 +83,10 @@ def poller_for(descriptors: Iterable[int]) -> Callable[[int], object]:
 provider: ContextVar[Callable[[], EnvContext] | None] = ContextVar("vecenv_scope", default=None)
 
 
+# While a factory runs: a seed for each env of its worker, all of which a batched game would hold.
+worker_seeds: ContextVar[Sequence[int] | None] = ContextVar("vecenv_seeds", default=None)
+
+
 def current_context() -> EnvContext | None:
     """The scope of the env whose game code this thread is running, if any."""
     provide = provider.get()

@@ -35,6 +35,7 @@ cdef class Field:
     cpdef fill(self, Py_ssize_t row, int byte)
     cpdef clear_item(self, Py_ssize_t row, Py_ssize_t item)
     cpdef copy_row(self, Py_ssize_t row, Field source, Py_ssize_t source_row)
+    cpdef copy_rows(self, Py_ssize_t row, Field source, Py_ssize_t source_row, Py_ssize_t count)
     cpdef object lend(self, Py_ssize_t first, Py_ssize_t count)
     cpdef object lend_item(self, Py_ssize_t row, Py_ssize_t item)
 

@@ -75,6 +75,9 @@ class Field:
     def copy_row(self, row: int, source: Field, source_row: int) -> None:
         self.array[row] = source.array[source_row]
 
+    def copy_rows(self, row: int, source: Field, source_row: int, count: int) -> None:
+        self.array[row : row + count] = source.array[source_row : source_row + count]
+
     def lend(self, first: int, count: int) -> np.ndarray:
         """Some rows, not copied, in an array that lives as long as any view of it does."""
         # numpy makes every view refer to the last array in its chain of bases. A base that is no

@@ -348,9 +348,16 @@ cdef class Field:
         memset(self._item_at(row, item), 0, self._item_bytes)
 
     cpdef copy_row(self, Py_ssize_t row, Field source, Py_ssize_t source_row):
+        self.copy_rows(row, source, source_row, 1)
+
+    cpdef copy_rows(self, Py_ssize_t row, Field source, Py_ssize_t source_row, Py_ssize_t count):
         if source is None or source._row_bytes != self._row_bytes or source._type != self._type:
             raise ValueError("the fields have unlike rows")
-        move(<char*>self.bytes_at(row), <char*>source.bytes_at(source_row), self._row_bytes)
+        cdef char* to = <char*>self.bytes_at(row)
+        cdef char* start = <char*>source.bytes_at(source_row)
+        if count < 0 or count > self._rows - row or count > source._rows - source_row:
+            raise IndexError("no such rows")
+        move(to, start, count * self._row_bytes)
 
     cpdef object lend(self, Py_ssize_t first, Py_ssize_t count):
         if count < 0 or count > self._rows - first:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Discrete
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family
@@ -26,6 +27,16 @@ class GameSpec:
         family: Which statistics to keep, unless the caller chooses others.
         name: The exact game, version included, where it is known.
         truncates_itself: The game keeps its own time limit, so `max_episode_steps` only informs.
+        idle_action: The `Discrete` action that is legal for an agent who does not act, and that a
+            `BatchedGame` is given for it. Default: the first.
+        keeps_survivors: `alive` holds even for terminated agents, as after a battle won.
+
+    The rest are for a `BatchedGame`:
+        steps_subsets, resets_subsets: False if `step`, or `reset`, must be given all rows.
+        resets_itself: "same_step" if the step that ends an episode writes its last frame to
+            `out.final` and the next episode's first to `out`. "next_step" if an ended row's next
+            step ignores its action and begins an episode. Either way, the game flags every agent
+            on an episode's last step.
     """
 
     agents: Sequence[Any]
@@ -36,6 +47,12 @@ class GameSpec:
     family: Family | str | None = None
     name: str | None = None
     truncates_itself: bool = False
+    _: KW_ONLY
+    idle_action: int | None = None
+    steps_subsets: bool = True
+    resets_subsets: bool = True
+    resets_itself: str | None = None
+    keeps_survivors: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(self.agents))
@@ -47,6 +64,13 @@ class GameSpec:
                     f"the game has {len(self.agents)} agents but {len(spaces)} spaces; "
                     "give one space for all, or one each"
                 )
+        if self.resets_itself not in (None, "same_step", "next_step"):
+            raise ConfigError(
+                f'resets_itself must be None, "same_step" or "next_step": {self.resets_itself!r}'
+            )
+        for space in () if self.idle_action is None else self.action_spaces:
+            if not (isinstance(space, Discrete) and space.contains(self.idle_action)):
+                raise ConfigError(f"idle_action={self.idle_action!r} is no action of {space}")
 
     @property
     def observation_spaces(self) -> tuple[Space[Any], ...]:
@@ -152,6 +176,14 @@ class GameWrapper(Game):
         self.game.close()
 
 
+class GroupArrays(NamedTuple):
+    """The arrays of agents with equal spaces. `indices` are their places in the roster."""
+
+    indices: tuple[int, ...]
+    obs: Any
+    avail_actions: np.ndarray | None
+
+
 @dataclass(frozen=True)
 class BatchArrays:
     """The arrays that a `BatchedGame` writes in place, with a row for each of its N instances.
@@ -160,12 +192,15 @@ class BatchArrays:
     each step. Dict and Tuple spaces give dicts and tuples of arrays.
 
     Attributes:
-        obs: (N, A, ...).
+        obs: (N, A, ...). With unlike agents, this and `avail_actions` are `None`; see `groups`.
         state: (N, ...), or `None` without a state space.
         avail_actions: (N, A, n) bool, initially true; `None` unless actions are `Discrete`.
         rewards: (N, A).
         terminated, truncated: (N, A) bool, as in `Timestep`.
         alive, acting: (N, A) bool, initially true. Only an agent that is alive acts.
+        groups: By name, as in a batch: each has `indices`, `obs` and `avail_actions`.
+        final: For a game that resets itself in the same step: arrays for ended episodes' last
+            frames. Its rewards and flags are those above.
     """
 
     obs: Any
@@ -176,13 +211,20 @@ class BatchArrays:
     truncated: np.ndarray
     alive: np.ndarray
     acting: np.ndarray
+    groups: Mapping[str, GroupArrays] = field(default_factory=dict)
+    final: BatchArrays | None = None
+
+
+# A dict for each row, or one dict of arrays that have a row each.
+Infos = Sequence[Mapping[Any, Any]] | Mapping[Any, Any] | None
 
 
 class BatchedGame(abc.ABC):
-    """Many instances in one object; each worker builds one. All agents share their spaces.
+    """Many instances in one object; each worker builds one.
 
     `rows` is an int array that names instances, in ascending order. `reset` and `step` must leave
-    the others alone, and may return an info dict for each row.
+    the others alone, and may return infos: a dict for each row, or one dict of arrays. The spec
+    declares what an engine cannot do.
     """
 
     spec: GameSpec
@@ -197,12 +239,13 @@ class BatchedGame(abc.ABC):
         rows: np.ndarray,
         seeds: Sequence[int | None],
         options: Sequence[Mapping[str, Any] | None],
-    ) -> Sequence[Mapping[Any, Any]] | None:
+    ) -> Infos:
         """Start an episode in each of `rows`, with a seed and options for each as in `Game`."""
 
     @abc.abstractmethod
-    def step(self, rows: np.ndarray, actions: Any) -> Sequence[Mapping[Any, Any]] | None:
-        """Play one step. `actions` is (len(rows), A, ...); ignore those of agents not acting."""
+    def step(self, rows: np.ndarray, actions: Any) -> Infos:
+        """Play one step. `actions` is (len(rows), A, ...), or with unlike agents a dict of such
+        by group. Ignore those of agents not acting."""
 
     def render(self, row: int) -> Any:
         """An RGB picture of one instance, or `None`."""

@@ -17,7 +17,7 @@ from gymnasium import Space, spaces
 
 from vecenv.core.game import GameSpec
 from vecenv.core.spaces import Leaf, leaves
-from vecenv.core.spec import MASK_KEY, GroupSpec, carries_mask, group_agents
+from vecenv.core.spec import MASK_KEY, GroupSpec, carries_mask, group_agents, idle_column
 
 # One is shown and one is being written. Envs that were stepped apart may show different slots,
 # and the third gives them a common one to write to, so that their rows are consecutive again.
@@ -60,6 +60,7 @@ class GroupLayout:
     avail: int | None
     actions: slice
     action_leaves: tuple[Leaf, ...]
+    idle_column: int
 
 
 class Layout:
@@ -91,7 +92,8 @@ class Layout:
         mask_leaf = None
         if carries_mask(declared, group.action_space):
             mask_leaf = [leaf.path[0] for leaf in leaves(declared)].index(MASK_KEY)
-        return GroupLayout(group, declared, mask_leaf, obs, avail, actions, action_leaves)
+        idle = idle_column(self.game, group.action_space)
+        return GroupLayout(group, declared, mask_leaf, obs, avail, actions, action_leaves, idle)
 
     def _sections(self) -> list[tuple[int, list[RowType]]]:
         envs = self.num_envs

@@ -29,7 +29,8 @@ class _ActionLeaf:
         self.is_choice = bounds is not None
         self.is_float = leaf.dtype.kind == "f"
         start, count = (np.broadcast_to(part, leaf.shape) for part in bounds or (0, 0))
-        self.idle = np.array(start, leaf.dtype)  # stands for the action of an agent not acting
+        # Stands for the action of an agent not acting.
+        self.idle = np.array(start + group.layout.idle_column, leaf.dtype)
         self._bounds = Field(np.array([start.ravel(), count.ravel()], np.int64))
         self.starts, self.counts = self._bounds.longs_at(0), self._bounds.longs_at(1)
 

@@ -25,3 +25,13 @@ def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 def to_array(value: Any) -> np.ndarray:
     """An array, list or torch tensor as an array; one that is on the CPU is not copied."""
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def at(value: Any, index: Any) -> Any:
+    """`array[index]` for each array."""
+    return map_arrays(lambda array: array[index], value)
+
+
+def put(target: Any, index: Any, value: Any) -> None:
+    """`array[index] = part` for each array of `target`, and the matching part of `value`."""
+    map_arrays(lambda array, part: array.__setitem__(index, part), target, value)

@@ -15,7 +15,7 @@ from gymnasium import Space, spaces
 from vecenv.core.errors import ConfigError, GroupError
 from vecenv.core.family import Family
 from vecenv.core.game import GameSpec
-from vecenv.core.spaces import Leaf, leaves, signature
+from vecenv.core.spaces import Leaf, leaves, signature, zeros
 
 MASK_KEY = "action_mask"
 OBSERVATION_KEY = "observation"
@@ -142,6 +142,18 @@ def carries_mask(observation: Space[Any], action: Space[Any]) -> bool:
         and MASK_KEY in observation.spaces
         and isinstance(action, spaces.Discrete)
     )
+
+
+def idle_column(game: GameSpec, action: Any) -> int:
+    """Where the action of an agent who does not act is, in the mask of a `Discrete` space."""
+    return 0 if game.idle_action is None else int(game.idle_action - action.start)
+
+
+def idle_action(game: GameSpec, action: Any) -> Any:
+    """What stands in for the action of an agent who does not act."""
+    if isinstance(action, spaces.Discrete):
+        return int(action.start) + idle_column(game, action)
+    return zeros(action)
 
 
 def _unmask(observation: Any, action: Space[Any]) -> Space[Any]:

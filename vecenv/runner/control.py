@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vecenv.core.abilities import restarts_ended_rows, working_modes
+from vecenv.core.errors import ConfigError
 from vecenv.core.spaces import leaves, nest
 from vecenv.core.spec import Autoreset, Spec
 from vecenv.runner.batch import Batch
@@ -41,6 +43,19 @@ def version(envs: Runner) -> int:
 def cancel_pending(envs: Runner) -> None:
     """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
     envs._scheduler.abandon(envs._scheduler.having(AWAITED, envs._everyone))
+
+
+def check_begins_episodes(envs: Runner) -> None:
+    """For loops and trainers that begin an ended env's next episode while the others wait."""
+    game, mode = envs._game, envs.autoreset
+    can = game.steps_subsets if mode is Autoreset.NEXT_STEP else restarts_ended_rows(game)
+    if not can and envs.num_envs > 1:
+        same_step = Autoreset.SAME_STEP in working_modes(game)
+        raise ConfigError(
+            f'with autoreset="{mode.value}" this game cannot begin one env\'s next episode while '
+            "the others wait, as this needs; "
+            + ('pass autoreset="same_step"' if same_step else "call the runner's step() yourself")
+        )
 
 
 def begin_next_episodes(envs: Runner, batch: Batch) -> Batch:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.core.nested import map_arrays, to_array
 from vecenv.core.spec import Spec
+from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
@@ -23,6 +24,7 @@ def check_players(envs: Any, policy: Any) -> None:
         raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
     if not callable(policy):
         raise ConfigError(f"policy must be a function from a batch to actions, not {policy!r}")
+    control.check_begins_episodes(envs)
 
 
 def ask(policy: Policy, batch: Batch, spec: Spec) -> tuple[Any, Mapping[str, Any]]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.backends import Backend
+from vecenv.core.abilities import refusal, restarts_ended_rows
 from vecenv.core.arguments import require_int
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import (
@@ -31,7 +32,7 @@ from vecenv.core.stats import Stats
 from vecenv.core.tally import Recorder
 from vecenv.runner.actions import ActionSplitter
 from vecenv.runner.batch import Batch, FieldReader
-from vecenv.runner.env_state import AWAITED, NOT_AWAITED
+from vecenv.runner.env_state import AWAITED, ENDED, NOT_AWAITED
 from vecenv.runner.presenter import Presenter
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.sampling import ActionSampler
@@ -83,7 +84,7 @@ class Runner:
             self.close()
             raise
         recorder.family = family
-        game = layout.game
+        self._game = game = layout.game
         limit = min(filter(None, (game.max_episode_steps, config.max_episode_steps)), default=None)
         self.agents = list(game.agents)
         self.spec = Spec(
@@ -133,6 +134,10 @@ class Runner:
         if options is not None and not isinstance(options, Mapping):
             raise ConfigError(f"options must be a dict, not {options!r}")
         ordered = tuple(sorted(envs))
+        if not self._game.resets_subsets and 0 < len(envs) < self.num_envs:
+            ended = self._scheduler.having(ENDED, envs) == envs and restarts_ended_rows(self._game)
+            if not ended or seed is not None or options is not None:
+                raise refusal("reset")
         seeds = None
         if seed is not None:
             chosen = dict(zip(envs, env_seeds(seed, envs), strict=True))
@@ -193,6 +198,8 @@ class Runner:
     def send(self, actions: Any, env_ids: EnvIds = None) -> None:
         """Start a step in some envs, with a row of actions for each, and return at once."""
         envs = self._everyone if env_ids is None else self._select(env_ids)
+        if not self._game.steps_subsets and 0 < len(envs) < self.num_envs:
+            raise refusal("step")
         self._scheduler.check_can_step(envs)
         self._actions.write(self._splitter.split(actions, len(envs)), envs)
         self._scheduler.step(envs if env_ids is None else tuple(sorted(envs)))

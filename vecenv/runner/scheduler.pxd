@@ -21,7 +21,7 @@ cdef class Scheduler:
     cdef object _backend, _config, _recovery, _game, _last_step
     cdef public bint closed
     cdef Recorder _recorder
-    cdef bint _resets_at_once, _never_resets, _has_had_failures
+    cdef bint _resets_at_once, _never_resets, _has_had_failures, _faults_together
 
     @cython.locals(state=EnvState)
     cpdef Delivery reset(self, tuple envs, seeds, options)

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vecenv.backends import Backend
+from vecenv.core.abilities import check_settings, takes_any_rows
 from vecenv.core.errors import (
     AlreadySteppingError,
     ConfigError,
@@ -84,7 +85,7 @@ class Scheduler:
         self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
         self._never_resets = config.autoreset is Autoreset.DISABLED
         self._game: GameSpec | None = None
-        self._has_had_failures = False
+        self._has_had_failures = self._faults_together = False
         self._last_step = Step(())
         self.closed = False
 
@@ -96,7 +97,9 @@ class Scheduler:
         self._build(envs, IN_FLIGHT)
         self.wait_for(envs)
         layout = Layout(common_spec(self._take_answers(envs)), len(envs))
+        check_settings(layout.game, self._config)
         self._game = layout.game
+        self._faults_together = not takes_any_rows(layout.game)
         self.buffers = self._backend.attach(layout)
         self.slots = SlotTable(self.buffers)
         return layout
@@ -428,11 +431,9 @@ class Scheduler:
             state.set_work(IDLE)
             return None
         # A fault while a recycled game is being replaced cuts nothing: its episode has ended.
-        if (
-            failure.kind is FailureKind.FAULT
-            and state.work is IN_FLIGHT
-            and state.episode is RUNNING
-        ):
+        # But the envs of a game that takes only whole batches must all begin again at one step.
+        cuts = state.episode is RUNNING or (state.episode is ENDED and self._faults_together)
+        if failure.kind is FailureKind.FAULT and state.work is IN_FLIGHT and cuts:
             state.set_episode(CUT)
             state.fault_cause = failure.cause
         state.set_work(BACKOFF)

@@ -161,7 +161,7 @@ class EpisodeRules:
                     continue
                 if progress.acting[agent] and not progress.ended:
                     stuck = agent
-                group.leave_only_first_action(row, member)
+                group.leave_only_idle_action(row, member)
         return stuck
 
 

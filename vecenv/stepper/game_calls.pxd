@@ -1,6 +1,6 @@
 cimport cython
-from vecenv.core.buffers cimport Buffers, GroupFields, copy_frame
-from vecenv.core.field cimport Field, take_rows
+from vecenv.core.buffers cimport Buffers, GroupFields
+from vecenv.core.field cimport Field
 from vecenv.stepper.episode_rules cimport EnvProgress
 from vecenv.stepper.monitor cimport GameMonitor
 from vecenv.stepper.packing cimport Packer, RawStep
@@ -16,6 +16,7 @@ cdef class Games:
     cdef reset(self, list[EnvProgress] envs, list seeds, list options)
     cdef step(self, list[EnvProgress] envs)
     cdef show(self, EnvProgress progress, Py_ssize_t row)
+    cdef info_of(self, EnvProgress progress)
 
 @cython.final
 cdef class _ActionReader:
@@ -34,16 +35,4 @@ cdef class PerEnvGames(Games):
     cdef step(self, list[EnvProgress] envs)
     cdef list _actions_of(self, EnvProgress progress)
     cdef show(self, EnvProgress progress, Py_ssize_t row)
-
-cdef class SharedBatchedGame(Games):
-    cdef readonly object game
-    cdef object _first, _nest_actions
-    cdef dict _instance_of, _infos
-    cdef bint _attached
-    cdef list[Field] _frame, _results
-    cpdef attach(self, Buffers buffers, RawStep raw)
-    cdef reset(self, list[EnvProgress] envs, list seeds, list options)
-    cdef step(self, list[EnvProgress] envs)
-    cdef _run(self, tuple envs, int phase, method, tuple arguments)
-    @cython.locals(instance=Py_ssize_t)
-    cdef show(self, EnvProgress progress, Py_ssize_t row)
+    cdef info_of(self, EnvProgress progress)

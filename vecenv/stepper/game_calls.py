@@ -1,4 +1,4 @@
-"""The two ways in which a stepper holds its games: an object per env, or one for all.
+"""How a stepper calls its games: an object per env here, and one for all in batched_calls.py.
 
 `reset` and `step` run game code for some envs, and give any failure to the monitor. `show` then
 puts what one of them returned in its row of the buffers and in `raw`. Keeping the two loops apart
@@ -8,21 +8,15 @@ instruction cache at every env.
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.buffers import Buffers, GroupFields, copy_frame
+from vecenv.core.buffers import Buffers, GroupFields
 from vecenv.core.errors import ConfigError
-from vecenv.core.failures import FailureCode, FailureKind, Phase
-from vecenv.core.field import Field, take_rows
-from vecenv.core.game import BatchArrays, BatchedGame
-from vecenv.core.layout import ACTING, ALIVE, Layout, zeroed
+from vecenv.core.failures import FailureCode, Phase
 from vecenv.core.messages import Request, Verb
-from vecenv.core.spaces import nest, nester
+from vecenv.core.spaces import nester
 from vecenv.core.wrappers import perform
 from vecenv.stepper.episode_rules import EnvProgress
 from vecenv.stepper.monitor import GameMonitor
@@ -60,6 +54,10 @@ class Games:
 
     def show(self, progress: EnvProgress, row: int) -> None:
         """Raises `SpaceMismatch`."""
+        raise NotImplementedError
+
+    def info_of(self, progress: EnvProgress) -> Any:
+        """After `show`. Most steps' infos are never asked for."""
         raise NotImplementedError
 
 
@@ -159,106 +157,5 @@ class PerEnvGames(Games):
     def show(self, progress: EnvProgress, row: int) -> None:
         self._packer.pack(progress.timestep, row)
 
-
-class SharedBatchedGame(Games):
-    """One `BatchedGame` for all of `envs`.
-
-    It writes to arrays of its own, so what it wrote stays, whichever slot a step goes to.
-    """
-
-    def __init__(
-        self, monitor: GameMonitor, game: BatchedGame, envs: Sequence[int], first: int
-    ) -> None:
-        Games.__init__(self, monitor)
-        self.game = game
-        self._first = first  # the env that owns any processes which the game started
-        self._instance_of = dict(zip(sorted(envs), range(len(envs)), strict=True))
-        self._infos: dict[int, Any] = {}
-        self._attached = False
-        groups = Layout(game.spec, len(envs)).groups
-        if len(groups) > 1 or groups[0].mask_leaf is not None:
-            raise ConfigError(
-                "all agents of a BatchedGame must have the same spaces, "
-                "and masks go in out.avail_actions rather than in the observation"
-            )
-
-    def attach(self, buffers: Buffers, raw: RawStep) -> None:
-        Games.attach(self, buffers, raw)
-        self._nest_actions = nester(buffers.layout.groups[0].spec.action_space)
-
-    def _attach_game(self) -> None:
-        layout, count = self._buffers.layout, len(self._instance_of)
-        group, state = layout.groups[0], layout.game.state_space
-        frame = zeroed(layout.frame_types, count)
-        for index in [ALIVE, ACTING] if group.avail is None else [ALIVE, ACTING, group.avail]:
-            frame[index].fill(True)
-        rewards, terminated, truncated, _ = zeroed(layout.result_types, count)
-        out = BatchArrays(
-            obs=nest(group.spec.observation_space, frame[group.obs]),
-            state=None if state is None else nest(state, frame[layout.state]),
-            avail_actions=None if group.avail is None else frame[group.avail],
-            rewards=rewards.astype(np.float64),
-            terminated=terminated,
-            truncated=truncated,
-            alive=frame[ALIVE],
-            acting=frame[ACTING],
-        )
-        self._frame = list(map(Field, frame))
-        self._results = list(map(Field, (out.rewards, terminated, truncated)))
-        self.game.attach(out)
-        self._attached = True
-
-    def remove(self, env: int) -> list[tuple[int, Any]]:
-        hosted = self.by_env.pop(env, None) is not None
-        return [(self._first, self.game)] if hosted and not self.by_env else []
-
-    def answer(self, env: int, request: Request) -> Any:
-        if request.verb is Verb.RENDER:
-            return self.game.render(self._instance_of[env])
-        return perform(self.game, request)
-
-    def reset(self, envs: list[EnvProgress], seeds: list[int | None], options: list[Any]) -> None:
-        self._run(
-            tuple([progress.env for progress in envs]), _RESET, self.game.reset, (seeds, options)
-        )
-
-    def step(self, envs: list[EnvProgress]) -> None:
-        ids = tuple([progress.env for progress in envs])
-        actions = self._nest_actions(take_rows(self._buffers.actions, ids))
-        self._run(ids, _STEP, self.game.step, (actions,))
-
-    def _run(
-        self, envs: tuple[int, ...], phase: int, method: Any, arguments: tuple[Any, ...]
-    ) -> None:
-        monitor = self._monitor
-        monitor.enter(self._first, phase)
-        try:
-            if not self._attached:
-                self._attach_game()
-            instances = np.empty((1, len(envs)), np.int64)
-            holder = Field(instances)
-            numbers = holder.longs_at(0)
-            for position in range(len(envs)):
-                numbers[position] = self._instance_of[envs[position]]
-                for field in self._results:
-                    field.fill(numbers[position], 0)
-            infos = method(instances[0], *arguments)
-            self._infos = {} if infos is None else dict(zip(envs, infos, strict=True))
-            if monitor.supervised:
-                monitor.check_processes(self._first)
-        except Exception as error:
-            failure = monitor.raised(self._first, error)
-            del monitor.failures[self._first]
-            monitor.failures.update(dict.fromkeys(envs, failure))
-            if failure.kind is FailureKind.FAULT:
-                bystander = dataclasses.replace(failure, blamed=False)
-                monitor.failures.update(dict.fromkeys(self.by_env.keys() - envs, bystander))
-
-    def show(self, progress: EnvProgress, row: int) -> None:
-        instance, raw = self._instance_of[progress.env], self._raw
-        copy_frame(self._buffers.frames, row, self._frame, instance)
-        raw.reward_field.copy_row(0, self._results[0], instance)
-        raw.terminated_field.copy_row(0, self._results[1], instance)
-        raw.truncated_field.copy_row(0, self._results[2], instance)
-        raw.keeps_survivors, raw.done = False, None
-        raw.info = self._infos.get(progress.env) if self._infos else None
+    def info_of(self, progress: EnvProgress) -> Any:
+        return self._raw.info

@@ -9,12 +9,15 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from vecenv.core.buffers import Buffers
+from vecenv.core.env_context import worker_seeds
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
 from vecenv.core.messages import Builder, Call, Request, Start, Verb
 from vecenv.core.reply import Reply
-from vecenv.stepper.game_calls import Games, PerEnvGames, SharedBatchedGame
+from vecenv.core.seeding import restart_seed
+from vecenv.stepper.batched_calls import SharedBatchedGame
+from vecenv.stepper.game_calls import Games, PerEnvGames
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import RawStep
 
@@ -36,25 +39,37 @@ class GameStore:
         self.games.attach(buffers, raw)
 
     def start(self, command: Start, reply: Reply) -> None:
+        given = dict(zip(command.env_ids, command.seeds, strict=True))
+        # After a fault, some envs of a batched game may come back before the others.
+        seeds = (
+            [
+                given[env] if env in given else restart_seed(command.seeds[0], env)
+                for env in self._builders
+            ]
+            if not self.games.by_env
+            else None
+        )
         for env, seed, attributes in zip(*command, strict=True):
             self._monitor.enter(env, Phase.START)
             self._lost.pop(env, None)
             try:
-                reply.specs[env] = self._build(env, seed)
+                reply.specs[env] = self._build(env, seed, seeds)
                 for name, value in attributes.items():
                     self.games.answer(env, Request(Verb.SET, name, (value,)))
             except Exception as error:
                 self._monitor.raised(env, error)
 
-    def _build(self, env: int, seed: int) -> GameSpec:
-        if isinstance(self.games, SharedBatchedGame) and self.games.by_env:
-            self.games.add(env, self.games.game)
-            return self.games.game.spec
-        if isinstance(
-            self.games, SharedBatchedGame
-        ):  # so that a failed build is cleared away as any other
-            self._hold(PerEnvGames(self._monitor))
-        game = self._builders[env](seed)
+    def _build(self, env: int, seed: int, seeds: Sequence[int] | None) -> GameSpec:
+        if isinstance(self.games, SharedBatchedGame):
+            if self.games.by_env:
+                self.games.add(env, self.games.game)
+                return self.games.game.spec
+            self._hold(PerEnvGames(self._monitor))  # so that a failed build is cleared as any other
+        token = worker_seeds.set(seeds)
+        try:
+            game = self._builders[env](seed)
+        finally:
+            worker_seeds.reset(token)
         if isinstance(game, BatchedGame):
             if len(set(map(id, self._builders.values()))) > 1:
                 raise ConfigError("a BatchedGame serves many envs: pass one factory, not a list")
@@ -74,8 +89,12 @@ class GameStore:
 
     def call(self, command: Call, reply: Reply) -> None:
         self.require(command.env_ids, Phase.IDLE)
+        shared = isinstance(self.games, SharedBatchedGame)
         for env, request in zip(*command, strict=True):
-            if env not in reply.failures:
+            if shared and reply.values and request.verb is not Verb.RENDER:
+                # The one object is asked once, and its answer is that of all its envs.
+                reply.values[env] = next(iter(reply.values.values()))
+            elif env not in reply.failures:
                 self._monitor.enter(env, Phase.CALL)
                 try:
                     reply.values[env] = self.games.answer(env, request)

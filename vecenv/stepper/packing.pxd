@@ -14,6 +14,7 @@ cdef class RawStep:
     cdef unsigned char* truncated
     cdef bint keeps_survivors
     cdef object done, info
+    cdef use_own_fields(self)
 
 @cython.final
 cdef class _Target:
@@ -35,7 +36,7 @@ cdef class Packer:
     cdef Buffers _buffers
     cdef RawStep _raw
     cdef list[_GroupTargets] _groups
-    cdef bint _one_group
+    cdef bint _one_group, _keeps_survivors
     cdef Field _shared_reward, _shared_flag
     cdef _Target _state
     cdef pack(self, timestep, Py_ssize_t row)

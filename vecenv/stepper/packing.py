@@ -38,12 +38,16 @@ class RawStep:
         self.reward_field = Field(np.zeros((1, num_agents)))
         self.terminated_field = Field(np.zeros((1, num_agents), bool))
         self.truncated_field = Field(np.zeros((1, num_agents), bool))
-        self.rewards = self.reward_field.doubles_at(0)
-        self.terminated = self.terminated_field.bytes_at(0)
-        self.truncated = self.truncated_field.bytes_at(0)
+        self.use_own_fields()
         self.keeps_survivors = False
         self.done: bool | None = None
         self.info: Any = None
+
+    def use_own_fields(self) -> None:
+        """A batched game points the three at its own rows instead."""
+        self.rewards = self.reward_field.doubles_at(0)
+        self.terminated = self.terminated_field.bytes_at(0)
+        self.truncated = self.truncated_field.bytes_at(0)
 
 
 class _Target:
@@ -101,8 +105,10 @@ class Packer:
         layout = buffers.layout
         self._buffers = buffers
         self._raw = raw
+        self._raw.use_own_fields()
         self._groups = [_GroupTargets(group) for group in buffers.groups]
         self._one_group = len(self._groups) == 1
+        self._keeps_survivors = layout.game.keeps_survivors
         self._shared_reward = Field(np.zeros(1))
         self._shared_flag = Field(np.zeros(1, bool))
         self._state = None
@@ -136,7 +142,7 @@ class Packer:
         else:
             buffers.acting.copy_row(row, buffers.alive, row)
         one_flag = type(terminated) is bool or type(terminated) is _NUMPY_BOOL
-        raw.keeps_survivors = alive is not None and one_flag
+        raw.keeps_survivors = self._keeps_survivors or (alive is not None and one_flag)
         raw.done = None if done is None else bool(done)
         raw.info = info
 

@@ -33,7 +33,7 @@ cdef class Stepper:
     cdef bint _advance(self, EnvProgress progress) except -1
     cdef _hide(self, EnvProgress progress, Py_ssize_t row)
     cdef _add_figures(self, EnvProgress progress)
-    cdef _keep_info(self, dict kept, env)
+    cdef _keep_info(self, dict kept, EnvProgress progress)
     cdef _finish(self, EnvProgress progress, Py_ssize_t row)
     @cython.locals(progress=EnvProgress)
     cdef _reset(self, list asked, list given_seeds)

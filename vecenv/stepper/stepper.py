@@ -139,13 +139,13 @@ class Stepper:
 
     def _advance(self, progress: EnvProgress) -> bool:
         """Apply the rules to a step that has been shown. True if it has ended the episode."""
-        env, row = progress.env, self._buffers.target_row(progress.env)
+        row = self._buffers.target_row(progress.env)
         self._rules.advance(progress, row)
         self._hide(progress, row)
         if self._summed:
             self._add_figures(progress)
         if self._keeps_every_info or (progress.ended and self._keeps_last_info):
-            self._keep_info(self._reply.infos, env)
+            self._keep_info(self._reply.infos, progress)
         if progress.ended:
             self._finish(progress, row)
         return progress.ended
@@ -162,16 +162,17 @@ class Stepper:
             )
 
     def _add_figures(self, progress: EnvProgress) -> None:
+        info = self._games.info_of(progress)
         try:
             for key in self._summed:
-                value = read_figure(self._raw.info, key)
+                value = read_figure(info, key)
                 if value is not None:
                     progress.sums[key] = progress.sums.get(key, 0.0) + value
         except ValueError as error:
             self.monitor.refuse(progress.env, FailureCode.OTHER, str(error))
 
-    def _keep_info(self, kept: dict[int, Any], env: int) -> None:
-        info = self._raw.info
+    def _keep_info(self, kept: dict[int, Any], progress: EnvProgress) -> None:
+        env, info = progress.env, self._games.info_of(progress)
         if info is not None and not isinstance(info, (dict, Mapping)):  # the slow check last
             fact = f"the info is a {type(info).__name__}, not a dict"
             self.monitor.refuse(env, FailureCode.OTHER, fact)
@@ -187,8 +188,9 @@ class Stepper:
             self._buffers.clear_acting(row)
         returns = tuple([progress.returns[agent] for agent in range(self._buffers.num_agents)])
         if self._family is not None:
+            info = self._games.info_of(progress)
             try:
-                outcome, figures = judge(self._family, self._raw.info, progress.sums, returns)
+                outcome, figures = judge(self._family, info, progress.sums, returns)
             except ValueError as error:
                 self.monitor.refuse(env, FailureCode.OTHER, str(error))
         if not self._has_failed(env):
@@ -226,4 +228,4 @@ class Stepper:
         self._rules.begin(progress, row, int(limit))
         self._hide(progress, row)
         if self._keeps_every_info:
-            self._keep_info(self._reply.reset_infos, env)
+            self._keep_info(self._reply.reset_infos, progress)

@@ -1,18 +1,21 @@
-"""What the transforms share: a wrapper that passes each agent's observations through an object."""
+"""What the transforms do to one agent's observations: of one env, or of a batch's rows at once."""
 
 from __future__ import annotations
 
 import abc
-import dataclasses
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.vector.utils import batch_space
 
 from vecenv.core.errors import ConfigError
-from vecenv.core.game import Game, GameWrapper, Timestep
-from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY
+from vecenv.core.spaces import choices, leaves, pick
+from vecenv.core.spec import OBSERVATION_KEY
+
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class Observer(abc.ABC):
@@ -29,6 +32,20 @@ class Observer(abc.ABC):
 
     def forget(self) -> None:  # noqa: B027 - optional
         """The agent's episode is over."""
+
+    # For a batched game. Arrays have a first axis for `rows`, which are among `count`.
+
+    def hold(self, count: int) -> None:  # noqa: B027 - optional
+        """Called once, before the other three."""
+
+    @abc.abstractmethod
+    def observe_rows(self, rows: np.ndarray, obs: Any) -> Any: ...
+
+    def remember_rows(  # noqa: B027 - optional
+        self, rows: np.ndarray, acted: np.ndarray, actions: Any, rewards: np.ndarray
+    ) -> None: ...
+
+    def forget_rows(self, rows: np.ndarray) -> None: ...  # noqa: B027 - optional
 
 
 class Appender(Observer):
@@ -53,87 +70,159 @@ class Appender(Observer):
         self.space = spaces.Dict([*entries.items(), *added.items()])
 
     def observe(self, obs: Any) -> Any:
+        return self._append(obs, self._values)
+
+    def hold(self, count: int) -> None:
+        self._rows = {key: np.tile(value, (count, 1)) for key, value in self._values.items()}
+
+    def observe_rows(self, rows: np.ndarray, obs: Any) -> Any:
+        return self._append(obs, {key: values[rows] for key, values in self._rows.items()})
+
+    def _append(self, obs: Any, values: Mapping[str, np.ndarray]) -> Any:
         if self._is_vector:
-            return np.concatenate([obs, *self._values.values()], dtype=self.space.dtype)
-        added = {key: value.copy() for key, value in self._values.items()}
+            return np.concatenate([obs, *values.values()], axis=-1, dtype=self.space.dtype)
+        added = {key: value.copy() for key, value in values.items()}
         return {**(obs if self._is_dict else {OBSERVATION_KEY: obs}), **added}
 
 
-class ObserverGame(GameWrapper):
-    """Passes each agent's observations through an `Observer` of its own."""
+class Stacker(Observer):
+    def __init__(self, space: Space[Any], frames: int, join: bool) -> None:
+        self._inner, self._frames, self._join = space, frames, join
+        self._past: deque[Any] = deque(maxlen=frames)
+        self.space = map_space(space, self._stacked)
 
-    def __init__(self, game: Game, make: Callable[[int, Space[Any]], Observer]) -> None:
-        super().__init__(checked(game))
-        self._observers, self._picks, outer = [], [], []
-        self._masked = [_has_mask(space) for space in game.spec.observation_spaces]
-        for agent, space in enumerate(game.spec.observation_spaces):
-            body, pick = split_space(space)
-            observer = make(agent, body)
-            self._observers.append(observer)
-            self._picks.append(pick)
-            outer.append(_with_mask(observer.space, space))
-        self.spec = dataclasses.replace(game.spec, observation_space=outer)
-        self._agents = len(outer)
-        self._present = [False] * self._agents
+    def _stacked(self, leaf: Space[Any]) -> Space[Any]:
+        if not self._join:
+            return batch_space(leaf, self._frames)
+        if not isinstance(leaf, spaces.Box) or not leaf.shape:
+            raise ConfigError(f"FrameStack cannot join {leaf} along its last axis; drop join")
+        low, high = (np.tile(bound, self._frames) for bound in (leaf.low, leaf.high))
+        return spaces.Box(low, high, dtype=leaf.dtype.type)
 
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        for observer in self._observers:
-            observer.forget()
-        self._present = [False] * self._agents
-        return self._show(self.game.reset(seed, options))
+    def forget(self) -> None:
+        self._past.clear()
 
-    def step(self, actions: Sequence[Any]) -> Timestep:
-        shown = self.game.step(actions)
-        rewards = self._each(shown.rewards)
-        for agent, observer in enumerate(self._observers):
-            if self._present[agent]:
-                observer.remember(actions[agent], rewards[agent])
-        return self._show(shown)
+    def observe(self, obs: Any) -> Any:
+        frame = map_leaves(self._inner, lambda leaf, value: np.array(value), obs)
+        self._past.extend([frame] * (1 if self._past else self._frames))
+        return map_leaves(self._inner, self._combine, *self._past)
 
-    def _show(self, shown: Timestep) -> Timestep:
-        if len(shown.obs) != self._agents:
-            raise ValueError(
-                f"the game gave {len(shown.obs)} observations for {self._agents} agents"
-            )
-        terminated, truncated = self._each(shown.terminated), self._each(shown.truncated)
-        result = []
-        for agent, (observer, obs) in enumerate(zip(self._observers, shown.obs, strict=True)):
-            alive = obs is not None if shown.alive is None else bool(shown.alive[agent])
-            result.append(None if obs is None else self._observe(agent, obs))
-            self._present[agent] = alive and not (terminated[agent] or truncated[agent])
-            if not self._present[agent]:
-                observer.forget()
-        return shown._replace(obs=result)
+    def _combine(self, leaf: Space[Any], *frames: np.ndarray) -> np.ndarray:
+        return np.concatenate(frames, axis=-1) if self._join else np.array(frames)
 
-    def _observe(self, agent: int, obs: Any) -> Any:
-        observer = self._observers[agent]
-        body = observer.observe(self._picks[agent](obs))
-        if not self._masked[agent]:
-            return body
-        entries = body if isinstance(observer.space, spaces.Dict) else {OBSERVATION_KEY: body}
-        return {**entries, MASK_KEY: obs[MASK_KEY]}
-
-    def _each(self, value: Any) -> Sequence[Any]:
-        return value if np.ndim(value) else [value] * self._agents
-
-
-def checked(game: Game) -> Game:
-    if not isinstance(game, Game):
-        raise ConfigError(
-            f"a transform wraps one vecenv Game at a time, not a {type(game).__name__}; pass it "
-            "as make(..., transforms=[...]), and have a BatchedGame write what it needs itself"
+    def hold(self, count: int) -> None:
+        self._fresh = np.ones(count, bool)
+        self._stacks = map_leaves(
+            self._inner, lambda leaf: np.zeros((count, self._frames, *leaf.shape), leaf.dtype)
         )
-    return game
+
+    def forget_rows(self, rows: np.ndarray) -> None:
+        self._fresh[rows] = True
+
+    def observe_rows(self, rows: np.ndarray, obs: Any) -> Any:
+        fresh, self._fresh[rows] = self._fresh[rows], False
+
+        def push(leaf: Space[Any], stacks: np.ndarray, newest: np.ndarray) -> np.ndarray:
+            stack = np.concatenate([stacks[rows, 1:], newest[:, None]], axis=1)
+            stack[fresh] = newest[fresh, None]
+            stacks[rows] = stack
+            return np.concatenate(stack.swapaxes(0, 1), axis=-1) if self._join else stack
+
+        return map_leaves(self._inner, push, self._stacks, obs)
 
 
-def split_space(space: Space[Any]) -> tuple[Space[Any], Callable[[Any], Any]]:
-    """An observation space without its mask, as a batch shows it; and how to pick that part."""
-    if not isinstance(space, spaces.Dict) or not _has_mask(space):
-        return space, lambda obs: obs
-    rest = {key: part for key, part in space.spaces.items() if key != MASK_KEY}
-    if list(rest) == [OBSERVATION_KEY]:
-        return rest[OBSERVATION_KEY], lambda obs: obs[OBSERVATION_KEY]
-    return spaces.Dict(list(rest.items())), lambda obs: {key: obs[key] for key in rest}
+class Shrinker(Observer):
+    def __init__(self, space: Space[Any], height: int, width: int, grayscale: bool) -> None:
+        self._inner, self._size, self._grayscale = space, (height, width), grayscale
+        self.has_image = False
+        self.space = map_space(space, self._shrunk_space)
+
+    def observe(self, obs: Any) -> Any:
+        return map_leaves(self._inner, self._shrunk, obs)
+
+    def observe_rows(self, rows: np.ndarray, obs: Any) -> Any:
+        return map_leaves(self._inner, lambda leaf, value: self._shrunk(leaf, value, 1), obs)
+
+    def _is_image(self, leaf: Space[Any]) -> bool:
+        axes = len(leaf.shape) if isinstance(leaf, spaces.Box) else 0
+        return axes == 3 or (axes == 2 and leaf is self._inner)
+
+    def _shrunk_space(self, leaf: Any) -> Space[Any]:
+        if not self._is_image(leaf):
+            return leaf
+        self.has_image = True
+        (height, width), channels = self._size, leaf.shape[2:]
+        if height > leaf.shape[0] or width > leaf.shape[1]:
+            raise ConfigError(
+                f"Downsample cannot grow an image of {leaf.shape} to {height} x {width}; "
+                "it reads shapes as (height, width, channels)"
+            )
+        if self._grayscale:
+            if channels != (3,):
+                raise ConfigError(f"grayscale needs 3 channels, but the image is {leaf.shape}")
+            channels = (1,)
+        shape = (height, width, *channels)
+        low, high = (np.full(shape, end, leaf.dtype) for end in (leaf.low.min(), leaf.high.max()))
+        return spaces.Box(low, high, dtype=leaf.dtype.type)
+
+    def _shrunk(self, leaf: Any, value: Any, row_axes: int = 0) -> Any:
+        if not self._is_image(leaf):
+            return value
+        image = np.asarray(value)
+        if image.shape[row_axes:] != leaf.shape:
+            raise ValueError(f"the game gave an image of {image.shape} for a space of {leaf.shape}")
+        given = image.dtype
+        for axis, size in enumerate(self._size, row_axes):
+            edges = np.arange(size + 1) * image.shape[axis] // size
+            counts = np.diff(edges).reshape(-1, *[1] * (image.ndim - axis - 1))
+            image = np.add.reduceat(image, edges[:-1], axis, np.float64) / counts
+        if self._grayscale:
+            image = (image @ _LUMA)[..., None]
+        if given.kind == "f" and (leaf.dtype.kind == "f" or np.any(np.mod(value, 1))):
+            # Fractions in an integer space are left for the runner to refuse.
+            return image.astype(given)
+        return (image if leaf.dtype.kind == "f" else np.rint(image)).astype(leaf.dtype)
+
+
+class Recaller(Appender):
+    def __init__(
+        self, space: Space[Any], action_space: Space[Any], action: bool, reward: bool
+    ) -> None:
+        self._action_space = action_space
+        self._action = np.zeros(spaces.flatdim(action_space), np.float32)
+        self._reward = np.zeros(1, np.float32)
+        # A continuous action may lie outside its bounds.
+        low, high = (0, 1) if isinstance(action_space, spaces.Discrete) else (-np.inf, np.inf)
+        added, values = {}, []
+        if action:
+            added["previous_action"] = spaces.Box(low, high, self._action.shape)
+            values.append(self._action)
+        if reward:
+            added["previous_reward"] = spaces.Box(-np.inf, np.inf, (1,))
+            values.append(self._reward)
+        super().__init__(space, added, values)
+
+    def forget(self) -> None:
+        self._action[:] = self._reward[:] = 0
+
+    def remember(self, action: Any, reward: float) -> None:
+        if action is not None:
+            self._action[:] = np.asarray(spaces.flatten(self._action_space, action))
+            self._reward[:] = 0
+        self._reward += reward
+
+    def forget_rows(self, rows: np.ndarray) -> None:
+        for key in self._rows:
+            self._rows[key][rows] = 0
+
+    def remember_rows(
+        self, rows: np.ndarray, acted: np.ndarray, actions: Any, rewards: np.ndarray
+    ) -> None:
+        self.forget_rows(rows[acted])
+        if (previous := self._rows.get("previous_action")) is not None:
+            previous[rows[acted]] = flatten_rows(self._action_space, actions)[acted]
+        if (previous := self._rows.get("previous_reward")) is not None:
+            previous[rows, 0] += rewards
 
 
 def map_space(space: Space[Any], change: Callable[[Space[Any]], Space[Any]]) -> Space[Any]:
@@ -161,12 +250,16 @@ def map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any) -> A
     return change(space, *values)
 
 
-def _has_mask(space: Space[Any]) -> bool:
-    return isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-
-
-def _with_mask(body: Space[Any], original: Any) -> Space[Any]:
-    if not _has_mask(original):
-        return body
-    entries = body.spaces if isinstance(body, spaces.Dict) else {OBSERVATION_KEY: body}
-    return spaces.Dict([*entries.items(), (MASK_KEY, original[MASK_KEY])])
+def flatten_rows(space: Space[Any], value: Any) -> np.ndarray:
+    """What `spaces.flatten` gives for each row of nested arrays, as float64."""
+    columns = []
+    for leaf in leaves(space):
+        array = pick(value, leaf.path)
+        array = array.reshape(len(array), -1)
+        if isinstance(leaf.space, (spaces.Discrete, spaces.MultiDiscrete)):
+            starts, counts = map(np.ravel, choices(leaf.space) or ())
+            for column, start, count in zip(array.T, starts, counts, strict=True):
+                columns.append(column[:, None] == start + np.arange(count))
+        else:
+            columns.append(array)
+    return np.concatenate(columns, axis=1, dtype=np.float64)

@@ -9,6 +9,7 @@ import numpy as np
 
 from vecenv.core.errors import ActionError
 from vecenv.core.field import Field
+from vecenv.core.nested import at
 from vecenv.core.spaces import Leaf, leaves, nest, pick
 from vecenv.core.spec import Spec
 from vecenv.games.common.agent_dicts import AgentDicts
@@ -47,17 +48,8 @@ def _stack(leaf: Leaf, rows: list[list[Any]], agents: int) -> np.ndarray:
     return array[..., 0] if array.shape[2:] == (*leaf.shape, 1) else array
 
 
-def rows_of(value: Any, rows: Any) -> Any:
-    """Index every array in nested dicts and tuples."""
-    if isinstance(value, dict):
-        return {key: rows_of(part, rows) for key, part in value.items()}
-    if isinstance(value, tuple):
-        return tuple([rows_of(part, rows) for part in value])
-    return None if value is None else value[rows]
-
-
 def unstack(value: Any, count: int) -> Any:
     """The `count` items along the first axis of nested arrays, as something to iterate over."""
     if isinstance(value, np.ndarray):
         return value
-    return [rows_of(value, index) for index in range(count)]
+    return [at(value, index) for index in range(count)]

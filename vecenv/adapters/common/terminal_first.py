@@ -40,6 +40,7 @@ class TerminalFirst:
             raise ConfigError(
                 f"wrap() takes a runner from vecenv.make(), not a {type(runner).__name__}"
             )
+        control.check_begins_episodes(runner)
         self.runner = runner
         self.ended = np.zeros(runner.num_envs, bool)
         # The reset info of each env whose episode the runner has begun and nobody has played.

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters.common.by_agent import ActionStacker, rows_of
+from vecenv.adapters.common.by_agent import ActionStacker
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ActionError, ConfigError
+from vecenv.core.nested import at
 from vecenv.core.seeding import Seed
 from vecenv.core.spaces import zeros
 from vecenv.core.spec import GroupSpec
@@ -119,12 +120,12 @@ class AgentDicts:
 
     def _observation(self, shown: Shown, row: int, index: int) -> Any:
         group, member = self._places[index]
-        obs = rows_of(shown.obs[group.name], (row, member))
+        obs = at(shown.obs[group.name], (row, member))
         if not (self._masks or self._state):
             return obs
         parts = {"observations": obs}
         if self._masks and shown.masks[group.name] is not None:
             parts["action_mask"] = shown.masks[group.name][row, member].astype(np.float32)
         if self._state:
-            parts["state"] = rows_of(shown.state, row)
+            parts["state"] = at(shown.state, row)
         return parts

@@ -9,10 +9,10 @@ import functools
 from typing import Any
 
 from vecenv.adapters.xuance import envs
+from vecenv.adapters.xuance.factories import single_game
 from vecenv.core.errors import require
 from vecenv.core.seeding import env_seeds
 from vecenv.games.registry import names
-from vecenv.games.registry.building import GameBuilder
 from vecenv.games.xuance.raw_env import RawEnv
 
 __all__ = ["register"]
@@ -50,4 +50,4 @@ def register(**settings: Any) -> None:
 def _named_game(config: Any) -> RawEnv:
     factory = names.resolve(config.env_id, getattr(config, "game_kwargs", None) or {})
     seed = env_seeds(None, [0])[0] if config.env_seed is None else config.env_seed
-    return RawEnv(GameBuilder(factory)(seed), seed)
+    return RawEnv(single_game(factory, (), seed), seed)

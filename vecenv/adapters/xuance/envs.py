@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.adapters.common.by_agent import ActionStacker, rows_of, unstack
+from vecenv.adapters.common.by_agent import ActionStacker, unstack
 from vecenv.adapters.xuance.factories import runner_factories
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError, VecEnvError
 from vecenv.core.family import Family
+from vecenv.core.nested import at
 from vecenv.factory import make
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.xuance import ledger
@@ -169,7 +170,7 @@ class SubprocVecMultiAgentEnv:
         self, batch: Batch, ended: np.ndarray | None = None
     ) -> tuple[list[ByAgent], list[Info]]:
         """The observations, and the infos that xuance's wrapper adds; with `ended`, the last."""
-        books, masks, state = batch.state if ended is None else rows_of(batch.final_state, ended)
+        books, masks, state = batch.state if ended is None else at(batch.final_state, ended)
         count = len(books)
         if isinstance(masks, np.ndarray):
             masks = self._dicts.split(masks)
@@ -202,7 +203,7 @@ class SubprocVecMultiAgentEnv:
         found = []
         for name in groups:
             part = batch if len(groups) == 1 else batch.groups[name]
-            obs = part.obs if ended is None else rows_of(part.final_obs, ended)
+            obs = part.obs if ended is None else at(part.final_obs, ended)
             found.append(obs[0] if self._boxed else obs)
         if len(found) == 1 and isinstance(found[0], np.ndarray):
             return self._dicts.split(found[0])

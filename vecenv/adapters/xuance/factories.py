@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
+from vecenv.core.env_context import worker_seeds
 from vecenv.core.errors import ConfigError
-from vecenv.core.game import Game
+from vecenv.core.game import BatchedGame, Game
+from vecenv.games.batched.single import SingleRow
 from vecenv.games.registry import names
-from vecenv.games.registry.building import GameBuilder
+from vecenv.games.registry.building import GameBuilder, size_arguments
 from vecenv.games.xuance.game import is_xuance
 from vecenv.games.xuance.passthrough import PassthroughGame
 from vecenv.games.xuance.raw_env import RawEnv
@@ -39,12 +41,31 @@ def _build(
     *,
     seed: int,
 ) -> Game:
-    env = factory(env_seed=seed) if seeded and _takes_env_seed(factory) else factory()
+    arguments = size_arguments(factory, [seed])
+    if seeded and _takes_env_seed(factory):
+        arguments["env_seed"] = seed
+    env = factory(**arguments)
     if is_xuance(env) and not transforms:
         return PassthroughGame(env)
     # A xuance env has had its seed from the factory, and its reset gets none.
     first_seed = None if is_xuance(env) else seed
-    return PassthroughGame(RawEnv(GameBuilder(lambda: env, transforms)(seed), first_seed))
+    return PassthroughGame(RawEnv(single_game(lambda: env, transforms, seed), first_seed))
+
+
+def single_game(
+    factory: Callable[..., Any], transforms: Sequence[Callable[[Game], Game]], seed: int
+) -> Game:
+    """xuance builds a game for each env, so a batched game gets one row."""
+
+    def build() -> Game:
+        game = GameBuilder(factory)(seed)
+        return SingleRow(game) if isinstance(game, BatchedGame) else game
+
+    token = worker_seeds.set([seed])
+    try:
+        return cast(Game, GameBuilder(build, transforms)(seed))
+    finally:
+        worker_seeds.reset(token)
 
 
 def _takes_env_seed(factory: Callable[..., Any]) -> bool:

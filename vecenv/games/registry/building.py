@@ -7,8 +7,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from vecenv.core.abilities import takes_any_rows
+from vecenv.core.batch_arrays import BatchedWrapper
+from vecenv.core.env_context import worker_seeds
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchedGame, Game, GameSpec
+from vecenv.games.batched.engine import Engine
 from vecenv.games.common.introspection import building_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
@@ -34,15 +38,18 @@ class GameBuilder:
 
     def __call__(self, seed: int) -> Game | BatchedGame:
         building_seed.set(seed)
-        built = self._factory(**dict.fromkeys(_seed_parameters(self._factory), seed))
+        seeds = worker_seeds.get() or [seed]
+        sizes = size_arguments(self._factory, seeds)
+        built = self._factory(**dict.fromkeys(_seed_parameters(self._factory), seed), **sizes)
         try:
-            game = as_game(built)
+            game = as_game(built, seeds)
+            if sizes and not isinstance(game, BatchedGame):
+                raise ConfigError(
+                    "a factory that needs num_envs must return a BatchedGame or a Gymnasium "
+                    f"VectorEnv, not a {type(built).__name__}"
+                )
             for transform in self._transforms:
-                if isinstance(game, BatchedGame):
-                    raise ConfigError("transforms apply to single games, not to a BatchedGame")
-                game = transform(game)
-                if not isinstance(game, Game):
-                    raise ConfigError(f"the transform {transform!r} must return a Game: {game!r}")
+                game = _transformed(game, transform)
         except BaseException:
             if callable(close := getattr(built, "close", None)):
                 close()
@@ -50,8 +57,20 @@ class GameBuilder:
         return game
 
 
-def _seed_parameters(factory: Callable[..., Any]) -> list[str]:
-    """`lambda seed=3: ...` has chosen its own, so only a seed that is left open is filled."""
+def _transformed(game: Any, transform: Callable[[Any], Any]) -> Game | BatchedGame:
+    kind = BatchedGame if isinstance(game, BatchedGame) else Game
+    if kind is BatchedGame and not getattr(transform, "takes_batched_games", False):
+        raise ConfigError(
+            f"the transform {transform!r} wraps single games, and this is a BatchedGame; "
+            "only the transforms in vecenv.transforms apply to those"
+        )
+    if not isinstance(changed := transform(game), kind):
+        raise ConfigError(f"the transform {transform!r} must return a Game: {changed!r}")
+    return changed
+
+
+def _open_parameters(factory: Callable[..., Any], *defaults: Any) -> list[str]:
+    """Those that can be given by name, and are required or have one of `defaults`."""
     try:
         parameters = inspect.signature(factory).parameters.values()
     except (TypeError, ValueError):
@@ -59,16 +78,37 @@ def _seed_parameters(factory: Callable[..., Any]) -> list[str]:
     return [
         parameter.name
         for parameter in parameters
-        if parameter.name in ("seed", "env_seed")
-        and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-        and (parameter.default is None or parameter.default is parameter.empty)
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        and any(parameter.default is default for default in (parameter.empty, *defaults))
     ]
 
 
-def as_game(env: Any) -> Game | BatchedGame:
+def _seed_parameters(factory: Callable[..., Any]) -> list[str]:
+    """`lambda seed=3: ...` has chosen its own, so only a seed that is left open is filled."""
+    return [name for name in _open_parameters(factory, None) if name in ("seed", "env_seed")]
+
+
+def size_arguments(factory: Callable[..., Any], seeds: Sequence[int]) -> dict[str, Any]:
+    """What a factory of many envs is told: `num_envs` if it requires that, and then `seeds`."""
+    if "num_envs" not in _open_parameters(factory):
+        return {}
+    wants_seeds = "seeds" in _open_parameters(factory, None)
+    return {"num_envs": len(seeds), **({"seeds": list(seeds)} if wants_seeds else {})}
+
+
+def as_game(env: Any, seeds: Sequence[int]) -> Game | BatchedGame:
+    game = _recognise(env)
+    if not isinstance(getattr(game, "spec", None), GameSpec):
+        raise ConfigError(f"{type(env).__name__} must set self.spec to a vecenv.GameSpec")
+    if takes_any_rows(game.spec) and game.spec.resets_itself is None:
+        return game
+    if not isinstance(game, BatchedGame):
+        raise ConfigError("steps_subsets, resets_subsets and resets_itself are for a BatchedGame")
+    return game if isinstance(game, BatchedWrapper) else Engine(game, seeds)
+
+
+def _recognise(env: Any) -> Game | BatchedGame:
     if isinstance(env, (Game, BatchedGame)):
-        if not isinstance(getattr(env, "spec", None), GameSpec):
-            raise ConfigError(f"{type(env).__name__} must set self.spec to a vecenv.GameSpec")
         return env
     for name in _ADAPTERS:
         game: Game | None = importlib.import_module(f"vecenv.games.{name}").adapt(env)

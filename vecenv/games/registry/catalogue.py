@@ -9,6 +9,7 @@ from typing import NamedTuple
 import gymnasium
 
 from vecenv.core.errors import ConfigError, MissingPackageError
+from vecenv.games import mpe
 from vecenv.games.pettingzoo.names import installed_games
 from vecenv.games.registry import names
 from vecenv.games.smac.options import SMACLITE_LIMITS
@@ -60,6 +61,7 @@ class Source(NamedTuple):
 def sources() -> list[Source]:
     return [
         Source("mock", "built in, for smoke tests", list(names.MOCKS), []),
+        Source("mpe", "the particle games, built in", list(mpe.GAMES), []),
         _pettingzoo(),
         _gym(),
         *[_family(name, about, games) for name, (about, games) in _FAMILIES.items()],

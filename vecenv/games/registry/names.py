@@ -20,6 +20,7 @@ ENTRY_POINT_GROUP = "vecenv.sources"
 _SOURCES = {
     "mock": "vecenv.games.registry.names:_resolve_mock",
     "python": "vecenv.games.registry.names:_resolve_python",
+    "mpe": "vecenv.games.mpe:resolve",
     "pettingzoo": "vecenv.games.pettingzoo.names:resolve",
     "gym": "vecenv.games.gymnasium.names:resolve",
     "smac": "vecenv.games.smac:resolve_smac",

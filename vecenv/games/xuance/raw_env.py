@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchedGame, Game, Timestep
+from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.spaces import zeros
-from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents
+from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, idle_column
 from vecenv.core.wrappers import layers
 from vecenv.games.xuance.game import is_xuance, read_env_info
 
@@ -21,9 +20,7 @@ ByAgent = dict[Any, Any]
 class RawEnv:
     """`seed` goes to the game's first reset."""
 
-    def __init__(self, game: Game | BatchedGame, seed: int | None) -> None:
-        if not isinstance(game, Game):
-            raise ConfigError("xuance's vector envs take single games, not a BatchedGame")
+    def __init__(self, game: Game, seed: int | None) -> None:
         self.game = game
         self.env = game.source
         spec, groups = game.spec, group_agents(game.spec)
@@ -118,7 +115,7 @@ class RawEnv:
                 item = _without_mask(item)
             obs[agent] = _own(item)
             if isinstance(space := self.action_space[agent], spaces.Discrete):
-                self._masks[agent] = _mask(mask, int(space.n), self._acting[index])
+                self._masks[agent] = _mask(mask, space, self._acting[index], self.game.spec)
         return obs
 
     def _each(self, value: Any, dtype: type) -> np.ndarray:
@@ -152,8 +149,8 @@ def _without_mask(obs: Mapping[str, Any]) -> Any:
     return rest[OBSERVATION_KEY] if list(rest) == [OBSERVATION_KEY] else rest
 
 
-def _mask(given: Any, size: int, acting: bool) -> np.ndarray:
-    mask = np.ones(size, bool) if given is None else np.array(given, bool)
+def _mask(given: Any, space: spaces.Discrete, acting: bool, spec: GameSpec) -> np.ndarray:
+    mask = np.ones(space.n, bool) if given is None else np.array(given, bool)
     if not acting and not mask.any():
-        mask[0] = True  # xuance's policies choose for everyone
+        mask[idle_column(spec, space)] = True  # xuance's policies choose for everyone
     return mask

@@ -1,0 +1,138 @@
+"""Times two sides in short turns in one process, so that the machine's drift cancels out.
+
+A side is a generator that steps all of its envs once for each `next`, and reads every array.
+"""
+
+import argparse
+import contextlib
+import itertools
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+import report
+from trial import touch
+
+import vecenv
+from vecenv.bench.machine import describe_machine, machine_in_words
+from vecenv.core.compiled import DESCRIPTION
+
+DRAWN_STEPS = 101
+HEADER = ["Game", "Envs", "Env-steps/s", "Against", "Ratio", "Quartiles"]
+
+
+def drawn_actions(space, *shape):
+    """The same actions for both sides, as arrays of `shape` and then the space's own."""
+    rng, shape = np.random.default_rng(0), (DRAWN_STEPS, *shape)
+    if isinstance(space, gymnasium.spaces.Discrete):
+        return rng.integers(space.n, size=shape)
+    return rng.uniform(space.low, space.high, (*shape, *space.shape)).astype(space.dtype)
+
+
+def runner(game, count, choose=None, **settings):
+    """The caller reads every array. `choose` picks from the masks, where actions must be legal."""
+    with vecenv.make(game, count, seed=0, **settings) as envs:
+        batch = envs.reset()
+        for actions in itertools.cycle(_drawn_for(envs)):
+            batch = envs.step(actions if choose is None else choose(batch.avail_actions))
+            yield touch(fields(batch, len(envs.spec.groups) > 1))
+
+
+def _drawn_for(envs):
+    drawn = {
+        name: drawn_actions(group.action_space, envs.num_envs, len(group.agents))
+        for name, group in envs.spec.groups.items()
+    }
+    if len(drawn) == 1:
+        return list(*drawn.values())
+    return [dict(zip(drawn, step, strict=True)) for step in zip(*drawn.values(), strict=True)]
+
+
+def fields(batch, grouped):
+    arrays = {"rewards": batch.rewards, "done": batch.done}
+    optional = {"state": batch.state}
+    for name, part in batch.groups.items() if grouped else [("", batch)]:
+        optional |= {f"obs {name}": part.obs, f"masks {name}": part.avail_actions}
+    return arrays | {name: array for name, array in optional.items() if array is not None}
+
+
+def first_legal(masks):
+    return masks.argmax(-1)
+
+
+class Case(NamedTuple):
+    """`ours` and `theirs` take the number of envs, and give a side."""
+
+    title: str
+    envs: int
+    ours: Callable
+    against: str
+    theirs: Callable
+
+
+def steps_per_second(side, seconds):
+    steps, began = 0, time.perf_counter()
+    while (spent := time.perf_counter() - began) < seconds:
+        next(side)
+        steps += 1
+    return steps / spent
+
+
+def measure(case, pairs, seconds):
+    """A line of the table."""
+    sides, rates = [case.ours(case.envs), case.theirs(case.envs)], [[], []]
+    with contextlib.closing(sides[0]), contextlib.closing(sides[1]):
+        for side in sides:
+            next(side)  # builds the games
+        for pair in range(pairs):
+            for side in (0, 1) if pair % 2 else (1, 0):
+                rates[side].append(case.envs * steps_per_second(sides[side], seconds))
+    low, median, high = statistics.quantiles(np.divide(*rates))
+    rate = report.figure(statistics.median(rates[0]))
+    return [
+        case.title,
+        case.envs,
+        rate,
+        case.against,
+        _ratio(median),
+        f"{_ratio(low)} to {_ratio(high)}",
+    ]
+
+
+def _ratio(value):
+    return f"{value:.2f}" if value < 10 else report.figure(value)
+
+
+def method(command, pairs, seconds):
+    return (
+        f"Measured by `python benchmarks/{command}` in {pairs} pairs of turns of {seconds:g} s, "
+        f"on {machine_in_words(describe_machine())} ({DESCRIPTION})."
+    )
+
+
+def parse_arguments(names):
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(names)}")
+    parser.add_argument("--pairs", type=int, default=41)
+    parser.add_argument("--seconds", type=float, default=0.15, help="the length of a turn")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(names):
+        parser.error(f"there is no {', '.join(sorted(unknown))}")
+    return arguments
+
+
+def main(cases):
+    """Prints a line for each case that the command line names. If that is all, gives the table."""
+    arguments, lines = parse_arguments(cases), []
+    for name in arguments.names or cases:
+        lines.append(measure(cases[name], arguments.pairs, arguments.seconds))
+        print("|", *[f"{cell} |" for cell in lines[-1]], flush=True)
+    if arguments.names:
+        return None
+    how = method(Path(sys.argv[0]).name, arguments.pairs, arguments.seconds)
+    return f"{report.table(HEADER, lines)}\n\n{how}"

@@ -1,0 +1,139 @@
+"""Makes a game that takes only whole batches, or resets itself, behave as an ordinary one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from vecenv.core.abilities import refusal
+from vecenv.core.batch_arrays import BatchedWrapper, allocate, check_infos, info_at
+from vecenv.core.game import BatchArrays, BatchedGame, Infos
+from vecenv.core.nested import at, map_arrays, put
+
+
+class Engine(BatchedWrapper):
+    """An episode that the engine has *begun* unasked waits in its own arrays until `reset`.
+
+    The runner refuses what cannot be honoured, so a refusal here means a client of another make.
+
+    Args:
+        seeds: One per row, for a first reset that has to take in more rows than were asked for.
+    """
+
+    def __init__(self, game: BatchedGame, seeds: Sequence[int]) -> None:
+        super().__init__(game)
+        self._first_seeds: Sequence[int] | None = seeds
+
+    def attach(self, out: BatchArrays) -> None:
+        count = len(out.rewards)
+        self._out, self._all = out, np.arange(count)
+        self._ended, self._begun = np.zeros((2, count), bool)
+        self._first_infos: dict[int, tuple[Infos, int]] = {}
+        self._options: list[bytes | None] = [None] * count
+        self._actions: Any = None
+        self._own = self._frame_beside(out)
+        if self.spec.resets_itself == "same_step":
+            self._own = dataclasses.replace(self._own, final=self._frame_beside(out))
+        self.env.attach(self._own)
+
+    def _frame_beside(self, out: BatchArrays) -> BatchArrays:
+        return dataclasses.replace(
+            allocate(self.spec, len(out.rewards))[0],
+            rewards=out.rewards,
+            terminated=out.terminated,
+            truncated=out.truncated,
+        )
+
+    def _show(self, source: BatchArrays, rows: np.ndarray) -> None:
+        index = slice(None) if len(rows) == len(self._all) else rows
+        put(_frame(self._out), index, at(_frame(source), index))
+
+    def step(self, rows: np.ndarray, actions: Any) -> Infos:
+        played = rows
+        if self.spec.steps_subsets or len(rows) == len(self._all):
+            self._actions = actions
+            infos = self.env.step(rows, actions)
+        elif self.spec.resets_itself == "next_step":  # the others are due to be reset
+            infos = self._step_with(self._all, rows, actions)
+        else:
+            raise refusal("step")
+        self._show(self._own, played)
+        self._begun[played] = False
+        if self.spec.resets_itself is not None:
+            flagged = (self._out.terminated | self._out.truncated).all(axis=1)[played]
+            self._ended[played] = flagged
+            if self._own.final is not None and len(ended := played[flagged]):
+                self._show(self._own.final, ended)
+                self._begun[ended] = True
+        return infos
+
+    def _step_with(self, stepped: np.ndarray, played: np.ndarray, actions: Any) -> Infos:
+        """Step ended rows too, which begins their next episodes. Gives the infos of `played`."""
+        places = np.searchsorted(stepped, played)
+
+        def widened(earlier: np.ndarray, given: np.ndarray) -> np.ndarray:
+            wide = np.repeat(earlier[:1], len(stepped), axis=0)  # any action of the space will do
+            wide[places] = given
+            return wide
+
+        infos = self.env.step(stepped, map_arrays(widened, self._actions, actions))
+        check_infos(infos, len(stepped))
+        self._note_begun(stepped, self._ended[stepped], infos)
+        if isinstance(infos, Mapping):
+            return map_arrays(lambda column: np.asarray(column)[places], infos)
+        return None if infos is None else [infos[position] for position in places]
+
+    def _note_begun(self, rows: np.ndarray, begun: np.ndarray, infos: Infos) -> None:
+        self._begun[rows[begun]], self._ended[rows[begun]] = True, False
+        if infos is not None:
+            for position in np.flatnonzero(begun).tolist():
+                self._first_infos[int(rows[position])] = infos, position
+
+    def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
+        chosen = [None if each is None else cloudpickle.dumps(each) for each in options]
+        as_before = np.array(
+            [
+                seed is None and own == self._options[row]
+                for row, seed, own in zip(rows.tolist(), seeds, chosen, strict=True)
+            ]
+        )
+        due = ~(self._begun[rows] & as_before)
+        whole = len(rows) == len(self._all)
+        if self.spec.resets_subsets or whole:
+            places = np.flatnonzero(
+                due if self.spec.resets_subsets else np.full(len(due), due.any())
+            )
+            picked = [[column[i] for i in places.tolist()] for column in (seeds, options)]
+            self._begin(rows[places], *picked)
+        elif self._first_seeds is not None:  # after a fault, envs may come back one at a time
+            self._begin(self._all, self._first_seeds, [options[0]] * len(self._all))
+        elif len(waiting := rows[~self._begun[rows]]):
+            self._begin_by_stepping(waiting)
+        for row, own in zip(rows.tolist(), chosen, strict=True):
+            self._options[row] = own
+        self._show(self._own, rows)
+        self._begun[rows] = self._ended[rows] = False
+        if not self._first_infos:
+            return None
+        return [info_at(*self._first_infos.pop(row, (None, 0))) for row in rows.tolist()]
+
+    def _begin(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
+        if len(rows):
+            infos = self.env.reset(rows, seeds, options)
+            check_infos(infos, len(rows))
+            self._note_begun(rows, np.ones(len(rows), bool), infos)
+            self._first_seeds = None
+
+    def _begin_by_stepping(self, rows: np.ndarray) -> None:
+        if not (self.spec.steps_subsets and self._ended[rows].all()):
+            raise refusal("reset")
+        self._step_with(rows, rows[:0], at(self._actions, slice(0)))
+
+
+def _frame(out: BatchArrays) -> tuple[Any, ...]:
+    groups = [(group.obs, group.avail_actions) for group in out.groups.values()]
+    return (out.state, out.alive, out.acting, *groups)

@@ -1,0 +1,63 @@
+cimport cython
+from vecenv.core.field cimport Field
+from vecenv.games.mpe.maths cimport exp, log1p, sqrt
+
+cdef int _MOVES
+cdef double _STEP_S, _KEPT_SPEED, _STIFFNESS, _SOFTNESS, _OUT_OF_REACH
+
+cdef class World:
+    cdef readonly list bodies
+    cdef public list placed
+    cdef readonly Py_ssize_t agents, count, words, width
+    cdef readonly Py_ssize_t places_at, speeds_at, messages_at, notes_at
+    cdef Py_ssize_t _pair_count
+    cdef Field _traits, _pair_field, _force_field, _rounded
+    cdef double* row
+    cdef double* sizes
+    cdef double* _thrusts
+    cdef double* _top_speeds
+    cdef double* _moves
+    cdef double* _speaks
+    cdef double* _forces
+    cdef score(self, double* rewards)
+    cdef choose_goals(self, rng)
+    cdef take_notes(self)
+    @cython.final
+    cdef double distance_squared(self, Py_ssize_t a, Py_ssize_t b) noexcept
+    @cython.final
+    cdef double distance(self, Py_ssize_t a, Py_ssize_t b) noexcept
+    @cython.final
+    cdef bint touch(self, Py_ssize_t a, Py_ssize_t b) noexcept
+    @cython.final
+    cdef double nearest(self, Py_ssize_t body, Py_ssize_t first, Py_ssize_t stop) noexcept
+    @cython.final
+    @cython.locals(move=cython.longlong)
+    cdef void _choose(self, Py_ssize_t agent, long long action) noexcept
+    @cython.final
+    cdef _steer(self, Py_ssize_t agent, float* action, Py_ssize_t at)
+    @cython.final
+    cdef _collide(self)
+    @cython.final
+    @cython.locals(length=double)
+    cdef void _move(self) noexcept
+
+@cython.final
+cdef class _Group:
+    cdef Py_ssize_t size, obs_width, action_width
+    cdef Field obs, actions, _table
+    cdef long long* indices
+    cdef long long* state_at
+
+@cython.final
+cdef class Worlds:
+    cdef readonly World world
+    cdef readonly Field rows
+    cdef Field _terms, _state, _rewards, _truncated, _steps, _placed, _spreads, _draws
+    cdef Py_ssize_t _state_width
+    cdef list[_Group] _groups
+    cpdef select(self, Py_ssize_t row)
+    @cython.locals(row=Py_ssize_t, draw=Py_ssize_t)
+    cpdef reset(self, list rows, list generators)
+    @cython.locals(chosen=Field)
+    cpdef step(self, rows, list actions, long long limit)
+    cdef _observe(self, Py_ssize_t row)
