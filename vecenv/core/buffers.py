@@ -1,3 +1,4 @@
+# cython: wraparound=False
 """A layout's arrays in memory, as the fields that the caller and the steppers read and write."""
 
 from __future__ import annotations

@@ -51,6 +51,10 @@ class Field:
         """A new array."""
         return self.array[row, ...].copy()
 
+    def copy_of(self, first: int, count: int) -> np.ndarray:
+        """Some rows, in a new array."""
+        return self.array[first : first + count].copy()
+
     def put(self, row: int, value: Any) -> bool:
         """Write a row, if `value` plainly has its shape and loses nothing.
 

@@ -1,6 +1,6 @@
 cimport cython
 from vecenv.core.buffers cimport Buffers, GroupFields
-from vecenv.core.field cimport Field
+from vecenv.core.field cimport Field, is_run
 
 @cython.final
 cdef class _ActionLeaf:

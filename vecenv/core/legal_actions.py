@@ -1,3 +1,4 @@
+# cython: wraparound=False
 """Which actions are legal. Both a runner and a server store actions only through here."""
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import numpy as np
 from vecenv.core.buffers import Buffers, GroupFields
 from vecenv.core.conversion import changed_by_cast
 from vecenv.core.errors import ActionError
-from vecenv.core.field import Field
+from vecenv.core.field import Field, is_run
 from vecenv.core.spaces import Leaf, choices, format_path
 
 _IS_NAN = "is NaN; the policy's output has probably diverged"
@@ -62,7 +63,11 @@ class ActionStore:
                 self._stage_slowly(leaf, values, envs)
             for position in range(len(envs)):
                 self._check(leaf, values, position, envs[position])
+        consecutive = is_run(envs)
         for leaf in self._leaves:
+            if consecutive:
+                leaf.target.copy_rows(envs[0], leaf.staged, 0, len(envs))
+                continue
             for position in range(len(envs)):
                 leaf.target.copy_row(envs[position], leaf.staged, position)
 

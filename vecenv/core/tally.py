@@ -28,7 +28,8 @@ class Tally:
         self.length += length
         self.mean_returns += sum(returns) / len(returns)
         self.outcomes[outcome] = self.outcomes.get(outcome, 0) + 1
-        _add_to(self.figures, figures)
+        if figures:
+            _add_to(self.figures, figures)
 
     def merge(self, other: Tally) -> None:
         self.steps += other.steps

@@ -29,6 +29,8 @@ cdef class Scheduler:
     cpdef check_idle(self, tuple envs)
     cpdef check_can_step(self, tuple envs)
     @cython.locals(env=Py_ssize_t)
+    cdef bint _are_ready_to_step(self, tuple envs) except -1
+    @cython.locals(env=Py_ssize_t, resting=Py_ssize_t)
     cpdef step(self, tuple envs)
     cpdef list call(self, tuple envs, requests)
     cpdef abandon(self, tuple envs)

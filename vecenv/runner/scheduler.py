@@ -1,4 +1,4 @@
-# cython: auto_pickle=True
+# cython: auto_pickle=True, wraparound=False
 """Sees every request of the caller's through, faults or not.
 
 Each env has an `EnvState`. `_issue` is the one place where a command goes to the back end, and
@@ -142,6 +142,9 @@ class Scheduler:
             )
 
     def check_can_step(self, envs: tuple[int, ...]) -> None:
+        self.check_open()
+        if self._are_ready_to_step(envs):
+            return
         self.check_idle(envs)
         if stuck := self.having(NO_EPISODE, envs):
             raise NotSteppingError(f"env {min(stuck)} has no episode under way; reset() it first")
@@ -151,9 +154,16 @@ class Scheduler:
                 f"call reset(env_ids={sorted(stuck)}) first"
             )
 
+    def _are_ready_to_step(self, envs: tuple[int, ...]) -> bool:
+        for env in envs:
+            state = self.states[env]
+            if state.episode is not RUNNING or state.request is AWAITED:
+                return False
+        return True
+
     def step(self, envs: tuple[int, ...]) -> None:
         """Start a step with the actions that are in the buffers."""
-        stepping = []
+        resting = 0
         for env in envs:
             state = self.states[env]
             if state.work is not IDLE:
@@ -161,12 +171,13 @@ class Scheduler:
                 raise NotSteppingError(f"env {env} was interrupted in a call; reset() it first")
             if state.episode is not RUNNING:
                 self.buffers.clear_results(env)
-            if state.episode is RUNNING or state.episode is ENDED:  # or its next row is there
-                stepping.append(state.env)
+                resting += state.episode is not ENDED  # its next row is there already
         try:
             for env in envs:
                 self.states[env].set_request(AWAITED)
-            sent = envs if len(stepping) == len(envs) else tuple(stepping)
+            sent = envs
+            if resting:
+                sent = tuple(sorted(self.having(RUNNING, envs) + self.having(ENDED, envs)))
             self.slots.choose_targets(sent)
             if sent is not self._last_step.env_ids:  # in lock-step it is always the same
                 self._last_step = Step(sent)
@@ -226,13 +237,13 @@ class Scheduler:
 
     def hand_over(self, envs: tuple[int, ...]) -> Delivery:
         """Show the new rows of envs that have answered, and count their steps and episodes."""
-        delivery = Delivery()
+        delivery, done = Delivery(), self.buffers.done
         for env in envs:
             state = self.states[env]
             state.set_request(NOT_AWAITED)
             if state.episode is RUNNING:  # any other row is no move in a game
                 self._recorder.add_steps(env, 1)
-            ended = state.episode is CUT or self.buffers.done.bytes_at(env)[0] != 0
+            ended = state.episode is CUT or done.bytes_at(env)[0] != 0
             if ended:
                 delivery.ended.append(state.env)
             if state.episode is CUT:

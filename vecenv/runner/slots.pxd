@@ -12,6 +12,7 @@ cdef class SlotTable:
     cdef long long* _shown
     cdef PinnedSlots _pins
     cdef Field _counter
+    cdef Py_ssize_t _fewest_to_lend
     cdef list _least_envs_to_lend
     cdef Py_ssize_t _shown_row(self, Py_ssize_t env) except -1
     @cython.locals(env=Py_ssize_t, pinned=int, best=int, second=int, slot=int)
@@ -24,5 +25,7 @@ cdef class SlotTable:
     cpdef list borrow_frames(self, tuple envs)
     @cython.locals(place=Py_ssize_t)
     cpdef list own_frames(self, tuple envs)
+    @cython.locals(start=Py_ssize_t, env=Py_ssize_t)
+    cdef Py_ssize_t _first_of_run(self, tuple envs) except -2
 
 cpdef list borrow_rows(list[Field] fields, tuple rows)

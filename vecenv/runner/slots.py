@@ -1,6 +1,9 @@
+# cython: wraparound=False
 """Tracks which slot shows each env, chooses the slot for its next frame, and hands frames out."""
 
 from __future__ import annotations
+
+import sys
 
 import numpy as np
 
@@ -29,8 +32,11 @@ class SlotTable:
         layout, places = buffers.layout, range(len(buffers.frames))
         # Not masks or flags: actions are checked against those, so the caller may not edit them.
         lendable = [*places[layout.state], *[i for g in layout.groups for i in places[g.obs]]]
-        sizes = [(place, buffers.frames[place].array[0].nbytes) for place in sorted(lendable)]
-        self._least_envs_to_lend = [(p, -(-_LEAST_LOAN_BYTES // n)) for p, n in sizes if n]
+        self._least_envs_to_lend = [sys.maxsize] * len(places)
+        for place in lendable:
+            if size := buffers.frames[place].array[0].nbytes:
+                self._least_envs_to_lend[place] = -(-_LEAST_LOAN_BYTES // size)
+        self._fewest_to_lend = min(self._least_envs_to_lend)
 
     def _shown_row(self, env: int) -> int:
         return self._buffers.row_of(env, self.shown.integer(0, env))
@@ -85,21 +91,29 @@ class SlotTable:
 
     def own_frames(self, envs: tuple[int, ...]) -> Frame:
         """What the envs show, in arrays that will never change. Large ones pin their slot."""
-        rows, fields = self._shown_rows(envs), self._buffers.frames
-        large = [place for place, least in self._least_envs_to_lend if len(envs) >= least]
-        if not (large and is_run(envs) and is_run(rows)):
-            return take_rows(fields, rows)
-        slot = self.shown.integer(0, envs[0])
-        if not self._pins.can_pin(slot):
-            return take_rows(fields, rows)
-        small = list(fields)
-        for place in reversed(large):
-            del small[place]
-        frame = take_rows(small, rows)
-        for place in large:
-            frame.insert(place, fields[place].lend(rows[0], len(rows)))
-            self._pins.pin(slot, frame[place])
+        fields, first = self._buffers.frames, self._first_of_run(envs)
+        if first < 0:
+            return take_rows(fields, self._shown_rows(envs))
+        slot, frame = self._shown[envs[0]], []
+        may_lend = len(envs) >= self._fewest_to_lend and self._pins.can_pin(slot)
+        for place in range(len(fields)):
+            if may_lend and len(envs) >= self._least_envs_to_lend[place]:
+                frame.append(fields[place].lend(first, len(envs)))
+                self._pins.pin(slot, frame[place])
+            else:
+                frame.append(fields[place].copy_of(first, len(envs)))
         return frame
+
+    def _first_of_run(self, envs: tuple[int, ...]) -> int:
+        """The first of the rows that the envs show, if those are consecutive; else -1."""
+        if not envs:
+            return -1
+        first, start = self._shown_row(envs[0]), envs[0]
+        for place in range(len(envs)):
+            env = envs[place]
+            if env != start + place or self.shown.integer(0, env) != self._shown[start]:
+                return -1
+        return first
 
 
 def borrow_rows(fields: list[Field], rows: tuple[int, ...]) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ cdef class SharedBatchedGame(Games):
     cdef list[Field] _frame
     cdef Field _rewards, _terminated, _truncated, _positions
     cpdef attach(self, Buffers buffers, RawStep raw)
+    cdef spec_of(self, EnvProgress progress)
     cdef reset(self, list[EnvProgress] envs, list seeds, list options)
     cdef step(self, list[EnvProgress] envs)
     cdef _rows_of(self, list[EnvProgress] envs)

@@ -1,3 +1,4 @@
+# cython: wraparound=False
 """Calls one `BatchedGame` for all of a stepper's envs; see game_calls.py."""
 
 from __future__ import annotations
@@ -58,6 +59,9 @@ class SharedBatchedGame(Games):
     def remove(self, env: int) -> list[tuple[int, Any]]:
         hosted = self.by_env.pop(env, None) is not None
         return [(self._owner, self.game)] if hosted and not self.by_env else []
+
+    def spec_of(self, progress: EnvProgress) -> Any:
+        return self.game.spec
 
     def answer(self, env: int, request: Request) -> Any:
         if request.verb is Verb.RENDER:

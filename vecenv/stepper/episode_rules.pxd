@@ -15,7 +15,7 @@ cdef class EnvProgress:
     cdef double* returns
     cdef long long length, limit, episodes
     cdef dict sums
-    cdef object options, timestep
+    cdef object spec, options, timestep
     cdef bint ended
 
 @cython.final
@@ -24,9 +24,10 @@ cdef class EpisodeRules:
     cdef RawStep _raw
     cdef Field _scratch
     cdef unsigned char* _shown
-    cdef begin(self, EnvProgress progress, Py_ssize_t row, long long limit)
+    cdef begin(self, EnvProgress progress, Py_ssize_t row)
     @cython.locals(
-        anyone_remains=bint, anyone_truncated=bint, flagged=bint, counts=bint, over=bint,
+        anyone_remains=bint, anyone_truncated=bint, end=bint, cut=bint, is_alive=bint, counts=bint,
+        over=bint, becomes=cython.uchar,
         line=Py_ssize_t, reward=double,
     )
     cdef advance(self, EnvProgress progress, Py_ssize_t row)

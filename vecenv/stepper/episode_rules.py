@@ -52,6 +52,7 @@ class EnvProgress:
     Attributes:
         presence, acting, returns: Per agent, as of the latest frame.
         length, limit: The steps of the episode so far, and the most that it may have.
+        spec: Its game's, as it was when `limit` was worked out.
         sums: The family's summed figures so far.
         options: For every reset.
         timestep: What its game returned last, if it has a game of its own.
@@ -68,6 +69,7 @@ class EnvProgress:
         self.length = self.episodes = 0
         self.limit = NO_LIMIT
         self.sums: dict[str, float] = {}
+        self.spec: Any = None
         self.options: Any = None
         self.timestep: Any = None
         self.ended = False
@@ -82,7 +84,7 @@ class EpisodeRules:
         self._scratch = Field(np.zeros((1, buffers.num_agents), bool))
         self._shown = self._scratch.bytes_at(0)
 
-    def begin(self, progress: EnvProgress, row: int, limit: int) -> None:
+    def begin(self, progress: EnvProgress, row: int) -> None:
         """Correct a first frame in place."""
         buffers = self._buffers
         alive, acting = buffers.alive.bytes_at(row), buffers.acting.bytes_at(row)
@@ -92,8 +94,8 @@ class EpisodeRules:
             progress.returns[agent] = 0
             self._shown[agent] = alive[agent]
         buffers.in_episode.copy_row(row, buffers.alive, row)
-        progress.length, progress.limit, progress.ended = 0, limit, False
-        progress.sums = {}
+        progress.length, progress.ended = 0, False
+        progress.sums.clear()
 
     def advance(self, progress: EnvProgress, row: int) -> None:
         """Correct a step's frame in place, write its results, and set `progress.ended`."""
@@ -101,21 +103,27 @@ class EpisodeRules:
         alive, acting = buffers.alive.bytes_at(row), buffers.acting.bytes_at(row)
         terminated, truncated = buffers.terminated.bytes_at(env), buffers.truncated.bytes_at(env)
         in_episode, rewards = buffers.in_episode.bytes_at(row), buffers.rewards.floats_at(env)
+        # In locals, or the C compiler would load each again after every byte that is stored.
+        presence, returns, shown, count = (
+            progress.presence,
+            progress.returns,
+            self._shown,
+            buffers.num_agents,
+        )
+        ends, cuts, earned = raw.terminated, raw.truncated, raw.rewards
         anyone_remains = anyone_truncated = False
-        for agent in range(buffers.num_agents):
-            flagged = raw.terminated[agent] != 0 or raw.truncated[agent] != 0
-            line = progress.presence[agent] * 4 + (alive[agent] != 0) * 2 + flagged
-            counts = _COUNTS[line] != 0
-            progress.presence[agent] = _BECOMES[line]
-            self._shown[agent] = _SHOWN[line]
-            alive[agent] = counts and alive[agent] != 0
-            terminated[agent] = counts and raw.terminated[agent] != 0
-            truncated[agent] = counts and raw.truncated[agent] != 0
-            reward = raw.rewards[agent] if counts else 0.0
+        for agent in range(count):
+            end, cut, is_alive = ends[agent] != 0, cuts[agent] != 0, alive[agent] != 0
+            line = presence[agent] * 4 + is_alive * 2 + (end or cut)
+            becomes, counts = _BECOMES[line], _COUNTS[line] != 0
+            presence[agent], shown[agent] = becomes, _SHOWN[line]
+            alive[agent] = counts and is_alive
+            terminated[agent], truncated[agent] = counts and end, counts and cut
+            reward = earned[agent] if counts else 0.0
             rewards[agent] = reward
-            progress.returns[agent] += reward
-            anyone_remains |= _BECOMES[line] == ALIVE
-            anyone_truncated |= truncated[agent] != 0
+            returns[agent] += reward
+            anyone_remains |= becomes == ALIVE
+            anyone_truncated |= counts and cut
 
         progress.length += 1
         over = not anyone_remains if raw.done is None else raw.done is True
@@ -126,10 +134,11 @@ class EpisodeRules:
         if progress.ended:
             self._end(progress, row, anyone_truncated or not over)
             return
-        for agent in range(buffers.num_agents):
-            alive[agent] = progress.presence[agent] == ALIVE
-            in_episode[agent] = progress.presence[agent] >= DEAD
-            progress.acting[agent] = acting[agent] = alive[agent] != 0 and acting[agent] != 0
+        will_act = progress.acting
+        for agent in range(count):
+            is_alive = presence[agent] == ALIVE
+            alive[agent], in_episode[agent] = is_alive, presence[agent] >= DEAD
+            will_act[agent] = acting[agent] = is_alive and acting[agent] != 0
 
     def _end(self, progress: EnvProgress, row: int, cut_short: bool) -> None:
         """Flag all who are still in the episode, and make the frame a last one."""

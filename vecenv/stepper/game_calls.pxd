@@ -12,6 +12,7 @@ cdef class Games:
     cdef GameMonitor _monitor
     cdef Buffers _buffers
     cdef RawStep _raw
+    cdef spec_of(self, EnvProgress progress)
     cpdef attach(self, Buffers buffers, RawStep raw)
     cdef reset(self, list[EnvProgress] envs, list seeds, list options)
     cdef step(self, list[EnvProgress] envs)

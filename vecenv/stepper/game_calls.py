@@ -1,3 +1,4 @@
+# cython: wraparound=False
 """How a stepper calls its games: an object per env here, and one for all in batched_calls.py.
 
 `reset` and `step` run game code for some envs, and give any failure to the monitor. `show` then
@@ -42,6 +43,9 @@ class Games:
     def remove(self, env: int) -> list[tuple[int, Any]]:
         """Forget an env. Gives the games that should now be closed, with their envs."""
         raise NotImplementedError
+
+    def spec_of(self, progress: EnvProgress) -> Any:
+        return self.by_env[progress.env].spec
 
     def answer(self, env: int, request: Request) -> Any:
         raise NotImplementedError

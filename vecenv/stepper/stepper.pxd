@@ -17,7 +17,9 @@ cdef class Stepper:
     cdef object _config, _context, _over_memory_limit, _family
     cdef Reply _reply
     cdef list _env_ids
-    cdef tuple _summed
+    cdef tuple _summed, _last_stepped
+    cdef list[EnvProgress] _stepped
+    cdef long long _episodes_per_game
     cdef bint _resets_at_once, _keeps_every_info, _keeps_last_info, _retiring
     cdef Buffers _buffers
     cdef RawStep _raw
@@ -28,7 +30,7 @@ cdef class Stepper:
     @cython.locals(any_ended=bint, progress=EnvProgress)
     cdef _step(self, tuple envs)
     cdef _require_games(self, envs, int phase)
-    cdef bint _has_failed(self, env) except -1
+    cdef bint _has_failed(self, EnvProgress progress) except -1
     cdef bint _show(self, EnvProgress progress, int phase) except -1
     cdef bint _advance(self, EnvProgress progress) except -1
     cdef _hide(self, EnvProgress progress, Py_ssize_t row)
@@ -36,5 +38,5 @@ cdef class Stepper:
     cdef _keep_info(self, dict kept, EnvProgress progress)
     cdef _finish(self, EnvProgress progress, Py_ssize_t row)
     @cython.locals(progress=EnvProgress)
-    cdef _reset(self, list asked, list given_seeds)
+    cdef _reset(self, list[EnvProgress] asked, list given_seeds)
     cdef _begin(self, EnvProgress progress)

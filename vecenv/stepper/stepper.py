@@ -1,3 +1,4 @@
+# cython: wraparound=False
 """The one loop: step, check, auto-reset, record episodes. It knows no process and no family."""
 
 from __future__ import annotations
@@ -50,7 +51,10 @@ class Stepper:
         self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
         self._keeps_every_info = config.infos is InfoPolicy.ALL
         self._keeps_last_info = config.infos is not InfoPolicy.NONE
+        self._episodes_per_game = min(config.recycle_after_episodes or NO_LIMIT, NO_LIMIT)
         self._retiring = False
+        self._last_stepped: tuple[int, ...] = ()
+        self._stepped: list[EnvProgress] = []
 
     def attach(self, buffers: Buffers) -> None:
         """Take the memory, which can be sized only after the games have declared their spaces."""
@@ -73,7 +77,8 @@ class Stepper:
             elif isinstance(command, Reset):
                 for env, options in zip(command.env_ids, command.options, strict=True):
                     self._progress[env].options = options
-                self._reset(list(command.env_ids), list(command.seeds))
+                self._require_games(command.env_ids, _RESET)
+                self._reset([self._progress[env] for env in command.env_ids], list(command.seeds))
             elif isinstance(command, Start):
                 self.store.start(command, reply)
             else:
@@ -89,13 +94,14 @@ class Stepper:
     def _step(self, envs: tuple[int, ...]) -> None:
         self._require_games(envs, _STEP)
         playing: list[EnvProgress] = []
-        due = []
-        for env in envs:
-            if self._has_failed(env):
+        due: list[EnvProgress] = []
+        if envs is not self._last_stepped:  # in lock-step it is always the same
+            self._last_stepped, self._stepped = envs, [self._progress[env] for env in envs]
+        for progress in self._stepped:
+            if self._has_failed(progress):
                 continue
-            progress = self._progress[env]
             if progress.ended:  # in next-step mode, this step is spent on its reset
-                due.append(env)
+                due.append(progress)
             else:
                 playing.append(progress)
         if playing:
@@ -105,7 +111,7 @@ class Stepper:
             if self._show(progress, _STEP) and self._advance(progress):
                 any_ended = True
                 if self._resets_at_once:
-                    due.append(progress.env)
+                    due.append(progress)
         if any_ended and self._over_memory_limit is not None and not self._retiring:
             self._retiring = self._over_memory_limit()
         # Resets come last, in order of env: games that share a global generator depend on it.
@@ -116,12 +122,12 @@ class Stepper:
         if len(self._games.by_env) != len(self._progress):
             self.store.require(envs, Phase(phase))
 
-    def _has_failed(self, env: int) -> bool:
-        return bool(self._failures) and env in self._failures
+    def _has_failed(self, progress: EnvProgress) -> bool:
+        return len(self._failures) > 0 and progress.env in self._failures
 
     def _show(self, progress: EnvProgress, phase: int) -> bool:
         """Write what the game returned to the env's target row. False if the env has failed."""
-        if self._failures and progress.env in self._failures:
+        if self._has_failed(progress):
             return False
         self.monitor.mark(progress.env, phase)
         try:
@@ -193,21 +199,19 @@ class Stepper:
                 outcome, figures = judge(self._family, info, progress.sums, returns)
             except ValueError as error:
                 self.monitor.refuse(env, FailureCode.OTHER, str(error))
-        if not self._has_failed(env):
+        if not self._has_failed(progress):
             self._reply.episodes[env] = (env, progress.length, returns, outcome, figures)
         progress.episodes += 1
-        self._retiring |= progress.episodes == self._config.recycle_after_episodes
+        self._retiring |= progress.episodes == self._episodes_per_game
 
-    def _reset(self, asked: list[int], given_seeds: list[int | None]) -> None:
-        self._require_games(asked, _RESET)
+    def _reset(self, asked: list[EnvProgress], given_seeds: list[int | None]) -> None:
         envs: list[EnvProgress] = []
         seeds, options = [], []
         for position in range(len(asked)):
-            env = asked[position]
+            progress = asked[position]
             if self._retiring:
-                self._failures.setdefault(env, Failure(FailureKind.RECYCLED, Phase.RESET))
-            if not self._has_failed(env):
-                progress = self._progress[env]
+                self._failures.setdefault(progress.env, Failure(FailureKind.RECYCLED, Phase.RESET))
+            if not self._has_failed(progress):
                 envs.append(progress)
                 seeds.append(given_seeds[position])
                 # A copy each time, because some games pop what they have read.
@@ -221,11 +225,12 @@ class Stepper:
                 self._begin(progress)
 
     def _begin(self, progress: EnvProgress) -> None:
-        env, row = progress.env, self._buffers.target_row(progress.env)
-        spec = self._games.by_env[env].spec
-        own = None if spec.truncates_itself else spec.max_episode_steps
-        limit = min(own or NO_LIMIT, self._config.max_episode_steps or NO_LIMIT, NO_LIMIT)
-        self._rules.begin(progress, row, int(limit))
+        row, spec = self._buffers.target_row(progress.env), self._games.spec_of(progress)
+        if spec is not progress.spec:
+            own = None if spec.truncates_itself else spec.max_episode_steps
+            limit = min(own or NO_LIMIT, self._config.max_episode_steps or NO_LIMIT, NO_LIMIT)
+            progress.spec, progress.limit = spec, int(limit)
+        self._rules.begin(progress, row)
         self._hide(progress, row)
         if self._keeps_every_info:
             self._keep_info(self._reply.reset_infos, progress)

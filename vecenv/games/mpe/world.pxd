@@ -54,6 +54,7 @@ cdef class Worlds:
     cdef readonly Field rows
     cdef Field _terms, _state, _rewards, _truncated, _steps, _placed, _spreads, _draws
     cdef Py_ssize_t _state_width
+    cdef bint _obs_is_state
     cdef list[_Group] _groups
     cpdef select(self, Py_ssize_t row)
     @cython.locals(row=Py_ssize_t, draw=Py_ssize_t)

@@ -212,6 +212,7 @@ class Worlds:
         self._state, self._state_width = Field(out.state), out.state.shape[1]
         starts = np.cumsum([0, *map(len, terms)]).tolist()
         self._groups = [_Group(g.indices, g.obs, starts) for g in out.groups.values()]
+        self._obs_is_state = len(self._groups) == 1
         self._rewards, self._truncated = Field(out.rewards), Field(out.truncated)
         self._steps = Field(np.zeros((1, count), np.int64))
         self._placed = Field(np.array([world.placed], np.int64))
@@ -274,6 +275,9 @@ class Worlds:
         for place in range(self._state_width):
             first, second, third = terms[3 * place], terms[3 * place + 1], terms[3 * place + 2]
             state[place] = (numbers[first] - numbers[second]) * numbers[third]
+        if self._obs_is_state:
+            self._groups[0].obs.copy_row(row, self._state, row)
+            return
         for group in self._groups:
             obs, width = group.obs.floats_at(row), group.obs_width
             for member in range(group.size):
