@@ -23,6 +23,7 @@ _SOURCES = {
     "mpe": "vecenv.games.mpe:resolve",
     "pettingzoo": "vecenv.games.pettingzoo.names:resolve",
     "gym": "vecenv.games.gymnasium.names:resolve",
+    "vmas": "vecenv.games.vmas:resolve",
     "smac": "vecenv.games.smac:resolve_smac",
     "smacv2": "vecenv.games.smac:resolve_smacv2",
     "smaclite": "vecenv.games.smac:resolve_smaclite",
