@@ -30,6 +30,8 @@ _SOURCES = {
     "football": "vecenv.games.football:resolve",
     "footsies": "vecenv.games.footsies:resolve",
     "malmo": "vecenv.games.malmo:resolve",
+    "jaxmarl": "vecenv.games.jax.jaxmarl:resolve",
+    "pgx": "vecenv.games.jax.pgx:resolve",
 }
 _IN_PROCESS_MOCKS = {
     "battle": "vecenv.games.mock_battle:Battle",
