@@ -67,7 +67,6 @@ class Session:
         self._draining = False
         self._processes_wanted = False
         self._heartbeat_s = 0.0
-        self._asked_at: dict[int, float] = {}
         self._resting: set[int] = set()
 
     def read(self, requests: Iterator[bytes]) -> None:
@@ -117,7 +116,6 @@ class Session:
             assert self.game is not None
             order = codec.read_order(request, self.num_envs)
             if isinstance(order.command, Step):
-                self._asked_at.update(dict.fromkeys(order.command.env_ids, time.monotonic()))
                 self.host.submit(order)
             else:
                 self.host.submit(order, self._policy.objection(self.game, order.command))
@@ -185,7 +183,7 @@ class Session:
                 return
             for answer in host.answers(tick_s):
                 self._count(answer, host)
-                yield codec.write_answer(answer).SerializeToString()
+                yield codec.write_answer(answer)
                 quiet_since = time.monotonic()
             if self._processes_wanted:
                 self._processes_wanted = False
@@ -202,7 +200,7 @@ class Session:
             played -= len(self._resting.intersection(answer.shown))
             self._resting.difference_update(reply.env_ids)
         if answer.results:
-            self._totals.add_step(played, time.monotonic() - self._asked_at[reply.env_ids[0]])
+            self._totals.add_step(played, answer.latency_s)
         if reply.is_ordinary():
             return
         if self._config.autoreset is Autoreset.NEXT_STEP:

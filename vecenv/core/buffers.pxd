@@ -23,6 +23,7 @@ cdef class Buffers:
     cdef unsigned char* target_slots
     cdef Py_ssize_t row_of(self, Py_ssize_t env, Py_ssize_t slot) except -1
     cpdef Py_ssize_t target_row(self, Py_ssize_t env) except -1
+    cpdef tuple target_rows(self, tuple envs)
     cpdef clear_results(self, Py_ssize_t env)
     cdef keep_as_final(self, Py_ssize_t env, Py_ssize_t row)
     cdef clear_acting(self, Py_ssize_t row)

@@ -64,6 +64,9 @@ class Buffers:
     def target_row(self, env: int) -> int:
         return self.row_of(env, 0) + self.target_slots[env] * self.num_envs
 
+    def target_rows(self, envs: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple([self.target_row(env) for env in envs])
+
     def clear_results(self, env: int) -> None:
         for field in self.results:
             field.fill(env, 0)

@@ -132,9 +132,17 @@ def responses():
     stepped = Reply(ENVS, {1: failure}, {0: episode}, {0: SAMPLE}, {0: {"x": 1}})
     BUFFERS.done.array[0] = True
     answer = protocol.pack_answer(stepped, BUFFERS, (0,), True)
-    yield codec.write_answer(answer._replace(columns=protocol.describe(BUFFERS.layout)))
-    yield codec.write_answer(HostReply(Reply(ENVS, specs={0: Mirror.spec, 1: Unlike.spec})))
+    started = HostReply(Reply(ENVS, specs={0: Mirror.spec, 1: Unlike.spec}))
+    for each in (answer._replace(columns=protocol.describe(BUFFERS.layout)), started):
+        yield codec.parse("Response", codec.write_answer(each))
     yield codec.write_processes([vecenv.ProcessInfo("worker", 1, "running", env_ids=ENVS)])
+
+
+def test_rows_of_any_length_are_framed_as_protobuf_frames_them():
+    rows = [bytes(length) for length in (0, 1, 127, 128, 16_383, 16_384, 1 << 21)]
+    fields = {"shown": ENVS, "view": rows, "results": rows[:3], "final": rows[3:]}
+    expected = codec.SCHEMA["Response"](answer={"env_ids": ENVS, **fields})
+    assert codec.write_answer(HostReply(Reply(ENVS), **fields)) == expected.SerializeToString()
 
 
 def read_request(data):

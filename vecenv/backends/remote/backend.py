@@ -7,12 +7,21 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from vecenv.backends.remote import protocol
-from vecenv.backends.remote.protocol import HostReply, HostRequest, ProtocolError, ReplyBatching
+from vecenv.backends.remote.protocol import (
+    HostReply,
+    HostRequest,
+    ProtocolError,
+    ReplyBatching,
+    as_index,
+)
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import VecEnvError
 from vecenv.core.failures import Failure, FailureKind, LostGames, Phase
+from vecenv.core.field import is_run
 from vecenv.core.layout import Layout
 from vecenv.core.messages import PHASES, Command, Start, Step, subset
 from vecenv.core.reply import Reply
@@ -51,7 +60,7 @@ class Link(Protocol):
 
     Attributes:
         name: For messages.
-        patience_s: How long the host may now be silent while it owes something.
+        silence_timeout_s: How long the host may now be silent while it owes something.
     """
 
     name: str
@@ -75,19 +84,19 @@ class Link(Protocol):
 
 
 class _Lane:
-    """Some envs, and their present host.
+    """The present host of some envs.
 
     Attributes:
-        hosted: Those whose games it has or is building.
-        owed: The kind of each env's unanswered command.
+        hosted: By env of the runner: whether it has or is building that game.
+        owed: By env of the runner: the `Phase` of its unanswered command, or `IDLE`.
     """
 
-    def __init__(self, envs: Sequence[int]) -> None:
-        self.envs = envs
+    def __init__(self, num_envs: int) -> None:
         self.link: Link | None = None
         self.generation = 0
-        self.hosted: set[int] = set()
-        self.owed: dict[int, Phase] = {}
+        self.hosted = np.zeros(num_envs, bool)
+        self.owed = np.zeros(num_envs, np.int8)
+        self.num_owed = 0
         self.processes: list[ProcessInfo] | None = []
         self.silence = Countdown(None, _TICK_S)
 
@@ -106,8 +115,9 @@ class RemoteBackend:
         dial: Callable[[int, bool, Post], Link],
         close_timeout_s: float,
     ) -> None:
-        self._lanes = [_Lane(envs) for envs in lanes]
-        self._lane_of = {env: lane for lane in self._lanes for env in lane.envs}
+        self._lanes = [_Lane(sum(map(len, lanes))) for _ in lanes]
+        pairs = zip(self._lanes, lanes, strict=True)
+        self._lane_of = {env: lane for lane, envs in pairs for env in envs}
         self._dial = dial
         self._close_timeout_s = close_timeout_s
         self._events: queue.SimpleQueue[tuple[_Lane, int, Event]] = queue.SimpleQueue()
@@ -118,7 +128,7 @@ class RemoteBackend:
 
     @property
     def idle(self) -> bool:
-        return not self._ready and not any(lane.owed for lane in self._lanes)
+        return not self._ready and not any(lane.num_owed for lane in self._lanes)
 
     def attach(self, layout: Layout) -> Buffers:
         self._columns = protocol.describe(layout)
@@ -146,7 +156,8 @@ class RemoteBackend:
                 continue
             assert lane.link is not None
             try:
-                lane.owed.update(dict.fromkeys(envs, phase))
+                lane.owed[as_index(envs)] = phase
+                lane.num_owed += len(envs)
                 lane.link.send(prepared)
             except BaseException:
                 self._lose(lane, _INTERRUPTED)
@@ -157,7 +168,7 @@ class RemoteBackend:
             lane = self._lane_of[env]
             if lane.link is None:
                 self._connect(lane)
-            lane.hosted.add(env)
+            lane.hosted[env] = True
             self._lost.pop(env, None)
 
     def _connect(self, lane: _Lane) -> None:
@@ -172,12 +183,12 @@ class RemoteBackend:
             envs = enumerate(command.env_ids)
             return [(self._lane_of[env], subset(command, [position])) for position, env in envs]
         first = self._lane_of[command.env_ids[0]]
-        if first.hosted.issuperset(command.env_ids):
+        if first.hosted[as_index(command.env_ids)].all():
             return [(first, command)]
         positions: dict[_Lane | None, list[int]] = {}
         for position, env in enumerate(command.env_ids):
             lane = self._lane_of[env]
-            positions.setdefault(lane if env in lane.hosted else None, []).append(position)
+            positions.setdefault(lane if lane.hosted[env] else None, []).append(position)
         return [(lane, subset(command, chosen)) for lane, chosen in positions.items()]
 
     def _prepare(self, lane: _Lane, command: Command, pace: ReplyBatching) -> Any:
@@ -194,9 +205,9 @@ class RemoteBackend:
         return replies
 
     def _listen(self, timeout_s: float) -> None:
-        waiting = [lane for lane in self._lanes if lane.owed or lane.processes is None]
+        waiting = [lane for lane in self._lanes if lane.num_owed or lane.processes is None]
         for lane in waiting:
-            if lane.owed and lane.link is not None:
+            if lane.num_owed and lane.link is not None:
                 lane.link.expect()
             lane.silence.resume()  # only time spent listening counts: the caller may have been busy
         try:
@@ -238,21 +249,23 @@ class RemoteBackend:
             self._lose(lane, event)
 
     def _accept(self, lane: _Lane, answer: HostReply) -> None:
-        reply = answer.reply
-        phases = set(map(lane.owed.get, reply.env_ids))
-        if len(phases) != 1 or None in phases:
-            raise ProtocolError(f"envs {list(reply.env_ids)} were not asked together")
+        reply, envs = answer.reply, answer.reply.env_ids
+        known = envs and (envs[-1] if is_run(envs) else max(envs)) < len(lane.owed)
+        phases = lane.owed[as_index(envs)] if known else None
+        if phases is None or not phases[0] or (phases != phases[0]).any():
+            raise ProtocolError(f"envs {list(envs)} were not asked together")
         if answer.shown:
-            if self._buffers is None or phases.isdisjoint((Phase.RESET, Phase.STEP)):
+            phase = Phase(phases[0])
+            if self._buffers is None or phase not in (Phase.RESET, Phase.STEP):
                 raise ProtocolError("it has rows that were not asked for")
             if answer.columns not in (None, self._columns):
                 raise ProtocolError(f"its arrays are {answer.columns}, not {self._columns}")
-            protocol.unpack_answer(answer, self._buffers, Phase.STEP in phases)
-        for env in reply.env_ids:
-            del lane.owed[env]
+            protocol.unpack_answer(answer, self._buffers, phase is Phase.STEP)
+        lane.owed[as_index(envs)] = Phase.IDLE
+        lane.num_owed -= len(envs)
         for env, failure in reply.failures.items():
             if failure.loses_game:
-                lane.hosted.discard(env)
+                lane.hosted[env] = False
         self._ready.append(reply)
 
     def _lose(self, lane: _Lane, lost: Lost) -> None:
@@ -260,14 +273,14 @@ class RemoteBackend:
         assert link is not None
         lane.generation += 1
         link.close(0.0)
-        for env in sorted(lane.hosted):
+        for env in np.flatnonzero(lane.hosted).tolist():
             # A seed that was being played is not what broke the link, so only a call keeps its
             # phase: it may have been carried out, and must not be made again.
-            phase = Phase.CALL if lane.owed.get(env) is Phase.CALL else Phase.IDLE
+            phase = Phase.CALL if lane.owed[env] == Phase.CALL else Phase.IDLE
             self._lost[env] = Failure(FailureKind.FAULT, phase, lost.cause, lost.detail)
-        if envs := tuple(sorted(lane.owed)):
+        if envs := tuple(np.flatnonzero(lane.owed).tolist()):
             self._ready.append(Reply(envs, self._lost.report(envs, Phase.IDLE)))
-        lane.hosted, lane.owed, lane.processes = set(), {}, []
+        lane.hosted[:], lane.owed[:], lane.num_owed, lane.processes = False, Phase.IDLE, 0, []
         lane.silence.restart()
         if lost.error is not None:
             raise lost.error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import threading
 import time
@@ -18,12 +19,13 @@ from vecenv.backends.remote.protocol import (
     HostRequest,
     ProtocolError,
     ReplyBatching,
+    as_index,
 )
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.core.failures import Failure, FailureKind, Phase
-from vecenv.core.field import Field
+from vecenv.core.field import Field, is_run
 from vecenv.core.game import GameSpec
 from vecenv.core.layout import Layout
 from vecenv.core.legal_actions import ActionStore
@@ -36,6 +38,8 @@ from vecenv.core.spec import Autoreset
 _SHORTEST_HOLD_S, _LONGEST_HOLD_S = 0.003, 0.05
 # Larger answers go in pieces, of which the runner unpacks one while the next is under way.
 _PIECE_BYTES = 8 << 20
+# How far an env has come. Each stage includes those before it.
+_ELSEWHERE, _HOSTED, _BUILT, _PLAYING = range(4)
 
 
 @dataclass(eq=False)
@@ -67,14 +71,15 @@ class RemoteHost:
         self._backend = LocalBackend(config, builders, workers, "spawn")
         self._backend.allow_waking()
         self._config = config
-        self._envs = frozenset(builders)
+        self._num_envs = len(builders)
         self._max_batch_bytes = max_batch_bytes
         self._lock = threading.Lock()
         self._rung = False
         self._closed = False
-        self._built: set[int] = set()
-        self._playing: set[int] = set()
-        self._tickets: dict[int, _Ticket] = {}
+        self._stages = np.full(config.num_envs, _ELSEWHERE, np.int8)
+        self._stages[list(builders)] = _HOSTED
+        self._asked = np.zeros(config.num_envs, bool)
+        self._tickets = np.full(config.num_envs, None)  # each env's latest
         self._holding: list[_Ticket] = []
         self._first_spec: tuple[int, GameSpec] | None = None
         self._buffers: Buffers | None = None
@@ -83,7 +88,7 @@ class RemoteHost:
 
     @property
     def busy(self) -> bool:
-        return bool(self._tickets)
+        return bool(self._asked.any())
 
     @property
     def game(self) -> GameSpec | None:
@@ -102,7 +107,8 @@ class RemoteHost:
             if refusal is None:
                 self._prepare(order)
                 self._backend.submit(command)
-            self._tickets.update(dict.fromkeys(envs, ticket))
+            at = as_index(envs)
+            self._tickets[at], self._asked[at] = ticket, True
             if refusal is not None:
                 failure = Failure(FailureKind.ERROR, phase, refusal)
                 self._absorb(Reply(envs, dict.fromkeys(envs, failure)))
@@ -111,20 +117,22 @@ class RemoteHost:
 
     def _check(self, command: Command) -> None:
         envs = command.env_ids
-        if not envs or not self._envs.issuperset(envs) or list(envs) != sorted(set(envs)):
+        ascending = is_run(envs) or (envs and list(envs) == sorted(set(envs)))
+        at = as_index(envs) if ascending and envs[-1] < len(self._stages) else None
+        if at is None or not (stages := self._stages[at]).all():
             raise ProtocolError(
                 f"env_ids must be ascending, distinct, not empty and below {self._config.num_envs}"
             )
-        if self._tickets and (wrong := self._tickets.keys() & envs):
-            raise ProtocolError(f"env {min(wrong)} has a command under way; wait for its answer")
+        objections = [(self._asked[at], "has a command under way; wait for its answer")]
         if isinstance(command, Start):
-            if wrong := self._built.intersection(envs):
-                raise ProtocolError(f"env {min(wrong)} has a game already; reset it instead")
-        elif not self._built.issuperset(envs):
-            raise ProtocolError(f"env {min(set(envs) - self._built)} has no game; start it first")
-        elif isinstance(command, Step) and not self._playing.issuperset(envs):
-            stuck = min(set(envs) - self._playing)
-            raise ProtocolError(f"env {stuck} has no episode under way; reset it first")
+            objections.append((stages >= _BUILT, "has a game already; reset it instead"))
+        elif stages.min() < _PLAYING:
+            objections.append((stages < _BUILT, "has no game; start it first"))
+            if isinstance(command, Step):
+                objections.append((stages < _PLAYING, "has no episode under way; reset it first"))
+        for wrong, reason in objections:
+            if wrong.any():
+                raise ProtocolError(f"env {envs[wrong.argmax()]} {reason}")
 
     def _prepare(self, order: HostRequest) -> None:
         """Each env keeps to its first slot: the runner has the last good frame."""
@@ -147,9 +155,9 @@ class RemoteHost:
         layout = Layout(self.game, self._config.num_envs)
         columns = protocol.describe(layout)
         row_bytes = protocol.row_bytes([column for section in columns for column in section])
-        if (size := row_bytes * len(self._envs)) > self._max_batch_bytes:
+        if (size := row_bytes * self._num_envs) > self._max_batch_bytes:
             raise ConfigError(
-                f"a batch of these {len(self._envs)} envs takes {size / 2**20:.1f} MB, and the "
+                f"a batch of these {self._num_envs} envs takes {size / 2**20:.1f} MB, and the "
                 f"server allows {self._max_batch_bytes / 2**20:g} (--max-batch-mb); use fewer envs"
             )
         self._unsent_columns, self._piece_envs = columns, max(1, _PIECE_BYTES // row_bytes)
@@ -196,15 +204,14 @@ class RemoteHost:
         elif ticket.pace is ReplyBatching.SOON:
             hold_s = min(max(now - ticket.began, _SHORTEST_HOLD_S), _LONGEST_HOLD_S)
             ticket.due = min(ticket.due, now + hold_s)
-        if ticket.phase is Phase.START:
-            self._built.update(reply.env_ids)
-        elif ticket.phase is Phase.RESET:
-            self._playing.update(reply.env_ids)
+        if ticket.phase in (Phase.START, Phase.RESET):
+            stage = _BUILT if ticket.phase is Phase.START else _PLAYING
+            self._stages[as_index(reply.env_ids)] = stage
         for env, failure in reply.failures.items():
             if failure.loses_game:
-                self._built.discard(env)
-            if failure.loses_game or failure.phase is not Phase.CALL:
-                self._playing.discard(env)
+                self._stages[env] = _HOSTED
+            elif failure.phase is not Phase.CALL:
+                self._stages[env] = min(self._stages[env], _BUILT)
         for env, spec in reply.specs.items():  # the runner, too, goes by the lowest env's
             if self._first_spec is None or env < self._first_spec[0]:
                 self._first_spec = env, spec
@@ -213,17 +220,16 @@ class RemoteHost:
         self._holding.remove(ticket)
         reply, ticket.replies, ticket.due = _merge(ticket.replies), [], math.inf
         envs = reply.env_ids
-        for env in envs:
-            del self._tickets[env]
+        self._asked[as_index(envs)] = False
         if ticket.phase not in (Phase.RESET, Phase.STEP):
             return [HostReply(reply)]
         size = self._piece_envs
         if ticket.pace is ReplyBatching.WHOLE or len(envs) <= size:
-            return [self._with_rows(reply, ticket.phase)]
+            return [self._with_rows(reply, ticket)]
         pieces = [envs[start : start + size] for start in range(0, len(envs), size)]
-        return [self._with_rows(_part(reply, piece), ticket.phase) for piece in pieces]
+        return [self._with_rows(_part(reply, piece), ticket) for piece in pieces]
 
-    def _with_rows(self, reply: Reply, phase: Phase) -> HostReply:
+    def _with_rows(self, reply: Reply, ticket: _Ticket) -> HostReply:
         shown, failures = reply.env_ids, reply.failures
         if failures:  # a worn game has played its last step, whose results the runner needs
             worn = FailureKind.RECYCLED
@@ -231,10 +237,9 @@ class RemoteHost:
         if not shown:
             return HostReply(reply)
         assert self._buffers is not None
-        answer = protocol.pack_answer(reply, self._buffers, shown, phase is Phase.STEP)
-        if self._unsent_columns is not None:
-            answer, self._unsent_columns = answer._replace(columns=self._unsent_columns), None
-        return answer
+        answer = protocol.pack_answer(reply, self._buffers, shown, ticket.phase is Phase.STEP)
+        columns, self._unsent_columns = self._unsent_columns, None
+        return answer._replace(columns=columns, latency_s=time.monotonic() - ticket.began)
 
     def processes(self) -> list[ProcessInfo]:
         with self._lock:
@@ -251,7 +256,8 @@ class RemoteHost:
 def _merge(replies: list[Reply]) -> Reply:
     if len(replies) == 1:
         return replies[0]
-    whole = Reply(tuple(sorted([env for reply in replies for env in reply.env_ids])))
+    envs = tuple(itertools.chain(*sorted([reply.env_ids for reply in replies])))
+    whole = Reply(envs if is_run(envs) else tuple(sorted(envs)))
     for reply in replies:
         if not reply.is_ordinary():
             for merged, news in zip(whole.news(), reply.news(), strict=True):

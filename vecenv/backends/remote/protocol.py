@@ -65,6 +65,7 @@ class HostReply(NamedTuple):
         shown: The envs that `view` and, after a step, `results` have rows for.
         final: The last frames of those among `shown` that are done.
         columns: Set in a host's first answer with rows.
+        latency_s: How long the host took. Only it knows.
     """
 
     reply: Reply
@@ -73,6 +74,7 @@ class HostReply(NamedTuple):
     results: Sequence[bytes] = ()
     final: Sequence[bytes] = ()
     columns: Columns | None = None
+    latency_s: float = 0.0
 
 
 def describe(layout: Layout) -> Columns:
@@ -108,13 +110,13 @@ def row_bytes(columns: Sequence[Column]) -> int:
     return sum(math.prod(column.shape) * np.dtype(column.dtype).itemsize for column in columns)
 
 
-def _index(rows: tuple[int, ...]) -> Any:
-    """A slice where the rows are consecutive, to spare a copy."""
+def as_index(rows: tuple[int, ...]) -> Any:
+    """For numpy: a slice where the rows are consecutive, to spare a copy."""
     return slice(rows[0], rows[0] + len(rows)) if is_run(rows) else np.array(rows, np.intp)
 
 
 def pack(fields: Sequence[Field], rows: tuple[int, ...]) -> list[bytes]:
-    at = _index(rows)
+    at = as_index(rows)
     return [field.array[at].tobytes() for field in fields]
 
 
@@ -136,7 +138,7 @@ def as_arrays(data: Sequence[bytes], fields: Sequence[Field], count: int) -> lis
 
 
 def _unpack(data: Sequence[bytes], fields: Sequence[Field], rows: tuple[int, ...]) -> None:
-    at = _index(rows)
+    at = as_index(rows)
     for field, array in zip(fields, as_arrays(data, fields, len(rows)), strict=True):
         field.array[at] = array
 
@@ -153,7 +155,7 @@ def pack_answer(reply: Reply, buffers: Buffers, shown: tuple[int, ...], stepped:
 
 def unpack_answer(answer: HostReply, buffers: Buffers, stepped: bool) -> None:
     """On the runner's side, where the frames go to their target slots."""
-    _unpack(answer.view, buffers.frames, tuple(map(buffers.target_row, answer.shown)))
+    _unpack(answer.view, buffers.frames, buffers.target_rows(answer.shown))
     if stepped:
         _unpack(answer.results, buffers.results, answer.shown)
         if ended := _ended(buffers, answer.shown):
@@ -161,4 +163,5 @@ def unpack_answer(answer: HostReply, buffers: Buffers, stepped: bool) -> None:
 
 
 def _ended(buffers: Buffers, envs: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(itertools.compress(envs, buffers.done.array[_index(envs)].tolist()))
+    done = buffers.done.array[as_index(envs)]
+    return tuple(itertools.compress(envs, done.tolist())) if done.any() else ()

@@ -1,5 +1,5 @@
 """Three functions of floats. maths.pyx is the compiled twin of this file."""
 
-from math import exp, log1p, sqrt
+import math
 
-__all__ = ["exp", "log1p", "sqrt"]
+exp, log1p, sqrt = math.exp, math.log1p, math.sqrt

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.family import Family, Outcome
+from vecenv.core.field import is_run
 from vecenv.core.game import GameSpec
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
 from vecenv.core.reply import Reply
@@ -148,7 +150,7 @@ def read_order(request: Any, num_envs: int) -> HostRequest:
         raise ProtocolError(f"a {kind} must name from 1 to {num_envs} envs")
     if not 0 <= request.pace <= ReplyBatching.AT_ONCE:
         raise ProtocolError(f"unknown pace {request.pace}")
-    envs, pace = tuple(message.env_ids), ReplyBatching(request.pace)
+    envs, pace = tuple(message.env_ids[:]), ReplyBatching(request.pace)
     if kind == "step":
         return HostRequest(Step(envs), message.actions, pace)
     return HostRequest(_read_command(kind, message, envs), (), pace)
@@ -184,21 +186,32 @@ def _request(entry: Any) -> Request:
     raise ProtocolError("a request is [verb, name, args, kwargs]; the .proto lists the verbs")
 
 
-def write_answer(answer: HostReply) -> Any:
-    response, reply = SCHEMA["Response"](), answer.reply
-    message = response.answer
+def write_answer(answer: HostReply) -> bytes:
+    """A serialized `Response`. protobuf's own encoder takes twenty times as long over the rows."""
+    message, reply = SCHEMA["Answer"](), answer.reply
     message.env_ids.extend(reply.env_ids)
     message.shown.extend(answer.shown)
-    message.view.extend(answer.view)
-    message.results.extend(answer.results)
-    message.final.extend(answer.final)
     if answer.columns is not None:
         for section, columns in answer.columns._asdict().items():
             for column in columns:
                 getattr(message.layout, section).add(**column._asdict())
     if not reply.is_ordinary():
         _write_news(message, reply)
-    return response
+    pieces = [message.SerializeToString()]
+    for name in ("view", "results", "final"):
+        for rows in getattr(answer, name):
+            pieces += _field_header("Answer", name, len(rows)), rows
+    return b"".join([_field_header("Response", "answer", sum(map(len, pieces))), *pieces])
+
+
+@functools.lru_cache(256)
+def _field_header(message: str, field: str, length: int) -> bytes:
+    """What precedes a field of `length` bytes on the wire. Its number must be below 16."""
+    header = [SCHEMA[message].DESCRIPTOR.fields_by_name[field].number << 3 | 2]
+    while length > 127:
+        header.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*header, length])
 
 
 def _write_news(message: Any, reply: Reply) -> None:
@@ -209,14 +222,10 @@ def _write_news(message: Any, reply: Reply) -> None:
             by_env = {str(env): info for env, info in infos.items()}
             values.write(getattr(message, name), by_env, lenient=True)
     for env, length, returns, outcome, figures in reply.episodes.values():
-        message.episodes.add(
-            env_id=env,
-            length=length,
-            returns=returns,
-            outcome=outcome or "",
-            figure_names=list(figures),
-            figures=list(figures.values()),
-        )
+        episode = message.episodes.add(env_id=env, length=length, returns=returns, outcome=outcome)
+        if figures:
+            episode.figure_names.extend(figures)
+            episode.figures.extend(figures.values())
     for env, failure in failures.items():
         message.failures.add(
             env_id=env,
@@ -269,7 +278,7 @@ def _write_specs(message: Any, specs: Mapping[int, GameSpec]) -> dict[int, Failu
 
 
 def read_answer(message: Any) -> HostReply:
-    reply, shown = Reply(tuple(message.env_ids)), tuple(message.shown)
+    reply, shown = Reply(tuple(message.env_ids[:])), tuple(message.shown[:])
     columns = None
     try:
         _read_news(message, reply)
@@ -280,10 +289,10 @@ def read_answer(message: Any) -> HostReply:
             )
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise ProtocolError(f"an Answer cannot be read: {error!r:.300}") from error
-    envs = set(reply.env_ids)
-    news: Any = (reply.failures, reply.episodes, reply.specs, reply.values, reply.infos, shown)
-    if len(envs) != len(reply.env_ids) or not all(map(envs.issuperset, news)):
-        raise ProtocolError("an Answer names an env twice, or tells of one that it does not name")
+    if not (is_run(shown) and shown == reply.env_ids and reply.is_ordinary()):
+        envs = set(reply.env_ids)
+        if len(envs) != len(reply.env_ids) or not all(map(envs.issuperset, (*reply.news(), shown))):
+            raise ProtocolError("an Answer names an env twice, or tells of one it does not name")
     return HostReply(reply, shown, message.view, message.results, message.final, columns)
 
 
@@ -293,12 +302,13 @@ def _read_news(message: Any, reply: Reply) -> None:
             by_env = values.read(getattr(message, name), from_server=True)
             getattr(reply, name).update({int(env): value for env, value in by_env.items()})
     for episode in message.episodes:
-        reply.episodes[episode.env_id] = (
-            episode.env_id,
+        env, outcome, names = episode.env_id, episode.outcome, episode.figure_names
+        reply.episodes[env] = (
+            env,
             episode.length,
-            tuple(episode.returns),
-            Outcome(episode.outcome).value if episode.outcome else None,
-            dict(zip(episode.figure_names, episode.figures, strict=True)),
+            tuple(episode.returns[:]),
+            Outcome(outcome).value if outcome else None,
+            dict(zip(names, episode.figures, strict=True)) if names else {},
         )
     for failure in message.failures:
         kind, phase = FailureKind(failure.kind), Phase[failure.phase.upper()]
