@@ -73,6 +73,7 @@ class Case(NamedTuple):
     ours: Callable
     against: str
     theirs: Callable
+    their_envs: int | None = None
 
 
 def steps_per_second(side, seconds):
@@ -85,20 +86,21 @@ def steps_per_second(side, seconds):
 
 def measure(case, pairs, seconds):
     """A line of the table."""
-    sides, rates = [case.ours(case.envs), case.theirs(case.envs)], [[], []]
+    counts = case.envs, case.their_envs or case.envs
+    sides, rates = [case.ours(counts[0]), case.theirs(counts[1])], [[], []]
     with contextlib.closing(sides[0]), contextlib.closing(sides[1]):
         for side in sides:
             next(side)  # builds the games
         for pair in range(pairs):
             for side in (0, 1) if pair % 2 else (1, 0):
-                rates[side].append(case.envs * steps_per_second(sides[side], seconds))
+                rates[side].append(counts[side] * steps_per_second(sides[side], seconds))
     low, median, high = statistics.quantiles(np.divide(*rates))
     rate = report.figure(statistics.median(rates[0]))
     return [
         case.title,
         case.envs,
         rate,
-        case.against,
+        case.against + (f", {case.their_envs} envs" if case.their_envs else ""),
         _ratio(median),
         f"{_ratio(low)} to {_ratio(high)}",
     ]

@@ -107,6 +107,7 @@ SOUND = [
     *[functools.partial(Flawed, flaw) for flaw in (None, "history", "tidy-child")],
     *[games.Counter, games.Roster, games.Unlike, games.Mirror, games.Turns, games.Sum],
     *["mock:battle", "mock:football", "gym:CartPole", "gym:Foraging-8x8-2p-1f"],
+    "mpe:simple_world_comm",
     *[f"pettingzoo:{name}" for name in ("simple_spread", "leduc_holdem", "multiwalker")],
 ]
 

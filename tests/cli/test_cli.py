@@ -92,6 +92,20 @@ def test_a_run_ends_by_the_clock_and_prints_plain_text(cli):
     assert "win rate" in output and "steps per second" in output and "\x1b" not in output
 
 
+@pytest.mark.parametrize(
+    ("game", "mentioned"),
+    [
+        ("pettingzoo:simple_tag --set num_good=2", True),
+        ("pettingzoo:simple_tag --set dynamic_rescaling=true", False),
+        ("mpe:simple_tag", False),
+    ],
+)
+def test_a_built_in_twin_is_mentioned_if_it_takes_the_same_options(cli, game, mentioned):
+    result = cli(f"run {game} {HERE}")
+    assert result.exit_code == 0
+    assert result.stderr.count("mpe:simple_tag is built in") == mentioned
+
+
 def test_a_pipe_gets_a_line_now_and_then(capsys):
     with vecenv.make("mock:battle", workers=0) as envs:
         lines, clock = Lines(), Clock(10, None)

@@ -6,6 +6,7 @@ from conformance import assert_same, contents
 from gymnasium import spaces
 
 import vecenv
+from vecenv.adapters import gymnasium, onpolicy
 from vecenv.games.mpe import GAMES
 
 OTHER_OPTIONS = {
@@ -154,5 +155,17 @@ def test_xuances_classes_play_it_as_they_play_mpe2():
             envs.reset()
             steps = [envs.step([dict.fromkeys(envs.agents, t % 3)] * 2) for t in range(30)]
         return [(obs, rewards, *flags) for obs, rewards, *flags, _ in steps]
+
+    np.testing.assert_equal(played("mpe"), played("pettingzoo"))
+
+
+@pytest.mark.parametrize("adapter", [gymnasium, onpolicy])
+def test_adapters_play_it_as_they_play_mpe2(adapter):
+    def played(source):
+        with vecenv.make(f"{source}:simple_spread", 2, workers=0, seed=3) as envs:
+            view = adapter.wrap(envs)
+            view.reset()
+            shape = (2, 3, 1) if adapter is onpolicy else view.action_space.shape
+            return [view.step(np.full(shape, t % 5))[:4] for t in range(30)]
 
     np.testing.assert_equal(played("mpe"), played("pettingzoo"))

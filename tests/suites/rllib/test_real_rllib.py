@@ -145,8 +145,9 @@ def test_ppo_learns_through_a_crash_but_not_from_wrong_data(game, local_ray):
     assert earned > LEARNED if game is Cues else earned < NOT_LEARNED
 
 
-def test_ppo_trains_on_simple_spread_and_reports_our_returns(local_ray):
-    result, stats = train(ppo("pettingzoo:simple_spread", workers=2), 1)
+@pytest.mark.parametrize("source", ["pettingzoo", "mpe"])
+def test_ppo_trains_on_simple_spread_and_reports_our_returns(local_ray, source):
+    result, stats = train(ppo(f"{source}:simple_spread", workers=2), 1)
     assert result["num_episodes"] == stats.summary()["episodes"] >= 8
     assert result["episode_return_mean"] == pytest.approx(3 * stats.summary()["mean_return"])
 

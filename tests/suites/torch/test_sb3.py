@@ -41,6 +41,14 @@ def test_it_learns_through_a_crash_on_a_default_runner(algorithm):
     assert np.mean([episode["r"] for episode in model.ep_info_buffer]) > LEARNED
 
 
+def test_it_trains_on_a_batched_game_and_reports_our_returns():
+    env = view("mpe:simple_spread", 4)
+    model = PPO("MlpPolicy", env, n_steps=50, batch_size=100, n_epochs=1, device="cpu").learn(600)
+    returns = [episode["r"] for episode in model.ep_info_buffer]
+    assert len(returns) == 24
+    assert np.mean(returns) == pytest.approx(env.runner.stats.summary()["mean_return"])
+
+
 def test_it_learns_from_lent_arrays_in_next_step_mode_with_time_limits():
     env = view(Cues, 8, game_kwargs={"truncate": True}, copy=False, autoreset="next_step")
     assert trained(MaskablePPO, env)[1]["mean_return"] > LEARNED

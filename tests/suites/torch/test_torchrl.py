@@ -56,7 +56,10 @@ def test_check_env_specs_passes(game, settings):
 
 @pytest.mark.parametrize(
     ("game", "mode"),
-    [*(("mock:battle", mode) for mode in MODES), ("pettingzoo:simple_adversary", "same_step")],
+    [
+        *(("mock:battle", mode) for mode in MODES),
+        *((f"{source}:simple_adversary", "same_step") for source in ("pettingzoo", "mpe")),
+    ],
 )
 def test_a_collectors_data_equals_the_runners(game, mode):
     env = view(game, autoreset=mode, copy=False)
