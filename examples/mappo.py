@@ -1,7 +1,7 @@
 """MAPPO in one file: a shared actor with action masks, and a critic that sees the global state.
 
     python examples/mappo.py mock:battle
-    python examples/mappo.py pettingzoo:simple_spread
+    python examples/mappo.py mpe:simple_spread
 
 Needs torch, and a game with Discrete actions, flat observations and a state.
 """
@@ -123,7 +123,7 @@ def main():
         for key in ("steps", "mean_return", "win_rate", "win_rate_interval"):
             if key in results:
                 line[key] = results[key]
-        print(json.dumps({**line, "seconds": round(time.monotonic() - start)}), flush=True)
+        print(json.dumps({**line, "seconds": round(time.monotonic() - start, 1)}), flush=True)
 
     with vecenv.make(args.game, NUM_ENVS, seed=args.seed, workers=args.workers) as envs:
         if not suits(envs.spec):

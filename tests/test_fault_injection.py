@@ -103,3 +103,12 @@ def test_away_from_its_maker_once_is_refused_and_writes_nowhere(tmp_path):
 def test_bad_settings(settings):
     with pytest.raises(ConfigError, match=list(settings)[-1]):
         Inject(**{"kind": "crash", **settings})
+
+
+def test_in_a_batched_game_the_cue_is_one_envs_and_the_fault_its_workers():
+    crash = Inject("crash", step=2, episode=2, env_ids=3, once=True)
+    options = {"game_kwargs": {"max_cycles": 3}, "workers": 2, "transforms": [crash]}
+    with vecenv.make("mpe:simple", 4, **options) as envs:
+        envs.reset()
+        faulted = [envs.step(envs.sample_actions()).faulted.tolist() for _ in range(12)]
+    assert faulted.pop(4) == [False, False, True, True] and not any(map(any, faulted))

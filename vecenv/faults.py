@@ -13,13 +13,16 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from vecenv.backends.local.worker import in_worker
 from vecenv.core.arguments import choice, optional, positive, require_int
-from vecenv.core.env_context import current_env_id
+from vecenv.core.batch_arrays import BatchedWrapper
+from vecenv.core.env_context import current_env_id, worker_seeds
 from vecenv.core.errors import ConfigError, GameFault
-from vecenv.core.game import Game, GameWrapper, Timestep
+from vecenv.core.game import BatchedGame, Game, GameWrapper, Infos, Timestep
 from vecenv.supervisor.logs import open_log
 
 __all__ = ["Inject"]
@@ -60,6 +63,7 @@ class Inject:
     once: bool = False
     leak_mb: float = 5.0
     _tally: _SharedCounts | None = field(init=False, repr=False, compare=False)
+    takes_batched_games: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         choice("Inject's kind", self.kind, _KINDS)
@@ -82,8 +86,10 @@ class Inject:
         counts = self.once or self.probability is not None
         object.__setattr__(self, "_tally", _SharedCounts() if counts else None)
 
-    def __call__(self, game: Game) -> Game:
-        return _Faulty(game, _Trigger(self))
+    def __call__(self, game: Any) -> Any:
+        if isinstance(game, BatchedGame):
+            return _FaultyBatch(game, [_Trigger(self, env) for env in worker_seeds.get() or [0]])
+        return _Faulty(game, _Trigger(self, current_env_id() or 0))
 
     def around(self, factory: Callable[..., Any]) -> Callable[..., Any]:
         """A factory like `factory`, whose envs fail in the same way and keep their own type."""
@@ -135,9 +141,9 @@ class _SharedCounts:
 class _Trigger:
     """Follows one game from its start, and fires when it is time."""
 
-    def __init__(self, inject: Inject) -> None:
+    def __init__(self, inject: Inject, env: int) -> None:
         self._inject = inject
-        self._env = env = current_env_id() or 0
+        self._env = env
         self._armed = not isinstance(inject.env_ids, tuple) or env in inject.env_ids
         self._episode = self._step = 0
         if self._armed and inject.kind in ("crash", "hang") and not in_worker():
@@ -202,6 +208,30 @@ class _Faulty(GameWrapper):
             self.game.close()
 
 
+class _FaultyBatch(BatchedWrapper):
+    def __init__(self, game: BatchedGame, triggers: Sequence[_Trigger]) -> None:
+        super().__init__(game)
+        self._triggers = triggers
+
+    def _reach(self, phase: str, rows: Iterable[int]) -> None:
+        for row in rows:
+            self._triggers[row].reach(phase)
+
+    def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
+        self._reach("reset", rows)
+        return self.env.reset(rows, seeds, options)
+
+    def step(self, rows: np.ndarray, actions: Any) -> Infos:
+        self._reach("step", rows)
+        return self.env.step(rows, actions)
+
+    def close(self) -> None:
+        try:
+            self._reach("close", range(len(self._triggers)))
+        finally:
+            self.env.close()
+
+
 class _FaultyFactory:
     def __init__(self, inject: Inject, factory: Callable[..., Any]) -> None:
         if not callable(factory):
@@ -212,7 +242,7 @@ class _FaultyFactory:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         env = self.__wrapped__(*args, **kwargs)
         try:
-            trigger = _Trigger(self._inject)
+            trigger = _Trigger(self._inject, current_env_id() or 0)
             # On the object itself: envs are recognised by their type and interface.
             for phase in filter(functools.partial(hasattr, env), ("reset", "step", "close")):
                 setattr(env, phase, _cued(getattr(env, phase), trigger, phase))

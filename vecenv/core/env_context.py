@@ -7,7 +7,7 @@ That is how a broken socket in a user's client comes to count as a fault when it
 from __future__ import annotations
 
 import select
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -84,7 +84,7 @@ provider: ContextVar[Callable[[], EnvContext] | None] = ContextVar("vecenv_scope
 
 
 # While a factory runs: a seed for each env of its worker, all of which a batched game would hold.
-worker_seeds: ContextVar[Sequence[int] | None] = ContextVar("vecenv_seeds", default=None)
+worker_seeds: ContextVar[Mapping[int, int] | None] = ContextVar("vecenv_seeds", default=None)
 
 
 def current_context() -> EnvContext | None:

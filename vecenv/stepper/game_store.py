@@ -42,10 +42,10 @@ class GameStore:
         given = dict(zip(command.env_ids, command.seeds, strict=True))
         # After a fault, some envs of a batched game may come back before the others.
         seeds = (
-            [
-                given[env] if env in given else restart_seed(command.seeds[0], env)
+            {
+                env: given[env] if env in given else restart_seed(command.seeds[0], env)
                 for env in self._builders
-            ]
+            }
             if not self.games.by_env
             else None
         )
@@ -59,7 +59,7 @@ class GameStore:
             except Exception as error:
                 self._monitor.raised(env, error)
 
-    def _build(self, env: int, seed: int, seeds: Sequence[int] | None) -> GameSpec:
+    def _build(self, env: int, seed: int, seeds: Mapping[int, int] | None) -> GameSpec:
         if isinstance(self.games, SharedBatchedGame):
             if self.games.by_env:
                 self.games.add(env, self.games.game)

@@ -61,7 +61,7 @@ def single_game(
         game = GameBuilder(factory)(seed)
         return SingleRow(game) if isinstance(game, BatchedGame) else game
 
-    token = worker_seeds.set([seed])
+    token = worker_seeds.set({0: seed})
     try:
         return cast(Game, GameBuilder(build, transforms)(seed))
     finally:

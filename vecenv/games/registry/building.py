@@ -38,7 +38,7 @@ class GameBuilder:
 
     def __call__(self, seed: int) -> Game | BatchedGame:
         building_seed.set(seed)
-        seeds = worker_seeds.get() or [seed]
+        seeds = list((worker_seeds.get() or {0: seed}).values())
         sizes = size_arguments(self._factory, seeds)
         built = self._factory(**dict.fromkeys(_seed_parameters(self._factory), seed), **sizes)
         try:
@@ -62,7 +62,7 @@ def _transformed(game: Any, transform: Callable[[Any], Any]) -> Game | BatchedGa
     if kind is BatchedGame and not getattr(transform, "takes_batched_games", False):
         raise ConfigError(
             f"the transform {transform!r} wraps single games, and this is a BatchedGame; "
-            "only the transforms in vecenv.transforms apply to those"
+            "only vecenv's own transforms apply to those"
         )
     if not isinstance(changed := transform(game), kind):
         raise ConfigError(f"the transform {transform!r} must return a Game: {changed!r}")
