@@ -35,6 +35,7 @@ def reached(game, seed):
 if __name__ == "__main__":
     lines = [[seed, *[reached(game, seed) for game in GAMES]] for seed in SEEDS]
     table = report.table(["Seed", *[f"`{game}`" for game in GAMES]], lines)
-    how = f"Measured by `python benchmarks/time_to_return.py` on {machine_in_words(describe_machine())}."
+    machine = machine_in_words(describe_machine())
+    how = f"Measured by `python benchmarks/time_to_return.py` on {machine}."
     print(table)
     report.write_between(ROOT / "docs/performance.md", "time to return", f"{table}\n\n{how}")
