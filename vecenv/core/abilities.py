@@ -8,6 +8,12 @@ from vecenv.core.messages import StepperConfig
 from vecenv.core.spec import Autoreset
 
 
+class ModeError(ConfigError):
+    """The game cannot honour the reset mode. `working` is one that it can."""
+
+    working: Autoreset
+
+
 def takes_any_rows(game: GameSpec) -> bool:
     return game.steps_subsets and game.resets_subsets
 
@@ -39,7 +45,9 @@ def check_settings(game: GameSpec, config: StepperConfig) -> None:
     fact = f"the game cannot {' or '.join(cannot)} some of its envs without the others"
     if config.autoreset not in (modes := working_modes(game)):
         working = " or ".join(f'autoreset="{mode.value}"' for mode in modes)
-        raise ConfigError(f'{fact}, so "{config.autoreset.value}" cannot work; pass {working}')
+        error = ModeError(f'{fact}, so "{config.autoreset.value}" cannot work; pass {working}')
+        error.working = modes[0]
+        raise error
     if config.recycle_after_episodes or config.recycle_above_mb:
         raise ConfigError(f"{fact}, so they cannot be recycled one by one; drop recycle_*")
     cut = config.max_episode_steps or (game.max_episode_steps and not game.truncates_itself)

@@ -49,7 +49,8 @@ def _build(
         return PassthroughGame(env)
     # A xuance env has had its seed from the factory, and its reset gets none.
     first_seed = None if is_xuance(env) else seed
-    return PassthroughGame(RawEnv(single_game(lambda: env, transforms, seed), first_seed))
+    again = (lambda num_envs: env) if "num_envs" in arguments else (lambda: env)
+    return PassthroughGame(RawEnv(single_game(again, transforms, seed), first_seed))
 
 
 def single_game(

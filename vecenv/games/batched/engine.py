@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from vecenv.core.abilities import refusal
@@ -16,7 +15,7 @@ from vecenv.core.nested import at, map_arrays, put
 
 
 class Engine(BatchedWrapper):
-    """An episode that the engine has *begun* unasked waits in its own arrays until `reset`.
+    """An episode that the engine has *begun* unasked is kept from the runner until `reset`.
 
     The runner refuses what cannot be honoured, so a refusal here means a client of another make.
 
@@ -33,11 +32,10 @@ class Engine(BatchedWrapper):
         self._out, self._all = out, np.arange(count)
         self._ended, self._begun = np.zeros((2, count), bool)
         self._first_infos: dict[int, tuple[Infos, int]] = {}
-        self._options: list[bytes | None] = [None] * count
         self._actions: Any = None
-        self._own = self._frame_beside(out)
+        self._own = out
         if self.spec.resets_itself == "same_step":
-            self._own = dataclasses.replace(self._own, final=self._frame_beside(out))
+            self._own = dataclasses.replace(self._frame_beside(out), final=self._frame_beside(out))
         self.env.attach(self._own)
 
     def _frame_beside(self, out: BatchArrays) -> BatchArrays:
@@ -49,8 +47,9 @@ class Engine(BatchedWrapper):
         )
 
     def _show(self, source: BatchArrays, rows: np.ndarray) -> None:
-        index = slice(None) if len(rows) == len(self._all) else rows
-        put(_frame(self._out), index, at(_frame(source), index))
+        if source is not self._out:
+            index = slice(None) if len(rows) == len(self._all) else rows
+            put(_frame(self._out), index, at(_frame(source), index))
 
     def step(self, rows: np.ndarray, actions: Any) -> Infos:
         played = rows
@@ -94,14 +93,9 @@ class Engine(BatchedWrapper):
                 self._first_infos[int(rows[position])] = infos, position
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
-        chosen = [None if each is None else cloudpickle.dumps(each) for each in options]
-        as_before = np.array(
-            [
-                seed is None and own == self._options[row]
-                for row, seed, own in zip(rows.tolist(), seeds, chosen, strict=True)
-            ]
-        )
-        due = ~(self._begun[rows] & as_before)
+        due = ~self._begun[rows]
+        if seeds.count(None) + options.count(None) < 2 * len(rows):  # it began without these
+            due |= [s is not None or o is not None for s, o in zip(seeds, options, strict=True)]
         whole = len(rows) == len(self._all)
         if self.spec.resets_subsets or whole:
             places = np.flatnonzero(
@@ -113,8 +107,6 @@ class Engine(BatchedWrapper):
             self._begin(self._all, self._first_seeds, [options[0]] * len(self._all))
         elif len(waiting := rows[~self._begun[rows]]):
             self._begin_by_stepping(waiting)
-        for row, own in zip(rows.tolist(), chosen, strict=True):
-            self._options[row] = own
         self._show(self._own, rows)
         self._begun[rows] = self._ended[rows] = False
         if not self._first_infos:

@@ -7,12 +7,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from vecenv.core.abilities import takes_any_rows
 from vecenv.core.batch_arrays import BatchedWrapper
 from vecenv.core.env_context import worker_seeds
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchedGame, Game, GameSpec
 from vecenv.games.batched.engine import Engine
+from vecenv.games.batched.misuse import check_returned
 from vecenv.games.common.introspection import building_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
@@ -42,7 +45,8 @@ class GameBuilder:
         sizes = size_arguments(self._factory, seeds)
         built = self._factory(**dict.fromkeys(_seed_parameters(self._factory), seed), **sizes)
         try:
-            game = as_game(built, seeds)
+            check_returned(built, sizes.get("num_envs"))
+            game = as_game(_vector_game(built) if sizes else built, seeds)
             if sizes and not isinstance(game, BatchedGame):
                 raise ConfigError(
                     "a factory that needs num_envs must return a BatchedGame or a Gymnasium "
@@ -55,6 +59,14 @@ class GameBuilder:
                 close()
             raise
         return game
+
+
+def _vector_game(built: Any) -> Any:
+    if not isinstance(built, VectorEnv):
+        return built
+    from vecenv.games.gymnasium.vector_kinds import adapt
+
+    return adapt(built)
 
 
 def _transformed(game: Any, transform: Callable[[Any], Any]) -> Game | BatchedGame:

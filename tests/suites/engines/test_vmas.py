@@ -1,0 +1,185 @@
+"""`vmas:` games against VMAS itself."""
+
+import signal
+
+import numpy as np
+import pytest
+import torch
+import vmas
+from vector_envs import SEEDS, assert_survives, command
+from vmas.scenarios.mpe import simple
+
+import vecenv
+from vecenv import ConfigError, GameError
+from vecenv.games.vmas import scenarios
+
+SAME, NEXT, OFF = MODES = "same_step", "next_step", "disabled"
+
+
+def make(scenario, options=None, **settings):
+    settings = {"workers": 0, "seed": SEEDS, **settings}
+    return vecenv.make(f"vmas:{scenario}", 4, game_kwargs=options, **settings)
+
+
+def by_agent(envs, arrays):
+    """From a dict by group to a list in the order of the roster."""
+    found = {
+        agent: arrays[name][:, member]
+        for name, group in envs.spec.groups.items()
+        for member, agent in enumerate(group.agents)
+    }
+    return [found[agent] for agent in envs.agents]
+
+
+def assert_shows(envs, batch, field, tensors, rows=slice(None)):
+    arrays = {name: getattr(group, field) for name, group in batch.groups.items()}
+    for ours, theirs in zip(by_agent(envs, arrays), tensors, strict=True):
+        np.testing.assert_array_equal(ours[rows], theirs.numpy()[rows], field)
+
+
+def reset_rows(bare, rows):
+    if rows.all():
+        return bare.reset()
+    return [bare.reset_at(row) for row in np.flatnonzero(rows).tolist()][-1]
+
+
+def play_beside_vmas(scenario, options, mode, steps):
+    """Gives how many steps terminated only some of the envs, and how many truncated any."""
+    bare = vmas.make_env(scenario, 4, seed=SEEDS[0], terminated_truncated=True, **options)
+    idle, uneven, cut = np.zeros(4, bool), 0, 0
+    with make(scenario, options, autoreset=mode, infos="all") as envs:
+        assert_shows(envs, envs.reset(), "obs", bare.reset(seed=SEEDS[0]))
+        for _ in range(steps):
+            batch = envs.step(actions := envs.sample_actions(envs.observe()))
+            if idle.all():
+                assert_shows(envs, batch, "obs", bare.reset())
+                idle = batch.done
+                continue
+            grouped = actions if isinstance(actions, dict) else dict.fromkeys(batch.groups, actions)
+            chosen = list(map(torch.tensor, by_agent(envs, grouped)))
+            obs, rewards, terminated, truncated, infos = bare.step(chosen)
+            done = (terminated | truncated).numpy() & ~idle
+            assert batch.done.tolist() == done.tolist()
+            assert_shows(envs, batch, "rewards", rewards, ~idle)
+            assert_shows(envs, batch, "terminated", [terminated] * len(obs), ~idle)
+            assert_shows(envs, batch, "truncated", [truncated] * len(obs), ~idle)
+            assert_shows(envs, batch, "final_obs", obs, done)
+            assert_shows(envs, batch, "obs", obs, ~idle & ~(done & (mode == SAME)))
+            for row in np.flatnonzero(~idle):
+                for key, values in infos[0].items():
+                    assert np.array_equal(batch.infos[row][envs.agents[0]][key], values[row])
+            if (due := idle if mode == NEXT else done).any():
+                if mode == OFF:
+                    envs.reset(env_ids=due)
+                assert_shows(envs, envs.observe(), "obs", reset_rows(bare, due), due)
+            idle = done & (mode == NEXT)
+            uneven, cut = uneven + (0 < terminated.sum() < 4), cut + truncated.any()
+    return uneven, cut
+
+
+@pytest.mark.parametrize(
+    ("scenario", "options"),
+    [
+        ("simple_spread", {"continuous_actions": False, "n_agents": 4}),
+        ("simple_world_comm", {"continuous_actions": True}),
+        ("simple_speaker_listener", {"continuous_actions": False}),
+        ("simple_reference", {"continuous_actions": False, "multidiscrete_actions": True}),
+        ("navigation", {"device": "cpu"}),
+        ("football", {"dict_obs": False}),
+    ],
+)
+def test_it_plays_as_vmas_does(scenario, options):
+    assert play_beside_vmas(scenario, {"max_steps": 3, **options}, SAME, 7)[1] == 2
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_episodes_that_end_apart(mode):
+    options = {"max_steps": 12, "n_agents": 12}  # one of so many soon finds the goal
+    uneven, cut = play_beside_vmas("dropout", options, mode, 30)
+    assert uneven and cut
+
+
+def test_envs_that_end_together_are_reset_in_one_call(monkeypatch):
+    monkeypatch.delattr(vmas.simulator.environment.Environment, "reset_at")
+    for mode in (SAME, NEXT):
+        with make("simple", {"max_steps": 2}, autoreset=mode) as envs:
+            envs.reset()
+            for _ in range(5):
+                envs.step(envs.sample_actions())
+            assert envs.stats.summary()["episodes"] == 8
+
+
+def test_seeds_repeat_whatever_else_plays_in_the_process():
+    def views(envs, between=lambda: None):
+        seen = [envs.reset(seed=1).obs]
+        for _ in range(5):
+            between()
+            seen.append(envs.step(envs.sample_actions()).obs)
+        return np.array(seen)
+
+    with make("simple", {"max_steps": 2}) as envs, make("simple") as other:
+        alone = views(envs)
+        np.testing.assert_array_equal(views(envs, other.reset), alone)
+        assert not np.array_equal(envs.reset(seed=2).obs, alone[0])
+
+
+class Nested(simple.Scenario):
+    def observation(self, agent):
+        return {"place": agent.state.pos, "more": {"speed": agent.state.vel}}
+
+
+def test_a_scenario_of_ones_own_with_nested_observations():
+    with make(f"{__name__}.Nested") as envs:
+        envs.reset()
+        obs = envs.step(np.ones((4, 1, 2))).obs
+        assert obs["place"].shape == (4, 1, 2) and (obs["more"]["speed"] > 0).all()
+        assert envs.spec.max_episode_steps == 100
+
+
+def test_each_env_has_a_picture():
+    with make("simple") as envs:
+        envs.reset()
+        first, second = envs.render([0, 1])
+    assert first.shape == (700, 700, 3) and (first != second).any()
+
+
+@pytest.mark.parametrize(
+    ("scenario", "options", "error", "message"),
+    [
+        ("balanse", {}, ConfigError, "Did you mean 'balance'"),
+        ("balance", {"seed": 1}, ConfigError, "no option 'seed'"),
+        ("balance", {"max_steps": 0}, ConfigError, "max_steps"),
+        ("balance", {"continuous_actions": "no"}, ConfigError, "True or False"),
+        ("balance", {"agents": 2}, GameError, "no such option: {'agents': 2}"),
+        ("balance", {"device": "nowhere"}, GameError, "nowhere"),
+    ],
+)
+def test_mistakes_are_named(scenario, options, error, message):
+    with pytest.raises(error, match=message):
+        make(scenario, options)
+
+
+def test_what_vmas_cannot_do_is_refused():
+    with pytest.raises(GameError, match=r"batched engine.*vmas:SCENARIO"):
+        vecenv.make(lambda: vmas.make_env("simple", 4), workers=0)
+    with make("simple") as envs:
+        envs.reset()
+        with pytest.raises(ConfigError, match="for all of them"):
+            envs.send(np.zeros((1, 1, 2)), [0])
+        with pytest.raises(GameError, match="takes no options"):
+            envs.reset(options={"level": 1})
+
+
+def test_every_scenario_has_a_name():
+    assert scenarios() == sorted(vmas.scenarios + vmas.mpe_scenarios + vmas.debug_scenarios)
+
+
+def test_a_crash_and_a_hang_are_survived():
+    with make("simple", {"max_steps": 5}, workers=2, step_timeout_s=2) as envs:
+        assert_survives(envs, signal.SIGKILL)
+        assert_survives(envs, signal.SIGSTOP)
+
+
+def test_the_commands_work():
+    assert command("run", "vmas:simple_tag", "--steps", 100, "--workers", 0)["episodes"] == 8
+    assert not command("check", "vmas:simple", "--steps", 200)["findings"]

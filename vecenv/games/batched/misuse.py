@@ -1,0 +1,65 @@
+"""Says what to do with a batched engine that has been given in a way that cannot work."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import BatchedGame
+
+_FACTORY = (
+    "give a factory with a required parameter num_envs, which each worker calls with its share, "
+    'such as `lambda num_envs: gymnasium.make_vec("CartPole-v1", num_envs, "sync")`'
+)
+_VMAS = 'name it as "vmas:SCENARIO", or as "vmas:package.module.Scenario" if it is your own'
+_JAXMARL = 'name it as "jaxmarl:ID"'
+# By package and class, so that none of them is imported.
+_REMEDIES = {
+    ("vmas", "Environment"): _VMAS,
+    ("jaxmarl", "MultiAgentEnv"): _JAXMARL,
+    ("jaxmarl", "JaxMARLWrapper"): _JAXMARL,
+    ("pgx", "Env"): 'name it as "pgx:ID"',
+    ("envpool", "DMEnvPoolMixin"): "build it with envpool.make_gymnasium",
+}
+
+
+def is_a(env: Any, package: str, name: str) -> bool:
+    return any(
+        (kind.__module__.partition(".")[0], kind.__name__) == (package, name)
+        for kind in type(env).__mro__
+    )
+
+
+def _refusal(env: Any, fact: str, remedy: str) -> ConfigError:
+    return ConfigError(f"{type(env).__name__} is a batched engine, {fact}; {remedy}")
+
+
+def _refuse_bare(env: Any) -> None:
+    for kind, remedy in _REMEDIES.items():
+        if is_a(env, *kind):
+            raise _refusal(env, "which vecenv cannot use as it is", remedy)
+
+
+def check_instance(game: Any) -> None:
+    """For an object that was given in place of a name or a factory."""
+    _refuse_bare(game)
+    fact = "and each worker must build its own"
+    if isinstance(game, VectorEnv):
+        raise _refusal(game, fact, _FACTORY)
+    if isinstance(game, BatchedGame):
+        raise _refusal(game, fact, "give its class, or a function that builds it")
+
+
+def check_returned(built: Any, num_envs: int | None) -> None:
+    """`num_envs` is what the factory was told. If nothing, a `VectorEnv` of one is a plain env."""
+    _refuse_bare(built)
+    if not isinstance(built, VectorEnv):
+        return
+    size = getattr(built, "num_envs", 1)
+    if num_envs is None and size != 1:
+        raise _refusal(built, "but its factory cannot be told how many envs to hold", _FACTORY)
+    if num_envs is not None and size != num_envs:
+        fact = f"which holds {size} envs although its factory was given num_envs={num_envs}"
+        raise _refusal(built, fact, "build it with that number, which is one worker's share")

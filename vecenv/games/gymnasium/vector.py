@@ -1,0 +1,173 @@
+"""A Gymnasium `VectorEnv` as a batched game of one agent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from gymnasium import spaces
+
+from vecenv.core.batch_arrays import info_at
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
+from vecenv.core.nested import at, map_arrays, put, to_array
+from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents
+from vecenv.games.common.foreign_game import declared_limit
+
+_AGENTS = ("agent_0",)
+_RESETS_ITSELF = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": None}
+_ALL = slice(None)
+
+
+class VectorGame(BatchedGame):
+    """Relies on no more than every `VectorEnv` promises; vector_kinds.py has those that do more.
+
+    One that ignores `reset_mask` resets all of its envs without a word, and a wrapper may keep
+    state that a partial reset spoils. So the mask is trusted only where nothing else could begin
+    an episode, or in a bare env of a kind that `knows_reset_mask`.
+
+    Attributes:
+        plumbing: The keys of infos that are the vector env's own, rather than the game's.
+    """
+
+    knows_reset_mask = False
+    steps_subsets = False
+    plumbing: tuple[str, ...] = ("final_obs", "_final_obs", "final_info", "_final_info")
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        bare, itself = env is env.unwrapped, _resets_itself(env)
+        observation, action = env.single_observation_space, env.single_action_space
+        self._mask_in_obs = carries_mask(observation, action)
+        self._mask_in_info = isinstance(action, spaces.Discrete) and not self._mask_in_obs
+        (group,) = group_agents(GameSpec(_AGENTS, observation, action))
+        name = getattr(env.spec, "id", None)
+        self.spec = GameSpec(
+            _AGENTS,
+            group.observation_space,
+            action,
+            max_episode_steps=self._time_limit(),
+            name=f"gym:{name}" if name else None,
+            truncates_itself=True,
+            steps_subsets=self.steps_subsets and bare,
+            resets_subsets=itself is None or (self.knows_reset_mask and bare),
+            resets_itself=itself,
+        )
+
+    def _time_limit(self) -> int | None:
+        key, registration = "max_episode_steps", self.env.spec
+        chosen = getattr(registration, "kwargs", {}).get(key)
+        own = declared_limit(self.env.unwrapped, key)
+        return own or (chosen if chosen and chosen > 0 else declared_limit(registration, key))
+
+    def attach(self, out: BatchArrays) -> None:
+        self._out, self._count = out, len(out.rewards)
+
+    def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
+        if any(options) and len(rows) > 1 and self.spec.resets_subsets and _differ(options):
+            return [
+                info_at(self.reset(rows[i : i + 1], seeds[i : i + 1], options[i : i + 1]), 0)
+                for i in range(len(rows))
+            ]
+        index: Any = _ALL
+        chosen = options[0]
+        if len(rows) < self._count:
+            index, mask = rows, np.zeros(self._count, bool)
+            mask[rows] = True
+            chosen = {**(chosen or {}), "reset_mask": mask}
+        seeded = any(seed is not None for seed in seeds)
+        obs, infos = self.env.reset(
+            seed=self._seed(rows, seeds) if seeded else None, options=chosen
+        )
+        if index is not _ALL:
+            obs, infos = at(obs, rows), _infos_at(infos, rows)
+        self._show(self._out, index, obs, infos)
+        return self._own_infos(infos)
+
+    def _seed(self, rows: np.ndarray, seeds: Sequence[Any]) -> Any:
+        """What `reset` takes as its seed. One of `seeds` at least is a number."""
+        return next(seed for seed in seeds if seed is not None)
+
+    def step(self, rows: np.ndarray, actions: Any) -> Infos:
+        out, index = self._out, _ALL if len(rows) == self._count else rows
+        obs, rewards, terminated, truncated, infos = self._play(rows, at(actions, (_ALL, 0)))
+        out.rewards[index, 0] = to_array(rewards)
+        out.terminated[index, 0] = to_array(terminated)
+        out.truncated[index, 0] = to_array(truncated)
+        self._show(out, index, obs, infos)
+        if out.final is not None and (ended := (out.terminated | out.truncated)[:, 0]).any():
+            return self._show_final(out.final, ended, infos)
+        return self._own_infos(infos)
+
+    def _play(self, rows: np.ndarray, actions: Any) -> Any:
+        return self.env.step(actions)
+
+    def _show(self, out: BatchArrays, index: Any, obs: Any, infos: Infos) -> None:
+        """`obs` and `infos` are those of the rows at `index`."""
+        masks: Any = out.avail_actions
+        if self._mask_in_obs:
+            masks[index, 0] = to_array(obs[MASK_KEY])
+            obs = obs[OBSERVATION_KEY] if set(obs) == {MASK_KEY, OBSERVATION_KEY} else obs
+        elif self._mask_in_info and (found := _masks_in(infos)) is not None:
+            masks[index, 0] = [np.ones(masks.shape[2]) if m is None else m for m in found]
+        map_arrays(lambda array, seen: put(array, (index, 0), to_array(seen)), out.obs, obs)
+
+    def _show_final(self, final: BatchArrays, ended: np.ndarray, infos: Any) -> Infos:
+        """Gives the infos with each ended episode's last in place of the next one's first."""
+        listed = [info_at(infos, row) for row in range(self._count)]
+        for row in np.flatnonzero(ended).tolist():
+            info = listed[row]
+            if info.get("final_obs") is None:
+                raise ConfigError(
+                    f"{self.env} resets in the same step, but gave no last observation; put it in "
+                    'info["final_obs"], or build it with another autoreset mode'
+                )
+            listed[row] = info.get("final_info", info)
+            last = map_arrays(lambda seen: to_array(seen)[None], info["final_obs"])
+            self._show(final, [row], last, [listed[row]])
+        return [self._own_infos(info) or {} for info in listed]
+
+    def _own_infos(self, infos: Any) -> Any:
+        if not isinstance(infos, Mapping):
+            return infos
+        return {key: value for key, value in infos.items() if key not in self.plumbing} or None
+
+    def render(self, row: int) -> Any:
+        return self._picture(row) if self.env.render_mode == "rgb_array" else None
+
+    def _picture(self, row: int) -> Any:
+        return self.env.render()[row]
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _resets_itself(env: Any) -> str | None:
+    """The attribute comes first: some classes write the mode to metadata that they all share."""
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    name = getattr(mode, "value", mode) or "NextStep"  # the only mode before Gymnasium 1.1
+    if name not in _RESETS_ITSELF:
+        raise ConfigError(f"the autoreset_mode of {env} must be an AutoresetMode, not {mode!r}")
+    return _RESETS_ITSELF[name]
+
+
+def _differ(options: Sequence[Any]) -> bool:
+    return len(set(map(cloudpickle.dumps, options))) > 1
+
+
+def _infos_at(infos: Any, rows: np.ndarray) -> Any:
+    if isinstance(infos, Mapping):
+        return map_arrays(lambda column: to_array(column)[rows], infos)
+    return [infos[row] for row in rows.tolist()]
+
+
+def _masks_in(infos: Any) -> Sequence[Any] | None:
+    """A mask or `None` for each row, if any has one."""
+    if not isinstance(infos, Mapping):
+        return [info.get(MASK_KEY) for info in infos]
+    if MASK_KEY not in infos:
+        return None
+    marks = infos.get(f"_{MASK_KEY}")
+    return [m if marks is None or marks[row] else None for row, m in enumerate(infos[MASK_KEY])]
