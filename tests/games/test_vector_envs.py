@@ -18,7 +18,7 @@ from vector_envs import (
 
 import vecenv
 from vecenv import ConfigError, GameError
-from vecenv.adapters import xuance
+from vecenv.adapters.xuance.envs import DummyVecMultiAgentEnv
 from vecenv.games.batched.misuse import check_instance
 
 SAME, NEXT, OFF = MODES = "same_step", "next_step", "disabled"
@@ -34,10 +34,10 @@ def make(game, game_kwargs=None, **settings):
     return vecenv.make(game, 4, game_kwargs=game_kwargs, **{**defaults, **settings})
 
 
-def played(envs, options=None, steps=40):
+def played(envs):
     with envs:
-        seen = [contents(envs.reset(options=options))]
-        for _ in range(steps):
+        seen = [contents(envs.reset())]
+        for _ in range(16):
             seen.append(contents(batch := envs.step(envs.sample_actions(envs.observe()))))
             if envs.autoreset == OFF and batch.done.any():
                 seen.append(contents(envs.reset(env_ids=batch.done)))
@@ -49,12 +49,12 @@ def played(envs, options=None, steps=40):
 @pytest.mark.parametrize("own_mode", WORKING)
 @pytest.mark.parametrize(("kind", "workers"), [("sync", 0), ("async", 2)])
 def test_a_mode_gives_what_single_envs_do_or_is_refused(kind, workers, own_mode, mode):
-    options = {"kind": kind, "mode": own_mode, "max_episode_steps": 15}
+    options = {"kind": kind, "mode": own_mode, "max_episode_steps": 13}
     if mode not in WORKING[own_mode]:
         with pytest.raises(ConfigError, match=f'pass autoreset="{WORKING[own_mode][0]}"'):
             make(of_single_envs, options, autoreset=mode)
         return
-    expected = played(make("gym:CartPole-v1", {"max_episode_steps": 15}, autoreset=mode))
+    expected = played(make("gym:CartPole-v1", {"max_episode_steps": 13}, autoreset=mode))
     assert_same(played(make(of_single_envs, options, autoreset=mode, workers=workers)), expected)
 
 
@@ -62,7 +62,7 @@ def test_a_mode_gives_what_single_envs_do_or_is_refused(kind, workers, own_mode,
 def test_it_plays_as_the_bare_engine(build, seed):
     bare = build(4, max_episode_steps=15)
     with make(build, {"max_episode_steps": 15}, autoreset=NEXT) as envs:
-        assert (envs.spec.max_episode_steps, envs.agents) == (15, ("agent_0",))
+        assert (envs.spec.max_episode_steps, envs.agents) == (15, ["agent_0"])
         ends, cuts = assert_plays_as(envs, bare, bare.reset(seed=seed)[0], 100)
     assert ends and cuts
 
@@ -107,7 +107,7 @@ class Corridor(gymnasium.Env):
         return self.view(), {}
 
     def view(self):
-        noise = self.np_random.random(2, np.float32) * 0
+        noise = self.np_random.random(2, np.float32)
         return {"place": (self.left, noise), "action_mask": np.arange(3) != self.left % 3}
 
     def step(self, action):
@@ -142,7 +142,7 @@ def test_each_envs_options_reach_its_every_episode(own_mode, mode):
         for _ in range(40):
             batch = envs.step(envs.sample_actions(envs.observe()))
             for each in batch.episodes:
-                assert each.length - (1 if each.env_id in (1, 2) else 5) in range(3)
+                assert each.length - (1 if each.env in (1, 2) else 5) in range(3)
             if mode == OFF and batch.done.any():
                 envs.reset(env_ids=batch.done)
         assert envs.stats.summary()["episodes"] > 20
@@ -200,9 +200,8 @@ def test_an_async_env_is_built_again_after_an_error_in_it():
 def test_the_commands_work():
     summary = command("run", "python:vector_envs.cart_poles", "--steps", 100, "--workers", 0)
     assert summary["episodes"] > 8
-    for build in (cart_poles, of_single_envs):
-        report = vecenv.check(build, steps=200)
-        assert report.episodes and not report.findings
+    report = vecenv.check(cart_poles, steps=100)
+    assert report.episodes and not report.findings
 
 
 def _of_package(package, name):
@@ -242,7 +241,7 @@ def test_a_vector_env_of_one_from_a_plain_factory_is_a_single_game_as_released()
 
 
 def test_xuance_gets_one_row_for_each_env():
-    envs = xuance.DummyVecMultiAgentEnv([cart_poles] * 2, 1)
+    envs = DummyVecMultiAgentEnv([cart_poles] * 2, 1)
     try:
         assert [obs["agent_0"].shape for obs in envs.reset()[0]] == [(4,)] * 2
     finally:

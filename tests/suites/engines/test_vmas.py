@@ -11,6 +11,7 @@ from vmas.scenarios.mpe import simple
 
 import vecenv
 from vecenv import ConfigError, GameError
+from vecenv.games.registry.names import load
 from vecenv.games.vmas import scenarios
 
 SAME, NEXT, OFF = MODES = "same_step", "next_step", "disabled"
@@ -45,7 +46,8 @@ def reset_rows(bare, rows):
 
 def play_beside_vmas(scenario, options, mode, steps):
     """Gives how many steps terminated only some of the envs, and how many truncated any."""
-    bare = vmas.make_env(scenario, 4, seed=SEEDS[0], terminated_truncated=True, **options)
+    built = load(scenario)() if "." in scenario else scenario
+    bare = vmas.make_env(built, 4, seed=SEEDS[0], terminated_truncated=True, **options)
     idle, uneven, cut = np.zeros(4, bool), 0, 0
     with make(scenario, options, autoreset=mode, infos="all") as envs:
         assert_shows(envs, envs.reset(), "obs", bare.reset(seed=SEEDS[0]))
@@ -85,17 +87,24 @@ def play_beside_vmas(scenario, options, mode, steps):
         ("simple_speaker_listener", {"continuous_actions": False}),
         ("simple_reference", {"continuous_actions": False, "multidiscrete_actions": True}),
         ("navigation", {"device": "cpu"}),
-        ("football", {"dict_obs": False}),
+        ("football", {}),
     ],
 )
 def test_it_plays_as_vmas_does(scenario, options):
     assert play_beside_vmas(scenario, {"max_steps": 3, **options}, SAME, 7)[1] == 2
 
 
+class Cliff(simple.Scenario):
+    def done(self):
+        return self.world.agents[0].state.pos[:, 0] > 0.4
+
+    def info(self, agent):
+        return {"place": agent.state.pos}
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_episodes_that_end_apart(mode):
-    options = {"max_steps": 12, "n_agents": 12}  # one of so many soon finds the goal
-    uneven, cut = play_beside_vmas("dropout", options, mode, 30)
+    uneven, cut = play_beside_vmas(f"{__name__}.Cliff", {"max_steps": 4}, mode, 30)
     assert uneven and cut
 
 
