@@ -92,6 +92,33 @@ def test_an_engine_that_ignores_the_reset_mask_is_never_given_one(mode):
         envs.reset(env_ids=[1])
 
 
+@needs_modes
+@pytest.mark.parametrize("mode", [SAME, OFF])
+@pytest.mark.parametrize("own_mode", ["SameStep", "Disabled"])
+def test_a_wrapped_env_in_another_mode_gives_what_single_envs_do(own_mode, mode):
+    def wrapped(num_envs):
+        bare = of_single_envs(num_envs, mode=own_mode, max_episode_steps=13)
+        return gymnasium.wrappers.vector.DictInfoToList(bare)
+
+    expected = played(make("gym:CartPole-v1", {"max_episode_steps": 13}, autoreset=mode))
+    assert_same(played(make(wrapped, autoreset=mode)), expected)
+
+
+@needs_modes
+def test_a_last_observation_that_is_lost_is_an_error():
+    class Forgetful(gymnasium.vector.VectorWrapper):
+        def step(self, actions):
+            return *self.env.step(actions)[:4], {}
+
+    def build(num_envs):
+        return Forgetful(of_single_envs(num_envs, mode="SameStep", max_episode_steps=1))
+
+    with make(build) as envs:
+        envs.reset()
+        with pytest.raises(GameError, match="gave no last observation"):
+            envs.step(envs.sample_actions())
+
+
 class Corridor(gymnasium.Env):
     """Nested spaces, a mask in the observation, and a length that the options choose."""
 
@@ -241,8 +268,14 @@ def test_a_vector_env_of_one_from_a_plain_factory_is_a_single_game_as_released()
 
 
 def test_xuance_gets_one_row_for_each_env():
-    envs = DummyVecMultiAgentEnv([cart_poles] * 2, 1)
+    envs = DummyVecMultiAgentEnv([lambda num_envs: cart_poles(num_envs)] * 2, 1)
     try:
         assert [obs["agent_0"].shape for obs in envs.reset()[0]] == [(4,)] * 2
     finally:
         envs.close()
+
+
+def test_vmas_says_what_to_install(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(vecenv.MissingPackageError, match=r"pip install 'vecenv\[vmas\]'"):
+        vecenv.make("vmas:balance")

@@ -51,12 +51,26 @@ def info_at(infos: Infos, position: int) -> Any:
         return infos[position]
     info = {}
     for key, column in infos.items():
-        is_mark = isinstance(key, str) and key.startswith("_") and key[1:] in infos
-        if is_mark or (f"_{key}" in infos and not infos[f"_{key}"][position]):
+        is_mark = isinstance(key, str) and key[:1] == "_" and key[1:] in infos
+        if is_mark or ((marks := infos.get(f"_{key}")) is not None and not marks[position]):
             continue
-        value = info_at(column, position)
-        info[key] = value.item() if isinstance(value, np.generic) else value
+        if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind != "O":
+            info[key] = column.item(position)
+        else:
+            value = info_at(column, position)
+            info[key] = value.item() if isinstance(value, np.generic) else value
     return info
+
+
+def infos_at(infos: Any, positions: np.ndarray) -> Any:
+    """Those of some rows, in the same form."""
+    if infos is None:
+        return None
+    if isinstance(infos, Mapping):
+        return {key: infos_at(column, positions) for key, column in infos.items()}
+    if isinstance(infos, np.ndarray):
+        return infos[positions]
+    return [infos[position] for position in positions.tolist()]
 
 
 def check_infos(infos: Infos, count: int, path: str = "") -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from vecenv.core.abilities import refusal
-from vecenv.core.batch_arrays import BatchedWrapper, allocate, check_infos, info_at
+from vecenv.core.batch_arrays import BatchedWrapper, allocate, check_infos, info_at, infos_at
 from vecenv.core.game import BatchArrays, BatchedGame, Infos
 from vecenv.core.nested import at, map_arrays, put
 
@@ -31,7 +31,7 @@ class Engine(BatchedWrapper):
         count = len(out.rewards)
         self._out, self._all = out, np.arange(count)
         self._ended, self._begun = np.zeros((2, count), bool)
-        self._first_infos: dict[int, tuple[Infos, int]] = {}
+        self._first_infos: list[tuple[np.ndarray, Infos]] = []  # of begun rows, oldest first
         self._actions: Any = None
         self._own = out
         if self.spec.resets_itself == "same_step":
@@ -81,16 +81,30 @@ class Engine(BatchedWrapper):
 
         infos = self.env.step(stepped, map_arrays(widened, self._actions, actions))
         check_infos(infos, len(stepped))
-        self._note_begun(stepped, self._ended[stepped], infos)
-        if isinstance(infos, Mapping):
-            return map_arrays(lambda column: np.asarray(column)[places], infos)
-        return None if infos is None else [infos[position] for position in places]
+        begun = np.flatnonzero(self._ended[stepped])
+        self._note_begun(stepped[begun], infos_at(infos, begun))
+        return infos_at(infos, places)
 
-    def _note_begun(self, rows: np.ndarray, begun: np.ndarray, infos: Infos) -> None:
-        self._begun[rows[begun]], self._ended[rows[begun]] = True, False
+    def _note_begun(self, rows: np.ndarray, infos: Infos) -> None:
+        self._begun[rows], self._ended[rows] = True, False
         if infos is not None:
-            for position in np.flatnonzero(begun).tolist():
-                self._first_infos[int(rows[position])] = infos, position
+            self._first_infos.append((rows, infos))
+
+    def _take_first_infos(self, rows: np.ndarray) -> Infos:
+        kept, self._first_infos = self._first_infos, []
+        if not kept:
+            return None
+        if len(kept) == 1 and np.array_equal(kept[0][0], rows):
+            return kept[0][1]
+        by_row = {
+            row: info_at(infos, position)
+            for begun, infos in kept
+            for position, row in enumerate(begun.tolist())
+        }
+        taken = [by_row.pop(row, None) for row in rows.tolist()]
+        if by_row:
+            self._first_infos = [(np.array(list(by_row)), list(by_row.values()))]
+        return taken
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
         due = ~self._begun[rows]
@@ -109,15 +123,13 @@ class Engine(BatchedWrapper):
             self._begin_by_stepping(waiting)
         self._show(self._own, rows)
         self._begun[rows] = self._ended[rows] = False
-        if not self._first_infos:
-            return None
-        return [info_at(*self._first_infos.pop(row, (None, 0))) for row in rows.tolist()]
+        return self._take_first_infos(rows)
 
     def _begin(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
         if len(rows):
             infos = self.env.reset(rows, seeds, options)
             check_infos(infos, len(rows))
-            self._note_begun(rows, np.ones(len(rows), bool), infos)
+            self._note_begun(rows, infos)
             self._first_seeds = None
 
     def _begin_by_stepping(self, rows: np.ndarray) -> None:

@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.batch_arrays import info_at
+from vecenv.core.batch_arrays import info_at, infos_at
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
 from vecenv.core.nested import at, map_arrays, put, to_array
@@ -82,7 +82,7 @@ class VectorGame(BatchedGame):
             seed=self._seed(rows, seeds) if seeded else None, options=chosen
         )
         if index is not _ALL:
-            obs, infos = at(obs, rows), _infos_at(infos, rows)
+            obs, infos = at(obs, rows), infos_at(infos, rows)
         self._show(self._out, index, obs, infos)
         return self._own_infos(infos)
 
@@ -116,18 +116,19 @@ class VectorGame(BatchedGame):
 
     def _show_final(self, final: BatchArrays, ended: np.ndarray, infos: Any) -> Infos:
         """Gives the infos with each ended episode's last in place of the next one's first."""
-        listed = [info_at(infos, row) for row in range(self._count)]
+        own = self._own_infos(infos)
+        listed = [info_at(own, row) or {} for row in range(self._count)]
         for row in np.flatnonzero(ended).tolist():
-            info = listed[row]
+            info = info_at(infos, row)
             if info.get("final_obs") is None:
                 raise ConfigError(
                     f"{self.env} resets in the same step, but gave no last observation; put it in "
                     'info["final_obs"], or build it with another autoreset mode'
                 )
-            listed[row] = info.get("final_info", info)
+            listed[row] = info.get("final_info", listed[row])
             last = map_arrays(lambda seen: to_array(seen)[None], info["final_obs"])
             self._show(final, [row], last, [listed[row]])
-        return [self._own_infos(info) or {} for info in listed]
+        return listed
 
     def _own_infos(self, infos: Any) -> Any:
         if not isinstance(infos, Mapping):
@@ -155,12 +156,6 @@ def _resets_itself(env: Any) -> str | None:
 
 def _differ(options: Sequence[Any]) -> bool:
     return len(set(map(cloudpickle.dumps, options))) > 1
-
-
-def _infos_at(infos: Any, rows: np.ndarray) -> Any:
-    if isinstance(infos, Mapping):
-        return map_arrays(lambda column: to_array(column)[rows], infos)
-    return [infos[row] for row in rows.tolist()]
 
 
 def _masks_in(infos: Any) -> Sequence[Any] | None:
