@@ -44,11 +44,12 @@ def pool(count, threads):
         "mpe2/simple_spread_v3", num_envs=count, num_threads=threads, seed=list(range(count))
     )
     ids = np.arange(count, dtype=np.int32)
-    addresses = {"env_id": ids, "players": {"env_id": np.repeat(ids, AGENTS)}}
+    owners = np.repeat(ids, AGENTS)
     drawn = drawn_actions(MOVES, count * AGENTS).astype(np.int32)
+    steps = [{"env_id": ids, "players": {"env_id": owners, "action": step}} for step in drawn]
     with contextlib.closing(envs):
         envs.reset()
-        for actions in itertools.cycle([{**addresses, "action": step} for step in drawn]):
+        for actions in itertools.cycle(steps):
             obs, rewards, terminated, truncated, info = envs.step(actions)
             done = terminated | truncated
             yield touch({"obs": obs, "state": info["state"], "rewards": rewards, "done": done})

@@ -70,9 +70,7 @@ def test_it_plays_as_the_bare_engine(build, seed):
 def test_wrappers_see_what_they_would_alone():
     def wrapped(num_envs):
         counted = gymnasium.wrappers.vector.RecordEpisodeStatistics(of_single_envs(num_envs))
-        return gymnasium.wrappers.vector.DictInfoToList(
-            gymnasium.wrappers.vector.NormalizeObservation(counted)
-        )
+        return gymnasium.wrappers.vector.NormalizeObservation(counted)
 
     bare = wrapped(4)
     with make(wrapped, autoreset=NEXT) as envs:

@@ -95,7 +95,7 @@ def test_a_pool_with_nested_observations():
         (lambda num_envs: pool(num_envs, batch_size=2), "leave batch_size out"),
         (lambda num_envs: pong(num_envs, batch_size=2), "leave batch_size out"),
         (lambda num_envs: envpool.make_dm("CartPole-v1", num_envs=num_envs), "make_gymnasium"),
-        (lambda: pool(4), "required parameter num_envs"),
+        (lambda: pool(1), "required parameter num_envs"),
     ],
 )
 def test_an_engine_given_in_a_wrong_way_is_told_the_right_one(factory, message):

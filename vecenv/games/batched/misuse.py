@@ -13,6 +13,7 @@ _FACTORY = (
     "give a factory with a required parameter num_envs, which each worker calls with its share, "
     'such as `lambda num_envs: gymnasium.make_vec("CartPole-v1", num_envs, "sync")`'
 )
+_AS_IT_IS = "which vecenv cannot use as it is"
 _VMAS = 'name it as "vmas:SCENARIO", or as "vmas:package.module.Scenario" if it is your own'
 _JAXMARL = 'name it as "jaxmarl:ID"'
 # By package and class, so that none of them is imported.
@@ -39,7 +40,9 @@ def _refusal(env: Any, fact: str, remedy: str) -> ConfigError:
 def _refuse_bare(env: Any) -> None:
     for kind, remedy in _REMEDIES.items():
         if is_a(env, *kind):
-            raise _refusal(env, "which vecenv cannot use as it is", remedy)
+            raise _refusal(env, _AS_IT_IS, remedy)
+    if is_a(env, "vmas", "GymnasiumVectorizedWrapper") and env.unwrapped.num_envs > 1:
+        raise _refusal(env, _AS_IT_IS, _VMAS)
 
 
 def check_instance(game: Any) -> None:
@@ -53,12 +56,13 @@ def check_instance(game: Any) -> None:
 
 
 def check_returned(built: Any, num_envs: int | None) -> None:
-    """`num_envs` is what the factory was told. If nothing, a `VectorEnv` of one is a plain env."""
+    """`num_envs` is what the factory was told. If nothing, a `VectorEnv` of one passes for a plain
+    env, except for a pool, whose spaces lack the extra axis."""
     _refuse_bare(built)
     if not isinstance(built, VectorEnv):
         return
     size = getattr(built, "num_envs", 1)
-    if num_envs is None and size != 1:
+    if num_envs is None and (size != 1 or is_a(built, "envpool", "EnvPoolMixin")):
         raise _refusal(built, "but its factory cannot be told how many envs to hold", _FACTORY)
     if num_envs is not None and size != num_envs:
         fact = f"which holds {size} envs although its factory was given num_envs={num_envs}"
