@@ -41,9 +41,9 @@ class BuildCore(build_ext):
         if self.inplace and CORE["is_built"]() and not self.force:
             return
         self.parallel, self.force = self.parallel or os.cpu_count(), True
-        stamp = (
-            CORE["STAMP"] if self.inplace else Path(self.build_lib, "vecenv", "core", "built.txt")
-        )
+        stamp = CORE["STAMP"]
+        if not self.inplace:
+            stamp = Path(self.build_lib, "vecenv", "core", stamp.name)
         stamp.unlink(missing_ok=True)
         outputs = [Path(self.get_ext_fullpath(each.name)) for each in self.extensions]
         for output in outputs:

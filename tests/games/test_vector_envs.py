@@ -19,7 +19,6 @@ from vector_envs import (
 import vecenv
 from vecenv import ConfigError, GameError
 from vecenv.adapters.xuance.envs import DummyVecMultiAgentEnv
-from vecenv.games.batched.misuse import check_instance
 
 SAME, NEXT, OFF = MODES = "same_step", "next_step", "disabled"
 HAS_MODES = hasattr(gymnasium.vector, "AutoresetMode")
@@ -256,7 +255,7 @@ def test_an_engine_given_in_a_wrong_way_is_told_the_right_one(factory, remedy):
 
 def test_an_instance_is_told_to_be_a_factory():
     with pytest.raises(ConfigError, match=r"batched engine.*required parameter num_envs"):
-        check_instance(cart_poles(4))
+        vecenv.make(cart_poles(4))
 
 
 def test_a_vector_env_of_one_from_a_plain_factory_is_a_single_game_as_released():

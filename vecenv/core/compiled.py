@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).resolve().parents[1]
-STAMP = PACKAGE / "core" / "built.txt"
+STAMP = PACKAGE / "core" / f"built.{sys.implementation.cache_tag}.txt"  # a clone may have several
 
 _MODULES = """
     core.field core.named_tuples core.buffers core.legal_actions core.reply core.figures core.tally

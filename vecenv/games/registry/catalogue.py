@@ -35,6 +35,12 @@ _GYM_EXTRAS = {"Box2D": "box2d", "mujoco": "mujoco", "jax": "jax"}
 _GYM_PACKAGES = {"lbforaging": "Foraging-8x8-2p-1f", "rware": "rware-tiny-2ag"}
 # What each is, and ids that exist wherever it is installed.
 _FAMILIES = {
+    "vmas": ("VMAS, in any of its scenarios", ("balance", "navigation", "transport")),
+    "jaxmarl": (
+        "JaxMARL: SMAX's maps, its particle games and Overcooked",
+        ("3m", "smacv2_5_units", "MPE_simple_spread_v3", "overcooked"),
+    ),
+    "pgx": ("any of Pgx's board games", ("tic_tac_toe", "connect_four", "go_9x9", "chess")),
     "smac": ("StarCraft II micromanagement, on any of SMAC's maps", ("3m", "8m", "2s3z", "MMM2")),
     "smacv2": (
         "SMACv2, with teams of any size",

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from vecenv.core.errors import ConfigError, MissingPackageError
+from vecenv.games.batched.misuse import check_instance
 from vecenv.games.common.naming import Factory, suggest
 
 Resolver = Callable[[str, Mapping[str, Any]], Factory]
@@ -48,6 +49,7 @@ def factory_for(game: Any, kwargs: Mapping[str, Any]) -> Factory:
     if isinstance(game, str):
         return resolve(game, kwargs)
     if not callable(game):
+        check_instance(game)
         raise ConfigError(
             f"game must be a name or a function that builds one, not a {type(game).__name__}; "
             "each env needs its own, so pass something like `lambda: MyGame()`"
