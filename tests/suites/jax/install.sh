@@ -1,0 +1,1 @@
+pip install -q -c constraints.txt jaxmarl pgx

@@ -1,0 +1,69 @@
+"""Defers a JAX game, and the import of JAX, to the process that plays it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import io
+import os
+import re
+import sys
+from typing import Any
+
+from vecenv.core.errors import ConfigError, MissingPackageError, require
+from vecenv.core.game import BatchedGame
+from vecenv.games.common.naming import Factory
+
+_forked_from_jax = False
+
+
+def _note_fork() -> None:
+    global _forked_from_jax
+    _forked_from_jax = "jax" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def factory(package: str, device: Any, *arguments: Any) -> Factory:
+    """Its game is played by `rules_for(*arguments)` of the module `{package}_rules` here."""
+    if not (device is None or (isinstance(device, str) and re.fullmatch(r"[a-z]+(:\d+)?", device))):
+        raise ConfigError(f'device must be a name such as "cpu", "gpu" or "gpu:1", not {device!r}')
+    if importlib.util.find_spec(package) is None:
+        raise MissingPackageError(f"{package} is not installed; {_remedy(package)}")
+    return functools.partial(_build, package, device, arguments)
+
+
+def _remedy(package: str) -> str:
+    return f"run: pip install 'vecenv[{package}]'"
+
+
+def _build(package: str, device: str | None, arguments: Any, num_envs: int) -> BatchedGame:
+    if _forked_from_jax:
+        raise ConfigError(
+            "JAX hangs in a fork of a process that uses it, and the caller has imported it; "
+            'drop start_method="fork"'
+        )
+    with contextlib.redirect_stdout(io.StringIO()):  # JaxMARL lists its optional parts
+        require(package, _remedy(package))
+    import jax
+
+    from vecenv.games.jax.game import JaxGame
+
+    module = importlib.import_module(f"vecenv.games.jax.{package}_rules")
+    with contextlib.nullcontext() if device is None else jax.default_device(_find(device)):
+        return JaxGame(module.rules_for(*arguments), num_envs)
+
+
+def _find(device: str) -> Any:
+    import jax
+
+    platform, _, index = device.partition(":")
+    try:
+        return jax.devices(platform)[int(index or 0)]
+    except (RuntimeError, IndexError) as error:
+        present = ", ".join(f"{each.platform}:{each.id}" for each in jax.devices())
+        raise ConfigError(f"JAX has no device {device!r} here; it has {present}") from error
