@@ -47,8 +47,7 @@ def _build(package: str, device: str | None, arguments: Any, num_envs: int) -> B
             "JAX hangs in a fork of a process that uses it, and the caller has imported it; "
             'drop start_method="fork"'
         )
-    with contextlib.redirect_stdout(io.StringIO()):  # JaxMARL lists its optional parts
-        require(package, _remedy(package))
+    _import_quietly(package)
     import jax
 
     from vecenv.games.jax.game import JaxGame
@@ -56,6 +55,16 @@ def _build(package: str, device: str | None, arguments: Any, num_envs: int) -> B
     module = importlib.import_module(f"vecenv.games.jax.{package}_rules")
     with contextlib.nullcontext() if device is None else jax.default_device(_find(device)):
         return JaxGame(module.rules_for(*arguments), num_envs)
+
+
+def _import_quietly(package: str) -> None:
+    """JaxMARL points both streams back at `sys.__stdout__` and `sys.__stderr__`, then prints."""
+    streams = {name: getattr(sys, name) for name in ("stdout", "__stdout__", "stderr")}
+    vars(sys).update(dict.fromkeys(("stdout", "__stdout__"), io.StringIO()))
+    try:
+        require(package, _remedy(package))
+    finally:
+        vars(sys).update(streams)
 
 
 def _find(device: str) -> Any:
