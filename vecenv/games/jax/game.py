@@ -16,42 +16,38 @@ from vecenv.core.spec import group_agents
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.jax.rules import Rules, View
 
-# A ticket is all that a compiled function is told of an env: its seed, how many keys it has used,
-# and its row. A row past the last means that it is left alone.
-_SEED, _USED, _ROW = slice(0, 2), 2, 3
-
-# Few envs end on most steps, so they are reset in lots of a fixed size rather than all under a mask.
-_LOTS, _SMALLEST_LOT = 8, 32
+# A ticket is all that a compiled function is told of an env: its seed, its resets and steps since
+# then, whether its spare world is to replace its present one, and whether it takes this step.
+_SEED, _RESETS, _STEPS, _SWAPS, _PLAYS = slice(0, 2), 2, 3, 4, 5
 
 
 class JaxGame(BatchedGame):
-    """An env's n-th reset or step since it was seeded gets the key `fold_in(key(seed), n)`.
+    """Reset n of an env gets the key `fold_in(key(seed), 2 * n)`, and step n that of `2 * n + 1`.
 
-    All compiling is done here in the constructor, which has the longest deadline.
+    So an env's next first world is known beforehand. Such spares are made for all envs at once,
+    and most resets need no call into JAX. All compiling is done in the constructor, which has the
+    longest deadline.
     """
 
     def __init__(self, rules: Rules, count: int) -> None:
         self.spec, self.env = rules.spec, rules.env
-        self._rules, self._count = rules, count
-        self._groups = group_agents(rules.spec)
-        self._lot = min(count, max(_SMALLEST_LOT, -(-count // _LOTS)))
-        self._tickets = np.zeros((count, 4), np.uint32)
+        self._rules, self._groups = rules, group_agents(rules.spec)
+        self._tickets = np.zeros((count, _PLAYS + 1), np.uint32)
         self._tickets[:, _SEED] = np.frombuffer(secrets.token_bytes(8 * count), "2u4")
-        self._tickets[:, _ROW] = np.arange(count)
+        self._tickets[:, _SWAPS] = True  # a step computes every row, so each needs a real world
+        self._has_spare = np.zeros(count, bool)
         self._actions = [
             np.zeros((count, len(group.indices), *space.shape), _narrowed(space.dtype))
             for group in self._groups
             for space in [group.action_space]
         ]
-        lot = self._tickets[: self._lot]
-        shapes = jax.eval_shape(rules.begin, jax.eval_shape(_key, lot[0]))[0]
-        worlds = jax.tree.map(lambda s: jax.device_put(np.zeros((count, *s.shape), s.dtype)), shapes)
-        self._reset = _compiled(self._reset_lot, worlds, lot)
-        self._step = _compiled(self._step_all, worlds, self._tickets, self._actions)
-        # A step computes every row, so even one that was never asked for must hold a real world.
-        self._worlds = worlds
-        for start in range(0, count, self._lot):
-            self._begin(np.arange(start, min(start + self._lot, count)))
+        shapes = jax.eval_shape(self._begin_all, self._tickets)[0]
+        self._worlds, self._spares = (jax.tree.map(jnp.zeros_like, shapes) for _ in range(2))
+        held = self._worlds, self._spares, self._tickets
+        self._restock = _compiled(self._restock_all, *held)
+        self._step = _compiled(self._step_all, *held, self._actions)
+        self._worlds, self._spares, view = self._restock(*held)
+        self._spare_view = _arrived(view)
 
     def attach(self, out: BatchArrays) -> None:
         self._out = out
@@ -61,86 +57,95 @@ class JaxGame(BatchedGame):
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
         refuse_reset_options(next(filter(None, options), None), self.spec.name)
-        for row, seed in zip(rows.tolist(), seeds, strict=True):
+        tickets = self._tickets
+        for position, seed in enumerate(seeds):
             if seed is not None:
-                self._tickets[row, :_ROW] = (*divmod(seed % 2**64, 2**32), 0)
-        for start in range(0, len(rows), self._lot):
-            some = rows[start : start + self._lot]
-            self._show(self._begin(some), some, slice(len(some)))
-
-    def _begin(self, rows: np.ndarray) -> View:
-        lot = np.full((self._lot, 4), self._count, np.uint32)
-        lot[: len(rows)] = self._tickets[rows]
-        self._worlds, view = self._reset(self._worlds, lot)
-        self._tickets[rows, _USED] += 1
-        return view
+                tickets[rows[position], :_SWAPS] = (*divmod(seed % 2**64, 2**32), 0, 0)
+                self._has_spare[rows[position]] = False
+        if not self._has_spare[rows].all():
+            self._worlds, self._spares, view = self._restock(self._worlds, self._spares, tickets)
+            self._spare_view = _arrived(view)
+            self._has_spare[:], tickets[:, _SWAPS] = True, False
+        self._show(self._spare_view, self._index(rows))
+        self._has_spare[rows], tickets[rows, _SWAPS] = False, True
+        tickets[rows, _RESETS] += 1
 
     def step(self, rows: np.ndarray, actions: Any) -> Infos:
-        index = slice(None) if len(rows) == self._count else rows
+        index, tickets, out = self._index(rows), self._tickets, self._out
         for group, held in zip(self._groups, self._actions, strict=True):
             held[index] = actions[group.name] if len(self._groups) > 1 else actions
-        tickets = np.full_like(self._tickets, self._count)
-        tickets[index] = self._tickets[index]
-        self._worlds, view, result = self._step(self._worlds, tickets, self._actions)
-        self._tickets[index, _USED] += 1
-        self._show(view, index, index)
-        *values, info = at(jax.tree.map(np.asarray, tuple(result)), index)
-        out = self._out
-        out.rewards[index], out.terminated[index], out.truncated[index] = values
+        tickets[:, _PLAYS] = False
+        tickets[index, _PLAYS] = True
+        self._worlds, shown = self._step(self._worlds, self._spares, tickets, self._actions)
+        view, result = _arrived(shown)
+        tickets[index, _STEPS] += 1
+        tickets[:, _SWAPS] = False
+        self._show(view, index)
+        out.rewards[index], out.terminated[index], out.truncated[index], info = at(result, index)
         return info or None
 
-    def _show(self, view: View, rows: Any, places: Any) -> None:
+    def render(self, row: int) -> np.ndarray:
+        worlds = self._spares if self._tickets[row, _SWAPS] else self._worlds
+        return self._rules.draw(jax.tree.map(lambda array: np.array(array)[row], worlds))
+
+    def _index(self, rows: np.ndarray) -> Any:
+        return slice(None) if len(rows) == len(self._tickets) else rows
+
+    def _show(self, view: View, index: Any) -> None:
         for targets, arrays in zip(self._view, view, strict=True):
             if isinstance(arrays, list):
                 for target, array in zip(targets, arrays, strict=True):
-                    target[rows] = np.asarray(array)[places]
+                    target[index] = array[index]
             elif arrays is not None:
-                targets[rows] = np.asarray(arrays)[places]
+                targets[index] = arrays[index]
 
-    def render(self, row: int) -> np.ndarray:
-        return self._rules.draw(jax.tree.map(lambda a: np.array(a)[row], self._worlds))
-
-    def _reset_lot(self, worlds: Any, tickets: Any) -> tuple[Any, View]:
+    def _begin_all(self, tickets: Any) -> tuple[Any, View]:
         def begin(ticket: Any) -> tuple[Any, View]:
-            world, view = self._rules.begin(_key(ticket))
+            world, view = self._rules.begin(_key(ticket, 2 * ticket[_RESETS]))
             return world, self._by_group(view)
 
-        def place(old: Any, new: Any) -> Any:
-            return old.at[tickets[:, _ROW]].set(new, mode="drop")
+        return jax.vmap(begin)(tickets)
 
-        begun, view = jax.vmap(begin)(tickets)
-        return jax.tree.map(place, worlds, begun), view
+    def _restock_all(self, worlds: Any, spares: Any, tickets: Any) -> tuple[Any, Any, View]:
+        return jax.vmap(_either)(tickets[:, _SWAPS], spares, worlds), *self._begin_all(tickets)
 
-    def _step_all(self, worlds: Any, tickets: Any, actions: Any) -> Any:
-        def advance(world: Any, ticket: Any, by_group: Any) -> Any:
+    def _step_all(self, worlds: Any, spares: Any, tickets: Any, actions: Any) -> Any:
+        def advance(world: Any, spare: Any, ticket: Any, by_group: Any) -> Any:
             by_agent = {
                 agent: chosen[member]
                 for group, chosen in zip(self._groups, by_group, strict=True)
                 for member, agent in enumerate(group.indices)
             }
             listed = [by_agent[agent] for agent in range(len(by_agent))]
-            after, view, result = self._rules.advance(_key(ticket), world, listed)
-            plays = ticket[_ROW] < self._count
-            kept = jax.tree.map(lambda a, b: jnp.where(plays, a, b).astype(b.dtype), after, world)
+            before, key = (
+                _either(ticket[_SWAPS], spare, world),
+                _key(ticket, 2 * ticket[_STEPS] + 1),
+            )
+            after, view, result = self._rules.advance(key, before, listed)
             for_each = result._replace(
                 terminated=jnp.full(len(listed), result.terminated),
                 truncated=jnp.full(len(listed), result.truncated),
             )
-            return kept, self._by_group(view), for_each
+            return _either(ticket[_PLAYS], after, before), (self._by_group(view), for_each)
 
-        return jax.vmap(advance)(worlds, tickets, actions)
+        return jax.vmap(advance)(worlds, spares, tickets, actions)
 
     def _by_group(self, view: View) -> View:
-        def stacked(each: Sequence[Any]) -> list[Any]:
+        def stacked(each: Any) -> list[Any]:
+            if isinstance(each, jax.Array):
+                return [each]
             return [jnp.stack([each[agent] for agent in group.indices]) for group in self._groups]
 
-        masks = None if view.masks is None else stacked([mask != 0 for mask in view.masks])
+        masks = None if view.masks is None else [m != 0 for m in stacked(view.masks)]
         return view._replace(obs=stacked(view.obs), masks=masks)
 
 
-def _key(ticket: Any) -> Any:
-    seeded = jax.random.wrap_key_data(ticket[_SEED], impl="threefry2x32")
-    return jax.random.fold_in(seeded, ticket[_USED])
+def _key(ticket: Any, number: Any) -> Any:
+    return jax.random.fold_in(jax.random.wrap_key_data(ticket[_SEED], impl="threefry2x32"), number)
+
+
+def _either(flag: Any, world: Any, other: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b).astype(b.dtype), world, other)
 
 
 def _narrowed(dtype: Any) -> type:
@@ -150,3 +155,8 @@ def _narrowed(dtype: Any) -> type:
 def _compiled(function: Any, *arguments: Any) -> Any:
     """The worlds, which come first, are updated in place."""
     return jax.jit(function, donate_argnums=0).lower(*arguments).compile()
+
+
+def _arrived(outputs: Any) -> Any:
+    """As numpy arrays. It waits for the call, which until then may still read its arguments."""
+    return jax.tree.map(np.asarray, outputs)

@@ -71,7 +71,9 @@ def _checked(name: str, key: str, value: Any, default: Any) -> Any:
     if key == "max_steps":
         return require_int(key, value)
     if isinstance(default, jnp.ndarray | np.ndarray) and isinstance(value, list | tuple):
-        return jnp.array(value, default.dtype) if isinstance(default, jnp.ndarray) else np.array(value)
+        return (
+            jnp.array(value, default.dtype) if isinstance(default, jnp.ndarray) else np.array(value)
+        )
     is_flag = isinstance(value, bool | np.bool_)
     if isinstance(default, bool) and not is_flag:
         raise ConfigError(f"{name}: option {key} must be True or False, not {value!r}")

@@ -36,6 +36,7 @@ class _Turns(Rules):
         self.env = pgx.make(game_id)
         self._players = self.env.num_players
         first = jax.eval_shape(lambda: self.env.init(jax.random.key(0)))
+        self._seen = first.observation
         self.spec = GameSpec(
             [f"player_{player}" for player in range(self._players)],
             box_like(first.observation),
@@ -48,24 +49,35 @@ class _Turns(Rules):
 
     def begin(self, key: Any) -> tuple[Any, View]:
         world = self.env.init(key)
-        return world, self._view(world, False)
+        return _unseen(world), self._view(world, False)
 
     def advance(self, key: Any, world: Any, actions: Sequence[Any]) -> tuple[Any, View, Result]:
+        world = world.replace(observation=jnp.zeros_like(self._seen))
         world = self.env.step(world, jnp.stack(actions)[world.current_player], key)
         over, cut = world.terminated | world.truncated, world.truncated
         if (limit := self.spec.max_episode_steps) is not None:
             won = world.rewards.any() & (self._players > 1)
             cut |= over & (world._step_count >= limit) & ~won
-        return world, self._view(world, over), Result(world.rewards, over & ~cut, cut, {})
+        return _unseen(world), self._view(world, over), Result(world.rewards, over & ~cut, cut, {})
 
     def _view(self, world: Any, over: Any) -> View:
         """At the end, everyone sees the last position from their own side."""
-        shown = (jnp.arange(self._players) == world.current_player) | over
+        players = jnp.arange(self._players)
+        shown = (players == world.current_player) | over
+
+        def seen_by(player: Any, is_shown: Any) -> Any:
+            own = self.env.observe(world, player)
+            return jnp.where(is_shown, own, jnp.zeros_like(own))
+
         with warnings.catch_warnings():  # Pgx has no other way to ask for another player's view
             warnings.filterwarnings("ignore", ".*player_id", DeprecationWarning)
-            seen = [self.env.observe(world, jnp.int32(player)) for player in range(self._players)]
-        obs = [jnp.where(shown[i], own, jnp.zeros_like(own)) for i, own in enumerate(seen)]
-        return View(obs, [world.legal_action_mask] * self._players, acting=shown)
+            obs = jax.vmap(seen_by)(players, shown)
+        return View(obs, jnp.tile(world.legal_action_mask, (self._players, 1)), acting=shown)
 
     def draw(self, world: Any) -> np.ndarray:
         raise ConfigError(f"{self.spec.name} has no pictures: Pgx draws SVG, not pixels")
+
+
+def _unseen(world: Any) -> Any:
+    """No step reads the observation, which is the largest part of a world to carry along."""
+    return world.replace(observation=None)

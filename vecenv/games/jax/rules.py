@@ -13,10 +13,13 @@ from vecenv.core.game import GameSpec
 
 
 class View(NamedTuple):
-    """What one env shows, as in `Timestep`. `None` is no state, or true throughout."""
+    """What one env shows, as in `Timestep`. `None` is no state, or true throughout.
 
-    obs: Sequence[Any]
-    masks: Sequence[Any] | None = None
+    `obs` and `masks` are lists by agent, or where agents are alike may be one array each.
+    """
+
+    obs: Any
+    masks: Any = None
     state: Any = None
     alive: Any = None
     acting: Any = None
