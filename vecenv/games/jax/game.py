@@ -36,11 +36,7 @@ class JaxGame(BatchedGame):
         self._tickets[:, _SEED] = np.frombuffer(secrets.token_bytes(8 * count), "2u4")
         self._tickets[:, _SWAPS] = True  # a step computes every row, so each needs a real world
         self._has_spare = np.zeros(count, bool)
-        self._actions = [
-            np.zeros((count, len(group.indices), *space.shape), _narrowed(space.dtype))
-            for group in self._groups
-            for space in [group.action_space]
-        ]
+        self._actions = [_zeros(g.action_space, count, len(g.indices)) for g in self._groups]
         shapes = jax.eval_shape(self._begin_all, self._tickets)[0]
         self._worlds, self._spares = (jax.tree.map(jnp.zeros_like, shapes) for _ in range(2))
         held = self._worlds, self._spares, self._tickets
@@ -148,8 +144,8 @@ def _either(flag: Any, world: Any, other: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b).astype(b.dtype), world, other)
 
 
-def _narrowed(dtype: Any) -> type:
-    return np.float32 if dtype.kind == "f" else np.int32
+def _zeros(space: Any, *shape: int) -> np.ndarray:
+    return np.zeros((*shape, *space.shape), np.float32 if space.dtype.kind == "f" else np.int32)
 
 
 def _compiled(function: Any, *arguments: Any) -> Any:

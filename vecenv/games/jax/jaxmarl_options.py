@@ -53,18 +53,15 @@ def build_env(name: str, class_name: str, options: Mapping[str, Any]) -> Any:
         raise ConfigError(f"{name} cannot be built with {dict(options)}: {error!r}") from error
 
 
-def _defaults(kind: type) -> dict[str, Any]:
-    """Of its constructor, and of those to which that hands its other arguments."""
-    chain = [*kind.__mro__[:-2]]
+def _defaults(kind: Any) -> dict[str, Any]:
+    """Of its constructor, and of the one to which that hands its other arguments."""
+    parameters = inspect.signature(kind).parameters.values()
+    own = {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
+    if len(own) == len(parameters):
+        return own
     if kind is environments.HeuristicEnemySMAX:
-        chain.append(environments.SMAX)
-    found: dict[str, Any] = {}
-    for each in chain:
-        parameters = inspect.signature(each).parameters.values()
-        found = {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD} | found
-        if all(p.kind is not p.VAR_KEYWORD for p in parameters):
-            return found
-    return found | _PHYSICS
+        return _defaults(environments.SMAX) | own
+    return (_PHYSICS if kind is environments.SimpleMPE else _defaults(environments.SimpleMPE)) | own
 
 
 def _checked(name: str, key: str, value: Any, default: Any) -> Any:

@@ -88,7 +88,8 @@ class _Particles(_Timed):
         sketch = Sketch(_PICTURE_SIDE, _PICTURE_SIDE, _GROUND)
         for body in np.argsort(-radii):
             x, y = scale * world.p_pos[body]
-            sketch.disc((half + x, half - y), scale * radii[body], self.env.colour[body])
+            colour = self.env.colour[body][:3]
+            sketch.disc((half + x, half - y), scale * radii[body], colour)
         return sketch.pixels
 
 
