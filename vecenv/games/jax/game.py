@@ -36,12 +36,17 @@ class JaxGame(BatchedGame):
         self._tickets[:, _SEED] = np.frombuffer(secrets.token_bytes(8 * count), "2u4")
         self._tickets[:, _SWAPS] = True  # a step computes every row, so each needs a real world
         self._has_spare = np.zeros(count, bool)
-        self._actions = [_zeros(g.action_space, count, len(g.indices)) for g in self._groups]
-        shapes = jax.eval_shape(self._begin_all, self._tickets)[0]
-        self._worlds, self._spares = (jax.tree.map(jnp.zeros_like, shapes) for _ in range(2))
+        self._actions = [_zeros_like(g.action_space, count, len(g.indices)) for g in self._groups]
+        # Worlds are held as lists of arrays, since an engine's classes are slow to take apart.
+        shapes, self._structure = jax.tree.flatten(
+            jax.eval_shape(rules.begin, jax.random.key(0))[0]
+        )
+        self._worlds, self._spares = (
+            [jax.device_put(_zeros_like(shape, count)) for shape in shapes] for _ in range(2)
+        )
         held = self._worlds, self._spares, self._tickets
-        self._restock = _compiled(self._restock_all, *held)
-        self._step = _compiled(self._step_all, *held, self._actions)
+        self._restock = _compiled(self._restock_one, *held)
+        self._step = _compiled(self._step_one, *held, self._actions)
         self._worlds, self._spares, view = self._restock(*held)
         self._spare_view = _arrived(view)
 
@@ -82,7 +87,7 @@ class JaxGame(BatchedGame):
 
     def render(self, row: int) -> np.ndarray:
         worlds = self._spares if self._tickets[row, _SWAPS] else self._worlds
-        return self._rules.draw(jax.tree.map(lambda array: np.array(array)[row], worlds))
+        return self._rules.draw(self._structure.unflatten([np.array(part)[row] for part in worlds]))
 
     def _index(self, rows: np.ndarray) -> Any:
         return slice(None) if len(rows) == len(self._tickets) else rows
@@ -95,36 +100,27 @@ class JaxGame(BatchedGame):
             elif arrays is not None:
                 targets[index] = arrays[index]
 
-    def _begin_all(self, tickets: Any) -> tuple[Any, View]:
-        def begin(ticket: Any) -> tuple[Any, View]:
-            world, view = self._rules.begin(_key(ticket, 2 * ticket[_RESETS]))
-            return world, self._by_group(view)
+    def _restock_one(self, world: Any, spare: Any, ticket: Any) -> tuple[Any, Any, View]:
+        begun, view = self._rules.begin(_key(ticket, 2 * ticket[_RESETS]))
+        return _either(ticket[_SWAPS], spare, world), jax.tree.leaves(begun), self._by_group(view)
 
-        return jax.vmap(begin)(tickets)
-
-    def _restock_all(self, worlds: Any, spares: Any, tickets: Any) -> tuple[Any, Any, View]:
-        return jax.vmap(_either)(tickets[:, _SWAPS], spares, worlds), *self._begin_all(tickets)
-
-    def _step_all(self, worlds: Any, spares: Any, tickets: Any, actions: Any) -> Any:
-        def advance(world: Any, spare: Any, ticket: Any, by_group: Any) -> Any:
-            by_agent = {
-                agent: chosen[member]
-                for group, chosen in zip(self._groups, by_group, strict=True)
-                for member, agent in enumerate(group.indices)
-            }
-            listed = [by_agent[agent] for agent in range(len(by_agent))]
-            before, key = (
-                _either(ticket[_SWAPS], spare, world),
-                _key(ticket, 2 * ticket[_STEPS] + 1),
-            )
-            after, view, result = self._rules.advance(key, before, listed)
-            for_each = result._replace(
-                terminated=jnp.full(len(listed), result.terminated),
-                truncated=jnp.full(len(listed), result.truncated),
-            )
-            return _either(ticket[_PLAYS], after, before), (self._by_group(view), for_each)
-
-        return jax.vmap(advance)(worlds, spares, tickets, actions)
+    def _step_one(self, world: Any, spare: Any, ticket: Any, by_group: Any) -> Any:
+        by_agent = {
+            agent: chosen[member]
+            for group, chosen in zip(self._groups, by_group, strict=True)
+            for member, agent in enumerate(group.indices)
+        }
+        actions = [by_agent[agent] for agent in range(len(by_agent))]
+        before = _either(ticket[_SWAPS], spare, world)
+        after, view, result = self._rules.advance(
+            _key(ticket, 2 * ticket[_STEPS] + 1), self._structure.unflatten(before), actions
+        )
+        for_each = result._replace(
+            terminated=jnp.full(len(actions), result.terminated),
+            truncated=jnp.full(len(actions), result.truncated),
+        )
+        kept = _either(ticket[_PLAYS], jax.tree.leaves(after), before)
+        return kept, (self._by_group(view), for_each)
 
     def _by_group(self, view: View) -> View:
         def stacked(each: Any) -> list[Any]:
@@ -141,16 +137,16 @@ def _key(ticket: Any, number: Any) -> Any:
 
 
 def _either(flag: Any, world: Any, other: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b).astype(b.dtype), world, other)
+    return [jnp.where(flag, a, b).astype(b.dtype) for a, b in zip(world, other, strict=True)]
 
 
-def _zeros(space: Any, *shape: int) -> np.ndarray:
-    return np.zeros((*shape, *space.shape), np.float32 if space.dtype.kind == "f" else np.int32)
+def _zeros_like(one: Any, *counts: int) -> np.ndarray:
+    return np.zeros((*counts, *one.shape), jax.dtypes.canonicalize_dtype(one.dtype))
 
 
 def _compiled(function: Any, *arguments: Any) -> Any:
-    """The worlds, which come first, are updated in place."""
-    return jax.jit(function, donate_argnums=0).lower(*arguments).compile()
+    """`function` for all envs at once. The worlds, which come first, are updated in place."""
+    return jax.jit(jax.vmap(function), donate_argnums=0).lower(*arguments).compile()
 
 
 def _arrived(outputs: Any) -> Any:
