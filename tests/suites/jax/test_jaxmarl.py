@@ -145,7 +145,7 @@ def test_every_id_of_the_engine_is_played_or_refused_with_a_reason():
     ],
 )
 def test_bad_options_are_refused(game_id, options, message):
-    with pytest.raises(vecenv.ConfigError, match=message):
+    with pytest.raises(vecenv.GameError, match=message):
         vecenv.make(f"jaxmarl:{game_id}", workers=0, game_kwargs=options)
 
 

@@ -99,7 +99,7 @@ def test_the_caller_stays_free_of_jax_so_it_can_fork():
 
 @pytest.mark.filterwarnings("ignore:os.fork")
 def test_a_fork_of_a_caller_that_has_jax_is_refused():
-    with pytest.raises(vecenv.ConfigError, match='drop start_method="fork"'):
+    with pytest.raises(vecenv.GameError, match='drop start_method="fork"'):
         vecenv.make(FOUR, workers=1, start_method="fork")
 
 
