@@ -45,7 +45,7 @@ def follow(envs, env, steps, choose=None):
 
 
 def charge_or_wait(batch):
-    """Env 0 backs away from the fight. The rest shoot at the first enemy in range, or advance."""
+    """Env 0 stands still. The rest shoot at the first enemy in range, or advance."""
     targets = batch.avail_actions[..., STOP + 1 :]
     actions = np.where(targets.any(-1), STOP + 1 + targets.argmax(-1), EAST)
     actions[0] = STOP
@@ -114,9 +114,10 @@ def test_overcooked_is_the_engines_with_its_shaped_rewards():
 
 def test_hanabi_is_turn_based():
     env = jaxmarl.make("hanabi")
+    masks_of = jax.jit(env.get_legal_moves)
     with vecenv.make("jaxmarl:hanabi", 2, workers=0, seed=0) as envs:
         for batch, row, _, (_, now) in follow(envs, env, 40):
-            assert_close(by_agent(batch, "avail_actions", row), env.get_legal_moves(now))
+            assert_close(by_agent(batch, "avail_actions", row), masks_of(now))
             assert (batch.acting[row] == now.cur_player_idx).all() and not batch.truncated.any()
         assert envs.stats.summary()["episodes"] > 0
 
@@ -133,20 +134,22 @@ def test_every_id_of_the_engine_is_played_or_refused_with_a_reason():
     ("game_id", "options", "message"),
     [
         ("3m", {"max_step": 5}, "no option 'max_step'. Did you mean 'max_steps'"),
-        ("3m", {"max_steps": 0}, "max_steps"),
+        ("3m", {"max_steps": 0}, "max_steps must be an int from 1 up"),
         ("3m", {"num_allies": 4}, "the map sets num_allies"),
         ("3m", {"walls_cause_death": "no"}, "must be True or False"),
         ("3m", {"action_type": "Discrete"}, "Expected 'discrete' or 'continuous'"),
         ("SMAX", {"scenario": "3s5"}, "no scenario '3s5'. Did you mean '3s5z'"),
         ("MPE_simple_spread_v3", {"N": 4}, "no option 'N'"),
         ("MPE_simple_spread_v3", {"local_ratio": "half"}, "must be a number"),
+        ("MPE_simple_facmac_3a_v1", {"max_steps": 5}, "no option 'max_steps'"),
         ("overcooked", {"layout": "cramped"}, "Did you mean 'cramped_room'"),
         ("overcooked", {"device": "cpu:9"}, "no device 'cpu:9' here; it has cpu:0"),
     ],
 )
 def test_bad_options_are_refused(game_id, options, message):
-    with pytest.raises(vecenv.GameError, match=message):
+    with pytest.raises(vecenv.GameError) as refusal:
         vecenv.make(f"jaxmarl:{game_id}", workers=0, game_kwargs=options)
+    assert message in refusal.value.failure.fact
 
 
 def test_the_manuals_example_runs():

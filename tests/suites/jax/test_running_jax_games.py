@@ -31,7 +31,7 @@ def episodes(envs, advance=vecenv.Runner.step, seed=None):
         for episode in batch.episodes:
             last = batch.final_obs[list(batch.env_ids).index(episode.env)]
             found[episode.env].append((episode.length, episode.returns, last.tobytes()))
-        if envs.spec.autoreset == "disabled" and batch.done.any():
+        if envs.autoreset == "disabled" and batch.done.any():
             envs.reset(env_ids=batch.done)
             batch = envs.observe()
     return [own[:EPISODES] for own in found]

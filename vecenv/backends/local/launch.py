@@ -18,6 +18,7 @@ _THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "NUMEXPR_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
+    "PJRT_NPROC",  # XLA, under JAX
 )
 # A child that sees these takes itself for an MPI rank, and hangs in MPI_Init.
 _MPI_PREFIXES = ("OMPI_", "PMI_")
