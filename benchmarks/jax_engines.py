@@ -4,11 +4,6 @@
 
 It needs JaxMARL and Pgx, as in the environment that `tests/suites/run jax` builds. The table is
 written only when every case has run.
-
-A bare engine is one `jit(vmap(...))` call a step in the caller's process, on as many threads as XLA
-likes, with its state updated in place. It resets as its authors do, by JaxMARL's `step` or Pgx's
-`auto_reset`, which drop the last observation. It takes numpy actions, and gives the arrays that
-vecenv does as numpy views. It checks no actions and keeps no statistics.
 """
 
 import functools
@@ -30,6 +25,12 @@ from trial import touch
 
 ENVS = 1024
 SPREAD = "MPE_simple_spread_v3"
+BARE = """\
+A bare engine is one `jit(vmap(...))` call a step in the caller's process, on as many threads as XLA
+likes, with its state updated in place. It resets as its authors do, by JaxMARL's `step` or Pgx's
+`auto_reset`, which drop the last observation. It takes numpy actions, and gives observations,
+rewards, ends, masks and state in vecenv's shapes, as numpy views. It checks no actions and keeps no
+statistics."""
 
 
 def bare(begin, advance, choose, count):
@@ -147,4 +148,4 @@ CASES = {
 
 if __name__ == "__main__":
     if table := pairs.main(CASES):
-        report.write_between(ROOT / "docs/performance.md", "jax", table)
+        report.write_between(ROOT / "docs/performance.md", "jax", f"{table}\n\n{BARE}")

@@ -169,13 +169,13 @@ def test_a_factory_gets_the_seed_only_if_it_leaves_it_open():
 @pytest.mark.parametrize(
     ("chosen", "expected"),
     [
-        ({}, ["1", "1"]),
-        ({"OMP_NUM_THREADS": "4"}, ["4", None]),
-        ({"MKL_NUM_THREADS": "3"}, ["1", "3"]),
+        ({}, ["1", "1", "1"]),
+        ({"OMP_NUM_THREADS": "4"}, ["4", None, "4"]),
+        ({"MKL_NUM_THREADS": "3"}, ["1", "3", "1"]),
     ],
 )
 def test_workers_get_one_thread_unless_the_user_chose(monkeypatch, chosen, expected):
-    names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+    names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
     for name in names:
         monkeypatch.delenv(name, raising=False)
     for name, value in chosen.items():

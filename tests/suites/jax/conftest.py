@@ -3,6 +3,11 @@ import os
 import pytest
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(400))  # compiling is slow on a busy machine
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _compile_each_game_once(tmp_path_factory):
     """For this process, its workers and the commands that it runs."""

@@ -44,6 +44,7 @@ class Launcher:
         # The other libraries fall back on OMP_NUM_THREADS, so a default would override that one.
         if "OMP_NUM_THREADS" not in self._env:
             self._env = {**dict.fromkeys(_THREAD_VARIABLES, "1"), **self._env}
+        self._env.setdefault("PJRT_NPROC", self._env["OMP_NUM_THREADS"])  # XLA does not fall back
 
     def launch(
         self, boot: worker.Boot, fds: tuple[int, int, int], ours: int
