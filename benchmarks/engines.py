@@ -26,7 +26,9 @@ SIDES = (
     "The engine alone holds all envs in the caller's process, with its default threads. It takes "
     "numpy actions, begins new episodes as vecenv has it do, and gives numpy observations, rewards "
     "and flags, which the caller reads. It checks no actions and keeps no statistics. A step spent "
-    "on a reset counts on both sides."
+    "on a reset counts on both sides. Vector envs run in their own mode, `next_step`. VMAS's "
+    "simple_spread has discrete actions and 25 steps, and is a smaller game than `mpe:`'s, with "
+    "no state."
 )
 SPREAD = {"continuous_actions": False, "max_steps": 25}
 BALANCE = {"continuous_actions": True, "max_steps": 100}

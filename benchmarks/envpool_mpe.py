@@ -30,10 +30,10 @@ from serving import Server
 GAME, AGENTS, MOVES = "mpe:simple_spread", 3, gymnasium.spaces.Discrete(5)
 PEER = "EnvPool, in process"
 SIDES = (
-    "EnvPool has the number of threads that was quickest in a trial just before, and gets its "
-    "actions as a dict with explicit player ids. Its rows are left in finishing order, and its "
-    "steps that are spent on a reset count. On both sides the caller reads observations, state, "
-    "rewards and flags."
+    "EnvPool steps in lock-step, has the number of threads that was quickest in a trial just "
+    "before, and gets its actions as a dict with explicit player ids. Its rows are left in "
+    "finishing order, and its steps that are spent on a reset count. On both sides the caller "
+    "reads observations, state, rewards and flags."
 )
 
 

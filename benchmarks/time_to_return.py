@@ -26,9 +26,10 @@ def reached(game, seed):
         f"--steps={STEPS}",
     ]
     output = subprocess.run(command, check=True, capture_output=True).stdout
-    for line in map(json.loads, output.splitlines()):
-        if line["phase"] == "training" and line["mean_return"] >= RETURN:
-            return f"{line['seconds']} s ({line['steps']:,} steps)"
+    random, *training, _ = map(json.loads, output.splitlines())
+    for line in training:
+        if line["mean_return"] >= RETURN:
+            return f"{line['seconds'] - random['seconds']:.1f} s ({line['steps']:,} steps)"
     return "not reached"
 
 

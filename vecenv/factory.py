@@ -9,6 +9,7 @@ from typing import Any
 
 from vecenv.backends import Backend
 from vecenv.backends.cpus import usable_cpus
+from vecenv.core.abilities import ModeError
 from vecenv.core.arguments import choice, mapping, mode, optional, positive, require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, find_family
@@ -249,3 +250,14 @@ def _builders(
     }
     name = game if isinstance(game, str) else None
     return {env: built[id(entry)] for env, entry in enumerate(entries)}, name
+
+
+def make_in_a_working_mode(game: Any, *arguments: Any, **settings: Any) -> Runner:
+    """For commands that can do with either mode of auto-reset, where an engine has only one."""
+    try:
+        return make(game, *arguments, **settings)
+    except ModeError as error:
+        if error.working is Autoreset.DISABLED:
+            raise
+        settings["autoreset"] = error.working
+    return make(game, *arguments, **settings)

@@ -68,11 +68,15 @@ def test_a_mode_gives_what_single_games_do_or_is_refused(steps, resets, itself, 
 )
 def test_the_runners_time_limit_needs_resets_of_subsets(steps, itself):
     mode = NEXT if itself == NEXT else SAME
+    if mode == NEXT and not steps:  # the step spent on a cut row's reset would be played
+        with pytest.raises(ConfigError, match='of its own, or pass autoreset="same_step"'):
+            make(steps, True, itself, autoreset=NEXT, max_episode_steps=3)
+        mode = SAME
     settings = {"autoreset": mode, "max_episode_steps": 3, "infos": "final"}
     ours, _ = played(make(steps, True, itself, **settings))
     theirs, _ = played(vecenv.make(Single, 5, workers=0, seed=SEEDS, **settings))
     assert_same(ours, theirs)
-    if itself is not None:
+    if itself == SAME or (itself and steps):
         with pytest.raises(ConfigError, match="a time limit of its own"):
             make(steps, False, itself, **settings)
 
@@ -131,6 +135,45 @@ def test_a_whole_batch_survives_its_worker(itself, mode, noticed_by, after_steps
             assert (batch.state[:, T] == previous.state[:, T] + 1)[going_on].all()
         assert envs.stats.summary()["episodes"] >= before + 10
         assert len(set(batch.state[:, SEED]) - set(SEEDS)) == 3
+
+
+@pytest.mark.parametrize(
+    ("itself", "mode"), [(None, SAME), (NEXT, SAME), (NEXT, NEXT), (SAME, OFF)]
+)
+def test_a_loss_that_a_partial_reset_has_met_faults_the_whole_batch(itself, mode):
+    with make(False, True, itself, envs=3, autoreset=mode, workers=1) as envs:
+        envs.reset()
+        kill(envs.processes()[0].pid)
+        envs.reset(env_ids=[0])
+        assert envs.step(envs.sample_actions(envs.observe())).faulted.all()
+        if mode == OFF:
+            envs.reset()
+        batch = envs.step(envs.sample_actions())
+        assert batch.state[:, T].tolist() == [mode != NEXT] * 3
+
+
+def test_an_end_that_leaves_an_agent_unflagged_is_named():
+    class Unflagged(Engine):
+        def step(self, rows, actions):
+            super().step(rows, actions)
+            self.out.alive[:, 0] = self.out.terminated[:, 0] = False
+
+    with vecenv.make(Unflagged, 2, workers=0, game_kwargs={"resets_itself": SAME}) as envs:
+        envs.reset()
+        with pytest.raises(vecenv.GameError, match="must flag every agent"):
+            for _ in range(4):
+                envs.step(envs.sample_actions())
+
+
+def test_a_call_that_raises_is_made_once():
+    class Raising(Engine):
+        def count(self):
+            raise ValueError(super().count())
+
+    with vecenv.make(Raising, 3, workers=0) as envs:
+        with pytest.raises(vecenv.GameError):
+            envs.call("count")
+        assert envs.get_attr("calls") == [1] * 3
 
 
 def test_a_factory_is_told_its_size_and_seeds_and_a_call_reaches_it_once():

@@ -114,6 +114,13 @@ def test_values_depend_on_neither_workers_nor_the_order_of_steps(autoreset):
     assert_same(played(2, [[4, 1], [0], [3, 2]]), played(0, [[0, 1, 2, 3, 4]]))
 
 
+def test_it_has_a_picture_before_a_reset_and_takes_any_limit():
+    with vecenv.make("mpe:simple", workers=0, game_kwargs={"max_cycles": 10**19}) as envs:
+        assert envs.render()[0].shape == (400, 400, 3)
+        envs.reset()
+        assert not envs.step(envs.sample_actions()).done[0]
+
+
 def test_a_seed_starts_the_stream_again():
     with vecenv.make("mpe:simple_adversary", 2, workers=0) as envs:
         first, second = contents(envs.reset(seed=3)), envs.reset()

@@ -276,3 +276,18 @@ def test_vmas_says_what_to_install(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(vecenv.MissingPackageError, match=r"pip install 'vecenv\[vmas\]'"):
         vecenv.make("vmas:balance")
+
+
+@pytest.mark.skipif(not hasattr(gymnasium.vector, "AutoresetMode"), reason="no reset_mask")
+def test_envs_may_have_their_first_resets_one_at_a_time():
+    def build(num_envs):
+        return gymnasium.make_vec("CartPole-v1", num_envs, "sync")
+
+    def first_frames(game):
+        with vecenv.make(game, 3, workers=0, seed=0) as envs:
+            envs.reset(env_ids=[1], options={"low": 0.1, "high": 0.2})
+            envs.reset(env_ids=[2], seed=5)
+            envs.reset(env_ids=[0])
+            return envs.step([[0]] * 3).obs
+
+    np.testing.assert_array_equal(first_frames(build), first_frames("gym:CartPole-v1"))

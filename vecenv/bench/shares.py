@@ -14,7 +14,7 @@ import numpy as np
 from vecenv.bench.timing import Stepping
 from vecenv.core.batch_arrays import BatchedWrapper
 from vecenv.core.game import BatchedGame, Game, GameWrapper, Timestep
-from vecenv.factory import make
+from vecenv.factory import make_in_a_working_mode
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
 
@@ -90,7 +90,7 @@ def measure_shares(
 ) -> dict[str, dict[str, float]]:
     """For the "caller", and the "workers" if there are any, shares of their time that sum to 1."""
     factory = functools.partial(_build_timed, GameBuilder(names.resolve(game, game_kwargs)))
-    with make(factory, **settings) as runner:
+    with make_in_a_working_mode(factory, **settings) as runner:
         runner.reset()
         runner.step(runner.sample_actions())
         stepping = Stepping(runner, mode)

@@ -14,7 +14,7 @@ import psutil
 from vecenv.bench.shares import measure_shares
 from vecenv.bench.timing import FIRST_READY, LOCK_STEP, MODES, measure
 from vecenv.core.errors import ConfigError, VecEnvError
-from vecenv.factory import make
+from vecenv.factory import make_in_a_working_mode
 
 Result = dict[str, Any]
 
@@ -127,7 +127,8 @@ class Sweep:
         job = self._job
         self._show(str(settings[0]))
         began = time.perf_counter()
-        with make(job.game, game_kwargs=job.game_kwargs, **self._arguments(settings[0])) as runner:
+        arguments = self._arguments(settings[0])
+        with make_in_a_working_mode(job.game, game_kwargs=job.game_kwargs, **arguments) as runner:
             runner.reset()
             start_s = time.perf_counter() - began
             for setting in settings:

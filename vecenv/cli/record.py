@@ -9,7 +9,7 @@ import click
 
 from vecenv.cli import options
 from vecenv.cli.streams import until_stopped
-from vecenv.factory import make
+from vecenv.factory import make_in_a_working_mode
 from vecenv.runner.policy_calls import Policy, ask
 
 _DEFAULT_EPISODES, _DEFAULT_STEPS = 3, 500
@@ -63,7 +63,7 @@ def record(
     chosen = None if episodes is None else range(episodes)
     with (
         # In this mode an episode's last moment stays to be filmed.
-        make(game, envs, autoreset="next_step", **settings) as runner,
+        make_in_a_working_mode(game, envs, autoreset="next_step", **settings) as runner,
         Recording(runner, out, env_ids=None, episodes=chosen, fps=fps, size=size) as recording,
         until_stopped() as stop,
     ):

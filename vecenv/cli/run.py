@@ -12,10 +12,8 @@ import click
 from vecenv.cli import options
 from vecenv.cli.progress import Clock, Lines, Scalars, Watcher, figures
 from vecenv.cli.streams import stdout_reserved, until_stopped
-from vecenv.core.abilities import ModeError
-from vecenv.core.spec import Autoreset
 from vecenv.episode_log import EpisodeLog, to_json
-from vecenv.factory import make
+from vecenv.factory import make_in_a_working_mode
 from vecenv.runner.policy_calls import Policy, ask
 from vecenv.runner.runner import Runner
 
@@ -79,7 +77,9 @@ def run(
     with stdout_reserved(as_json), contextlib.ExitStack() as stack:
         scalars = [] if tensorboard is None else [stack.enter_context(Scalars(tensorboard))]
         display = _display(f"Starting {envs} x {game}", as_json, stack)
-        runner = stack.enter_context(_make(game, envs, step_timeout_s=step_timeout, **settings))
+        runner = stack.enter_context(
+            make_in_a_working_mode(game, envs, step_timeout_s=step_timeout, **settings)
+        )
         log = None
         if log_path is not None:
             log = stack.enter_context(EpisodeLog(runner, log_path, settings=settings))
@@ -99,16 +99,6 @@ def run(
         for name, value in figures(summary).items():
             click.echo(f"  {name:<17} {value:>10}")
     click.get_current_context().exit(stop.exit_code)
-
-
-def _make(game: str, envs: int, **settings: Any) -> Runner:
-    """Some engines can begin an episode only with a step."""
-    try:
-        return make(game, envs, **settings)
-    except ModeError as error:
-        if error.working is not Autoreset.NEXT_STEP:
-            raise
-    return make(game, envs, autoreset="next_step", **settings)
 
 
 def _display(starting: str, quiet: bool, stack: contextlib.ExitStack) -> list[Watcher]:

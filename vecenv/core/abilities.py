@@ -51,10 +51,15 @@ def check_settings(game: GameSpec, config: StepperConfig) -> None:
     if config.recycle_after_episodes or config.recycle_above_mb:
         raise ConfigError(f"{fact}, so they cannot be recycled one by one; drop recycle_*")
     cut = config.max_episode_steps or (game.max_episode_steps and not game.truncates_itself)
-    if cut and not game.resets_subsets and config.autoreset is not Autoreset.DISABLED:
+    can_cut = game.resets_subsets and (
+        game.steps_subsets or config.autoreset is Autoreset.SAME_STEP
+    )
+    if cut and not can_cut and config.autoreset is not Autoreset.DISABLED:
         raise ConfigError(
             f"{fact}, so the runner cannot cut an episode short; in place of max_episode_steps, "
             "give the game a time limit of its own"
+            + ', or pass autoreset="same_step"'
+            * game.resets_subsets
         )
 
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vecenv.backends import Backend
-from vecenv.core.abilities import check_settings, takes_any_rows
+from vecenv.core.abilities import check_settings
 from vecenv.core.errors import (
     AlreadySteppingError,
     ConfigError,
@@ -99,7 +99,7 @@ class Scheduler:
         layout = Layout(common_spec(self._take_answers(envs)), len(envs))
         check_settings(layout.game, self._config)
         self._game = layout.game
-        self._faults_together = not takes_any_rows(layout.game)
+        self._faults_together = not layout.game.steps_subsets
         self.buffers = self._backend.attach(layout)
         self.slots = SlotTable(self.buffers)
         return layout
@@ -442,7 +442,7 @@ class Scheduler:
             state.set_work(IDLE)
             return None
         # A fault while a recycled game is being replaced cuts nothing: its episode has ended.
-        # But the envs of a game that takes only whole batches must all begin again at one step.
+        # But the envs of a game that steps only whole batches must all begin again at one step.
         cuts = state.episode is RUNNING or (state.episode is ENDED and self._faults_together)
         if failure.kind is FailureKind.FAULT and state.work is IN_FLIGHT and cuts:
             state.set_episode(CUT)

@@ -19,6 +19,7 @@ cdef class SharedBatchedGame(Games):
     cdef spec_of(self, EnvProgress progress)
     cdef reset(self, list[EnvProgress] envs, list seeds, list options)
     cdef step(self, list[EnvProgress] envs)
+    cdef _give_arrays(self)
     cdef _rows_of(self, list[EnvProgress] envs)
     cdef _run(self, list[EnvProgress] envs, rows, int phase, method, tuple arguments)
     @cython.locals(start=Py_ssize_t, count=Py_ssize_t, env=Py_ssize_t, row=Py_ssize_t)

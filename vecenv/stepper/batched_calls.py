@@ -65,8 +65,14 @@ class SharedBatchedGame(Games):
 
     def answer(self, env: int, request: Request) -> Any:
         if request.verb is Verb.RENDER:
+            self._give_arrays()
             return self.game.render(env - self._first_env)
         return perform(self.game, request)
+
+    def _give_arrays(self) -> None:
+        if not self._attached:
+            self.game.attach(self._out)
+            self._attached = True
 
     def reset(self, envs: list[EnvProgress], seeds: list[int | None], options: list[Any]) -> None:
         self._run(envs, self._rows_of(envs), _RESET, self.game.reset, (seeds, options))
@@ -97,9 +103,7 @@ class SharedBatchedGame(Games):
         monitor = self._monitor
         monitor.enter(self._owner, phase)
         try:
-            if not self._attached:
-                self.game.attach(self._out)
-                self._attached = True
+            self._give_arrays()
             for field in (self._rewards, self._terminated, self._truncated):
                 field.array[rows if len(envs) < self._count else ...] = 0
             self._infos = method(rows, *arguments)

@@ -90,16 +90,23 @@ class GameStore:
     def call(self, command: Call, reply: Reply) -> None:
         self.require(command.env_ids, Phase.IDLE)
         shared = isinstance(self.games, SharedBatchedGame)
+        asked = None
         for env, request in zip(*command, strict=True):
-            if shared and reply.values and request.verb is not Verb.RENDER:
-                # The one object is asked once, and its answer is that of all its envs.
-                reply.values[env] = next(iter(reply.values.values()))
-            elif env not in reply.failures:
-                self._monitor.enter(env, Phase.CALL)
-                try:
-                    reply.values[env] = self.games.answer(env, request)
-                except Exception as error:
-                    self._call_failed(env, error)
+            if env in reply.failures:
+                continue
+            if asked is not None:  # the one object is asked once, and answers for all its envs
+                if asked in reply.failures:
+                    reply.failures[env] = reply.failures[asked]
+                else:
+                    reply.values[env] = reply.values[asked]
+                continue
+            self._monitor.enter(env, Phase.CALL)
+            try:
+                reply.values[env] = self.games.answer(env, request)
+            except Exception as error:
+                self._call_failed(env, error)
+            if shared and request.verb is not Verb.RENDER:
+                asked = env
 
     def _call_failed(self, env: int, error: Exception) -> None:
         failure = self._monitor.raised(env, error)

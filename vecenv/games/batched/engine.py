@@ -10,6 +10,7 @@ import numpy as np
 
 from vecenv.core.abilities import refusal
 from vecenv.core.batch_arrays import BatchedWrapper, allocate, check_infos, info_at, infos_at
+from vecenv.core.errors import ConfigError, GameFault
 from vecenv.core.game import BatchArrays, BatchedGame, Infos
 from vecenv.core.nested import at, map_arrays, put
 
@@ -17,15 +18,16 @@ from vecenv.core.nested import at, map_arrays, put
 class Engine(BatchedWrapper):
     """An episode that the engine has *begun* unasked is kept from the runner until `reset`.
 
-    The runner refuses what cannot be honoured, so a refusal here means a client of another make.
+    The runner refuses what cannot be honoured, so a refused reset means a client of another make.
 
     Args:
-        seeds: One per row, for a first reset that has to take in more rows than were asked for.
+        seeds: One per row. The first reset takes in all rows, even if it is asked for only some.
     """
 
     def __init__(self, game: BatchedGame, seeds: Sequence[int]) -> None:
         super().__init__(game)
         self._first_seeds: Sequence[int] | None = seeds
+        self._begun_with: dict[int, int] = {}  # the seeds of rows that it took in unasked
 
     def attach(self, out: BatchArrays) -> None:
         count = len(out.rewards)
@@ -52,23 +54,34 @@ class Engine(BatchedWrapper):
             put(_frame(self._out), index, at(_frame(source), index))
 
     def step(self, rows: np.ndarray, actions: Any) -> Infos:
-        played = rows
+        was_alive = self._own.alive.copy()
         if self.spec.steps_subsets or len(rows) == len(self._all):
             self._actions = actions
             infos = self.env.step(rows, actions)
-        elif self.spec.resets_itself == "next_step":  # the others are due to be reset
+        elif self.spec.resets_itself == "next_step" and np.delete(self._ended, rows).all():
             infos = self._step_with(self._all, rows, actions)
-        else:
-            raise refusal("step")
-        self._show(self._own, played)
-        self._begun[played] = False
+        else:  # a reset has rebuilt these rows after a fault, which the others learn of only now
+            raise GameFault("the game steps only whole batches, and some of its envs were lost")
+        self._show(self._own, rows)
+        self._begun[rows] = False
         if self.spec.resets_itself is not None:
-            flagged = (self._out.terminated | self._out.truncated).all(axis=1)[played]
-            self._ended[played] = flagged
-            if self._own.final is not None and len(ended := played[flagged]):
+            ended = self._ended_among(rows, was_alive)
+            self._ended[ended] = True
+            if self._own.final is not None and len(ended):
                 self._show(self._own.final, ended)
                 self._begun[ended] = True
         return infos
+
+    def _ended_among(self, rows: np.ndarray, was_alive: np.ndarray) -> np.ndarray:
+        flags = self._out.terminated | self._out.truncated
+        flagged = rows[flags.any(axis=1)[rows]]
+        ended: np.ndarray = flagged[(flags[flagged] | ~was_alive[flagged]).all(axis=1)]
+        if not flags[ended].all():
+            raise ConfigError(
+                "a game that resets itself must flag every agent on an episode's last step, "
+                "including those that have left before"
+            )
+        return ended
 
     def _step_with(self, stepped: np.ndarray, played: np.ndarray, actions: Any) -> Infos:
         """Step ended rows too, which begins their next episodes. Gives the infos of `played`."""
@@ -107,23 +120,47 @@ class Engine(BatchedWrapper):
         return taken
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
-        due = ~self._begun[rows]
-        if seeds.count(None) + options.count(None) < 2 * len(rows):  # it began without these
-            due |= [s is not None or o is not None for s, o in zip(seeds, options, strict=True)]
         whole = len(rows) == len(self._all)
-        if self.spec.resets_subsets or whole:
+        if self._first_seeds is not None and not whole:  # after a fault, envs may return one by one
+            self._begin_all(self._first_seeds, rows.tolist(), seeds, options)
+        elif self.spec.resets_subsets or whole:
+            due = self._due(rows, seeds, options)
             places = np.flatnonzero(
                 due if self.spec.resets_subsets else np.full(len(due), due.any())
             )
             picked = [[column[i] for i in places.tolist()] for column in (seeds, options)]
             self._begin(rows[places], *picked)
-        elif self._first_seeds is not None:  # after a fault, envs may come back one at a time
-            self._begin(self._all, self._first_seeds, [options[0]] * len(self._all))
         elif len(waiting := rows[~self._begun[rows]]):
             self._begin_by_stepping(waiting)
         self._show(self._own, rows)
         self._begun[rows] = self._ended[rows] = False
         return self._take_first_infos(rows)
+
+    def _due(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> np.ndarray:
+        """Which rows have not begun, or have begun without this seed or these options."""
+        due: np.ndarray = ~self._begun[rows]
+        if seeds.count(None) + options.count(None) < 2 * len(rows):
+            due |= [
+                seed not in (None, self._begun_with.pop(row, None)) or chosen is not None
+                for row, seed, chosen in zip(rows.tolist(), seeds, options, strict=True)
+            ]
+        return due
+
+    def _begin_all(
+        self,
+        first_seeds: Sequence[int],
+        asked: list[int],
+        seeds: Sequence[Any],
+        options: Sequence[Any],
+    ) -> None:
+        all_seeds, all_options = list(first_seeds), [options[0]] * len(first_seeds)
+        if self.spec.resets_subsets:  # the others can have their own later
+            all_options = [None] * len(first_seeds)
+            self._begun_with = dict(enumerate(first_seeds))
+        for row, seed, chosen in zip(asked, seeds, options, strict=True):
+            self._begun_with.pop(row, None)
+            all_seeds[row], all_options[row] = first_seeds[row] if seed is None else seed, chosen
+        self._begin(self._all, all_seeds, all_options)
 
     def _begin(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
         if len(rows):

@@ -63,16 +63,18 @@ class VectorGame(BatchedGame):
         return own or (chosen if chosen and chosen > 0 else declared_limit(registration, key))
 
     def attach(self, out: BatchArrays) -> None:
-        self._out, self._count = out, len(out.rewards)
+        self._out, self._count, self._has_begun = out, len(out.rewards), False
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
         if any(options) and len(rows) > 1 and self.spec.resets_subsets and _differ(options):
+            if not self._has_begun:  # a mask works only once all have been reset
+                self.reset(rows, seeds, [None] * len(rows))
             return [
                 info_at(self.reset(rows[i : i + 1], seeds[i : i + 1], options[i : i + 1]), 0)
                 for i in range(len(rows))
             ]
         index: Any = _ALL
-        chosen = options[0]
+        chosen, self._has_begun = options[0], True
         if len(rows) < self._count:
             index, mask = rows, np.zeros(self._count, bool)
             mask[rows] = True

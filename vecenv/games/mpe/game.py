@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,7 +56,7 @@ class ParticleGame(BatchedGame):
         arrays = list(actions.values()) if isinstance(actions, dict) else [actions]
         if self._continuous:
             arrays = [array.clip(0, 1) for array in arrays]
-        self._worlds.step(rows, arrays, self.max_cycles)
+        self._worlds.step(rows, arrays, min(self.max_cycles, sys.maxsize))
 
     def render(self, row: int) -> np.ndarray:
         """From above, zoomed out as far as it takes to show all. Goals have a ring."""
