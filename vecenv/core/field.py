@@ -77,10 +77,11 @@ class Field:
         self.array[row, item] = 0
 
     def copy_row(self, row: int, source: Field, source_row: int) -> None:
-        self.array[row] = source.array[source_row]
+        """The rows need only have equal sizes."""
+        self._flat[row] = source._flat[source_row]
 
     def copy_rows(self, row: int, source: Field, source_row: int, count: int) -> None:
-        self.array[row : row + count] = source.array[source_row : source_row + count]
+        self._flat[row : row + count] = source._flat[source_row : source_row + count]
 
     def lend(self, first: int, count: int) -> np.ndarray:
         """Some rows, not copied, in an array that lives as long as any view of it does."""
