@@ -23,16 +23,16 @@ cdef class World:
     cdef choose_goals(self, rng)
     cdef take_notes(self)
     @cython.final
-    cdef double distance_squared(self, Py_ssize_t a, Py_ssize_t b) noexcept
+    cdef inline double distance_squared(self, Py_ssize_t a, Py_ssize_t b) noexcept
     @cython.final
-    cdef double distance(self, Py_ssize_t a, Py_ssize_t b) noexcept
+    cdef inline double distance(self, Py_ssize_t a, Py_ssize_t b) noexcept
     @cython.final
     cdef bint touch(self, Py_ssize_t a, Py_ssize_t b) noexcept
     @cython.final
     cdef double nearest(self, Py_ssize_t body, Py_ssize_t first, Py_ssize_t stop) noexcept
     @cython.final
     @cython.locals(move=cython.longlong)
-    cdef void _choose(self, Py_ssize_t agent, long long action) noexcept
+    cdef inline void _choose(self, Py_ssize_t agent, long long action) noexcept
     @cython.final
     cdef _steer(self, Py_ssize_t agent, float* action, Py_ssize_t at)
     @cython.final

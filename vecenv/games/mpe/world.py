@@ -116,7 +116,8 @@ class World:
         return sqrt(self.distance_squared(a, b))
 
     def touch(self, a: int, b: int) -> bool:
-        return self.distance(a, b) < self.sizes[a] + self.sizes[b]
+        contact, squared = self.sizes[a] + self.sizes[b], self.distance_squared(a, b)
+        return squared < 2 * contact * contact and sqrt(squared) < contact  # few need the root
 
     def nearest(self, body: int, first: int, stop: int) -> float:
         """The distance to the nearest of the bodies in a range."""
