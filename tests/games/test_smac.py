@@ -12,12 +12,19 @@ import pytest
 from gymnasium import spaces
 from processes import until
 from serving import HERE
-from smac_stand_in import StarCraft2Env, StarCraftCapabilityEnvWrapper, launched, running
+from smac_stand_in import (
+    StarCraft2Env,
+    StarCraftCapabilityEnvWrapper,
+    XuanceStarCraft2,
+    launched,
+    running,
+)
 
 import vecenv
-from vecenv.core.errors import ConfigError, MissingPackageError
+from vecenv.core.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
 from vecenv.games import smac
 from vecenv.games.mock_battle import Battle, scripted_policy
+from vecenv.games.smac.guard import guard_client
 
 
 @pytest.fixture
@@ -30,6 +37,33 @@ def client(tmp_path):
     finally:
         for pid in running(launched(tmp_path)):
             os.kill(pid, signal.SIGKILL)
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not running([pid]))
+
+
+def counts(envs):
+    summary = envs.stats.summary()
+    return summary["faults"], summary["battles_game"]
+
+
+def smacv2(client, **options):
+    return StarCraftCapabilityEnvWrapper({}, map_name="x", **client.keywords, **options)
+
+
+def xuance(client, **options):
+    env = XuanceStarCraft2(client(**options))
+    guard_client(env)
+    return env
+
+
+any_wrapper = pytest.mark.parametrize(
+    "wrap",
+    [lambda client, **options: client(**options), smacv2, xuance],
+    ids=["smac", "v2", "xuance"],
+)
 
 
 def mixed_policy(envs, batch):
@@ -114,8 +148,7 @@ def test_a_killed_game_is_a_fault_and_not_a_lost_battle(client, tmp_path, worker
     with vecenv.make(client, 2, workers=workers, seed=0) as envs:
         batch = envs.step(scripted_policy(envs.reset()))
         victim, neighbour = envs.call("game_pid")
-        os.kill(victim, signal.SIGKILL)
-        until(lambda: not running([victim]))
+        kill(victim)
         before, batch = batch, envs.step(scripted_policy(batch))
         assert batch.faulted.tolist() == [True, False]
         assert np.array_equal(batch.final_obs[0], before.obs[0])
@@ -125,6 +158,65 @@ def test_a_killed_game_is_a_fault_and_not_a_lost_battle(client, tmp_path, worker
             batch = envs.step(scripted_policy(batch))
         assert envs.call("game_pid")[1] == neighbour
         assert sorted(running(launched(tmp_path))) == sorted(envs.call("game_pid"))
+
+
+@any_wrapper
+@pytest.mark.parametrize("relaunch", [None, "no connection", "hangs up"])
+@pytest.mark.parametrize("during", ["reset", "step"])
+def test_a_game_that_dies_is_one_fault_and_pays_nothing(client, wrap, relaunch, during):
+    with vecenv.make(lambda: wrap(client), workers=0, seed=0) as envs:
+        envs.step(scripted_policy(envs.reset()))
+        envs.set_attr("mishaps", [relaunch])  # one list, which the first game empties
+        kill(*envs.call("game_pid"))
+        if during == "reset":
+            envs.reset()
+        batch = envs.step([[1, 1, 1]])
+        assert batch.faulted[0] == batch.done[0] == (during == "step")
+        assert not batch.rewards.any() and counts(envs) == (1, 0)
+
+
+@pytest.mark.parametrize("mishap", ["no connection", "hangs up", "dies", "no units"])
+def test_a_first_launch_that_fails_spends_the_restart_budget(client, mishap):
+    mishaps = [mishap]
+    with vecenv.make(lambda: smacv2(client, mishaps=mishaps), workers=0) as envs:
+        envs.reset()
+        assert counts(envs) == (1, 0) and envs.get_attr("max_reward") == [365]
+    with (
+        vecenv.make(lambda: smacv2(client, mishaps=[mishap]), workers=0, max_restarts=1) as envs,
+        pytest.raises(RestartLimitError, match="in reset, SMAC"),
+    ):
+        envs.reset()
+
+
+def test_a_restart_on_purpose_is_a_fault_only_if_no_reset_follows(client):
+    with vecenv.make(client, workers=0, seed=0) as envs:
+        envs.reset()
+        envs.call("full_restart")
+        envs.reset()
+        assert not envs.step([[1, 1, 1]]).done[0]
+        envs.call("full_restart")
+        assert envs.step([[1, 1, 1]]).faulted[0] and counts(envs) == (1, 0)
+
+
+def test_a_picture_that_cannot_be_drawn_says_why(client):
+    with vecenv.make(client, workers=0) as envs:
+        envs.reset()
+        with pytest.raises(GameError, match=r"pysc2 gives random\.shuffle.*Python 3\.10"):
+            envs.render()
+        kill(*envs.call("game_pid"))
+        with pytest.raises(GameError, match="SMAC cannot reach its game"):
+            envs.render()
+
+
+@pytest.mark.parametrize("as_state", [False, True])
+def test_the_timestep_fits_in_observations(client, as_state):
+    options = {"obs_timestep_number": True, "obs_instead_of_state": as_state}
+    for factory, size in ((lambda: client(**options), 32), (lambda: smacv2(client, **options), 31)):
+        with vecenv.make(factory, workers=0) as envs:
+            envs.reset()
+            batch = envs.step([[1, 1, 1]])
+        assert (batch.obs.shape[-1], batch.state.shape[-1]) == (size, 3 * size if as_state else 48)
+        assert batch.obs[0, 0, -1] == pytest.approx(1 / 60)
 
 
 @pytest.mark.parametrize("trouble", ["worker killed", "game frozen"])
@@ -170,6 +262,18 @@ def test_resets_launch_one_game_and_leave_the_reward_scale_alone(client):
         assert envs.get_attr("max_reward") == [365]
 
 
+def test_a_factory_may_reset_its_client(client):
+    def reset_already():
+        env = client()
+        env.reset()
+        return env
+
+    for factory in (reset_already, lambda: xuance(client)):
+        with vecenv.make(factory, workers=0) as envs:
+            envs.reset()
+            assert (envs.get_attr("launches"), envs.get_attr("max_reward")) == ([1], [365])
+
+
 def test_smacv2_may_return_nothing_from_reset(client, tmp_path):
     def factory():
         return StarCraftCapabilityEnvWrapper({}, map_name="x", seed=4, replay_dir=str(tmp_path))
@@ -190,7 +294,11 @@ class Lite(gymnasium.Env):
 
     def __init__(self):
         self.battle = battle = Battle()
-        self.get_obs, self.get_state = battle.get_obs, battle.get_state
+        self.get_obs = battle.get_obs
+        self.last_actions = np.zeros(27)  # which a reset leaves as they are
+
+    def get_state(self):
+        return np.append(self.battle.get_state()[:-27], self.last_actions)
 
     def get_avail_actions(self):
         return list(np.array(self.battle.get_avail_actions(), float))
@@ -200,6 +308,7 @@ class Lite(gymnasium.Env):
 
     def step(self, actions):
         assert all(type(action) is int for action in actions)
+        self.last_actions = np.eye(9)[actions].ravel()
         reward, over, info = self.battle.step(actions)
         return tuple(self.get_obs()), reward, over, False, {"battle_won": info["battle_won"]}
 
@@ -238,16 +347,19 @@ def installed(tmp_path, monkeypatch):
         (folder / "starcraft2" / "maps").mkdir(parents=True)
         (folder.parent / "__init__.py").touch()
         (folder / "__init__.py").write_text("from smac_stand_in import *")
-        (folder / "starcraft2" / "maps" / "smac_maps.py").write_text(f"registry = {maps}")
+        registry = f"# coding: latin-1\nregistry = {maps}  # Zoë's maps"
+        (folder / "starcraft2" / "maps" / "smac_maps.py").write_text(registry, "latin-1")
     (tmp_path / "game" / "Versions").mkdir(parents=True)
     monkeypatch.setenv("SC2PATH", str(tmp_path / "game"))
     monkeypatch.syspath_prepend(tmp_path / "site")
 
 
 def test_smac_by_name_gets_its_options_and_seed_in_the_worker(installed):
-    with vecenv.make("smac:3m", 2, workers=1, seed=[7, 8], game_kwargs={"step_mul": 4}) as envs:
+    options = {"step_mul": 4, "difficulty": 7, "replay_prefix": 1}
+    with vecenv.make("smac:3m", 2, workers=1, seed=[7, 8], game_kwargs=options) as envs:
         assert envs.reset().obs.shape == (2, 3, 30)
-        assert envs.get_attr("arguments")[1] == {"map_name": "3m", "seed": 8, "step_mul": 4}
+        expected = {"step_mul": 4, "difficulty": "7", "replay_prefix": "1"}
+        assert envs.get_attr("arguments")[1] == {"map_name": "3m", "seed": 8, **expected}
     assert "smac" not in sys.modules
 
 
@@ -266,7 +378,7 @@ def test_smacv2_by_name_has_the_benchmarks_teams(installed):
         ("smac:3m", {"step_mull": 4}, "step_mul"),
         ("smac:3m", {"step_mul": 0}, "above 0"),
         ("smac:3m", {"seed": 1}, r"to make\(\)"),
-        ("smac:3m", {"difficulty": 7}, "difficulty"),
+        ("smac:3m", {"difficulty": 10}, "difficulty must be 1 to 9"),
         ("smacv2:zerg_5_vs_5", {"n_units": 3}, "team sizes"),
         ("smaclite:3s5", {}, "3s5z"),
         ("smaclite:custom", {}, "map_file"),

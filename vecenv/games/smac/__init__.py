@@ -8,6 +8,7 @@ import importlib.util
 import os
 import re
 import sys
+import tokenize
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -101,7 +102,8 @@ def _check_installation(package: str, map_name: str) -> None:
     registry = folder / "starcraft2" / "maps" / "smac_maps.py" if folder else None
     if registry is None or not registry.is_file():
         return
-    maps = re.findall(r"""["']([^"'\n]+)["']\s*:\s*\{""", registry.read_text(encoding="utf-8"))
+    with tokenize.open(registry) as source:
+        maps = re.findall(r"""["']([^"'\n]+)["']\s*:\s*\{""", source.read())
     if maps and map_name not in maps:
         raise ConfigError(f"{package} has no map {map_name!r}. {suggest(map_name, maps)}")
     game = os.environ.get("SC2PATH") or _GAME_FOLDERS.get(sys.platform)

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.wrappers import has_own, layers
 from vecenv.games.common.introspection import has_methods, options_for, render_rgb, reset_takes_seed
+from vecenv.games.smac.guard import guard_client
 from vecenv.games.smac.steps import MaskReader, SmacSteps
 
 
@@ -18,7 +18,8 @@ class SmacGame(SmacSteps, Game):
     """SMAC and SMACv2: `step` gives (reward, over, info), and getters give the rest."""
 
     def __init__(self, env: Any, name: str | None = None) -> None:
-        sizes = env.get_env_info()
+        self._guard = guard_client(env)
+        sizes = _sizes(env, self._guard.client if self._guard else env)
         limit = int(sizes.get("episode_limit") or 0) or None
         super().__init__(env, MaskReader(int(sizes["n_agents"]), int(sizes["n_actions"])), limit)
         self.spec = GameSpec(
@@ -31,7 +32,6 @@ class SmacGame(SmacSteps, Game):
             name=name,
         )
         self._seedable = reset_takes_seed(env)
-        self._counting = [layer for layer in layers(env) if has_own(layer, "_episode_count")]
         self._options: Mapping[str, Any] | None = None
 
     @property
@@ -42,9 +42,8 @@ class SmacGame(SmacSteps, Game):
         env, arguments = self.env, options_for(self.env, options)
         if reseed := self._seedable and seed is not None:
             arguments["seed"] = seed
-        if reseed or self.steps != 0 or options != self._options:
-            if self.steps >= 0:
-                self._count_abandoned_first_episode()
+        stale = self._guard is not None and self._guard.is_stale
+        if reseed or stale or self.steps != 0 or options != self._options:
             # The result is of no use: SMACv2's is None whenever it had to try again.
             env.reset(**arguments)
             self.steps, self._options = 0, options
@@ -57,13 +56,6 @@ class SmacGame(SmacSteps, Game):
     def close(self) -> None:
         if has_methods(self.env, "close"):
             self.env.close()
-
-    def _count_abandoned_first_episode(self) -> None:
-        # While this count is zero SMAC takes every reset for its first: it launches another game
-        # and adds the enemies' health to `max_reward` again, which shrinks all later rewards.
-        for layer in self._counting:
-            if layer._episode_count == 0:
-                layer._episode_count = 1
 
 
 class SmacLiteGame(Game):
@@ -94,6 +86,8 @@ class SmacLiteGame(Game):
         return self._env
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        if hasattr(self._core, "last_actions"):  # part of the state, and its reset leaves them
+            self._core.last_actions = np.zeros_like(self._core.last_actions)
         obs, info = self._env.reset(seed=seed, options=options)
         masks, alive = self._masks.read(self._core.get_avail_actions())
         state = self._core.get_state()
@@ -124,6 +118,30 @@ class SmacLiteGame(Game):
 
     def close(self) -> None:
         self._env.close()
+
+
+def _sizes(env: Any, client: Any) -> dict[str, Any]:
+    """`get_env_info()`, with the sizes that observations and states really have."""
+    sizes = dict(env.get_env_info())
+    if _appends_uncounted_timestep(client) and sizes["obs_shape"] == client.get_obs_size():
+        sizes["obs_shape"] += 1
+        if client.obs_instead_of_state:
+            sizes["state_shape"] += sizes["n_agents"]
+    return sizes
+
+
+def _appends_uncounted_timestep(client: Any) -> bool:
+    """SMAC leaves a slot for it among a unit's own features, and then appends it. SMACv2 has no
+    such slot, and counts right."""
+    if not getattr(client, "obs_timestep_number", False):
+        return False
+    if not has_methods(client, "get_obs_own_feats_size"):
+        return False
+    with_timestep = client.get_obs_own_feats_size()
+    client.obs_timestep_number = False
+    without = client.get_obs_own_feats_size()
+    client.obs_timestep_number = True
+    return bool(with_timestep > without)
 
 
 def _roster(count: int) -> list[str]:

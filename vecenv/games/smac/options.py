@@ -6,7 +6,7 @@ import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from vecenv.core.errors import ConfigError
 from vecenv.games.common.options import check_positive
@@ -27,6 +27,10 @@ SMACLITE_LIMITS = {
     "corridor": 400,
 }
 
+_DIFFICULTIES = tuple("123456789A")
+# The client wants text, but `--set difficulty=7` and a YAML file give a number.
+_TEXTS = ("difficulty", "replay_prefix")
+
 # The SMACv2 benchmark's unit types, the rare one last, and those that cannot make up a team alone.
 _RACES = {
     "10gen_terran": (["marine", "marauder", "medivac"], ["medivac"]),
@@ -41,7 +45,7 @@ class SmacOptions:
 
     step_mul: int | None = None
     move_amount: float | None = None
-    difficulty: Literal["1", "2", "3", "4", "5", "6", "7", "8", "9", "A"] | None = None
+    difficulty: str | int | None = None
     game_version: str | None = None
     continuing_episode: bool | None = None
     obs_all_health: bool | None = None
@@ -62,7 +66,7 @@ class SmacOptions:
     reward_scale: bool | None = None
     reward_scale_rate: float | None = None
     replay_dir: str | os.PathLike[str] | None = None
-    replay_prefix: str | None = None
+    replay_prefix: str | int | None = None
     window_size_x: int | None = None
     window_size_y: int | None = None
     heuristic_ai: bool | None = None
@@ -71,10 +75,13 @@ class SmacOptions:
 
     def __post_init__(self) -> None:
         check_positive(self, "step_mul", "move_amount", "reward_scale_rate")
+        if self.difficulty is not None and str(self.difficulty) not in _DIFFICULTIES:
+            raise ConfigError(f"option difficulty must be 1 to 9 or 'A', not {self.difficulty!r}")
 
     def client_arguments(self, map_name: str) -> dict[str, Any]:
         given = {key: value for key, value in vars(self).items() if value is not None}
-        return {"map_name": map_name, **given}
+        texts = {key: str(given[key]) for key in _TEXTS if key in given}
+        return {"map_name": map_name, **given, **texts}
 
 
 @dataclass(frozen=True)
