@@ -22,7 +22,10 @@ _MAX_FRAMES = 100_000
 
 
 class Service:
-    """The calls of one game, which must come one at a time."""
+    """The calls of one game, which must come one at a time.
+
+    With no round on, it answers OK with an empty state, as the game does.
+    """
 
     def __init__(self) -> None:
         self._fight: Fight | None = None
@@ -49,7 +52,6 @@ class Service:
         return SCHEMA["BoolValue"](value=self._fight is not None)
 
     def step_n_frames(self, request: Any, context: Any) -> Any:
-        fight = self._started(context)
         inputs = (request.p1_action, request.p2_action)
         if not (all(0 <= bits < 8 for bits in inputs) and 0 <= request.nFrames <= _MAX_FRAMES):
             context.abort(
@@ -58,23 +60,19 @@ class Service:
                 f"inputs go from 0 to 7, and frames from 0 to {_MAX_FRAMES}",
             )
         for _ in range(request.nFrames):
-            if fight.over:
+            if self._fight is None or self._fight.over:
                 break
-            fight.advance(*inputs)
+            self._fight.advance(*inputs)
         return self.get_state(request, context)
 
     def get_state(self, request: Any, context: Any) -> Any:
-        return SCHEMA["GameState"](**self._started(context).describe())
+        return SCHEMA["GameState"](**(self._fight.describe() if self._fight else {}))
 
     def get_encoded_state(self, request: Any, context: Any) -> Any:
+        if self._fight is None:
+            return SCHEMA["EncodedGameState"]()
         first, second = Encoder(0).encode(self.get_state(request, context))[0].tolist()
         return SCHEMA["EncodedGameState"](player1_encoding=first, player2_encoding=second)
-
-    def _started(self, context: Any) -> Fight:
-        if self._fight is None:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, "no round is on; call StartGame")
-        assert self._fight is not None
-        return self._fight
 
 
 def serve(service: Service, port: int = 0) -> tuple[Any, int]:

@@ -207,6 +207,37 @@ def test_a_killed_game_is_replaced_and_counts_for_nobody():
     assert not any(map(psutil.pid_exists, pids))
 
 
+@pytest.mark.parametrize(
+    ("scene", "cause"), [(None, "empty state"), (Fight(), "back from frame 8")]
+)
+def test_a_round_that_is_taken_away_is_a_fault_and_no_draw(stack, scene, cause):
+    server = Service()
+    envs = attached(stack, server, max_t=3, reward_guard_break=True)
+    for _ in range(2):
+        envs.step([[NONE, NONE]])
+    server._fight = scene
+    batch = envs.step([[NONE, NONE]])
+    assert batch.faulted[0] and not batch.rewards.any() and cause in batch.infos[0]["fault"]
+    assert envs.stats.summary()["draws"] == 0
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"),
+    [
+        ({}, "empty state"),
+        ({"player1": {"vital_health": 1}, "player2": {}}, "empty state"),
+        ({"player1": {"vital_health": 1}, "player2": {"is_dead": True}}, "still shows a knock-out"),
+    ],
+)
+def test_a_reset_that_gives_no_new_round_is_a_fault(stack, state, cause):
+    server = Service()
+    server.get_state = lambda *_: SCHEMA["GameState"](**state)
+    game = footsies.resolve("", {"attach": listen(stack, server)})()
+    stack.callback(game.close)
+    with pytest.raises(GameFault, match=cause):
+        game.reset(None, None)
+
+
 @pytest.mark.parametrize(("build", "flags"), [("rllib", ""), ("gym", "-batchmode --grpc ")])
 def test_each_build_gets_its_flags(tmp_path, build, flags):
     binary, log = tmp_path / "footsies.x86_64", tmp_path / "flags"

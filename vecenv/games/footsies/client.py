@@ -22,13 +22,14 @@ _EMPTY = SCHEMA["Empty"]()
 
 
 class Client:
-    """Every method raises `GameFault` if the server is gone, silent or fails the call."""
+    """Every method raises `GameFault` if the server is gone, silent, failing or has no round."""
 
     def __init__(self, address: Address, call_timeout_s: float) -> None:
         self._address = address
         self._call_timeout_s = call_timeout_s
         self._channel = grpc.insecure_channel(str(address), _CHANNEL_OPTIONS)
         self._methods = SCHEMA.stub(SERVICE, self._channel)
+        self._frame = 0
 
     def start(self, deadline: Deadline) -> None:
         """Leave the title screen, waiting for a server that is still coming up."""
@@ -40,14 +41,34 @@ class Client:
         self._call("ResetGame")
         self._call("StartGame")
         self._await_ready(Deadline(self._call_timeout_s, "call_timeout_s"))
-        return self._call("GetState")
+        self._frame = 0
+        state = self._state_from("GetState")
+        if state.player1.is_dead or state.player2.is_dead:  # its winner would be paid again
+            raise GameFault(f"Footsies at {self._address} still shows a knock-out after a reset")
+        return state
 
     def step(self, p1_bits: int, p2_bits: int, frames: int) -> Any:
         request = SCHEMA["StepInput"](p1_action=p1_bits, p2_action=p2_bits, nFrames=frames)
-        return self._call("StepNFrames", request)
+        return self._state_from("StepNFrames", request)
 
     def close(self) -> None:
         self._channel.close()
+
+    def _state_from(self, method: str, request: Any = _EMPTY) -> Any:
+        state = self._call(method, request)
+        if not (state.player1.ListFields() and state.player2.ListFields()):
+            raise GameFault(
+                f"Footsies at {self._address} answered {method} with an empty state, "
+                "as it does when it has no battle scene"
+            )
+        # A round's count begins at -1, after an intro in which it is 0.
+        if self._frame > max(state.frame_count, 0):
+            raise GameFault(
+                f"Footsies at {self._address} went back from frame {self._frame} to "
+                f"{state.frame_count}; check that no other client is playing it"
+            )
+        self._frame = state.frame_count
+        return state
 
     def _await_ready(self, deadline: Deadline) -> None:
         while not self._call("IsReady", deadline=deadline).value:
