@@ -18,7 +18,7 @@ from typing import Any
 from vecenv.core.errors import ConfigError
 from vecenv.games.common.endpoints import LOOPBACK, Address, Deadline
 from vecenv.games.malmo.document import Document
-from vecenv.games.malmo.mission import read_roles
+from vecenv.games.malmo.mission import ends_together, read_roles
 from vecenv.games.malmo.wire import HELLO, NUMBER, STEP_RESULT, Connection
 
 from .world import WAIT_S, Answer, World
@@ -28,25 +28,48 @@ _WITH_TOKEN = re.compile(r"<(Find|Init|Close|Exit)>(.*)</\1>", re.DOTALL)
 _WORLD_CALLS = ("join", "peek", "step", "quit")
 
 
+def _log_state(state: str) -> None:
+    print(f"CLIENT enter state: {state}", flush=True)
+
+
 class _Player:
-    """An instance's link to the world that its role plays in. A lost world is a finished one."""
+    """An instance's link to the world that its role plays in.
+
+    As in Malmo, a world that cannot be joined or is lost is a finished one to all but the log.
+    """
 
     def __init__(self, address: Address, world_id: str, role: int) -> None:
-        self._link = Connection.open(address, Deadline(WAIT_S, "joining"))
         self._seat = [world_id, role]
         self._lock = threading.Lock()
+        self._link: Connection | None = None
+        try:
+            self._link = Connection.open(address, Deadline(WAIT_S, "joining"))
+        except OSError:
+            _log_state("ERROR_CANNOT_CONNECT_TO_SERVER")
+        else:
+            _log_state("RUNNING")
 
     def ask(self, call: str, *arguments: Any) -> Answer:
         with self._lock:
+            if self._link is None:
+                return Answer(done=True)
             try:
                 self._link.send(json.dumps([*self._seat, call, *arguments]).encode())
                 return Answer(self._link.receive(), *json.loads(self._link.receive()))
             except OSError:
+                _log_state("ERROR_LOST_NETWORK_CONNECTION")
+                self._hang_up()
                 return Answer(done=True)
 
     def leave(self) -> None:
         self.ask("quit")
-        self._link.close()
+        with self._lock:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._link is not None:
+            self._link.close()
+            self._link = None
 
 
 class Instance:
@@ -182,7 +205,7 @@ class Instance:
                 self._player.leave()
             try:
                 self._enter(Document(xml.encode(), "MissionInit"), experiment, int(role), episode)
-            except (ConfigError, OSError) as error:
+            except ConfigError as error:
                 print(f"refused the mission: {error}", flush=True)
                 return False
         # Role 0 is held back until the others have come asking for this episode.
@@ -201,13 +224,11 @@ class Instance:
             raise document.error(mission, f"it has no role {role}")
         port = int(server.get("port", 0)) if role and server is not None else self._world_port
         if role == 0:
-            seeds = [seed for element in mission.iter() if (seed := element.get("seed"))]
-            ends_together = mission.find(".//ServerQuitWhenAnyAgentFinishes") is not None
+            seeds = [given for element in mission.iter() if (given := element.get("seed"))]
             for world in self._worlds.values():
                 world.end()
-            self._worlds = {
-                world_id: World(roles, " ".join(seeds) or episode, ends_together=ends_together)
-            }
+            seed = " ".join(seeds) or episode
+            self._worlds = {world_id: World(roles, seed, ends_together=ends_together(mission))}
         self._player = _Player(Address(LOOPBACK, port), world_id, role)
         self._player.ask("join")
         if role == 0:
@@ -229,6 +250,6 @@ def main() -> None:
     except OSError as error:
         parser.exit(1, f"cannot listen on port {port}: {error.strerror}\n")
     print(f"***** Start MalmoEnvServer on port {instance.port}")
-    print("CLIENT enter state: DORMANT", flush=True)
+    _log_state("DORMANT")
     with contextlib.suppress(KeyboardInterrupt):
         instance.exited.wait()

@@ -1,18 +1,20 @@
 """One running mission of the mock: whose turn it is, what each role is owed, and when it ends.
 
 Minecraft runs in real time. This world ticks once every role has sent a command, so that runs
-repeat. As in Malmo, a step hands back the frame and reward that were waiting when it arrived.
+repeat. As in Malmo, a step hands back the frame and reward that were waiting when it arrived,
+and only the latest info.
 """
 
 from __future__ import annotations
 
 import json
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vecenv.games.malmo.mission import TICK_MS, Role
+from vecenv.games.malmo.mission import TICK_MS, Role, verb_of
 
 from .room import Room
 
@@ -35,9 +37,10 @@ class _Seat:
     role: Role
     joined: bool = False
     done: bool = False
+    stepped: bool = False  # in this mission
     moved: bool = False  # in this tick
     commands: list[str] = field(default_factory=list)
-    command_count: int = 0
+    sent: Counter[str] = field(default_factory=Counter)
     reward: float = 0.0
     image: bytes = b""
     info: str = ""
@@ -80,8 +83,13 @@ class World:
             if not (taken or seat.done):
                 return Answer(image=seat.image, turn_key=key or turn_key)
             answer = Answer(seat.image, seat.reward, seat.done, taken, seat.info, key)
-            if taken and seat.role.turn_based and not key:
-                # Malmo takes a command that comes without a key between turns, and then drops it.
+            # Malmo takes a command that comes without a key between turns, and then drops it.
+            is_dropped = seat.role.turn_based and not key
+            # So it does an empty one, with which a client gets the first info. Later on that is a
+            # way of idling, for which this world has to tick.
+            is_first_look = not commands and seat.role.sees_clock and not seat.stepped
+            seat.stepped |= taken
+            if taken and (is_dropped or is_first_look):
                 seat.reward = 0.0
                 return answer
             seat.image, seat.reward, seat.info = b"", 0.0, ""
@@ -106,32 +114,38 @@ class World:
                 seat.done = True
             self._changed.notify_all()
 
+    def tick(self) -> None:
+        """Move on with the commands that have come, as Minecraft does twenty times a second."""
+        with self._changed:
+            playing = [(i, seat) for i, seat in enumerate(self._seats) if not seat.done]
+            self._ticks += 1
+            for index, seat in playing:
+                for command in seat.commands:
+                    self._room.obey(index, command)
+                seat.sent.update(map(verb_of, seat.commands))
+                seat.reward += self._room.reward(index)
+                seat.moved = False
+            self._show()
+            for index, seat in playing:
+                if self._room.standing_on(index) != "grass" or "quit" in seat.commands:
+                    seat.image = b""  # Malmo often ends a mission before it has drawn another frame
+                    self._finish(seat)
+                elif (
+                    self._ticks * TICK_MS >= seat.role.time_limit_ms
+                    or seat.role.has_spent_a_quota(seat.sent)
+                ):
+                    self._finish(seat)
+                seat.commands = []
+
     def _turn_key(self, role: int) -> str:
         waiting = [i for i, seat in enumerate(self._seats) if not (seat.moved or seat.done)]
         is_due = self._seats[role].role.turn_based and waiting[:1] == [role]
         return f"turn{self._ticks}role{role}" if is_due else ""
 
     def _advance(self) -> None:
-        playing = [(i, seat) for i, seat in enumerate(self._seats) if not seat.done]
-        if not playing or not all(seat.moved for _, seat in playing):
-            return
-        self._ticks += 1
-        for index, seat in playing:
-            for command in seat.commands:
-                self._room.obey(index, command)
-            seat.command_count += len(seat.commands)
-            seat.reward += self._room.reward(index)
-            seat.moved = False
-        self._show()
-        for index, seat in playing:
-            if self._room.standing_on(index) != "grass" or "quit" in seat.commands:
-                seat.image = b""  # Malmo often ends a mission before it has drawn another frame
-                self._finish(seat)
-            elif (
-                self._ticks * TICK_MS >= seat.role.time_limit_ms
-                or seat.command_count >= seat.role.command_quota
-            ):
-                self._finish(seat)
+        playing = [seat for seat in self._seats if not seat.done]
+        if playing and all(seat.moved for seat in playing):
+            self.tick()
 
     def _finish(self, seat: _Seat) -> None:
         seat.done = True

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import shlex
 import signal
@@ -9,7 +10,7 @@ import threading
 import numpy as np
 import psutil
 import pytest
-from malmo_missions import MOVES, TURNS, agent, mission, save
+from malmo_missions import MOVES, STATS, TURNS, agent, mission, save
 
 import vecenv
 from vecenv.core.errors import ConfigError, GameError, GameFault
@@ -51,7 +52,7 @@ def is_gone(pid):
         return True
 
 
-@pytest.mark.parametrize("handlers", [MOVES, TURNS], ids=["at once", "in turns"])
+@pytest.mark.parametrize("handlers", [MOVES, TURNS + STATS], ids=["at once", "in turns"])
 def test_episodes_match_a_count_made_from_the_first_info_and_the_actions(stack, tmp_path, handlers):
     path = save(tmp_path, mission(agent("Ann", handlers), agent("Bob", handlers), ticks=12))
     compass = {"movenorth": (0, -1), "moveeast": (1, 0), "movesouth": (0, 1), "movewest": (-1, 0)}
@@ -101,20 +102,85 @@ def test_images_are_upright_and_in_each_roles_own_shape(stack, tmp_path):
     assert np.array_equal(picture[:, :48], first)
 
 
-def test_a_command_quota_truncates_and_idling_stays_put(stack, tmp_path):
-    quota = MOVES + '<AgentQuitFromReachingCommandQuota total="3"/>'
-    text = mission(agent("Ann", quota), agent("Bob"), server="<ServerQuitWhenAnyAgentFinishes/>")
+@pytest.mark.parametrize(
+    "limit",
+    [
+        '<AgentQuitFromReachingCommandQuota total="3"/>',
+        '<AgentQuitFromReachingCommandQuota><Quota commands="move" quota="1"/>'
+        '<Quota commands="look turn" quota="3"/></AgentQuitFromReachingCommandQuota>',
+        '<AgentQuitFromTimeUp timeLimitMs="150"/>',
+    ],
+    ids=["total", "by verb", "time"],
+)
+def test_one_roles_limit_truncates_all_whom_it_ends_and_idling_stays_put(stack, tmp_path, limit):
+    roles = agent("Ann", MOVES + limit), agent("Bob")
+    text = mission(*roles, server="<ServerQuitWhenAnyAgentFinishes/>")
     options = {"commands": [], "idle": True}
     envs = attached(stack, save(tmp_path, text), serve(stack, 2)[1], game_kwargs=options)
     first = envs.reset()
     last = [envs.step([[0, 0]]) for _ in range(4)][-1]
-    assert (last.truncated.tolist(), last.terminated.tolist()) == ([[True, False]], [[False, True]])
+    assert last.truncated.all() and not last.terminated.any()
     assert np.array_equal(last.final_obs, first.obs)
+
+
+@pytest.mark.parametrize("moves", [MOVES, TURNS], ids=["at once", "in turns"])
+@pytest.mark.parametrize("pause_ticks", [10, 12])
+def test_time_that_passes_before_the_first_step_counts(stack, tmp_path, moves, pause_ticks):
+    instances, addresses = serve(stack, 2)
+    path = save(tmp_path, mission(agent("Ann", moves), agent("Bob", moves + STATS), ticks=12))
+    envs = attached(stack, path, addresses, game_kwargs={"commands": ["turn 0"]})
+    batch = envs.reset()
+    [world] = instances[0]._worlds.values()
+    for _ in range(pause_ticks):
+        world.tick()
+    while not batch.done[0]:
+        batch = envs.step([[0, 0]])
+    assert batch.truncated.all() and not batch.terminated.any()
+    assert batch.episodes[0].returns == (-12 / 8, -12 / 8)
+
+
+def test_a_world_that_cannot_be_joined_spends_the_restart_budget(stack, tmp_path):
+    instances, addresses = serve(stack, 2)
+    instances[0]._listeners[1].shutdown(socket.SHUT_RDWR)
+    envs = attached(stack, save(tmp_path, mission()), addresses, max_restarts=1)
+    with pytest.raises(vecenv.RestartLimitError, match="ended before it began"):
+        envs.reset()
+
+
+# A mock whose first mission loses its world at the command "chat break".
+BREAKING = """
+from vecenv.servers.malmo import server, world
+
+healthy = world.World.step
+
+def step(self, role, commands, key):
+    if commands == "chat break":
+        raise ConnectionError
+    return healthy(self, role, commands, key)
+
+world.World.step = step
+server.main()
+"""
+
+
+def test_a_mission_that_breaks_down_is_a_fault_where_there_is_a_log(stack, tmp_path):
+    launcher = tmp_path / "launchClient.sh"
+    launcher.write_text(f'#!/bin/sh\n{shlex.join([sys.executable, "-c", BREAKING])} "$@"\n')
+    launcher.chmod(0o755)
+    options = {"binary": launcher, "commands": ["quit", "chat break"]}
+    game = malmo.resolve(str(save(tmp_path, mission(agent("Ann")))), options)()
+    stack.callback(game.close)
+    game.reset(0, None)
+    with pytest.raises(GameFault, match="gave up the mission: ERROR_LOST_NETWORK_CONNECTION"):
+        game.step([1])
+    game.reset(0, None)  # the next mission is not blamed for it
+    game.step([0])
+    assert game.step([0]).terminated.all()
 
 
 def test_a_seed_repeats_its_episodes_and_an_instance_can_be_used_again(stack, tmp_path):
     path, addresses = save(tmp_path, mission()), serve(stack, 2)[1]
-    options = {"experiment": "trial", "episode": 6}
+    options = {"experiment": 31, "episode": 6}
 
     def first_views(envs, seed):
         views = [envs.reset(seed=seed).obs, envs.step([[2, 2]]).obs, envs.reset().obs]
@@ -123,7 +189,7 @@ def test_a_seed_repeats_its_episodes_and_an_instance_can_be_used_again(stack, tm
     with attached(stack, path, addresses, game_kwargs=options) as envs:
         views = first_views(envs, 3)
         assert views[0] != views[2]
-        assert (envs.get_attr("experiment"), envs.get_attr("episode")) == (["trial"], [8])
+        assert (envs.get_attr("experiment"), envs.get_attr("episode")) == (["31"], [8])
         assert first_views(envs, 3) == views != first_views(envs, 4)
     assert first_views(attached(stack, path, addresses, game_kwargs=options), 3) == views
 
@@ -230,7 +296,7 @@ def step_reply(image=IMAGE, reward=0.0, done=False, taken=True, info=b"{}"):
 def scripted(stack, tmp_path):
     """Builds a one-role game on a server whose replies are given. The last of each repeats."""
 
-    def build(timeout_s=30, **replies):
+    def build(timeout_s=30, handlers=MOVES, **replies):
         script = {
             "Status": [[b"{}"]],
             "Init": [[YES]],
@@ -260,7 +326,7 @@ def scripted(stack, tmp_path):
 
         threading.Thread(target=accept, daemon=True).start()
         stack.callback(listener.shutdown, socket.SHUT_RDWR)
-        path = save(tmp_path, mission(agent("Ann", width=2, height=2)))
+        path = save(tmp_path, mission(agent("Ann", handlers, width=2, height=2)))
         game = malmo.resolve(str(path), {"attach": f"127.0.0.1:{listener.getsockname()[1]}"})()
         stack.callback(game.close)
         script |= replies
@@ -295,8 +361,22 @@ def test_a_deadline_may_be_huge_and_a_reset_takes_no_options(scripted):
         game.reset(0, {"resync": 2})
 
 
-def test_a_mission_that_is_over_at_once_ends_on_its_first_step(scripted):
-    game = scripted(Peek=[[b"", b"\1"]], Step=[step_reply(b"", done=True, taken=False, info=b"")])
+@pytest.mark.parametrize(("last_tick", "truncated"), [(5011, True), (5007, False)])
+def test_the_clock_is_read_at_the_start_and_allows_for_late_infos(scripted, last_tick, truncated):
+    """The limit is 12 ticks, and Minecraft sends no info on the tick that ends a mission."""
+
+    def at(tick, **reply):
+        return step_reply(info=json.dumps({"TotalTime": tick}).encode(), **reply)
+
+    early = [step_reply(reward=1.0, info=b""), at(5001, reward=2.0)]
+    game = scripted(handlers=MOVES + STATS, Step=[*early, at(last_tick, reward=4.0, done=True)])
+    game.reset(0, None)
+    step = game.step([0])
+    assert (step.rewards[0], step.truncated[0], step.terminated[0]) == (7, truncated, not truncated)
+
+
+def test_a_mission_that_is_over_after_one_frame_ends_on_its_first_step(scripted):
+    game = scripted(Peek=[[IMAGE, b"\1"]], Step=[step_reply(b"", done=True, taken=False, info=b"")])
     assert game.reset(0, None).obs[0].shape == (2, 2, 3)
     step = game.step([0])
     assert (step.rewards.tolist(), step.terminated.tolist()) == ([0.0], [True])
@@ -307,6 +387,7 @@ def test_a_mission_that_is_over_at_once_ends_on_its_first_step(scripted):
     [
         ({"MissionInit": [[NO, b""]]}, r"did not accept the mission .* \(mission_timeout_s\)"),
         ({"Peek": [[b"", b"\0"]]}, "did not send a first image within"),
+        ({"Peek": [[b"", b"\1"]]}, "ended before it began"),
         ({"Step": [[]]}, r"did not take a command within 0.5 s \(call_timeout_s\)"),
         ({"Step": [step_reply(taken=False)]}, "did not take a command within"),
         ({"Step": [None]}, "did not take a command: .*(closed|reset)"),

@@ -1,6 +1,7 @@
 """Small missions for tests."""
 
 MOVES = "<DiscreteMovementCommands/>"
+STATS = "<ObservationFromFullStats/>"
 TURNS = f"<TurnBasedCommands>{MOVES}</TurnBasedCommands>"
 
 

@@ -64,6 +64,7 @@ class Client:
         self._token = ""
         self._turn_key = b""
         self._playing = False
+        self._reward = 0.0  # collected, and not yet handed on
 
     def status(self, deadline: Deadline) -> None:
         """Check that the instance still answers."""
@@ -107,7 +108,7 @@ class Client:
         self._playing = False
 
     def begin(self, episode: Experiment, deadline: Deadline) -> bytes:
-        """Start or join the mission and return its first image, which is empty if it is over.
+        """Start or join the mission and return its first image.
 
         It waits for the other roles, so all must call it at the same time.
         """
@@ -125,32 +126,45 @@ class Client:
                 if NUMBER.unpack(accepted)[0]:
                     break
                 self._pause(deadline)
-        self._playing = True
+        self._playing, self._reward = True, 0.0
         self._turn_key = _NO_TURN if self._role.turn_based else b""
         with self._doing("send a first image", deadline):
             while True:
                 image, done = self._ask(self._address, deadline, b"<Peek/>", count=2)
-                if image or any(done):
+                if image:
                     return image
+                if any(done):  # all that Malmo says of a mission that cannot start
+                    self._playing = False
+                    raise ConnectionError(
+                        "the mission ended before it began; its log says why, such as a world "
+                        "that cannot be made or joined, or a handler that cannot be built"
+                    )
+                self._pause(deadline)
+
+    def first_info(self, deadline: Deadline) -> bytes:
+        """Take the first info with an empty command, before a later one replaces it.
+
+        Empty if it is this role's turn, since then only a real command is taken.
+        """
+        with self._doing("send a first info", deadline):
+            while True:
+                _, done, _, info, key = self._offer("", b"", deadline)
+                if info or done or key:
+                    return info
                 self._pause(deadline)
 
     def step(self, command: str, deadline: Deadline) -> StepResult:
         """Offer `command` until it is taken or the mission is over."""
-        request = f"<Step0>{command}</Step0 >".encode()
-        total = 0.0
         waiting_for = "give this role its turn" if self._role.turn_based else "take a command"
         with self._doing(waiting_for, deadline):
             while True:
-                image, result, info, key = self._ask(
-                    self._address, deadline, request, self._turn_key, count=4
-                )
-                reward, done, taken = STEP_RESULT.unpack(result)
-                total += reward
+                image, done, taken, info, key = self._offer(command, self._turn_key, deadline)
                 is_new_key = bool(key) and key != self._turn_key
                 self._turn_key = key or self._turn_key
                 if done or taken:
                     self._playing = not done
-                    return StepResult(image, total, done, info)
+                    reward, self._reward = self._reward, 0.0
+                    return StepResult(image, reward, done, info)
                 if not is_new_key:
                     self._pause(deadline)
 
@@ -184,6 +198,16 @@ class Client:
         connection = self._connections[target]
         connection.send(*frames, deadline=deadline)
         return [connection.receive(deadline) for _ in range(count)]
+
+    def _offer(
+        self, command: str, turn_key: bytes, deadline: Deadline
+    ) -> tuple[bytes, bool, bool, bytes, bytes]:
+        """The image, whether it is over, whether the command was taken, the info and the key."""
+        request = f"<Step0>{command}</Step0 >".encode()
+        image, result, info, key = self._ask(self._address, deadline, request, turn_key, count=4)
+        reward, done, taken = STEP_RESULT.unpack(result)
+        self._reward += reward
+        return image, done, taken, info, key
 
     def _ask_number(self, target: Address, deadline: Deadline, request: bytes) -> int:
         return int(NUMBER.unpack(self._ask(target, deadline, request)[0])[0])

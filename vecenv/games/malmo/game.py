@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import random
+import re
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
@@ -20,11 +22,17 @@ from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.malmo.client import Client, Experiment
 from vecenv.games.malmo.mission import Mission
 from vecenv.games.malmo.options import PlayOptions
-from vecenv.games.malmo.progress import MissionProgress
+from vecenv.games.malmo.progress import MissionProgress, at_limits
 
 Result = TypeVar("Result")
 
 _GOODBYE_S = 1.0
+# In an instance's log: the state that follows its last RUNNING, if that is one of failure.
+_ABORT = re.compile(
+    r"CLIENT enter state: RUNNING\s(?:(?!CLIENT enter state).)*"
+    r"CLIENT enter state: (ERROR_\w+|MISSION_ABORTED)(?!.*CLIENT enter state: RUNNING)",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,9 @@ class Malmo(Game):
             name=plan.name,
         )
         self.commands = dict(zip(self.spec.agents, plan.commands, strict=True))
-        self.experiment = plan.options.experiment or str(uuid.uuid4())
+        self.experiment = str(
+            uuid.uuid4() if plan.options.experiment is None else plan.options.experiment
+        )
         self.episode = plan.options.episode
         self._plan = plan
         self._endpoints = endpoints
@@ -83,10 +93,8 @@ class Malmo(Game):
             episode = Experiment(
                 self.experiment, self.episode, mission.text(self._rng), len(mission.roles)
             )
-            images = self._together(
-                lambda i: self._clients[i].begin(episode, self._within("mission_timeout_s"))
-            )
-        self._progress = [MissionProgress(role, images[i]) for i, role in enumerate(mission.roles)]
+            begun = self._together(lambda i: self._begin(i, episode))
+        self._progress = [begun[i] for i in range(len(begun))]
         return Timestep(obs=[progress.image for progress in self._progress])
 
     def step(self, actions: Sequence[Any]) -> Timestep:
@@ -102,15 +110,18 @@ class Malmo(Game):
             if all(reply.done for reply in replies.values()):
                 # To the others, the crash of a role that has left looks like the mission's end.
                 self._together(lambda i: self._clients[i].status(self._within("call_timeout_s")))
+                self._check_for_abort()
+        for i, reply in replies.items():
+            self._progress[i].record(commands[i], reply)
+        limited = at_limits(self._progress, self._plan.mission.ends_together)
         obs: list[Any] = [None for _ in everyone]
         rewards = np.zeros(len(obs))
         terminated, truncated = np.zeros((2, len(obs)), bool)
         info = {}
         for i, progress in enumerate(self._progress):
             if i in replies:
-                progress.record(commands[i], replies[i])
                 obs[i], rewards[i] = progress.image, replies[i].reward
-                truncated[i] = progress.hit_limit
+                truncated[i] = progress.done and limited[i]
                 terminated[i] = progress.done and not truncated[i]
             # Also for a role that has left, so that the episode's last info covers everyone.
             info[self.spec.agents[i]] = progress.info
@@ -142,6 +153,27 @@ class Malmo(Game):
                 client.disconnect()
             self._threads.shutdown(wait=False)
             self._endpoints.close()
+
+    def _begin(self, index: int, episode: Experiment) -> MissionProgress:
+        client, role = self._clients[index], self._plan.mission.roles[index]
+        deadline = self._within("mission_timeout_s")
+        image = client.begin(episode, deadline)
+        # The mission's time runs from now, however long the trainer takes over its first step.
+        timed = any(math.isfinite(each.time_limit_ms) for each in self._plan.mission.roles)
+        info = client.first_info(deadline) if timed and role.sees_clock else b""
+        return MissionProgress(role, image, info)
+
+    def _check_for_abort(self) -> None:
+        """A mission that breaks down is "done" like any other. Only the log tells them apart."""
+        supervisor = self._endpoints.supervisor
+        logs = (
+            []
+            if supervisor is None
+            else re.split(r"(?m)^\[minecraft-role\d+\]$", supervisor.tail())
+        )
+        for log in logs:
+            if abort := _ABORT.search(log):
+                raise GameFault(f"Minecraft gave up the mission: {abort[1]}")
 
     def _resync(self) -> None:
         """Replace every Minecraft, since a long-lived one grows slow and runs out of memory."""

@@ -6,7 +6,9 @@ import math
 import os
 import random
 import uuid
+from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 from vecenv.core.errors import ConfigError
@@ -18,6 +20,13 @@ MAX_ROLES = 64
 TICK_MS = 50
 
 
+class Quota(NamedTuple):
+    """A limit on the commands that have one of `verbs`, or with `None` on all."""
+
+    verbs: tuple[str, ...] | None
+    limit: float
+
+
 @dataclass(frozen=True)
 class Role:
     """One `AgentSection`.
@@ -25,7 +34,8 @@ class Role:
     Attributes:
         image_shape: Height, width and 3 channels, or 4 with depth.
         verbs: The (handler, verb) pairs that the mission allows, in its order.
-        time_limit_ms, command_quota: The limits that end this role's episode, or infinity.
+        time_limit_ms: When this role's episode ends, or infinity.
+        sees_clock: Whether its infos have the world's `TotalTime`.
     """
 
     name: str
@@ -33,15 +43,29 @@ class Role:
     verbs: tuple[tuple[str, str], ...]
     turn_based: bool
     time_limit_ms: float
-    command_quota: float
+    quotas: tuple[Quota, ...]
+    sees_clock: bool
+
+    def has_spent_a_quota(self, sent: Counter[str]) -> bool:
+        """`sent` counts its commands by verb."""
+        return any(
+            (sent.total() if verbs is None else sum(sent[verb] for verb in verbs)) >= limit
+            for verbs, limit in self.quotas
+        )
 
 
 @dataclass(frozen=True)
 class Mission:
-    """`pieces` is the XML, cut at each seed that the file leaves to chance."""
+    """A checked file.
+
+    Attributes:
+        pieces: The XML, cut at each seed that the file leaves to chance.
+        ends_together: Whether the first role to finish ends it for all.
+    """
 
     roles: tuple[Role, ...]
     pieces: tuple[str, ...]
+    ends_together: bool
 
     def text(self, rng: random.Random) -> str:
         """The `<Mission>` element for one episode."""
@@ -66,7 +90,15 @@ def load_mission(path: str | os.PathLike[str]) -> Mission:
         raise document.error(
             root, f'the file holds a <{root.tag}>, not a <Mission xmlns="{NAMESPACE}">'
         )
-    return Mission(read_roles(document, root), _cut_at_seeds(root))
+    return Mission(read_roles(document, root), _cut_at_seeds(root), ends_together(root))
+
+
+def ends_together(mission: Element) -> bool:
+    return mission.find(".//ServerQuitWhenAnyAgentFinishes") is not None
+
+
+def verb_of(command: str) -> str:
+    return command.strip().partition(" ")[0]
 
 
 def read_roles(document: Document, mission: Element) -> tuple[Role, ...]:
@@ -84,14 +116,14 @@ def read_roles(document: Document, mission: Element) -> tuple[Role, ...]:
             raise document.error(name_element, f"each agent needs its own name, not {name!r}")
         handlers = _child(document, section, "AgentHandlers")
         own_clocks = handlers.findall("AgentQuitFromTimeUp")
-        quotas = handlers.findall("AgentQuitFromReachingCommandQuota")
         role = Role(
             name=name,
             image_shape=_image_shape(document, handlers),
             verbs=tuple(dict.fromkeys(_verbs(document, handlers))),
             turn_based=handlers.find("TurnBasedCommands") is not None,
             time_limit_ms=_lowest(document, clocks + own_clocks, "timeLimitMs"),
-            command_quota=_lowest(document, quotas, "total"),
+            quotas=_quotas(document, handlers),
+            sees_clock=handlers.find("ObservationFromFullStats") is not None,
         )
         roles.append(role)
     return tuple(roles)
@@ -140,6 +172,16 @@ def _verbs(document: Document, handlers: Element) -> list[tuple[str, str]]:
         allowed = lists["allow-list"] or VERBS[handler.tag]
         verbs += [(handler.tag, verb) for verb in allowed if verb not in lists["deny-list"]]
     return verbs
+
+
+def _quotas(document: Document, handlers: Element) -> tuple[Quota, ...]:
+    found = handlers.findall("AgentQuitFromReachingCommandQuota")
+    by_verb = [
+        Quota(tuple(quota.get("commands", "").split()), _lowest(document, [quota], "quota"))
+        for handler in found
+        for quota in handler.findall("Quota")
+    ]
+    return Quota(None, _lowest(document, found, "total")), *by_verb
 
 
 def _lowest(document: Document, elements: list[Element], attribute: str) -> float:

@@ -18,7 +18,7 @@ class PlayOptions:
     action_filter: Sequence[str] | None = None
     commands: Sequence[str] | Mapping[str, Sequence[str]] | None = None
     idle: bool | str = False
-    experiment: str | None = None
+    experiment: str | int | None = None
     episode: int = 0
     resync: int = 0
     call_timeout_s: float = 30.0
@@ -31,7 +31,7 @@ class PlayOptions:
         for name in ("episode", "resync"):
             if not 0 <= (value := getattr(self, name)) <= 10**9:
                 raise ConfigError(f"malmo: option {name} must be from 0 to 10**9, not {value}")
-        if self.experiment is not None and not re.fullmatch(r"[^:\s]+", self.experiment):
+        if self.experiment is not None and not re.fullmatch(r"[^:\s]+", str(self.experiment)):
             raise ConfigError(
                 f"malmo: the experiment id {self.experiment!r} goes into tokens that colons "
                 "divide; choose a word with no colon or space"
