@@ -6,12 +6,20 @@ import math
 import os
 from pathlib import Path
 
+# Slurm's, Grid Engine's and LSF's. A cluster need not hold a job to them by a mask or a quota.
+_JOB_VARIABLES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "LSB_DJOB_NUMPROC")
+
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """The smaller of the affinity mask and the cgroup quota, and at least one."""
+    """The smallest of the affinity mask, the cgroup quota and a cluster job's share; at least 1."""
     affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     cpus = len(affinity) if affinity else os.cpu_count() or 1
-    return max(1, min([cpus, *[math.ceil(quota) for quota in _quotas(root)]]))
+    return max(1, min([cpus, *map(math.ceil, _quotas(root)), *_job_shares()]))
+
+
+def _job_shares() -> list[int]:
+    words = [os.environ.get(name, "").strip() for name in _JOB_VARIABLES]
+    return [int(word) for word in words if word.isdecimal() and int(word) > 0]
 
 
 def _quotas(root: Path) -> list[float]:

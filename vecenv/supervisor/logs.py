@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import zlib
 from dataclasses import dataclass
@@ -55,7 +56,8 @@ class TailCopies:
 def anonymous_file() -> int:
     """The descriptor of a file that has no name, and so cannot be left behind."""
     if not portable() and hasattr(os, "memfd_create"):
-        return os.memfd_create("vecenv")
+        with contextlib.suppress(OSError):  # a sandbox may refuse it
+            return os.memfd_create("vecenv")
     import tempfile
 
     with tempfile.TemporaryFile() as file:

@@ -15,6 +15,7 @@ from vecenv.supervisor.keeper import portable
 
 # Clear of Ray's workers below, and of torch.distributed and Kubernetes node ports above.
 _PREFERRED = range(20000, 29400)
+_SOCKET_TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
 _TCP_LISTEN = "0A"
 
 
@@ -83,14 +84,16 @@ def accepts(port: int) -> bool:
 
 def listener_on(port: int, members: Callable[[], set[int]]) -> PortOwner:
     """Who listens on a TCP port. `members` gives the pids that count as ours."""
-    sockets = None if portable() else _listening_sockets(port)
-    if sockets is None:
+    if portable():
         if _any_listens(members(), port):
             return PortOwner.OURS
         if not accepts(port):
             return PortOwner.NOBODY
         return PortOwner.OURS if _any_listens(members(), port) else PortOwner.STRANGER
-    if not sockets:
+    table = _socket_table()
+    if not table and _hides_sockets():  # from psutil too, so a stranger cannot be told apart
+        return PortOwner.OURS if accepts(port) else PortOwner.NOBODY
+    if not (sockets := _listening(table, port)):
         return PortOwner.NOBODY
     # All must be ours, since SO_REUSEPORT lets a stranger share the port. The second look is for
     # a socket that was being handed from a parent to its child.
@@ -101,21 +104,33 @@ def listener_on(port: int, members: Callable[[], set[int]]) -> PortOwner:
             return PortOwner.OURS
         if not sockets:
             return PortOwner.OURS
-    return PortOwner.STRANGER if sockets & (_listening_sockets(port) or set()) else PortOwner.NOBODY
+    return PortOwner.STRANGER if sockets & _listening(_socket_table(), port) else PortOwner.NOBODY
 
 
-def _listening_sockets(port: int) -> set[str] | None:
-    """As /proc/PID/fd names them; `None` if the kernel does not say."""
-    sockets = None
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        with contextlib.suppress(OSError), open(table) as file:
-            rows = [line.split() for line in file if f":{port:04X} " in line]
-            sockets = (sockets or set()) | {
-                f"socket:[{row[9]}]"
-                for row in rows
-                if row[3] == _TCP_LISTEN and row[1].endswith(f":{port:04X}")
-            }
-    return sockets
+def _socket_table() -> list[str]:
+    """The kernel's line for each TCP socket."""
+    lines: list[str] = []
+    for path in _SOCKET_TABLES:
+        with contextlib.suppress(OSError), open(path) as file:
+            lines += file.readlines()[1:]
+    return lines
+
+
+def _hides_sockets() -> bool:
+    """WSL1's table is always empty. A new container's is so only until something listens."""
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", 0)):
+        return not _socket_table()
+    return True
+
+
+def _listening(table: list[str], port: int) -> set[str]:
+    """The sockets that listen on `port`, as /proc/PID/fd names them."""
+    rows = [line.split() for line in table if f":{port:04X} " in line]
+    return {
+        f"socket:[{row[9]}]"
+        for row in rows
+        if row[3] == _TCP_LISTEN and row[1].endswith(f":{port:04X}")
+    }
 
 
 def _open_files(pids: set[int]) -> set[str]:
