@@ -226,14 +226,23 @@ def test_a_round_that_is_taken_away_is_a_fault_and_no_draw(stack, scene, cause):
     [
         ({}, "empty state"),
         ({"player1": {"vital_health": 1}, "player2": {}}, "empty state"),
-        ({"player1": {"vital_health": 1}, "player2": {"is_dead": True}}, "still shows a knock-out"),
+        ({"player1": {"vital_health": 1}, "player2": {"is_dead": True}}, "last round"),
+        (Fight().describe() | {"frame_count": 4}, "last round"),
     ],
 )
-def test_a_reset_that_gives_no_new_round_is_a_fault(stack, state, cause):
-    server = Service()
-    server.get_state = lambda *_: SCHEMA["GameState"](**state)
+def test_a_reset_waits_for_a_new_round_and_none_is_a_fault(stack, monkeypatch, state, cause):
+    server, stale = Service(), SCHEMA["GameState"](**state)
+    fresh = SCHEMA["GameState"](**Fight().describe())
+    replies = [fresh, stale, fresh]
+    server.get_state = lambda *_: replies.pop() if replies else stale
+    server.step_n_frames = lambda *_: SCHEMA["GameState"](**Fight().describe() | {"frame_count": 4})
     game = footsies.resolve("", {"attach": listen(stack, server)})()
     stack.callback(game.close)
+    for _ in range(2):
+        game.reset(None, None)
+        assert game.game_state["player2"]["vital_health"] == 1 > game.game_state["frame_count"]
+        game.step([NONE, NONE])
+    monkeypatch.setattr("vecenv.games.common.endpoints.Deadline.pause", lambda self: False)
     with pytest.raises(GameFault, match=cause):
         game.reset(None, None)
 

@@ -19,6 +19,7 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 1000),
 )
 _EMPTY = SCHEMA["Empty"]()
+_EMPTY_STATE = "an empty state (it has no battle scene)"
 
 
 class Client:
@@ -29,7 +30,7 @@ class Client:
         self._call_timeout_s = call_timeout_s
         self._channel = grpc.insecure_channel(str(address), _CHANNEL_OPTIONS)
         self._methods = SCHEMA.stub(SERVICE, self._channel)
-        self._frame = 0
+        self._frame = 0  # after the latest step of this round
 
     def start(self, deadline: Deadline) -> None:
         """Leave the title screen, waiting for a server that is still coming up."""
@@ -40,27 +41,24 @@ class Client:
         """Begin a round, and return its first `GameState`."""
         self._call("ResetGame")
         self._call("StartGame")
-        self._await_ready(Deadline(self._call_timeout_s, "call_timeout_s"))
-        self._frame = 0
-        state = self._state_from("GetState")
-        if state.player1.is_dead or state.player2.is_dead:  # its winner would be paid again
-            raise GameFault(f"Footsies at {self._address} still shows a knock-out after a reset")
-        return state
+        deadline = Deadline(self._call_timeout_s, "call_timeout_s")
+        self._await_ready(deadline)
+        while True:  # the game may load its scene after it has answered
+            state = self._call("GetState")
+            is_old = state.player1.is_dead or state.player2.is_dead
+            is_old |= 0 < state.frame_count == self._frame
+            if not (is_old or _is_empty(state)):
+                self._frame = 0
+                return state
+            if not deadline.pause():
+                shown = "the last round" if is_old else _EMPTY_STATE
+                raise GameFault(f"Footsies at {self._address} shows {shown} after {deadline}")
 
     def step(self, p1_bits: int, p2_bits: int, frames: int) -> Any:
         request = SCHEMA["StepInput"](p1_action=p1_bits, p2_action=p2_bits, nFrames=frames)
-        return self._state_from("StepNFrames", request)
-
-    def close(self) -> None:
-        self._channel.close()
-
-    def _state_from(self, method: str, request: Any = _EMPTY) -> Any:
-        state = self._call(method, request)
-        if not (state.player1.ListFields() and state.player2.ListFields()):
-            raise GameFault(
-                f"Footsies at {self._address} answered {method} with an empty state, "
-                "as it does when it has no battle scene"
-            )
+        state = self._call("StepNFrames", request)
+        if _is_empty(state):
+            raise GameFault(f"Footsies at {self._address} answered a step with {_EMPTY_STATE}")
         # A round's count begins at -1, after an intro in which it is 0.
         if self._frame > max(state.frame_count, 0):
             raise GameFault(
@@ -69,6 +67,9 @@ class Client:
             )
         self._frame = state.frame_count
         return state
+
+    def close(self) -> None:
+        self._channel.close()
 
     def _await_ready(self, deadline: Deadline) -> None:
         while not self._call("IsReady", deadline=deadline).value:
@@ -101,3 +102,7 @@ class Client:
                 f"Footsies at {self._address} did not answer {method} within {deadline}{hint}"
             )
         raise GameFault(f"Footsies at {self._address} failed {method}: {code.name}, {details}")
+
+
+def _is_empty(state: Any) -> bool:
+    return not (state.player1.ListFields() and state.player2.ListFields())
