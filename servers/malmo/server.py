@@ -42,11 +42,13 @@ class _Player:
         self._seat = [world_id, role]
         self._lock = threading.Lock()
         self._link: Connection | None = None
+        self._running = False
         try:
             self._link = Connection.open(address, Deadline(WAIT_S, "joining"))
         except OSError:
             _log_state("ERROR_CANNOT_CONNECT_TO_SERVER")
         else:
+            self._running = True
             _log_state("RUNNING")
 
     def ask(self, call: str, *arguments: Any) -> Answer:
@@ -55,11 +57,15 @@ class _Player:
                 return Answer(done=True)
             try:
                 self._link.send(json.dumps([*self._seat, call, *arguments]).encode())
-                return Answer(self._link.receive(), *json.loads(self._link.receive()))
+                answer = Answer(self._link.receive(), *json.loads(self._link.receive()))
+                ending = "MISSION_ENDED"
             except OSError:
-                _log_state("ERROR_LOST_NETWORK_CONNECTION")
                 self._hang_up()
-                return Answer(done=True)
+                answer, ending = Answer(done=True), "ERROR_LOST_NETWORK_CONNECTION"
+            if answer.done and self._running:
+                self._running = False
+                _log_state(ending)
+            return answer
 
     def leave(self) -> None:
         self.ask("quit")

@@ -16,6 +16,7 @@ import vecenv
 from vecenv.core.errors import ConfigError, GameError, GameFault
 from vecenv.games import malmo
 from vecenv.games.common.endpoints import Address, Deadline
+from vecenv.games.malmo.log import check_ending
 from vecenv.games.malmo.wire import NUMBER, STEP_RESULT, Connection
 from vecenv.servers.malmo.server import Instance
 
@@ -147,7 +148,7 @@ def test_a_world_that_cannot_be_joined_spends_the_restart_budget(stack, tmp_path
         envs.reset()
 
 
-# A mock whose first mission loses its world at the command "chat break".
+# A mock that loses its world at the command "chat break".
 BREAKING = """
 from vecenv.servers.malmo import server, world
 
@@ -168,14 +169,32 @@ def test_a_mission_that_breaks_down_is_a_fault_where_there_is_a_log(stack, tmp_p
     launcher.write_text(f'#!/bin/sh\n{shlex.join([sys.executable, "-c", BREAKING])} "$@"\n')
     launcher.chmod(0o755)
     options = {"binary": launcher, "commands": ["quit", "chat break"]}
-    game = malmo.resolve(str(save(tmp_path, mission(agent("Ann")))), options)()
+    game = malmo.resolve(str(save(tmp_path, mission())), options)()
     stack.callback(game.close)
     game.reset(0, None)
-    with pytest.raises(GameFault, match="gave up the mission: ERROR_LOST_NETWORK_CONNECTION"):
-        game.step([1])
-    game.reset(0, None)  # the next mission is not blamed for it
-    game.step([0])
-    assert game.step([0]).terminated.all()
+    game.step([0, 0])
+    assert game.step([0, 0]).terminated.all()
+    game.reset(0, None)
+    with pytest.raises(GameFault, match=r"\(Bob\) gave up the mission: ERROR_LOST_NETWORK"):
+        game.step([0, 1])
+
+
+@pytest.mark.parametrize(
+    ("reads", "failure"),
+    [
+        (["RUNNING", "RUNNING ERROR_LOST_VIDEO DORMANT"], "ERROR_LOST_VIDEO"),
+        (["MISSION_ABORTED DORMANT"], "MISSION_ABORTED"),
+        (["RUNNING ERROR_LOST_VIDEO DORMANT RUNNING IDLING MISSION_ENDED"], None),
+        (["RUNNING MISSION_ENDED ERROR_TIMED_OUT_WAITING_FOR_MISSION_END"], None),
+        ([""], None),
+    ],
+    ids=["late", "after much output", "the mission before", "after the end", "silent"],
+)
+def test_only_the_state_that_ends_the_mission_counts(reads, failure):
+    line = "[10:00:00] [Client thread/INFO]: [STDOUT]: CLIENT enter state: {}\n"
+    logs = ("".join(map(line.format, states.split())) for states in reads)
+    with pytest.raises(GameFault, match=failure) if failure else contextlib.nullcontext():
+        check_ending(logs.__next__, "Ann")
 
 
 def test_a_seed_repeats_its_episodes_and_an_instance_can_be_used_again(stack, tmp_path):

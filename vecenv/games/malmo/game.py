@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import random
 import re
@@ -20,6 +21,7 @@ from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.endpoints import Deadline, Endpoints
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.malmo.client import Client, Experiment
+from vecenv.games.malmo.log import check_ending
 from vecenv.games.malmo.mission import Mission
 from vecenv.games.malmo.options import PlayOptions
 from vecenv.games.malmo.progress import MissionProgress, at_limits
@@ -27,12 +29,6 @@ from vecenv.games.malmo.progress import MissionProgress, at_limits
 Result = TypeVar("Result")
 
 _GOODBYE_S = 1.0
-# In an instance's log: the state that follows its last RUNNING, if that is one of failure.
-_ABORT = re.compile(
-    r"CLIENT enter state: RUNNING\s(?:(?!CLIENT enter state).)*"
-    r"CLIENT enter state: (ERROR_\w+|MISSION_ABORTED)(?!.*CLIENT enter state: RUNNING)",
-    re.DOTALL,
-)
 
 
 @dataclass(frozen=True)
@@ -110,7 +106,9 @@ class Malmo(Game):
             if all(reply.done for reply in replies.values()):
                 # To the others, the crash of a role that has left looks like the mission's end.
                 self._together(lambda i: self._clients[i].status(self._within("call_timeout_s")))
-                self._check_for_abort()
+            for i, reply in replies.items():
+                if reply.done:
+                    check_ending(functools.partial(self._log_of, i), self.spec.agents[i])
         for i, reply in replies.items():
             self._progress[i].record(commands[i], reply)
         limited = at_limits(self._progress, self._plan.mission.ends_together)
@@ -163,17 +161,12 @@ class Malmo(Game):
         info = client.first_info(deadline) if timed and role.sees_clock else b""
         return MissionProgress(role, image, info)
 
-    def _check_for_abort(self) -> None:
-        """A mission that breaks down is "done" like any other. Only the log tells them apart."""
-        supervisor = self._endpoints.supervisor
-        logs = (
-            []
-            if supervisor is None
-            else re.split(r"(?m)^\[minecraft-role\d+\]$", supervisor.tail())
-        )
-        for log in logs:
-            if abort := _ABORT.search(log):
-                raise GameFault(f"Minecraft gave up the mission: {abort[1]}")
+    def _log_of(self, index: int) -> str:
+        """The end of an instance's output. An attached one's is out of reach."""
+        if (supervisor := self._endpoints.supervisor) is None:
+            return ""
+        logs = re.split(r"(?m)^\[minecraft-role\d+\]$", supervisor.tail())
+        return logs[index - len(self._clients)]
 
     def _resync(self) -> None:
         """Replace every Minecraft, since a long-lived one grows slow and runs out of memory."""

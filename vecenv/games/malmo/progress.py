@@ -77,7 +77,7 @@ def _is_out_of_time(progress: MissionProgress, everyone: Sequence[MissionProgres
         return False
     start, end = min(ticks), max(ticks) if progress.last_tick is None else progress.last_tick
     limit = progress.role.time_limit_ms / TICK_MS
-    # Minecraft's world is older than its mission. A clock that starts at 0, as the mock's, is exact.
+    # Minecraft's world is older than its mission. A clock that starts at 0 was not read late.
     slack = _SLACK_TICKS if start > 0 else 0
     return end - start >= min(limit * (1 - _SLACK_SHARE), limit - slack)
 
