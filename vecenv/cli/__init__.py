@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import click
@@ -16,23 +17,26 @@ from vecenv.cli.record import record
 from vecenv.cli.run import run
 from vecenv.cli.serve import serve
 from vecenv.cli.status import status
+from vecenv.cli.terminal import echo, echo_traceback, printable_logs
 from vecenv.core.compiled import DESCRIPTION
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with printable_logs():
+                return super().invoke(ctx)
         except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
+            echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
         except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
             raise
         except Exception as error:
             explained = explain(error, ctx.meta.get(GAME), bool(ctx.meta.get(GAME_OPTIONS)))
             if explained is None or ctx.params["traceback"]:
+                sys.excepthook = echo_traceback
                 raise
-            click.echo(f"Error: {explained[0]}", err=True)
+            echo(f"Error: {explained[0]}", err=True)
             ctx.exit(explained[1])
 
 

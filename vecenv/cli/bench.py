@@ -21,6 +21,7 @@ from vecenv.bench.timing import MODES
 from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.streams import stdout_reserved, until_stopped
+from vecenv.cli.terminal import echo
 from vecenv.core.errors import ConfigError
 
 _SECONDS = 1.5
@@ -106,14 +107,14 @@ def bench(
         sweep = Sweep(job, settings, progress)
         sweep.run()
     if stop.exit_code:
-        click.echo("Stopped early, so nothing is saved, plotted or compared.", err=True)
+        echo("Stopped early, so nothing is saved, plotted or compared.", err=True)
         if not sweep.results:
             raise click.exceptions.Exit(stop.exit_code)
     report = saved.build(job, sweep.results, sweep.skipped)
     if baseline is not None and not stop.exit_code:
         report["comparison"] = saved.compare(report, baseline, settings, tolerance)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
-    click.echo(json.dumps(report, indent=2) if as_json else tables.as_text(report, width))
+    echo(json.dumps(report, indent=2) if as_json else tables.as_text(report, width))
     if stop.exit_code:
         raise click.exceptions.Exit(stop.exit_code)
     if save_path is not None:
@@ -157,7 +158,7 @@ def _progress(quiet: bool) -> Iterator[Callable[[float, str], None]]:
         def say(_share: float, doing: str) -> None:
             if not quiet and doing not in said:
                 said.add(doing)
-                click.echo(f"Measuring {doing}", err=True)
+                echo(f"Measuring {doing}", err=True)
 
         yield say
         return

@@ -15,6 +15,7 @@ from vecenv import checking
 from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.streams import stdout_reserved
+from vecenv.cli.terminal import echo
 from vecenv.episode_log import to_json
 
 
@@ -54,12 +55,12 @@ def check(game: str, seed: int | None, as_json: bool, **settings: Any) -> None:
     if it is sound, and 1 if not.
     """
     if sys.stderr.isatty():
-        click.echo(f"Playing {game} with random actions...", err=True)
+        echo(f"Playing {game} with random actions...", err=True)
     with stdout_reserved(as_json), _faults_unlogged():
         report = checking.check(game, seed=seed or 0, **settings)
     findings = [{**dataclasses.asdict(found), "remedy": found.remedy} for found in report.findings]
     fields = {**dataclasses.asdict(report), "findings": findings, "sound": report.sound}
-    click.echo(to_json(fields) if as_json else report)
+    echo(to_json(fields) if as_json else str(report))
     click.get_current_context().exit(0 if report.sound else FAILURE)
 
 

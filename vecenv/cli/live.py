@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from vecenv.cli.progress import Clock, Watcher, headline
+from vecenv.cli.terminal import printable
 from vecenv.core.env_context import ProcessInfo
 from vecenv.runner.runner import Runner
 
@@ -73,11 +74,11 @@ class LiveView(Watcher):
         ]
         faults = envs.stats.faults
         self._snapshot = _Snapshot(
-            f"{envs.spec.name}, {envs.num_envs} env{'s' * (envs.num_envs > 1)}",
+            printable(f"{envs.spec.name}, {envs.num_envs} env{'s' * (envs.num_envs > 1)}"),
             clock,
             headline(clock.summary(envs)),
             list(zip(processes, loads, strict=True)),
-            f"last fault: env {faults[-1].env}, {faults[-1].cause}" if faults else "",
+            printable(f"last fault: env {faults[-1].env}, {faults[-1].cause}") if faults else "",
         )
 
     def _draw(self) -> RenderableType:

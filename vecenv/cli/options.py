@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import click
 
 from vecenv.cli.streams import stdout_reserved
+from vecenv.cli.terminal import echo
 from vecenv.games.registry import names
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -176,4 +177,4 @@ def mention_twin(game: str, game_kwargs: Mapping[str, Any]) -> None:
         from vecenv.games.mpe import twin_of
 
         if (twin := twin_of(game, game_kwargs)) is not None:
-            click.echo(f"{twin} is built in, and plays the same episodes far faster.", err=True)
+            echo(f"{twin} is built in, and plays the same episodes far faster.", err=True)

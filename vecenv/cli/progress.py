@@ -9,8 +9,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import click
-
+from vecenv.cli.terminal import echo
 from vecenv.core.errors import require
 from vecenv.runner.runner import Runner
 
@@ -87,7 +86,7 @@ class Lines(Watcher):
 
     def show(self, envs: Runner, clock: Clock) -> None:
         parts = [f"{name} {value}" for name, value in headline(clock.summary(envs)).items()]
-        click.echo(f"{clock.elapsed_s:4.0f} s {clock.fraction:4.0%}  {'  '.join(parts)}")
+        echo(f"{clock.elapsed_s:4.0f} s {clock.fraction:4.0%}  {'  '.join(parts)}")
         self._interval_s = min(max(2.0, clock.elapsed_s / 10), 60.0)
 
 

@@ -9,6 +9,7 @@ import click
 
 from vecenv.cli import options
 from vecenv.cli.streams import until_stopped
+from vecenv.cli.terminal import echo
 from vecenv.factory import make_in_a_working_mode
 from vecenv.runner.policy_calls import Policy, ask
 
@@ -74,5 +75,5 @@ def record(
             batch, played = runner.step(actions), played + 1
             recording.capture()
     for path in recording.paths:
-        click.echo(f"Wrote {path} ({path.stat().st_size / 1000:,.0f} kB)")
+        echo(f"Wrote {path} ({path.stat().st_size / 1000:,.0f} kB)")
     click.get_current_context().exit(stop.exit_code)

@@ -12,6 +12,7 @@ import click
 from vecenv.cli import options
 from vecenv.cli.progress import Clock, Lines, Scalars, Watcher, figures
 from vecenv.cli.streams import stdout_reserved, until_stopped
+from vecenv.cli.terminal import echo
 from vecenv.episode_log import EpisodeLog, to_json
 from vecenv.factory import make_in_a_working_mode
 from vecenv.runner.policy_calls import Policy, ask
@@ -89,15 +90,15 @@ def run(
         for writer in scalars:
             writer.show(runner, clock)
     if as_json:
-        click.echo(to_json(summary))
+        echo(to_json(summary))
     else:
         ending = "stopped after" if stop.exit_code else "in"
-        click.echo(
+        echo(
             f"{runner.spec.name}: {envs} env{'s' * (envs > 1)} x {clock.steps:,} steps, "
             f"{ending} {elapsed_s:.1f} s"
         )
         for name, value in figures(summary).items():
-            click.echo(f"  {name:<17} {value:>10}")
+            echo(f"  {name:<17} {value:>10}")
     click.get_current_context().exit(stop.exit_code)
 
 

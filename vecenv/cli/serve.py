@@ -13,8 +13,10 @@ from typing import Any
 
 import click
 
-from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, find_token, read_file
+from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE
+from vecenv.cli.credentials import read_text, read_token
 from vecenv.cli.options import parse_value, prepare_game
+from vecenv.cli.terminal import echo
 from vecenv.core.errors import ConfigError
 from vecenv.core.messages import Verb
 
@@ -64,13 +66,14 @@ _FILES_PER_WORKER = 8
 @click.option("--metrics-host", default="127.0.0.1")
 def serve(games: tuple[str, ...], presets: tuple[str, ...], drain_s: float, **flags: Any) -> None:
     """Serve each GAME, until SIGTERM or Ctrl-C. A NAME to allow may be a pattern, such as '*'."""
-    token = find_token(None, flags["token_file"])
+    token = read_token(flags["token_file"])
     os.environ.pop(TOKEN_VARIABLE, None)  # the games have no use for it
     if (flags["tls_cert"] is None) != (flags["tls_key"] is None):
         raise ConfigError("--tls-cert and --tls-key go together; give both")
     tls = None
     if flags["tls_cert"] is not None:
-        tls = read_file(flags["tls_key"], "the TLS key"), read_file(flags["tls_cert"], "the chain")
+        key = read_text(flags["tls_key"], "the TLS key")
+        tls = key.encode(), read_text(flags["tls_cert"], "the chain").encode()
     service = importlib.import_module("vecenv.servers.service.server")
     places = ("host", "port", "insecure", "metrics_host", "metrics_port", "silence_timeout_s")
     listener = service.Listener(tls=tls, token=token, **{name: flags[name] for name in places})
@@ -87,9 +90,9 @@ def serve(games: tuple[str, ...], presets: tuple[str, ...], drain_s: float, **fl
     server = service.Service(policy, limits, listener)
     try:
         _allow_open_files(limits.max_clients * (limits.max_workers + 1) * _FILES_PER_WORKER)
-        click.echo(f"serving {', '.join(policy.games)} on {server.address}")
+        echo(f"serving {', '.join(policy.games)} on {server.address}")
         if server.metrics is not None:
-            click.echo(f"metrics on {listener.metrics_host}:{server.metrics.port}")
+            echo(f"metrics on {listener.metrics_host}:{server.metrics.port}")
         os.read(signalled, 1)
     finally:
         server.stop(drain_s)

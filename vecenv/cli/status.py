@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
-from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, Target, find_token
+from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, Target
+from vecenv.cli.credentials import read_token
+from vecenv.cli.terminal import echo
 
 _TIMEOUT_S = 15.0
 
@@ -22,26 +24,26 @@ def status(
     address: str, token_file: str | None, tls: bool | None, tls_ca: str | None, as_json: bool
 ) -> None:
     """Show the games, clients and statistics of the server at ADDRESS (host:port)."""
-    found = fetch_status(Target(address, find_token(None, token_file), tls_ca or tls))
+    found = fetch_status(Target(address, read_token(token_file), tls_ca or tls))
     if as_json:
-        click.echo(json.dumps(found))
+        echo(json.dumps(found))
         return
-    click.echo(
+    echo(
         f"vecenv {found['version']} at {address}: {found['state']} for {found['uptime_s']:,.0f} s, "
         f"{len(found['clients'])} of {found['limits']['max_clients']} clients, "
         f"{found['refusals']} refusals, {_megabytes(found['memory_bytes'])}"
     )
     for game, report in found["games"].items():
-        click.echo(f"\n{game}")
+        echo(f"\n{game}")
         latency, figures = report["step_latency"], dict(report["stats"])
         if answers := sum(latency["counts"]):
             figures["mean_step_ms"] = 1000 * latency["sum_s"] / answers
         for key, value in figures.items():
             if value is not None:
-                click.echo(f"  {key.replace('_', ' '):<18}{round(value, 3):,}")
+                echo(f"  {key.replace('_', ' '):<18}{round(value, 3):,}")
         for client in found["clients"]:
             if client["game"] == game:
-                click.echo(
+                echo(
                     f"  client {client['peer']}: {client['envs']} envs in {client['workers']} "
                     f"workers, {_megabytes(client['game_memory_bytes'])}, {client['age_s']:,.0f} s"
                 )

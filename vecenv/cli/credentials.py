@@ -1,0 +1,19 @@
+"""Reads the token, key and certificate files that the commands are given."""
+
+from __future__ import annotations
+
+from vecenv.backends.remote.grpc.channels import find_token, read_file
+from vecenv.core.errors import ConfigError
+
+
+def read_text(path: str, what: str) -> str:
+    """A byte that is not UTF-8 does no harm in a PEM file's comments, and no token may have one."""
+    text = read_file(path, what).decode("utf-8-sig", "replace")
+    if "\0" in text:
+        raise ConfigError(f"{what}, {path}, is not UTF-8 text (UTF-16, perhaps); save it as UTF-8")
+    return text
+
+
+def read_token(path: str | None) -> str | None:
+    """The file's, or without one the environment's."""
+    return find_token(None if path is None else read_text(path, "the token file"))
