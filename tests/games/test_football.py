@@ -1,6 +1,7 @@
 """The Football adapter on mocks. tests/suites/football has the real engine."""
 
 import importlib.util
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -85,6 +86,79 @@ def test_a_match_is_won_by_its_final_score():
             envs.step(envs.sample_actions())
         summary = envs.stats.summary()
     assert (summary["battles_game"], summary["battles_won"], summary["score_reward"]) == (2, 2, 2)
+
+
+class Config(dict):
+    """Like gfootball's, which derives the teams' order from its first seed unless it is given."""
+
+    def __init__(self, given):
+        super().__init__(given, episode_number=1)
+        self.setdefault("reverse_team_processing", False)
+
+    def serialize(self):
+        return self
+
+    def ScenarioConfig(self):
+        return SimpleNamespace(deterministic=False, end_episode_on_score=True)
+
+
+class Engine(Football):
+    """The mock, with the private parts of the real engine."""
+
+    def __init__(self, **given):
+        super().__init__()
+        self._config, self._env, self.rendering = Config(given), None, False
+        self._agent = SimpleNamespace(
+            num_controlled_left_players=lambda: 3, num_controlled_right_players=lambda: 0
+        )
+
+    def render(self):
+        self.rendering = True
+
+
+@pytest.mark.parametrize("chosen", [None, False, True])
+def test_the_order_of_the_teams_follows_the_seed_unless_the_user_chose_it(chosen):
+    engine = Engine(**{} if chosen is None else {"reverse_team_processing": chosen})
+    game = football.FootballGame(engine)
+    for seed in (1, 2):
+        game.reset(seed, None)
+        expected = seed == 1 if chosen is None else chosen
+        assert engine._config["reverse_team_processing"] == expected
+
+
+class Wrapper:
+    def __init__(self, env):
+        self.env, self.unwrapped = env, getattr(env, "unwrapped", env)
+        self.action_space, self.observation_space = env.action_space, env.observation_space
+        self.step = env.step
+
+    def reset(self):
+        return self.env.reset()
+
+
+class PixelsStateWrapper(Wrapper):
+    pass
+
+
+class PeriodicDumpWriter(Wrapper):
+    """As with `render=True` and `dump_frequency=2`."""
+
+    _render, _episodes = True, 0
+
+    def reset(self):
+        if self._render:
+            self.env.rendering = self._episodes % 2 == 0
+        self._episodes += 1
+        return self.env.reset()
+
+
+@pytest.mark.parametrize(("outer", "second"), [(PixelsStateWrapper, True), (Wrapper, False)])
+def test_episodes_that_are_not_dumped_are_rendered_only_for_pixels(outer, second):
+    engine = Engine()
+    game = football.FootballGame(outer(PeriodicDumpWriter(engine)))
+    for expected in (True, second):
+        game.reset(None, None)
+        assert engine.rendering == expected
 
 
 def test_other_interfaces_are_not_claimed():

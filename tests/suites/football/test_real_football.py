@@ -1,5 +1,6 @@
 """The Football adapter on the real engine."""
 
+import functools
 import os
 import pickle
 import signal
@@ -187,3 +188,27 @@ def test_what_would_end_the_process_is_refused():
         vecenv.make("football:academy_3_vs_1")
     with pytest.raises(VecEnvError, match="4 left players"):
         vecenv.make(f"football:{THREE}", game_kwargs={LEFT: 5})
+
+
+@pytest.mark.parametrize(("seed", "chosen"), [(1, False), (2, True)])
+@pytest.mark.parametrize("by_name", [True, False])
+def test_the_users_order_of_the_teams_is_kept(seed, chosen, by_name):
+    config = {"reverse_team_processing": chosen}
+    options = {"representation": "simple115v2", "other_config_options": config}
+    if by_name:
+        options["other_config_options"] = {"episode_number": 0, **config}
+    game = f"football:{THREE}" if by_name else functools.partial(create_environment, THREE)
+    with vecenv.make(game, workers=0, seed=[seed], game_kwargs=options) as envs:
+        envs.reset()
+        assert envs.get_attr("_config")[0].ScenarioConfig().reverse_team_processing == chosen
+
+
+def test_pixels_go_on_in_episodes_that_are_not_dumped(tmp_path):
+    small = {"render_resolution_x": 128, "render_resolution_y": 72}
+    options = {"representation": "pixels", "render": True, "other_config_options": small}
+    options |= {"write_full_episode_dumps": True, "logdir": tmp_path, "dump_frequency": 2}
+    name = "football:academy_empty_goal_close"
+    with vecenv.make(name, workers=1, seed=0, game_kwargs=options, reset_timeout_s=500) as envs:
+        for _ in range(2):
+            assert envs.reset().obs.std() > 0
+            assert envs.step([[GO_RIGHT]]).obs.std() > 0

@@ -141,6 +141,9 @@ def _build(scenario: str, options: FootballOptions) -> Game:
     arguments = dict(vars(options))
     del arguments["dump_env_ids"], arguments["raw_in_info"]
     arguments["number_of_left_players_agent_controls"] = _left_players(engine, scenario, options)
+    # Last, since the options before it are the ones that `FootballGame` takes for the user's.
+    config = arguments["other_config_options"] = dict(options.other_config_options)
+    config["episode_number"] = config.pop("episode_number", 0)
     env_id = current_env_id() or 0
     if options.logdir is not None and (
         options.dump_env_ids is None or env_id in options.dump_env_ids

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
     from_gym,
     has_methods,
@@ -19,6 +20,8 @@ from vecenv.games.common.introspection import (
     reset_takes_seed,
 )
 from vecenv.games.football import observations
+
+_TEAM_ORDER = "reverse_team_processing"
 
 
 def action_counts(env: Any) -> list[int]:
@@ -34,6 +37,9 @@ class _Engine:
         self._core, self._config = core, core._config
         self._first_episode = self._config["episode_number"]
         self._random = random.Random()
+        # The config takes the user's options, then the episode's number, then what it derives.
+        keys = list(self._config.serialize())
+        self._derives_order = _TEAM_ORDER not in keys[: keys.index("episode_number")]
 
     def seed_next_episode(self, seed: int | None) -> int:
         # `env.seed()` does nothing, and a seed in the config holds for every episode after it.
@@ -45,9 +51,9 @@ class _Engine:
             # Full matches change ends with the episode's number.
             self._config["episode_number"] = self._first_episode
         self._config["game_engine_random_seed"] = episode_seed
-        if not self._config.ScenarioConfig().deterministic:
+        if self._derives_order and not self._config.ScenarioConfig().deterministic:
             # The engine derives this from its first seed only, and it changes the outcome.
-            self._config["reverse_team_processing"] = episode_seed % 2 == 1
+            self._config[_TEAM_ORDER] = episode_seed % 2 == 1
         return episode_seed
 
     def left_agents(self, agents: int) -> int:
@@ -74,6 +80,7 @@ class FootballGame(Game):
         self._agents = agents = len(counts)
         real = all(hasattr(self._core, part) for part in ("_config", "_agent", "_env"))
         self._engine = _Engine(self._core) if real else None
+        _keep_pixels_coming(env)
         self._seedable = not real and reset_takes_seed(env)
         self._engine_seed: int | None = None
         left = self._engine.left_agents(agents) if self._engine else agents
@@ -174,6 +181,15 @@ class FootballGame(Game):
                 f"but its observation space is {space}"
             )
         return spaces.Box(space.low[0], space.high[0], dtype=space.dtype.type)
+
+
+def _keep_pixels_coming(env: Any) -> None:
+    """With `dump_frequency` above 1, gfootball renders only the episodes that it dumps."""
+    wrappers = {type(layer).__name__: layer for layer in layers(env)}
+    writer: Any = wrappers.get("PeriodicDumpWriter")
+    if "PixelsStateWrapper" in wrappers and getattr(writer, "_render", False):
+        writer._render = False
+        writer.env.render()
 
 
 def _floats(size: int) -> spaces.Box:
