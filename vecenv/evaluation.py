@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import statistics
@@ -12,7 +13,7 @@ import numpy as np
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.seeding import Seed
-from vecenv.core.stats import summarise
+from vecenv.core.stats import Episode, summarise
 from vecenv.runner import control
 from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players
 from vecenv.runner.runner import Runner
@@ -36,7 +37,8 @@ def evaluate(
     Args:
         policy: Takes a batch and gives actions, or a pair of actions and a dict. In every
             auto-reset mode its batches look as they do in same-step mode.
-        seed: Seeds the games again, to make the result repeatable.
+        seed: Seeds the games again, to make the result repeatable. Afterwards the envs are reset
+            with new streams of their own seeds, so that training does not repeat the evaluation.
         confidence: The level of the interval.
         on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
 
@@ -48,6 +50,20 @@ def evaluate(
     episodes = require_int("episodes", episodes)
     if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
         raise ConfigError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")
+    with control.seeded_aside(envs) if seed is not None else contextlib.nullcontext():
+        counted, faults = _play(envs, policy, episodes, seed, on_reset)
+    summary = summarise(counted, envs.spec.family, faults)
+    if "win_rate" in summary:
+        summary["win_rate_interval"] = _wilson(
+            summary["battles_won"], summary["battles_game"], confidence
+        )
+    return summary
+
+
+def _play(
+    envs: Runner, policy: Policy, episodes: int, seed: Seed, on_reset: ResetHook | None
+) -> tuple[list[Episode], int]:
+    """The episodes that count, and how many a fault has cut."""
     share, extra = divmod(episodes, envs.num_envs)
     owed = share + (np.arange(envs.num_envs) < extra)
     counted, faults = [], 0
@@ -63,12 +79,7 @@ def evaluate(
             if owed[episode.env]:
                 owed[episode.env] -= 1
                 counted.append(episode)
-    summary = summarise(counted, envs.spec.family, faults)
-    if "win_rate" in summary:
-        summary["win_rate_interval"] = _wilson(
-            summary["battles_won"], summary["battles_game"], confidence
-        )
-    return summary
+    return counted, faults
 
 
 def _wilson(wins: int, games: int, confidence: float) -> tuple[float, float]:

@@ -14,6 +14,8 @@ from vecenv.core.arguments import choice, mapping, mode, optional, positive, req
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, find_family
 from vecenv.core.game import Game
+from vecenv.core.limits import MOST_ENVS, MOST_WORKERS, count_within
+from vecenv.core.logs import log_levels
 from vecenv.core.messages import Builder, StepperConfig
 from vecenv.core.seeding import Seed, env_seeds
 from vecenv.core.spec import Autoreset, InfoPolicy
@@ -34,6 +36,7 @@ def make(
     copy: bool = True,
     pad: bool = False,
     infos: str = "final",
+    state: bool = True,
     family: Family | str | None = None,
     max_episode_steps: int | None = None,
     step_timeout_s: float | None = 60.0,
@@ -66,6 +69,7 @@ def make(
         copy: `False` lends views, which are valid until that env's next step or reset.
         pad: Pads unlike agents into one group. Padded actions are masked.
         infos: Keep the games' infos at episode ends ("final"), always ("all") or never ("none").
+        state: `False` leaves the game's global state out, and saves its cost.
         family: Which statistics to keep; by default those that the game suggests.
         max_episode_steps: Truncates longer episodes.
         step_timeout_s, reset_timeout_s, start_timeout_s: Per env; `None` waits for ever. An
@@ -118,6 +122,7 @@ def connect(
     copy: bool = True,
     pad: bool = False,
     infos: str = "final",
+    state: bool = True,
     family: Family | str | None = None,
     max_episode_steps: int | None = None,
     step_timeout_s: float | None = 60.0,
@@ -152,7 +157,7 @@ def connect(
 
     if not isinstance(game, str):
         raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
-    num_envs = require_int("num_envs", num_envs)
+    num_envs = count_within("num_envs", num_envs, MOST_ENVS)
     config, settings = checked_config(num_envs, given), _settings(game, num_envs, given)
     backend = grpc_backend(
         Target(address, token, tls),
@@ -166,8 +171,13 @@ def connect(
     return Runner(backend, config, settings)
 
 
-def checked_config(num_envs: int, given: Mapping[str, Any]) -> StepperConfig:
-    """From arguments of `make` by name. Those left out have their defaults."""
+def checked_config(
+    num_envs: int, given: Mapping[str, Any], levels: Mapping[str, int] | None = None
+) -> StepperConfig:
+    """From arguments of `make` by name. Those left out have their defaults.
+
+    The log levels are by default this process's.
+    """
     given = {**(make.__kwdefaults__ or {}), **given}
 
     def if_given(check: Callable[[str, Any], Any], name: str) -> Any:
@@ -186,6 +196,8 @@ def checked_config(num_envs: int, given: Mapping[str, Any]) -> StepperConfig:
         close_timeout_s=positive("close_timeout_s", given["close_timeout_s"]),
         recycle_after_episodes=if_given(require_int, "recycle_after_episodes"),
         recycle_above_mb=if_given(positive, "recycle_above_mb"),
+        state=bool(given["state"]),
+        log_levels=log_levels() if levels is None else levels,
     )
 
 
@@ -193,6 +205,7 @@ def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Runn
     return RunnerConfig(
         name=name,
         seeds=env_seeds(given["seed"], range(num_envs)),
+        seeded=given["seed"] is not None,
         copy=bool(given["copy"]),
         pad=bool(given["pad"]),
         max_restarts=require_int("max_restarts", given["max_restarts"], least=0),
@@ -205,7 +218,7 @@ def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Runn
 def _workers(workers: Any, num_envs: int) -> int:
     if (count := require_int("workers", workers, least=0)) > num_envs:
         raise ConfigError(f"workers={workers} is more than the {num_envs} envs; lower it")
-    return count
+    return count_within("workers", count, MOST_WORKERS, least=0)
 
 
 def _remote_workers(workers: Any, num_envs: int) -> int | None:
@@ -231,7 +244,7 @@ def local_backend(
 def _builders(
     game: Any, num_envs: int, kwargs: Mapping[str, Any] | None, transforms: Sequence[Any]
 ) -> tuple[dict[int, Builder], str | None]:
-    num_envs = require_int("num_envs", num_envs)
+    num_envs = count_within("num_envs", num_envs, MOST_ENVS)
     kwargs = mapping("game_kwargs", kwargs)
     if not isinstance(transforms, (list, tuple)) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")

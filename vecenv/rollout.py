@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.nested import map_arrays, to_array
+from vecenv.core.spaces import blank
 from vecenv.core.stats import Episode
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
@@ -23,7 +25,7 @@ from vecenv.runner.runner import Runner
 
 __all__ = ["Collector", "Rollout", "gae"]
 
-_VIEW = ("obs", "state", "avail_actions", "alive")
+_VIEW = ("obs", "state", "avail_actions", "action_masks", "alive")
 _RESULTS = ("rewards", "terminated", "truncated", "done", "faulted")
 
 
@@ -35,7 +37,7 @@ class Rollout:
     With several groups, observations and masks are dicts by group name.
 
     Attributes:
-        obs, avail_actions, alive, acting: (T, E, A, ...), as in `Batch`.
+        obs, avail_actions, action_masks, alive, acting: (T, E, A, ...), as in `Batch`.
         state: (T, E, ...), or `None`.
         first: (T, E) bool. This frame is the first of its episode.
         actions: (T, E, A, ...), as the policy gave them.
@@ -43,10 +45,10 @@ class Rollout:
         rewards, terminated, truncated: (T, E, A).
         done, faulted: (T, E) bool.
         valid: (T, E, A) bool. The agent acted and the step did not fault: what a loss may use.
-        final_obs, final_state, final_avail_actions, final_alive: (T, E, ...). The ended episode's
-            last frame where `done`, and zero elsewhere.
-        last_obs, last_state, last_avail_actions, last_alive: (E, ...). The frame after step T - 1,
-            with which the next rollout begins.
+        final_obs, final_state, final_avail_actions, final_action_masks, final_alive: (T, E, ...).
+            The ended episode's last frame where `done`, and zero elsewhere.
+        last_obs, last_state, last_avail_actions, last_action_masks, last_alive: (E, ...). The frame
+            after step T - 1, with which the next rollout begins.
         episodes: The episodes that finished, in order of step and env.
     """
 
@@ -73,6 +75,12 @@ class Rollout:
     last_avail_actions: Any
     last_alive: np.ndarray
     episodes: list[Episode]
+    action_masks: Any = None
+    final_action_masks: Any = None
+    last_action_masks: Any = None
+    # (T, E, A). The frame that an episode's end or the rollout's leads to tells a critic nothing
+    # about this agent: it waits for its turn and sees only zeros, and there is no state.
+    _unseen: np.ndarray | None = None
 
     def __repr__(self) -> str:
         steps, envs, agents = self.rewards.shape
@@ -117,6 +125,10 @@ class Collector:
         self._policy = policy
         self._on_reset = on_reset
         self._stride = min(2 if overlap else 1, envs.num_envs)
+        # Where all actions are plain `Discrete` ones, the two kinds of mask are one array.
+        spaces = [group.action_space for group in envs.spec.groups.values()]
+        self._one_mask = all(isinstance(space, Discrete) for space in spaces)
+        self._view = [name for name in _VIEW if not (self._one_mask and name == "action_masks")]
         self._parts: list[_Part] = []
         self._left_at: int | None = None
 
@@ -124,6 +136,8 @@ class Collector:
         """Step every env `steps` times."""
         steps = require_int("steps", steps)
         if self._left_at != control.version(self._envs):
+            if self._left_at is None and self._parts:  # a second Ctrl-C may have cut this short
+                control.cancel_pending(self._envs)
             self._reset()
         self._left_at = None
         table = _Table((steps, self._envs.num_envs))
@@ -143,14 +157,16 @@ class Collector:
             raise
         last = _Table((self._envs.num_envs,))
         for part in self._parts:
-            for name in _VIEW:
+            for name in self._view:
                 last.put(f"last_{name}", (part.rows,), self._read(part.batch, name))
         self._left_at = control.version(self._envs)
-        fields = table.fields
-        for name in _VIEW:
+        fields = table.fields | last.fields
+        for name in self._view:
             fields.setdefault(f"final_{name}", map_arrays(_zeros_like, fields[name]))
+        for prefix in ("", "final_", "last_") if self._one_mask else ():
+            fields[f"{prefix}action_masks"] = fields[f"{prefix}avail_actions"]
         valid = fields["acting"] & ~fields["faulted"][..., None]
-        return Rollout(**fields, **last.fields, valid=valid, episodes=episodes)
+        return Rollout(**fields, valid=valid, episodes=episodes)
 
     def _reset(self) -> None:
         self._parts = []
@@ -162,7 +178,7 @@ class Collector:
 
     def _act(self, part: _Part, step: int, table: _Table) -> None:
         batch, at = part.batch, (step, part.rows)
-        for name in (*_VIEW, "acting"):
+        for name in (*self._view, "acting"):
             table.put(name, at, self._read(batch, name))
         table.put("first", at, part.first)
         if self._on_reset is not None and part.first.any():
@@ -181,18 +197,22 @@ class Collector:
         for name in _RESULTS:
             table.put(name, at, getattr(batch, name))
         if batch.done.any():
-            for name in _VIEW:
+            for name in self._view:
                 table.put(f"final_{name}", at, self._read(batch, f"final_{name}"))
+        if batch.state is None and (step + 1 == table.lead[0] or batch.done.any()):
+            table.put("_unseen", at, control.unseen_agents(batch))
         return batch.episodes
 
     def _read(self, batch: Batch, name: str) -> Any:
-        if len(self._envs.spec.groups) > 1 and name.endswith(("obs", "avail_actions")):
+        if len(self._envs.spec.groups) > 1 and name.endswith(
+            ("obs", "avail_actions", "action_masks")
+        ):
             return {key: getattr(group, name) for key, group in batch.groups.items()}
         return getattr(batch, name)
 
 
 def _zeros_like(array: np.ndarray) -> np.ndarray:
-    return np.zeros(array.shape, array.dtype)  # unlike np.zeros_like, this touches no memory
+    return blank(array.shape, array.dtype)
 
 
 class _Table:
@@ -200,13 +220,13 @@ class _Table:
 
     def __init__(self, lead: tuple[int, ...]) -> None:
         self.fields: dict[str, Any] = {}
-        self._lead = lead
+        self.lead = lead
         self._forms: dict[str, Any] = {}
 
     def put(self, name: str, at: tuple[Any, ...], value: Any) -> None:
         if name not in self.fields:
             self.fields[name] = map_arrays(
-                lambda rows: np.zeros((*self._lead, *rows.shape[1:]), rows.dtype), value
+                lambda rows: blank((*self.lead, *rows.shape[1:]), rows.dtype), value
             )
         map_arrays(lambda array, rows: array.__setitem__(at, rows), self.fields[name], value)
 
@@ -249,6 +269,9 @@ def gae(
     (it is dead, or it is another's turn) go, discounted, to its latest action. Where the rollout is
     not `valid`, the advantage is zero and the target is the value itself.
 
+    In a game without a state, a player who waits for its turn sees zeros. Where its sum is cut off
+    at such a frame, it ends with the value of the player's own latest move.
+
     Args:
         values: (T, E, A), the critic on `obs` or `state`. For one value per team, leave out the
             agents' axis or give it length 1, here and below. Tensors work too.
@@ -264,6 +287,13 @@ def gae(
     last_values = _per_agent("last_values", last_values, shape[1:])
     done, faulted = rollout.done[..., None], rollout.faulted[..., None]
     ends = rollout.terminated | rollout.truncated | done
+    last_good = values
+    if rollout._unseen is not None and rollout._unseen.any():
+        unseen, latest = rollout._unseen, _at_latest_move(values, rollout.valid)
+        last_good, final_values = (
+            np.where(unseen, latest, each) for each in (values, final_values)
+        )
+        last_values = np.where(unseen[-1], latest[-1], last_values)
     # An agent that is truncated while the others play on shows its last frame in the next row.
     following = np.concatenate([values[1:], last_values[None]])
     end_values = np.where(done, final_values, following)
@@ -277,9 +307,14 @@ def gae(
         advantage = gamma * np.where(ends[step], 0.0, advantage)
         valid = rollout.valid[step]
         advantage = np.where(valid, worth - values[step] + lam * advantage, advantage)
-        worth = np.where(valid | faulted[step], values[step], worth)
+        worth = np.where(valid, values[step], np.where(faulted[step], last_good[step], worth))
         advantages[step] = np.where(valid, advantage, 0.0)
     return advantages, np.ascontiguousarray(advantages + values, np.float32)
+
+
+def _at_latest_move(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    steps = np.arange(len(values))[:, None, None]
+    return np.take_along_axis(values, np.maximum.accumulate(np.where(valid, steps, 0)), 0)
 
 
 def _per_agent(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import logging
 import threading
 import time
@@ -20,6 +21,7 @@ from vecenv.backends.remote.protocol import HostReply, ProtocolError
 from vecenv.core.errors import ConfigError, VecEnvError
 from vecenv.core.failures import FailureKind
 from vecenv.core.family import FAMILIES
+from vecenv.core.logs import LogRelay
 from vecenv.core.messages import Step, StepperConfig
 from vecenv.core.spec import Autoreset
 from vecenv.factory import checked_config
@@ -68,6 +70,7 @@ class Session:
         self._processes_wanted = False
         self._heartbeat_s = 0.0
         self._resting: set[int] = set()
+        self._logs = LogRelay(seeded=False)
 
     def read(self, requests: Iterator[bytes]) -> None:
         try:
@@ -136,9 +139,10 @@ class Session:
         if not 0 < workers <= count:
             raise ConfigError(f"{workers} workers cannot share {count} envs; give each one or more")
         given, settings = codec.read_open(message)
+        levels = codec.read_log_levels(message)
         kwargs = self._policy.game_kwargs(message.game, given)
         try:
-            self._config = config = _bounded(checked_config(count, settings))
+            self._config = config = _bounded(checked_config(count, settings, levels))
             builder = GameBuilder(names.resolve(message.game, kwargs))
         except (TypeError, ValueError) as error:
             raise ConfigError(str(error)) from error
@@ -203,6 +207,9 @@ class Session:
             self._totals.add_step(played, answer.latency_s)
         if reply.is_ordinary():
             return
+        for entry in itertools.chain(*reply.logs.values()):
+            if entry["levelno"] >= logging.WARNING:  # the client chooses the levels
+                self._logs.deliver(entry)
         if self._config.autoreset is Autoreset.NEXT_STEP:
             self._resting.update(reply.episodes)
         declared = None if host.game is None else host.game.family

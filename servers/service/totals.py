@@ -36,10 +36,10 @@ class GameTotals:
         with self._lock:
             if family is not None:
                 self._recorder.family = family
-            for _, length, returns, outcome, figures in reply.episodes.values():
+            for _, length, returns, outcome, figures, players in reply.episodes.values():
                 if not judged_by_it:
                     outcome, figures = None, {}
-                self._recorder.add_episode((0, length, returns, outcome, figures))
+                self._recorder.add_episode((0, length, returns, outcome, figures, players))
             for failure in reply.failures.values():
                 if failure.kind is FailureKind.FAULT:
                     self._recorder.add_fault(Fault(0, 0.0, "", ""))

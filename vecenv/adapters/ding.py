@@ -16,6 +16,8 @@ from vecenv.core.nested import at
 from vecenv.core.seeding import env_seeds
 from vecenv.core.spaces import leaves, nest, pick
 from vecenv.core.spec import only_group
+from vecenv.core.stats import as_record
+from vecenv.core.tally import mean_return
 from vecenv.factory import make
 from vecenv.runner.runner import Runner
 
@@ -172,7 +174,7 @@ class EnvManager:
             if batch.faulted[row]:
                 info["abnormal"] = True
             elif done:
-                info.setdefault("eval_episode_return", float(np.mean(episodes[env].returns)))
+                info.setdefault("eval_episode_return", mean_return(as_record(episodes[env])))
                 info["TimeLimit.truncated"] = bool(batch.truncated[row].any())
             self._ready[env] = obs = self._observation(shown, row)
             timesteps[env] = EnvTimestep(obs, rewards[row], done, info)

@@ -34,5 +34,8 @@ class Backend(Protocol):
     def processes(self) -> list[ProcessInfo]:
         """The workers and the supervised game processes, measured now."""
 
+    def survives_fork(self) -> bool:
+        """Whether a forked copy of the caller has games of its own, with nothing shared."""
+
     def close(self) -> None:
         """End everything within a bounded time. Safe to repeat."""

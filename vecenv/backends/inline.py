@@ -14,6 +14,8 @@ from vecenv.core.reply import Reply
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import measure
 
+_LONGEST_SLEEP_S = 0.05  # the caller delivers signals between two
+
 
 class InlineBackend:
     """A command waits in a queue, and runs when its reply is collected."""
@@ -37,11 +39,14 @@ class InlineBackend:
     def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
         if self._queue:
             return [self._stepper.execute(self._queue.popleft())]
-        time.sleep(timeout_s or 0.0)
+        time.sleep(min(timeout_s or 0.0, _LONGEST_SLEEP_S))
         return []
 
     def processes(self) -> list[ProcessInfo]:
         return list(map(measure, self._stepper.monitor.processes()))
+
+    def survives_fork(self) -> bool:
+        return not self._stepper.monitor.supervised
 
     def close(self) -> None:
         self._stepper.store.close()

@@ -10,21 +10,28 @@ import numpy as np
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, GroupArrays, Infos
 from vecenv.core.layout import ACTING, ALIVE, Frame, Layout, zeroed
-from vecenv.core.spaces import nest
+from vecenv.core.spaces import array_leaves, nest
 
 
 def allocate(spec: GameSpec, count: int) -> tuple[BatchArrays, Frame]:
     """The arrays of `count` instances; and those of the frame again, as its layout lists them."""
     layout = Layout(spec, count)
+    for space in (*spec.observation_spaces, spec.state_space) if layout.object_places else ():
+        if space is not None:
+            array_leaves(space, "what it shows", "a BatchedGame cannot write to its arrays")
     frame = zeroed(layout.frame_types, count)
     groups = {}
+    all_true: list[np.ndarray | None] = [frame[ALIVE], frame[ACTING]]
     for group in layout.groups:
         if group.mask_leaf is not None:
             raise ConfigError("a BatchedGame's masks go in out.avail_actions, not the observation")
         obs = nest(group.spec.observation_space, frame[group.obs])
-        masks = None if group.avail is None else frame[group.avail]
-        groups[group.spec.name] = GroupArrays(group.spec.indices, obs, masks)
-    for flags in (frame[ALIVE], frame[ACTING], *[g.avail_actions for g in groups.values()]):
+        avail = None if group.avail is None else frame[group.avail]
+        masks = [None if place is None else frame[place] for place in group.masks]
+        nested = nest(group.spec.action_space, masks)
+        groups[group.spec.name] = GroupArrays(group.spec.indices, obs, avail, nested)
+        all_true += masks
+    for flags in all_true:
         if flags is not None:
             flags.fill(True)
     rewards, terminated, truncated, _ = zeroed(layout.result_types, count)
@@ -39,6 +46,7 @@ def allocate(spec: GameSpec, count: int) -> tuple[BatchArrays, Frame]:
         alive=frame[ALIVE],
         acting=frame[ACTING],
         groups=groups,
+        action_masks=only.action_masks,
     )
     return out, frame
 

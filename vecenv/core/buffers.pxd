@@ -5,7 +5,8 @@ from vecenv.core.field cimport Field
 cdef class GroupFields:
     cdef readonly object layout
     cdef readonly Py_ssize_t size, num_actions
-    cdef readonly list[Field] obs, actions
+    cdef readonly list[Field] obs, actions, branch_masks
+    cdef list _idle_masks
     cdef readonly Field masks
     cdef Field _indices
     cdef Py_ssize_t _idle_column

@@ -9,10 +9,15 @@ import numpy as np
 
 from vecenv.core.field import Field
 from vecenv.core.layout import ACTING, ALIVE, IN_EPISODE, GroupLayout, Layout
+from vecenv.core.masks import branch_sizes, first_values
 
 
 class GroupFields:
-    """One group's fields. Its agent `member` is agent `indices[member]` of the roster."""
+    """One group's fields. Its agent `member` is agent `indices[member]` of the roster.
+
+    Attributes:
+        masks: Those of a plain `Discrete` action, or `None`. Any other has `branch_masks`.
+    """
 
     def __init__(self, layout: GroupLayout, frames: list[Field], actions: list[Field]) -> None:
         self.layout = layout
@@ -24,11 +29,21 @@ class GroupFields:
         self.num_actions = 0 if self.masks is None else self.masks.array.shape[2]
         self.actions = actions[layout.actions]
         self._idle_column = layout.idle_column
+        self.branch_masks: list[Field] = []
+        self._idle_masks = []
+        for leaf, place in zip(layout.action_leaves, layout.masks, strict=True):
+            sizes = branch_sizes(leaf) if layout.avail is None else None
+            if place is not None and sizes is not None:
+                self.branch_masks.append(frames[place])
+                self._idle_masks.append(first_values(sizes))
 
     def leave_only_idle_action(self, row: int, member: int) -> None:
         """The mask of an agent whose action will not be used."""
-        self.masks.clear_item(row, member)
-        self.masks.bytes_at(row)[member * self.num_actions + self._idle_column] = True
+        if self.masks is not None:
+            self.masks.clear_item(row, member)
+            self.masks.bytes_at(row)[member * self.num_actions + self._idle_column] = True
+        for place in range(len(self.branch_masks)):
+            self.branch_masks[place].put_item(row, member, self._idle_masks[place])
 
 
 class Buffers:
@@ -78,9 +93,8 @@ class Buffers:
         """Let nobody act, as on the step that ends an episode without a reset."""
         self.acting.fill(row, 0)
         for group in self.groups:
-            if group.masks is not None:
-                for member in range(group.size):
-                    group.leave_only_idle_action(row, member)
+            for member in range(group.size):
+                group.leave_only_idle_action(row, member)
 
 
 def copy_frame(target: list[Field], row: int, source: list[Field], source_row: int) -> None:

@@ -22,10 +22,11 @@ STAMP = PACKAGE / "core" / f"built.{sys.implementation.cache_tag}.txt"  # a clon
 
 _MODULES = """
     core.field core.named_tuples core.buffers core.legal_actions core.reply core.figures core.tally
+    core.interrupts
     stepper.stepper stepper.game_calls stepper.packing stepper.episode_rules stepper.monitor
     stepper.snapshot stepper.batched_calls
     runner.scheduler runner.env_state runner.slots runner.pinning runner.actions runner.presenter
-    runner.batch runner.masked_choice
+    runner.batch runner.masked_choice runner.call_guard
     backends.local.backend backends.local.handle backends.local.handover backends.local.packets
     backends.local.waiter
     games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.steps

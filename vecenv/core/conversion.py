@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 from typing import Any
 
 import numpy as np
+
+from vecenv.core.nested import to_array
 
 _EXACT_IN_A_DOUBLE = 2**53
 
@@ -32,9 +35,11 @@ def changed_by_cast(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | No
 def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> np.ndarray:
     """An array that can be assigned to one of `shape` and `dtype`. Raises `SpaceMismatch`."""
     try:
-        array = np.asarray(value)
+        array = to_array(value)
     except Exception:  # ragged, or an object that refuses
         array = None
+    if array is not None and not shape and array.size == 1:
+        value = array = array.reshape(())
     if array is None or array.dtype.kind not in "biuf":
         problem = f"is {describe_value(value)}, expected {dtype} of shape {shape}"
     elif array.shape != shape:
@@ -48,6 +53,35 @@ def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], what: str)
     else:
         return array
     raise SpaceMismatch(f"{what} {problem}")
+
+
+def is_one_number(value: Any) -> bool:
+    """A list of one is not: that is more likely a list that lacks the other agents."""
+    if hasattr(value, "shape"):
+        return math.prod(value.shape) == 1
+    return not hasattr(value, "__len__")
+
+
+def as_numbers(values: Any, count: int, dtype: np.dtype[Any], what: str) -> np.ndarray:
+    """As `convert` to shape (count,), where each number may be an array of one element."""
+    try:
+        return convert(values, (count,), dtype, what)
+    except SpaceMismatch:
+        listed = isinstance(values, (list, tuple)) or len(getattr(values, "shape", ())) > 1
+        if not listed or len(values) != count:
+            raise
+        try:
+            return np.array([convert(value, (), dtype, what) for value in values])
+        except SpaceMismatch:
+            pass
+        raise
+
+
+def for_each_agent(values: Any, count: int, dtype: Any, what: str) -> np.ndarray:
+    """Rewards or flags, from one for each agent or one for all."""
+    if is_one_number(values):
+        return np.full(count, convert(values, (), np.dtype(dtype), what), dtype)
+    return as_numbers(values, count, np.dtype(dtype), what).astype(dtype)
 
 
 def _may_be_rounded(value: Any, array: np.ndarray, dtype: np.dtype[Any]) -> bool:

@@ -58,11 +58,13 @@ class EnvContext:
     """What the stepper offers to code that runs for one env.
 
     Attributes:
-        enrol: Gives processes to the env. They are watched, and stopped when its game is closed.
+        register: Gives processes to the env. They are watched, and stopped when its game is closed.
         watch: Gives the descriptors that turn readable when `failure` may have news. Give an empty
             list to stop watching, and `None` if there is a failure already.
         changed: Call it when `describe()` would answer differently. Any thread may.
         time_left_s: Until the deadline of the start or reset under way; `None` without one.
+        notify: See the function of this name.
+        wants_state: False if the caller has turned the global state off.
     """
 
     env_id: int
@@ -70,6 +72,8 @@ class EnvContext:
     watch: Callable[[Supervised, Sequence[int] | None], None]
     changed: Callable[[], None]
     time_left_s: Callable[[], float | None]
+    notify: Callable[[str, str], None] = lambda topic, text: None
+    wants_state: bool = True
 
 
 def poller_for(descriptors: Iterable[int]) -> Callable[[int], object]:
@@ -97,3 +101,14 @@ def current_env_id() -> int | None:
     """The env whose factory or game is running in this thread; `None` outside a runner."""
     scope = current_context()
     return None if scope is None else scope.env_id
+
+
+def notify(topic: str, text: str) -> None:
+    """Warn the user about the present env's game. A runner says each topic once."""
+    if (scope := current_context()) is not None:
+        scope.notify(topic, text)
+
+
+def wants_state() -> bool:
+    scope = current_context()
+    return scope is None or scope.wants_state

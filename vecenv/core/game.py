@@ -13,6 +13,7 @@ from gymnasium.spaces import Discrete
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family
+from vecenv.core.old_spaces import from_gym
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class GameSpec:
         object.__setattr__(self, "agents", tuple(self.agents))
         if not self.agents or len(set(self.agents)) != len(self.agents):
             raise ConfigError(f"a game needs agents with distinct names, not {list(self.agents)}")
+        for name in ("observation_space", "action_space", "state_space"):
+            object.__setattr__(self, name, _converted(getattr(self, name), name != "state_space"))
         for spaces in (self.observation_spaces, self.action_spaces):
             if len(spaces) != len(self.agents):
                 raise ConfigError(
@@ -88,6 +91,19 @@ class GameSpec:
         return tuple(spaces)
 
 
+def _converted(declared: Any, by_agent: bool) -> Any:
+    """With any spaces of the old `gym` package as Gymnasium's."""
+    if by_agent and isinstance(declared, (list, tuple)):
+        if all(isinstance(space, Space) for space in declared):
+            return declared
+        distinct = {id(space): space for space in declared}
+        converted = {key: from_gym(space) for key, space in distinct.items()}
+        return [converted[id(space)] for space in declared]
+    if declared is None or (isinstance(declared, Sequence) and not hasattr(declared, "spaces")):
+        return declared
+    return from_gym(declared)
+
+
 class Timestep(NamedTuple):
     """What a game shows after a reset or a step. Build it with keywords.
 
@@ -100,8 +116,9 @@ class Timestep(NamedTuple):
         terminated, truncated: A flag per agent whose episode ends on this step, or one flag for
             all. An agent that is flagged leaves: it is shown once more, and may return later.
         state: The global state, if the spec has a space for it.
-        avail_actions: A mask per agent over its `Discrete` actions. `None`, for all or for one,
-            allows everything, unless the observation has an `action_mask` entry.
+        avail_actions: A mask per agent over its actions: flat, or nested as its space's `sample`
+            takes it. `None`, for all or for one, allows everything, unless the observation has an
+            `action_mask` entry.
         alive: Who is in the game. Default: those with an observation. An agent that stops being
             alive without a flag still gets rewards, and its flag when the episode ends.
         acting: Whose action the next step needs. Default: everyone alive.
@@ -182,6 +199,7 @@ class GroupArrays(NamedTuple):
     indices: tuple[int, ...]
     obs: Any
     avail_actions: np.ndarray | None
+    action_masks: Any = None
 
 
 @dataclass(frozen=True)
@@ -198,9 +216,10 @@ class BatchArrays:
         rewards: (N, A).
         terminated, truncated: (N, A) bool, as in `Timestep`.
         alive, acting: (N, A) bool, initially true. Only an agent that is alive acts.
-        groups: By name, as in a batch: each has `indices`, `obs` and `avail_actions`.
+        groups: By name, as in a batch: each has `indices`, `obs` and both kinds of mask.
         final: For a game that resets itself in the same step: arrays for ended episodes' last
             frames. Its rewards and flags are those above.
+        action_masks: For any action space, as in a batch; initially true.
     """
 
     obs: Any
@@ -213,6 +232,7 @@ class BatchArrays:
     acting: np.ndarray
     groups: Mapping[str, GroupArrays] = field(default_factory=dict)
     final: BatchArrays | None = None
+    action_masks: Any = None
 
 
 # A dict for each row, or one dict of arrays that have a row each.

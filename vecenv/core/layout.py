@@ -7,6 +7,7 @@ half way therefore never spoils the last good frame. Slot `s` of `env` is row `s
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.core.game import GameSpec
-from vecenv.core.spaces import Leaf, leaves
+from vecenv.core.limits import check_batch_size
+from vecenv.core.masks import branch_sizes
+from vecenv.core.spaces import Leaf, blank, leaves
 from vecenv.core.spec import MASK_KEY, GroupSpec, carries_mask, group_agents, idle_column
 
 # One is shown and one is being written. Envs that were stepped apart may show different slots,
@@ -31,6 +34,7 @@ ALIVE, ACTING, IN_EPISODE = range(3)
 Frame = list[np.ndarray]
 
 _CACHE_LINE = 64
+_TICKET = np.dtype(np.int64)
 
 
 class RowType(NamedTuple):
@@ -51,6 +55,8 @@ class GroupLayout:
 
     Attributes:
         declared: Its observation space with any mask still in it, at the leaf `mask_leaf`.
+        avail: The mask of a plain `Discrete` action.
+        masks: For each action leaf of any space, its mask or `None`.
     """
 
     spec: GroupSpec
@@ -61,10 +67,17 @@ class GroupLayout:
     actions: slice
     action_leaves: tuple[Leaf, ...]
     idle_column: int
+    masks: tuple[int | None, ...] = ()
 
 
 class Layout:
-    """The arrays of one kind of game. Equal specs give equal layouts in every process."""
+    """The arrays of one kind of game. Equal specs give equal layouts in every process.
+
+    Attributes:
+        branch_masks: The masks other than `avail`. They end a frame, since the first release's
+            clients and servers do not know them.
+        object_places: The arrays of a frame that hold tickets; see runner/objects.py.
+    """
 
     def __init__(self, game: GameSpec, num_envs: int) -> None:
         self.game = game
@@ -76,17 +89,38 @@ class Layout:
         self.action_types: list[RowType] = []
         self.result_types = [rewards, flags, flags, RowType((), np.dtype(bool))]
         declared = game.observation_spaces
-        self.groups = [self._place(g, declared[g.indices[0]]) for g in group_agents(game)]
+        self.object_places: list[int] = []
+        groups = [self._place(g, declared[g.indices[0]]) for g in group_agents(game)]
         state = () if game.state_space is None else leaves(game.state_space, "the state space")
-        self.state = _append(self.frame_types, state, ())
+        self.state = self._add_to_frame(state, ())
+        self.branch_masks = slice(len(self.frame_types), None)
+        self.groups = list(map(self._with_masks, groups))
+        rows = (*self.frame_types, *self.action_types)
+        check_batch_size(num_envs, sum(each.size_bytes(num_envs) for each in rows))
+
+    def _add_to_frame(self, parts: Sequence[Leaf], lead: tuple[int, ...]) -> slice:
+        for place, leaf in enumerate(parts, len(self.frame_types)):
+            if leaf.dtype.hasobject:
+                self.object_places.append(place)
+        return _append(self.frame_types, parts, lead)
+
+    def _add_mask(self, group: GroupSpec, width: int) -> int:
+        self.frame_types.append(RowType((len(group.agents), width), np.dtype(bool)))
+        return len(self.frame_types) - 1
+
+    def _with_masks(self, group: GroupLayout) -> GroupLayout:
+        masks = [group.avail]
+        if group.avail is None:
+            sizes = map(branch_sizes, group.action_leaves)
+            masks = [None if n is None else self._add_mask(group.spec, int(n.sum())) for n in sizes]
+        return dataclasses.replace(group, masks=tuple(masks))
 
     def _place(self, group: GroupSpec, declared: Space[Any]) -> GroupLayout:
         size = (len(group.agents),)
-        obs = _append(self.frame_types, leaves(group.observation_space), size)
+        obs = self._add_to_frame(leaves(group.observation_space), size)
         avail = None
         if isinstance(group.action_space, spaces.Discrete):
-            avail = len(self.frame_types)
-            self.frame_types.append(RowType((*size, int(group.action_space.n)), np.dtype(bool)))
+            avail = self._add_mask(group, int(group.action_space.n))
         action_leaves = leaves(group.action_space)
         actions = _append(self.action_types, action_leaves, size)
         mask_leaf = None
@@ -94,6 +128,13 @@ class Layout:
             mask_leaf = [leaf.path[0] for leaf in leaves(declared)].index(MASK_KEY)
         idle = idle_column(self.game, group.action_space)
         return GroupLayout(group, declared, mask_leaf, obs, avail, actions, action_leaves, idle)
+
+    def blank_frame(self, rows: int) -> Frame:
+        """As the caller sees one, with objects in place of tickets."""
+        frame = zeroed(self.frame_types, rows)
+        for place in self.object_places:
+            frame[place] = blank(frame[place].shape, np.dtype(object))
+        return frame
 
     def _sections(self) -> list[tuple[int, list[RowType]]]:
         envs = self.num_envs
@@ -127,5 +168,6 @@ def zeroed(types: Sequence[RowType], rows: int) -> list[np.ndarray]:
 
 def _append(types: list[RowType], parts: Sequence[Leaf], lead: tuple[int, ...]) -> slice:
     start = len(types)
-    types.extend(RowType((*lead, *leaf.shape), leaf.dtype) for leaf in parts)
+    for leaf in parts:
+        types.append(RowType((*lead, *leaf.shape), _TICKET if leaf.dtype.hasobject else leaf.dtype))
     return slice(start, len(types))

@@ -16,7 +16,8 @@ cdef class _ActionLeaf:
 cdef class ActionStore:
     cdef Buffers _buffers
     cdef Field _shown_slots
-    cdef bint _check_masks, _clip
+    cdef bint _check_masks
+    cdef object _clip_to
     cdef list[_ActionLeaf] _leaves
     cpdef write(self, list arrays, tuple envs)
     cdef Py_ssize_t _shown_row(self, Py_ssize_t env) except -1

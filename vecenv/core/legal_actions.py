@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.core.bounds import ActionBounds
 from vecenv.core.buffers import Buffers, GroupFields
 from vecenv.core.conversion import changed_by_cast
 from vecenv.core.errors import ActionError
@@ -41,13 +42,16 @@ class ActionStore:
 
     Args:
         shown_slots: One row: per env, the slot whose masks and `acting` the actions answer.
+        clip_to: `None` leaves the actions of a `Box` as they are.
     """
 
-    def __init__(self, buffers: Buffers, shown_slots: Field, check_masks: bool, clip: bool) -> None:
+    def __init__(
+        self, buffers: Buffers, shown_slots: Field, check_masks: bool, clip_to: ActionBounds | None
+    ) -> None:
         self._buffers = buffers
         self._shown_slots = shown_slots
         self._check_masks = check_masks
-        self._clip = clip
+        self._clip_to = clip_to
         self._leaves = []
         for group in buffers.groups:
             for leaf, target in zip(group.layout.action_leaves, group.actions, strict=True):
@@ -57,8 +61,8 @@ class ActionStore:
         """`arrays` has the shapes of `buffers.actions`, with a row for each of `envs`."""
         for place in range(len(self._leaves)):
             leaf, values = self._leaves[place], arrays[place]
-            if self._clip and not leaf.is_choice:
-                values = np.clip(values, leaf.leaf.space.low, leaf.leaf.space.high)
+            if self._clip_to is not None and not leaf.is_choice:
+                values = np.clip(values, *self._clip_to.of(place, envs))
             if not leaf.staged.put_rows(values):
                 self._stage_slowly(leaf, values, envs)
             for position in range(len(envs)):

@@ -36,6 +36,8 @@ class StepperConfig:
     close_timeout_s: float
     recycle_after_episodes: int | None
     recycle_above_mb: float | None
+    state: bool
+    log_levels: Mapping[str, int]
 
     def timeout_s(self, phase: Phase) -> float | None:
         if phase is Phase.START:

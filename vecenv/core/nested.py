@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,8 +24,26 @@ def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 
 
 def to_array(value: Any) -> np.ndarray:
-    """An array, list or torch tensor as an array; one that is on the CPU is not copied."""
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    """An array, a torch tensor or a list of those as an array; one on the CPU is not copied."""
+    if hasattr(value, "detach"):
+        return np.asarray(value.detach().cpu())
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError):  # a tensor in it has a gradient, or is on another device
+        if not isinstance(value, (list, tuple)):
+            raise
+        return np.asarray(list(map(to_array, value)))
+
+
+def own_arrays(value: Any) -> Any:
+    """A deep copy of what a game shows, with tensors as arrays."""
+    if type(value) is np.ndarray:
+        return value.copy()
+    if isinstance(value, Mapping):
+        return {key: own_arrays(part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(own_arrays, value))
+    return to_array(value).copy() if hasattr(value, "detach") else copy.deepcopy(value)
 
 
 def at(value: Any, index: Any) -> Any:

@@ -9,6 +9,8 @@ from vecenv.core.failures import Failure
 from vecenv.core.game import GameSpec
 from vecenv.core.tally import EpisodeRecord
 
+NO_ENV = -1
+
 
 class Reply:
     """The answer for `env_ids`. The dicts are keyed by env, and all empty after an ordinary step.
@@ -16,6 +18,8 @@ class Reply:
     Attributes:
         infos: From steps. `reset_infos` are from resets of any kind.
         specs, values: The results of a `Start` and of a `Call`.
+        logs: Lists of log entries. A reply for no env at all may have some, under `NO_ENV`.
+        objects: The values of new tickets; see runner/objects.py.
     """
 
     def __init__(
@@ -27,6 +31,8 @@ class Reply:
         reset_infos: dict[int, Any] | None = None,
         specs: dict[int, GameSpec] | None = None,
         values: dict[int, Any] | None = None,
+        logs: dict[int, list[dict[str, Any]]] | None = None,
+        objects: dict[int, dict[int, Any]] | None = None,
     ) -> None:
         self.env_ids = env_ids
         self.failures = failures or {}
@@ -35,11 +41,14 @@ class Reply:
         self.reset_infos = reset_infos or {}
         self.specs = specs or {}
         self.values = values or {}
+        self.logs = logs or {}
+        self.objects = objects or {}
 
     def news(self) -> tuple[dict[int, Any], ...]:
         """The dicts, in the constructor's order."""
-        return self.failures, self.episodes, self.infos, self.reset_infos, self.specs, self.values
+        rare = self.specs, self.values, self.logs, self.objects
+        return self.failures, self.episodes, self.infos, self.reset_infos, *rare
 
     def is_ordinary(self) -> bool:
-        episodic = self.episodes or self.infos or self.reset_infos
-        return not (episodic or self.failures or self.specs or self.values)
+        episodic = self.episodes or self.infos or self.reset_infos or self.objects
+        return not (episodic or self.failures or self.specs or self.values or self.logs)

@@ -20,12 +20,32 @@ _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.Multi
 
 @dataclass(frozen=True)
 class Leaf:
-    """One array in a space, and the keys and positions that lead to it."""
+    """One array in a space, and the keys and positions that lead to it.
+
+    A value of any other space, such as Text or Graph, is one element with the dtype `object`.
+    """
 
     path: Path
     space: Any
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+
+
+class OpaqueSpace(Space[Any]):
+    """Stands for a space whose own class is out of reach: it is on a server, or of old `gym`."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.text = text
+
+    def __repr__(self) -> str:
+        return f"OpaqueSpace({self.text})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OpaqueSpace) and other.text == self.text
+
+    def contains(self, x: Any) -> bool:
+        return True
 
 
 def children(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
@@ -44,13 +64,33 @@ def leaves(space: Space[Any], what: str = "space", path: Path = ()) -> tuple[Lea
     if isinstance(space, _ARRAY_SPACES):
         return (Leaf(path, space, tuple(map(int, space.shape or ())), np.dtype(space.dtype)),)
     parts = children(space)
-    if parts is None:
-        raise ConfigError(
-            f"{what}{format_path(path)} is a {type(space).__module__}.{type(space).__name__}, "
-            "which cannot be batched. Use Gymnasium's Box, Discrete, MultiDiscrete or "
-            "MultiBinary, nested in Dict and Tuple; data of varying size can travel in the info"
-        )
-    return tuple(leaf for key, part in parts for leaf in leaves(part, what, (*path, key)))
+    if parts is not None:
+        return tuple(leaf for key, part in parts for leaf in leaves(part, what, (*path, key)))
+    if not isinstance(space, Space):
+        raise ConfigError(f"{what}{format_path(path)} must be a Gymnasium space, not {space!r}")
+    return (Leaf(path, space, (), np.dtype(object)),)
+
+
+def array_leaves(space: Space[Any], what: str, why: str) -> tuple[Leaf, ...]:
+    """As `leaves`, where objects will not do. `why` follows "which" in the refusal."""
+    found = leaves(space, what)
+    for leaf in found:
+        if leaf.dtype.hasobject:
+            raise ConfigError(
+                f"{what}{format_path(leaf.path)} is a {type(leaf.space).__name__}, which {why}. "
+                "Use Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, nested in Dict and "
+                "Tuple"
+            )
+    return found
+
+
+def is_object(space: Space[Any]) -> bool:
+    return not isinstance(space, (*_ARRAY_SPACES, spaces.Dict, spaces.Tuple))
+
+
+def blank(shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:
+    """Zeros, or for objects `None`s. Unlike `np.zeros_like`, it touches no memory."""
+    return np.empty(shape, dtype) if dtype.hasobject else np.zeros(shape, dtype)
 
 
 def nest(space: Space[Any], arrays: Iterable[Any]) -> Any:
@@ -85,7 +125,8 @@ def _keyed(keys: Sequence[Any], arrays: Sequence[Any]) -> dict[Any, Any]:
 
 
 def zeros(space: Space[Any]) -> Any:
-    return nest(space, [np.zeros(leaf.shape, leaf.dtype) for leaf in leaves(space)])
+    parts = leaves(space)
+    return nest(space, [None if x.dtype.hasobject else np.zeros(x.shape, x.dtype) for x in parts])
 
 
 def pick(value: Any, path: Path) -> Any:

@@ -15,7 +15,7 @@ from gymnasium import Space, spaces
 from vecenv.core.errors import ConfigError, GroupError
 from vecenv.core.family import Family
 from vecenv.core.game import GameSpec
-from vecenv.core.spaces import Leaf, leaves, signature, zeros
+from vecenv.core.spaces import Leaf, array_leaves, leaves, signature, zeros
 
 MASK_KEY = "action_mask"
 OBSERVATION_KEY = "observation"
@@ -109,7 +109,8 @@ def _alike_agents(agents: Sequence[Any], pairs: Sequence[tuple[Any, Any]]) -> li
         identity = id(pair[0]), id(pair[1])
         if identity not in first_with:
             parts = leaves(pair[0], f"the observation space of agent {agent!r}")
-            parts += leaves(pair[1], f"the action space of agent {agent!r}")
+            whose = f"the action space of agent {agent!r}"
+            parts += array_leaves(pair[1], whose, "can be observed but cannot be an action")
             kind = tuple(frozenset(map(repr, (signature(s) or {}).items())) for s in pair)
             bucket = _bounds_bucket(parts)
             near = [
@@ -136,12 +137,13 @@ def name_group(agents: Sequence[Any]) -> str:
     return "_".join(stems) if len(stems) <= 3 else "agents"
 
 
+def has_mask_entry(observation: Space[Any]) -> bool:
+    return isinstance(observation, spaces.Dict) and MASK_KEY in observation.spaces
+
+
 def carries_mask(observation: Space[Any], action: Space[Any]) -> bool:
-    return (
-        isinstance(observation, spaces.Dict)
-        and MASK_KEY in observation.spaces
-        and isinstance(action, spaces.Discrete)
-    )
+    """Whether the mask is taken out of the observation. Any other stays there, as released."""
+    return has_mask_entry(observation) and isinstance(action, spaces.Discrete)
 
 
 def idle_column(game: GameSpec, action: Any) -> int:

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, Outcome
@@ -31,6 +31,7 @@ class Episode:
     returns: tuple[float, ...]
     outcome: Outcome | None
     figures: Mapping[str, float]
+    _players: ClassVar[int] = 0  # no field, so that `astuple` and `asdict` give the five above
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,16 @@ class Fault:
 
 
 def as_episode(record: EpisodeRecord) -> Episode:
-    env, length, returns, outcome, figures = record
-    return Episode(env, length, returns, _OUTCOMES.get(outcome), figures)
+    env, length, returns, outcome, figures, players = record
+    episode = Episode(env, length, returns, _OUTCOMES.get(outcome), figures)
+    if 0 < players < len(returns):
+        object.__setattr__(episode, "_players", players)
+    return episode
+
+
+def as_record(each: Episode) -> EpisodeRecord:
+    outcome = each.outcome and each.outcome.value
+    return each.env, each.length, each.returns, outcome, dict(each.figures), each._players
 
 
 def _summary(tally: Tally, family: Family | None) -> dict[str, Any]:
@@ -88,8 +97,7 @@ def summarise(
     """The summary of just these episodes."""
     tally = Tally()
     for each in episodes:
-        outcome = each.outcome and each.outcome.value
-        tally.add_episode((each.env, each.length, each.returns, outcome, dict(each.figures)))
+        tally.add_episode(as_record(each))
     tally.steps, tally.faults = tally.length, faults
     return _summary(tally, family)
 

@@ -1,5 +1,7 @@
 cimport cython
 
+cpdef double mean_return(tuple record) except? -1
+
 @cython.final
 cdef class Tally:
     cdef public long long steps, faults, episodes, length

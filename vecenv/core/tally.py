@@ -8,9 +8,15 @@ from typing import Any
 
 FAULT_HISTORY = 1000
 
-# An episode as it travels and is kept: env, length, returns, the outcome's value or `None`, and
-# the figures. An `Episode` is built from it only for a caller who asks.
-EpisodeRecord = tuple[int, int, tuple[float, ...], Any, dict[str, float]]
+# An episode as it travels and is kept: env, length, returns, the outcome's value or `None`, the
+# figures, and how many agents played (0 for all). An `Episode` is built only for a caller who asks.
+EpisodeRecord = tuple[int, int, tuple[float, ...], Any, dict[str, float], int]
+
+
+def mean_return(record: EpisodeRecord) -> float:
+    """Over the agents who played."""
+    returns = record[2]
+    return sum(returns) / (record[5] or len(returns))
 
 
 class Tally:
@@ -23,10 +29,10 @@ class Tally:
         self.figures: dict[str, float] = {}
 
     def add_episode(self, record: EpisodeRecord) -> None:
-        _, length, returns, outcome, figures = record
+        _, length, _, outcome, figures, _ = record
         self.episodes += 1
         self.length += length
-        self.mean_returns += sum(returns) / len(returns)
+        self.mean_returns += mean_return(record)
         self.outcomes[outcome] = self.outcomes.get(outcome, 0) + 1
         if figures:
             _add_to(self.figures, figures)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
+from vecenv.core.copying import own_copy
+from vecenv.core.game import Game, GameWrapper
 from vecenv.core.messages import Request, Verb
 
 _MISSING = object()
 _DEEPEST = 64
+_WRAPPERS_OWN = {"game", "spec", *dir(GameWrapper)}
+_SIGNS_OF_A_GAME = ("observation_space", "possible_agents", "env_info", "get_obs", "env")
 
 
 def _on_class(layer: Any, name: str) -> Any:
@@ -54,12 +59,61 @@ def owner(source: Any, name: str) -> Any:
     )
 
 
-def perform(source: Any, request: Request) -> Any:
-    target = owner(source, request.name)
+def _transforms(game: Any) -> list[Any]:
+    """The `GameWrapper`s from `game` inwards."""
+    found: list[Any] = []
+    while isinstance(game, GameWrapper) and len(found) < _DEEPEST:
+        found.append(game)
+        game = _held(game, "game")
+    return found
+
+
+def parts_of(game: Game) -> list[Any]:
+    """Every game object that takes part in a step, as far as can be seen from outside."""
+    source = game.source
+    found, waiting = {id(source): source}, [game, *layers(source)]
+    seen: set[int] = set()
+    while waiting and len(seen) < _DEEPEST:
+        if id(part := waiting.pop()) not in seen:
+            seen.add(id(part))
+            found[id(part)] = part
+            # A wrapper may keep its game under any name, but its `step` has to mention that.
+            code = getattr(_on_class(part, "step"), "__code__", None)
+            waiting += [_held(part, name) for name in (*getattr(code, "co_names", ()), "game")]
+            waiting = list(filter(_is_game, waiting))
+    return [part for part in found.values() if part is source or _is_game(part)]
+
+
+def _is_game(part: Any) -> bool:
+    """Not so a scheduler, or an engine that is passed its state: envs may share those."""
+    step = _on_class(part, "step")
+    if isinstance(part, Game) or not callable(step) or not has_own(part, "reset"):
+        return isinstance(part, Game)
+    try:
+        inspect.signature(step).bind(part, None)
+    except (TypeError, ValueError):
+        return False
+    return any(has_own(part, name) for name in _SIGNS_OF_A_GAME)
+
+
+def _target(game: Any, name: str) -> Any:
+    """The game's own object, unless only a transform has `name`."""
+    source = game.source if isinstance(game, Game) else game
+    found = owner(source, name)
+    if has_own(found, name) or name in _WRAPPERS_OWN:
+        return found
+    held = [_held(layer, "game") for layer in layers(source)]  # by an env that presents a `Game`
+    having = [each for outer in (game, *held) for each in _transforms(outer) if has_own(each, name)]
+    return having[0] if having and not hasattr(found, name) else found
+
+
+def perform(game: Any, request: Request) -> Any:
+    target = _target(game, request.name)
+    args, kwargs = own_copy((request.args, request.kwargs or {}))
     if request.verb is Verb.SET:
-        setattr(target, request.name, request.args[0])
+        setattr(target, request.name, args[0])
         return None
     value = getattr(target, request.name)
     if request.verb is Verb.GET:
         return value
-    return value(*request.args, **(request.kwargs or {}))
+    return value(*args, **kwargs)

@@ -12,7 +12,9 @@ from gymnasium import spaces
 from vecenv.core.errors import ConfigError, GameFault
 from vecenv.core.family import FAMILIES, Family
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.games.common.introspection import from_gym, has_methods, options_for, render_rgb, takes
+from vecenv.core.nested import to_array
+from vecenv.core.old_spaces import from_gym
+from vecenv.games.common.introspection import has_methods, options_for, render_rgb, takes
 
 _RETURN = "eval_episode_return"
 _TEAM_OBS, _STATE, _MASK = "agent_state", "global_state", "action_mask"
@@ -81,7 +83,7 @@ class DingGame(Game):
             raise GameFault(f"the env marked its step as abnormal: {info}")
         self._steps += 1
         obs, state, masks = self._split(observed)
-        rewards = np.ravel(reward)
+        rewards = to_array(reward).ravel()
         if np.size(info.get(_RETURN, 0)) > 1:
             info = {**info, _RETURN: float(np.mean(info[_RETURN]))}
         timed_out = bool(done) and self._timed_out(info)
@@ -162,7 +164,7 @@ def _each_members(space: spaces.Space[Any]) -> Any:
 def _space_of(value: Any) -> spaces.Space[Any]:
     if isinstance(value, Mapping):
         return spaces.Dict({key: _space_of(part) for key, part in value.items()})
-    array = np.asarray(value)
+    array = to_array(value)
     if array.dtype.kind not in "biuf":
         raise ConfigError(f"cannot batch {value!r} in an observation; return numbers and arrays")
     if array.dtype == np.uint8:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from vecenv.core.env_context import wants_state
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import FailureCode
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.agent_dicts import AgentDicts
-from vecenv.games.common.foreign_game import ForeignGame, unpack
+from vecenv.games.common.foreign_game import ForeignGame
+from vecenv.games.common.global_state import state_or_zeros
 from vecenv.games.common.introspection import has_methods
+from vecenv.games.common.old_interfaces import OldInterface
 
 _ALL = "__all__"
 
@@ -42,11 +45,13 @@ class RllibGame(ForeignGame):
             or getattr(core, "agents", None)
             or sorted(getattr(core, "_agent_ids", ()))
         )
-        state_space = getattr(env, "state_space", None) if has_methods(env, "state") else None
+        has_state = has_methods(env, "state") and wants_state()
+        state_space = getattr(env, "state_space", None) if has_state else None
         self.spec = GameSpec(
             agents, self._spaces("observation"), self._spaces("action"), state_space
         )
         self._dicts = AgentDicts(agents)
+        self._old = OldInterface(None)
         self._alive: set[Any] = set()
         self._gone: set[Any] = set()
 
@@ -61,12 +66,12 @@ class RllibGame(ForeignGame):
         return [declared] * len(self.agents)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        obs, infos = unpack(self.reset_env(seed, options), 2, "reset")
+        obs, infos = self._old.first(self.reset_env(seed, options))
         self._alive, self._gone = set(), set()
         return self._show(obs, {}, {}, {}, infos)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
-        return self._show(*unpack(self.env.step(self._dicts.acting(actions)), 5, "step"))
+        return self._show(*self._old.step(self.env.step(self._dicts.acting(actions))))
 
     def _show(
         self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
@@ -90,10 +95,15 @@ class RllibGame(ForeignGame):
             rewards=self._dicts.listed(rewards, 0.0),
             terminated=ends,
             truncated=cuts,
-            state=None if self.spec.state_space is None else self.env.state(),
+            state=self._state(),
             avail_actions=self._dicts.masks_in(infos),
             alive=[agent in alive for agent in agents],
             acting=[agent in obs for agent in agents],
             info=infos,
             done=over or cut if _ALL in terminated or _ALL in truncated else None,
         )
+
+    def _state(self) -> Any:
+        if (space := self.spec.state_space) is None:
+            return None
+        return state_or_zeros(self.env.state, space) if self._gone else self.env.state()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib.util
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,8 +15,8 @@ from vecenv.core.arguments import optional, require_int
 from vecenv.core.errors import ConfigError, MissingPackageError, require
 from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
 from vecenv.core.nested import at, map_arrays, put, to_array
-from vecenv.games.common.introspection import from_gym
-from vecenv.games.common.naming import Factory, suggest
+from vecenv.core.old_spaces import from_gym
+from vecenv.games.common.naming import Factory, WithOptions, suggest
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.registry.names import load
 
@@ -54,7 +53,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     if options["continuous_actions"] and options.get("multidiscrete_actions"):
         raise ConfigError("multidiscrete_actions needs continuous_actions=False")
     options["max_steps"] = optional(require_int, "max_steps", kwargs.get("max_steps", _MAX_STEPS))
-    return functools.partial(VmasGame, game_id, options)
+    return WithOptions(VmasGame, game_id, options)
 
 
 class VmasGame(BatchedGame):

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 
 from vecenv.core.errors import ActionError
 from vecenv.core.layout import GroupLayout
+from vecenv.core.nested import to_array
 from vecenv.core.spaces import Path, children, format_path
 from vecenv.runner.batch import FieldReader
 from vecenv.runner.padding import corner
@@ -93,9 +94,9 @@ def _arrays(
         return found
     if type(value) is not np.ndarray:
         try:
-            value = np.asarray(value.detach() if hasattr(value, "detach") else value)
+            value = to_array(value)
         except Exception as error:
-            _refuse((*prefix, *path), f"cannot be read as an array on the CPU: {error}")
+            _refuse((*prefix, *path), f"cannot be read as an array: {error}")
     return {path: _checked(value, (*lead, *(space.shape or ())), (*prefix, *path))}
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vecenv.core.layout import ACTING, ALIVE, Frame, Layout, zeroed
-from vecenv.core.spaces import nester
+from vecenv.core.layout import ACTING, ALIVE, Frame, Layout
+from vecenv.core.spaces import nest, nester
 from vecenv.core.spec import GroupSpec, only_group
 from vecenv.core.stats import Episode, as_episode
 from vecenv.runner.padding import Padding
@@ -42,7 +42,7 @@ class FieldReader:
         self.padding = Padding(stored, layout.game.agents) if pad and len(stored) > 1 else None
         shown = stored if self.padding is None else [self.padding.group]
         self.groups = {group.name: group for group in shown}
-        self._places = {group.spec.name: (group.obs, group.avail) for group in layout.groups}
+        self._places = {g.spec.name: (g.obs, g.avail, g.masks) for g in layout.groups}
         self._state_places = layout.state
         self._nest_obs = {group.name: nester(group.observation_space) for group in shown}
         state = layout.game.state_space
@@ -58,14 +58,24 @@ class FieldReader:
         return self._nest_obs[name](arrays)
 
     def avail(self, frame: Frame, name: str) -> Any:
+        index = self._places[name][1] if self.padding is None else self.layout.groups[0].avail
+        if index is None:
+            return None
+        return frame[index] if self.padding is None else self.masks(frame, name)
+
+    def masks(self, frame: Frame, name: str) -> Any:
         if self.padding is None:
-            index = self._places[name][1]
-            return None if index is None else frame[index]
-        masks = [frame[group.avail] for group in self.layout.groups if group.avail is not None]
-        return self.padding.merge_masks(masks) if masks else None
+            arrays = _found(frame, self._places[name][2])
+        else:
+            arrays = self.padding.merge_masks([_found(frame, g.masks) for g in self.layout.groups])
+        return nest(self.groups[name].action_space, arrays)
 
     def state(self, frame: Frame) -> Any:
         return None if self._nest_state is None else self._nest_state(frame[self._state_places])
+
+
+def _found(frame: Frame, places: Sequence[int | None]) -> list[Any]:
+    return [None if place is None else frame[place] for place in places]
 
 
 class Batch:
@@ -129,13 +139,21 @@ class Batch:
         return self._reader.avail(self._frame, only_group(self._reader.groups, "avail_actions"))
 
     @cached_property
+    def action_masks(self) -> Any:
+        """Nested like the action space: (E, A, n) bool with a leaf's branches end to end.
+
+        A leaf without choices has `None`.
+        """
+        return self._reader.masks(self._frame, only_group(self._reader.groups, "action_masks"))
+
+    @cached_property
     def episodes(self) -> list[Episode]:
         """A record for each episode that finished on this step, in order of env."""
         return list(map(as_episode, self._delivery.records))
 
     @cached_property
     def _final(self) -> Frame:
-        final = zeroed(self._reader.layout.frame_types, len(self._envs))
+        final = self._reader.layout.blank_frame(len(self._envs))
         if self._last_frames is not None:
             rows = list(map(self._row_of.__getitem__, self._delivery.ended))
             for array, last in zip(final, self._last_frames, strict=True):
@@ -156,6 +174,12 @@ class Batch:
         """As `avail_actions`, for the episodes that have ended."""
         name = only_group(self._reader.groups, "final_avail_actions")
         return self._reader.avail(self._final, name)
+
+    @cached_property
+    def final_action_masks(self) -> Any:
+        """As `action_masks`, for the episodes that have ended."""
+        name = only_group(self._reader.groups, "final_action_masks")
+        return self._reader.masks(self._final, name)
 
     @cached_property
     def final_state(self) -> Any:
@@ -194,6 +218,8 @@ class GroupBatch:
         self.acting = batch.acting[:, columns]
         self.obs = batch._reader.obs(batch._frame, group.name)
         self.avail_actions = batch._reader.avail(batch._frame, group.name)
+        self.action_masks = batch._reader.masks(batch._frame, group.name)
         self.final_obs = batch._reader.obs(batch._final, group.name)
         self.final_avail_actions = batch._reader.avail(batch._final, group.name)
+        self.final_action_masks = batch._reader.masks(batch._final, group.name)
         self.final_alive = batch.final_alive[:, columns]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vecenv.core.abilities import restarts_ended_rows, working_modes
 from vecenv.core.errors import ConfigError
+from vecenv.core.interrupts import Hold
+from vecenv.core.layout import ACTING, ALIVE, Frame
 from vecenv.core.spaces import leaves, nest
 from vecenv.core.spec import Autoreset, Spec
 from vecenv.runner.batch import Batch
@@ -30,6 +34,7 @@ class EnvStatus(NamedTuple):
 
 
 def status(envs: Runner, env: int) -> EnvStatus:
+    envs._guard.settle()
     state = envs._scheduler.states[env]
     episode = state.episode
     return EnvStatus(state.is_awaited(), episode is NO_EPISODE, episode in (ENDED, NEXT_READY))
@@ -42,7 +47,48 @@ def version(envs: Runner) -> int:
 
 def cancel_pending(envs: Runner) -> None:
     """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
-    envs._scheduler.abandon(envs._scheduler.having(AWAITED, envs._everyone))
+    with Hold():
+        envs._guard.settle()
+        envs._scheduler.abandon(envs._scheduler.having(AWAITED, envs._everyone))
+
+
+@contextlib.contextmanager
+def seeded_aside(envs: Runner) -> Iterator[None]:
+    """Seeds given in here hold only in here. The games cannot go back, so they get new streams."""
+    recovery, rng = envs._recovery, envs._rng
+    streams = recovery.streams()
+    try:
+        try:
+            yield
+        finally:
+            with Hold():
+                recovery.branch_from(streams)
+                envs._rng = rng
+        envs.reset()
+    finally:
+        recovery.restore_unused(streams)
+
+
+def unseen_agents(batch: Batch) -> np.ndarray:
+    """(E, A): who waits and sees only zeros: in the last frame where `done`, else now."""
+
+    def among(frame: Frame) -> np.ndarray:
+        unseen: np.ndarray = frame[ALIVE] & ~frame[ACTING]
+        for group in batch._reader.layout.groups if unseen.any() else ():
+            for array in frame[group.obs]:
+                seen = _nonzero(array).reshape(*array.shape[:2], -1).any(2)
+                unseen[:, group.spec.indices] &= ~seen
+        return unseen
+
+    if not batch.done.any():
+        return among(batch._frame)
+    return np.where(batch.done[:, None], among(batch._final), among(batch._frame))
+
+
+def _nonzero(array: np.ndarray) -> np.ndarray:
+    if not array.dtype.hasobject:
+        return array
+    return np.array([value is not None for value in array.flat]).reshape(array.shape)
 
 
 def check_begins_episodes(envs: Runner) -> None:

@@ -80,6 +80,7 @@ class EnvState:
         options, attributes: What the caller last chose. A new game gets them too.
         record, info, reset_info: They go with the env's next row; `None` if there is none.
         answer: The result of a `Call` or the spec from a `Start`, in a tuple of one.
+        unclaimed: The `Delivery` with its latest row, if an interrupt kept that from the caller.
     """
 
     def __init__(self, env: int) -> None:
@@ -93,6 +94,7 @@ class EnvState:
         self.info: Any = None
         self.reset_info: Any = None
         self.answer: Any = None
+        self.unclaimed: Any = None
 
     def set_episode(self, state: State) -> None:
         self.episode = self.episode.then(state)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.core.errors import ConfigError
-from vecenv.core.spaces import Leaf, children, choices, leaves
+from vecenv.core.spaces import Leaf, children, choices, is_object, leaves
 from vecenv.core.spec import GroupSpec, name_group
 
 
@@ -21,6 +22,7 @@ class Padding:
         self.group = GroupSpec(name_group(agents), tuple(agents), everyone, observation, action)
         self._columns = [list(group.indices) for group in groups]
         self._observations = _match(observation, [group.observation_space for group in groups])
+        self._leaves = [leaves(group.action_space) for group in groups]
         self._actions = _match(action, [group.action_space for group in groups])
 
     def merge_observations(self, by_group: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
@@ -29,8 +31,22 @@ class Padding:
     def merge_actions(self, by_group: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
         return self._merge_leaves(self._actions, by_group)
 
-    def merge_masks(self, masks: Sequence[np.ndarray]) -> np.ndarray:
-        return self._merge(masks, (max(mask.shape[2] for mask in masks),), np.dtype(bool))
+    def merge_masks(self, by_group: Sequence[Sequence[Any]]) -> list[np.ndarray | None]:
+        """For each action leaf. Padded values are masked, and a padded bit can only be 0."""
+        merged: list[np.ndarray | None] = []
+        for leaf, places in self._actions:
+            masks = [arrays[place] for arrays, place in zip(by_group, places, strict=True)]
+            if any(mask is None for mask in masks):
+                merged.append(None)
+            elif isinstance(leaf.space, spaces.MultiBinary):
+                shapes = [own[place].shape for own, place in zip(self._leaves, places, strict=True)]
+                pairs = [m.reshape(*m.shape[:2], *s, 2) for m, s in zip(masks, shapes, strict=True)]
+                bits = self._merge(pairs, (*leaf.shape, 2), np.dtype(bool))
+                bits[..., 0] |= ~bits[..., 1]
+                merged.append(bits.reshape(*bits.shape[:2], 2 * math.prod(leaf.shape)))
+            else:
+                merged.append(self._merge(masks, (max(m.shape[2] for m in masks),), np.dtype(bool)))
+        return merged
 
     def _merge_leaves(
         self, matched: Sequence[tuple[Leaf, list[int]]], by_group: Sequence[Sequence[np.ndarray]]
@@ -83,7 +99,7 @@ def _cover(parts: Sequence[Any], what: str) -> Space[Any]:
         return spaces.Dict(list(zip(keys, covers, strict=True)))
     if all(part == first for part in parts):
         return first
-    if len({len(part.shape) for part in parts}) > 1:
+    if is_object(first) or len({len(part.shape) for part in parts}) > 1:
         raise refusal
     shape = tuple(map(max, zip(*[part.shape for part in parts], strict=True)))
     if isinstance(first, spaces.MultiBinary):

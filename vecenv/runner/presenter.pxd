@@ -10,7 +10,7 @@ cdef class Presenter:
     cdef readonly long long version
     cdef Buffers _buffers
     cdef SlotTable _slots
-    cdef object _reader
+    cdef object _reader, _objects
     cdef bint _copy
     cdef list _labels, _results
     cpdef present(self, tuple envs, Delivery delivery)

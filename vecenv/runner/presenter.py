@@ -25,6 +25,7 @@ class Presenter:
         self.latest: Any = None
         self.version = 0
         self._buffers, self._slots = scheduler.buffers, scheduler.slots
+        self._objects = scheduler.objects if reader.layout.object_places else None
         self._reader = reader
         self._copy = copy
         # The last two of a batch's results: `faulted` as it usually is, and `env_ids`.
@@ -40,6 +41,10 @@ class Presenter:
             frame = self._slots.borrow_frames(envs)
             results = borrow_rows(buffers.results, envs) + take_rows(self._labels, envs)
         last_frames = take_rows(buffers.final, tuple(delivery.ended)) if delivery.ended else None
+        if self._objects is not None:
+            self._objects.redeem(frame)
+            if last_frames is not None:
+                self._objects.redeem(last_frames)
         self.latest = batch = Batch(self._reader, envs, frame, results, last_frames, delivery)
         self.version += 1
         if delivery.faulted:
@@ -50,4 +55,7 @@ class Presenter:
         """What the envs showed last, with no rewards or flags."""
         results = zeroed(self._reader.layout.result_types, len(envs))
         results += take_rows(self._labels, envs)
-        return Batch(self._reader, envs, self._slots.copy_frames(envs), results, None, Delivery())
+        frame = self._slots.copy_frames(envs)
+        if self._objects is not None:
+            self._objects.redeem(frame)
+        return Batch(self._reader, envs, frame, results, None, Delivery())

@@ -17,6 +17,9 @@ from vecenv.core.tally import Recorder
 
 logger = logging.getLogger("vecenv")
 
+# An env's `seed`, `unused_seed` and `replacements`.
+Stream = tuple[int, int | None, int]
+
 
 @dataclass
 class _History:
@@ -59,6 +62,19 @@ class Recovery:
         for env, seed in zip(envs, seeds, strict=True):
             history = self._envs[env]
             history.seed, history.unused_seed, history.replacements = seed, seed, 0
+
+    def streams(self) -> list[Stream]:
+        return [(each.seed, each.unused_seed, each.replacements) for each in self._envs]
+
+    def branch_from(self, streams: Sequence[Stream]) -> None:
+        """Go back to earlier seeds, with a new stream of each for its env's next reset."""
+        for history, (seed, _, replacements) in zip(self._envs, streams, strict=True):
+            history.seed, history.replacements = seed, replacements + 1
+            history.unused_seed = restart_seed(seed, history.replacements)
+
+    def restore_unused(self, streams: Sequence[Stream]) -> None:
+        for history, (_, unused, _) in zip(self._envs, streams, strict=True):
+            history.unused_seed = history.unused_seed if unused is None else unused
 
     def unused_seed(self, env: int) -> Any:
         return self._envs[env].unused_seed

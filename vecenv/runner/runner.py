@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
-import os
+import logging
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +20,11 @@ from vecenv.core.errors import (
     ConfigError,
     GameError,
     NotSteppingError,
-    RestartLimitError,
 )
 from vecenv.core.family import find_family
+from vecenv.core.interrupts import Hold
 from vecenv.core.legal_actions import ActionStore
+from vecenv.core.logs import LogRelay, mark_records
 from vecenv.core.messages import Request, StepperConfig, Verb
 from vecenv.core.seeding import Seed, action_generator, env_seeds
 from vecenv.core.spec import Spec
@@ -32,11 +32,14 @@ from vecenv.core.stats import Stats
 from vecenv.core.tally import Recorder
 from vecenv.runner.actions import ActionSplitter
 from vecenv.runner.batch import Batch, FieldReader
+from vecenv.runner.call_guard import CallGuard
 from vecenv.runner.env_state import AWAITED, ENDED, NOT_AWAITED
 from vecenv.runner.presenter import Presenter
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.sampling import ActionSampler
 from vecenv.runner.scheduler import Scheduler
+
+logger = logging.getLogger("vecenv")
 
 EnvIds = int | Sequence[int] | np.ndarray | None
 
@@ -47,6 +50,7 @@ class RunnerConfig:
 
     name: str | None
     seeds: Sequence[int]
+    seeded: bool
     copy: bool
     pad: bool
     max_restarts: int
@@ -74,18 +78,36 @@ class Runner:
         self.stats = Stats(recorder)
         self._backend = backend
         self._recovery = Recovery(settings.seeds, settings.max_restarts, recorder)
-        self._scheduler = Scheduler(backend, config, self._recovery, recorder)
-        self._close = weakref.finalize(self, _close, self._scheduler, backend, os.getpid())
+        self._logs = LogRelay(settings.seeded)
+        mark_records()
+        self._scheduler = Scheduler(backend, config, self._recovery, recorder, self._logs)
+        self._guard = CallGuard(self._scheduler, backend)
+        self._close = weakref.finalize(self, self._guard.close)
         try:
-            layout = self._scheduler.start()
-            reader = FieldReader(layout, settings.pad)
-            family = config.family or find_family(layout.game.family)
+            with self._guard.call():
+                try:
+                    self._start(config, settings, recorder)
+                except BaseException:
+                    self.close()  # while a second interrupt still has to wait
+                    raise
         except BaseException:
             self.close()
             raise
+
+    def _start(self, config: StepperConfig, settings: RunnerConfig, recorder: Recorder) -> None:
+        layout = self._scheduler.start()
+        reader = FieldReader(layout, settings.pad)
+        family = config.family or find_family(layout.game.family)
         recorder.family = family
         self._game = game = layout.game
         limit = min(filter(None, (game.max_episode_steps, config.max_episode_steps)), default=None)
+        if limit is not None and limit < (config.max_episode_steps or 0):
+            logger.warning(
+                "max_episode_steps=%d has no effect, since the game ends its episodes after %d "
+                "steps. For longer ones, raise its own limit, usually in game_kwargs",
+                config.max_episode_steps,
+                limit,
+            )
         self.agents = list(game.agents)
         self.spec = Spec(
             game.name or settings.name,
@@ -96,8 +118,10 @@ class Runner:
             family,
         )
         buffers, shown = self._scheduler.buffers, self._scheduler.slots.shown
-        self._actions = ActionStore(buffers, shown, settings.check_masks, settings.clip_actions)
-        self._splitter, self._sampler = ActionSplitter(reader), ActionSampler(reader)
+        bounds = self._scheduler.bounds
+        clip_to = bounds if settings.clip_actions else None
+        self._actions = ActionStore(buffers, shown, settings.check_masks, clip_to)
+        self._splitter, self._sampler = ActionSplitter(reader), ActionSampler(reader, bounds)
         self._presenter = Presenter(self._scheduler, reader, settings.copy)
         self._everyone = tuple(range(self.num_envs))
         self._rng = action_generator(settings.seeds)
@@ -130,7 +154,12 @@ class Runner:
         Without `seed`, a game that has been seeded goes on with its random stream. `options` go to
         the games, and again at every later reset of these envs until others replace them.
         """
-        envs = self._idle(env_ids)
+        with self._guard.call():
+            batch = self._reset(self._idle(env_ids), seed, options)
+        self._guard.unfinished = None
+        return batch
+
+    def _reset(self, envs: tuple[int, ...], seed: Seed, options: Any) -> Batch:
         if options is not None and not isinstance(options, Mapping):
             raise ConfigError(f"options must be a dict, not {options!r}")
         ordered = tuple(sorted(envs))
@@ -142,8 +171,14 @@ class Runner:
         if seed is not None:
             chosen = dict(zip(envs, env_seeds(seed, envs), strict=True))
             seeds = [chosen[env] for env in ordered]
-        with self._waiting(ordered):
+            self._logs.seeded = True
+        try:
             delivery = self._scheduler.reset(ordered, seeds, _own_copy(options))
+        except BaseException:
+            if self._scheduler.having(AWAITED, ordered):
+                self._scheduler.abandon(ordered)
+            raise
+        self._guard.unfinished = ordered
         if seeds is not None:
             self._rng = action_generator(self._recovery.seeds)
         return self._presenter.present(envs, delivery)
@@ -162,12 +197,11 @@ class Runner:
             NotSteppingError, AlreadySteppingError: An env needs a reset, or is still stepping.
             RestartLimitError: An env keeps failing. The runner is then closed.
         """
-        self.send(actions)
-        try:
-            return self._wait_for_everyone()
-        except KeyboardInterrupt:
-            self._scheduler.abandon(self._everyone)
-            raise
+        with self._guard.call():
+            self._send(actions, self._everyone)
+            batch = self._wait_for_everyone()
+        self._guard.unfinished = None
+        return batch
 
     def step_async(self, actions: Any) -> None:
         """The first half of `step`: start it and return at once."""
@@ -175,21 +209,21 @@ class Runner:
 
     def step_wait(self) -> Batch:
         """The second half of `step`. After a `GameError`, every env needs a reset."""
-        self._scheduler.check_open()
-        if self._scheduler.having(NOT_AWAITED, self._everyone):
-            raise NotSteppingError(
-                "step_wait() needs every env to be stepping; call step_async() first, "
-                "or use recv() after send()"
-            )
-        return self._wait_for_everyone()
+        with self._guard.call():
+            self._scheduler.check_open()
+            if self._scheduler.having(NOT_AWAITED, self._everyone):
+                raise NotSteppingError(
+                    "step_wait() needs every env to be stepping; call step_async() first, "
+                    "or use recv() after send()"
+                )
+            self._guard.unfinished = batch = self._wait_for_everyone()
+        self._guard.unfinished = None
+        return batch
 
     def _wait_for_everyone(self) -> Batch:
         envs, scheduler = self._everyone, self._scheduler
         try:
             scheduler.wait_for(envs)
-        except RestartLimitError:
-            self.close()
-            raise
         except (GameError, NotSteppingError):
             scheduler.abandon(envs)
             raise
@@ -197,12 +231,17 @@ class Runner:
 
     def send(self, actions: Any, env_ids: EnvIds = None) -> None:
         """Start a step in some envs, with a row of actions for each, and return at once."""
-        envs = self._everyone if env_ids is None else self._select(env_ids)
+        with self._guard.call():
+            self._send(actions, self._select(env_ids))
+        self._guard.unfinished = None
+
+    def _send(self, actions: Any, envs: tuple[int, ...]) -> None:
         if not self._game.steps_subsets and 0 < len(envs) < self.num_envs:
             raise refusal("step")
         self._scheduler.check_can_step(envs)
         self._actions.write(self._splitter.split(actions, len(envs)), envs)
-        self._scheduler.step(envs if env_ids is None else tuple(sorted(envs)))
+        self._guard.unfinished = envs
+        self._scheduler.step(envs if envs is self._everyone else tuple(sorted(envs)))
 
     def recv(
         self, min_envs: int = 1, *, env_ids: EnvIds = None, timeout_s: float | None = None
@@ -212,8 +251,14 @@ class Runner:
         With `env_ids`, wait for exactly those instead. After `timeout_s`, give whatever is ready,
         which may be nothing. A `GameError` costs only its own env, which then needs a reset.
         """
-        self._scheduler.check_open()
+        with self._guard.call():
+            self._guard.unfinished = batch = self._receive(min_envs, env_ids, timeout_s)
+        self._guard.unfinished = None
+        return batch
+
+    def _receive(self, min_envs: int, env_ids: EnvIds, timeout_s: float | None) -> Batch:
         scheduler = self._scheduler
+        scheduler.check_open()
         if env_ids is not None:
             envs = self._select(env_ids)
             if missing := scheduler.having(NOT_AWAITED, envs):
@@ -226,11 +271,7 @@ class Runner:
                     f"recv({min_envs}) would wait for ever: {len(among)} envs are stepping; "
                     "send() to more, or ask for fewer"
                 )
-        try:
-            ready = scheduler.wait_for_some(among, min_envs, timeout_s)
-        except RestartLimitError:
-            self.close()
-            raise
+        ready = scheduler.wait_for_some(among, min_envs, timeout_s)
         delivery = scheduler.hand_over(ready)
         if env_ids is not None:
             ready = tuple(filter(set(ready).__contains__, envs))
@@ -238,39 +279,37 @@ class Runner:
 
     def observe(self, env_ids: EnvIds = None) -> Batch:
         """What the envs showed last, as a batch with no rewards or flags. Nothing steps."""
-        self._scheduler.check_open()
-        return self._presenter.observe(self._select(env_ids))
+        with self._guard.call():
+            self._scheduler.check_open()
+            return self._presenter.observe(self._select(env_ids))
 
     def sample_actions(self, batch: Batch | None = None) -> Any:
         """Seeded random actions for a batch's envs, legal under its masks. Default: the latest."""
         batch = self._presenter.latest if batch is None else batch
         if batch is None:
             raise NotSteppingError("there is no batch to sample actions for; call reset() first")
-        return self._sampler.sample(batch._frame, self._rng)
+        return self._sampler.sample(batch._frame, batch._envs, self._rng)
 
     def call(self, name: str, /, *args: Any, env_ids: EnvIds = None, **kwargs: Any) -> list[Any]:
-        """Call a method of each env's own game object, and give the results."""
-        envs = self._idle(env_ids)
-        return self._ask(envs, [Request(Verb.CALL, name, args, kwargs)] * len(envs))
+        """Call a method of each env's own game object or of a transform, and give the results."""
+        return self._ask(env_ids, Request(Verb.CALL, name, args, kwargs))
 
     def get_attr(self, name: str, env_ids: EnvIds = None) -> list[Any]:
-        """An attribute of each env's own game object, found through its wrappers."""
-        envs = self._idle(env_ids)
-        return self._ask(envs, [Request(Verb.GET, name)] * len(envs))
+        """An attribute of each env's own game object, found through its wrappers and transforms."""
+        return self._ask(env_ids, Request(Verb.GET, name))
 
     def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
         """Give every chosen env a copy of the one `value`. It is set again after a restart."""
-        envs = self._idle(env_ids)
-        self._ask(envs, [Request(Verb.SET, name, (_own_copy(value),)) for _ in envs])
+        self._ask(env_ids, Request(Verb.SET, name, (_own_copy(value),)))
 
     def render(self, env_ids: EnvIds = None) -> list[Any]:
         """A picture per env: (height, width, 3) uint8, or `None` from a game that has none."""
-        envs = self._idle(env_ids)
-        return self._ask(envs, [Request(Verb.RENDER)] * len(envs))
+        return self._ask(env_ids, Request(Verb.RENDER))
 
     def processes(self) -> list[ProcessInfo]:
         """Each worker and each supervised game process, measured now, in order of env."""
-        found = [] if self.closed else self._backend.processes()
+        with self._guard.call():
+            found = [] if self.closed else self._backend.processes()
         found.sort(key=lambda info: info.env_ids[:1])
         return [self._as_game(info) if info.kind == "game" else info for info in found]
 
@@ -282,27 +321,17 @@ class Runner:
 
     def close(self) -> None:
         """Close every game and end every process. Safe to repeat; `stats` stays readable."""
-        self._close()
+        with Hold():
+            self._close.detach()
+            self._guard.close()
 
-    def _ask(self, envs: tuple[int, ...], requests: Sequence[Request]) -> list[Any]:
-        by_env = dict(zip(envs, requests, strict=True))
-        ordered = tuple(sorted(envs))
-        with self._waiting(()):
-            values = self._scheduler.call(ordered, [by_env[env] for env in ordered])
+    def _ask(self, env_ids: EnvIds, request: Request) -> list[Any]:
+        with self._guard.call():
+            envs = self._idle(env_ids)
+            ordered = tuple(sorted(envs))
+            values = self._scheduler.call(ordered, [request] * len(envs))
         by_env = dict(zip(ordered, values, strict=True))
         return [by_env[env] for env in envs]
-
-    @contextlib.contextmanager
-    def _waiting(self, abandon: tuple[int, ...]) -> Iterator[None]:
-        try:
-            yield
-        except RestartLimitError:
-            self.close()
-            raise
-        except BaseException:
-            if self._scheduler.having(AWAITED, abandon):
-                self._scheduler.abandon(abandon)
-            raise
 
     def _idle(self, env_ids: EnvIds) -> tuple[int, ...]:
         envs = self._select(env_ids)
@@ -342,9 +371,3 @@ def _own_copy(value: Any) -> Any:
         return copy.deepcopy(value)
     except Exception as error:
         raise ConfigError(f"each env needs its own copy of {value!r}, but: {error}") from error
-
-
-def _close(scheduler: Scheduler, backend: Backend, owner: int) -> None:
-    scheduler.closed = True
-    if os.getpid() == owner:  # a forked copy of the caller exits without touching the games
-        backend.close()

@@ -1,5 +1,6 @@
 cimport cython
 from vecenv.core.buffers cimport Buffers
+from vecenv.core.interrupts cimport deliver
 from vecenv.core.reply cimport Reply
 from vecenv.core.tally cimport Recorder
 from vecenv.runner.env_state cimport EnvState, State
@@ -18,7 +19,8 @@ cdef class Scheduler:
     cdef readonly list[EnvState] states
     cdef readonly Buffers buffers
     cdef readonly SlotTable slots
-    cdef object _backend, _config, _recovery, _game, _last_step
+    cdef readonly object objects, bounds
+    cdef object _backend, _config, _recovery, _game, _last_step, _logs
     cdef public bint closed
     cdef Recorder _recorder
     cdef bint _resets_at_once, _never_resets, _has_had_failures, _faults_together
@@ -34,6 +36,7 @@ cdef class Scheduler:
     cpdef step(self, tuple envs)
     cpdef list call(self, tuple envs, requests)
     cpdef abandon(self, tuple envs)
+    cpdef take_back(self, tuple envs, Delivery delivery)
     @cython.locals(env=Py_ssize_t)
     cpdef tuple having(self, State wanted, tuple envs)
     cpdef wait_for(self, tuple envs)

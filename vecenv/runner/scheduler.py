@@ -2,7 +2,8 @@
 """Sees every request of the caller's through, faults or not.
 
 Each env has an `EnvState`. `_issue` is the one place where a command goes to the back end, and
-`_commit` the one place where a reply changes those states. Methods take envs in ascending order.
+`_commit` the one place where a reply changes those states. Methods take envs in ascending order,
+and expect signals to be held: only `_wait` lets them through.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any
 
 from vecenv.backends import Backend
 from vecenv.core.abilities import check_settings
+from vecenv.core.bounds import ActionBounds
 from vecenv.core.errors import (
     AlreadySteppingError,
     ConfigError,
@@ -23,7 +25,9 @@ from vecenv.core.errors import (
 )
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.game import GameSpec
+from vecenv.core.interrupts import deliver
 from vecenv.core.layout import Layout
+from vecenv.core.logs import LogRelay
 from vecenv.core.messages import Call, Command, Reset, Start, Step, StepperConfig, Verb
 from vecenv.core.reply import Reply
 from vecenv.core.spec import Autoreset, InfoPolicy, check_alike, common_spec
@@ -44,6 +48,7 @@ from vecenv.runner.env_state import (
     EnvState,
     State,
 )
+from vecenv.runner.objects import ObjectTable
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.slots import SlotTable
 
@@ -70,18 +75,32 @@ class Delivery:
         other.infos, other.reset_infos = self.infos, {**self.reset_infos, **reset_infos}
         return other
 
+    def take_over(self, env: int, other: Delivery) -> None:
+        self.records += [record for record in other.records if record[0] == env]
+        for own, theirs in ((self.ended, other.ended), (self.faulted, other.faulted)):
+            own += [env] * (env in theirs)
+        for kept, given in ((self.infos, other.infos), (self.reset_infos, other.reset_infos)):
+            if env in given:
+                kept[env] = given[env]
+
 
 class Scheduler:
-    """Holds the table of `states`. After `start` it also has the `buffers` and their `slots`."""
+    """Holds the table of `states`. After `start` it also has `buffers` and what goes with them."""
 
     def __init__(
-        self, backend: Backend, config: StepperConfig, recovery: Recovery, recorder: Recorder
+        self,
+        backend: Backend,
+        config: StepperConfig,
+        recovery: Recovery,
+        recorder: Recorder,
+        logs: LogRelay,
     ) -> None:
         self.states = [EnvState(env) for env in range(config.num_envs)]
         self._backend = backend
         self._config = config
         self._recovery = recovery
         self._recorder = recorder
+        self._logs = logs
         self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
         self._never_resets = config.autoreset is Autoreset.DISABLED
         self._game: GameSpec | None = None
@@ -96,12 +115,23 @@ class Scheduler:
         envs = tuple(range(len(self.states)))
         self._build(envs, IN_FLIGHT)
         self.wait_for(envs)
-        layout = Layout(common_spec(self._take_answers(envs)), len(envs))
+        specs = self._take_answers(envs)
+        layout = Layout(common_spec(specs), len(envs))
         check_settings(layout.game, self._config)
         self._game = layout.game
         self._faults_together = not layout.game.steps_subsets
-        self.buffers = self._backend.attach(layout)
+        self.bounds = ActionBounds(layout)
+        for env in envs:
+            self.bounds.declare(env, specs[env])
+        try:
+            self.buffers = self._backend.attach(layout)
+        except (OSError, MemoryError) as error:
+            raise ConfigError(
+                f"the system will not give {layout.size_bytes / 2**30:,.1f} GiB of address space "
+                f"for {len(envs)} envs ({error}); use fewer envs or smaller observations"
+            ) from error
         self.slots = SlotTable(self.buffers)
+        self.objects = ObjectTable(self.buffers)
         return layout
 
     def reset(
@@ -172,19 +202,15 @@ class Scheduler:
             if state.episode is not RUNNING:
                 self.buffers.clear_results(env)
                 resting += state.episode is not ENDED  # its next row is there already
-        try:
-            for env in envs:
-                self.states[env].set_request(AWAITED)
-            sent = envs
-            if resting:
-                sent = tuple(sorted(self.having(RUNNING, envs) + self.having(ENDED, envs)))
-            self.slots.choose_targets(sent)
-            if sent is not self._last_step.env_ids:  # in lock-step it is always the same
-                self._last_step = Step(sent)
-            self._issue(self._last_step, IN_FLIGHT)
-        except BaseException:
-            self.abandon(envs)
-            raise
+        for env in envs:
+            self.states[env].set_request(AWAITED)
+        sent = envs
+        if resting:
+            sent = tuple(sorted(self.having(RUNNING, envs) + self.having(ENDED, envs)))
+        self.slots.choose_targets(sent)
+        if sent is not self._last_step.env_ids:  # in lock-step it is always the same
+            self._last_step = Step(sent)
+        self._issue(self._last_step, IN_FLIGHT)
 
     def call(self, envs: tuple[int, ...], requests: Sequence[Any]) -> list[Any]:
         self._finish_abandoned(envs)
@@ -208,8 +234,15 @@ class Scheduler:
         for env in envs:
             state = self.states[env]
             state.set_episode(NO_EPISODE)
+            state.unclaimed = None
             if state.request is AWAITED:
                 state.set_request(NOT_AWAITED)
+
+    def take_back(self, envs: tuple[int, ...], delivery: Delivery) -> None:
+        """Let the next `hand_over` of these envs give again what the caller never got."""
+        for env in envs:
+            self.states[env].set_request(AWAITED)
+            self.states[env].unclaimed = delivery
 
     def having(self, wanted: State, envs: tuple[int, ...]) -> tuple[int, ...]:
         """Those of `envs` that are in this state."""
@@ -241,6 +274,10 @@ class Scheduler:
         for env in envs:
             state = self.states[env]
             state.set_request(NOT_AWAITED)
+            if state.unclaimed is not None:
+                delivery.take_over(state.env, state.unclaimed)
+                state.unclaimed = None
+                continue
             if state.episode is RUNNING:  # any other row is no move in a game
                 self._recorder.add_steps(env, 1)
             ended = state.episode is CUT or done.bytes_at(env)[0] != 0
@@ -310,6 +347,8 @@ class Scheduler:
             left_s = None if until is None else max(until - time.monotonic(), 0.0)
             if not self._poll(left_s, missing) and self._backend.idle and not self._recovery.due:
                 self._fail_lost_commands()
+            if deliver():
+                self.check_open()  # a handler may have closed the runner
             if left_s == 0.0:
                 return
 
@@ -323,7 +362,7 @@ class Scheduler:
                 raise error
 
     def _fail_lost_commands(self) -> None:
-        """An interrupt has landed between a command and its reply, which will now never come."""
+        """An interrupt has struck in a game that runs in this thread, so no reply will come."""
         for state in self.states:
             if state.work is not IDLE:
                 if state.request is AWAITED:
@@ -366,8 +405,6 @@ class Scheduler:
         envs = command.env_ids
         if not envs:
             return
-        # The states first: after an interrupt, a reply that never comes is written off, whereas one
-        # that nobody expects would pass for the next command's.
         for env in envs:
             self.states[env].set_work(work)
         try:
@@ -397,6 +434,11 @@ class Scheduler:
         return fatal
 
     def _keep_news(self, reply: Reply) -> None:
+        for entries in reply.logs.values():
+            for entry in entries:
+                self._logs.deliver(entry)
+        if reply.objects:
+            self.objects.add(reply.objects)
         for env, record in reply.episodes.items():
             self.states[env].record = record
         if reply.episodes and self._has_had_failures:
@@ -413,6 +455,7 @@ class Scheduler:
                 continue
             try:
                 check_alike(env, spec, self._game)
+                self.bounds.declare(env, spec)
             except ConfigError as error:
                 cause = f"after a restart, {error}"
                 reply.failures[env] = Failure(FailureKind.ERROR, Phase.START, cause)

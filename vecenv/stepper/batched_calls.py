@@ -14,6 +14,8 @@ from vecenv.core.buffers import Buffers
 from vecenv.core.failures import FailureKind, Phase
 from vecenv.core.field import Field
 from vecenv.core.game import BatchedGame
+from vecenv.core.interrupts import Gate
+from vecenv.core.layout import Layout
 from vecenv.core.messages import Request, Verb
 from vecenv.core.spaces import nester
 from vecenv.core.wrappers import perform
@@ -51,6 +53,9 @@ class SharedBatchedGame(Games):
 
     def attach(self, buffers: Buffers, raw: RawStep) -> None:
         Games.attach(self, buffers, raw)
+        own, shown = Layout(self.game.spec, 1).state, buffers.layout.state
+        if own != shown:  # the caller has turned the state off
+            del self._frame[own]
         self._action_parts = [
             (group.spec.name, nester(group.spec.action_space), group.actions)
             for group in buffers.layout.groups
@@ -106,7 +111,8 @@ class SharedBatchedGame(Games):
             self._give_arrays()
             for field in (self._rewards, self._terminated, self._truncated):
                 field.array[rows if len(envs) < self._count else ...] = 0
-            self._infos = method(rows, *arguments)
+            with Gate():
+                self._infos = method(rows, *arguments)
             if self._infos is not None:
                 if not isinstance(self._infos, (list, Mapping)):
                     self._infos = list(self._infos)

@@ -12,6 +12,7 @@ cdef class EnvProgress:
     cdef Field _flags, return_field
     cdef unsigned char* presence
     cdef unsigned char* acting
+    cdef unsigned char* played
     cdef double* returns
     cdef long long length, limit, episodes
     cdef dict sums
@@ -28,9 +29,11 @@ cdef class EpisodeRules:
     @cython.locals(
         anyone_remains=bint, anyone_truncated=bint, end=bint, cut=bint, is_alive=bint, counts=bint,
         over=bint, becomes=cython.uchar,
-        line=Py_ssize_t, reward=double,
+        line=Py_ssize_t, reward=double, total=double,
     )
-    cdef advance(self, EnvProgress progress, Py_ssize_t row)
+    cdef bint advance(self, EnvProgress progress, Py_ssize_t row) except -1
+    @cython.locals(count=Py_ssize_t)
+    cdef Py_ssize_t players(self, EnvProgress progress) except -1
     cdef _end(self, EnvProgress progress, Py_ssize_t row, bint cut_short)
     cdef Py_ssize_t hide(self, EnvProgress progress, Py_ssize_t row) except -2
 

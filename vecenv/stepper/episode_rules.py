@@ -51,6 +51,7 @@ class EnvProgress:
 
     Attributes:
         presence, acting, returns: Per agent, as of the latest frame.
+        played: Per agent, whether it has been in this episode.
         length, limit: The steps of the episode so far, and the most that it may have.
         spec: Its game's, as it was when `limit` was worked out.
         sums: The family's summed figures so far.
@@ -62,9 +63,10 @@ class EnvProgress:
 
     def __init__(self, env: int, num_agents: int) -> None:
         self.env = env
-        self._flags = Field(np.zeros((2, num_agents), np.uint8))
+        self._flags = Field(np.zeros((3, num_agents), np.uint8))
         self.return_field = Field(np.zeros((1, num_agents)))
         self.presence, self.acting = self._flags.bytes_at(0), self._flags.bytes_at(1)
+        self.played = self._flags.bytes_at(2)
         self.returns = self.return_field.doubles_at(0)
         self.length = self.episodes = 0
         self.limit = NO_LIMIT
@@ -92,13 +94,16 @@ class EpisodeRules:
             progress.presence[agent] = ALIVE if alive[agent] else ABSENT
             progress.acting[agent] = acting[agent] = alive[agent] != 0 and acting[agent] != 0
             progress.returns[agent] = 0
-            self._shown[agent] = alive[agent]
+            progress.played[agent] = self._shown[agent] = alive[agent]
         buffers.in_episode.copy_row(row, buffers.alive, row)
         progress.length, progress.ended = 0, False
         progress.sums.clear()
 
-    def advance(self, progress: EnvProgress, row: int) -> None:
-        """Correct a step's frame in place, write its results, and set `progress.ended`."""
+    def advance(self, progress: EnvProgress, row: int) -> bool:
+        """Correct a step's frame in place, write its results, and set `progress.ended`.
+
+        Says whether all rewards are finite.
+        """
         buffers, raw, env = self._buffers, self._raw, progress.env
         alive, acting = buffers.alive.bytes_at(row), buffers.acting.bytes_at(row)
         terminated, truncated = buffers.terminated.bytes_at(env), buffers.truncated.bytes_at(env)
@@ -111,6 +116,7 @@ class EpisodeRules:
             buffers.num_agents,
         )
         ends, cuts, earned = raw.terminated, raw.truncated, raw.rewards
+        played, total = progress.played, 0.0
         anyone_remains = anyone_truncated = False
         for agent in range(count):
             end, cut, is_alive = ends[agent] != 0, cuts[agent] != 0, alive[agent] != 0
@@ -122,6 +128,8 @@ class EpisodeRules:
             reward = earned[agent] if counts else 0.0
             rewards[agent] = reward
             returns[agent] += reward
+            total += reward
+            played[agent] |= counts
             anyone_remains |= becomes == ALIVE
             anyone_truncated |= counts and cut
 
@@ -133,12 +141,19 @@ class EpisodeRules:
             done[0] = progress.ended
         if progress.ended:
             self._end(progress, row, anyone_truncated or not over)
-            return
+            return total - total == 0
         will_act = progress.acting
         for agent in range(count):
             is_alive = presence[agent] == ALIVE
             alive[agent], in_episode[agent] = is_alive, presence[agent] >= DEAD
             will_act[agent] = acting[agent] = is_alive and acting[agent] != 0
+        return total - total == 0
+
+    def players(self, progress: EnvProgress) -> int:
+        count = 0
+        for agent in range(self._buffers.num_agents):
+            count += progress.played[agent] != 0
+        return count
 
     def _end(self, progress: EnvProgress, row: int, cut_short: bool) -> None:
         """Flag all who are still in the episode, and make the frame a last one."""
@@ -166,7 +181,7 @@ class EpisodeRules:
                 if not self._shown[agent]:
                     for field in group.obs:
                         field.clear_item(row, member)
-                if group.masks is None or (progress.acting[agent] and _can_act(group, row, member)):
+                if progress.acting[agent] and (group.masks is None or _can_act(group, row, member)):
                     continue
                 if progress.acting[agent] and not progress.ended:
                     stuck = agent

@@ -1,6 +1,7 @@
 cimport cython
 from vecenv.core.buffers cimport Buffers, GroupFields
 from vecenv.core.field cimport Field
+from vecenv.core.interrupts cimport Gate
 from vecenv.stepper.episode_rules cimport EnvProgress
 from vecenv.stepper.monitor cimport GameMonitor
 from vecenv.stepper.packing cimport Packer, RawStep
@@ -8,7 +9,7 @@ from vecenv.stepper.packing cimport Packer, RawStep
 cdef int _RESET, _STEP
 
 cdef class Games:
-    cdef readonly dict by_env
+    cdef readonly dict by_env, restart_seeds
     cdef GameMonitor _monitor
     cdef Buffers _buffers
     cdef RawStep _raw
@@ -28,12 +29,13 @@ cdef class _ActionReader:
     cdef list _leaves(self, Py_ssize_t env, Py_ssize_t member)
 
 cdef class PerEnvGames(Games):
-    cdef dict _sources, _env_with_source
+    cdef dict _parts, _env_with_part
     cdef Packer _packer
     cdef list[_ActionReader] _readers
     cpdef attach(self, Buffers buffers, RawStep raw)
     cdef reset(self, list[EnvProgress] envs, list seeds, list options)
     cdef step(self, list[EnvProgress] envs)
+    cdef object _reset(self, env, seed, options)
     cdef list _actions_of(self, EnvProgress progress)
     cdef show(self, EnvProgress progress, Py_ssize_t row)
     cdef info_of(self, EnvProgress progress)

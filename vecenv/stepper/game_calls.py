@@ -16,10 +16,12 @@ from gymnasium import spaces
 from vecenv.core.buffers import Buffers, GroupFields
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import FailureCode, Phase
+from vecenv.core.interrupts import Gate
 from vecenv.core.messages import Request, Verb
 from vecenv.core.spaces import nester
-from vecenv.core.wrappers import perform
+from vecenv.core.wrappers import parts_of, perform
 from vecenv.stepper.episode_rules import EnvProgress
+from vecenv.stepper.global_generators import keeping_globals
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import Packer, RawStep
 
@@ -27,10 +29,15 @@ _RESET, _STEP = int(Phase.RESET), int(Phase.STEP)
 
 
 class Games:
-    """What both ways have in common. `by_env` lacks the envs that have no game."""
+    """What both ways have in common. `by_env` lacks the envs that have no game.
+
+    Attributes:
+        restart_seeds: Of the games that were built beside others, until their first reset.
+    """
 
     def __init__(self, monitor: GameMonitor) -> None:
         self.by_env: dict[int, Any] = {}
+        self.restart_seeds: dict[int, int] = {}
         self._monitor = monitor
 
     def attach(self, buffers: Buffers, raw: RawStep) -> None:
@@ -99,8 +106,8 @@ class PerEnvGames(Games):
 
     def __init__(self, monitor: GameMonitor) -> None:
         Games.__init__(self, monitor)
-        self._sources: dict[int, Any] = {}  # kept, so that no other object gets their ids
-        self._env_with_source: dict[int, int] = {}
+        self._parts: dict[int, list[Any]] = {}  # kept, so that no other object gets their ids
+        self._env_with_part: dict[int, int] = {}
 
     def attach(self, buffers: Buffers, raw: RawStep) -> None:
         Games.attach(self, buffers, raw)
@@ -108,47 +115,56 @@ class PerEnvGames(Games):
         self._readers = [_ActionReader(group) for group in buffers.groups]
 
     def add(self, env: int, game: Any) -> None:
-        source = game.source
-        other = self._env_with_source.setdefault(id(source), env)
-        if other != env:
-            raise ConfigError(
-                f"the factory returned the same object as for env {other}; "
-                "it must build a new game each time that it is called",
-                code=FailureCode.SHARED_GAME,
-            )
-        self.by_env[env], self._sources[env] = game, source
+        parts = parts_of(game)
+        for part in parts:
+            if (other := self._env_with_part.get(id(part), env)) != env:
+                raise ConfigError(
+                    f"the factory returned the same object as for env {other}, a "
+                    f"{type(part).__name__}; it must build a new game each time that it is called",
+                    code=FailureCode.SHARED_GAME,
+                )
+        self._env_with_part.update(dict.fromkeys(map(id, parts), env))
+        self.by_env[env], self._parts[env] = game, parts
 
     def remove(self, env: int) -> list[tuple[int, Any]]:
-        if env in self._sources:
-            del self._env_with_source[id(self._sources.pop(env))]
+        for part in self._parts.pop(env, ()):
+            del self._env_with_part[id(part)]
         return [(env, self.by_env.pop(env, None))]
 
     def answer(self, env: int, request: Request) -> Any:
         game = self.by_env[env]
-        return game.render() if request.verb is Verb.RENDER else perform(game.source, request)
+        return game.render() if request.verb is Verb.RENDER else perform(game, request)
 
     def reset(self, envs: list[EnvProgress], seeds: list[int | None], options: list[Any]) -> None:
         for position in range(len(envs)):
             progress = envs[position]
             self._monitor.enter(progress.env, _RESET)
             try:
-                progress.timestep = self.by_env[progress.env].reset(
-                    seeds[position], options[position]
-                )
+                with Gate():
+                    progress.timestep = self._reset(
+                        progress.env, seeds[position], options[position]
+                    )
                 if self._monitor.supervised:
                     self._monitor.check_processes(progress.env)
             except Exception as error:
                 self._monitor.raised(progress.env, error)
 
+    def _reset(self, env: int, seed: int | None, options: Any) -> Any:
+        if seed is None:
+            return self.by_env[env].reset(None, options)
+        with keeping_globals(self.restart_seeds.pop(env, None) == seed):
+            return self.by_env[env].reset(seed, options)
+
     def step(self, envs: list[EnvProgress]) -> None:
         actions = [self._actions_of(progress) for progress in envs]
-        for position in range(len(envs)):
-            progress = envs[position]
-            self._monitor.mark(progress.env, _STEP)
-            try:
-                progress.timestep = self.by_env[progress.env].step(actions[position])
-            except Exception as error:
-                self._monitor.raised(progress.env, error)
+        with Gate():
+            for position in range(len(envs)):
+                progress = envs[position]
+                self._monitor.mark(progress.env, _STEP)
+                try:
+                    progress.timestep = self.by_env[progress.env].step(actions[position])
+                except Exception as error:
+                    self._monitor.raised(progress.env, error)
         if self._monitor.supervised:
             self._monitor.check_stepped([progress.env for progress in envs])
 

@@ -9,15 +9,17 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from vecenv.core.buffers import Buffers
-from vecenv.core.env_context import worker_seeds
+from vecenv.core.env_context import wants_state, worker_seeds
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
+from vecenv.core.interrupts import Gate
 from vecenv.core.messages import Builder, Call, Request, Start, Verb
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import restart_seed
 from vecenv.stepper.batched_calls import SharedBatchedGame
 from vecenv.stepper.game_calls import Games, PerEnvGames
+from vecenv.stepper.global_generators import keeping_globals
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import RawStep
 
@@ -41,19 +43,20 @@ class GameStore:
     def start(self, command: Start, reply: Reply) -> None:
         given = dict(zip(command.env_ids, command.seeds, strict=True))
         # After a fault, some envs of a batched game may come back before the others.
-        seeds = (
-            {
+        beside_others, seeds = bool(self.games.by_env), None
+        if not beside_others:
+            seeds = {
                 env: given[env] if env in given else restart_seed(command.seeds[0], env)
                 for env in self._builders
             }
-            if not self.games.by_env
-            else None
-        )
         for env, seed, attributes in zip(*command, strict=True):
             self._monitor.enter(env, Phase.START)
             self._lost.pop(env, None)
             try:
-                reply.specs[env] = self._build(env, seed, seeds)
+                with keeping_globals(beside_others):
+                    reply.specs[env] = self._shown(self._build(env, seed, seeds))
+                if beside_others:
+                    self.games.restart_seeds[env] = seed
                 for name, value in attributes.items():
                     self.games.answer(env, Request(Verb.SET, name, (value,)))
             except Exception as error:
@@ -67,7 +70,8 @@ class GameStore:
             self._hold(PerEnvGames(self._monitor))  # so that a failed build is cleared as any other
         token = worker_seeds.set(seeds)
         try:
-            game = self._builders[env](seed)
+            with Gate():
+                game = self._builders[env](seed)
         finally:
             worker_seeds.reset(token)
         if isinstance(game, BatchedGame):
@@ -76,6 +80,11 @@ class GameStore:
             self._hold(SharedBatchedGame(self._monitor, game, list(self._builders), env))
         self.games.add(env, game)
         return game.spec
+
+    def _shown(self, spec: GameSpec) -> GameSpec:
+        if wants_state() or spec.state_space is None:
+            return spec
+        return dataclasses.replace(spec, state_space=None)
 
     def _hold(self, games: Games) -> None:
         self.games = games
@@ -102,7 +111,8 @@ class GameStore:
                 continue
             self._monitor.enter(env, Phase.CALL)
             try:
-                reply.values[env] = self.games.answer(env, request)
+                with Gate():
+                    reply.values[env] = self.games.answer(env, request)
             except Exception as error:
                 self._call_failed(env, error)
             if shared and request.verb is not Verb.RENDER:

@@ -5,7 +5,8 @@ cdef long long MARK_STRIDE
 
 @cython.final
 cdef class GameMonitor:
-    cdef public dict failures
+    cdef public dict failures, logs
+    cdef set _notified
     cdef readonly dict supervised
     cdef Field _mark_field
     cdef long long* _mark

@@ -19,6 +19,7 @@ from vecenv.core.env_context import EnvContext, ProcessInfo, Supervised, poller_
 from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
 from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.field import Field
+from vecenv.core.logs import DROPPED_SEED, Entry, notice
 from vecenv.core.messages import StepperConfig
 
 logger = logging.getLogger("vecenv")
@@ -59,7 +60,7 @@ class GameMonitor:
         mark: One int64, for the progress mark. A watchdog in another process may read it.
 
     Attributes:
-        failures: Those of the command under way.
+        failures, logs: Those of the command under way.
         supervised: The processes that each env's game has started through the supervisor.
     """
 
@@ -69,6 +70,8 @@ class GameMonitor:
         self._mark_field = Field(np.asarray(mark))
         self._mark = self._mark_field.longs_at(0)
         self.failures: dict[int, Failure] = {}
+        self.logs: dict[int, list[Entry]] = {}
+        self._notified: set[str] = set()
         self.supervised: dict[int, list[Supervised]] = {}
         self._config = config
         self._on_change = on_change or (lambda: None)
@@ -132,6 +135,13 @@ class GameMonitor:
         phase, cause = read_mark(self._mark[0])[1], f"{fact}. {remedy}" if remedy else fact
         self.failures[env] = Failure(FailureKind.ERROR, phase, cause, code=code, fact=fact)
 
+    def notify(self, env: int, topic: str, text: str) -> None:
+        """Warn the user, once for each topic."""
+        if topic not in self._notified:
+            self.logs.setdefault(env, []).append(notice(env, topic, text))
+        if topic != DROPPED_SEED:  # only the runner knows whether the user chose this one
+            self._notified.add(topic)
+
     def _lost(self, env: int, wait_s: float) -> str | None:
         for processes in self.supervised.get(env, ()):
             if (reason := processes.failure(wait_s)) is not None:
@@ -162,8 +172,15 @@ class GameMonitor:
 
     def context(self) -> EnvContext:
         env = read_mark(self._mark[0])[0]
-        register = functools.partial(self._register, env)
-        return EnvContext(env, register, self._watch, self._on_change, self._time_left_s)
+        return EnvContext(
+            env,
+            functools.partial(self._register, env),
+            self._watch,
+            self._on_change,
+            self._time_left_s,
+            functools.partial(self.notify, env),
+            self._config.state,
+        )
 
     def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:
         with self._watching:

@@ -6,6 +6,8 @@ through `convert`, which costs only that value a slow copy.
 
 from __future__ import annotations
 
+import itertools
+import secrets
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -14,11 +16,15 @@ import numpy as np
 from gymnasium import Space
 
 from vecenv.core.buffers import Buffers, GroupFields
-from vecenv.core.conversion import SpaceMismatch, convert, describe_value
+from vecenv.core.conversion import SpaceMismatch, as_numbers, convert, describe_value, is_one_number
+from vecenv.core.env_context import notify
 from vecenv.core.field import Field
 from vecenv.core.game import Timestep
+from vecenv.core.masks import MaskReader
 from vecenv.core.named_tuples import values_of
-from vecenv.core.spaces import Path, children, format_path
+from vecenv.core.spaces import Path, children, format_path, is_object
+from vecenv.core.spec import MASK_KEY, has_mask_entry
+from vecenv.stepper.snapshot import snapshot
 
 WHOLE_ROW = -1
 _NUMPY_BOOL = np.bool_
@@ -32,6 +38,7 @@ class RawStep:
         terminated, truncated: Per agent.
         keeps_survivors: `alive` holds even for terminated agents, as after a battle won.
         done: Whether the episode is over; `None` if the game has not said.
+        objects: The values of the frame's tickets; see runner/objects.py.
     """
 
     def __init__(self, num_agents: int) -> None:
@@ -42,6 +49,14 @@ class RawStep:
         self.keeps_survivors = False
         self.done: bool | None = None
         self.info: Any = None
+        self.objects: dict[int, Any] = {}
+        # From a random start, so that no two steppers of a runner give out the same.
+        self._tickets = itertools.count(1 + secrets.randbits(62))
+
+    def ticket_for(self, value: Any) -> int:
+        ticket = next(self._tickets)
+        self.objects[ticket] = snapshot(value)
+        return ticket
 
     def use_own_fields(self) -> None:
         """A batched game points the three at its own rows instead."""
@@ -54,17 +69,25 @@ class _Target:
     """Where a value of a space goes: in one field, or by `keys` in further targets."""
 
     def __init__(
-        self, space: Space[Any] | None, fields: Iterator[Field], what: str, path: Path = ()
+        self,
+        space: Space[Any] | None,
+        fields: Iterator[Field],
+        raw: RawStep,
+        what: str,
+        path: Path = (),
     ) -> None:
         self.name = f"{what}{format_path(path)}"
         entries = None if space is None else children(space)
         self.field: Any = next(fields) if entries is None else None
         # Interned, as the keys in a game's source are, so that lookups need not compare text.
         self.keys = [sys.intern(key) if type(key) is str else key for key, _ in entries or ()]
-        self.parts = [_Target(part, fields, what, (*path, key)) for key, part in entries or ()]
+        self.parts = [_Target(part, fields, raw, what, (*path, key)) for key, part in entries or ()]
+        self._is_object, self._raw = space is not None and is_object(space), raw
 
     def store(self, row: int, item: int, value: Any) -> None:
         if self.field is not None:
+            if self._is_object:
+                value = self._raw.ticket_for(value)
             _store(self.field, row, item, value, self.name)
             return
         if _length(value) != len(self.keys):
@@ -88,14 +111,17 @@ class _Target:
 
 
 class _GroupTargets:
-    def __init__(self, group: GroupFields) -> None:
+    def __init__(self, group: GroupFields, raw: RawStep) -> None:
         self.group = group
         fields = list(group.obs)
         self.mask_is_in_obs = group.layout.mask_leaf is not None
         if self.mask_is_in_obs:
             fields.insert(group.layout.mask_leaf, group.masks)  # type: ignore[arg-type]
-        self.obs = _Target(group.layout.declared, iter(fields), "the observation")
-        self.mask = _Target(None, iter([group.masks]), "the action mask")
+        self.obs = _Target(group.layout.declared, iter(fields), raw, "the observation")
+        self.mask = _Target(None, iter([group.masks]), raw, "the action mask")
+        self.takes_arrays = not is_object(group.layout.declared)
+        self.has_mask_entry = has_mask_entry(group.layout.declared)
+        self.mask_reader = MaskReader(group.layout.spec.action_space)
 
 
 class Packer:
@@ -106,7 +132,7 @@ class Packer:
         self._buffers = buffers
         self._raw = raw
         self._raw.use_own_fields()
-        self._groups = [_GroupTargets(group) for group in buffers.groups]
+        self._groups = [_GroupTargets(group, raw) for group in buffers.groups]
         self._one_group = len(self._groups) == 1
         self._keeps_survivors = layout.game.keeps_survivors
         self._shared_reward = Field(np.zeros(1))
@@ -114,7 +140,7 @@ class Packer:
         self._state = None
         if layout.game.state_space is not None:
             fields = iter(buffers.frames[layout.state])
-            self._state = _Target(layout.game.state_space, fields, "the state")
+            self._state = _Target(layout.game.state_space, fields, raw, "the state")
 
     def pack(self, timestep: Any, row: int) -> None:
         """Raises `SpaceMismatch`."""
@@ -130,15 +156,17 @@ class Packer:
         for targets in self._groups:
             if targets.group.masks is not None:
                 self._pack_masks(targets, masks, row)
+            elif targets.group.branch_masks:
+                self._pack_branch_masks(targets, masks, obs, row)
         if self._state is not None:
             self._state.store(row, WHOLE_ROW, state)
         self._pack_rewards(rewards)
         self._pack_flags(raw.terminated_field, terminated, "terminated")
         self._pack_flags(raw.truncated_field, truncated, "truncated")
         if alive is not None:
-            _store(buffers.alive, row, WHOLE_ROW, alive, "alive")
+            _store_numbers(buffers.alive, row, alive, "alive")
         if acting is not None:
-            _store(buffers.acting, row, WHOLE_ROW, acting, "acting")
+            _store_numbers(buffers.acting, row, acting, "acting")
         else:
             buffers.acting.copy_row(row, buffers.alive, row)
         one_flag = type(terminated) is bool or type(terminated) is _NUMPY_BOOL
@@ -148,7 +176,7 @@ class Packer:
 
     def _pack_observations(self, targets: _GroupTargets, obs: Any, row: int) -> None:
         group, field = targets.group, targets.obs.field
-        if self._one_group and field is not None and field.put(row, obs):
+        if self._one_group and field is not None and targets.takes_arrays and field.put(row, obs):
             return
         items = self._per_agent(obs, "observations")
         for member in range(group.size):
@@ -171,6 +199,27 @@ class Packer:
                 mask = items[group.indices[member]]
                 if mask is not None:
                     _store_for_agent(targets.mask, group, row, member, mask)
+
+    def _pack_branch_masks(self, targets: _GroupTargets, masks: Any, obs: Any, row: int) -> None:
+        """The first release ignored these, so one that does not fit is no error."""
+        group, fields = targets.group, targets.group.branch_masks
+        for place in range(len(fields)):
+            fields[place].fill(row, True)
+        if masks is None and not targets.has_mask_entry:
+            return
+        if masks is not None and (type(masks) is dict or _length(masks) != len(obs)):
+            notify("mask", "its action masks are ignored, because it does not list one per agent")
+            masks = None
+        for member in range(group.size):
+            agent = group.indices[member]
+            mask = None if masks is None else masks[agent]
+            if mask is None and targets.has_mask_entry and obs[agent] is not None:
+                mask = obs[agent][MASK_KEY]
+            if mask is None or (len(fields) == 1 and fields[0].put_item(row, member, mask)):
+                continue
+            arrays = targets.mask_reader.read(mask)
+            for place in range(len(fields)):
+                fields[place].put_item(row, member, arrays[place])
 
     def _per_agent(self, values: Any, what: str) -> Any:
         count = self._buffers.num_agents
@@ -216,9 +265,16 @@ def _store_each_or_shared(each: Field, shared: Field, value: Any, what: str) -> 
         return False
     if shared.put(0, value):
         return True
-    is_shared = _length(value) < 0
-    _store(shared if is_shared else each, 0, WHOLE_ROW, value, what)
-    return is_shared
+    if is_one_number(value):
+        _store(shared, 0, WHOLE_ROW, value, what)
+        return True
+    _store_numbers(each, 0, value, what)
+    return False
+
+
+def _store_numbers(field: Field, row: int, values: Any, what: str) -> None:
+    if not field.put(row, values):
+        field.array[row] = as_numbers(values, field.array.shape[1], field.array.dtype, what)
 
 
 def _length(value: Any) -> int:

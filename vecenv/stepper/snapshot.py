@@ -56,7 +56,8 @@ def snapshot(value: Any, depth: int = 0) -> Any:
         if kind not in _reported:
             _reported.add(kind)
             logger.warning(
-                "an info holds a %s, which cannot be pickled (%s); its repr is passed instead",
+                "an info or an observation holds a %s, which cannot be pickled (%s); "
+                "its repr is passed instead",
                 kind.__name__,
                 error,
             )

@@ -69,6 +69,7 @@ class Stepper:
     def execute(self, command: Command) -> Reply:
         self._reply = reply = Reply(command.env_ids)
         self._failures = self.monitor.failures = reply.failures
+        self.monitor.logs = reply.logs
         self._games = self.store.games
         token = provider.set(self._context)
         try:
@@ -141,12 +142,21 @@ class Stepper:
         except Exception as error:  # from a method of something that the game returned
             self.monitor.raised(progress.env, error)
             return False
+        if self._raw.objects:
+            self._reply.objects.setdefault(progress.env, {}).update(self._raw.objects)
+            self._raw.objects.clear()
         return True
 
     def _advance(self, progress: EnvProgress) -> bool:
         """Apply the rules to a step that has been shown. True if it has ended the episode."""
         row = self._buffers.target_row(progress.env)
-        self._rules.advance(progress, row)
+        if not self._rules.advance(progress, row):
+            self.monitor.notify(
+                progress.env,
+                "reward",
+                f"a reward at step {progress.length} of its episode is NaN or infinite, which "
+                "spoils the returns and mean_return; `vecenv check` names the agent",
+            )
         self._hide(progress, row)
         if self._summed:
             self._add_figures(progress)
@@ -200,7 +210,8 @@ class Stepper:
             except ValueError as error:
                 self.monitor.refuse(env, FailureCode.OTHER, str(error))
         if not self._has_failed(progress):
-            self._reply.episodes[env] = (env, progress.length, returns, outcome, figures)
+            players = self._rules.players(progress)
+            self._reply.episodes[env] = (env, progress.length, returns, outcome, figures, players)
         progress.episodes += 1
         self._retiring |= progress.episodes == self._episodes_per_game
 

@@ -160,6 +160,7 @@ class ProcessTree:
             with contextlib.ExitStack() as stack:
                 ours, theirs = socket.socketpair()
                 stack.enter_context(theirs)
+                theirs.setblocking(True)  # whatever `socket.setdefaulttimeout` has chosen
                 ours.setblocking(False)
                 self._channel = ours.detach()
                 orders_fd = anonymous_file()

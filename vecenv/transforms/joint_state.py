@@ -12,12 +12,15 @@ from gymnasium import Space, spaces
 from vecenv.core.batch_arrays import BatchedWrapper, allocate
 from vecenv.core.game import BatchArrays, BatchedGame, Game, GameWrapper, Infos, Timestep
 from vecenv.core.nested import at
+from vecenv.core.spaces import array_leaves
 from vecenv.transforms.observers import flatten_rows
-from vecenv.transforms.wrappers import split_space
+from vecenv.transforms.wrappers import split_space, without_tensors
 
 
 def _joined(parts: Sequence[Space[Any]]) -> tuple[spaces.Box, np.ndarray]:
     """The state's space, and where in it each part begins and the last ends."""
+    for part in parts:
+        array_leaves(part, "the observation", "cannot be flattened into a state")
     edges = np.cumsum([0, *map(spaces.flatdim, parts)])
     if all(part.dtype == np.uint8 for part in parts):
         return spaces.Box(0, 255, (int(edges[-1]),), np.uint8), edges
@@ -44,7 +47,7 @@ class JointState(GameWrapper):
         for agent, ((space, pick), obs) in enumerate(zip(self._parts, shown.obs, strict=True)):
             if obs is not None:
                 start, end = self._edges[agent : agent + 2]
-                state[start:end] = np.asarray(spaces.flatten(space, pick(obs)))
+                state[start:end] = np.asarray(spaces.flatten(space, without_tensors(pick(obs))))
         return shown._replace(state=state)
 
 

@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
 from vecenv.core.errors import ConfigError
-from vecenv.core.spaces import choices, leaves, pick
+from vecenv.core.spaces import choices, is_object, leaves, pick
 from vecenv.core.spec import OBSERVATION_KEY
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -230,13 +230,14 @@ def map_space(space: Space[Any], change: Callable[[Space[Any]], Space[Any]]) -> 
         return spaces.Dict([(key, map_space(part, change)) for key, part in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple([map_space(part, change) for part in space.spaces])
-    if space.shape is None:
-        raise ConfigError(f"{space} has no fixed shape, so it cannot be transformed or batched")
-    return change(space)
+    return space if is_object(space) else change(space)
 
 
 def map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any) -> Any:
-    """`change(leaf space, *leaf values)` for each leaf of some values of `space`."""
+    """`change(leaf space, *leaf values)` for each leaf of some values of `space`.
+
+    A leaf that is no array, such as text, keeps the last of the values.
+    """
     if isinstance(space, spaces.Dict):
         return {
             key: map_leaves(part, change, *(value[key] for value in values))
@@ -247,7 +248,7 @@ def map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any) -> A
             map_leaves(part, change, *parts)
             for part, *parts in zip(space.spaces, *values, strict=True)
         )
-    return change(space, *values)
+    return values[-1] if is_object(space) else change(space, *values)
 
 
 def flatten_rows(space: Space[Any], value: Any) -> np.ndarray:

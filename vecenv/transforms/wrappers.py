@@ -10,10 +10,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.core.batch_arrays import BatchedWrapper, allocate
+from vecenv.core.conversion import for_each_agent
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchArrays, BatchedGame, Game, GameWrapper, Infos, Timestep
-from vecenv.core.nested import at, map_arrays, put
-from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, group_agents
+from vecenv.core.nested import at, map_arrays, own_arrays, put
+from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, group_agents, has_mask_entry
 from vecenv.transforms.observers import Observer
 
 
@@ -23,7 +24,7 @@ class ObserverGame(GameWrapper):
     def __init__(self, game: Game, make: Callable[[int, Space[Any]], Observer]) -> None:
         super().__init__(checked(game))
         self._observers, self._picks, outer = [], [], []
-        self._masked = [_has_mask(space) for space in game.spec.observation_spaces]
+        self._masked = [has_mask_entry(space) for space in game.spec.observation_spaces]
         for agent, space in enumerate(game.spec.observation_spaces):
             body, pick = split_space(space)
             observer = make(agent, body)
@@ -42,7 +43,7 @@ class ObserverGame(GameWrapper):
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         shown = self.game.step(actions)
-        rewards = self._each(shown.rewards)
+        rewards = for_each_agent(shown.rewards, self._agents, float, "rewards")
         for agent, observer in enumerate(self._observers):
             if self._present[agent]:
                 observer.remember(actions[agent], rewards[agent])
@@ -53,7 +54,8 @@ class ObserverGame(GameWrapper):
             raise ValueError(
                 f"the game gave {len(shown.obs)} observations for {self._agents} agents"
             )
-        terminated, truncated = self._each(shown.terminated), self._each(shown.truncated)
+        terminated = for_each_agent(shown.terminated, self._agents, bool, "terminated")
+        truncated = for_each_agent(shown.truncated, self._agents, bool, "truncated")
         result = []
         for agent, (observer, obs) in enumerate(zip(self._observers, shown.obs, strict=True)):
             alive = obs is not None if shown.alive is None else bool(shown.alive[agent])
@@ -65,14 +67,11 @@ class ObserverGame(GameWrapper):
 
     def _observe(self, agent: int, obs: Any) -> Any:
         observer = self._observers[agent]
-        body = observer.observe(self._picks[agent](obs))
+        body = observer.observe(without_tensors(self._picks[agent](obs)))
         if not self._masked[agent]:
             return body
         entries = body if isinstance(observer.space, spaces.Dict) else {OBSERVATION_KEY: body}
         return {**entries, MASK_KEY: obs[MASK_KEY]}
-
-    def _each(self, value: Any) -> Sequence[Any]:
-        return value if np.ndim(value) else [value] * self._agents
 
 
 class ObserverBatch(BatchedWrapper):
@@ -135,9 +134,13 @@ def checked(game: Any) -> Any:
     return game
 
 
+def without_tensors(obs: Any) -> Any:
+    return obs if type(obs) is np.ndarray else own_arrays(obs)
+
+
 def split_space(space: Space[Any]) -> tuple[Space[Any], Callable[[Any], Any]]:
     """An observation space without its mask, as a batch shows it; and how to pick that part."""
-    if not isinstance(space, spaces.Dict) or not _has_mask(space):
+    if not isinstance(space, spaces.Dict) or not has_mask_entry(space):
         return space, lambda obs: obs
     rest = {key: part for key, part in space.spaces.items() if key != MASK_KEY}
     if list(rest) == [OBSERVATION_KEY]:
@@ -145,12 +148,8 @@ def split_space(space: Space[Any]) -> tuple[Space[Any], Callable[[Any], Any]]:
     return spaces.Dict(list(rest.items())), lambda obs: {key: obs[key] for key in rest}
 
 
-def _has_mask(space: Space[Any]) -> bool:
-    return isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-
-
 def _with_mask(body: Space[Any], original: Any) -> Space[Any]:
-    if not _has_mask(original):
+    if not has_mask_entry(original):
         return body
     entries = body.spaces if isinstance(body, spaces.Dict) else {OBSERVATION_KEY: body}
     return spaces.Dict([*entries.items(), (MASK_KEY, original[MASK_KEY])])

@@ -28,7 +28,7 @@ Info = dict[str, Any]
 # xuance judges a Football episode by its last step alone.
 _LAST_GOAL = Family("football", last=("score_reward",), outcome="score_reward")
 # xuance's conventions decide these arguments of `make`.
-_FIXED = {"autoreset": "same_step", "copy": True, "pad": False}
+_FIXED = {"autoreset": "same_step", "copy": True, "pad": False, "state": True}
 
 
 class SubprocVecMultiAgentEnv:

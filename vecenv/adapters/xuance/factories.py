@@ -11,6 +11,7 @@ from vecenv.core.env_context import worker_seeds
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchedGame, Game
 from vecenv.games.batched.single import SingleRow
+from vecenv.games.common.naming import WithOptions
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder, size_arguments
 from vecenv.games.xuance.game import is_xuance
@@ -29,7 +30,7 @@ def runner_factories(
     for entry in entries:
         if id(entry) not in built:
             named = isinstance(entry, str)
-            factory = names.resolve(entry, kwargs) if named else functools.partial(entry, **kwargs)
+            factory = names.resolve(entry, kwargs) if named else WithOptions(entry, **kwargs)
             built[id(entry)] = functools.partial(_build, factory, seeded and not named, transforms)
     return [built[id(entry)] for entry in entries]
 
@@ -46,11 +47,14 @@ def _build(
         arguments["env_seed"] = seed
     env = factory(**arguments)
     if is_xuance(env) and not transforms:
-        return PassthroughGame(env)
+        return PassthroughGame(env, arguments.get("env_seed"))
     # A xuance env has had its seed from the factory, and its reset gets none.
     first_seed = None if is_xuance(env) else seed
-    again = (lambda num_envs: env) if "num_envs" in arguments else (lambda: env)
-    return PassthroughGame(RawEnv(single_game(again, transforms, seed), first_seed))
+    # `again` asks for what the factory was given, which tells its game whether it has its seed.
+    again: Any = (lambda env_seed: env) if "env_seed" in arguments else (lambda: env)
+    again = (lambda num_envs: env) if "num_envs" in arguments else again
+    raw = RawEnv(single_game(again, transforms, seed), first_seed)
+    return PassthroughGame(raw, arguments.get("env_seed", first_seed))
 
 
 def single_game(

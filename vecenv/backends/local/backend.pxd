@@ -11,7 +11,7 @@ cdef class LocalBackend:
     cdef list _lane_envs, _boots, _lanes, _ready
     cdef list[WorkerHandle] _workers
     cdef dict _lane_of, _hosts, _by_fd
-    cdef set _desynced
+    cdef list _given_up
     cdef bytes _attach_packet
     cdef tuple _last_step
     cdef double _tick_s, _next_tick, _next_look

@@ -25,6 +25,7 @@ from vecenv.backends.local.worker import Boot
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.failures import Failure, FailureKind, LostGames, Phase
+from vecenv.core.interrupts import deliver
 from vecenv.core.layout import Layout
 from vecenv.core.messages import (
     PHASES,
@@ -90,8 +91,7 @@ class LocalBackend:
         self._by_fd: dict[int, WorkerHandle] = {}
         self._lost = LostGames()
         self._ready: list[Reply] = []
-        # An interrupt struck while a message was on its way, so part of it may be lost.
-        self._desynced: set[WorkerHandle] = set()
+        self._given_up: list[WorkerHandle] = []
         self._attach_packet = b""
         self._poller = select.poll()
         self._last_step: tuple[tuple[int, ...], list[_Parcel]] = (), []
@@ -108,7 +108,8 @@ class LocalBackend:
 
     @property
     def idle(self) -> bool:
-        return not self._ready and not any(worker.outstanding for worker in self._workers)
+        waiting = self._ready or self._given_up
+        return not waiting and not any(worker.outstanding for worker in self._workers)
 
     def attach(self, layout: Layout) -> Buffers:
         assert self._memory is not None
@@ -122,8 +123,6 @@ class LocalBackend:
         return Buffers(layout, memoryview(map_shared(self._memory, size_bytes))[BUFFERS_AT:])
 
     def submit(self, command: Command) -> None:
-        if self._desynced:
-            self._replace_desynced()
         if isinstance(command, Step):
             if command.env_ids != self._last_step[0]:  # in lock-step it is always the same
                 self._last_step = command.env_ids, self._split_step(command.env_ids)
@@ -147,12 +146,9 @@ class LocalBackend:
             self._ask(parcel[0], parcel[1], phase, parcel[2])
 
     def _ask(self, worker: Any, envs: tuple[int, ...], phase: Phase, data: bytes) -> None:
-        try:
-            worker.outstanding.append((envs, phase))
+        worker.outstanding.append((envs, phase))
+        if not worker.given_up:
             self._send(worker, data)
-        except BaseException:
-            self._desynced.add(worker)
-            raise
 
     def _positions(self, envs: tuple[int, ...]) -> dict[WorkerHandle | None, list[int]]:
         positions: dict[WorkerHandle | None, list[int]] = {}
@@ -221,9 +217,8 @@ class LocalBackend:
             self._poller.unregister(fd)
 
     def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
-        if self._desynced:
-            self._replace_desynced()
-        wait_s = self._tick_s if timeout_s is None else min(timeout_s, self._tick_s)
+        wait_s = _LOOK_BUSY_S if self._given_up else self._tick_s
+        wait_s = wait_s if timeout_s is None else min(timeout_s, wait_s)
         if self._waiter is None:
             self._look(0.0 if self._ready else wait_s)
         else:
@@ -254,14 +249,10 @@ class LocalBackend:
                 self._read(worker)
 
     def _read(self, worker: WorkerHandle) -> None:
-        try:
-            for reply in worker.exchange():
-                self._ready.append(reply)
-                if reply.failures:
-                    self._note_failures(worker, reply)
-        except BaseException:
-            self._desynced.add(worker)
-            raise
+        for reply in worker.exchange():
+            self._ready.append(reply)
+            if reply.failures:
+                self._note_failures(worker, reply)
 
     def _note_failures(self, worker: WorkerHandle, reply: Reply) -> None:
         for env, failure in reply.failures.items():
@@ -281,7 +272,7 @@ class LocalBackend:
             if worker not in self._workers:
                 continue
             if ended or worker.hung_up:
-                self._remove_dead_worker(worker, worker.describe_failures(None))
+                self._give_up(worker, None)
             elif events & select.POLLOUT and not worker.unsent:
                 self._poller.modify(fd, select.POLLIN)
 
@@ -293,7 +284,9 @@ class LocalBackend:
             self._next_tick = now + self._tick_s
             for worker in list(self._workers):
                 if (missed := worker.overdue(self._tick_s)) is not None:
-                    self._remove_dead_worker(worker, worker.describe_failures(missed))
+                    self._give_up(worker, missed)
+        if self._given_up:
+            self._remove_explained()
 
     def allow_waking(self) -> None:
         """Call it once before `wait` and `wake`."""
@@ -308,7 +301,9 @@ class LocalBackend:
 
         Meanwhile another thread may call any method but `collect`.
         """
-        timeout_s = 0.0 if self._ready else min(timeout_s, self._tick_s)
+        timeout_s = (
+            0.0 if self._ready else min(timeout_s, _LOOK_BUSY_S if self._given_up else self._tick_s)
+        )
         if self._waiter is not None:
             self._await_ring(min(timeout_s, _LOOK_IDLE_S if self.idle else _LOOK_BUSY_S), 1)
         elif self._wakers is not None:
@@ -322,28 +317,31 @@ class LocalBackend:
         elif self._wakers is not None:
             self._wakers[1].send(b"!")
 
-    def _replace_desynced(self) -> None:
-        cause = "its worker was replaced, because an interrupt struck while they were talking"
-        failure = Failure(FailureKind.FAULT, Phase.IDLE, cause, blamed=False)
-        for worker in self._desynced.intersection(self._workers):
-            worker.hang_up()
-            worker.tree.wait(_FINISH_STEP_S)  # it is healthy, so let it close its games
-            self._remove_dead_worker(worker, dict.fromkeys(worker.envs, failure))
-        self._desynced.clear()
-
-    def _remove_dead_worker(self, worker: WorkerHandle, failures: Mapping[int, Failure]) -> None:
+    def _give_up(self, worker: WorkerHandle, missed: str | None) -> None:
+        """Nobody waits for its explanation, so many lost workers cost no more time than one."""
         self._forget(worker)
-        try:
-            self._lost.update(failures)
-            for env in failures:
-                self._evict(env)
-            for envs, phase in worker.outstanding:
-                self._ready.append(Reply(envs, self._lost.report(envs, phase)))
-        finally:
-            worker.release()
+        worker.give_up(missed)
+        self._given_up.append(worker)
+        self._remove_explained()
+
+    def _remove_explained(self) -> None:
+        for worker in [each for each in self._given_up if each.is_explained()]:
+            self._given_up.remove(worker)
+            try:
+                failures = worker.describe_failures()
+                self._lost.update(failures)
+                for env in failures:
+                    self._evict(env)
+                for envs, phase in worker.outstanding:
+                    self._ready.append(Reply(envs, self._lost.report(envs, phase)))
+            finally:
+                worker.release()
 
     def processes(self) -> list[ProcessInfo]:
         return [measure(info) for worker in self._workers for info in worker.processes()]
+
+    def survives_fork(self) -> bool:
+        return False
 
     def close(self) -> None:
         if self._memory is None:
@@ -353,18 +351,27 @@ class LocalBackend:
             for worker in self._workers:
                 worker.hang_up()
             for worker in self._workers:
-                left_s = began + min(_FINISH_STEP_S, timeout_s / 2) - time.monotonic()
-                if worker.tree.wait(left_s) is None:
+                if not _await_exit(worker, began + min(_FINISH_STEP_S, timeout_s / 2)):
                     worker.interrupt()
             for worker in self._workers:
-                worker.tree.wait(began + timeout_s - time.monotonic())
+                _await_exit(worker, began + timeout_s)
         finally:
+            self._workers += self._given_up
+            self._given_up.clear()
             while self._workers:
                 self._workers.pop().release()
             for end in self._wakers or ():
                 end.close()
             os.close(self._memory)
             self._memory = None
+
+
+def _await_exit(worker: WorkerHandle, until: float) -> bool:
+    while worker.tree.wait(min(until - time.monotonic(), _LOOK_IDLE_S)) is None:
+        if time.monotonic() >= until:
+            return False
+        deliver()
+    return True
 
 
 def _encode(command: Command) -> bytes:

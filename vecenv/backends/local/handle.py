@@ -19,14 +19,14 @@ from vecenv.backends.local.status_file import WorkerStatusFile, stack_signal
 from vecenv.backends.local.worker import Boot
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.failures import Failure, FailureKind, Phase
-from vecenv.core.reply import Reply
+from vecenv.core.reply import NO_ENV, Reply
 from vecenv.stepper.monitor import read_mark
 from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import describe_exit
 from vecenv.supervisor.usage import is_stopped
 from vecenv.supervisor.waiting import Countdown
 
-_STACK_WAIT_S = 1.0
+_STACK_WAIT_S, _STACK_PAUSE_S = 1.0, 0.02
 _EXIT_STATUS_WAIT_S = 2.0
 
 
@@ -37,6 +37,7 @@ class WorkerHandle:
         envs: Those whose games it hosts or is building.
         outstanding: The envs and kind of each unanswered command, oldest first.
         retired: It takes no more envs, and ends when its last has left.
+        given_up: It is dead or hung, and is kept only until that can be explained.
     """
 
     def __init__(self, launcher: Launcher, boot: Boot, memory: int, restarts: int) -> None:
@@ -44,7 +45,7 @@ class WorkerHandle:
         self.outstanding: collections.deque[tuple[tuple[int, ...], Phase]] = collections.deque()
         self.restarts = restarts
         self.retired = False
-        self.hung_up = False
+        self.hung_up = self.given_up = False
         self.unsent = bytearray()
         self._config = boot.config
         self._reader = packets.PacketReader()
@@ -55,6 +56,7 @@ class WorkerHandle:
             ours, theirs = socket.socketpair()
             undo.enter_context(ours)
             with theirs:
+                theirs.setblocking(True)  # whatever `socket.setdefaulttimeout` has chosen
                 self.fd, self._socket = ours.fileno(), SocketPipe(ours)
                 self._status = WorkerStatusFile(anonymous_file())
                 undo.callback(os.close, self._status.fd)
@@ -87,6 +89,9 @@ class WorkerHandle:
         replies: list[Reply] = []
         while data := self._pipe.read():
             for tag, payload in self._reader.feed(data):
+                if tag == packets.LOG:
+                    replies.append(Reply((), logs={NO_ENV: [pickle.loads(payload)]}))
+                    continue
                 envs, phase = self.outstanding.popleft()
                 self._answered += 1
                 replies.append(Reply(envs) if tag == packets.DONE else _load(payload, envs, phase))
@@ -114,13 +119,33 @@ class WorkerHandle:
         setting = "reset" if phase is Phase.CALL else phase.name.lower()
         return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={timeout_s:g})"
 
-    def describe_failures(self, missed: str | None) -> dict[int, Failure]:
-        """The failure of each env of a worker that is dead, or has `missed` a deadline."""
-        env, phase = read_mark(self._status.mark())
-        stack = self._stack() if missed else ""
-        what = missed
+    def give_up(self, missed: str | None) -> None:
+        """It is dead, or has `missed` a deadline. Ask for what explains that, without waiting."""
+        self.given_up, self._missed, self._last_mark = True, missed, self._status.mark()
+        self._stack, wait_s = "", _EXIT_STATUS_WAIT_S if missed is None else 0.0
+        if missed is not None and (pid := self.tree.known_pid) is not None:
+            if is_stopped(pid):
+                self._stack = "The worker was suspended, by a signal or a debugger."
+            else:
+                self.tree.send_signal(stack_signal())
+                wait_s = _STACK_WAIT_S
+        self._explained_by = time.monotonic() + wait_s
+
+    def is_explained(self) -> bool:
+        """Whether its exit status or its whole stack has come, or is overdue."""
+        now = time.monotonic()
+        if self._missed is None:
+            return self.tree.poll() is not None or now >= self._explained_by
+        if (stack := self._status.stack()) and stack != self._stack:  # more may follow
+            self._stack, self._explained_by = stack, now + _STACK_PAUSE_S
+        return now >= self._explained_by
+
+    def describe_failures(self) -> dict[int, Failure]:
+        """After `give_up`: the failure of each of its envs."""
+        env, phase = read_mark(self._last_mark)
+        what = self._missed
         if what is None:
-            code = self.tree.wait(_EXIT_STATUS_WAIT_S)
+            code = self.tree.poll()
             what = "closed its socket" if code is None else describe_exit(code)
         cause = f"the worker (pid {self.tree.known_pid}) {what}"
         if phase is not Phase.IDLE:
@@ -132,7 +157,7 @@ class WorkerHandle:
         failures = {}
         for hosted in self.envs:
             own = [self._describe(game) for game in games if hosted in game.env_ids]
-            detail = "\n".join(filter(None, [stack, *own, output]))
+            detail = "\n".join(filter(None, [self._stack, *own, output]))
             blamed = anyone or hosted == env
             failures[hosted] = Failure(FailureKind.FAULT, phase, cause, detail, blamed)
         return failures
@@ -142,20 +167,6 @@ class WorkerHandle:
         tail = self._status.tail(game.log_path) if game.log_path else ""
         output = f"Last output:\n{tail}" if tail else "It printed nothing."
         return f"Its game, {shlex.join(game.command)}{ports}, was {game.state}. {output}"
-
-    def _stack(self) -> str:
-        if (pid := self.tree.known_pid) is None:
-            return ""
-        if is_stopped(pid):
-            return "The worker was suspended, by a signal or a debugger."
-        self.tree.send_signal(stack_signal())
-        stack, until = "", time.monotonic() + _STACK_WAIT_S
-        while time.monotonic() < until:
-            time.sleep(0.01)
-            stack, earlier = self._status.stack(), stack
-            if stack and stack == earlier:
-                break
-        return stack
 
     def processes(self) -> list[ProcessInfo]:
         state = "retiring" if self.retired else "running" if self._answered else "starting"

@@ -14,6 +14,7 @@ BOOT = 2
 ATTACH = 3
 DONE = 4  # an ordinary reply: empty
 REPLY = 5  # the reply's news, pickled
+LOG = 6  # a log entry, pickled. It goes at once, so that a crash does not take it along
 
 
 def packet(tag: int, payload: bytes = b"") -> bytes:

@@ -9,17 +9,15 @@ import io
 import mmap
 import os
 import pickle
-import random
 import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from vecenv.backends.local import packets
 from vecenv.backends.local.handover import BUFFERS_AT, FutexChannel, SocketChannel
+from vecenv.backends.local.log_forwarding import LogForwarder
 from vecenv.backends.local.pickling import install_registrations
 from vecenv.backends.local.status_file import WorkerStatusFile
 from vecenv.core.buffers import Buffers
@@ -27,6 +25,7 @@ from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Builder, Reset, Start, Step, StepperConfig
 from vecenv.core.reply import Reply
+from vecenv.stepper.global_generators import seed_globals
 from vecenv.stepper.snapshot import dumps
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import tree_memory_bytes
@@ -110,12 +109,13 @@ class _Worker:
         self._memory = memory
         self._mark = status.serve()
         self._stepper: Stepper | None = None
+        self._logs = LogForwarder(channel.send)
         self._built_with: dict[int, int] = {}
         self._next_memory_check = 0.0
         self._checked_peak = 0
 
     def serve(self) -> None:
-        reader, channel = packets.PacketReader(), self._channel
+        reader, channel, logs = packets.PacketReader(), self._channel, self._logs
         step, step_payload = Step(()), b""  # in lock-step it is always the same
         while True:
             for tag, payload in reader.feed(channel.receive()):
@@ -123,22 +123,29 @@ class _Worker:
                     self.boot(pickle.loads(payload))
                     continue
                 assert self._stepper is not None
-                if tag == packets.STEP:
-                    if payload != step_payload:
-                        step, step_payload = Step(packets.read_envs(payload)), payload
-                    channel.send(_encode(self._stepper.execute(step)))
-                elif tag == packets.COMMAND:
-                    channel.send(_encode(self._execute(self._stepper, *pickle.loads(payload))))
-                else:
+                if tag == packets.ATTACH:
                     layout = Layout(pickle.loads(payload), self._config.num_envs)
                     memory = memoryview(mmap.mmap(self._memory, 0))[BUFFERS_AT:]
                     self._stepper.attach(Buffers(layout, memory))
+                    continue
+                logs.may_send = True
+                if tag == packets.STEP:
+                    if payload != step_payload:
+                        step, step_payload = Step(packets.read_envs(payload)), payload
+                    reply = self._stepper.execute(step)
+                else:
+                    reply = self._execute(self._stepper, *pickle.loads(payload))
+                logs.may_send = False
+                if logs.waiting:
+                    logs.send_waiting()
+                channel.send(_encode(reply))
 
     def boot(self, boot: Boot) -> None:
         self._config = boot.config
         self._channel.settle(boot.may_yield, boot.cpus)
         gc.freeze()  # or every full collection walks through all that has been imported
         sys.argv[:] = boot.argv
+        self._logs.install(boot.config.log_levels, forked=boot.registrations is None)
         if boot.registrations is not None:
             install_registrations(boot.registrations)
         self._stepper = stepper = Stepper(
@@ -155,22 +162,22 @@ class _Worker:
         except Exception as error:
             cause = f"the worker cannot unpickle what it was sent: {error!r}"
             return Reply(envs, dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause)))
-        self._seed_globals(command)
+        self._seed_globals(command, bool(stepper.store.games.by_env))
         return stepper.execute(command)
 
-    def _seed_globals(self, command: Any) -> None:
+    def _seed_globals(self, command: Any, has_games: bool) -> None:
         """Make games that draw from the global generators repeatable, and forked ones differ."""
         if not isinstance(command, (Start, Reset)):
             return
         seeds = dict(zip(command.env_ids, command.seeds, strict=True))
         if isinstance(command, Start):
             self._built_with.update({env: seed for env, seed in seeds.items() if seed is not None})
+            if has_games:  # a restart, which must leave the others' streams alone
+                return
         else:  # a first reset goes on from the constructor, which may have seeded them itself
             seeds = {e: seed for e, seed in seeds.items() if self._built_with.pop(e, None) != seed}
         if given := [seed for seed in seeds.values() if seed is not None]:
-            words = np.random.SeedSequence(given).generate_state(4)
-            np.random.seed(words)
-            random.seed(words.tobytes())
+            seed_globals(given)
 
     def _over_memory_limit(self) -> bool:
         import resource  # Windows has none, and must get as far as being told so
@@ -186,6 +193,7 @@ class _Worker:
         return used > (self._config.recycle_above_mb or 0) * 2**20
 
     def close(self) -> None:
+        self._logs.uninstall()
         if self._stepper is not None:
             self._stepper.store.close()
 

@@ -22,6 +22,7 @@ from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import VecEnvError
 from vecenv.core.failures import Failure, FailureKind, LostGames, Phase
 from vecenv.core.field import is_run
+from vecenv.core.interrupts import deliver
 from vecenv.core.layout import Layout
 from vecenv.core.messages import PHASES, Command, Start, Step, subset
 from vecenv.core.reply import Reply
@@ -39,9 +40,6 @@ class Lost(NamedTuple):
     cause: str
     detail: str = ""
     error: VecEnvError | None = None
-
-
-_INTERRUPTED = Lost("its link was replaced, because an interrupt struck in mid-message")
 
 
 class ProcessList(NamedTuple):
@@ -155,13 +153,9 @@ class RemoteBackend:
                 self._ready.append(Reply(envs, self._lost.report(envs, phase)))
                 continue
             assert lane.link is not None
-            try:
-                lane.owed[as_index(envs)] = phase
-                lane.num_owed += len(envs)
-                lane.link.send(prepared)
-            except BaseException:
-                self._lose(lane, _INTERRUPTED)
-                raise
+            lane.owed[as_index(envs)] = phase
+            lane.num_owed += len(envs)
+            lane.link.send(prepared)
 
     def _place(self, envs: Sequence[int]) -> None:
         for env in envs:
@@ -240,9 +234,6 @@ class RemoteBackend:
                 self._accept(lane, event)
             except ProtocolError as error:
                 self._lose(lane, Lost(f"{lane.link.name} sent an unusable answer: {error}"))
-            except BaseException:
-                self._lose(lane, _INTERRUPTED)
-                raise
         elif isinstance(event, ProcessList):
             lane.processes = event.processes
         elif isinstance(event, Lost):
@@ -258,7 +249,7 @@ class RemoteBackend:
             phase = Phase(phases[0])
             if self._buffers is None or phase not in (Phase.RESET, Phase.STEP):
                 raise ProtocolError("it has rows that were not asked for")
-            if answer.columns not in (None, self._columns):
+            if answer.columns is not None and not answer.columns.fits(self._columns):
                 raise ProtocolError(f"its arrays are {answer.columns}, not {self._columns}")
             protocol.unpack_answer(answer, self._buffers, phase is Phase.STEP)
         lane.owed[as_index(envs)] = Phase.IDLE
@@ -293,7 +284,11 @@ class RemoteBackend:
                 lane.link.ask_processes()
         while any(lane.processes is None for lane in self._lanes):
             self._listen(_TICK_S)
+            deliver()
         return [info for lane in self._lanes for info in lane.processes or ()]
+
+    def survives_fork(self) -> bool:
+        return False
 
     def close(self) -> None:
         links = [lane.link for lane in self._lanes if lane.link is not None]

@@ -29,6 +29,7 @@ from vecenv.core.field import Field, is_run
 from vecenv.core.game import GameSpec
 from vecenv.core.layout import Layout
 from vecenv.core.legal_actions import ActionStore
+from vecenv.core.logs import Entry, from_elsewhere
 from vecenv.core.messages import PHASES, Builder, Command, Start, Step, StepperConfig
 from vecenv.core.reply import Reply
 from vecenv.core.spec import Autoreset
@@ -85,6 +86,7 @@ class RemoteHost:
         self._buffers: Buffers | None = None
         self._unsent_columns: Columns | None = None
         self._piece_envs = 1
+        self._logs: list[Entry] = []  # they go with the next answer
 
     @property
     def busy(self) -> bool:
@@ -163,7 +165,7 @@ class RemoteHost:
         self._unsent_columns, self._piece_envs = columns, max(1, _PIECE_BYTES // row_bytes)
         self._buffers = self._backend.attach(layout)
         first_slots = Field(np.zeros((1, layout.num_envs), np.int64))
-        self._actions = ActionStore(self._buffers, first_slots, check_masks=False, clip=False)
+        self._actions = ActionStore(self._buffers, first_slots, check_masks=False, clip_to=None)
         return self._buffers
 
     def wake(self) -> None:
@@ -194,6 +196,11 @@ class RemoteHost:
                     return [answer for ticket in ready for answer in self._release(ticket)]
 
     def _absorb(self, reply: Reply) -> None:
+        if reply.logs:
+            self._logs += map(from_elsewhere, itertools.chain(*reply.logs.values()))
+            reply.logs.clear()
+        if not reply.env_ids:
+            return
         ticket, now = self._tickets[reply.env_ids[0]], time.monotonic()
         if not ticket.replies:
             self._holding.append(ticket)
@@ -221,6 +228,8 @@ class RemoteHost:
         reply, ticket.replies, ticket.due = _merge(ticket.replies), [], math.inf
         envs = reply.env_ids
         self._asked[as_index(envs)] = False
+        if self._logs:
+            reply.logs[envs[0]], self._logs = self._logs, []
         if ticket.phase not in (Phase.RESET, Phase.STEP):
             return [HostReply(reply)]
         size = self._piece_envs

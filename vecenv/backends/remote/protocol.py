@@ -51,11 +51,15 @@ class Column(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """A layout as the wire describes it, where a frame is called `view`."""
+    """A layout as the wire describes it, where a frame is `view` and then `masks`."""
 
     view: tuple[Column, ...]
     results: tuple[Column, ...]
     actions: tuple[Column, ...]
+    masks: tuple[Column, ...]
+
+    def fits(self, own: Columns) -> bool:
+        return self in (own, own._replace(masks=()))  # the first release's server has none
 
 
 class HostReply(NamedTuple):
@@ -64,6 +68,7 @@ class HostReply(NamedTuple):
     Attributes:
         shown: The envs that `view` and, after a step, `results` have rows for.
         final: The last frames of those among `shown` that are done.
+        masks, final_masks: The branch masks that go with `view` and `final`.
         columns: Set in a host's first answer with rows.
         latency_s: How long the host took. Only it knows.
     """
@@ -75,23 +80,30 @@ class HostReply(NamedTuple):
     final: Sequence[bytes] = ()
     columns: Columns | None = None
     latency_s: float = 0.0
+    masks: Sequence[bytes] = ()
+    final_masks: Sequence[bytes] = ()
 
 
 def describe(layout: Layout) -> Columns:
     """Name the fields, so that a client can find them, or see that its own layout is the same."""
     view = ["alive", "acting", "playing"]
     actions: list[str] = []
+    masks: list[str] = []
     for group in layout.groups:
         name = group.spec.name
         view += _names(f"obs/{name}", leaves(group.spec.observation_space))
         view += [] if group.avail is None else [f"avail_actions/{name}"]
         actions += _names(f"actions/{name}", group.action_leaves)
+        if group.avail is None:
+            masked = [place is not None for place in group.masks]
+            masks += itertools.compress(_names(f"action_masks/{name}", group.action_leaves), masked)
     if layout.game.state_space is not None:
         view += _names("state", leaves(layout.game.state_space))
     results = ["rewards", "terminated", "truncated", "done"]
+    view_types, mask_types = _split(layout.frame_types, layout)
     sections = zip(
-        (view, results, actions),
-        (layout.frame_types, layout.result_types, layout.action_types),
+        (view, results, actions, masks),
+        (view_types, layout.result_types, layout.action_types, mask_types),
         strict=True,
     )
     return Columns(
@@ -100,6 +112,11 @@ def describe(layout: Layout) -> Columns:
             for names, fields in sections
         ]
     )
+
+
+def _split(frame: list[Any], layout: Layout) -> tuple[list[Any], list[Any]]:
+    """A frame's `view` and its `masks`."""
+    return frame[: layout.branch_masks.start], frame[layout.branch_masks]
 
 
 def _names(stem: str, parts: Sequence[Leaf]) -> list[str]:
@@ -145,21 +162,39 @@ def _unpack(data: Sequence[bytes], fields: Sequence[Field], rows: tuple[int, ...
 
 def pack_answer(reply: Reply, buffers: Buffers, shown: tuple[int, ...], stepped: bool) -> HostReply:
     """On the host, where each env's frame is in the row of its own number."""
-    frames = pack(buffers.frames, shown)
+    view, masks = _split(pack(buffers.frames, shown), buffers.layout)
     if not stepped:
-        return HostReply(reply, shown, frames)
+        return HostReply(reply, shown, view, masks=masks)
     ended = _ended(buffers, shown)
-    final = pack(buffers.final, ended) if ended else ()
-    return HostReply(reply, shown, frames, pack(buffers.results, shown), final)
+    final, final_masks = _split(pack(buffers.final, ended) if ended else [], buffers.layout)
+    results = pack(buffers.results, shown)
+    return HostReply(reply, shown, view, results, final, masks=masks, final_masks=final_masks)
 
 
 def unpack_answer(answer: HostReply, buffers: Buffers, stepped: bool) -> None:
     """On the runner's side, where the frames go to their target slots."""
-    _unpack(answer.view, buffers.frames, buffers.target_rows(answer.shown))
+    rows = buffers.target_rows(answer.shown)
+    _unpack_frames(answer.view, answer.masks, buffers.frames, rows, buffers.layout)
     if stepped:
         _unpack(answer.results, buffers.results, answer.shown)
         if ended := _ended(buffers, answer.shown):
-            _unpack(answer.final, buffers.final, ended)
+            _unpack_frames(answer.final, answer.final_masks, buffers.final, ended, buffers.layout)
+
+
+def _unpack_frames(
+    view: Sequence[bytes],
+    masks: Sequence[bytes],
+    fields: list[Field],
+    rows: tuple[int, ...],
+    layout: Layout,
+) -> None:
+    view_fields, mask_fields = _split(fields, layout)
+    _unpack(view, view_fields, rows)
+    if masks:
+        _unpack(masks, mask_fields, rows)
+    else:
+        for field in mask_fields:
+            field.array[as_index(rows)] = True
 
 
 def _ended(buffers: Buffers, envs: tuple[int, ...]) -> tuple[int, ...]:

@@ -176,5 +176,5 @@ class Engine(BatchedWrapper):
 
 
 def _frame(out: BatchArrays) -> tuple[Any, ...]:
-    groups = [(group.obs, group.avail_actions) for group in out.groups.values()]
+    groups = [(group.obs, group.action_masks) for group in out.groups.values()]
     return (out.state, out.alive, out.acting, *groups)

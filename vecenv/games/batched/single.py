@@ -58,7 +58,7 @@ class SingleRow(Game):
         masks = list(obs)
         for group in out.groups.values():
             for member, agent in enumerate(group.indices):
-                obs[agent], masks[agent] = at((group.obs, group.avail_actions), (0, member))
+                obs[agent], masks[agent] = at((group.obs, group.action_masks), (0, member))
         return Timestep(
             obs=obs,
             rewards=out.rewards[0],

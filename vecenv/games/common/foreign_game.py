@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
@@ -17,8 +14,7 @@ from vecenv.games.common.introspection import (
     reset_takes_seed,
     takes_any,
 )
-
-_SEQUENCES = (tuple, list)
+from vecenv.games.common.seeding import Seeding
 
 
 class ForeignGame(Game):
@@ -28,6 +24,7 @@ class ForeignGame(Game):
         self.env = env
         self.core = getattr(env, "unwrapped", env)
         self._probe: tuple[int | None, Any] | None = None
+        self._seeding = Seeding(env)
 
     @property
     def source(self) -> Any:
@@ -41,7 +38,7 @@ class ForeignGame(Game):
         if probe is not None and probe[0] == seed and options is None:
             return probe[1]
         arguments = options_for(self.env, options)
-        if seed is not None and self.accepts_seed():
+        if seed is not None and self._seeding.give(seed, self.accepts_seed()):
             arguments["seed"] = seed
         return self.env.reset(**arguments)
 
@@ -81,22 +78,3 @@ def declared_limit(env: Any, *names: str) -> int | None:
             if 0 < limit < 2**62:
                 return int(limit)
     return None
-
-
-def unpack(result: Any, size: int, method: str) -> Any:
-    if not isinstance(result, _SEQUENCES) or len(result) != size:
-        expected = "(obs, info)" if size == 2 else "(obs, reward, terminated, truncated, info)"
-        got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
-        raise ConfigError(f"{method}() must return {expected}, but returned {got}")
-    return result
-
-
-def says_timed_out(info: Any) -> bool:
-    """Whether an info has old Gym's or SMAC's mark of a time limit."""
-    return isinstance(info, dict) and (
-        _is_true(info.get("TimeLimit.truncated")) or _is_true(info.get("episode_limit"))
-    )
-
-
-def _is_true(flag: Any) -> bool:
-    return flag is True or flag is np.True_

@@ -7,9 +7,6 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-from gymnasium import Space, spaces
-
 from vecenv.core.errors import ConfigError
 from vecenv.core.wrappers import layers
 
@@ -64,24 +61,3 @@ def render_rgb(env: Any) -> Any:
         return None
     by_mode = takes(render, "mode") or takes_any(render)
     return render(mode="rgb_array") if by_mode else render()
-
-
-def from_gym(space: Any) -> Space[Any]:
-    """The Gymnasium space that equals one of the old `gym` package."""
-    if isinstance(space, Space):
-        return space
-    kinds = {kind.__name__ for kind in type(space).__mro__}
-    if "Box" in kinds:
-        return spaces.Box(space.low, space.high, space.shape, space.dtype)
-    if "Discrete" in kinds:
-        return spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
-    if "MultiDiscrete" in kinds:
-        return spaces.MultiDiscrete(np.asarray(space.nvec))
-    if "MultiBinary" in kinds:
-        return spaces.MultiBinary(space.n)
-    parts = getattr(space, "spaces", space)
-    if isinstance(parts, Mapping):
-        return spaces.Dict([(key, from_gym(part)) for key, part in parts.items()])
-    if isinstance(parts, (list, tuple)):
-        return spaces.Tuple([from_gym(part) for part in parts])
-    raise ConfigError(f"cannot use {space!r} as a space; declare a gym or Gymnasium space")

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
+
+from vecenv.core.copying import own_copy
 
 Factory = Callable[..., Any]
 
@@ -19,3 +23,18 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean {' or '.join(map(repr, near))}?"
     more = ", ..." if len(known) > 20 else "."
     return f"Choose from {', '.join(known[:20])}{more}" if known else "There are none."
+
+
+class WithOptions:
+    """As `functools.partial`, but every game that it builds gets its own copy of the arguments."""
+
+    def __init__(self, factory: Factory, /, *args: Any, **kwargs: Any) -> None:
+        self._factory, self._args, self._kwargs = factory, args, kwargs
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(functools.partial(self._factory, *self._args, **self._kwargs))
+
+    def __call__(self, /, **more: Any) -> Any:
+        args, kwargs = own_copy((self._args, self._kwargs))
+        return self._factory(*args, **(kwargs | more))

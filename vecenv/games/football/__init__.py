@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,7 +15,7 @@ from vecenv.core.env_context import current_env_id
 from vecenv.core.errors import ConfigError, MissingPackageError, require
 from vecenv.core.game import Game
 from vecenv.games.common.introspection import has_methods, takes, takes_any
-from vecenv.games.common.naming import suggest
+from vecenv.games.common.naming import WithOptions, suggest
 from vecenv.games.common.options import parse_options
 from vecenv.games.football.game import FootballGame, action_counts
 
@@ -118,7 +117,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
     ]
     if game_id not in scenarios:
         raise ConfigError(f"gfootball has no scenario {game_id!r}. {suggest(game_id, scenarios)}")
-    return functools.partial(_build, game_id, options)
+    return WithOptions(_build, game_id, options)
 
 
 def _check_gym() -> None:

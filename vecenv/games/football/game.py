@@ -11,9 +11,9 @@ from gymnasium import spaces
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.old_spaces import from_gym
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
-    from_gym,
     has_methods,
     options_for,
     render_rgb,

@@ -7,11 +7,15 @@ from typing import Any
 
 from gymnasium import spaces
 
+from vecenv.core.env_context import notify, wants_state
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.masks import has_masks
+from vecenv.core.old_spaces import from_gym
 from vecenv.core.spaces import zeros
 from vecenv.core.wrappers import owner
-from vecenv.games.common.foreign_game import ForeignGame, declared_limit, unpack
+from vecenv.games.common.foreign_game import ForeignGame, declared_limit
 from vecenv.games.common.introspection import has_methods
+from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.gymnasium.steps import SingleAgentSteps, TupleSteps
 
 
@@ -21,19 +25,33 @@ def adapt(env: Any) -> Game | None:
     )
     if not has_methods(env, "reset", "step") or observation is None or action is None:
         return None
-    by_agent = (
-        isinstance(observation, spaces.Tuple)
-        and isinstance(action, spaces.Tuple)
-        and len(observation) == len(action)
-        and getattr(getattr(env, "unwrapped", env), "n_agents", len(action)) == len(action)
+    observation, action = from_gym(observation), from_gym(action)
+    if _is_by_agent(env, observation, action):
+        return TupleGame(env, observation, action)
+    return SingleAgentGame(env, observation, action)
+
+
+def _is_by_agent(env: Any, observation: Any, action: Any) -> bool:
+    tuples = isinstance(observation, spaces.Tuple) and isinstance(action, spaces.Tuple)
+    if not tuples or len(observation) != len(action):
+        return False
+    for layer in (getattr(env, "unwrapped", env), owner(env, "n_agents")):
+        if hasattr(layer, "n_agents"):
+            return bool(layer.n_agents == len(action))
+    notify(
+        "n_agents",
+        f"its observation and action spaces are Tuples of {len(action)}, so it is played as "
+        f"{len(action)} agents. If it is one agent, set n_agents = 1 on the env; otherwise set "
+        f"n_agents = {len(action)} to silence this",
     )
-    return TupleGame(env) if by_agent else SingleAgentGame(env)
+    return True
 
 
 class _GymnasiumGame(ForeignGame):
     """Reads an env's declarations. Its subclasses take `first` and `step` from steps.py."""
 
     first: Callable[[Any, Any], Timestep]
+    old: OldInterface
 
     def __init__(self, env: Any, observations: Sequence[Any], actions: Sequence[Any]) -> None:
         super().__init__(env)
@@ -41,11 +59,12 @@ class _GymnasiumGame(ForeignGame):
         name = getattr(registration, "id", None)
         self.state_method = getattr(owner(env, "state"), "state", None)
         state_space = getattr(owner(env, "state_space"), "state_space", None)
-        if not callable(self.state_method) or state_space is None:
+        if not callable(self.state_method) or state_space is None or not wants_state():
             self.state_method = state_space = None
+        self.state_space = None if state_space is None else from_gym(state_space)
         masks = getattr(owner(env, "action_masks"), "action_masks", None)
         self.mask_method = masks if callable(masks) else None
-        self.has_masks = any(isinstance(space, spaces.Discrete) for space in actions)
+        self.has_masks = any(map(has_masks, actions))
         self.own_limit = declared_limit(
             self.core, "_max_episode_steps", "max_episode_steps", "max_steps", "episode_limit"
         )
@@ -61,22 +80,24 @@ class _GymnasiumGame(ForeignGame):
         )
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        return self.first(*unpack(self.reset_env(seed, options), 2, "reset"))
+        return self.first(*self.old.first(self.reset_env(seed, options)))
 
 
 class SingleAgentGame(SingleAgentSteps, _GymnasiumGame):
     """An ordinary Gymnasium env, as a game of one agent."""
 
-    def __init__(self, env: Any) -> None:
-        _GymnasiumGame.__init__(self, env, [env.observation_space], [env.action_space])
+    def __init__(self, env: Any, observation: Any, action: Any) -> None:
+        _GymnasiumGame.__init__(self, env, [observation], [action])
+        self.old = OldInterface(self.own_limit, observation)
 
 
 class TupleGame(TupleSteps, _GymnasiumGame):
     """An env whose observations and actions are tuples with an entry per agent."""
 
-    def __init__(self, env: Any) -> None:
-        _GymnasiumGame.__init__(self, env, env.observation_space, env.action_space)
-        self.idle_actions = [_idle_action(space) for space in env.action_space]
+    def __init__(self, env: Any, observations: Any, actions: Any) -> None:
+        _GymnasiumGame.__init__(self, env, observations, actions)
+        self.old = OldInterface(None, observations)  # `step` knows these games' limits better
+        self.idle_actions = [_idle_action(space) for space in actions]
 
 
 def _idle_action(space: Any) -> Any:

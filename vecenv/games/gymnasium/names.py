@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from vecenv.core.errors import ConfigError, require
-from vecenv.games.common.naming import Factory, suggest
+from vecenv.games.common.naming import Factory, WithOptions, suggest
 
 # Packages that register their games when imported, by how those games' ids begin.
 _REGISTERS = {"Foraging": "lbforaging", "rware": "rware", "ALE/": "ale_py"}
@@ -24,7 +23,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
         module = next((name for start, name in _REGISTERS.items() if env_id.startswith(start)), "")
     if module:
         require(module, f"run: pip install {module.partition('.')[0]}")
-    return functools.partial(_build, module, _newest(env_id), dict(kwargs))
+    return WithOptions(_build, module, _newest(env_id), dict(kwargs))
 
 
 def _newest(env_id: str) -> str:

@@ -4,11 +4,11 @@ from vecenv.core.named_tuples cimport build
 cdef type Timestep
 
 cdef class GymnasiumSteps:
-    cdef public object env, state_method, mask_method
+    cdef public object env, old, state_space, state_method, mask_method
     cdef public bint has_masks
     cdef tuple _play(self, action)
     cdef _masks(self, info)
-    cdef _state(self)
+    cdef _state(self, bint ending)
 
 cdef class SingleAgentSteps(GymnasiumSteps):
     @cython.locals(ends=bint, cut=bint)

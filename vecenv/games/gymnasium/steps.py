@@ -10,8 +10,10 @@ import numpy as np
 
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
+from vecenv.core.nested import to_array
 from vecenv.core.spec import MASK_KEY
-from vecenv.games.common.foreign_game import says_timed_out, unpack
+from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.old_interfaces import says_timed_out
 
 
 class GymnasiumSteps:
@@ -19,10 +21,12 @@ class GymnasiumSteps:
 
     Attributes:
         state_method, mask_method: The env's `state` and `action_masks`, or `None`.
-        has_masks: Whether any agent's actions are `Discrete`.
+        has_masks: Whether any agent's actions have choices.
     """
 
     env: Any
+    state_space: Any
+    old: Any
     state_method: Any
     mask_method: Any
     has_masks: bool
@@ -30,7 +34,7 @@ class GymnasiumSteps:
     def _play(self, action: Any) -> tuple[Any, ...]:
         result = self.env.step(action)
         if type(result) is not tuple or len(result) != 5:
-            result = tuple(unpack(result, 5, "step"))
+            result = self.old.step(result)
         return result
 
     def _masks(self, info: Any) -> Any:
@@ -40,8 +44,12 @@ class GymnasiumSteps:
             return info[MASK_KEY]
         return None if self.mask_method is None else self.mask_method()
 
-    def _state(self) -> Any:
-        return None if self.state_method is None else self.state_method()
+    def _state(self, ending: bool) -> Any:
+        if self.state_method is None:
+            return None
+        if ending:
+            return state_or_zeros(self.state_method, self.state_space)
+        return self.state_method()
 
 
 class SingleAgentSteps(GymnasiumSteps):
@@ -62,9 +70,8 @@ class SingleAgentSteps(GymnasiumSteps):
             ends, cut = False, True
         mask = self._masks(info)
         masks = None if mask is None else (mask,)
-        return build(
-            Timestep, ((obs,), reward, ends, cut, self._state(), masks, None, None, info, None)
-        )
+        state = self._state(ends or cut)
+        return build(Timestep, ((obs,), reward, ends, cut, state, masks, None, None, info, None))
 
 
 class TupleSteps(GymnasiumSteps):
@@ -80,7 +87,7 @@ class TupleSteps(GymnasiumSteps):
 
     def first(self, obs: Any, info: Any) -> Timestep:
         self._steps = 0
-        return Timestep(obs, state=self._state(), avail_actions=self._masks(info), info=info)
+        return Timestep(obs, state=self._state(False), avail_actions=self._masks(info), info=info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         chosen = list(actions)
@@ -91,7 +98,8 @@ class TupleSteps(GymnasiumSteps):
         self._steps += 1
         if self._steps == self.own_limit and np.all(ends) and not self._solved():
             ends, cut = False, True  # these games report their limit as terminated
-        state = self._state()
+        flagged = self.state_method is not None and (to_array(ends).any() or to_array(cut).any())
+        state = self._state(bool(flagged))
         return build(
             Timestep, (obs, rewards, ends, cut, state, self._masks(info), None, None, info, None)
         )

@@ -12,8 +12,10 @@ from gymnasium import spaces
 from vecenv.core.batch_arrays import info_at, infos_at
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
+from vecenv.core.masks import MaskReader, has_masks
 from vecenv.core.nested import at, map_arrays, put, to_array
-from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents
+from vecenv.core.spaces import leaves, pick
+from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, has_mask_entry
 from vecenv.games.common.foreign_game import declared_limit
 
 _AGENTS = ("agent_0",)
@@ -42,6 +44,9 @@ class VectorGame(BatchedGame):
         observation, action = env.single_observation_space, env.single_action_space
         self._mask_in_obs = carries_mask(observation, action)
         self._mask_in_info = isinstance(action, spaces.Discrete) and not self._mask_in_obs
+        self._mask_reader = None
+        if has_masks(action) and not isinstance(action, spaces.Discrete):
+            self._mask_reader = MaskReader(action)
         (group,) = group_agents(GameSpec(_AGENTS, observation, action))
         name = getattr(env.spec, "id", None)
         self.spec = GameSpec(
@@ -114,7 +119,24 @@ class VectorGame(BatchedGame):
             obs = obs[OBSERVATION_KEY] if set(obs) == {MASK_KEY, OBSERVATION_KEY} else obs
         elif self._mask_in_info and (found := _masks_in(infos)) is not None:
             masks[index, 0] = [np.ones(masks.shape[2]) if m is None else m for m in found]
+        elif self._mask_reader is not None:
+            self._show_branch_masks(self._mask_reader, out, index, obs, infos)
         map_arrays(lambda array, seen: put(array, (index, 0), to_array(seen)), out.obs, obs)
+
+    def _show_branch_masks(
+        self, reader: MaskReader, out: BatchArrays, index: Any, obs: Any, infos: Infos
+    ) -> None:
+        rows, found = np.arange(self._count)[index], _masks_in(infos)
+        if found is None and has_mask_entry(self.spec.observation_spaces[0]):
+            found = [at(obs[MASK_KEY], position) for position in range(len(rows))]
+        if found is None:
+            map_arrays(lambda masks: put(masks, index, True), out.action_masks)
+            return
+        parts = [pick(out.action_masks, leaf.path) for leaf in leaves(self.spec.action_spaces[0])]
+        arrays = [part for part in parts if part is not None]
+        for row, mask in zip(rows, found, strict=True):
+            for array, flags in zip(arrays, reader.read(mask), strict=True):
+                array[row, 0] = flags
 
     def _show_final(self, final: BatchArrays, ended: np.ndarray, infos: Any) -> Infos:
         """Gives the infos with each ended episode's last in place of the next one's first."""
@@ -167,4 +189,6 @@ def _masks_in(infos: Any) -> Sequence[Any] | None:
     if MASK_KEY not in infos:
         return None
     marks = infos.get(f"_{MASK_KEY}")
+    if isinstance(infos[MASK_KEY], Mapping) and marks is not None:  # for a Dict of actions
+        return [info_at(infos, row).get(MASK_KEY) for row in range(len(marks))]
     return [m if marks is None or marks[row] else None for row, m in enumerate(infos[MASK_KEY])]

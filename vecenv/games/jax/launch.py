@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import importlib.util
 import io
@@ -14,7 +13,7 @@ from typing import Any
 
 from vecenv.core.errors import ConfigError, MissingPackageError, require
 from vecenv.core.game import BatchedGame
-from vecenv.games.common.naming import Factory
+from vecenv.games.common.naming import Factory, WithOptions
 
 _forked_from_jax = False
 
@@ -34,7 +33,7 @@ def factory(package: str, device: Any, *arguments: Any) -> Factory:
         raise ConfigError(f'device must be a name such as "cpu", "gpu" or "gpu:1", not {device!r}')
     if importlib.util.find_spec(package) is None:
         raise MissingPackageError(f"{package} is not installed; {_remedy(package)}")
-    return functools.partial(_build, package, device, arguments)
+    return WithOptions(_build, package, device, arguments)
 
 
 def _remedy(package: str) -> str:

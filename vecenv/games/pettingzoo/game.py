@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.core.env_context import wants_state
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import (
     ForeignGame,
     declared_limit,
-    unpack,
 )
 from vecenv.games.common.introspection import has_methods, takes
+from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import ParallelSteps
 from vecenv.games.pettingzoo.turns import Turns
 
@@ -52,11 +52,10 @@ class _PettingZooGame(ForeignGame):
             truncates_itself=True,
         )
         self._state: Any = None if self.spec.state_space is None else env.state
-        world = getattr(self.core, "env", None)
-        if type(world).__name__ == "MultiWalkerEnv" and self.spec.state_space is not None:
-            self._state = functools.partial(_multiwalker_state, env, world)
 
     def _find_state_space(self) -> Space[Any] | None:
+        if not wants_state():
+            return None
         method = getattr(type(self.core), "state", None)
         inherited = getattr(method, "__qualname__", "") in ("AECEnv.state", "ParallelEnv.state")
         declared = getattr(self.env, "state_space", None)
@@ -81,31 +80,29 @@ class _PettingZooGame(ForeignGame):
         return spaces.Box(-np.inf, np.inf, np.shape(state), np.float32)
 
 
-def _multiwalker_state(env: Any, world: Any) -> Any:
-    """multiwalker's own `state()` raises once a walker has fallen. Here its part is zeros."""
-    if all(walker.hull is not None for walker in world.walkers):
-        return env.state()
-    package = [*world.package.position, world.package.angle]
-    size = (env.state_space.shape[0] - len(package)) // len(world.walkers)
-    parts = [np.zeros(size) if w.hull is None else w.get_observation() for w in world.walkers]
-    return np.concatenate([*parts, package])
+def _rounds(env: Any) -> int | None:
+    """The env's own time limit."""
+    core = getattr(env, "unwrapped", env)
+    limit = declared_limit(core, "max_cycles", "max_episode_steps")
+    return limit or declared_limit(getattr(core, "env", None), "max_cycles")
 
 
 class ParallelGame(_PettingZooGame):
     """All who are in the env's `agents` act at once."""
 
     def __init__(self, env: Any) -> None:
-        core = getattr(env, "unwrapped", env)
-        limit = declared_limit(core, "max_cycles", "max_episode_steps")
-        super().__init__(env, limit or declared_limit(getattr(core, "env", None), "max_cycles"))
-        self._steps = ParallelSteps(self._dicts, self._state)
+        super().__init__(env, _rounds(env))
+        self._steps = ParallelSteps(self._dicts, self._state, self.spec.state_space)
+        self._old = OldInterface(self.spec.max_episode_steps)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        obs, infos = unpack(self.reset_env(seed, options), 2, "reset")
+        obs, infos = self._old.first(self.reset_env(seed, options))
         return self._steps.read_first(getattr(self.env, "agents", obs), obs, infos)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
-        result = unpack(self.env.step(self._dicts.acting(actions)), 5, "step")
+        result = self.env.step(self._dicts.acting(actions))
+        if type(result) is not tuple or len(result) != 5:
+            result = self._old.step(result)
         return self._steps.read(getattr(self.env, "agents", result[0]), result)
 
 
@@ -114,11 +111,13 @@ class TurnBasedGame(_PettingZooGame):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env, None)  # max_cycles counts rounds, not moves
-        self._turns = Turns(env, self._dicts, self._state)
+        self._turns = Turns(env, self._dicts, self._state, self.spec.state_space)
+        self._most_moves = (_rounds(env) or 0) * len(self.agents) or None
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         self.reset_env(seed, options)
-        return self._turns.first()
+        has_two_flags = hasattr(self.env, "terminations")
+        return self._turns.first(None if has_two_flags else OldInterface(self._most_moves))
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         return self._turns.play(actions)

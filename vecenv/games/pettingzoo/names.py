@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import importlib
 import importlib.util
 import pkgutil
@@ -16,7 +15,7 @@ from typing import Any
 
 from vecenv.core.errors import ConfigError, MissingPackageError
 from vecenv.core.game import Game
-from vecenv.games.common.naming import Factory, suggest
+from vecenv.games.common.naming import Factory, WithOptions, suggest
 from vecenv.games.pettingzoo.game import adapt
 
 # Where a name occurs twice, the earlier package wins.
@@ -53,9 +52,9 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     versions = games.get(parts["stem"], {})
     version = max(versions, default=0) if parts["version"] is None else int(parts["version"])
     if version in versions:
-        return functools.partial(_from_module, versions[version], dict(kwargs))
+        return WithOptions(_from_module, versions[version], dict(kwargs))
     if registered := _find_registered(game_id):
-        return functools.partial(_from_registry, *registered, dict(kwargs))
+        return WithOptions(_from_registry, *registered, dict(kwargs))
     if versions:
         installed = ", ".join(f"{parts['stem']}_v{number}" for number in sorted(versions))
         raise ConfigError(f"pettingzoo:{game_id} is not installed; there is {installed}")

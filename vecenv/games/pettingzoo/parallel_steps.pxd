@@ -8,6 +8,7 @@ cdef type Timestep
 cdef class ParallelSteps:
     cdef AgentDicts _dicts
     cdef list _roster, _present
-    cdef object _state
+    cdef object _state, _state_space
+    cdef bint _anyone_left
     @cython.locals(all_listed=bint, end=bint, cut=bint, is_listed=bint, flagged=bint, late=bint)
     cpdef read(self, listed, result)

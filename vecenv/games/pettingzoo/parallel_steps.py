@@ -11,7 +11,8 @@ from vecenv.core.failures import FailureCode
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.games.common.agent_dicts import AgentDicts, entry
-from vecenv.games.common.foreign_game import says_timed_out
+from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.old_interfaces import says_timed_out
 
 
 def check_known(present: Iterable[Any], agents: Sequence[Any]) -> None:
@@ -23,14 +24,15 @@ def check_known(present: Iterable[Any], agents: Sequence[Any]) -> None:
 class ParallelSteps:
     """Reads one env's steps. `state` is the env's method of that name, or `None`."""
 
-    def __init__(self, dicts: AgentDicts, state: Any) -> None:
+    def __init__(self, dicts: AgentDicts, state: Any, state_space: Any) -> None:
         self._dicts = dicts
         self._roster = list(dicts.agents)
-        self._state = state
+        self._state, self._state_space = state, state_space
+        self._anyone_left = False
         self._present = [False] * len(self._roster)
 
     def read_first(self, listed: Any, obs: Any, infos: Any) -> Timestep:
-        self._present = [False] * len(self._roster)
+        self._present, self._anyone_left = [False] * len(self._roster), False
         return self.read(listed, (obs, {}, {}, {}, infos))
 
     def read(self, listed: Any, result: Sequence[Any]) -> Timestep:
@@ -59,8 +61,12 @@ class ParallelSteps:
             ends[index], cuts[index] = (end and not late) or vanished, cut or late
             alive[index] = is_listed or (flagged and agent in obs)
             self._present[index] = False
+            self._anyone_left |= flagged or vanished
         earned, masks = self._dicts.listed(rewards, 0.0), self._dicts.masks_in(infos)
-        state = None if self._state is None else self._state()
+        state = None
+        if self._state is not None:
+            excused = self._anyone_left
+            state = state_or_zeros(self._state, self._state_space) if excused else self._state()
         return build(
             Timestep,
             (seen, earned, ends or False, cuts or False, state, masks, alive, None, infos, None),

@@ -8,6 +8,7 @@ cdef type Timestep
 cdef class Turns:
     cdef AgentDicts _dicts
     cdef list _roster, _gone
-    cdef object _env, _state
+    cdef object _env, _state, _state_space, _old
+    cdef bint _anyone_left
     cdef Py_ssize_t _mover
-    cdef _show(self, list rewards)
+    cdef _show(self, list rewards, int moves)

@@ -3,39 +3,48 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
+from vecenv.core.nested import own_arrays
 from vecenv.games.common.agent_dicts import AgentDicts
+from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import check_known
 
 
 class Turns:
     """Makes the `step(None)` calls that remove finished agents. `state` is a method, or `None`."""
 
-    def __init__(self, env: Any, dicts: AgentDicts, state: Any) -> None:
+    def __init__(self, env: Any, dicts: AgentDicts, state: Any, state_space: Any) -> None:
         self._env = env
         self._dicts = dicts
         self._roster = list(dicts.agents)
-        self._state = state
+        self._state, self._state_space = state, state_space
+        self._old: Any = None
+        self._anyone_left = False
         self._gone: list[Any] = []
         self._mover = 0
 
-    def first(self) -> Timestep:
-        self._gone = []
-        return self._show(self._dicts.listed({}, 0.0))
+    def first(self, old: OldInterface | None) -> Timestep:
+        """`old` is for an env that has only `dones`."""
+        self._gone, self._old, self._anyone_left = [], old, False
+        return self._show(self._dicts.listed({}, 0.0), 0)
 
     def play(self, actions: Sequence[Any]) -> Timestep:
         self._env.step(actions[self._mover])
-        return self._show(self._dicts.listed(self._env.rewards, 0.0))
+        return self._show(self._dicts.listed(self._env.rewards, 0.0), 1)
 
-    def _show(self, rewards: list[Any]) -> Timestep:
+    def _show(self, rewards: list[Any], moves: int) -> Timestep:
         env, count = self._env, len(self._roster)
         # Each is read once, because every read goes through all of the env's wrappers.
-        present, terminations, truncations = env.agents, env.terminations, env.truncations
+        present = env.agents
+        if self._old is None:
+            terminations, truncations = env.terminations, env.truncations
+        else:
+            terminations, truncations = self._old.flags(env.dones, env.infos, moves)
         if type(present) is list and present == self._roster:
             alive = [True] * count
         else:
@@ -52,7 +61,7 @@ class Turns:
                 gone.append(agent)
                 if agent not in self._gone:
                     # Copied, because a game may build every agent's observation in one array.
-                    seen[index], acting[index] = copy.deepcopy(env.observe(agent)), True
+                    seen[index], acting[index] = own_arrays(env.observe(agent)), True
         self._gone = gone
         infos = dict(env.infos) if gone or not present else {}  # before they are removed
         if len(present) > len(gone):
@@ -63,7 +72,11 @@ class Turns:
             self._mover = self._roster.index(mover)
             seen[self._mover], acting[self._mover] = env.observe(mover), True
             infos.update(env.infos)
-        state = None if self._state is None else self._state()
+        self._anyone_left |= bool(gone) or not present
+        state = None
+        if self._state is not None:
+            excused = self._anyone_left
+            state = state_or_zeros(self._state, self._state_space) if excused else self._state()
         masks = self._dicts.masks_in(infos)
         return build(
             Timestep, (seen, rewards, ends, cuts, state, masks, alive, acting, infos, None)

@@ -17,6 +17,7 @@ from vecenv.core.game import BatchedGame, Game, GameSpec
 from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
 from vecenv.games.common.introspection import building_seed
+from vecenv.games.common.seeding import factory_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
 _ADAPTERS = (
@@ -43,7 +44,9 @@ class GameBuilder:
         building_seed.set(seed)
         seeds = list((worker_seeds.get() or {0: seed}).values())
         sizes = size_arguments(self._factory, seeds)
-        built = self._factory(**dict.fromkeys(_seed_parameters(self._factory), seed), **sizes)
+        seeded = dict.fromkeys(_seed_parameters(self._factory), seed)
+        factory_seed.set(seed if seeded else None)
+        built = self._factory(**seeded, **sizes)
         try:
             check_returned(built, sizes.get("num_envs"))
             game = as_game(_vector_game(built) if sizes else built, seeds)

@@ -11,7 +11,7 @@ from typing import Any
 
 from vecenv.core.errors import ConfigError, MissingPackageError
 from vecenv.games.batched.misuse import check_instance
-from vecenv.games.common.naming import Factory, suggest
+from vecenv.games.common.naming import Factory, WithOptions, suggest
 
 Resolver = Callable[[str, Mapping[str, Any]], Factory]
 
@@ -70,7 +70,10 @@ def resolve(name: str, kwargs: Mapping[str, Any]) -> Factory:
             f"unknown source {source!r} in {name!r}. {suggest(source, [*_SOURCES, *plugins])}"
         )
     resolver = plugins[source].load()
-    return resolver(game_id, kwargs)
+    factory = resolver(game_id, kwargs)
+    if kwargs and type(factory) is functools.partial:
+        return WithOptions(factory.func, *factory.args, **factory.keywords)
+    return factory
 
 
 def plugin_sources() -> dict[str, Any]:
@@ -84,12 +87,12 @@ def bind(factory: Factory, kwargs: Mapping[str, Any], name: str) -> Factory:
     try:
         parameters = inspect.signature(factory).parameters
     except (TypeError, ValueError):
-        return functools.partial(factory, **kwargs)
+        return WithOptions(factory, **kwargs)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in kwargs:
             if key not in parameters:
                 raise ConfigError(f"{name} has no option {key!r}. {suggest(key, parameters)}")
-    return functools.partial(factory, **kwargs)
+    return WithOptions(factory, **kwargs)
 
 
 def load(path: str) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import importlib.util
 import os
 import re
@@ -19,7 +18,7 @@ from gymnasium import spaces
 from vecenv.core.errors import ConfigError, MissingPackageError, require
 from vecenv.core.game import Game
 from vecenv.games.common.introspection import has_methods, takes
-from vecenv.games.common.naming import suggest
+from vecenv.games.common.naming import WithOptions, suggest
 from vecenv.games.common.options import parse_options
 from vecenv.games.smac.game import SmacGame, SmacLiteGame
 from vecenv.games.smac.options import SMACLITE_LIMITS, SmacLiteOptions, SmacOptions, SmacV2Options
@@ -50,7 +49,7 @@ def adapt(env: Any) -> Game | None:
 def resolve_smac(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
     options = parse_options(SmacOptions, kwargs, f"smac:{game_id}")
     _check_installation("smac", game_id)
-    return functools.partial(_build, "smac", game_id, options.client_arguments(game_id))
+    return WithOptions(_build, "smac", game_id, options.client_arguments(game_id))
 
 
 def resolve_smacv2(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
@@ -62,7 +61,7 @@ def resolve_smacv2(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Gam
         kwargs = {**kwargs, "n_units": int(sized[2]), "n_enemies": int(sized[3])}
     options = parse_options(SmacV2Options, kwargs, f"smacv2:{game_id}")
     _check_installation("smacv2", map_name)
-    return functools.partial(_build, "smacv2", game_id, options.client_arguments(map_name))
+    return WithOptions(_build, "smacv2", game_id, options.client_arguments(map_name))
 
 
 def resolve_smaclite(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:
@@ -75,7 +74,7 @@ def resolve_smaclite(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., G
     if options.map_file is not None and not os.path.isfile(options.map_file):
         raise ConfigError(f"there is no map file at {os.fspath(options.map_file)}")
     _find("smaclite")
-    return functools.partial(_build_lite, game_id, options)
+    return WithOptions(_build_lite, game_id, options)
 
 
 def _find(package: str) -> Path | None:

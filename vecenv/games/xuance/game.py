@@ -7,14 +7,18 @@ from typing import Any
 
 from gymnasium import spaces
 
+from vecenv.core.env_context import wants_state
 from vecenv.core.figures import read_figure
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.masks import has_masks
+from vecenv.core.old_spaces import from_gym
 from vecenv.core.spaces import zeros
 from vecenv.core.wrappers import has_own, layers
 from vecenv.games.common.agent_dicts import AgentDicts
-from vecenv.games.common.foreign_game import ForeignGame, declared_limit, unpack
-from vecenv.games.common.introspection import from_gym, has_methods, takes, takes_any
-from vecenv.games.xuance.ledger import fetch, is_cut
+from vecenv.games.common.foreign_game import ForeignGame, declared_limit
+from vecenv.games.common.introspection import has_methods, takes, takes_any
+from vecenv.games.common.old_interfaces import OldInterface
+from vecenv.games.xuance.ledger import fetch, fetch_state, is_cut
 
 _MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_groups", "state_space")
 
@@ -48,13 +52,14 @@ class XuanceEnv(ForeignGame):
         family = "smac" if "num_enemies" in about else None
         self.spec = GameSpec(
             agents,
-            [from_gym(about["observation_space"][agent]) for agent in agents],
+            [about["observation_space"][agent] for agent in agents],
             self.action_spaces,
-            None if state_space is None else from_gym(state_space),
+            state_space if wants_state() else None,
             int(limit) if limit else None,
             "football" if "num_adversaries" in about else family,
         )
         self.dicts = AgentDicts(agents)
+        self.old = OldInterface(self.spec.max_episode_steps)
 
     def render(self) -> Any:
         return self.env.render("rgb_array") if has_methods(self.env, "render") else None
@@ -65,7 +70,7 @@ class XuanceGame(XuanceEnv):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._masked = any(isinstance(space, spaces.Discrete) for space in self.action_spaces)
+        self._masked = any(map(has_masks, self.action_spaces))
         self._idle_actions = [
             int(space.start) if isinstance(space, spaces.Discrete) else zeros(space)
             for space in self.action_spaces
@@ -82,21 +87,21 @@ class XuanceGame(XuanceEnv):
         return True
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        obs, info = unpack(self.reset_env(seed, options), 2, "reset")
+        obs, info = self.old.first(self.reset_env(seed, options))
         self._steps = 0
-        return self._show(obs, info)
+        return self._show(obs, info, False)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         pairs = zip(self.agents, actions, self._idle_actions, strict=True)
         chosen = {agent: idle if action is None else action for agent, action, idle in pairs}
-        obs, rewards, terminated, truncated, info = unpack(self.env.step(chosen), 5, "step")
+        obs, rewards, terminated, truncated, info = self.old.step(self.env.step(chosen))
         self._steps += 1
         ends, cut = self.dicts.required(terminated, "terminated"), is_cut(truncated)
         if all(ends) and self._steps == self.spec.max_episode_steps:
             # xuance's SMAC and Football raise both flags at the limit, whatever the outcome.
             cut = not self._decided(info)
             ends = [not cut] * len(ends)
-        return self._show(obs, info)._replace(
+        return self._show(obs, info, cut or any(ends))._replace(
             rewards=self.dicts.required(rewards, "rewards"),
             terminated=ends,
             truncated=[cut and not end for end in ends],
@@ -107,9 +112,10 @@ class XuanceGame(XuanceEnv):
         won = read_figure(info, "battle_won") or read_figure(info, "score_reward")
         return bool(won) or read_figure(info, "dead_allies") == len(self.agents)
 
-    def _show(self, obs: Any, info: Any) -> Timestep:
+    def _show(self, obs: Any, info: Any, ending: bool) -> Timestep:
         info = dict(info or {})
-        state = None if self.spec.state_space is None else fetch(self.env, "state", info)
+        space = self.spec.state_space
+        state = None if space is None else fetch_state(self.env, info, space, ending)
         masks = fetch(self.env, "avail_actions", info) if self._masked else None
         alive = fetch(self.env, "agent_mask", info)
         return Timestep(

@@ -10,9 +10,9 @@ cpdef bint is_cut(truncated) except -1
 
 @cython.final
 cdef class Ledger:
-    cdef object _env
+    cdef object _env, _old, _state_space
     cdef AgentDicts _dicts
-    cdef bint _partly_masked, _has_state, _boxed
+    cdef bint _partly_masked, _boxed
     cdef list _open_masks, _everyone
     cdef long long _steps
     cdef Field _numbers

@@ -3,17 +3,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from vecenv.core.conversion import SpaceMismatch, as_numbers
 from vecenv.core.errors import ConfigError
 from vecenv.core.field import Field
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.games.common.agent_dicts import AgentDicts
-from vecenv.games.common.foreign_game import unpack
+from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.old_interfaces import OldInterface
 
 # The ledger's rows; it has a column per agent. STEP is in its first column only.
 REWARD, TERMINATED, ALIVE, SCORE, STEP = range(5)
@@ -25,6 +28,12 @@ def fetch(env: Any, name: str, info: dict[str, Any]) -> Any:
         return info.pop(name)
     value = getattr(env, name, None)
     return value() if callable(value) else value
+
+
+def fetch_state(env: Any, info: dict[str, Any], space: Any, ending: bool) -> Any:
+    if ending:
+        return state_or_zeros(functools.partial(fetch, env, "state", info), space)
+    return fetch(env, "state", info)
 
 
 def is_cut(truncated: Any) -> bool:
@@ -41,14 +50,21 @@ class Ledger:
     """
 
     def __init__(
-        self, env: Any, dicts: AgentDicts, mask_sizes: Sequence[int], has_state: bool, boxed: bool
+        self,
+        env: Any,
+        dicts: AgentDicts,
+        old: OldInterface,
+        mask_sizes: Sequence[int],
+        state_space: Any,
+        boxed: bool,
     ) -> None:
         size = len(dicts.agents)
         self._env = env
         self._dicts = dicts
         self._partly_masked = 0 < len(mask_sizes) < size
         self._open_masks = [np.ones(n, bool) for n in mask_sizes if not self._partly_masked]
-        self._has_state = has_state
+        self._old = old
+        self._state_space = state_space
         self._boxed = boxed
         self._everyone = [True] * size
         self._steps = 0
@@ -63,7 +79,7 @@ class Ledger:
     def play(self, actions: Sequence[Any]) -> Timestep:
         result = self._env.step(self._dicts.keyed(actions))
         if type(result) is not tuple or len(result) != 5:
-            result = unpack(result, 5, "step")
+            result = self._old.step(result)
         obs, rewards, terminated, truncated, info = result
         self._steps += 1
         self._write(REWARD, self._dicts.required(rewards, "rewards"), "rewards")
@@ -74,9 +90,8 @@ class Ledger:
     def _write(self, row: int, values: list[Any], what: str) -> None:
         if not self._numbers.put(row, values):
             try:
-                # Adding 0.0 refuses text, which float() alone would parse.
-                self._numbers.array[row] = [float(value + 0.0) for value in values]
-            except (TypeError, ValueError):
+                self._numbers.array[row] = as_numbers(values, len(values), np.dtype(float), what)
+            except SpaceMismatch:
                 raise ConfigError(f"{what} must hold one number per agent, not {values}") from None
 
     def _show(self, obs: Any, over: bool, cut: bool, given: Any) -> Timestep:
@@ -101,7 +116,8 @@ class Ledger:
             if self._partly_masked:
                 info["avail_actions"] = fetch(env, "avail_actions", info)
             _drop_if_none(info, "avail_actions")
-        state = fetch(env, "state", info) if self._has_state else ()
+        space = self._state_space
+        state = () if space is None else fetch_state(env, info, space, over or cut)
         _drop_if_none(info, "state")
         seen = dicts.required(obs, "observations")
         if self._boxed:

@@ -16,7 +16,7 @@ from gymnasium import Space, spaces
 
 from vecenv.core.game import Timestep
 from vecenv.core.spec import carries_mask
-from vecenv.games.common.foreign_game import unpack
+from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.xuance.game import XuanceEnv
 from vecenv.games.xuance.ledger import STEP, Ledger
 from vecenv.games.xuance.raw_env import RawEnv, groups_info
@@ -33,15 +33,16 @@ class Description(NamedTuple):
 
 
 class PassthroughGame(XuanceEnv):
-    """A xuance env as a game whose agents all stay to the end."""
+    """A xuance env as a game whose agents all stay to the end. `seed` is any that it has had."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, seed: int | None) -> None:
         super().__init__(env)
+        self._built_with = seed
         own, size = self.spec, len(self.agents)
         sizes = [int(space.n) for space in self.action_spaces if isinstance(space, spaces.Discrete)]
         # The runner would take an `action_mask` entry out of a Dict that it can see.
         self._boxed = any(map(carries_mask, own.observation_spaces, own.action_spaces))
-        self._ledger = Ledger(env, self.dicts, sizes, own.state_space is not None, self._boxed)
+        self._ledger = Ledger(env, self.dicts, self.old, sizes, own.state_space, self._boxed)
         ledger_space = spaces.Box(-np.inf, np.inf, (STEP + 1, size), np.float64)
         mask_space = _mask_space(sizes if len(sizes) == size else [])
         state_space = spaces.Tuple([]) if own.state_space is None else own.state_space
@@ -71,7 +72,10 @@ class PassthroughGame(XuanceEnv):
         return self.env.render(mode)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        return self._ledger.first(*unpack(self.reset_env(None, options), 2, "reset"))
+        if seed not in (None, self._built_with):
+            report_dropped_seed("under xuance's classes, only a factory's `env_seed` can take one")
+        self._built_with = None
+        return self._ledger.first(*self.old.first(self.reset_env(None, options)))
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         return self._ledger.play(actions)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.core.conversion import for_each_agent
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.nested import to_array
 from vecenv.core.spaces import zeros
 from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, idle_column
 from vecenv.core.wrappers import layers
@@ -119,7 +121,7 @@ class RawEnv:
         return obs
 
     def _each(self, value: Any, dtype: type) -> np.ndarray:
-        return np.full(self.num_agents, value, dtype)
+        return for_each_agent(value, self.num_agents, dtype, "a reward or a flag")
 
     def _by_agent(self, values: np.ndarray) -> ByAgent:
         return dict(zip(self.agents, values.tolist(), strict=True))
@@ -141,7 +143,7 @@ def _own(value: Any) -> Any:
     """A game may reuse its arrays, and xuance's own vector envs would not copy them in time."""
     if isinstance(value, Mapping):
         return {key: _own(part) for key, part in value.items()}
-    return tuple(map(_own, value)) if isinstance(value, tuple) else np.array(value)
+    return tuple(map(_own, value)) if isinstance(value, tuple) else to_array(value).copy()
 
 
 def _without_mask(obs: Mapping[str, Any]) -> Any:
@@ -150,7 +152,7 @@ def _without_mask(obs: Mapping[str, Any]) -> Any:
 
 
 def _mask(given: Any, space: spaces.Discrete, acting: bool, spec: GameSpec) -> np.ndarray:
-    mask = np.ones(space.n, bool) if given is None else np.array(given, bool)
+    mask = np.ones(space.n, bool) if given is None else to_array(given).astype(bool)
     if not acting and not mask.any():
         mask[idle_column(spec, space)] = True  # xuance's policies choose for everyone
     return mask

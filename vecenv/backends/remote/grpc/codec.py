@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.family import Family, Outcome
 from vecenv.core.field import is_run
 from vecenv.core.game import GameSpec
+from vecenv.core.logs import from_elsewhere
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
 from vecenv.core.reply import Reply
 
@@ -35,7 +37,7 @@ _PLAIN_SETTINGS = (
     *("max_episode_steps", "recycle_after_episodes", "recycle_above_mb"),
     *("start_timeout_s", "reset_timeout_s", "step_timeout_s", "close_timeout_s"),
 )
-SETTINGS = ("autoreset", "infos", "family", "on_error", *_PLAIN_SETTINGS)
+SETTINGS = ("autoreset", "infos", "family", "on_error", "state", *_PLAIN_SETTINGS)
 
 
 def parse(name: str, data: bytes) -> Any:
@@ -80,7 +82,10 @@ def write_open(
     settings = {name: getattr(config, name) for name in ("autoreset", "infos", *_PLAIN_SETTINGS)}
     settings["family"] = _plain_family(config.family)
     settings["on_error"] = "restart" if config.restart_on_error else "raise"
+    if not config.state:  # the first release's server refuses this setting
+        settings["state"] = False
     _write_given(message.settings, settings, "the settings")
+    _write_given(message.log_levels, config.log_levels, "the log levels")
     return request
 
 
@@ -91,6 +96,13 @@ def read_open(message: Any) -> tuple[dict[Any, Any], dict[str, Any]]:
         raise ProtocolError(f"unknown setting {unknown[0]!r:.80}; there are {', '.join(SETTINGS)}")
     settings["family"] = _family(settings.get("family"))
     return _named(_read_given(message.game_kwargs), "game_kwargs"), settings
+
+
+def read_log_levels(message: Any) -> dict[str, int]:
+    levels = _named(_read_given(message.log_levels), "log_levels")
+    if not all(type(name) is str and type(level) is int for name, level in levels.items()):
+        raise ProtocolError("log_levels must give an integer for each name")
+    return levels
 
 
 def _plain_family(family: Family | str | None) -> Any:
@@ -198,7 +210,7 @@ def write_answer(answer: HostReply) -> bytes:
     if not reply.is_ordinary():
         _write_news(message, reply)
     pieces = [message.SerializeToString()]
-    for name in ("view", "results", "final"):
+    for name in ("view", "results", "final", "masks", "final_masks"):
         for rows in getattr(answer, name):
             pieces += _field_header("Answer", name, len(rows)), rows
     return b"".join([_field_header("Response", "answer", sum(map(len, pieces))), *pieces])
@@ -217,12 +229,16 @@ def _field_header(message: str, field: str, length: int) -> bytes:
 def _write_news(message: Any, reply: Reply) -> None:
     failures = reply.failures | _write_specs(message, reply.specs)
     failures |= _write_results(message.values, reply.values)
-    for name in ("infos", "reset_infos"):
+    for name in ("infos", "reset_infos", "objects"):
         if infos := getattr(reply, name):
             by_env = {str(env): info for env, info in infos.items()}
             values.write(getattr(message, name), by_env, lenient=True)
-    for env, length, returns, outcome, figures in reply.episodes.values():
+    if reply.logs:
+        values.write(message.logs, list(itertools.chain(*reply.logs.values())))
+    for env, length, returns, outcome, figures, players in reply.episodes.values():
         episode = message.episodes.add(env_id=env, length=length, returns=returns, outcome=outcome)
+        if players < len(returns):
+            episode.players = players
         if figures:
             episode.figure_names.extend(figures)
             episode.figures.extend(figures.values())
@@ -293,14 +309,23 @@ def read_answer(message: Any) -> HostReply:
         envs = set(reply.env_ids)
         if len(envs) != len(reply.env_ids) or not all(map(envs.issuperset, (*reply.news(), shown))):
             raise ProtocolError("an Answer names an env twice, or tells of one it does not name")
-    return HostReply(reply, shown, message.view, message.results, message.final, columns)
+    rows, masks = (
+        (message.view, message.results, message.final),
+        (message.masks, message.final_masks),
+    )
+    return HostReply(reply, shown, *rows, columns, 0.0, *masks)
 
 
 def _read_news(message: Any, reply: Reply) -> None:
-    for name in ("infos", "reset_infos", "values"):
+    for name in ("infos", "reset_infos", "values", "objects"):
         if message.HasField(name):
             by_env = values.read(getattr(message, name), from_server=True)
             getattr(reply, name).update({int(env): value for env, value in by_env.items()})
+    if not all(type(entry) is dict for entry in reply.objects.values()):
+        raise TypeError("objects must hold a dict for each env")
+    if message.HasField("logs"):
+        entries = values.read(message.logs, from_server=True)
+        reply.logs[reply.env_ids[0]] = list(map(from_elsewhere, entries))
     for episode in message.episodes:
         env, outcome, names = episode.env_id, episode.outcome, episode.figure_names
         reply.episodes[env] = (
@@ -309,6 +334,7 @@ def _read_news(message: Any, reply: Reply) -> None:
             tuple(episode.returns[:]),
             Outcome(outcome).value if outcome else None,
             dict(zip(names, episode.figures, strict=True)) if names else {},
+            episode.players,
         )
     for failure in message.failures:
         kind, phase = FailureKind(failure.kind), Phase[failure.phase.upper()]

@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.backends.remote.protocol import ProtocolError
+from vecenv.core.spaces import OpaqueSpace
 
 logger = logging.getLogger("vecenv")
 
@@ -31,6 +32,15 @@ _SPACES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Dict": (spaces.Dict, ("spaces",)),
     "Tuple": (spaces.Tuple, ("spaces",)),
 }
+# The first release's clients cannot read these, so in an info they go as their repr.
+_OBJECT_SPACES: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "Text": (spaces.Text, ("max_length", "min_length", "charset")),
+    "Sequence": (spaces.Sequence, ("space", "stack")),
+    "Graph": (spaces.Graph, ("node_space", "edge_space")),
+    "OneOf": (spaces.OneOf, ("spaces",)),
+    "Opaque": (OpaqueSpace, ("text",)),
+}
+_ATTRIBUTES = {"charset": "characters", "space": "feature_space"}
 _reported: set[str] = set()
 
 
@@ -92,11 +102,16 @@ class _Writer:
     def _nested(self, value: Any, within: tuple[int, ...]) -> Any:
         plain = self.plain
         if isinstance(value, Space):  # first, since a Dict space is also a Mapping
-            for kind, (cls, names) in _SPACES.items():
-                if self._with_spaces and isinstance(value, cls):
+            if not self._with_spaces:
+                return None
+            known = _SPACES if self._lenient else _SPACES | _OBJECT_SPACES
+            for kind, (cls, names) in known.items():
+                if isinstance(value, cls):
                     fields = plain(_space_fields(value, names), within)
                     return {"$": "space", "kind": kind, "fields": fields}
-            return None
+            return None if self._lenient else plain(OpaqueSpace(type(value).__name__), within)
+        if isinstance(value, spaces.GraphInstance):
+            return {"$": "tuple", "graph": True, "items": [plain(item, within) for item in value]}
         if isinstance(value, list):
             return [plain(item, within) for item in value]
         if isinstance(value, Mapping):
@@ -116,7 +131,7 @@ def _is_raw(array: Any) -> bool:
 
 
 def _space_fields(space: Any, names: Sequence[str]) -> dict[str, Any]:
-    fields = {name: getattr(space, name) for name in names}
+    fields = {name: getattr(space, _ATTRIBUTES.get(name, name)) for name in names}
     if "dtype" in fields:
         fields["dtype"] = np.dtype(space.dtype).str
     if isinstance(space, spaces.Dict):  # as pairs, whose order the constructor keeps
@@ -166,6 +181,8 @@ class _Reader:
             return {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}[found["text"]]
         if tag == "dict":
             return dict(map(_listed, _listed(found["items"])))
+        if tag == "tuple" and found.get("graph"):
+            return spaces.GraphInstance(*_listed(found["items"]))
         if tag in _COLLECTIONS:
             return _COLLECTIONS[tag](_listed(found["items"]))
         if tag == "space" and self._from_server:
@@ -174,7 +191,8 @@ class _Reader:
             if (kind := str(found["type"])) not in _reported:
                 _reported.add(kind)
                 logger.warning(
-                    "an info holds a %s, which cannot cross the network; its repr is passed",
+                    "an info or an observation holds a %s, which cannot cross the network; "
+                    "its repr is passed",
                     kind,
                 )
             return str(found["text"])
@@ -195,7 +213,7 @@ def _dtype(text: Any) -> np.dtype[Any]:
 
 
 def _space(kind: str, fields: dict[str, Any]) -> Any:
-    cls, names = _SPACES[kind]
+    cls, names = (_SPACES | _OBJECT_SPACES)[kind]
     given = {name: fields[name] for name in names if name in fields}
     if "dtype" in given:
         given["dtype"] = _dtype(given["dtype"])

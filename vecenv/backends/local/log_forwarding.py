@@ -1,0 +1,67 @@
+"""Sends a worker's log records to its runner; see `vecenv.core.logs`."""
+
+from __future__ import annotations
+
+import collections
+import logging
+import os
+import pickle
+import threading
+from collections.abc import Callable, Mapping
+
+from vecenv.backends.local import packets
+from vecenv.core.logs import as_entry, mark_records
+
+_MOST_WAITING = 10_000
+
+
+class LogForwarder(logging.Handler):
+    """Only the thread that steps may send, so other threads' records wait for its next turn.
+
+    Attributes:
+        may_send: True while a command is being carried out, when the runner is sure to read.
+    """
+
+    def __init__(self, send: Callable[[bytes], None]) -> None:
+        super().__init__()
+        self.may_send = False
+        self.waiting: collections.deque[bytes] = collections.deque(maxlen=_MOST_WAITING)
+        self._send = send
+        self._thread = threading.get_ident()
+        # Above the root, so that a game's own `logging.basicConfig` still takes effect.
+        self._top = logging.Logger("vecenv.forwarder")
+
+    def install(self, levels: Mapping[str, int], forked: bool) -> None:
+        if forked:  # the trainer's handlers get each record in the trainer
+            for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+                if isinstance(logger, logging.Logger):
+                    logger.handlers, logger.filters, logger.propagate = [], [], True
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)
+        mark_records()
+        self._top.handlers = [self]
+        logging.root.parent = self._top
+        os.register_at_fork(after_in_child=self.uninstall)
+
+    def uninstall(self) -> None:
+        """Later records take Python's usual way, to the worker's output."""
+        logging.root.parent = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.waiting.append(packets.packet(packets.LOG, pickle.dumps(as_entry(record))))
+        except Exception:
+            self.handleError(record)
+        if self.may_send and threading.get_ident() == self._thread:
+            self.send_waiting()
+
+    def send_waiting(self) -> None:
+        # A game's signal handler may log in the middle of a packet.
+        could_send, self.may_send = self.may_send, False
+        try:
+            while self.waiting:
+                self._send(self.waiting.popleft())
+        except ConnectionError:  # the runner has hung up, which is no error of the game's
+            self.waiting.clear()
+        finally:
+            self.may_send = could_send

@@ -1,0 +1,27 @@
+"""Reads the global state of another library's env."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium import Space
+
+from vecenv.core.env_context import notify
+from vecenv.core.errors import GameFault
+from vecenv.core.spaces import zeros
+
+
+def state_or_zeros(read: Callable[[], Any], space: Space[Any]) -> Any:
+    """For an episode's last step, and any after an agent has left: there, many `state()`s raise."""
+    try:
+        return read()
+    except GameFault:
+        raise
+    except Exception as error:
+        notify(
+            "state",
+            f"state() raised {error!r} once an agent had left or the episode had ended, so such "
+            "states are zeros. If you need no state, pass state=False",
+        )
+        return zeros(space)

@@ -1,0 +1,92 @@
+"""Turns what envs from before Gymnasium return into what today's return.
+
+Those have a `reset` that gives only the observation, and one `done` flag where there are now two.
+Their `seed()` is called in seeding.py, and their spaces are converted by `GameSpec`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from vecenv.core.errors import ConfigError
+
+_MARK = "TimeLimit.truncated"
+_SEQUENCES = (tuple, list)
+
+
+def says_timed_out(info: Any) -> bool:
+    """Whether an info has old Gym's or SMAC's mark of a time limit."""
+    return isinstance(info, dict) and (
+        _is_true(info.get(_MARK)) or _is_true(info.get("episode_limit"))
+    )
+
+
+def _is_true(flag: Any) -> bool:
+    return flag is True or flag is np.True_
+
+
+class OldInterface:
+    """For one env. Results of today's form pass through.
+
+    Args:
+        limit: The env's own time limit. An unexplained `done` at that step is a truncation.
+        observation_space: That of the whole observation, unless it is a dict by agent.
+    """
+
+    def __init__(self, limit: int | None, observation_space: Space[Any] | None = None) -> None:
+        self._limit = limit
+        self._space = observation_space
+        self._steps = 0
+
+    def first(self, result: Any) -> tuple[Any, Any]:
+        """(obs, info), from what `reset` returned."""
+        self._steps = 0
+        if isinstance(result, _SEQUENCES) and len(result) == 2 and not self._is_obs(result[1]):
+            return result[0], result[1]
+        if result is None:
+            raise ConfigError("reset() must return (obs, info), but returned None")
+        return result, {}
+
+    def _is_obs(self, second: Any) -> bool:
+        """Whether a pair that ends so is an observation with two parts."""
+        space = self._space
+        if isinstance(space, spaces.Tuple):
+            if len(space) != 2:
+                return False
+            if isinstance(second, Mapping):
+                return isinstance(space[1], spaces.Dict) and second.keys() == space[1].keys()
+        elif isinstance(second, Mapping) or (getattr(space, "shape", None) or (0,))[0] != 2:
+            return False
+        return second is not None
+
+    def step(self, result: Any) -> tuple[Any, ...]:
+        """(obs, reward, terminated, truncated, info), from what `step` returned."""
+        if not isinstance(result, _SEQUENCES) or len(result) not in (4, 5):
+            got = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+            raise ConfigError(
+                f"step() must return (obs, reward, terminated, truncated, info), but returned {got}"
+            )
+        if len(result) == 5:
+            return tuple(result)
+        obs, rewards, done, info = result
+        return (obs, rewards, *self.flags(done, info), info)
+
+    def flags(self, done: Any, info: Any, steps: int = 1) -> tuple[Any, Any]:
+        """`terminated` and `truncated`, in the form of `done`. Call it once for each step."""
+        self._steps += steps
+        if not isinstance(done, Mapping):
+            never = np.zeros(np.shape(done), bool) if np.ndim(done) else False
+            return (never, done) if self._is_late(info) else (done, never)
+        infos = info if isinstance(info, Mapping) else {}
+        late = {agent: bool(done[agent]) and self._is_late(infos.get(agent)) for agent in done}
+        if done.get("__all__"):  # RLlib's
+            late["__all__"] = any(map(self._is_late, [infos, *infos.values()]))
+        return {agent: bool(done[agent]) and not late[agent] for agent in done}, late
+
+    def _is_late(self, info: Any) -> bool:
+        explained = isinstance(info, Mapping) and _MARK in info
+        return says_timed_out(info) or (self._steps == self._limit and not explained)

@@ -1,0 +1,15 @@
+cimport cython
+from vecenv.core.interrupts cimport Hold, process_id
+from vecenv.runner.scheduler cimport Scheduler
+
+@cython.final
+cdef class CallGuard:
+    cdef public object unfinished
+    cdef Scheduler _scheduler
+    cdef object _backend, _owner
+    cpdef settle(self)
+
+@cython.final
+cdef class _Call:
+    cdef CallGuard _guard
+    cdef Hold _hold

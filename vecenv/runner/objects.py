@@ -1,0 +1,41 @@
+"""Keeps the parts of frames that are no arrays, such as text.
+
+In the buffers such a part is a *ticket*: a number that its stepper has chosen, or 0 for nothing.
+It is therefore copied, hidden and kept as any number is, while its value comes with the reply.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.buffers import Buffers
+from vecenv.core.layout import Frame
+
+
+class ObjectTable:
+    """The values of the tickets that are in `buffers`."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._places = buffers.layout.object_places
+        self._tickets = [
+            fields[place].array
+            for fields in (buffers.frames, buffers.final)
+            for place in self._places
+        ]
+        self._most_values = 2 * sum(tickets.size for tickets in self._tickets)
+        self._values: dict[int, Any] = {}
+
+    def add(self, by_env: Mapping[int, Mapping[int, Any]]) -> None:
+        for values in by_env.values():
+            self._values.update(values)
+        if len(self._values) > self._most_values:
+            held = set().union(*[tickets.ravel().tolist() for tickets in self._tickets])
+            self._values = {ticket: self._values[ticket] for ticket in held & self._values.keys()}
+
+    def redeem(self, frame: Frame) -> None:
+        """Put arrays of objects in place of the frame's arrays of tickets."""
+        for place in self._places:
+            frame[place] = np.frompyfunc(self._values.get, 1, 1)(frame[place])
