@@ -42,6 +42,12 @@ def result(envs, workers, mode, rate):
     return {**Setting(envs, workers, mode)._asdict(), "env_steps_per_s": {"median": rate}}
 
 
+def test_the_line_names_the_reset_mode_that_a_game_needs():
+    (advice,) = as_json("python:vector_envs.cart_poles", *INLINE)["recommended"]
+    with eval(advice["make"]) as envs:
+        assert envs.autoreset == "next_step"
+
+
 def test_a_sweep_reports_every_figure_and_ends_with_a_line_that_runs(tmp_path):
     files = ["--save", tmp_path / "out.json", "--plot", tmp_path / "out.png"]
     done = bench(TRIO, "--set", "ends=true", "--envs", "1,2", "--workers", "0,2", *files)

@@ -6,7 +6,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import psutil
@@ -14,6 +14,7 @@ import psutil
 from vecenv.bench.shares import measure_shares
 from vecenv.bench.timing import FIRST_READY, LOCK_STEP, MODES, measure
 from vecenv.core.errors import ConfigError, VecEnvError
+from vecenv.core.spec import Autoreset
 from vecenv.factory import make_in_a_working_mode
 
 Result = dict[str, Any]
@@ -72,23 +73,28 @@ class Job:
     seconds: float
     rounds: int
     budget_s: float | None = None
+    autoreset: Autoreset = Autoreset.SAME_STEP
 
 
 class Sweep:
-    """`progress` gets the share that is done, and what is under way."""
+    """`progress` gets the share that is done, and what is under way.
+
+    Attributes:
+        job: After `run`, with the mode of auto-reset that the game has needed.
+    """
 
     def __init__(
         self, job: Job, settings: Sequence[Setting], progress: Callable[[float, str], None]
     ) -> None:
         self.results: list[Result] = []
         self.skipped: list[Result] = []
-        self._job, self._settings, self._progress = job, settings, progress
+        self.job, self._settings, self._progress = job, settings, progress
         self._rounds_done = 0
         self._overhead_s = 0.0  # of the latest runner, beyond the time asked for
 
     def run(self) -> None:
         """Raises if the first setting fails. A later one that fails is listed as skipped."""
-        deadline = time.monotonic() + (self._job.budget_s or float("inf"))
+        deadline = time.monotonic() + (self.job.budget_s or float("inf"))
         for _, group in itertools.groupby(self._settings, key=lambda setting: setting[:2]):
             settings = list(group)
             try:
@@ -102,7 +108,7 @@ class Sweep:
             for setting in settings:
                 if setting not in measured:
                     self.skipped.append({**setting._asdict(), "reason": reason})
-            self._rounds_done = (len(self.results) + len(self.skipped)) * self._job.rounds
+            self._rounds_done = (len(self.results) + len(self.skipped)) * self.job.rounds
         for result in recommendations(self.results):
             self._show(f"{Setting.of(result)}: where the time goes")
             try:
@@ -113,22 +119,23 @@ class Sweep:
 
     def _arguments(self, setting: Setting) -> dict[str, Any]:
         sizes = {"num_envs": setting.envs, "workers": setting.workers}
-        return {**sizes, "seed": 0, "max_episode_steps": self._job.max_episode_steps}
+        return {**sizes, "seed": 0, "max_episode_steps": self.job.max_episode_steps}
 
     def _shares(self, setting: Setting) -> Any:
-        job, arguments = self._job, self._arguments(setting)
+        job, arguments = self.job, self._arguments(setting)
         return measure_shares(job.game, job.game_kwargs, setting.mode, job.seconds, **arguments)
 
     def _show(self, doing: str, rounds: int = 0) -> None:
         self._rounds_done += rounds
-        self._progress(self._rounds_done / (len(self._settings) + 1) / self._job.rounds, doing)
+        self._progress(self._rounds_done / (len(self._settings) + 1) / self.job.rounds, doing)
 
     def _measure(self, settings: Sequence[Setting]) -> None:
-        job = self._job
+        job = self.job
         self._show(str(settings[0]))
         began = time.perf_counter()
         arguments = self._arguments(settings[0])
         with make_in_a_working_mode(job.game, game_kwargs=job.game_kwargs, **arguments) as runner:
+            self.job = replace(job, autoreset=runner.autoreset)
             runner.reset()
             start_s = time.perf_counter() - began
             for setting in settings:
@@ -140,7 +147,7 @@ class Sweep:
         self._overhead_s = time.perf_counter() - began - job.seconds * len(settings)
 
     def _too_costly(self, settings: Sequence[Setting], deadline: float) -> str | None:
-        if self._job.budget_s is None or not self.results:
+        if self.job.budget_s is None or not self.results:
             return None
         last, envs = self.results[-1], settings[0].envs
         if envs / last["envs"] * last["memory_mb"] * 1e6 > psutil.virtual_memory().available:
@@ -148,7 +155,7 @@ class Sweep:
         growth = max(1, envs / last["envs"])
         # Its start is paid for again if it is the one whose time is shared out.
         cost_s = (growth + 1) * self._overhead_s
-        if time.monotonic() + cost_s + self._job.seconds * len(settings) > deadline:
+        if time.monotonic() + cost_s + self.job.seconds * len(settings) > deadline:
             return "would take too long; name it with --envs to try it"
         return None
 
@@ -182,4 +189,6 @@ def make_line(job: Job, setting: Setting) -> str:
         words.append(f"game_kwargs={dict(job.game_kwargs)!r}")
     if job.max_episode_steps:
         words.append(f"max_episode_steps={job.max_episode_steps}")
+    if job.autoreset is not Autoreset.SAME_STEP:
+        words.append(f"autoreset={job.autoreset.value!r}")
     return f"vecenv.make({', '.join(words)})"

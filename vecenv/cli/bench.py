@@ -110,7 +110,7 @@ def bench(
         echo("Stopped early, so nothing is saved, plotted or compared.", err=True)
         if not sweep.results:
             raise click.exceptions.Exit(stop.exit_code)
-    report = saved.build(job, sweep.results, sweep.skipped)
+    report = saved.build(sweep.job, sweep.results, sweep.skipped)
     if baseline is not None and not stop.exit_code:
         report["comparison"] = saved.compare(report, baseline, settings, tolerance)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
