@@ -141,7 +141,7 @@ class ProcessTree:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             try:
                 process = multiprocess.get_context("fork").Process(
-                    target=tree._split, args=(target, orders, orders_fd, mask)
+                    target=tree._split, args=(target, orders, orders_fd)
                 )
                 process.start()
                 tree._keeper_pid = process.pid
@@ -179,9 +179,7 @@ class ProcessTree:
             self.kill()
             raise
 
-    def _split(
-        self, target: Callable[[], None], orders: dict[str, Any], orders_fd: int, mask: set[Any]
-    ) -> None:
+    def _split(self, target: Callable[[], None], orders: dict[str, Any], orders_fd: int) -> None:
         """In the forked child: fork the command, and become its keeper."""
         os.setsid()
         keeper.adopt_orphans()
@@ -199,7 +197,7 @@ class ProcessTree:
                 os.close(fd)
             if self._log.folder:
                 os.environ[FOLDER_VARIABLE] = self._log.folder
-            _run_and_exit(target, mask)
+            _run_and_exit(target)
         orders["adopt"] = (pid, [pipe[0] for pipe in pipes])
         if not orders["echo"]:
             os.dup2(null, 1)
@@ -341,11 +339,11 @@ def _keeper_argv(orders: dict[str, Any], orders_fd: int) -> list[str]:
     return [sys.executable, "-I", "-S", _KEEPER_SCRIPT, str(orders_fd)]
 
 
-def _run_and_exit(target: Callable[[], None], mask: set[Any]) -> NoReturn:
+def _run_and_exit(target: Callable[[], None]) -> NoReturn:
     code = 1
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the owner's handler is for the owner
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         target()
         code = 0
     except SystemExit as request:
