@@ -7,6 +7,7 @@ import pytest
 
 import vecenv
 from vecenv.faults import Inject
+from vecenv.rollout import Collector
 
 MODES = ["same_step", "next_step", "disabled"]
 QUICK_WIN, SLOW_LOSS = [{}, {"battle_won": True}], [{}] * 49 + [{"battle_won": False}]
@@ -105,3 +106,19 @@ def test_the_learning_task_has_its_stated_levels(game, best):
 def test_bad_arguments(name):
     with scripted([QUICK_WIN]) as envs, pytest.raises(vecenv.ConfigError, match=f"{name} must"):
         vecenv.evaluate(**{"envs": envs, "policy": envs.sample_actions, "episodes": 1, name: 2.5})
+
+
+def test_training_goes_on_with_its_own_streams_after_a_seeded_evaluation():
+    def run(seed):
+        with vecenv.make("mock:battle", 2, workers=0, seed=seed, max_episode_steps=3) as envs:
+            collector, seeds = Collector(envs, envs.sample_actions), envs.seeds
+            starts, results = [], []
+            for _ in range(3):
+                starts.append(collector.collect(2).state[0].tobytes())
+                results.append(vecenv.evaluate(envs, envs.sample_actions, 2, seed=1))
+            assert envs.seeds == seeds
+            return starts, results
+
+    (starts, results), (other_starts, other_results) = run(0), run(7)
+    assert len({*starts, *other_starts}) == 6 and run(0)[0] == starts
+    assert results == other_results == [results[0]] * 3

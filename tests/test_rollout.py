@@ -294,6 +294,19 @@ def test_gae_equals_the_naive_sum(seed):
     assert advantages.dtype == targets.dtype == np.float32
 
 
+@pytest.mark.parametrize("cut_by", ["the rollout's end", "a time limit", "a fault"])
+def test_a_waiting_player_is_not_valued_by_the_zeros_that_it_sees(cut_by):
+    settings = {
+        "a time limit": {"max_episode_steps": 2},
+        "a fault": {"transforms": [Inject("lose", step=3)]},
+    }.get(cut_by, {})
+    with vecenv.make(games.Turns, workers=0, **settings) as envs:
+        rollout = Collector(envs, lambda batch: [[1, 1]]).collect(3 if cut_by == "a fault" else 2)
+    frames = (rollout.obs, rollout.last_obs, rollout.final_obs)
+    advantages, _ = gae(rollout, *[7.0 * obs.any(-1) for obs in frames], gamma=1.0)
+    assert advantages[0, 0, 0] == 0  # p earns 1, loses 1 to q's move, and is still worth 7
+
+
 @pytest.mark.parametrize(("truncate", "expected"), [(False, [2, 2, 6]), (True, [7, 12, 6])])
 def test_only_a_truncation_bootstraps_from_the_final_view(truncate, expected):
     settings = {"length": 2, "truncate": truncate}

@@ -288,8 +288,9 @@ def gae(
     done, faulted = rollout.done[..., None], rollout.faulted[..., None]
     ends = rollout.terminated | rollout.truncated | done
     last_good = values
-    if rollout._unseen is not None and rollout._unseen.any():
-        unseen, latest = rollout._unseen, _at_latest_move(values, rollout.valid)
+    unseen = getattr(rollout, "_unseen", None)  # the caller may have put the rollout together
+    if unseen is not None and unseen.shape == shape and unseen.any():
+        latest = _at_latest_move(values, rollout.valid)
         last_good, final_values = (
             np.where(unseen, latest, each) for each in (values, final_values)
         )

@@ -103,12 +103,35 @@ def test_nested_values_must_have_exactly_their_entries(change):
         spaces.OneOf([FLOATS, spaces.Discrete(2)]),
     ],
 )
-def test_a_space_that_cannot_be_batched_is_refused_by_name(space):
+def test_a_space_that_cannot_be_an_action_is_refused_by_name(space):
     name = type(space).__name__
-    with pytest.raises(vecenv.ConfigError, match=rf"agent 'a'\['inner'\]\[0\] is a .*{name}"):
-        vecenv.make(game_with(spaces.Dict(inner=spaces.Tuple([space]))), workers=0)
-    with pytest.raises(vecenv.ConfigError, match=f"state space is a .*{name}"):
-        vecenv.make(game_with(FLOATS, state_space=space), workers=0)
+    with pytest.raises(vecenv.ConfigError, match=rf"agent 'a'\['inner'\]\[0\] is a {name}"):
+        vecenv.make(game_with(FLOATS, spaces.Dict(inner=spaces.Tuple([space]))), workers=0)
+
+
+@pytest.mark.parametrize(
+    ("game", "settings", "message"),
+    [
+        (Counter, {"num_envs": 10**9}, "num_envs=1000000000 is past vecenv's limit"),
+        (Counter, {"num_envs": 10**5, "workers": 10**5}, "workers=100000 is past"),
+        (game_with(FLOATS, spaces.Discrete(2**40)), {"workers": 0}, "GiB, past vecenv's limit"),
+    ],
+)
+def test_absurd_sizes_are_refused_at_once(game, settings, message):
+    with pytest.raises(vecenv.ConfigError, match=message):
+        vecenv.make(game, **settings)
+
+
+def test_connect_has_the_same_limit():
+    with pytest.raises(vecenv.ConfigError, match="past vecenv's limit"):
+        vecenv.connect("127.0.0.1:1", "mock:battle", 10**9)
+
+
+def test_a_limit_above_the_games_own_is_said_to_do_nothing(caplog):
+    vecenv.make(Unlike, workers=0, max_episode_steps=2).close()
+    assert not caplog.records
+    vecenv.make(Unlike, workers=0, max_episode_steps=3).close()
+    assert "max_episode_steps=3 has no effect" in caplog.text and "after 2 steps" in caplog.text
 
 
 def test_envs_must_be_alike():
@@ -218,17 +241,17 @@ def test_what_is_no_factory_or_returns_no_game():
         vecenv.make(lambda: lock and Counter(), workers=1)
 
 
-def test_an_old_style_step_is_named():
-    class Old(gymnasium.Env):
+def test_a_step_of_no_known_form_is_named():
+    class Odd(gymnasium.Env):
         observation_space = action_space = spaces.Discrete(2)
 
         def reset(self, seed=None, options=None):
             return 0, {}
 
         def step(self, action):
-            return 0, 0.0, False, {}
+            return 0, 0.0, False
 
-    with vecenv.make(Old, workers=0) as envs, pytest.raises(vecenv.GameError, match="4 values"):
+    with vecenv.make(Odd, workers=0) as envs, pytest.raises(vecenv.GameError, match="3 values"):
         play(envs, 1)
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from fault_games import (
     Clocks,
     T,
     make,
+    note,
     noted,
     pids,
     send,
@@ -222,6 +224,20 @@ def test_a_hang_in_c_code_that_holds_the_interpreter_lock():
         with pytest.raises(RestartLimitError, match=r"step_timeout_s=0\.3") as caught:
             step(envs)
         assert caught.value.env_id == 0 and envs.closed
+
+
+def test_hung_workers_are_given_up_together_and_recv_does_not_wait_for_their_stacks(tmp_path):
+    class Mute(Clock):
+        def step(self, actions):
+            signal.signal(signal.SIGUSR1, lambda *_: note(tmp_path, "asked"))
+            threading.Event().wait()
+
+    with make(Mute, 3, step_timeout_s=0.1) as envs:
+        envs.reset()
+        send(envs, [0, 1, 2])
+        until(lambda: len(envs.recv(timeout_s=0.01).env_ids) or len(noted(tmp_path, "asked")) == 3)
+        assert not envs.stats.faults
+        assert envs.recv(3).faulted.all()
 
 
 def test_a_stopped_worker_misses_its_deadline():

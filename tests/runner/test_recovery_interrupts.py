@@ -2,26 +2,31 @@
 
 import contextlib
 import itertools
+import os
 import random
 import signal
 import sys
 import threading
 import traceback
 
-import numpy as np
+import psutil
 import pytest
 from fault_games import (
     EPISODE,
     Clock,
     T,
     make,
+    pids,
+    send,
     step,
 )
 from processes import until
 
-from vecenv import NotSteppingError
-from vecenv.backends.local import handover
+import vecenv
+from vecenv import GameFault, NotSteppingError
 from vecenv.runner import control
+
+HOME = os.path.dirname(vecenv.__file__)
 
 
 def sending():
@@ -68,24 +73,112 @@ def test_after_an_interrupt_a_reset_is_needed_and_enough(where, workers, tmp_pat
         assert not envs.stats.faults
 
 
-@pytest.mark.parametrize("method", ["read", "write"])
-def test_an_interrupt_that_loses_a_message_does_not_hang(method, monkeypatch):
-    original = getattr(handover.SocketPipe, method)
+@contextlib.contextmanager
+def signalled_at(moment, repeated):
+    """Sends SIGINT at that call or return within vecenv, and if `repeated` at all later ones."""
+    moments, process, sent = itertools.count(), os.getpid(), []
 
-    def interrupt(pipe, *data):
-        if data or original(pipe):
-            monkeypatch.setattr(handover.SocketPipe, method, original)
-            raise KeyboardInterrupt
-        return b""
+    def hook(frame, event, _):
+        inside = frame.f_code.co_filename.startswith(HOME) and os.getpid() == process
+        if inside and (now := next(moments)) >= moment and (repeated or now == moment):
+            sent.append(now)
+            signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setenv("VECENV_PORTABLE", "1")  # only that pipe is Python, and can be patched
-    with make(Clock, 2, step_timeout_s=None) as envs:
+    with contextlib.suppress(KeyboardInterrupt):
+        try:
+            sys.setprofile(hook)  # Python removes it when it raises
+            yield sent
+        finally:
+            sys.setprofile(None)
+        assert not sent, "an interrupt was swallowed"
+
+
+def every_moment(repeated, growth=1.0):
+    """Gives a context for each moment in turn, until one comes too late."""
+    moment, sent = 0, True
+    while sent:
+
+        @contextlib.contextmanager
+        def context(moment=moment):
+            nonlocal sent
+            with signalled_at(moment, repeated) as sent:
+                yield
+
+        yield context()
+        moment = int(moment * growth) + 1
+    assert moment > 3
+
+
+class Fragile(Clock):
+    def step(self, actions):
+        if actions[0]:
+            raise GameFault("on cue")
+        return super().step(actions)
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("method", ["recv", "step_wait"])
+def test_an_interrupted_wait_gives_the_same_batch_when_called_again(method, workers, repeated):
+    with make(lambda: Fragile(length=1), workers=workers, max_restarts=10**6) as envs:
+        wait = envs.step_wait if method == "step_wait" else lambda: envs.recv(2)
         envs.reset()
-        monkeypatch.setattr(handover.SocketPipe, method, interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            step(envs)
-        assert not envs.reset().obs[:, 0, T].any()
-        assert np.array_equal([step(envs).obs[:, 0, T] for _ in range(2)], [[1, 1], [2, 2]])
+        for rounds, interrupted in enumerate(every_moment(repeated, 1.1), 1):
+            envs.step_async([[0, 0], [0, 0]])
+            batch = None
+            with interrupted:
+                batch = wait()
+            try:
+                batch = batch or wait()
+            except NotSteppingError:  # it struck in a game in this process, or on the way out
+                envs.reset()
+                continue
+            assert batch.done.all() and not batch.faulted.any() and batch.rewards.all()
+            assert [each.env for each in batch.episodes] == [0, 1]
+            assert batch.infos == [{"battle_won": True}] * 2
+            assert not workers or envs.stats.summary()["episodes"] == 2 * rounds
+
+
+CALLS = {
+    "step": step,
+    "repair": lambda envs: envs.step([[1, 1], [0, 0]]),
+    "send": lambda envs: send(envs, [1]),
+    "reset": lambda envs: envs.reset(env_ids=[0]),
+    "set_attr": lambda envs: envs.set_attr("speed", 0),
+    "processes": lambda envs: envs.processes(),
+}
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("call", CALLS)
+def test_after_an_interrupt_anywhere_a_reset_is_enough(call, workers, repeated):
+    with make(lambda: Fragile(length=2), workers=workers, max_restarts=10**6) as envs:
+        envs.reset()
+        before = pids(envs, "worker")
+        for interrupted in every_moment(repeated, 1.2):
+            with interrupted:
+                CALLS[call](envs)
+            control.cancel_pending(envs)
+            assert not envs.reset().obs[:, 0, T].any()
+            first, second = step(envs), step(envs)
+            assert (first.obs[:, 0, T] == 1).all() and not first.done.any()
+            assert (second.final_obs[:, 0, T] == 2).all() and len(second.episodes) == 2
+        assert pids(envs, "worker") == before
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.parametrize("call", ["make", "close"])
+def test_an_interrupted_make_or_close_leaves_no_worker(call, repeated):
+    before = psutil.Process().children(recursive=True)
+    for interrupted in every_moment(repeated, 1.7):
+        envs = make(Clock) if call == "close" else None
+        with interrupted:
+            envs = envs.close() if envs else make(Clock)
+        if envs is not None:
+            envs.close()
+        until(lambda: psutil.Process().children(recursive=True) == before)
 
 
 def test_interrupts_at_random_moments_cost_only_a_reset(mode):

@@ -5,9 +5,11 @@
 """
 
 import copy
+import logging
 
 import numpy as np
 import pytest
+from games import Letters
 
 import vecenv
 
@@ -15,15 +17,18 @@ COUNTER, ROSTER, UNLIKE, MIRROR, TURNS, SUM, BROKEN, SCRIPTED = GAMES = [
     f"python:games.{name}"
     for name in ("Counter", "Roster", "Unlike", "Mirror", "Turns", "Sum", "Broken", "Scripted")
 ]
+BRANCHES, LETTERS, BOUNDED, TALKER = (
+    f"python:games.{name}" for name in ("Branches", "Letters", "Bounded", "Talker")
+)
 BATTLE = "mock:battle"
-GAMES.append(BATTLE)
+GAMES += [BRANCHES, LETTERS, BOUNDED, TALKER, BATTLE]
 OPTIONS = ["length", "truncate", "keeps_listing_the_dead", "env", "phase", "bad", "infos", "level"]
 METHODS = ["add", "seeds", "actions", "movers", "length", "no_such_thing"]
 
 FIELDS = ("env_ids", "state", "final_state", "done", "faulted", "infos", "episodes")
 GROUP_FIELDS = (
     *("obs", "avail_actions", "rewards", "terminated", "truncated", "alive", "acting"),
-    *("final_obs", "final_avail_actions", "final_alive"),
+    *("final_obs", "final_avail_actions", "final_alive", "action_masks", "final_action_masks"),
 )
 
 
@@ -381,3 +386,59 @@ class Conformance:
             "dead_enemies": 6,
         }
         assert [env["battles_game"] for env in envs.stats.per_env()] == [2, 4, 0]
+
+    def test_masks_of_nested_actions_are_shown_and_obeyed(self, make):
+        envs = make(BRANCHES, 3, seed=0)
+        batch = envs.reset()
+        for t in range(4):
+            masks, actions = batch.action_masks, envs.sample_actions()
+            assert batch.avail_actions is None and masks["aim"] is None
+            assert (masks["move"][:, 0] == [*np.eye(3)[t % 3], 0, 1, 0, 1]).all()
+            assert (masks["move"][:, 1] == [1, 0, 0, 1, 0, 0, 0]).all()
+            assert (actions["move"][:, 0, 0] == t % 3).all() and (
+                actions["move"][:, 0, 1] % 2
+            ).all()
+            assert (actions["gear"][:, 0] == 1 + t % 2).all()
+            batch = envs.step(actions)
+        assert batch.done.all() and batch.final_action_masks["move"][:, 0, 1].all()
+
+    def test_parts_without_a_fixed_size_travel_as_objects(self, make):
+        envs = make(LETTERS, 2)
+        assert envs.spec.observation_space == Letters.OBSERVATION
+        batches = play(envs, 3)  # read only now, after the game has edited its arrays
+        for t, obs in enumerate([*(batch.obs for batch in batches[:3]), batches[3].final_obs]):
+            assert obs["t"].dtype == np.int64 and obs["text"].dtype == object
+            assert obs["text"].tolist() == [
+                [f"{e}é{t}", f"{e}é{t}" if t < 2 else None] for e in (0, 1)
+            ]
+            assert obs["items"][1, 0] == tuple(range(t))
+            assert obs["graph"][1, 0].nodes.tolist() == [[t], [t]]
+            assert obs["either"][1, 0] == (1, [t])
+        assert batches[3].state.tolist() == ["0", "0"] == envs.observe().state.tolist()
+        assert batches[3].final_state.tolist() == ["3", "3"]
+        assert batches[2].final_state.tolist() == [None, None]
+
+    def test_each_env_is_sampled_and_clipped_by_its_own_bounds(self, make):
+        envs = make(BOUNDED, 3, clip_actions=True)
+        envs.reset()
+        assert (envs.sample_actions() // 10).tolist() == [[0], [1], [2]]
+        assert envs.step(np.full((3, 1), 10.5)).obs.tolist() == [[1], [10.5], [20]]
+        envs.send([[99], [-99]], [2, 0])
+        assert envs.recv(env_ids=[2, 0]).obs.tolist() == [[21], [0]]
+
+    def test_log_records_arrive_with_their_env_and_a_nan_reward_is_named_once(self, make, caplog):
+        caplog.set_level(logging.INFO, "talker")
+        caplog.handler.setLevel(logging.NOTSET)
+        play(make(TALKER, 2), 3)
+        heard = [(r.vecenv_env_id, r.door, r.message) for r in caplog.records if r.name == "talker"]
+        assert sorted(heard) == [(0, 0, "door 0 opened")] * 3 + [(1, 1, "door 1 opened")] * 3
+        (warning,) = [text for text in caplog.messages if "NaN" in text]
+        assert warning.startswith("env 1: ")
+
+    @pytest.mark.parametrize("game", [COUNTER, SUM])
+    def test_the_state_can_be_turned_off(self, make, game):
+        with vecenv.make(game, 2, workers=0, seed=1) as reference:
+            expected = contents(play(reference, 5)[-1]) | {"state": None, "final_state": None}
+        envs = make(game, 2, seed=1, state=False)
+        assert envs.spec.state_space is None
+        assert_same(contents(play(envs, 5)[-1]), expected)

@@ -1,5 +1,6 @@
 """Small games whose every value can be predicted. Their options are plain JSON."""
 
+import logging
 import os
 import threading
 from typing import ClassVar
@@ -270,3 +271,89 @@ class Scripted(vecenv.Game):
             terminated=self.t == len(self.infos),
             info=self.infos[self.t - 1],
         )
+
+
+class Branches(vecenv.Game):
+    """At step t only the moves (t % 3, 1 or 3) and the gear 1 + t % 2 are allowed. `b` never acts.
+
+    An agent sees t.
+    """
+
+    ACTION = spaces.Dict(
+        aim=spaces.Box(-1, 1, (2,)),
+        gear=spaces.Discrete(2, start=1),
+        move=spaces.MultiDiscrete([3, 4]),
+    )
+    spec = vecenv.GameSpec(["a", "b"], spaces.Discrete(9), ACTION, max_episode_steps=4)
+
+    def reset(self, seed, options):
+        self.t = -1
+        return self.step(None)
+
+    def step(self, actions):
+        self.t += 1
+        mask = {"gear": np.arange(2) == self.t % 2, "move": (np.eye(3)[self.t % 3], [0, 1, 0, 1])}
+        return vecenv.Timestep([self.t] * 2, avail_actions=[mask, None], acting=[True, False])
+
+
+class Letters(vecenv.Game):
+    """Shows env and step in every kind of space that has no fixed size. `b` leaves at t=1.
+
+    It edits its arrays in place.
+    """
+
+    NODE = spaces.Box(0, 9, (1,))
+    OBSERVATION = spaces.Dict(
+        t=spaces.Discrete(9),
+        text=spaces.Text(9, charset="0123456789é"),
+        items=spaces.Sequence(spaces.Discrete(9)),
+        graph=spaces.Graph(NODE, None),
+        either=spaces.OneOf([spaces.Discrete(2), NODE]),
+    )
+    spec = vecenv.GameSpec(["a", "b"], OBSERVATION, spaces.Discrete(2), spaces.Text(9), 3)
+
+    def reset(self, seed, options):
+        self.t, self.nodes = -1, np.zeros((2, 1), np.float32)
+        return self.step(None)
+
+    def step(self, actions):
+        self.t += 1
+        self.nodes[:] = self.t
+        seen = {
+            "t": self.t,
+            "text": f"{vecenv.current_env_id()}é{self.t}",
+            "items": tuple(range(self.t)),
+            "graph": spaces.GraphInstance(self.nodes, None, None),
+            "either": (1, self.nodes[0]),
+        }
+        obs = [seen, seen if self.t < 2 else None]
+        return vecenv.Timestep(obs, terminated=[False, self.t == 1], state=str(self.t))
+
+
+class Bounded(vecenv.Game):
+    """Env i's action lies between 10 i and 10 i + 1, and it sees the action that it got."""
+
+    def __init__(self):
+        low = 10 * vecenv.current_env_id()
+        self.spec = vecenv.GameSpec(["a"], spaces.Box(-99, 99, ()), spaces.Box(low, low + 1, ()))
+
+    def reset(self, seed, options):
+        return vecenv.Timestep([0.0])
+
+    def step(self, actions):
+        return vecenv.Timestep(actions)
+
+
+class Talker(vecenv.Game):
+    """Logs at two levels on every step. Env 1 pays NaN."""
+
+    spec = vecenv.GameSpec(["a"], spaces.Discrete(2), spaces.Discrete(2))
+
+    def reset(self, seed, options):
+        return vecenv.Timestep([0])
+
+    def step(self, actions):
+        env = vecenv.current_env_id()
+        logging.getLogger("talker").debug("too quiet")
+        logging.getLogger("talker").info("door %d opened", env, extra={"door": env})
+        return vecenv.Timestep([0], rewards=np.nan if env == 1 else 1.0)

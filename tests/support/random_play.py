@@ -20,6 +20,7 @@ from random_games import plain
 import vecenv
 
 KINDS = ["Native"] * 5 + ["Parallel"] * 2 + ["TurnBased", "Single", "Team", "Batched", "mock"]
+WITH_ABSENTEES = [random_games.Native, random_games.Parallel, random_games.Batched]
 FIELDS = ["env_ids", "state", "final_state", "done", "faulted", "infos", "reset_infos", "episodes"]
 GROUP_FIELDS = ["obs", "avail_actions", "rewards", "terminated", "truncated", "alive", "acting"]
 GROUP_FIELDS += ["final_obs", "final_avail_actions", "final_alive"]
@@ -150,10 +151,13 @@ class Session:
         self.receive(self.stepping)
         self.note(self.envs.reset())
 
-    def finish(self):
+    def finish(self, everyone_plays):
         stats = self.envs.stats
         self.events += map(contents, self.kept)
-        self.events.append(plain([stats.summary(), stats.per_env(), stats.recent()]))
+        summaries = [stats.summary(), *stats.per_env(), stats.recent()]
+        for summary in () if everyone_plays else summaries:
+            del summary["mean_return"]  # the first release also counted those who never played
+        self.events.append(plain(summaries))
         self.events.append(plain([list(stats.episodes), self.envs.seeds]))
         self.events.append(sorted((fault.env, fault.cause) for fault in stats.faults))
 
@@ -171,7 +175,7 @@ def events(case):
             for _ in range(40):
                 session.attempt(luck.choice([*menu, session.reset, session.reach]))
             session.attempt(session.reach)
-            session.finish()
+            session.finish(everyone_plays=game not in WITH_ABSENTEES)
             return session.events
     except vecenv.ConfigError:  # the groups cannot be padded
         return ["refused"]

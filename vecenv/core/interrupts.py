@@ -17,7 +17,7 @@ from typing import Any
 PATIENCE_S = 3.0
 
 _OFF, _HELD, _OPEN = 0, 1, 2
-_NAMES = ("SIGINT", "SIGTERM", "SIGALRM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_NAMES = ("SIGINT", "SIGTERM", "SIGALRM", "SIGVTALRM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _SIGNALS = [getattr(_signal, name) for name in _NAMES if hasattr(_signal, name)]
 _get_handler, _set_handler, _thread_id = _signal.getsignal, _signal.signal, threading.get_ident
 

@@ -354,22 +354,27 @@ class Scheduler:
 
     def _raise_error(self, envs: tuple[int, ...]) -> None:
         for env in envs:
-            state = self.states[env]
-            if state.error is not None:
-                error, state.error = state.error, None
-                if state.request is AWAITED:
-                    state.set_request(NOT_AWAITED)
-                raise error
+            error = self.states[env].error
+            if error is None:
+                continue
+            for state in self.states:
+                if state.error is error:
+                    state.error = None
+                    if state.request is AWAITED:
+                        state.set_request(NOT_AWAITED)
+            raise error
 
     def _fail_lost_commands(self) -> None:
         """An interrupt has struck in a game that runs in this thread, so no reply will come."""
-        for state in self.states:
-            if state.work is not IDLE:
-                if state.request is AWAITED:
-                    problem = f"env {state.env} was interrupted in a step; reset() it"
-                    state.error = NotSteppingError(problem)
-                state.set_episode(NO_EPISODE)
-                state.set_work(IDLE)
+        lost = tuple([state.env for state in self.states if state.work is not IDLE])
+        named = ", ".join([f"env {env}" for env in self.having(AWAITED, lost)])
+        error = NotSteppingError(f"an interrupt struck in a step; reset() {named}")
+        for env in lost:
+            state = self.states[env]
+            if state.request is AWAITED:
+                state.error = error
+            state.set_episode(NO_EPISODE)
+            state.set_work(IDLE)
 
     def _poll(self, timeout_s: float | None, wanted: int) -> bool:
         """Commit the replies that have come, and say whether there were any."""

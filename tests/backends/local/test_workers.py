@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import socket
 import subprocess
 import sys
 import textwrap
@@ -263,3 +264,30 @@ def test_a_registration_with_arguments_that_need_an_import():
 
     with vecenv.make(build, workers=1) as envs:
         assert envs.get_attr("reward_type") == [rware.warehouse.RewardType.INDIVIDUAL]
+
+
+def test_a_default_socket_timeout_does_not_reach_the_workers(mode):
+    socket.setdefaulttimeout(1e-6)
+    try:
+        with vecenv.make(Counter, 2, workers=2, start_method="fork") as envs:
+            assert len(play(envs, 20)) == 21 and not envs.stats.faults
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_forked_child_may_use_only_a_runner_that_shares_nothing(workers):
+    with vecenv.make(Counter, workers=workers, start_method="fork") as envs:
+        envs.reset()
+        if (child := os.fork()) == 0:
+            code = 2
+            try:
+                envs.step([[1, 1]])
+                code = 0
+            except vecenv.NotSteppingError as error:
+                envs.close()
+                code = 1 if "forked child" in str(error) else 2
+            finally:
+                os._exit(code)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == workers
+        assert envs.step([[1, 1]]).obs[0, 0, 1] == 1 and not envs.stats.faults

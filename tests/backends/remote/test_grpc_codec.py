@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from conformance import assert_same
-from games import Mirror, Unlike
+from games import Letters, Mirror
 from gymnasium import spaces
 from service_games import SAMPLE
 
@@ -26,6 +26,7 @@ from vecenv.backends.remote.protocol import HostReply, HostRequest, ProtocolErro
 from vecenv.core.buffers import Buffers
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.layout import Layout
+from vecenv.core.logs import notice
 from vecenv.core.messages import Call, Request, Reset, Start, Step, Verb
 from vecenv.core.reply import Reply
 from vecenv.factory import checked_config
@@ -77,7 +78,6 @@ def test_what_has_no_form_is_refused_or_in_an_info_spelled_out():
         loop,
         np.array([None]),
         np.ma.array([1], mask=[1]),
-        spaces.Text(3),
         pickle.Pickler,
     ):
         with pytest.raises(values.Unsendable):
@@ -127,12 +127,13 @@ def requests():
 
 
 def responses():
-    episode = (0, 3, (1.0, 2.0), "win", {"a": 1.0})
+    episode = (0, 3, (1.0, 2.0), "win", {"a": 1.0}, 1)
     failure = Failure(FailureKind.FAULT, Phase.STEP, "cause", "detail")
     stepped = Reply(ENVS, {1: failure}, {0: episode}, {0: SAMPLE}, {0: {"x": 1}})
+    stepped.logs[0], stepped.objects[0] = [notice(0, "topic", "text")], {7: "text"}
     BUFFERS.done.array[0] = True
     answer = protocol.pack_answer(stepped, BUFFERS, (0,), True)
-    started = HostReply(Reply(ENVS, specs={0: Mirror.spec, 1: Unlike.spec}))
+    started = HostReply(Reply(ENVS, specs={0: Mirror.spec, 1: Letters.spec}))
     for each in (answer._replace(columns=protocol.describe(BUFFERS.layout)), started):
         yield codec.parse("Response", codec.write_answer(each))
     yield codec.write_processes([vecenv.ProcessInfo("worker", 1, "running", env_ids=ENVS)])
