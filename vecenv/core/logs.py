@@ -30,17 +30,17 @@ def log_levels() -> dict[str, int]:
     return {**levels, "": logging.root.level}
 
 
-@functools.cache
 def mark_records() -> None:
     """From now on, every record made in this process names the env whose game made it, if any."""
     make_record = logging.getLogRecordFactory()
+    if getattr(make_record, "func", None) is not _marked_record:
+        logging.setLogRecordFactory(functools.partial(_marked_record, make_record))
 
-    def make_marked_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
-        record = make_record(*args, **kwargs)
-        setattr(record, ENV_ID, current_env_id())
-        return record
 
-    logging.setLogRecordFactory(make_marked_record)
+def _marked_record(make_record: Any, /, *args: Any, **kwargs: Any) -> Any:
+    record = make_record(*args, **kwargs)
+    setattr(record, ENV_ID, current_env_id())
+    return record
 
 
 def notice(env: int, topic: str, text: str) -> Entry:
