@@ -26,7 +26,8 @@ def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 def to_array(value: Any) -> np.ndarray:
     """An array, a torch tensor or a list of those as an array; one on the CPU is not copied."""
     if hasattr(value, "detach"):
-        return np.asarray(value.detach().cpu())
+        value = value.detach()
+        return np.asarray(value.cpu() if hasattr(value, "cpu") else value)
     try:
         return np.asarray(value)
     except (RuntimeError, TypeError):  # a tensor in it has a gradient, or is on another device
