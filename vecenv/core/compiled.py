@@ -30,7 +30,7 @@ _MODULES = """
     backends.local.backend backends.local.handle backends.local.handover backends.local.packets
     backends.local.waiter
     games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.steps
-    games.pettingzoo.turns games.xuance.ledger
+    games.pettingzoo.turns games.xuance.ledger games.common.global_state
     games.mpe.maths games.mpe.world games.mpe.scenarios
 """
 if sys.platform == "linux":

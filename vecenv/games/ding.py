@@ -84,8 +84,8 @@ class DingGame(Game):
         self._steps += 1
         obs, state, masks = self._split(observed)
         rewards = to_array(reward).ravel()
-        if np.size(info.get(_RETURN, 0)) > 1:
-            info = {**info, _RETURN: float(np.mean(info[_RETURN]))}
+        if _RETURN in info and (returns := to_array(info[_RETURN])).size > 1:
+            info = {**info, _RETURN: float(returns.mean())}
         timed_out = bool(done) and self._timed_out(info)
         return Timestep(
             obs=obs,
@@ -144,7 +144,7 @@ def _team_size(sample: Any, action_space: spaces.Space[Any]) -> int:
     """Zero for a single agent's env."""
     if isinstance(sample, Mapping):
         return len(sample[_TEAM_OBS]) if _TEAM_OBS in sample else 0
-    by_row = isinstance(action_space, spaces.MultiDiscrete) and np.ndim(sample) > 1
+    by_row = isinstance(action_space, spaces.MultiDiscrete) and to_array(sample).ndim > 1
     return len(sample) if by_row and action_space.shape == (len(sample),) else 0
 
 

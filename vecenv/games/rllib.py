@@ -11,7 +11,7 @@ from vecenv.core.failures import FailureCode
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import ForeignGame
-from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.global_state import read_state
 from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
 
@@ -38,29 +38,37 @@ class RllibGame(ForeignGame):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        core = self.core
-        self.agents = agents = tuple(
-            getattr(core, "possible_agents", None)
-            or getattr(core, "observation_spaces", None)
-            or getattr(core, "agents", None)
-            or sorted(getattr(core, "_agent_ids", ()))
-        )
+        self._old = OldInterface(None)
+        self.agents = agents = self._roster()
         has_state = has_methods(env, "state") and wants_state()
         state_space = getattr(env, "state_space", None) if has_state else None
+        self._state: Any = env.state if has_state else None
         self.spec = GameSpec(
             agents, self._spaces("observation"), self._spaces("action"), state_space
         )
         self._dicts = AgentDicts(agents)
-        self._old = OldInterface(None)
         self._alive: set[Any] = set()
         self._gone: set[Any] = set()
+
+    def _roster(self) -> tuple[Any, ...]:
+        """An older env may declare none, and its `agents` is often a list of envs."""
+        core = self.core
+        named = [name for name in getattr(core, "agents", None) or () if not hasattr(name, "step")]
+        return tuple(
+            getattr(core, "possible_agents", None)
+            or getattr(core, "observation_spaces", None)
+            or named
+            or sorted(getattr(core, "_agent_ids", ()))
+            or self._old.first(self.reset_early())[0]
+        )
 
     def _spaces(self, kind: str) -> list[Any]:
         declared = getattr(self.core, f"{kind}_spaces", None)
         if not declared:
             declared = getattr(self.env, f"{kind}_space", None)
-        if isinstance(declared, Mapping) and set(self.agents) <= set(declared):
-            return [declared[agent] for agent in self.agents]
+        by_key: Any = getattr(declared, "spaces", declared)  # old gym's Dict is no Mapping
+        if isinstance(by_key, Mapping) and set(self.agents) <= set(by_key):
+            return [by_key[agent] for agent in self.agents]
         if has_methods(self.core, f"get_{kind}_space"):
             return list(map(getattr(self.core, f"get_{kind}_space"), self.agents))
         return [declared] * len(self.agents)
@@ -95,15 +103,10 @@ class RllibGame(ForeignGame):
             rewards=self._dicts.listed(rewards, 0.0),
             terminated=ends,
             truncated=cuts,
-            state=self._state(),
+            state=read_state(self._state, self.spec.state_space, bool(self._gone)),
             avail_actions=self._dicts.masks_in(infos),
             alive=[agent in alive for agent in agents],
             acting=[agent in obs for agent in agents],
             info=infos,
             done=over or cut if _ALL in terminated or _ALL in truncated else None,
         )
-
-    def _state(self) -> Any:
-        if (space := self.spec.state_space) is None:
-            return None
-        return state_or_zeros(self.env.state, space) if self._gone else self.env.state()

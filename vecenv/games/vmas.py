@@ -18,6 +18,7 @@ from vecenv.core.nested import at, map_arrays, put, to_array
 from vecenv.core.old_spaces import from_gym
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 from vecenv.games.common.options import refuse_reset_options
+from vecenv.games.common.seeding import first_seed
 from vecenv.games.registry.names import load
 
 _INSTALL = "run: pip install 'vecenv[vmas]'"
@@ -108,7 +109,7 @@ class VmasGame(BatchedGame):
         for chosen in filter(None, options):
             refuse_reset_options(chosen, self.spec.name)
         with self._own_stream():
-            if (seed := next((seed for seed in seeds if seed is not None), None)) is not None:
+            if (seed := first_seed(seeds)) is not None:
                 self.env.seed(_numpy_seed(seed))
             self._begin(rows)
 

@@ -38,25 +38,33 @@ class ForeignGame(Game):
         if probe is not None and probe[0] == seed and options is None:
             return probe[1]
         arguments = options_for(self.env, options)
-        if seed is not None and self._seeding.give(seed, self.accepts_seed()):
-            arguments["seed"] = seed
+        if seed is not None:
+            self._seeding.give(seed, accepted := self.accepts_seed())
+            if accepted:
+                arguments["seed"] = seed
         return self.env.reset(**arguments)
 
-    def reset_early(self) -> None:
+    def reset_early(self) -> Any:
         """Reset in order to learn a shape. If it can, this also serves as the first reset."""
         seed = building_seed.get()
         self._probe = seed, self.reset_env(seed, None)
+        return self._probe[1]
 
     def accepts_seed(self) -> bool:
         resets = [getattr(layer, "reset", None) for layer in layers(self.env)]
         return reset_takes_seed(self.env) or all(map(takes_any, resets))
 
     def render(self) -> Any:
-        modes = (getattr(self.core, "metadata", None) or {}).get("render_modes", ())
+        metadata = getattr(self.core, "metadata", None) or {}
+        modes = metadata.get("render_modes", ())
         if getattr(self.core, "render_mode", "") is not None or "rgb_array" not in modes:
             try:
                 return render_rgb(self.env)
             except NotImplementedError:
+                return None
+            except AssertionError:  # how games from before Gymnasium refuse a mode
+                if "rgb_array" in (*modes, *metadata.get("render.modes", ())):
+                    raise
                 return None
         # Built without a mode, as is usual for training. Most games read it only when they draw.
         self.core.render_mode = "rgb_array"

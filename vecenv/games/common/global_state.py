@@ -12,8 +12,16 @@ from vecenv.core.errors import GameFault
 from vecenv.core.spaces import zeros
 
 
-def state_or_zeros(read: Callable[[], Any], space: Space[Any]) -> Any:
-    """For an episode's last step, and any after an agent has left: there, many `state()`s raise."""
+def read_state(read: Callable[[], Any], space: Space[Any] | None, excused: bool) -> Any:
+    """`None` without a space.
+
+    Args:
+        excused: The episode has ended, or an agent has left. There, many `state()`s raise.
+    """
+    if space is None:
+        return None
+    if not excused:
+        return read()
     try:
         return read()
     except GameFault:

@@ -76,13 +76,13 @@ class OldInterface:
         return (obs, rewards, *self.flags(done, info), info)
 
     def flags(self, done: Any, info: Any, steps: int = 1) -> tuple[Any, Any]:
-        """`terminated` and `truncated`, in the form of `done`. Call it once for each step."""
+        """`terminated` and `truncated`, by agent if `done` is. Call it once for each step."""
         self._steps += steps
         if not isinstance(done, Mapping):
-            never = np.zeros(np.shape(done), bool) if np.ndim(done) else False
-            return (never, done) if self._is_late(info) else (done, never)
+            return (False, done) if self._is_late(info) else (done, False)
         infos = info if isinstance(info, Mapping) else {}
-        late = {agent: bool(done[agent]) and self._is_late(infos.get(agent)) for agent in done}
+        # xuance has one info for all agents.
+        late = {a: bool(done[a]) and self._is_late(infos.get(a, infos)) for a in done}
         if done.get("__all__"):  # RLlib's
             late["__all__"] = any(map(self._is_late, [infos, *infos.values()]))
         return {agent: bool(done[agent]) and not late[agent] for agent in done}, late

@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
 from vecenv.core.env_context import notify
 from vecenv.core.logs import DROPPED_SEED
 from vecenv.core.wrappers import has_own, layers
-from vecenv.games.common.introspection import reset_takes_seed
+from vecenv.games.common.introspection import reset_takes_seed, takes
 
 # The seed of the env whose game is being built, if its factory has been given it.
 factory_seed: ContextVar[int | None] = ContextVar("factory_seed", default=None)
 
-# The libraries' base classes have these, which do nothing or pass the seed on.
-_HOLLOW = [f"{kind}.seed" for kind in ("Env", "Wrapper", "AECEnv", "ParallelEnv", "BaseWrapper")]
+_BASES = ("Env", "Wrapper", "AECEnv", "ParallelEnv", "BaseWrapper")
+_NO_WAY_IN = (
+    "neither its reset() nor a method seed(seed) takes one, so only a factory with a parameter "
+    "`seed` can pass one on, as it builds the game. Unless it draws only from the global "
+    "generators of Python and numpy, which workers seed, its episodes will not repeat"
+)
 
 
 def report_dropped_seed(reason: str) -> None:
-    notify(
-        DROPPED_SEED,
-        f"the game is not given its seed: {reason}. Unless it draws only from the global "
-        "generators of Python and numpy, which workers seed, its episodes will not repeat",
-    )
+    notify(DROPPED_SEED, f"the game is not given its seed: {reason}")
+
+
+def first_seed(seeds: Sequence[int | None]) -> int | None:
+    """The seed for a batched game that has one random stream for all of its rows."""
+    given = [seed for seed in seeds if seed is not None]
+    if len(given) > 1:
+        report_dropped_seed(
+            "it has one random stream for all envs of a worker, which takes the first one's seed. "
+            "A run repeats only with the same num_envs and workers"
+        )
+    return given[0] if given else None
 
 
 class Seeding:
@@ -34,26 +47,28 @@ class Seeding:
         self._built_with = factory_seed.get()
 
     def give(self, seed: int, reset_accepts_it: bool) -> bool:
-        """Call it before a seeded reset. True if that should be given `seed=`."""
+        """Call it before a seeded reset, which must be given `seed=` if it accepts that.
+
+        True if the seed has a way into the game at this reset.
+        """
         built_with, self._built_with = self._built_with, None
-        if reset_accepts_it and reset_takes_seed(self._env):
+        by_reset = reset_accepts_it and not _is_swallowed(self._env)
+        if by_reset and reset_takes_seed(self._env):
             return True
-        # Without a parameter of that name, `**kwargs` may well swallow it.
+        # Without a parameter of that name, `**kwargs` may well lose it.
         if (method := self._seed_method()) is not None:
             method(seed)
-        elif not reset_accepts_it and seed != built_with:
-            report_dropped_seed(
-                "its reset() has no parameter `seed` and it has no method seed(seed), so only a "
-                "factory with a parameter `seed` can pass one on, as it builds the game"
-            )
-        return reset_accepts_it
+            return True
+        if not by_reset and seed != built_with:
+            report_dropped_seed(_NO_WAY_IN)
+        return by_reset
 
     def _seed_method(self) -> Any:
         """The outermost, provided that some layer does more than pass the seed on."""
-        own = [layer.seed for layer in layers(self._env) if has_own(layer, "seed")]
-        usable = list(filter(_takes_one_argument, own))
-        inherited = [getattr(method, "__qualname__", "") in _HOLLOW for method in usable]
-        return None if all(inherited) else usable[0]
+        stack = layers(self._env)
+        own = [layer.seed for layer in stack if has_own(layer, "seed")]
+        usable = list(filter(_takes_one_argument, own or [getattr(self._env, "seed", None)]))
+        return usable[0] if any(_has_effect(method, stack[-1]) for method in usable) else None
 
 
 def _takes_one_argument(method: Any) -> bool:
@@ -63,3 +78,37 @@ def _takes_one_argument(method: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+def _has_effect(method: Any, core: Any) -> bool:
+    """The `seed` of a library's base class does nothing or passes the seed on, except that from
+    gym 0.22 it seeds `np_random`, which a game need not use."""
+    if getattr(method, "__qualname__", "").removesuffix(".seed") not in _BASES:
+        return True
+    own_classes = [kind for kind in type(core).__mro__ if kind.__name__ not in _BASES]
+    return _mentions(method, "_np_random") and any(
+        _mentions(member, "np_random") for kind in own_classes for member in vars(kind).values()
+    )
+
+
+def _mentions(function: Any, attribute: str) -> bool:
+    return attribute in getattr(getattr(function, "__code__", None), "co_names", ())
+
+
+def _is_swallowed(env: Any) -> bool:
+    """Whether `seed=` gets no further than a `reset` that never looks at its `**kwargs`."""
+    for layer in layers(env):
+        if takes(reset := getattr(layer, "reset", None), "seed"):
+            break
+        if _ignores_keywords(reset):
+            return True
+    return False
+
+
+def _ignores_keywords(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    if code is None or (name := inspect.getargs(code).varkw) is None:
+        return False
+    used = [each.argval for each in dis.get_instructions(code)]
+    # From Python 3.13, one instruction may load two variables.
+    return not any(name in value if type(value) is tuple else name == value for value in used)

@@ -97,10 +97,20 @@ def adapt(env: Any) -> Game | None:
     )
     if modern or takes(env.reset, "options"):
         return None
-    if has_methods(getattr(env, "unwrapped", env), "observation"):
+    if _shows_players(getattr(env, "unwrapped", env), counts):
         return FootballGame(env)
     old_style = not takes(env.reset, "seed") and set(counts) == {_DEFAULT_ACTION_COUNT}
     return FootballGame(env) if old_style else None
+
+
+def _shows_players(core: Any, counts: Sequence[int]) -> bool:
+    """Any other env of the old `gym` package may have an `observation()` of its own, too."""
+    if not has_methods(core, "observation"):
+        return False
+    try:
+        return all(isinstance(seen, Mapping) for seen in core.observation())
+    except Exception:  # it needs a reset first
+        return min(counts) >= _DEFAULT_ACTION_COUNT
 
 
 def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:

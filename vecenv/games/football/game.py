@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.nested import to_array
 from vecenv.core.old_spaces import from_gym
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
@@ -19,6 +20,8 @@ from vecenv.games.common.introspection import (
     render_rgb,
     reset_takes_seed,
 )
+from vecenv.games.common.old_interfaces import says_timed_out
+from vecenv.games.common.seeding import Seeding
 from vecenv.games.football import observations
 
 _TEAM_ORDER = "reverse_team_processing"
@@ -82,6 +85,7 @@ class FootballGame(Game):
         self._engine = _Engine(self._core) if real else None
         _keep_pixels_coming(env)
         self._seedable = not real and reset_takes_seed(env)
+        self._seeding = Seeding(env)
         self._engine_seed: int | None = None
         left = self._engine.left_agents(agents) if self._engine else agents
         self._only_right = left == 0
@@ -111,8 +115,8 @@ class FootballGame(Game):
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         if self._engine:
             self._engine_seed = self._engine.seed_next_episode(seed)
-        elif seed is not None and not self._seedable and has_methods(self._env, "seed"):
-            self._env.seed(seed)
+        elif seed is not None:
+            self._seeding.give(seed, self._seedable)
         seeding = {"seed": seed} if self._seedable and seed is not None else {}
         obs = self._env.reset(**options_for(self._env, options), **seeding)
         return self._show(obs, self._raw(), {})
@@ -120,12 +124,12 @@ class FootballGame(Game):
     def step(self, actions: Sequence[Any]) -> Timestep:
         obs, reward, done, info = self._env.step(list(actions) if self._agents > 1 else actions[0])
         raw = self._raw()
-        rewards = np.ravel(reward)
+        rewards = to_array(reward).ravel()
         if raw and len(rewards) == len(raw) > self._agents:
             rewards = rewards[[seen["active"] == seen["designated"] for seen in raw]]
         if self._only_right:
             info = {**info, "score_reward": -info["score_reward"]}
-        timed_out = False
+        timed_out = bool(done) and says_timed_out(info)
         if done and (raw[0] if raw else info).get("steps_left", 1) <= 0:
             goal_ends = self._engine is None or self._engine.goal_ends_episode
             timed_out = not (goal_ends and info.get("score_reward"))

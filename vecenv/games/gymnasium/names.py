@@ -1,9 +1,10 @@
-"""Finds `gym:` games in Gymnasium's registry."""
+"""Finds `gym:` games in Gymnasium's registry, or else in that of the old `gym` package."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+import sys
+from collections.abc import Container, Mapping
 from typing import Any
 
 import gymnasium
@@ -13,7 +14,13 @@ from vecenv.core.errors import ConfigError, require
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 
 # Packages that register their games when imported, by how those games' ids begin.
-_REGISTERS = {"Foraging": "lbforaging", "rware": "rware", "ALE/": "ale_py"}
+_REGISTERS = {
+    "Foraging": "lbforaging",
+    "rware": "rware",
+    "ALE/": "ale_py",
+    "MiniGrid-": "minigrid",
+    "BabyAI-": "minigrid",
+}
 
 
 def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
@@ -23,7 +30,15 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
         module = next((name for start, name in _REGISTERS.items() if env_id.startswith(start)), "")
     if module:
         require(module, f"run: pip install {module.partition('.')[0]}")
+    if env_id not in gymnasium.registry and env_id in _old_ids():
+        return WithOptions(_build_old, module, env_id, dict(kwargs))
     return WithOptions(_build, module, _newest(env_id), dict(kwargs))
+
+
+def _old_ids() -> Container[str]:
+    """Nothing can have been registered there unless `gym` has been imported."""
+    registry = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
+    return registry if isinstance(registry, dict) else {spec.id for spec in registry.all()}
 
 
 def _newest(env_id: str) -> str:
@@ -47,3 +62,8 @@ def _build(module: str, env_id: str, kwargs: Mapping[str, Any]) -> Any:
         importlib.import_module(module)
     # The runner checks every step itself, and Gymnasium's checker objects to a list of rewards.
     return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
+
+
+def _build_old(module: str, env_id: str, kwargs: Mapping[str, Any]) -> Any:
+    importlib.import_module(module or "gym")
+    return importlib.import_module("gym").make(env_id, **kwargs)

@@ -1,5 +1,6 @@
 cimport cython
 from vecenv.core.named_tuples cimport build
+from vecenv.games.common.global_state cimport read_state
 
 cdef type Timestep
 
@@ -8,7 +9,6 @@ cdef class GymnasiumSteps:
     cdef public bint has_masks
     cdef tuple _play(self, action)
     cdef _masks(self, info)
-    cdef _state(self, bint ending)
 
 cdef class SingleAgentSteps(GymnasiumSteps):
     @cython.locals(ends=bint, cut=bint)

@@ -12,7 +12,7 @@ from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.core.nested import to_array
 from vecenv.core.spec import MASK_KEY
-from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.global_state import read_state
 from vecenv.games.common.old_interfaces import says_timed_out
 
 
@@ -44,13 +44,6 @@ class GymnasiumSteps:
             return info[MASK_KEY]
         return None if self.mask_method is None else self.mask_method()
 
-    def _state(self, ending: bool) -> Any:
-        if self.state_method is None:
-            return None
-        if ending:
-            return state_or_zeros(self.state_method, self.state_space)
-        return self.state_method()
-
 
 class SingleAgentSteps(GymnasiumSteps):
     """For an env with one agent."""
@@ -70,7 +63,7 @@ class SingleAgentSteps(GymnasiumSteps):
             ends, cut = False, True
         mask = self._masks(info)
         masks = None if mask is None else (mask,)
-        state = self._state(ends or cut)
+        state = read_state(self.state_method, self.state_space, ends or cut)
         return build(Timestep, ((obs,), reward, ends, cut, state, masks, None, None, info, None))
 
 
@@ -87,7 +80,8 @@ class TupleSteps(GymnasiumSteps):
 
     def first(self, obs: Any, info: Any) -> Timestep:
         self._steps = 0
-        return Timestep(obs, state=self._state(False), avail_actions=self._masks(info), info=info)
+        state = read_state(self.state_method, self.state_space, False)
+        return Timestep(obs, state=state, avail_actions=self._masks(info), info=info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         chosen = list(actions)
@@ -96,10 +90,10 @@ class TupleSteps(GymnasiumSteps):
                 chosen[agent] = self.idle_actions[agent]
         obs, rewards, ends, cut, info = self._play(tuple(chosen))
         self._steps += 1
-        if self._steps == self.own_limit and np.all(ends) and not self._solved():
+        if self._steps == self.own_limit and all(_each(ends)) and not self._solved():
             ends, cut = False, True  # these games report their limit as terminated
-        flagged = self.state_method is not None and (to_array(ends).any() or to_array(cut).any())
-        state = self._state(bool(flagged))
+        flagged = self.state_method is not None and (any(_each(ends)) or any(_each(cut)))
+        state = read_state(self.state_method, self.state_space, flagged)
         return build(
             Timestep, (obs, rewards, ends, cut, state, self._masks(info), None, None, info, None)
         )
@@ -108,3 +102,8 @@ class TupleSteps(GymnasiumSteps):
         """In lbforaging, the last food can be taken on the very last step."""
         field = getattr(getattr(self.env, "unwrapped", self.env), "field", None)
         return isinstance(field, np.ndarray) and not field.any()
+
+
+def _each(flags: Any) -> Any:
+    """For one flag, or one per agent. Those in a list may be arrays of one element."""
+    return flags if isinstance(flags, (list, tuple)) else to_array(flags).ravel()

@@ -17,6 +17,7 @@ from vecenv.core.nested import at, map_arrays, put, to_array
 from vecenv.core.spaces import leaves, pick
 from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, has_mask_entry
 from vecenv.games.common.foreign_game import declared_limit
+from vecenv.games.common.seeding import first_seed
 
 _AGENTS = ("agent_0",)
 _RESETS_ITSELF = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": None}
@@ -95,14 +96,14 @@ class VectorGame(BatchedGame):
 
     def _seed(self, rows: np.ndarray, seeds: Sequence[Any]) -> Any:
         """What `reset` takes as its seed. One of `seeds` at least is a number."""
-        return next(seed for seed in seeds if seed is not None)
+        return first_seed(seeds)
 
     def step(self, rows: np.ndarray, actions: Any) -> Infos:
         out, index = self._out, _ALL if len(rows) == self._count else rows
         obs, rewards, terminated, truncated, infos = self._play(rows, at(actions, (_ALL, 0)))
-        out.rewards[index, 0] = to_array(rewards)
-        out.terminated[index, 0] = to_array(terminated)
-        out.truncated[index, 0] = to_array(truncated)
+        out.rewards[index, 0] = to_array(rewards).ravel()
+        out.terminated[index, 0] = to_array(terminated).ravel()
+        out.truncated[index, 0] = to_array(truncated).ravel()
         self._show(out, index, obs, infos)
         if out.final is not None and (ended := (out.terminated | out.truncated)[:, 0]).any():
             return self._show_final(out.final, ended, infos)
@@ -118,10 +119,10 @@ class VectorGame(BatchedGame):
             masks[index, 0] = to_array(obs[MASK_KEY])
             obs = obs[OBSERVATION_KEY] if set(obs) == {MASK_KEY, OBSERVATION_KEY} else obs
         elif self._mask_in_info and (found := _masks_in(infos)) is not None:
-            masks[index, 0] = [np.ones(masks.shape[2]) if m is None else m for m in found]
+            masks[index, 0] = [np.ones(masks.shape[2]) if m is None else to_array(m) for m in found]
         elif self._mask_reader is not None:
             self._show_branch_masks(self._mask_reader, out, index, obs, infos)
-        map_arrays(lambda array, seen: put(array, (index, 0), to_array(seen)), out.obs, obs)
+        map_arrays(lambda array, seen: put(array, (index, 0), _rows(seen, array)), out.obs, obs)
 
     def _show_branch_masks(
         self, reader: MaskReader, out: BatchArrays, index: Any, obs: Any, infos: Infos
@@ -176,6 +177,11 @@ def _resets_itself(env: Any) -> str | None:
     if name not in _RESETS_ITSELF:
         raise ConfigError(f"the autoreset_mode of {env} must be an AutoresetMode, not {mode!r}")
     return _RESETS_ITSELF[name]
+
+
+def _rows(seen: Any, array: np.ndarray) -> np.ndarray:
+    """Where `array` has one number for each env, that may come as an array of one element."""
+    return to_array(seen).ravel() if array.ndim == 2 else to_array(seen)
 
 
 def _differ(options: Sequence[Any]) -> bool:

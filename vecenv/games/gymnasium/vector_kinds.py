@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,9 +16,8 @@ from vecenv.core.wrappers import layers
 from vecenv.games.batched.misuse import is_a
 from vecenv.games.common.foreign_game import declared_limit
 from vecenv.games.common.options import refuse_reset_options
+from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.gymnasium.vector import VectorGame
-
-logger = logging.getLogger("vecenv")
 
 
 def adapt(env: Any) -> VectorGame:
@@ -149,7 +147,7 @@ class _Pool(VectorGame):
         if whole and None not in seeds:
             self._reseed([_int32(seed) for seed in seeds])
         elif any(seed is not None for seed in seeds):
-            logger.warning("EnvPool cannot seed some envs of a pool alone; their seeds are ignored")
+            report_dropped_seed("EnvPool cannot seed some envs alone, so their seeds are ignored")
         self._unused_seeds = []
         obs, infos = self.env.reset() if whole else self.env.reset(rows)
         self._show(self._out, rows, obs, infos)

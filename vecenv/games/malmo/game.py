@@ -20,6 +20,7 @@ from vecenv.core.errors import GameFault
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.endpoints import Deadline, Endpoints
 from vecenv.games.common.options import refuse_reset_options
+from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.malmo.client import Client, Experiment
 from vecenv.games.malmo.log import check_ending
 from vecenv.games.malmo.mission import Mission
@@ -77,9 +78,15 @@ class Malmo(Game):
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         """`seed` fills in the seeds that the mission leaves to chance."""
         refuse_reset_options(options, self.spec.name)
+        mission = self._plan.mission
         if seed is not None:
             self._rng.seed(int(seed))
-        mission = self._plan.mission
+            if len(mission.pieces) == 1:
+                report_dropped_seed("its mission leaves no seed to chance")
+            elif mission.keeps_world and self.episode > self._plan.options.episode:
+                report_dropped_seed(
+                    'Minecraft keeps its world unless the generator has forceReset="true"'
+                )
         with self._endpoints.explaining():
             if 0 < self._plan.options.resync <= self._resets_since_resync:
                 self._resync()

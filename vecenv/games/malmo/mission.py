@@ -18,6 +18,7 @@ from vecenv.games.malmo.verbs import VERBS
 MAX_SIDE = 4096
 MAX_ROLES = 64
 TICK_MS = 50
+_WORLD_GENERATORS = ("FlatWorldGenerator", "DefaultWorldGenerator")
 
 
 class Quota(NamedTuple):
@@ -61,11 +62,13 @@ class Mission:
     Attributes:
         pieces: The XML, cut at each seed that the file leaves to chance.
         ends_together: Whether the first role to finish ends it for all.
+        keeps_world: Whether the world's seed is left to chance, but counts only for the first.
     """
 
     roles: tuple[Role, ...]
     pieces: tuple[str, ...]
     ends_together: bool
+    keeps_world: bool
 
     def text(self, rng: random.Random) -> str:
         """The `<Mission>` element for one episode."""
@@ -90,7 +93,8 @@ def load_mission(path: str | os.PathLike[str]) -> Mission:
         raise document.error(
             root, f'the file holds a <{root.tag}>, not a <Mission xmlns="{NAMESPACE}">'
         )
-    return Mission(read_roles(document, root), _cut_at_seeds(root), ends_together(root))
+    roles, keeps_world = read_roles(document, root), any(map(_keeps_world, root.iter()))
+    return Mission(roles, _cut_at_seeds(root), ends_together(root), keeps_world)
 
 
 def ends_together(mission: Element) -> bool:
@@ -200,12 +204,15 @@ def _lowest(document: Document, elements: list[Element], attribute: str) -> floa
     return lowest
 
 
+def _keeps_world(element: Element) -> bool:
+    unseeded = element.tag in _WORLD_GENERATORS and not element.get("seed", "").strip()
+    return unseeded and element.get("forceReset", "").strip() not in ("true", "1")
+
+
 def _cut_at_seeds(mission: Element) -> tuple[str, ...]:
     mark = uuid.uuid4().hex
     for element in mission.iter():
-        unseeded = (
-            "" if element.tag in ("FlatWorldGenerator", "DefaultWorldGenerator") else "random"
-        )
+        unseeded = "" if element.tag in _WORLD_GENERATORS else "random"
         if element.get("seed", "").strip() == unseeded:
             element.set("seed", mark)
         if element.tag in ("Seed", "MaterialSeed") and (element.text or "").strip() == "random":

@@ -11,6 +11,7 @@ from gymnasium import Space, spaces
 from vecenv.core.env_context import wants_state
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.nested import to_array
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import (
     ForeignGame,
@@ -23,17 +24,30 @@ from vecenv.games.pettingzoo.turns import Turns
 
 
 def adapt(env: Any) -> Game | None:
-    if not has_methods(env, "reset", "step", "observation_space", "action_space"):
+    has_spaces = has_methods(env, "observation_space", "action_space") or (
+        _bases(env) and hasattr(env, "observation_spaces")
+    )
+    if not has_spaces or not has_methods(env, "reset", "step"):
         return None
     if not hasattr(env, "possible_agents"):
         raise ConfigError("a PettingZoo env must list everyone who can appear in possible_agents")
     return TurnBasedGame(env) if _takes_turns(env) else ParallelGame(env)
 
 
+def _bases(env: Any) -> set[str]:
+    return {kind.__name__ for kind in type(env).__mro__} & {"AECEnv", "ParallelEnv"}
+
+
+def _spaces(env: Any, kind: str) -> list[Any]:
+    """The earliest releases have only dicts of spaces."""
+    if has_methods(env, f"{kind}_space"):
+        return list(map(getattr(env, f"{kind}_space"), env.possible_agents))
+    return [getattr(env, f"{kind}_spaces")[agent] for agent in env.possible_agents]
+
+
 def _takes_turns(env: Any) -> bool:
     """A parallel env may have an `observe` of its own, so that alone does not decide."""
-    bases = {kind.__name__ for kind in type(env).__mro__}
-    if bases & {"AECEnv", "ParallelEnv"}:
+    if bases := _bases(env):
         return "AECEnv" in bases
     return has_methods(env, "observe") and not takes(env.step, "actions")
 
@@ -45,8 +59,8 @@ class _PettingZooGame(ForeignGame):
         self._dicts = AgentDicts(agents)
         self.spec = GameSpec(
             agents,
-            [env.observation_space(agent) for agent in agents],
-            [env.action_space(agent) for agent in agents],
+            _spaces(env, "observation"),
+            _spaces(env, "action"),
             self._find_state_space(),
             limit,
             truncates_itself=True,
@@ -77,7 +91,7 @@ class _PettingZooGame(ForeignGame):
             return None
         if declared is not None or state is None:
             return declared
-        return spaces.Box(-np.inf, np.inf, np.shape(state), np.float32)
+        return spaces.Box(-np.inf, np.inf, to_array(state).shape, np.float32)
 
 
 def _rounds(env: Any) -> int | None:

@@ -17,12 +17,13 @@ from vecenv.core.errors import ConfigError, MissingPackageError
 from vecenv.core.game import Game
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 from vecenv.games.pettingzoo.game import adapt
+from vecenv.games.pettingzoo.moved import whereabouts
 
 # Where a name occurs twice, the earlier package wins.
 _PACKAGES = (
     "mpe2",
     "magent2.environments",
-    *[f"pettingzoo.{kind}" for kind in ("sisl", "classic", "butterfly", "atari", "mpe")],
+    *[f"pettingzoo.{kind}" for kind in ("sisl", "classic", "butterfly", "atari", "mpe", "magent")],
 )
 _NAME = re.compile(r"(?:(?P<kind>\w+)[/.])?(?P<stem>.*?)(?:[_-]v(?P<version>\d+))?")
 
@@ -42,12 +43,12 @@ def installed_games() -> dict[str, dict[int, str]]:
 
 
 def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
-    if importlib.util.find_spec("pettingzoo") is None:
-        raise MissingPackageError(
-            f"pettingzoo:{game_id} needs PettingZoo; run: pip install pettingzoo mpe2"
-        )
     parts = _NAME.fullmatch(game_id)
     assert parts is not None
+    elsewhere = whereabouts(parts["stem"])
+    if importlib.util.find_spec("pettingzoo") is None:
+        remedy = f", and {elsewhere}" if elsewhere else "; run: pip install pettingzoo mpe2"
+        raise MissingPackageError(f"pettingzoo:{game_id} needs PettingZoo{remedy}")
     games = installed_games()
     versions = games.get(parts["stem"], {})
     version = max(versions, default=0) if parts["version"] is None else int(parts["version"])
@@ -58,8 +59,14 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     if versions:
         installed = ", ".join(f"{parts['stem']}_v{number}" for number in sorted(versions))
         raise ConfigError(f"pettingzoo:{game_id} is not installed; there is {installed}")
-    if game_id.startswith(("simple", "mpe")) and importlib.util.find_spec("mpe2") is None:
-        raise MissingPackageError(f"pettingzoo:{game_id} is an MPE game; run: pip install mpe2")
+    if elsewhere:
+        raise ConfigError(f"pettingzoo:{game_id} {elsewhere}")
+    is_mpe = game_id.startswith(("simple", "mpe", "collect_treasure"))
+    if is_mpe and importlib.util.find_spec("mpe2") is None:
+        raise MissingPackageError(
+            f"pettingzoo:{game_id} is an MPE game, and those have a package of their own; "
+            "run: pip install mpe2"
+        )
     raise ConfigError(f"unknown game 'pettingzoo:{game_id}'. {suggest(parts['stem'], games)}")
 
 

@@ -1,6 +1,7 @@
 cimport cython
 from vecenv.core.named_tuples cimport build
 from vecenv.games.common.agent_dicts cimport AgentDicts, entry
+from vecenv.games.common.global_state cimport read_state
 
 cdef type Timestep
 

@@ -11,7 +11,7 @@ from vecenv.core.failures import FailureCode
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.games.common.agent_dicts import AgentDicts, entry
-from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.global_state import read_state
 from vecenv.games.common.old_interfaces import says_timed_out
 
 
@@ -63,10 +63,7 @@ class ParallelSteps:
             self._present[index] = False
             self._anyone_left |= flagged or vanished
         earned, masks = self._dicts.listed(rewards, 0.0), self._dicts.masks_in(infos)
-        state = None
-        if self._state is not None:
-            excused = self._anyone_left
-            state = state_or_zeros(self._state, self._state_space) if excused else self._state()
+        state = read_state(self._state, self._state_space, self._anyone_left)
         return build(
             Timestep,
             (seen, earned, ends or False, cuts or False, state, masks, alive, None, infos, None),

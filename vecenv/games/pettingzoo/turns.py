@@ -10,7 +10,7 @@ from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.core.nested import own_arrays
 from vecenv.games.common.agent_dicts import AgentDicts
-from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.global_state import read_state
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import check_known
 
@@ -73,10 +73,7 @@ class Turns:
             seen[self._mover], acting[self._mover] = env.observe(mover), True
             infos.update(env.infos)
         self._anyone_left |= bool(gone) or not present
-        state = None
-        if self._state is not None:
-            excused = self._anyone_left
-            state = state_or_zeros(self._state, self._state_space) if excused else self._state()
+        state = read_state(self._state, self._state_space, self._anyone_left)
         masks = self._dicts.masks_in(infos)
         return build(
             Timestep, (seen, rewards, ends, cuts, state, masks, alive, acting, infos, None)

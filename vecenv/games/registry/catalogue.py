@@ -18,13 +18,14 @@ from vecenv.games.smac.options import SMACLITE_LIMITS
 _IMPORTS = {
     "pettingzoo.": "pygame",
     "pettingzoo.atari": "multi_agent_ale_py",
+    "pettingzoo.magent": "magent",
     "multiwalker": "Box2D",
     "waterworld": "pymunk",
     "pistonball": "pymunk",
     "chess": "chess",
     "hanabi": "shimmy",
     "holdem": "rlcard",
-    "gin_rummy": "rlcard",
+    **dict.fromkeys(("gin_rummy", ".uno_", "mahjong", "dou_dizhu"), "rlcard"),
     "envs.box2d": "Box2D",
     "envs.mujoco": "mujoco",
     "envs.phys2d": "jax",
@@ -32,7 +33,11 @@ _IMPORTS = {
 }
 _GYM_EXTRAS = {"Box2D": "box2d", "mujoco": "mujoco", "jax": "jax"}
 # Each registers hundreds of ids when it is imported, so one stands for all.
-_GYM_PACKAGES = {"lbforaging": "Foraging-8x8-2p-1f", "rware": "rware-tiny-2ag"}
+_GYM_PACKAGES = {
+    "lbforaging": "Foraging-8x8-2p-1f",
+    "rware": "rware-tiny-2ag",
+    "minigrid": "MiniGrid-Empty-8x8",
+}
 # What each is, and ids that exist wherever it is installed.
 _FAMILIES = {
     "vmas": ("VMAS, in any of its scenarios", ("balance", "navigation", "transport")),

@@ -8,10 +8,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.core.env_context import wants_state
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.nested import to_array
+from vecenv.core.wrappers import layers
+from vecenv.games.common.global_state import read_state
 from vecenv.games.common.introspection import has_methods, options_for, render_rgb, reset_takes_seed
+from vecenv.games.common.seeding import Seeding, report_dropped_seed
 from vecenv.games.smac.guard import guard_client
 from vecenv.games.smac.steps import MaskReader, SmacSteps
+
+V2_WRAPPER = "StarCraftCapabilityEnvWrapper"
 
 
 class SmacGame(SmacSteps, Game):
@@ -21,17 +28,18 @@ class SmacGame(SmacSteps, Game):
         self._guard = guard_client(env)
         sizes = _sizes(env, self._guard.client if self._guard else env)
         limit = int(sizes.get("episode_limit") or 0) or None
-        super().__init__(env, MaskReader(int(sizes["n_agents"]), int(sizes["n_actions"])), limit)
+        masks = MaskReader(int(sizes["n_agents"]), int(sizes["n_actions"]))
+        super().__init__(env, masks, limit, _state_space(sizes["state_shape"]))
         self.spec = GameSpec(
             agents=_roster(sizes["n_agents"]),
             observation_space=_floats(sizes["obs_shape"]),
             action_space=spaces.Discrete(sizes["n_actions"]),
-            state_space=_floats(sizes["state_shape"]),
+            state_space=self.state_space,
             max_episode_steps=limit,
             family="smac",
             name=name,
         )
-        self._seedable = reset_takes_seed(env)
+        self._seedable, self._seeding = reset_takes_seed(env), Seeding(env)
         self._options: Mapping[str, Any] | None = None
 
     @property
@@ -40,7 +48,7 @@ class SmacGame(SmacSteps, Game):
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         env, arguments = self.env, options_for(self.env, options)
-        if reseed := self._seedable and seed is not None:
+        if (reseed := seed is not None and self._give(seed)) and self._seedable:
             arguments["seed"] = seed
         stale = self._guard is not None and self._guard.is_stale
         if reseed or stale or self.steps != 0 or options != self._options:
@@ -48,7 +56,16 @@ class SmacGame(SmacSteps, Game):
             env.reset(**arguments)
             self.steps, self._options = 0, options
         masks, alive = self.masks.read(env.get_avail_actions())
-        return Timestep(obs=env.get_obs(), state=env.get_state(), avail_actions=masks, alive=alive)
+        obs, state = env.get_obs(), read_state(env.get_state, self.state_space, False)
+        return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive)
+
+    def _give(self, seed: int) -> bool:
+        if any(type(layer).__name__ == V2_WRAPPER for layer in layers(self.env)):
+            report_dropped_seed(
+                "SMACv2 draws teams and positions from generators that no seed reaches, so its "
+                "episodes will not repeat"
+            )
+        return self._seeding.give(seed, self._seedable)
 
     def render(self) -> Any:
         return render_rgb(self.env)
@@ -68,14 +85,14 @@ class SmacLiteGame(Game):
         state_size = getattr(self._core, "state_size", None)
         if state_size is None:
             env.reset()
-            state_size = np.shape(self._core.get_state())
+            state_size = to_array(self._core.get_state()).shape
         actions = int(getattr(self._core, "n_actions", widest))
         self._masks = MaskReader(len(env.action_space), actions)
         self.spec = GameSpec(
             agents=_roster(len(env.action_space)),
             observation_space=list(env.observation_space),
             action_space=spaces.Discrete(actions),
-            state_space=_floats(state_size),
+            state_space=_state_space(state_size),
             max_episode_steps=limit or getattr(env.spec, "max_episode_steps", None),
             family="smac",
             name=name,
@@ -90,13 +107,14 @@ class SmacLiteGame(Game):
             self._core.last_actions = np.zeros_like(self._core.last_actions)
         obs, info = self._env.reset(seed=seed, options=options)
         masks, alive = self._masks.read(self._core.get_avail_actions())
-        state = self._core.get_state()
+        state = read_state(self._core.get_state, self.spec.state_space, False)
         return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive, info=info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         core = self._core
         obs, reward, terminated, truncated, info = self._env.step([a or 0 for a in actions])
         masks, alive = self._masks.read(core.get_avail_actions())
+        done = bool(terminated or truncated)
         losses = {"dead_allies": len(alive) - int(alive.sum())}
         if hasattr(core, "n_enemies") and hasattr(core, "enemies"):
             losses["dead_enemies"] = core.n_enemies - len(core.enemies)
@@ -105,11 +123,11 @@ class SmacLiteGame(Game):
             rewards=reward,
             terminated=bool(terminated),
             truncated=bool(truncated and not terminated),
-            state=core.get_state(),
+            state=read_state(core.get_state, self.spec.state_space, done),
             avail_actions=masks,
             alive=alive,
             info={**losses, **info},
-            done=bool(terminated or truncated),
+            done=done,
         )
 
     def render(self) -> Any:
@@ -146,6 +164,10 @@ def _appends_uncounted_timestep(client: Any) -> bool:
 
 def _roster(count: int) -> list[str]:
     return [f"agent_{i}" for i in range(count)]
+
+
+def _state_space(shape: Any) -> spaces.Box | None:
+    return _floats(shape) if wants_state() else None
 
 
 def _floats(shape: Any) -> spaces.Box:

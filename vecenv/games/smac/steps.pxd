@@ -1,6 +1,7 @@
 cimport cython
 from vecenv.core.field cimport Field
 from vecenv.core.named_tuples cimport build
+from vecenv.games.common.global_state cimport read_state
 
 cdef type Timestep
 
@@ -11,6 +12,6 @@ cdef class MaskReader:
     cpdef tuple read(self, given)
 
 cdef class SmacSteps:
-    cdef readonly object env, limit
+    cdef readonly object env, limit, state_space
     cdef readonly MaskReader masks
     cdef public long long steps

@@ -12,6 +12,8 @@ from vecenv.core.errors import GameFault
 from vecenv.core.field import Field
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
+from vecenv.core.nested import to_array
+from vecenv.games.common.global_state import read_state
 
 
 class MaskReader:
@@ -28,7 +30,7 @@ class MaskReader:
         Only the dead are down to no-op. An empty mask stays alive, for the runner to report.
         """
         if not self._masks.put(0, given):
-            masks = np.array(given, bool)
+            masks = to_array(given).astype(bool)
             if masks.shape != self._masks.array.shape[1:]:  # the runner reports it
                 return masks, np.ones(self._agents, bool)
             self._masks.array[0] = masks
@@ -47,11 +49,12 @@ class SmacSteps:
 
     Attributes:
         limit: The episode limit, or `None`.
+        state_space: `None` if no state is wanted.
         steps: Since the last reset; -1 before the first.
     """
 
-    def __init__(self, env: Any, masks: MaskReader, limit: int | None) -> None:
-        self.env, self.masks, self.limit = env, masks, limit
+    def __init__(self, env: Any, masks: MaskReader, limit: int | None, state_space: Any) -> None:
+        self.env, self.masks, self.limit, self.state_space = env, masks, limit, state_space
         self.steps = -1
 
     def step(self, actions: Sequence[Any]) -> Timestep:
@@ -73,7 +76,8 @@ class SmacSteps:
         if over and not info.get("battle_won") and np.count_nonzero(alive):
             at_limit = self.limit is not None and self.steps >= self.limit
             timed_out = bool(info.get("episode_limit")) or at_limit
-        obs, state, done = env.get_obs(), env.get_state(), bool(over)
+        obs, done = env.get_obs(), bool(over)
+        state = read_state(env.get_state, self.state_space, done)
         ends = done and not timed_out
         return build(
             Timestep, (obs, reward, ends, timed_out, state, masks, alive, None, info, done)

@@ -96,7 +96,7 @@ class XuanceGame(XuanceEnv):
         chosen = {agent: idle if action is None else action for agent, action, idle in pairs}
         obs, rewards, terminated, truncated, info = self.old.step(self.env.step(chosen))
         self._steps += 1
-        ends, cut = self.dicts.required(terminated, "terminated"), is_cut(truncated)
+        ends, cut = self.dicts.required(terminated, "terminated"), is_cut(terminated, truncated)
         if all(ends) and self._steps == self.spec.max_episode_steps:
             # xuance's SMAC and Football raise both flags at the limit, whatever the outcome.
             cut = not self._decided(info)

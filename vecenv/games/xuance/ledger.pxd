@@ -6,7 +6,7 @@ from vecenv.games.common.agent_dicts cimport AgentDicts
 cdef type Timestep
 
 cpdef fetch(env, name, dict info)
-cpdef bint is_cut(truncated) except -1
+cpdef bint is_cut(terminated, truncated) except -1
 
 @cython.final
 cdef class Ledger:

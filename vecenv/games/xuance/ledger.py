@@ -15,7 +15,7 @@ from vecenv.core.field import Field
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.games.common.agent_dicts import AgentDicts
-from vecenv.games.common.global_state import state_or_zeros
+from vecenv.games.common.global_state import read_state
 from vecenv.games.common.old_interfaces import OldInterface
 
 # The ledger's rows; it has a column per agent. STEP is in its first column only.
@@ -32,13 +32,18 @@ def fetch(env: Any, name: str, info: dict[str, Any]) -> Any:
 
 def fetch_state(env: Any, info: dict[str, Any], space: Any, ending: bool) -> Any:
     if ending:
-        return state_or_zeros(functools.partial(fetch, env, "state", info), space)
+        return read_state(functools.partial(fetch, env, "state", info), space, True)
     return fetch(env, "state", info)
 
 
-def is_cut(truncated: Any) -> bool:
+def is_cut(terminated: Any, truncated: Any) -> bool:
     """xuance asks for one flag; an env ported from PettingZoo may still give one per agent."""
-    return all(truncated.values()) if isinstance(truncated, dict) else bool(truncated)
+    if not isinstance(truncated, dict):
+        return bool(truncated)
+    for agent in truncated:
+        if not truncated[agent] and not terminated.get(agent):
+            return False
+    return any(truncated.values())
 
 
 class Ledger:
@@ -85,7 +90,7 @@ class Ledger:
         self._write(REWARD, self._dicts.required(rewards, "rewards"), "rewards")
         ends = self._dicts.required(terminated, "terminated")
         self._write(TERMINATED, ends, "terminated")
-        return self._show(obs, all(ends), is_cut(truncated), info)
+        return self._show(obs, all(ends), is_cut(terminated, truncated), info)
 
     def _write(self, row: int, values: list[Any], what: str) -> None:
         if not self._numbers.put(row, values):

@@ -73,7 +73,10 @@ class PassthroughGame(XuanceEnv):
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         if seed not in (None, self._built_with):
-            report_dropped_seed("under xuance's classes, only a factory's `env_seed` can take one")
+            report_dropped_seed(
+                "under xuance's classes a game is seeded once, and one with xuance's interface "
+                "only through its factory's `env_seed`"
+            )
         self._built_with = None
         return self._ledger.first(*self.old.first(self.reset_env(None, options)))
 

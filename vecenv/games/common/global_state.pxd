@@ -1,0 +1,1 @@
+cpdef read_state(read, space, bint excused)
