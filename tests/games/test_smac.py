@@ -164,9 +164,10 @@ def test_a_killed_game_is_a_fault_and_not_a_lost_battle(client, tmp_path, worker
 @pytest.mark.parametrize("relaunch", [None, "no connection", "hangs up"])
 @pytest.mark.parametrize("during", ["reset", "step"])
 def test_a_game_that_dies_is_one_fault_and_pays_nothing(client, wrap, relaunch, during):
-    with vecenv.make(lambda: wrap(client), workers=0, seed=0) as envs:
+    mishaps = []  # one list, which the first game empties
+    with vecenv.make(lambda: wrap(client, mishaps=mishaps), workers=0, seed=0) as envs:
         envs.step(scripted_policy(envs.reset()))
-        envs.set_attr("mishaps", [relaunch])  # one list, which the first game empties
+        mishaps.append(relaunch)
         kill(*envs.call("game_pid"))
         if during == "reset":
             envs.reset()
