@@ -51,9 +51,8 @@ def last_batch(game):
 def test_an_old_game_plays_as_todays(kind, caplog):
     runs = []
     for game in (kind, old(kind)):
-        unmasked = variant(
-            game, mask=lambda self: np.ones(3)
-        )  # a first info is not there to hold it
+        # An old reset has no info that could hold a mask.
+        unmasked = variant(game, mask=lambda self: np.ones(3))
         with vecenv.make(unmasked, 2, workers=0, seed=5) as envs:
             runs.append(values_of(play(envs, 7)))
             assert envs.stats.summary()["episodes"] == 4

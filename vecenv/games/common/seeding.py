@@ -33,7 +33,7 @@ def first_seed(seeds: Sequence[int | None]) -> int | None:
     given = [seed for seed in seeds if seed is not None]
     if len(given) > 1:
         report_dropped_seed(
-            "it has one random stream for all envs of a worker, which takes the first one's seed. "
+            "a worker's envs share one random stream, which takes only the first one's seed. "
             "A run repeats only with the same num_envs and workers"
         )
     return given[0] if given else None
