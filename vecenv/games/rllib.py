@@ -53,11 +53,10 @@ class RllibGame(ForeignGame):
     def _roster(self) -> tuple[Any, ...]:
         """An older env may declare none, and its `agents` is often a list of envs."""
         core = self.core
-        named = [name for name in getattr(core, "agents", None) or () if not hasattr(name, "step")]
         return tuple(
             getattr(core, "possible_agents", None)
             or getattr(core, "observation_spaces", None)
-            or named
+            or [name for name in getattr(core, "agents", None) or () if not hasattr(name, "step")]
             or sorted(getattr(core, "_agent_ids", ()))
             or self._old.first(self.reset_early())[0]
         )
