@@ -204,8 +204,8 @@ def checked_config(
 def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> RunnerConfig:
     return RunnerConfig(
         name=name,
+        seed=given["seed"],
         seeds=env_seeds(given["seed"], range(num_envs)),
-        seeded=given["seed"] is not None,
         copy=bool(given["copy"]),
         pad=bool(given["pad"]),
         max_restarts=require_int("max_restarts", given["max_restarts"], least=0),

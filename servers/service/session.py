@@ -70,7 +70,7 @@ class Session:
         self._processes_wanted = False
         self._heartbeat_s = 0.0
         self._resting: set[int] = set()
-        self._logs = LogRelay(seeded=False)
+        self._logs = LogRelay()
 
     def read(self, requests: Iterator[bytes]) -> None:
         try:

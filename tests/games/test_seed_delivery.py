@@ -132,6 +132,9 @@ def test_each_env_of_these_has_its_own(game, drops):
 
 
 def test_a_vector_env_with_one_stream_takes_only_its_first_envs_seed(drops):
+    with vecenv.make(games.Vector, 2, workers=0, seed=4) as envs:
+        envs.reset()
+    assert not drops()
     with vecenv.make(games.Vector, 2, workers=0, seed=[4, 5]) as envs:
         assert luck(envs.reset()) == luck_of(4)
     assert "one random stream" in drops()[0]

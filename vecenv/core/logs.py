@@ -10,6 +10,7 @@ import functools
 import logging
 import sys
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from typing import Any
 
 from vecenv.core.env_context import current_env_id
@@ -17,7 +18,8 @@ from vecenv.core.env_context import current_env_id
 Entry = dict[str, Any]
 
 ENV_ID = "vecenv_env_id"
-DROPPED_SEED = "seed"
+# These topics are news only to a user who has given a seed, or a seed for each env.
+DROPPED_SEED, SHARED_SEED = SEED_TOPICS = "seed", "shared seed"
 _TOPIC, _WRITTEN_TO = "vecenv_topic", "vecenv_written_to"
 _TERMINAL = "<terminal>"
 _PLAIN = (type(None), bool, int, float, str)
@@ -80,22 +82,23 @@ def _destination(handler: logging.Handler) -> str | None:
 
 
 class LogRelay:
-    """Hands entries to this process's handlers.
+    """Hands entries to this process's handlers."""
 
-    Attributes:
-        seeded: Whether the user has chosen seeds. If not, a dropped one is no news.
-    """
-
-    def __init__(self, seeded: bool) -> None:
+    def __init__(self) -> None:
         self._said: set[str] = set()
-        self.seeded = seeded
+        self._unwanted = set(SEED_TOPICS)
+
+    def note_seed(self, seed: Any) -> None:
+        """`seed` is as the user has given it."""
+        if seed is not None:
+            self._unwanted -= {DROPPED_SEED} if isinstance(seed, Integral) else {*SEED_TOPICS}
 
     def deliver(self, entry: Entry) -> None:
         entry = dict(entry)
         topic, written_to = entry.pop(_TOPIC, None), entry.pop(_WRITTEN_TO, ())
         logger, level = logging.getLogger(entry["name"]), entry["levelno"]
         if topic is not None:
-            if topic in self._said or (topic == DROPPED_SEED and not self.seeded):
+            if topic in self._said or topic in self._unwanted:
                 return
             self._said.add(topic)
         # A game may have lowered its own logger's level, so the root's does not bind its records.

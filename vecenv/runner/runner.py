@@ -49,8 +49,8 @@ class RunnerConfig:
     """The settings that only the caller's side needs."""
 
     name: str | None
+    seed: Seed
     seeds: Sequence[int]
-    seeded: bool
     copy: bool
     pad: bool
     max_restarts: int
@@ -78,7 +78,8 @@ class Runner:
         self.stats = Stats(recorder)
         self._backend = backend
         self._recovery = Recovery(settings.seeds, settings.max_restarts, recorder)
-        self._logs = LogRelay(settings.seeded)
+        self._logs = LogRelay()
+        self._logs.note_seed(settings.seed)
         mark_records()
         self._scheduler = Scheduler(backend, config, self._recovery, recorder, self._logs)
         self._guard = CallGuard(self._scheduler, backend)
@@ -171,7 +172,7 @@ class Runner:
         if seed is not None:
             chosen = dict(zip(envs, env_seeds(seed, envs), strict=True))
             seeds = [chosen[env] for env in ordered]
-            self._logs.seeded = True
+            self._logs.note_seed(seed)
         try:
             delivery = self._scheduler.reset(ordered, seeds, _own_copy(options))
         except BaseException:

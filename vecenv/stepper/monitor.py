@@ -19,7 +19,7 @@ from vecenv.core.env_context import EnvContext, ProcessInfo, Supervised, poller_
 from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
 from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.field import Field
-from vecenv.core.logs import DROPPED_SEED, Entry, notice
+from vecenv.core.logs import SEED_TOPICS, Entry, notice
 from vecenv.core.messages import StepperConfig
 
 logger = logging.getLogger("vecenv")
@@ -139,7 +139,7 @@ class GameMonitor:
         """Warn the user, once for each topic."""
         if topic not in self._notified:
             self.logs.setdefault(env, []).append(notice(env, topic, text))
-        if topic != DROPPED_SEED:  # only the runner knows whether the user chose this one
+        if topic not in SEED_TOPICS:  # only the runner knows whether the user chose this one
             self._notified.add(topic)
 
     def _lost(self, env: int, wait_s: float) -> str | None:

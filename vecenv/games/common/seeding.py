@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from vecenv.core.env_context import notify
-from vecenv.core.logs import DROPPED_SEED
+from vecenv.core.logs import DROPPED_SEED, SHARED_SEED
 from vecenv.core.wrappers import has_own, layers
 from vecenv.games.common.introspection import reset_takes_seed, takes
 
@@ -24,8 +24,8 @@ _NO_WAY_IN = (
 )
 
 
-def report_dropped_seed(reason: str) -> None:
-    notify(DROPPED_SEED, f"the game is not given its seed: {reason}")
+def report_dropped_seed(reason: str, topic: str = DROPPED_SEED) -> None:
+    notify(topic, f"the game is not given its seed: {reason}")
 
 
 def first_seed(seeds: Sequence[int | None]) -> int | None:
@@ -34,7 +34,8 @@ def first_seed(seeds: Sequence[int | None]) -> int | None:
     if len(given) > 1:
         report_dropped_seed(
             "a worker's envs share one random stream, which takes only the first one's seed. "
-            "A run repeats only with the same num_envs and workers"
+            "A run repeats only with the same num_envs and workers",
+            SHARED_SEED,
         )
     return given[0] if given else None
 
