@@ -10,7 +10,7 @@ from typing import Any
 from vecenv.backends import Backend
 from vecenv.backends.cpus import usable_cpus
 from vecenv.core.abilities import ModeError
-from vecenv.core.arguments import choice, mapping, mode, optional, positive, require_int
+from vecenv.core.arguments import Default, choice, mapping, mode, optional, positive, require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, find_family
 from vecenv.core.game import Game
@@ -24,6 +24,8 @@ from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
 from vecenv.runner.runner import Runner, RunnerConfig
 
+_FINAL = Default("final")
+
 
 def make(
     game: str | Factory | Sequence[str | Factory],
@@ -35,7 +37,7 @@ def make(
     autoreset: str = "same_step",
     copy: bool = True,
     pad: bool = False,
-    infos: str = "final",
+    infos: str = _FINAL,
     state: bool = True,
     family: Family | str | None = None,
     max_episode_steps: int | None = None,
@@ -69,6 +71,7 @@ def make(
         copy: `False` lends views, which are valid until that env's next step or reset.
         pad: Pads unlike agents into one group. Padded actions are masked.
         infos: Keep the games' infos at episode ends ("final"), always ("all") or never ("none").
+            If it is left out, a trainer's adapter turns it to "all".
         state: `False` leaves the game's global state out, and saves its cost.
         family: Which statistics to keep; by default those that the game suggests.
         max_episode_steps: Truncates longer episodes.
@@ -121,7 +124,7 @@ def connect(
     autoreset: str = "same_step",
     copy: bool = True,
     pad: bool = False,
-    infos: str = "final",
+    infos: str = _FINAL,
     state: bool = True,
     family: Family | str | None = None,
     max_episode_steps: int | None = None,
@@ -206,6 +209,7 @@ def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Runn
         name=name,
         seed=given["seed"],
         seeds=env_seeds(given["seed"], range(num_envs)),
+        chose_infos=given["infos"] is not _FINAL,
         copy=bool(given["copy"]),
         pad=bool(given["pad"]),
         max_restarts=require_int("max_restarts", given["max_restarts"], least=0),

@@ -14,6 +14,10 @@ from vecenv.core.errors import ConfigError
 Mode = TypeVar("Mode", bound=enum.Enum)
 
 
+class Default(str):
+    """An argument's default, where it matters whether the caller chose that value."""
+
+
 def mode(modes: type[Mode], name: str, value: Any) -> Mode:
     if isinstance(value, enum.Enum):  # ours, or Gymnasium's AutoresetMode
         value = value.name.lower()

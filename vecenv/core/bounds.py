@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from vecenv.core.game import GameSpec
 from vecenv.core.layout import Layout
-from vecenv.core.spaces import pick
+from vecenv.core.spaces import leaves, pick
 
 
 class ActionBounds:
@@ -48,6 +48,18 @@ class ActionBounds:
             return self._unlike[place][:, list(envs)]
         box = self._boxes[place][1].space
         return box.low, box.high
+
+
+def same_bounds(game: GameSpec, other: GameSpec) -> bool:
+    """For the specs of two envs that share arrays."""
+    ours, theirs = ((*spec.observation_spaces, *spec.action_spaces) for spec in (game, other))
+    distinct = {(id(a), id(b)): (a, b) for a, b in zip(ours, theirs, strict=True) if a is not b}
+    return all(
+        _same(leaf.space, pick(expected, leaf.path))
+        for space, expected in distinct.values()
+        for leaf in leaves(space)
+        if isinstance(leaf.space, spaces.Box)
+    )
 
 
 def _same(box: Any, other: Any) -> bool:

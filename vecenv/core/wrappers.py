@@ -96,7 +96,7 @@ def _is_game(part: Any) -> bool:
     return any(has_own(part, name) for name in _SIGNS_OF_A_GAME)
 
 
-def _target(game: Any, name: str) -> Any:
+def find(game: Any, name: str) -> Any:
     """The game's own object, unless only a transform has `name`."""
     source = game.source if isinstance(game, Game) else game
     found = owner(source, name)
@@ -108,7 +108,7 @@ def _target(game: Any, name: str) -> Any:
 
 
 def perform(game: Any, request: Request) -> Any:
-    target = _target(game, request.name)
+    target = find(game, request.name)
     args, kwargs = own_copy((request.args, request.kwargs or {}))
     if request.verb is Verb.SET:
         setattr(target, request.name, args[0])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import logging
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,7 @@ class RunnerConfig:
     name: str | None
     seed: Seed
     seeds: Sequence[int]
+    chose_infos: bool
     copy: bool
     pad: bool
     max_restarts: int
@@ -73,7 +75,7 @@ class Runner:
     def __init__(self, backend: Backend, config: StepperConfig, settings: RunnerConfig) -> None:
         self.num_envs = config.num_envs
         self.autoreset = config.autoreset
-        self.infos = config.infos
+        self.infos, self._chose_infos = config.infos, settings.chose_infos
         recorder = Recorder(config.num_envs, settings.stats_window)
         self.stats = Stats(recorder)
         self._backend = backend
@@ -156,11 +158,12 @@ class Runner:
         the games, and again at every later reset of these envs until others replace them.
         """
         with self._guard.call():
-            batch = self._reset(self._idle(env_ids), seed, options)
+            batch = self._start_reset(self._idle(env_ids), seed, options)()
         self._guard.unfinished = None
         return batch
 
-    def _reset(self, envs: tuple[int, ...], seed: Seed, options: Any) -> Batch:
+    def _start_reset(self, envs: tuple[int, ...], seed: Seed, options: Any) -> Callable[[], Batch]:
+        """Gives the function that waits for it."""
         if options is not None and not isinstance(options, Mapping):
             raise ConfigError(f"options must be a dict, not {options!r}")
         ordered = tuple(sorted(envs))
@@ -173,14 +176,19 @@ class Runner:
             chosen = dict(zip(envs, env_seeds(seed, envs), strict=True))
             seeds = [chosen[env] for env in ordered]
             self._logs.note_seed(seed)
+        earlier = self._scheduler.start_reset(ordered, seeds, _own_copy(options))
+        return functools.partial(self._finish_reset, envs, earlier, seeds is not None)
+
+    def _finish_reset(self, envs: tuple[int, ...], earlier: list[Any], seeded: bool) -> Batch:
+        ordered = tuple(sorted(envs))
         try:
-            delivery = self._scheduler.reset(ordered, seeds, _own_copy(options))
+            delivery = self._scheduler.finish_reset(ordered, earlier)
         except BaseException:
             if self._scheduler.having(AWAITED, ordered):
                 self._scheduler.abandon(ordered)
             raise
         self._guard.unfinished = ordered
-        if seeds is not None:
+        if seeded:
             self._rng = action_generator(self._recovery.seeds)
         return self._presenter.present(envs, delivery)
 
@@ -328,9 +336,16 @@ class Runner:
 
     def _ask(self, env_ids: EnvIds, request: Request) -> list[Any]:
         with self._guard.call():
-            envs = self._idle(env_ids)
-            ordered = tuple(sorted(envs))
-            values = self._scheduler.call(ordered, [request] * len(envs))
+            return self._start_call(self._idle(env_ids), request)()
+
+    def _start_call(self, envs: tuple[int, ...], request: Request) -> Callable[[], list[Any]]:
+        """Gives the function that waits for it."""
+        self._scheduler.start_call(tuple(sorted(envs)), [request] * len(envs))
+        return functools.partial(self._finish_call, envs, request)
+
+    def _finish_call(self, envs: tuple[int, ...], request: Request) -> list[Any]:
+        ordered = tuple(sorted(envs))
+        values = self._scheduler.finish_call(ordered, [request] * len(envs))
         by_env = dict(zip(ordered, values, strict=True))
         return [by_env[env] for env in envs]
 

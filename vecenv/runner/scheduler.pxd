@@ -19,14 +19,15 @@ cdef class Scheduler:
     cdef readonly list[EnvState] states
     cdef readonly Buffers buffers
     cdef readonly SlotTable slots
-    cdef readonly object objects, bounds
+    cdef readonly object objects, bounds, unlike_specs
     cdef object _backend, _config, _recovery, _game, _last_step, _logs
     cdef public bint closed
     cdef Recorder _recorder
     cdef bint _resets_at_once, _never_resets, _has_had_failures, _faults_together
 
     @cython.locals(state=EnvState)
-    cpdef Delivery reset(self, tuple envs, seeds, options)
+    cpdef list start_reset(self, tuple envs, seeds, options)
+    cpdef Delivery finish_reset(self, tuple envs, list earlier)
     cpdef check_open(self)
     cpdef check_idle(self, tuple envs)
     cpdef check_can_step(self, tuple envs)
@@ -34,7 +35,8 @@ cdef class Scheduler:
     cdef bint _are_ready_to_step(self, tuple envs) except -1
     @cython.locals(env=Py_ssize_t, resting=Py_ssize_t)
     cpdef step(self, tuple envs)
-    cpdef list call(self, tuple envs, requests)
+    cpdef start_call(self, tuple envs, requests)
+    cpdef list finish_call(self, tuple envs, requests)
     cpdef abandon(self, tuple envs)
     cpdef take_back(self, tuple envs, Delivery delivery)
     @cython.locals(env=Py_ssize_t)

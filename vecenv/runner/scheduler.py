@@ -15,7 +15,7 @@ from typing import Any
 
 from vecenv.backends import Backend
 from vecenv.core.abilities import check_settings
-from vecenv.core.bounds import ActionBounds
+from vecenv.core.bounds import ActionBounds, same_bounds
 from vecenv.core.errors import (
     AlreadySteppingError,
     ConfigError,
@@ -123,6 +123,7 @@ class Scheduler:
         self.bounds = ActionBounds(layout)
         for env in envs:
             self.bounds.declare(env, specs[env])
+        self.unlike_specs = {e: specs[e] for e in envs if not same_bounds(specs[e], layout.game)}
         try:
             self.buffers = self._backend.attach(layout)
         except (OSError, MemoryError) as error:
@@ -134,9 +135,10 @@ class Scheduler:
         self.objects = ObjectTable(self.buffers)
         return layout
 
-    def reset(
+    def start_reset(
         self, envs: tuple[int, ...], seeds: Sequence[int] | None, options: Mapping[str, Any] | None
-    ) -> Delivery:
+    ) -> list[Any]:
+        """Gives the envs' earlier options, for `finish_reset`."""
         self._finish_abandoned(envs)
         if seeds is not None:
             self._recovery.reseed(envs, seeds)
@@ -149,6 +151,9 @@ class Scheduler:
             state.options = state.options if options is None else options
             state.info = state.reset_info = None
             self.buffers.clear_results(env)
+        return earlier
+
+    def finish_reset(self, envs: tuple[int, ...], earlier: list[Any]) -> Delivery:
         try:
             self.wait_for(envs)
         except GameError:  # options that a game has refused would spoil every later reset
@@ -212,15 +217,21 @@ class Scheduler:
             self._last_step = Step(sent)
         self._issue(self._last_step, IN_FLIGHT)
 
-    def call(self, envs: tuple[int, ...], requests: Sequence[Any]) -> list[Any]:
+    def start_call(self, envs: tuple[int, ...], requests: Sequence[Any]) -> None:
         self._finish_abandoned(envs)
+        self._issue(Call(envs, list(requests)), IN_FLIGHT)
+
+    def finish_call(self, envs: tuple[int, ...], requests: Sequence[Any]) -> list[Any]:
         asked = dict(zip(envs, requests, strict=True))
         try:
             # An env whose game turns out to be gone gets a new one, and is then asked again.
-            while pending := tuple([env for env in envs if self.states[env].answer is None]):
-                self._issue(Call(pending, [asked[other] for other in pending]), IN_FLIGHT)
+            while True:
                 self._wait(envs, len(envs), False, None)
                 self._raise_error(envs)
+                pending = tuple([env for env in envs if self.states[env].answer is None])
+                if not pending:
+                    break
+                self._issue(Call(pending, [asked[other] for other in pending]), IN_FLIGHT)
         finally:
             for env in envs:
                 state, request = self.states[env], asked[env]
@@ -257,6 +268,11 @@ class Scheduler:
         """Wait until all can be handed over, or raise the first error among them."""
         self._wait(envs, len(envs), True, None)
         self._raise_error(envs)
+
+    def answer_within(self, envs: tuple[int, ...], timeout_s: float) -> bool:
+        """Whether all answer in that time. Their answers and errors stay to be taken."""
+        self._wait(envs, len(envs), False, timeout_s)
+        return not self._missing(envs, len(envs), False)
 
     def wait_for_some(
         self, envs: tuple[int, ...], count: int, timeout_s: float | None

@@ -6,7 +6,8 @@ import collections
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import wants_state, worker_seeds
@@ -15,6 +16,7 @@ from vecenv.core.failures import FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
 from vecenv.core.interrupts import Gate
 from vecenv.core.messages import Builder, Call, Request, Start, Verb
+from vecenv.core.own_requests import FORGET_OPTIONS, KEEP_INFOS, QUESTIONS
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import restart_seed
 from vecenv.stepper.batched_calls import SharedBatchedGame
@@ -27,9 +29,19 @@ _ORDERLY_CLOSE_S = 0.5
 
 
 class GameStore:
-    """Its `games` become a `SharedBatchedGame` once a factory returns a `BatchedGame`."""
+    """Its `games` become a `SharedBatchedGame` once a factory returns a `BatchedGame`.
 
-    def __init__(self, builders: Mapping[int, Builder], monitor: GameMonitor) -> None:
+    Args:
+        obey: Is given the env and the name of each request that is meant for the stepper.
+    """
+
+    def __init__(
+        self,
+        builders: Mapping[int, Builder],
+        monitor: GameMonitor,
+        obey: Callable[[int, str], None],
+    ) -> None:
+        self._obey = obey
         self.games: Games = PerEnvGames(monitor)
         self._builders = builders
         self._monitor = monitor
@@ -58,7 +70,7 @@ class GameStore:
                 if beside_others:
                     self.games.restart_seeds[env] = seed
                 for name, value in attributes.items():
-                    self.games.answer(env, Request(Verb.SET, name, (value,)))
+                    self._answer(env, Request(Verb.SET, name, (value,)))
             except Exception as error:
                 self._monitor.raised(env, error)
 
@@ -112,11 +124,18 @@ class GameStore:
             self._monitor.enter(env, Phase.CALL)
             try:
                 with Gate():
-                    reply.values[env] = self.games.answer(env, request)
+                    reply.values[env] = self._answer(env, request)
             except Exception as error:
                 self._call_failed(env, error)
-            if shared and request.verb is not Verb.RENDER:
+            if shared and request.verb is not Verb.RENDER and request.name != FORGET_OPTIONS:
                 asked = env
+
+    def _answer(self, env: int, request: Request) -> Any:
+        if request.name in (KEEP_INFOS, FORGET_OPTIONS):
+            return self._obey(env, request.name)
+        if request.name in QUESTIONS:
+            return QUESTIONS[request.name](self.games.by_env[env], *request.args)
+        return self.games.answer(env, request)
 
     def _call_failed(self, env: int, error: Exception) -> None:
         failure = self._monitor.raised(env, error)

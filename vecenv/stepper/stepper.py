@@ -14,6 +14,7 @@ from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.family import find_family
 from vecenv.core.figures import judge, read_figure
 from vecenv.core.messages import Builder, Command, Reset, Start, Step, StepperConfig
+from vecenv.core.own_requests import KEEP_INFOS
 from vecenv.core.reply import Reply
 from vecenv.core.spec import Autoreset, InfoPolicy
 from vecenv.stepper.episode_rules import NO_LIMIT, EnvProgress, EpisodeRules
@@ -43,7 +44,7 @@ class Stepper:
         over_memory_limit: Callable[[], bool] | None = None,
     ) -> None:
         self.monitor = GameMonitor(config, mark, on_change)
-        self.store = GameStore(builders, self.monitor)
+        self.store = GameStore(builders, self.monitor, self._obey)
         self._config = config
         self._env_ids = list(builders)
         self._context = self.monitor.context
@@ -91,6 +92,12 @@ class Stepper:
         # A game's sys.exit() skips this, so that the mark still names the env to blame.
         self.monitor.mark(0, _IDLE)
         return reply
+
+    def _obey(self, env: int, name: str) -> None:
+        if name == KEEP_INFOS:
+            self._keeps_every_info = True
+        else:
+            self._progress[env].options = None
 
     def _step(self, envs: tuple[int, ...]) -> None:
         self._require_games(envs, _STEP)

@@ -1,0 +1,133 @@
+"""What the trainers' adapters need of a runner, in order to act as the classes they replace."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from vecenv.backends.inline import InlineBackend
+from vecenv.core.errors import GameError, VecEnvError
+from vecenv.core.failures import FailureKind
+from vecenv.core.interrupts import Hold
+from vecenv.core.messages import Request, Verb
+from vecenv.core.own_requests import FORGET_OPTIONS, KEEP_INFOS, SOURCE
+from vecenv.core.seeding import Seed
+from vecenv.core.spec import GroupSpec, InfoPolicy, group_agents
+from vecenv.runner import control
+from vecenv.runner.batch import Batch
+from vecenv.runner.padding import Padding
+from vecenv.runner.runner import Runner
+
+logger = logging.getLogger("vecenv")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+
+def all_or_reset(method: Method) -> Method:
+    """For a method of an adapter that moves its `runner`'s envs. Signals wait as in the runner's
+    own calls, and if one keeps the results from the caller, every env needs a reset."""
+
+    @functools.wraps(method)
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        envs: Runner = self.runner
+        guard, presenter = envs._guard, envs._presenter
+        guard.settle()
+        with Hold():
+            before = presenter.version
+            try:
+                result = method(self, *args, **kwargs)
+            except VecEnvError:  # the runner knows which envs that has cost
+                raise
+            except BaseException:
+                if presenter.version != before:
+                    guard.unfinished = envs._everyone
+                raise
+            guard.unfinished = envs._everyone
+        guard.unfinished = None
+        return result
+
+    return cast(Method, guarded)
+
+
+def start_reset(envs: Runner, seed: Seed, options: Any, ids: Sequence[int]) -> Callable[[], Batch]:
+    """The first half of `reset`. Gives the second."""
+    with envs._guard.call():
+        finish = envs._start_reset(envs._idle(ids), seed, options)
+    return functools.partial(_finish, envs, finish)
+
+
+def start_call(envs: Runner, request: Request) -> Callable[[], list[Any]]:
+    """The first half of a request to every env. Gives the second."""
+    with envs._guard.call():
+        finish = envs._start_call(envs._idle(None), request)
+    return functools.partial(_finish, envs, finish)
+
+
+def _finish(envs: Runner, finish: Callable[[], Result]) -> Result:
+    with envs._guard.call():
+        envs._scheduler.check_open()
+        result = finish()
+    envs._guard.unfinished = None
+    return result
+
+
+def answer_within(envs: Runner, timeout_s: float) -> bool:
+    """Wait for whatever is under way. False if time is up first."""
+    with envs._guard.call():
+        envs._scheduler.check_open()
+        return envs._scheduler.answer_within(envs._everyone, max(timeout_s, 0.0))
+
+
+def try_asking(envs: Runner, request: Request, ids: Sequence[int] | None = None) -> Any:
+    """The answers to one of vecenv's own requests, or `None` from a server that refuses it."""
+    try:
+        return envs._ask(ids, request)
+    except GameError as error:
+        if error.failure is None or error.failure.kind is not FailureKind.ERROR:
+            raise
+        return None
+
+
+def keep_every_info(envs: Runner, *, even_if_declined: bool = False) -> None:
+    """Turn to `infos="all"`, unless the caller of `make` has chosen otherwise."""
+    if envs.infos is InfoPolicy.ALL or (envs._chose_infos and not even_if_declined):
+        return
+    control.cancel_pending(envs)
+    if try_asking(envs, Request(Verb.SET, KEEP_INFOS, (True,))) is None:
+        logger.warning('this older server sends every info only if connect() gets infos="all"')
+    else:
+        envs.infos = InfoPolicy.ALL
+
+
+def has_options(envs: Runner, env: int) -> bool:
+    """Whether an earlier reset has left options for the env's later ones."""
+    return bool(envs._scheduler.states[env].options)
+
+
+def forget_options(envs: Runner, ids: Sequence[int]) -> None:
+    """Later resets of these envs get no options."""
+    for env in ids:
+        envs._scheduler.states[env].options = None
+    # An env that needs a reset is told by that.
+    playing = [env for env in ids if not control.status(envs, env).needs_reset]
+    if playing and try_asking(envs, Request(Verb.CALL, FORGET_OPTIONS), playing) is None:
+        logger.warning("this older server goes on using a reset's options for automatic resets")
+
+
+def own_groups(envs: Runner) -> dict[int, list[GroupSpec]]:
+    """As `spec.groups`, for each env whose bounds are not the first env's."""
+    found = {}
+    for env, game in envs._scheduler.unlike_specs.items():
+        groups = group_agents(game)
+        if len(envs.spec.groups) == 1 < len(groups):
+            groups = [Padding(groups, game.agents).group]
+        found[env] = groups
+    return found
+
+
+def game_objects(envs: Runner) -> list[Any] | None:
+    """What the factories returned, unless that is in other processes."""
+    return envs.call(SOURCE) if isinstance(envs._backend, InlineBackend) else None
