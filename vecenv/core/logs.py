@@ -85,7 +85,7 @@ class LogRelay:
     """Hands entries to this process's handlers."""
 
     def __init__(self) -> None:
-        self._said: set[str] = set()
+        self.said: dict[str, str] = {}  # the text of each topic's notice
         self._unwanted = set(SEED_TOPICS)
 
     def note_seed(self, seed: Any) -> None:
@@ -98,9 +98,9 @@ class LogRelay:
         topic, written_to = entry.pop(_TOPIC, None), entry.pop(_WRITTEN_TO, ())
         logger, level = logging.getLogger(entry["name"]), entry["levelno"]
         if topic is not None:
-            if topic in self._said or topic in self._unwanted:
+            if topic in self.said or topic in self._unwanted:
                 return
-            self._said.add(topic)
+            self.said[topic] = str(entry.get("msg"))
         # A game may have lowered its own logger's level, so the root's does not bind its records.
         least = logger.level if topic is None else logger.getEffectiveLevel()
         record = logging.makeLogRecord(entry)

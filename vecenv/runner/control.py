@@ -45,6 +45,11 @@ def version(envs: Runner) -> int:
     return envs._presenter.version
 
 
+def notice(envs: Runner, topic: str) -> str | None:
+    """The warning about its games that the runner has given on that topic, if any."""
+    return envs._logs.said.get(topic)
+
+
 def cancel_pending(envs: Runner) -> None:
     """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
     with Hold():

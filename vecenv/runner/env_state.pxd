@@ -13,7 +13,8 @@ cdef _link(list[State] states)
 cdef class EnvState:
     cdef readonly object env
     cdef readonly State episode, request, work
-    cdef object error, fault_cause, options, record, info, reset_info, answer, unclaimed
+    cdef object error, fault_cause, record, info, reset_info, answer, unclaimed
+    cdef public object options
     cdef dict attributes
     cpdef set_episode(self, State state)
     cpdef set_request(self, State state)
