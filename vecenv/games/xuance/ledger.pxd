@@ -12,7 +12,7 @@ cpdef bint is_cut(terminated, truncated) except -1
 cdef class Ledger:
     cdef object _env, _old, _state_space
     cdef AgentDicts _dicts
-    cdef bint _partly_masked, _boxed
+    cdef bint _masks_as_info, _boxed
     cdef list _open_masks, _everyone
     cdef long long _steps
     cdef Field _numbers

@@ -51,6 +51,7 @@ class Ledger:
 
     Args:
         mask_sizes: Of the agents whose actions are `Discrete`.
+        has_masks: Whether any agent's actions have choices.
         boxed: Each observation travels in a tuple of one.
     """
 
@@ -60,14 +61,15 @@ class Ledger:
         dicts: AgentDicts,
         old: OldInterface,
         mask_sizes: Sequence[int],
+        has_masks: bool,
         state_space: Any,
         boxed: bool,
     ) -> None:
         size = len(dicts.agents)
         self._env = env
         self._dicts = dicts
-        self._partly_masked = 0 < len(mask_sizes) < size
-        self._open_masks = [np.ones(n, bool) for n in mask_sizes if not self._partly_masked]
+        self._masks_as_info = has_masks and len(mask_sizes) < size
+        self._open_masks = [np.ones(n, bool) for n in mask_sizes if not self._masks_as_info]
         self._old = old
         self._state_space = state_space
         self._boxed = boxed
@@ -118,7 +120,7 @@ class Ledger:
             masks = fetch(env, "avail_actions", info)
             masks = self._open_masks if masks is None else dicts.required(masks, "avail_actions")
         else:  # what has no space to hold it travels as info
-            if self._partly_masked:
+            if self._masks_as_info:
                 info["avail_actions"] = fetch(env, "avail_actions", info)
             _drop_if_none(info, "avail_actions")
         space = self._state_space

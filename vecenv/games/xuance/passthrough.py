@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.core.game import Timestep
+from vecenv.core.masks import has_masks
 from vecenv.core.spec import carries_mask
 from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.xuance.game import XuanceEnv
@@ -42,7 +43,10 @@ class PassthroughGame(XuanceEnv):
         sizes = [int(space.n) for space in self.action_spaces if isinstance(space, spaces.Discrete)]
         # The runner would take an `action_mask` entry out of a Dict that it can see.
         self._boxed = any(map(carries_mask, own.observation_spaces, own.action_spaces))
-        self._ledger = Ledger(env, self.dicts, self.old, sizes, own.state_space, self._boxed)
+        masked = any(map(has_masks, self.action_spaces))
+        self._ledger = Ledger(
+            env, self.dicts, self.old, sizes, masked, own.state_space, self._boxed
+        )
         ledger_space = spaces.Box(-np.inf, np.inf, (STEP + 1, size), np.float64)
         mask_space = _mask_space(sizes if len(sizes) == size else [])
         state_space = spaces.Tuple([]) if own.state_space is None else own.state_space

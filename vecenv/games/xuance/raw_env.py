@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from vecenv.core.conversion import for_each_agent
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.masks import MaskReader, has_masks
 from vecenv.core.nested import to_array
-from vecenv.core.spaces import zeros
+from vecenv.core.spaces import children, is_object, zeros
 from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, idle_column
 from vecenv.core.wrappers import layers
 from vecenv.games.xuance.game import is_xuance, read_env_info
@@ -41,6 +43,9 @@ class RawEnv:
         self._seed = seed
         self._limit = None if spec.truncates_itself else spec.max_episode_steps
         self._masks_in_obs = list(map(carries_mask, spec.observation_spaces, spec.action_spaces))
+        self._mask_readers = [
+            MaskReader(space) if has_masks(space) else None for space in spec.action_spaces
+        ]
 
     def get_env_info(self) -> dict[str, Any]:
         names = ("state_space", "observation_space", "action_space", "agents", "num_agents")
@@ -105,7 +110,7 @@ class RawEnv:
         self._remains = self._acting = self._alive & ~flagged
         if step.acting is not None:
             self._acting = self._remains & np.array(step.acting, bool)
-        self._state = None if step.state is None else _own(step.state)
+        self._state = None if step.state is None else _own(step.state, self.state_space)
         self._masks: ByAgent = {}
         obs = {}
         for index, (agent, item) in enumerate(zip(self.agents, step.obs, strict=True)):
@@ -115,9 +120,15 @@ class RawEnv:
             elif self._masks_in_obs[index]:
                 mask = item[MASK_KEY] if mask is None else mask
                 item = _without_mask(item)
-            obs[agent] = _own(item)
+            obs[agent] = _own(item, self.observation_space[agent])
             if isinstance(space := self.action_space[agent], spaces.Discrete):
                 self._masks[agent] = _mask(mask, space, self._acting[index], self.game.spec)
+            elif (reader := self._mask_readers[index]) is not None:
+                if mask is None and isinstance(item, Mapping):
+                    mask = item.get(MASK_KEY)
+                self._masks[agent] = np.concatenate(
+                    reader.read(mask if self._acting[index] else None)
+                )
         return obs
 
     def _each(self, value: Any, dtype: type) -> np.ndarray:
@@ -139,11 +150,15 @@ def groups_info(groups: Sequence[Sequence[Any]], env_info: Mapping[str, Any]) ->
     return about
 
 
-def _own(value: Any) -> Any:
+def _own(value: Any, space: Space[Any] | None) -> Any:
     """A game may reuse its arrays, and xuance's own vector envs would not copy them in time."""
-    if isinstance(value, Mapping):
-        return {key: _own(part) for key, part in value.items()}
-    return tuple(map(_own, value)) if isinstance(value, tuple) else to_array(value).copy()
+    if space is None or is_object(space):
+        return copy.deepcopy(value)
+    if (parts := children(space)) is None:
+        return to_array(value).copy()
+    if isinstance(space, spaces.Dict):  # what is missing is for the runner to report
+        return {key: _own(value[key], part) for key, part in parts if key in value}
+    return tuple([_own(item, part) for item, (_, part) in zip(value, parts, strict=False)])
 
 
 def _without_mask(obs: Mapping[str, Any]) -> Any:
