@@ -3,6 +3,7 @@ import functools
 import games
 import numpy as np
 import pytest
+from adapter_games import Errand, Locks
 from flawed_games import Flawed
 
 import vecenv
@@ -139,3 +140,30 @@ def test_supervised_servers_are_not_taken_for_leftovers():
 def test_the_callers_mistakes_raise(in_process, game, options, words):
     with pytest.raises(vecenv.ConfigError, match=words):
         vecenv.check(game, **options)
+
+
+@pytest.mark.parametrize(
+    ("game", "options", "kind", "words"),
+    [
+        (
+            Errand,
+            {"flaw": "long"},
+            "space",
+            "step 2 of episode 1, for agent 'agent_0', observation['order']",
+        ),
+        (Errand, {"flaw": "unseeded"}, "seed", "the observations differ"),
+        (Locks, {"flaw": "unseeded"}, "seed", "the action masks differ"),
+        (Locks, {"flaw": "short"}, "mask", "step 2 of episode 1, its action mask is ignored"),
+        (Locks, {"flaw": "empty"}, "empty-mask", "branch 1 of its action no value"),
+        (Locks, {"flaw": "empty", "actions": "nested"}, "empty-mask", "action['move']"),
+    ],
+)
+def test_flaws_in_text_and_in_branch_masks(in_process, game, options, kind, words):
+    [finding] = vecenv.check(game, game_kwargs=options, steps=30).findings
+    assert finding.kind == kind and words in finding.problem and finding.remedy
+
+
+@pytest.mark.parametrize("game", [Errand, Locks, functools.partial(Locks, "bits")])
+def test_sound_games_with_text_or_branch_masks(in_process, game):
+    report = vecenv.check(game, steps=30)
+    assert report.sound and report.episodes == 10, str(report)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,11 +11,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.spaces import format_path, leaves
+from vecenv.core.conversion import describe_value
+from vecenv.core.masks import branch_offsets, branch_sizes
+from vecenv.core.spaces import format_path, is_object, leaves, pick
 from vecenv.core.spec import Spec
 from vecenv.runner.batch import Batch
 
 _STEP_DICTS = ("observations", "rewards", "terminations", "truncations")
+_DEEPEST = 12
 
 
 class _Field:
@@ -25,10 +27,11 @@ class _Field:
     def __init__(self, name: str, path: tuple[Any, ...], space: Any) -> None:
         self.name = f"{name}{format_path(path)}"
         self._path = path
-        self._bounds = _bounds(space)
+        self._space = space
+        self._bounds: Any = None if is_object(space) else _bounds(space)
 
     def read(self, value: Any) -> np.ndarray:
-        return np.asarray(functools.reduce(operator.getitem, self._path, value))
+        return np.asarray(pick(value, self._path))
 
     def wrong(self, values: np.ndarray) -> np.ndarray:
         low, high = self._bounds
@@ -44,6 +47,52 @@ class _Field:
         low, high = (np.broadcast_to(bound, value.shape)[at] for bound in self._bounds)
         return "space", f"{fact}, but its space allows only {low!s} to {high!s}"
 
+    def shows_something(self, value: np.ndarray) -> bool:
+        return bool(value.any())
+
+    def as_bytes(self, value: np.ndarray) -> bytes:
+        return value.tobytes()
+
+
+class _ObjectField(_Field):
+    """A part that is no array, such as text. Only its space can judge it."""
+
+    def wrong(self, values: np.ndarray) -> np.ndarray:
+        return np.array([not self._fits(value) for value in values.flat]).reshape(values.shape)
+
+    def _fits(self, value: Any) -> bool:
+        try:
+            return bool(self._space.contains(value))
+        except Exception:  # not every space expects values of another type
+            return False
+
+    def describe(self, value: np.ndarray) -> tuple[str, str]:
+        shown, kind = describe_value(value.item()), type(self._space).__name__
+        return "space", f"{self.name} is {shown}, which its {kind} space does not contain"
+
+    def shows_something(self, value: np.ndarray) -> bool:
+        return value.item() is not None
+
+    def as_bytes(self, value: np.ndarray) -> bytes:
+        return repr(_content(value)).encode()
+
+
+def _content(value: Any, depth: int = 0) -> Any:
+    """Plain data that is equal for equal values, wherever in memory they are."""
+    if value is None or isinstance(value, (str, bytes, int, float, np.generic)):
+        return value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.shape, value.tobytes()
+    if depth == _DEEPEST:
+        return None
+    if isinstance(value, (Mapping, set, frozenset)):
+        items = value.items() if isinstance(value, Mapping) else value
+        return sorted(repr(_content(item, depth + 1)) for item in items)
+    if isinstance(value, (list, tuple, np.ndarray)):
+        items = value.flat if isinstance(value, np.ndarray) else value
+        return [_content(item, depth + 1) for item in items]
+    return _content(getattr(value, "__dict__", None), depth + 1)
+
 
 def _bounds(space: Any) -> tuple[Any, Any]:
     if isinstance(space, spaces.Box):
@@ -55,7 +104,10 @@ def _bounds(space: Any) -> tuple[Any, Any]:
 
 
 def _fields(name: str, space: Space[Any] | None) -> list[_Field]:
-    return [] if space is None else [_Field(name, leaf.path, leaf.space) for leaf in leaves(space)]
+    return [
+        (_ObjectField if leaf.dtype.hasobject else _Field)(name, leaf.path, leaf.space)
+        for leaf in (() if space is None else leaves(space))
+    ]
 
 
 class Inspector:
@@ -68,6 +120,12 @@ class Inspector:
             name: _fields("observation", group.observation_space)
             for name, group in spec.groups.items()
         }
+        self._masks = [
+            (name, leaf.path, branch_offsets(sizes))
+            for name, group in spec.groups.items()
+            for leaf in leaves(group.action_space)
+            if (sizes := branch_sizes(leaf)) is not None
+        ]
 
     def problems(self, batch: Batch) -> Iterator[tuple[str, str, str]]:
         """The kind, the field and a description of each thing that is wrong."""
@@ -77,13 +135,22 @@ class Inspector:
             for field, array in zip(fields, arrays, strict=True):
                 for member in np.flatnonzero(field.wrong(array).reshape(len(array), -1).any(1)):
                     # The runner shows zeros for an agent that has nothing to see.
-                    if group.acting[0, member] or any(part[member].any() for part in arrays):
-                        kind, fact = field.describe(np.asarray(array[member]))
+                    if group.acting[0, member] or any(
+                        other.shows_something(part[member, ...])
+                        for other, part in zip(fields, arrays, strict=True)
+                    ):
+                        kind, fact = field.describe(array[member, ...])
                         yield kind, field.name, f"for agent {group.agents[member]!r}, {fact}"
         for field in self._state:
-            if field.wrong(value := np.asarray(field.read(batch.state)[0])).any():
+            if field.wrong(value := field.read(batch.state)[0, ...]).any():
                 kind, fact = field.describe(value)
                 yield kind, field.name, fact
+        for name, path, offsets in self._masks:
+            group, action = batch.groups[name], f"action{format_path(path)}"
+            is_open = np.logical_or.reduceat(pick(group.action_masks, path)[0], offsets, axis=1)
+            for member, branch in np.argwhere(~is_open & group.acting[0, :, None]):
+                fact = f"the mask leaves branch {branch} of its {action} no value"
+                yield "empty-mask", action, f"agent {group.agents[member]!r} must act, but {fact}"
         for index in np.flatnonzero(~np.isfinite(batch.rewards[0])):
             reward = batch.rewards[0, index]
             yield "nan", "reward", f"for agent {self._agents[index]!r}, the reward is {reward}"
@@ -91,21 +158,21 @@ class Inspector:
     def digest(self, batch: Batch) -> dict[str, int]:
         """A checksum for each part, so that two plays can be compared without keeping either."""
         groups = batch.groups
+        flags = batch.terminated, batch.truncated, batch.done, batch.alive, batch.acting
         parts = {
             "observations": [
-                field.read(groups[name].obs) for name in groups for field in self._obs[name]
+                field.as_bytes(field.read(groups[name].obs)[:1])
+                for name in groups
+                for field in self._obs[name]
             ],
             "action masks": [
-                group.avail_actions for group in groups.values() if group.avail_actions is not None
+                pick(groups[name].action_masks, path)[:1].tobytes() for name, path, _ in self._masks
             ],
-            "states": [field.read(batch.state) for field in self._state],
-            "rewards": [batch.rewards],
-            "flags": [batch.terminated, batch.truncated, batch.done, batch.alive, batch.acting],
+            "states": [field.as_bytes(field.read(batch.state)[:1]) for field in self._state],
+            "rewards": [batch.rewards[:1].tobytes()],
+            "flags": [array[:1].tobytes() for array in flags],
         }
-        return {
-            name: zlib.crc32(b"".join(array[:1].tobytes() for array in arrays))
-            for name, arrays in parts.items()
-        }
+        return {name: zlib.crc32(b"".join(pieces)) for name, pieces in parts.items()}
 
 
 def watch_dicts(env: Any, note: Callable[[str, str], None]) -> None:
