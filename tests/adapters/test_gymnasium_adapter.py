@@ -1,10 +1,12 @@
 import copy
+import multiprocessing
 
 import games
 import gymnasium
 import learning_task
 import numpy as np
 import pytest
+from adapter_games import Errand, Reach, Walk, assert_errand
 from gymnasium.wrappers import vector as wrappers
 
 import vecenv
@@ -75,7 +77,7 @@ def assert_equal(ours, theirs):
 @pytest.mark.parametrize("mode", MODES)
 def test_equal_to_sync_vector_env(mode, factory, lend):
     theirs = sync(factory, mode)
-    ours = view(factory, 3, autoreset=mode, infos="all", copy=not lend)
+    ours = view(factory, 3, autoreset=mode, copy=not lend)
     assert ours.metadata.get("autoreset_mode") == theirs.metadata.get("autoreset_mode")
     assert (ours.observation_space, ours.action_space) == (
         theirs.observation_space,
@@ -214,3 +216,107 @@ def test_bad_input():
     with pytest.raises(vecenv.ConfigError, match="got 3 seeds"):
         env.reset(seed=[1, 2, 3])
     assert env.step([1] * 4)[0][:, :2].tolist() == [[0, 1]] * 4
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_parts_that_are_no_arrays_are_batched_as_sync_vector_env_does(mode):
+    theirs, ours = sync(Errand, mode), view(Errand, 3, autoreset=mode)
+    assert ours.observation_space == theirs.observation_space
+    results = play(ours, mode, 7)
+    assert_equal(results, play(theirs, mode, 7))
+    assert results[1][0]["order"] == ("go1",) * 3 and results[1][0] in ours.observation_space
+    if mode == "same_step":
+        assert_errand(results[3][4]["final_obs"][2], 3)
+
+
+@pytest.mark.parametrize("render_mode", [None, "rgb_array"])
+def test_it_tells_of_its_sub_envs_what_sync_vector_env_tells(render_mode):
+    def game():
+        return Walk(render_mode=render_mode)
+
+    def told(env):
+        env.reset(seed=4)
+        draws = [generator.random() for generator in env.np_random]
+        kinds = list(map(type, env.envs))
+        return env.render_mode, env.metadata, env.np_random_seed, draws, env.call("length"), kinds
+
+    env = view(game, 3, autoreset="next_step")
+    assert told(env) == told(sync(game, "next_step"))
+    assert env.render()[0].shape == (4, 4, 3) and "autoreset_mode" not in Walk.metadata
+    with pytest.raises(AttributeError, match="no_such_thing"):
+        env.call("no_such_thing")
+    with pytest.raises(vecenv.GameError, match="argument"):
+        env.call("look", 1)
+
+
+def test_games_of_other_kinds_get_true_answers_too():
+    drawn, blind = view(games.Counter, seed=[5, 6]), view(games.Mirror)
+    assert (drawn.render_mode, blind.render_mode) == ("rgb_array", None)
+    assert (drawn.metadata["render_modes"], blind.metadata["render_modes"]) == (["rgb_array"], [])
+    assert drawn.np_random_seed == (5, 5, 6, 6)
+
+
+def test_each_sub_env_has_its_own_bounds():
+    env = view(Reach)
+    assert env.observation_space.high.tolist() == [[10], [20]]
+    assert env.action_space.low.tolist() == [[0], [1]]
+    assert env.single_action_space.high.tolist() == [1]
+
+
+def test_nested_actions_may_be_a_list_with_one_per_sub_env():
+    env = view(games.Mirror)
+    env.reset()
+    rows = [env.single_action_space.sample() for _ in range(4)]
+    obs = env.step(rows)[0]
+    np.testing.assert_equal(list(gymnasium.vector.utils.iterate(env.action_space, obs)), rows)
+    for wrong in (rows[:3], [{**row, "more": 1} for row in rows], [{"f": 0}] * 4, 7):
+        with pytest.raises(vecenv.ActionError, match="4 sub-envs"):
+            env.step(wrong)
+
+
+def test_the_halves_equal_the_whole_and_come_in_order():
+    whole, halves = view(cartpole), view(cartpole)
+    for name, arguments in (("reset", {"seed": 1}), ("step", {"actions": [0, 1]}), ("call", {})):
+        given = ["gravity"] * (name == "call")
+        with pytest.raises(gymnasium.error.NoAsyncCallError, match=f"call {name}_async"):
+            getattr(halves, f"{name}_wait")()
+        getattr(halves, f"{name}_async")(*given, **arguments)
+        for refused in (halves.reset_async, lambda: halves.step([0, 0]), halves.render):
+            with pytest.raises(gymnasium.error.AlreadyPendingCallError, match=f"{name}_wait"):
+                refused()
+        expected = getattr(whole, name)(*given, **arguments)
+        assert_equal(getattr(halves, f"{name}_wait")(timeout=60), expected)
+    halves.step_async([0, 0])
+    assert_equal(halves.reset(seed=2), whole.reset(seed=2))
+    halves.close()
+    with pytest.raises(gymnasium.error.ClosedEnvironmentError):
+        halves.reset()
+
+
+class Gated(Walk):
+    """Each of its calls says that it has begun, and then waits to be let through."""
+
+    def __init__(self, begun, allowed):
+        super().__init__()
+        self.begun, self.allowed = begun, allowed
+
+    def look(self):
+        self.begun.release()
+        assert self.allowed.acquire(timeout=60)
+        return super().look()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_first_half_starts_the_work_and_the_second_can_time_out():
+    begun, allowed = (multiprocessing.get_context("fork").Semaphore(0) for _ in range(2))
+    env = view(lambda: Gated(begun, allowed), 1, workers=1, start_method="fork")
+    for name, given in (("reset", ()), ("step", ([0],)), ("call", ("look",))):
+        getattr(env, f"{name}_async")(*given)
+        assert begun.acquire(timeout=60)
+        with pytest.raises(multiprocessing.TimeoutError, match=f"the {name} took"):
+            getattr(env, f"{name}_wait")(timeout=0.01)
+        allowed.release(), allowed.release()
+        assert env.reset()[0].tolist() == [[0]] and begun.acquire(timeout=60)
+    with pytest.raises(AttributeError):
+        env.envs  # noqa: B018
+    env.close()

@@ -10,15 +10,19 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
+from vecenv.adapters.common.float_masks import FloatMasks
+from vecenv.adapters.common.forms import action_array, has_objects, objects_as_tuples
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, require
 from vecenv.core.nested import at
 from vecenv.core.seeding import env_seeds
-from vecenv.core.spaces import leaves, nest, pick
+from vecenv.core.spaces import Leaf, leaves, nest, pick
 from vecenv.core.spec import only_group
 from vecenv.core.stats import as_record
 from vecenv.core.tally import mean_return
 from vecenv.factory import make
+from vecenv.runner import adapter_access
+from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
 
 __all__ = ["EnvManager", "register", "wrap"]
@@ -91,11 +95,16 @@ class EnvManager:
         self._ready: dict[int, Any] = {}
         self._seeds: dict[int, int] = {}
         self._seed_once = True
+        self._masks = FloatMasks(envs.spec.action_space, (len(envs.agents),))
+        self._obs_leaves = _numbers(envs.spec.observation_space)
+        self._state_leaves = _numbers(envs.spec.state_space)
+        self._has_objects = has_objects(envs.spec.observation_space)
         self.observation_space = self._observation_space()
         self.action_space = envs.spec.action_space
         if self._team:
             self.action_space = batch_space(self.action_space, len(envs.agents))
         self.reward_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+        adapter_access.keep_every_info(envs)
 
     @property
     def closed(self) -> bool:
@@ -146,17 +155,26 @@ class EnvManager:
         chosen = dict.fromkeys(range(self.env_num)) if reset_param is None else reset_param
         self._check_ids(chosen)
         seeds = self._seeds if self._seed_once or reset_param is None else {}
-        plain = [env for env, options in chosen.items() if not options]
+        self._begin_episodes(chosen, seeds)
+        if self._seed_once:
+            self._seeds = {env: seed for env, seed in seeds.items() if env not in chosen}
+
+    @all_or_reset
+    def _begin_episodes(self, chosen: Mapping[int, Any], seeds: Mapping[int, int]) -> None:
+        plain = [env for env, options in chosen.items() if not self._is_news(env, options)]
         unseeded = [env for env in plain if env not in seeds]
         seeded = [env for env in plain if env in seeds]
         # Envs that are reset in one call are reset at the same time.
         for envs in (unseeded, seeded, *([env] for env in chosen if env not in plain)):
             if envs:
                 own = [seeds[env] for env in envs] if envs[0] in seeds else None
-                self._make_ready(self._cursor.begin(envs, own, chosen[envs[0]] or None))
-        if self._seed_once:
-            self._seeds = {env: seed for env, seed in seeds.items() if env not in chosen}
+                self._make_ready(self._cursor.begin(envs, own, chosen[envs[0]]))
 
+    def _is_news(self, env: int, options: Any) -> bool:
+        """As in DI-engine, options last until others, or empty ones, replace them."""
+        return bool(options) or (options == {} and adapter_access.has_options(self.runner, env))
+
+    @all_or_reset
     def step(self, actions: Mapping[int, Any]) -> dict[int, EnvTimestep]:
         """Step the envs that are keys. A fault gives a timestep with `info["abnormal"]`."""
         self._check_launched()
@@ -212,7 +230,8 @@ class EnvManager:
         for leaf in leaves(space):
             shape = (size, *leaf.shape)
             try:
-                rows = [np.asarray(pick(action, leaf.path)).reshape(shape) for action in actions]
+                rows = [action_array(pick(one, leaf.path), (size,), leaf.shape) for one in actions]
+                rows = [row.reshape(shape) for row in rows]
             except (LookupError, TypeError, ValueError) as error:
                 raise ActionError(
                     f"each env needs an action in {self.action_space}: {error!r}"
@@ -221,16 +240,18 @@ class EnvManager:
         return nest(space, arrays)
 
     def _observation(self, shown: Shown, row: int) -> Any:
-        obs, masks = at(shown.obs[self._group], row), shown.masks[self._group]
+        spec, size = self.runner.spec, len(self.runner.agents)
         if not self._team:
-            return at(obs, 0)
-        state = _flat(obs, 0) if shown.state is None else at(shown.state, row)
+            return at(shown.obs[self._group], (row, 0))
+        obs, own = at(shown.obs[self._group], row), self._obs_leaves
+        state = _flat(obs, own, ()) if spec.state_space is None else at(shown.state, row)
         if self._agent_specific_state:
-            shared = np.tile(_flat(state, 0), (len(self.runner.agents), 1))
-            state = np.concatenate([_flat(obs, 1), shared], axis=1)
+            shared = state if spec.state_space is None else _flat(state, self._state_leaves, ())
+            state = np.concatenate([_flat(obs, own, (size,)), np.tile(shared, (size, 1))], axis=1)
+        obs = objects_as_tuples(obs) if self._has_objects else obs
         observed = {"agent_state": obs, "global_state": state}
-        if masks is not None:
-            observed["action_mask"] = masks[row].astype(np.float32)
+        if self._masks.space is not None:
+            observed["action_mask"] = self._masks.at(shown.masks[self._group], row)
         return observed
 
     def _observation_space(self) -> Space[Any]:
@@ -238,25 +259,29 @@ class EnvManager:
         if not self._team:
             return spec.observation_space
         obs = batch_space(spec.observation_space, size)
-        state = _floats(_width(obs)) if spec.state_space is None else spec.state_space
+        width = _width(self._obs_leaves)
+        state = _floats(size * width) if spec.state_space is None else spec.state_space
         if self._agent_specific_state:
-            state = _floats(size, _width(spec.observation_space) + _width(state))
+            state = _floats(size, width + _width(_numbers(state)))
         parts = {"agent_state": obs, "global_state": state}
-        if isinstance(spec.action_space, spaces.Discrete):
-            parts["action_mask"] = spaces.Box(0, 1, (size, int(spec.action_space.n)), np.float32)
+        if self._masks.space is not None:
+            parts["action_mask"] = self._masks.space
         return spaces.Dict(parts)
 
 
-def _flat(value: Any, kept_axes: int) -> np.ndarray:
-    """Nested arrays side by side, flattened after their first `kept_axes`."""
-    if isinstance(value, (dict, tuple)):
-        parts = value.values() if isinstance(value, dict) else value
-        return np.concatenate([_flat(part, kept_axes) for part in parts], axis=-1)
-    return np.reshape(value, (*np.shape(value)[:kept_axes], -1)).astype(np.float32)
+def _numbers(space: Space[Any] | None) -> list[Leaf]:
+    """The parts that can go into a flat state."""
+    return [] if space is None else [leaf for leaf in leaves(space) if not leaf.dtype.hasobject]
 
 
-def _width(space: Space[Any]) -> int:
-    return sum(math.prod(leaf.shape) for leaf in leaves(space))
+def _flat(value: Any, parts: Sequence[Leaf], lead: tuple[int, ...]) -> np.ndarray:
+    """Those parts of nested arrays side by side, flattened after the axes `lead`."""
+    columns = [np.reshape(pick(value, leaf.path), (*lead, -1)) for leaf in parts]
+    return np.concatenate(columns or [np.zeros((*lead, 0))], axis=-1, dtype=np.float32)
+
+
+def _width(parts: Sequence[Leaf]) -> int:
+    return sum(math.prod(leaf.shape) for leaf in parts)
 
 
 def _floats(*shape: int) -> Space[Any]:

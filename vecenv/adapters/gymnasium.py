@@ -2,27 +2,55 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import batch_space
+from gymnasium import Space
+from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
+from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from vecenv.adapters.common.agent_slots import Slots, check_runner
+from vecenv.adapters.common.forms import has_objects, objects_as_tuples
+from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.core.arguments import mapping
-from vecenv.core.errors import ConfigError
+from vecenv.core.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError
+from vecenv.core.messages import Request, Verb
 from vecenv.core.spec import Autoreset
+from vecenv.runner import adapter_access, control
+from vecenv.runner.adapter_access import all_or_reset
+from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
 __all__ = ["wrap"]
+
+_Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 
 
 def wrap(envs: Runner) -> AgentVectorEnv:
     """Present `envs` in its own auto-reset mode. Closing the result closes `envs`."""
     check_runner(envs, "A Gymnasium VectorEnv", resets_itself=True)
     return AgentVectorEnv(envs)
+
+
+# Programs catch either vecenv's errors or Gymnasium's.
+class _Pending(AlreadySteppingError, AlreadyPendingCallError):
+    pass
+
+
+class _NotPending(NotSteppingError, NoAsyncCallError):
+    pass
+
+
+class _Closed(NotSteppingError, ClosedEnvironmentError):
+    pass
+
+
+class _NoFlags(ConfigError, TypeError):
+    pass
 
 
 class AgentVectorEnv(gymnasium.vector.VectorEnv):
@@ -34,35 +62,87 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
 
     def __init__(self, envs: Runner) -> None:
         self.runner = envs
-        self._slots = Slots(envs)
+        self._slots, self._games = Slots(envs), SlotGames(envs)
         self.num_envs = self._slots.count
+        self._all = range(self.num_envs)
+        # What an `_async` method has begun: its name, and the function that waits for it.
+        self._pending: tuple[str, Callable[[], Any]] | None = None
         self.single_observation_space = envs.spec.observation_space
         self.single_action_space = envs.spec.action_space
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self.render_mode = "rgb_array"
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 30}
+        groups = self._games.groups(self._all)
+        self.observation_space = _batched([group.observation_space for group in groups])
+        self.action_space = _batched([group.action_space for group in groups])
+        self._has_objects = has_objects(self.single_observation_space)
+        control.cancel_pending(envs)
+        adapter_access.keep_every_info(envs)
+        self.render_mode = self._games.about([0])[0]["render_mode"]
+        (self.metadata,) = self._games.metadata([0])
         if modes := getattr(gymnasium.vector, "AutoresetMode", None):  # from Gymnasium 1.1
-            self.metadata["autoreset_mode"] = modes[envs.autoreset.name]
+            self.metadata["autoreset_mode"] = self.autoreset_mode = modes[envs.autoreset.name]
 
+    @property
+    def envs(self) -> list[Any]:
+        """With `workers=0`, each sub-env's game."""
+        return self._games.objects(self._all)
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """Each game's own, or else the seed that it was last given."""
+        try:
+            return self.get_attr("np_random_seed")
+        except AttributeError:
+            return self._per_slot(self.runner.seeds)
+
+    @property
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        return self.get_attr("np_random")
+
+    @all_or_reset
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """An int seeds game i with `seed + i`; a list has an entry per game or per sub-env.
 
-        `options["reset_mask"]` chooses sub-envs, and must take whole games.
+        `options["reset_mask"]` chooses sub-envs, and must take whole games. Unlike `reset_async`,
+        this drops whatever is pending, so that it always recovers from an interrupt.
         """
+        self._pending = None
+        self.reset_async(seed, options)
+        return self.reset_wait()
+
+    @all_or_reset
+    def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
+        self._check_free("reset_async")
         count = self.runner.num_envs
         games: Sequence[int] = range(count)
         if options is not None and "reset_mask" in mapping("options", options):
             games = self._masked_games(options["reset_mask"])
             options = {key: value for key, value in options.items() if key != "reset_mask"} or None
-        batch, infos = self._slots.reset(games, self._seeds(seed), [options] * count)
-        return self._slots.flat(batch.obs), self._columns(infos)
+        wait = self._slots.start_reset(games, self._seeds(seed), [options] * count)
+        self._pending = "reset", wait
 
-    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    @all_or_reset
+    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
+        obs, infos = self._finish("reset", timeout)
+        return objects_as_tuples(obs), self._columns(infos)
+
+    @all_or_reset
+    def step(self, actions: Any) -> _Step:
+        self._check_free("step")
+        return self._present(self.runner.step(self._slots.actions(actions, False)))
+
+    @all_or_reset
+    def step_async(self, actions: Any) -> None:
+        self._check_free("step_async")
+        self.runner.step_async(self._slots.actions(actions, False))
+        self._pending = "step", self.runner.step_wait
+
+    @all_or_reset
+    def step_wait(self, timeout: float | None = None) -> _Step:
+        return self._present(self._finish("step", timeout))
+
+    def _present(self, batch: Batch) -> _Step:
         slots = self._slots
-        batch = self.runner.step(slots.actions(actions))
         if self.runner.autoreset is Autoreset.SAME_STEP and batch.done.any():
             rows = list(zip(batch.done, batch.infos, batch.reset_infos, strict=True))
             infos = self._columns(slots.infos(new if done else old for done, old, new in rows))
@@ -71,25 +151,72 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
             infos.update(final_info=final_infos, _final_info=infos["_final_obs"].copy())
         else:
             infos = self._columns(slots.infos(batch.infos)) if any(batch.infos) else {}
-        rewards = batch.rewards.astype(np.float64).ravel()
-        return slots.flat(batch.obs), rewards, *slots.flags(batch), infos
+        obs, rewards = slots.flat(batch.obs), batch.rewards.astype(np.float64).ravel()
+        obs = objects_as_tuples(obs) if self._has_objects else obs
+        return obs, rewards, *slots.flags(batch), infos
 
-    def action_masks(self) -> np.ndarray | None:
-        """(num_envs, n) bool for the current observations; `None` unless actions are `Discrete`."""
-        return self._slots.flat(self.runner.observe().avail_actions)
+    def action_masks(self) -> Any:
+        """As a batch's, with a row per sub-env, for the current observations."""
+        return self._slots.masks()
 
     def render(self) -> tuple[Any, ...]:
+        self._check_free("render")
         return self._per_slot(self.runner.render())
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Call a method once in each game, and give its result for each of the game's sub-envs."""
-        return self._per_slot(self.runner.call(name, *args, **kwargs))
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method once in each game, and give its result for each of the game's sub-envs.
+
+        An attribute that cannot be called is given as it is.
+        """
+        self.call_async(name, *args, **kwargs)
+        return self.call_wait()
+
+    def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        self._check_free("call_async")
+        wait = adapter_access.start_call(self.runner, Request(Verb.CALL, name, args, kwargs))
+
+        def results() -> list[Any]:
+            try:
+                return wait()
+            except GameError:
+                if not self._games.hold_values(name):
+                    raise
+            return self.runner.get_attr(name)
+
+        self._pending = "call", results
+
+    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        with attribute_errors():
+            return self._per_slot(self._finish("call", timeout))
+
+    def _check_open(self) -> None:
+        if self.runner.closed:
+            raise _Closed("the vector env is closed; make() another")
+
+    def _check_free(self, method: str) -> None:
+        self._check_open()
+        if self._pending is not None:
+            name = self._pending[0]
+            raise _Pending(f"{method}() cannot begin during a {name}; call {name}_wait()", name)
+
+    def _finish(self, name: str, timeout_s: float | None) -> Any:
+        self._check_open()
+        if self._pending is None or self._pending[0] != name:
+            raise _NotPending(f"no {name} is under way; call {name}_async() first", name)
+        (_, wait), self._pending = self._pending, None
+        if timeout_s is not None and not adapter_access.answer_within(self.runner, timeout_s):
+            raise multiprocessing.TimeoutError(
+                f"the {name} took more than {timeout_s:g} s; call reset() to go on"
+            )
+        return wait()
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
-        return tuple(self._slots.get_attr(name, range(self.num_envs)))
+        self._check_free("get_attr")
+        return tuple(self._games.get_attr(name, self._all))
 
     def set_attr(self, name: str, values: Any) -> None:
         """A list or tuple has a value per game or per sub-env; anything else goes to all."""
+        self._check_free("set_attr")
         if not isinstance(values, (list, tuple)):
             self.runner.set_attr(name, values)
             return
@@ -100,7 +227,7 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         self.runner.close()
 
     def _per_slot(self, results: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(self._slots.spread(results, range(self.num_envs)))
+        return tuple(self._games.spread(results, self._all))
 
     def _per_game(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
         if len(values) == self.num_envs:
@@ -124,7 +251,7 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
     def _masked_games(self, given: Any) -> list[int]:
         mask = np.asarray(given)
         if mask.dtype != bool or mask.shape != (self.num_envs,):
-            raise ConfigError(
+            raise (ConfigError if mask.dtype == bool else _NoFlags)(
                 f"reset_mask must hold a bool for each of the {self.num_envs} sub-envs, "
                 f"not {mask.dtype} of shape {mask.shape}"
             )
@@ -153,3 +280,9 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         for slot, value in values.items():
             column[slot], present[slot] = value, True
         return {key: column, f"_{key}": present}
+
+
+def _batched(spaces: Sequence[Space[Any]]) -> Space[Any]:
+    if all(space is spaces[0] for space in spaces):
+        return batch_space(spaces[0], len(spaces))
+    return batch_differing_spaces(list(spaces))

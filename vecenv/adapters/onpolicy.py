@@ -8,10 +8,12 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.adapters.common.agent_slots import agent_infos, check_runner, from_zero
+from vecenv.adapters.common.forms import action_array, refuse_objects
+from vecenv.core.errors import ActionError
 from vecenv.core.family import Outcome
-from vecenv.core.nested import to_array
 from vecenv.core.spaces import leaves, pick
-from vecenv.runner import control
+from vecenv.runner import adapter_access, control
+from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
@@ -23,6 +25,7 @@ _Views = tuple[np.ndarray, np.ndarray, np.ndarray]
 def wrap(envs: Runner) -> ShareVecEnv:
     """Present `envs` to on-policy's SMAC runner or to HARL. Closing the result closes `envs`."""
     check_runner(envs, "The share-vec-env convention")
+    refuse_objects(envs.spec, "on-policy and HARL keep what they see as floats")
     return ShareVecEnv(envs)
 
 
@@ -53,16 +56,20 @@ class ShareVecEnv:
         self.observation_space = [observation] * count
         self.share_observation_space = [shared] * count
         self.action_space = [action] * count
+        adapter_access.keep_every_info(envs)
 
+    @all_or_reset
     def reset(self) -> _Views:
         """obs (E, A, n), share_obs (E, A, s) and available_actions (E, A, k).
 
-        Unless actions are `Discrete`, available_actions holds `None` for each env.
+        Unless actions are `Discrete`, available_actions holds `None` for each env: the trainers
+        have no place for other masks, and fail on them.
         """
         control.cancel_pending(self.runner)
         batch = self.runner.reset()
         return self._views(batch.obs, batch.state, batch.avail_actions)
 
+    @all_or_reset
     def step(self, actions: Any) -> tuple[Any, ...]:
         """obs, share_obs, rewards (E, A, 1), dones (E, A), infos[env][agent], available_actions.
 
@@ -72,13 +79,16 @@ class ShareVecEnv:
         return self.step_wait()
 
     def step_async(self, actions: Any) -> None:
-        chosen = to_array(actions)
-        if self.action_space[0].shape == () and chosen.shape[2:] == (1,):
-            chosen = chosen[..., 0]
+        lead, shape = (self.num_envs, self.n_agents), self.action_space[0].shape or ()
+        try:
+            chosen = action_array(actions, lead, shape)
+        except ValueError as error:
+            raise ActionError(f"actions cannot be read as an array: {error}") from error
         self.runner.step_async(
             chosen if self._first_action is None else chosen + self._first_action
         )
 
+    @all_or_reset
     def step_wait(self) -> tuple[Any, ...]:
         batch = control.begin_next_episodes(self.runner, self.runner.step_wait())
         obs, shared, masks = self._views(batch.obs, batch.state, batch.avail_actions)

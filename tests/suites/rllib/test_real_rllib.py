@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import ray
 import torch
+from adapter_games import Errand, Locks, Walk, assert_errand
 from doc_examples import run_page
+from interrupting import check_interrupts
 from learning_task import LEARNED, NOT_LEARNED, Cues, ShiftedCues, UnmaskedCues
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -180,6 +182,28 @@ def test_footsies_is_a_multi_agent_env():
 def test_ppo_trains_on_footsies_under_its_own_env_runner(local_ray):
     _, stats = train(ppo("mock:footsies", 1, runner=None), 1)
     assert stats.summary()["steps"] >= 256
+
+
+def test_its_masking_module_keeps_to_the_masks_of_multi_discrete_actions(local_ray):
+    _, stats = train(ppo(Locks, masks=True), 1)
+    assert {episode.returns for episode in stats.episodes} == {(4,)}
+
+
+def test_parts_that_are_no_arrays_arrive_as_the_game_gave_them():
+    env = GameEnv({"game": Errand, "workers": 0})
+    assert_errand(env.reset()[0]["agent_0"], 0)
+    assert_errand(env.step({"agent_0": torch.ones(1, requires_grad=True)})[0]["agent_0"], 1)
+
+
+def test_an_interrupt_at_any_line_loses_no_step_and_a_reset_follows():
+    env = wrap(vecenv.make(lambda: Walk(2), 2, workers=0))
+
+    def step():
+        shown = env.step([{"agent_0": 0}] * 2)[0][0]["agent_0"].item()
+        assert shown, "the episode's last step was lost"
+        return shown
+
+    check_interrupts(lambda: env.reset()[0][0]["agent_0"].item(), step)
 
 
 def test_bad_input():

@@ -3,12 +3,16 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from adapter_games import Errand, Lives, Locks, Reach, Walk, assert_errand, open_values
 from doc_examples import run_page
+from gymnasium import spaces
+from interrupting import check_interrupts
 from learning_task import LEARNED, NOT_LEARNED, Cues, ShiftedCues, UnmaskedCues
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from sb3_contrib.common.maskable.utils import is_masking_supported
 from stable_baselines3 import PPO
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 import vecenv
@@ -90,7 +94,6 @@ def test_equal_to_dummy_vec_env(mode, copy, outer):
     assert endings == {True, False}
 
 
-@pytest.mark.filterwarnings("ignore:The environment is already wrapped")
 def test_episode_records_are_those_of_vec_monitor():
     def records(env):
         env.reset()
@@ -145,6 +148,133 @@ def test_other_kinds_of_game_train(algorithm, game, settings):
     env = view(game, **settings)
     algorithm("MlpPolicy", env, n_steps=64, n_epochs=1, device="cpu").learn(1)
     assert env.runner.stats.summary()["episodes"] >= 2
+
+
+class BranchCues(Cues):
+    """One agent, whose two branches are the choices of the two agents of `Cues`."""
+
+    def __init__(self, shows_masks=True):
+        super().__init__()
+        self.shows_masks = shows_masks
+        self.spec = vecenv.GameSpec(["both"], spaces.Box(0, 1, (8,)), spaces.MultiDiscrete([6, 6]))
+
+    def step(self, actions):
+        return super().step(actions[0])
+
+    def timestep(self, cues, masks, results):
+        both = super().timestep(cues, masks, results)
+        masks = [masks.ravel()] if self.shows_masks else None
+        obs, reward = [both.obs.ravel()], np.mean(both.rewards)
+        return both._replace(obs=obs, rewards=reward, state=None, avail_actions=masks)
+
+
+@pytest.mark.parametrize("shows_masks", [True, False])
+def test_maskable_ppo_learns_multi_discrete_actions_only_with_their_masks(shows_masks):
+    env = view(BranchCues, 16, game_kwargs={"shows_masks": shows_masks})
+    earned = trained(MaskablePPO, env)[1]["mean_return"]
+    assert earned > LEARNED if shows_masks else earned < NOT_LEARNED
+
+
+def test_maskable_ppo_keeps_to_the_masks_of_bits():
+    env = view(lambda: Locks("bits"))
+    MaskablePPO("MlpPolicy", env, n_steps=32, n_epochs=1, device="cpu").learn(1)
+    assert {episode.returns for episode in env.runner.stats.episodes} == {(2,)}
+    assert env.get_attr("action_masks", 1)[0]().tolist() == open_values(32 % 3, [2, 2])
+
+
+class Twos:
+    def predict(self, obs, **_):
+        return np.full(len(obs), 2), None
+
+
+@pytest.mark.parametrize("settings", [{}, {"infos": "none"}, {"autoreset": "next_step"}])
+def test_a_monitor_inside_the_game_keeps_its_records(settings):
+    env = view(lambda: Lives(Monitor(Walk())), **settings)
+    played = evaluate_policy(Twos(), env, 2, return_episode_rewards=True, use_masking=False)
+    assert played == ([6, 6], [3, 3])
+
+
+def test_an_episode_that_the_runner_cuts_has_a_record_though_its_monitor_has_none():
+    env = view(lambda: Monitor(Walk()), max_episode_steps=2)
+    env.reset()
+    record = [env.step(np.full(2, 2)) for _ in range(2)][1][3][0]["episode"]
+    assert (record["r"], record["l"]) == (4, 2)
+
+
+def test_it_tells_of_its_sub_envs_what_dummy_vec_env_tells():
+    factories = [Walk, lambda: Lives(Monitor(Walk(4)))]
+
+    def told(env):
+        env.seed(3)
+        env.reset()
+        return (
+            [env.env_is_wrapped(kind) for kind in (Monitor, Lives, gymnasium.Wrapper, Walk)],
+            [env.has_attr(name) for name in ("lock", "look", "over", "nothing")],
+            [
+                env.get_attr(name)
+                for name in ("render_mode", "metadata", "np_random_seed", "length")
+            ],
+            (env.render_mode, env.metadata, env.reset_infos, env.step(np.zeros(2, int))[3][0]),
+        )
+
+    env = view(factories, workers=1)
+    assert told(env) == told(DummyVecEnv(factories))
+    assert env.render().shape == (8, 4, 3) and VecNormalize(env).runner is env.runner
+    with pytest.raises(AttributeError, match="nothing"):
+        env.env_method("nothing")
+    env.close()
+    assert [space.high.item() for space in view(Reach).get_attr("action_space")] == [1, 2]
+
+
+def test_options_are_for_one_reset():
+    def given(env):
+        env.set_options([{"level": 1}, {}])
+        env.reset()
+        for _ in range(3):
+            env.step(np.zeros(2, int))
+        env.reset()
+        return env.get_attr("given")
+
+    expected = [[{"level": 1}, None, None], [None] * 3]
+    assert given(view(Walk)) == given(DummyVecEnv([Walk] * 2)) == expected
+
+
+def test_actions_may_be_lists_and_tensors():
+    env = view(games.Mirror, 1)
+    env.reset()
+    rows = [env.action_space.sample() for _ in range(2)]
+    assert env.step(rows)[0]["a"]["m"].tolist() == [row["a"]["m"].tolist() for row in rows]
+
+    class Pair(Walk):
+        action_space = spaces.Tuple([spaces.Discrete(9)] * 2)
+
+    env = view(Pair)
+    env.reset()
+    assert env.step([(1, 2), (3, 4)])[1].tolist() == [3, 7]
+    assert env.step((np.array([1, 2]), np.array([3, 4])))[1].tolist() == [4, 6]
+    env = view(Reach)
+    env.reset()
+    learnt = torch.tensor([1.0, 2.0], requires_grad=True)
+    for actions in (learnt, learnt[:, None], list(learnt)):
+        assert env.step(actions)[1].tolist() == [1, 2]
+
+
+def test_parts_that_are_no_arrays_are_object_arrays():
+    env = view(Errand)
+    assert env.reset()["order"].tolist() == ["go0"] * 2
+    infos = [env.step(np.zeros(2, int)) for _ in range(3)][-1][3]
+    assert_errand(infos[1]["terminal_observation"], 3)
+
+
+@pytest.mark.parametrize("mode", ["same_step", "next_step"])
+def test_an_interrupt_at_any_line_loses_no_step_and_a_reset_follows(mode):
+    env = view(lambda: Walk(2), autoreset=mode)
+
+    def reset():
+        env.set_options({"level": 1})
+        return env.reset()[0, 0]
+
+    check_interrupts(reset, lambda: env.step(np.zeros(2, int))[0][0, 0])
 
 
 def test_the_docs_example_runs():

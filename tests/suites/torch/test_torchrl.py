@@ -2,7 +2,9 @@ import games
 import numpy as np
 import pytest
 import torch
+from adapter_games import Errand, Locks, Reach, Walk
 from doc_examples import run_page
+from interrupting import check_interrupts
 from learning_task import CUES, LEARNED, NOT_LEARNED, Cues, ShiftedCues, UnmaskedCues
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector
@@ -195,6 +197,49 @@ def test_ppo_learns_through_a_crash_but_not_from_wrong_data(game):
     assert env.runner.stats.summary()["faults"] == 8
     earned = env.runner.stats.recent()["mean_return"]
     assert earned > LEARNED if game is Cues else earned < NOT_LEARNED
+
+
+def pair(game, **settings):
+    return wrap(vecenv.make(game, 2, workers=0, seed=0, **settings))
+
+
+@pytest.mark.parametrize(
+    ("actions", "paid", "key", "shape"),
+    [
+        ("branches", [0, 2, 2], (), (5,)),
+        ("bits", [0, 2, 0], (), (2, 2)),
+        ("nested", [0, 2, 2], ("move",), (5,)),
+    ],
+)
+def test_random_actions_keep_to_masks_beyond_discrete(actions, paid, key, shape):
+    env = pair(lambda: Locks(actions))
+    check_env_specs(env)
+    data = env.rollout(9, break_when_any_done=False)
+    assert data["next", "agent", "reward"].flatten().tolist() == paid * 6
+    assert data[("agent", "action_mask", *key)].shape == (2, 9, 1, *shape)
+
+
+def test_each_env_has_its_own_bounds_and_takes_tensors_with_gradients():
+    env = pair(Reach)
+    assert env.rollout(3)["agent", "action"].floor().flatten().tolist() == [0] * 3 + [1] * 3
+    data = env.reset()
+    data["agent", "action"] = torch.tensor([[1.0], [2.0]], requires_grad=True)
+    assert env.step(data)["next", "agent", "reward"].flatten().tolist() == [1, 2]
+
+
+def test_what_is_no_number_is_refused():
+    with pytest.raises(vecenv.ConfigError, match="is a Sequence, but TorchRL"):
+        pair(Errand)
+
+
+def test_an_interrupt_loses_no_step_and_a_reset_follows():
+    env = pair(lambda: Walk(2))
+    actions = env.full_action_spec.zero()
+    check_interrupts(
+        lambda: env.reset()["agent", "observation"][0].item(),
+        lambda: env.step(actions.clone())["next", "agent", "observation"][0].item(),
+        stride=3,
+    )
 
 
 def test_the_docs_example_runs():

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.errors import ActionError, ConfigError, GameError, GroupError
-from vecenv.core.failures import FailureCode
-from vecenv.core.nested import map_arrays, to_array
+from vecenv.adapters.common.forms import action_array
+from vecenv.core.errors import ActionError, ConfigError, GroupError
+from vecenv.core.nested import map_arrays
+from vecenv.core.spaces import Leaf, children, format_path, leaves, nester, pick
 from vecenv.core.spec import Autoreset
-from vecenv.runner import control
+from vecenv.runner import adapter_access, control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
@@ -63,22 +65,56 @@ class Slots:
         self.envs = envs
         self.width = len(envs.agents)
         self.count = envs.num_envs * self.width
+        self._space = envs.spec.action_space
+        self._leaves, self._nest = leaves(self._space), nester(self._space)
+        self._parts = children(self._space)
 
     def flat(self, value: Any) -> Any:
         return map_arrays(lambda array: array.reshape(self.count, *array.shape[2:]), own(value))
 
-    def actions(self, actions: Any) -> Any:
-        """A trainer's actions, as the runner takes them."""
-        if not isinstance(self.envs.spec.action_space, (spaces.Dict, spaces.Tuple)):
-            actions = to_array(actions)
-        return map_arrays(self._by_game, actions)
+    def actions(self, actions: Any, lists_hold_rows: bool) -> Any:
+        """A trainer's actions, as the runner takes them.
 
-    def _by_game(self, given: Any) -> np.ndarray:
-        array = to_array(given)
-        if array.shape[:1] != (self.count,):
+        Those of a Dict or Tuple space are nested arrays, or a sequence with an action per slot.
+        Where a list could be either, `lists_hold_rows` decides.
+        """
+        if self._parts is None:
+            return self._by_game(self._leaves[0], actions)
+        try:
+            if self._are_rows(actions, lists_hold_rows):
+                found = [[pick(row, leaf.path) for row in actions] for leaf in self._leaves]
+                whole = [len(row) == len(self._parts) for row in actions]
+            else:
+                found = [pick(actions, leaf.path) for leaf in self._leaves]
+                whole = [len(actions) == len(self._parts)]
+            if not all(whole):
+                raise ValueError("it has more parts")
+        except (LookupError, TypeError, ValueError) as error:
             raise ActionError(
-                f"actions has shape {array.shape}; give a row for each of the {self.count} "
-                f"sub-envs ({self.envs.num_envs} games of {self.width} agents)"
+                f"actions does not fit {self._space}: {error!r}. Give an action for each of the "
+                f"{self.count} sub-envs, or nested arrays with a row for each"
+            ) from error
+        return self._nest(list(map(self._by_game, self._leaves, found)))
+
+    def _are_rows(self, actions: Any, lists_hold_rows: bool) -> bool:
+        if isinstance(actions, Mapping):
+            return False
+        if isinstance(self._space, spaces.Dict) or len(actions) != len(self._parts or ()):
+            return True
+        return lists_hold_rows and len(actions) == self.count and not isinstance(actions, tuple)
+
+    def _by_game(self, leaf: Leaf, given: Any) -> np.ndarray:
+        array = given
+        if type(given) is not np.ndarray or given.shape[1:] != leaf.shape:
+            try:
+                array = action_array(given, (self.count,), leaf.shape)
+            except ValueError as error:
+                path = format_path(leaf.path)
+                raise ActionError(f"actions{path} cannot be read as an array: {error}") from error
+        if array.shape[:1] != (self.count,):
+            raise (ActionError if array.ndim else _LoneAction)(
+                f"actions{format_path(leaf.path)} has shape {array.shape}; give a row for each of "
+                f"the {self.count} sub-envs ({self.envs.num_envs} games of {self.width} agents)"
             )
         return array.reshape(self.envs.num_envs, self.width, *array.shape[1:])
 
@@ -100,46 +136,49 @@ class Slots:
             for agent in range(self.width)
         }
 
-    def reset(
+    def masks(self) -> Any:
+        """For what the games show now."""
+        return self.flat(self.envs.observe().action_masks)
+
+    def start_reset(
         self, games: Iterable[int], seeds: Sequence[int | None], options: Sequence[Any]
-    ) -> tuple[Batch, list[dict[Any, Any]]]:
+    ) -> Callable[[], tuple[Any, list[dict[Any, Any]]]]:
         """Pass on a trainer's reset, with a seed and options for every game of the runner.
 
-        Gives what all the games show afterwards, and an info per slot.
+        The function that this gives waits for it. That gives the observations of all slots, and an
+        info for each.
         """
         control.cancel_pending(self.envs)
         # One call takes one set of options, and seeds for all of its games or for none.
         calls: dict[tuple[bool, int], list[int]] = {}
         for game in games:
             calls.setdefault((seeds[game] is None, id(options[game])), []).append(game)
-        infos: list[Mapping[Any, Any]] = [{}] * self.envs.num_envs
-        for (unseeded, _), ids in calls.items():
-            chosen: Any = None if unseeded else [seeds[game] for game in ids]
-            batch = self.envs.reset(chosen, options[ids[0]], ids)
-            for game, info in zip(ids, batch.reset_infos, strict=True):
-                infos[game] = info
-        return self.envs.observe(), self.infos(infos)
-
-    def games(self, slots: Iterable[int]) -> list[int]:
-        return list(dict.fromkeys(slot // self.width for slot in slots))
-
-    def spread(self, results: Sequence[Any], slots: Sequence[int]) -> list[Any]:
-        """From a result for each of `games(slots)` to one for each slot."""
-        by_game = dict(zip(self.games(slots), results, strict=True))
-        return [by_game[slot // self.width] for slot in slots]
-
-    def get_attr(self, name: str, slots: Sequence[int]) -> list[Any]:
+        waits = []
         try:
-            return self.spread(self.envs.get_attr(name, self.games(slots)), slots)
-        except GameError as error:
-            if error.failure is None or error.failure.code is not FailureCode.NO_ATTRIBUTE:
-                raise
-            raise MissingAttribute(str(error).partition("\n")[0], error.env_id) from error
+            for (unseeded, _), ids in calls.items():
+                chosen: Any = None if unseeded else [seeds[game] for game in ids]
+                waits.append(adapter_access.start_reset(self.envs, chosen, options[ids[0]], ids))
+        except BaseException:
+            control.cancel_pending(self.envs)
+            raise
+        return functools.partial(self._finish_reset, waits)
+
+    def _finish_reset(self, waits: Sequence[Callable[[], Batch]]) -> Any:
+        infos: list[Mapping[Any, Any]] = [{}] * self.envs.num_envs
+        try:
+            for wait in waits:
+                batch = wait()
+                for game, info in zip(batch.env_ids.tolist(), batch.reset_infos, strict=True):
+                    infos[game] = info
+        except BaseException:
+            control.cancel_pending(self.envs)
+            raise
+        return self.flat(self.envs.observe().obs), self.infos(infos)
 
 
-class MissingAttribute(GameError, AttributeError):
-    """Trainers probe for optional attributes by catching `AttributeError`."""
+class _LoneAction(ActionError, TypeError):
+    """Gymnasium raises a `TypeError` for actions that cannot be iterated over."""
 
 
 def _one(value: Any, game: int, agent: int) -> Any:
-    return map_arrays(lambda array: array[game, agent].copy(), value)
+    return map_arrays(lambda array: array[game, agent : agent + 1].copy()[0], value)

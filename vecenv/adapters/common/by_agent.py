@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.adapters.common.forms import action_array
 from vecenv.core.errors import ActionError
 from vecenv.core.field import Field
 from vecenv.core.nested import at
@@ -44,7 +45,9 @@ def _stack(leaf: Leaf, rows: list[list[Any]], agents: int) -> np.ndarray:
     # In float64, so that clipping comes before any rounding, as it does for an array.
     dtype = np.float64 if leaf.dtype.kind == "f" else leaf.dtype
     holder = Field(np.empty((1, len(rows), agents, *leaf.shape), dtype))
-    array = holder.array[0] if holder.put(0, picked) else np.array(picked)
+    if holder.put(0, picked):
+        return holder.array[0]
+    array = action_array(picked, (len(rows), agents), leaf.shape)
     return array[..., 0] if array.shape[2:] == (*leaf.shape, 1) else array
 
 

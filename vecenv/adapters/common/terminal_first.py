@@ -11,7 +11,7 @@ from vecenv.core.errors import ConfigError, NotSteppingError
 from vecenv.core.nested import map_arrays
 from vecenv.core.seeding import Seed
 from vecenv.core.spec import Autoreset
-from vecenv.runner import control
+from vecenv.runner import adapter_access, control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
@@ -70,8 +70,13 @@ class TerminalFirst:
     def begin(
         self, env_ids: Sequence[int], seed: Seed = None, options: Mapping[str, Any] | None = None
     ) -> Shown:
-        """First frames. An episode that the runner has just begun is not begun again."""
+        """First frames. An episode that the runner has just begun is not begun again.
+
+        Empty `options` only clear earlier ones.
+        """
         runner = self.runner
+        if options == {} and not any(adapter_access.has_options(runner, env) for env in env_ids):
+            options = None
         control.cancel_pending(runner)
         self._catch_up()
         if seed is not None or options is not None:
@@ -111,7 +116,7 @@ class TerminalFirst:
         return Shown(
             batch.env_ids.tolist(),
             {name: field(part, "obs") for name, part in parts.items()},
-            {name: field(part, "avail_actions") for name, part in parts.items()},
+            {name: field(part, "action_masks") for name, part in parts.items()},
             field(batch, "state"),
             field(batch, "alive"),
             batch.acting & ~batch.done[:, None],

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.adapters.common.by_agent import ActionStacker
+from vecenv.adapters.common.float_masks import FloatMasks
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.core.nested import at
 from vecenv.core.seeding import Seed
 from vecenv.core.spaces import zeros
 from vecenv.core.spec import GroupSpec
+from vecenv.runner import adapter_access
 from vecenv.runner.runner import Runner
 
 ByAgent = dict[Any, Any]
@@ -41,24 +43,39 @@ class AgentDicts:
         self._stacker = ActionStacker(runner.spec)
         self._masks, self._state = masks, state
         groups = runner.spec.groups.values()
-        if masks and not any(isinstance(group.action_space, spaces.Discrete) for group in groups):
-            raise ConfigError("masks=True needs Discrete actions, and this game has none")
+        made = {group.name: FloatMasks(group.action_space) for group in groups if masks}
+        self._group_masks = {name: each for name, each in made.items() if each.space is not None}
+        if masks and not self._group_masks:
+            raise ConfigError(
+                "masks=True needs Discrete, MultiDiscrete or MultiBinary actions, and this game "
+                "has none"
+            )
         if state and runner.spec.state_space is None:
             raise ConfigError("state=True needs a global state, and this game has none")
         found = {agent: (group, at) for group in groups for at, agent in enumerate(group.agents)}
         self._places = [found[agent] for agent in runner.agents]
-        shown = {group.name: self._observation_space(group) for group in groups}
-        self.observation_spaces = {one: shown[found[one][0].name] for one in runner.agents}
-        self.action_spaces = {one: found[one][0].action_space for one in runner.agents}
+        self.observation_spaces, self.action_spaces = common = self._spaces(groups)
+        own = {env: self._spaces(each) for env, each in adapter_access.own_groups(runner).items()}
+        self.spaces_by_env = [own.get(env, common) for env in range(runner.num_envs)]
         self._idle_actions = {one: zeros(space) for one, space in self.action_spaces.items()}
         self._acting: list[list[Any]] = [[] for _ in range(runner.num_envs)]
+        adapter_access.keep_every_info(runner)
+
+    def _spaces(self, groups: Iterable[GroupSpec]) -> tuple[ByAgent, ByAgent]:
+        """Those of observations, and those of actions."""
+        found = {}
+        for group in groups:
+            pair = self._observation_space(group), group.action_space
+            found.update(dict.fromkeys(group.agents, pair))
+        agents = self.runner.agents
+        return {one: found[one][0] for one in agents}, {one: found[one][1] for one in agents}
 
     def _observation_space(self, group: GroupSpec) -> Space[Any]:
         if not (self._masks or self._state):
             return group.observation_space
         parts: dict[str, Any] = {"observations": group.observation_space}
-        if self._masks and isinstance(group.action_space, spaces.Discrete):
-            parts["action_mask"] = spaces.Box(0, 1, (int(group.action_space.n),), np.float32)
+        if self._masks and (masks := FloatMasks(group.action_space).space) is not None:
+            parts["action_mask"] = masks
         if self._state:
             parts["state"] = self.runner.spec.state_space
         return spaces.Dict(parts)
@@ -124,8 +141,8 @@ class AgentDicts:
         if not (self._masks or self._state):
             return obs
         parts = {"observations": obs}
-        if self._masks and shown.masks[group.name] is not None:
-            parts["action_mask"] = shown.masks[group.name][row, member].astype(np.float32)
+        if (masks := self._group_masks.get(group.name)) is not None:
+            parts["action_mask"] = masks.at(shown.masks[group.name], (row, member))
         if self._state:
             parts["state"] = at(shown.state, row)
         return parts

@@ -16,6 +16,7 @@ from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 from vecenv.adapters.rllib.dicts import AgentDicts, ByAgent, DictStep
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.factory import make
+from vecenv.runner.adapter_access import all_or_reset
 
 
 class _OneEnv(MultiAgentEnv):
@@ -25,19 +26,20 @@ class _OneEnv(MultiAgentEnv):
         self.runner = dicts.runner
         self.possible_agents = list(dicts.runner.agents)
         self.agents = list(self.possible_agents)
-        self.observation_spaces = dicts.observation_spaces
-        self.action_spaces = dicts.action_spaces
+        self.observation_spaces, self.action_spaces = dicts.spaces_by_env[env_id]
         self._dicts = dicts
         self._env_id = env_id
         super().__init__()
 
+    @all_or_reset
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[ByAgent, ByAgent]:
-        (first,) = self._dicts.begin([self._env_id], seed, options or None)
+        (first,) = self._dicts.begin([self._env_id], seed, options)
         self.agents = first.present
         return first.obs, first.infos
 
+    @all_or_reset
     def step(self, action_dict: ByAgent) -> tuple[ByAgent, ...]:
         (step,) = self._dicts.step([action_dict], [self._env_id])
         self.agents = step.present
@@ -76,13 +78,15 @@ class VectorEnv(VectorMultiAgentEnv):
         self.single_action_space = spaces.Dict(dicts.action_spaces)
         self._dicts = dicts
 
+    @all_or_reset
     def reset(
         self, *, seed: Any = None, options: Mapping[str, Any] | None = None
     ) -> tuple[list[ByAgent], list[ByAgent]]:
-        steps = self._dicts.begin(range(self.num_envs), seed, options or None)
+        steps = self._dicts.begin(range(self.num_envs), seed, options)
         obs, *_, infos = self._columns(steps)
         return obs, infos
 
+    @all_or_reset
     def step(self, actions: Sequence[ByAgent]) -> tuple[list[ByAgent], ...]:
         if isinstance(actions, Mapping) or len(actions) != self.num_envs:
             raise ActionError(f"actions must be a list of {self.num_envs} dicts, one per env")

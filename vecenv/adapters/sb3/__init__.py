@@ -9,15 +9,15 @@ from vecenv.core.errors import require
 from vecenv.runner.runner import Runner
 
 if TYPE_CHECKING:
-    from vecenv.adapters.sb3.env import AgentVecEnv
+    from vecenv.adapters.sb3.monitor import Monitored
 
 __all__ = ["wrap"]
 
 
-def wrap(envs: Runner) -> AgentVecEnv:
+def wrap(envs: Runner) -> Monitored:
     """Present `envs` to SB3, or with its masks to MaskablePPO. Closing the result closes `envs`."""
     check_runner(envs, "Stable-Baselines3")
     require("stable_baselines3", "pip install 'vecenv[sb3]'")
-    from vecenv.adapters.sb3.env import AgentVecEnv
+    from vecenv.adapters.sb3.monitor import Monitored
 
-    return AgentVecEnv(envs)
+    return Monitored(envs)

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
-from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import tile_images
 
 from vecenv.adapters.common.agent_slots import Slots, from_zero
+from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.core.errors import ConfigError
-from vecenv.runner import control
+from vecenv.core.masks import has_masks
+from vecenv.core.nested import at
+from vecenv.core.own_requests import PICTURES
+from vecenv.core.stats import Episode
+from vecenv.runner import adapter_access, control
+from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
 
 _MASKS = "action_masks"
+# Every sub-env has these, whatever its game.
+_DECLARED = ("render_mode", "metadata", "observation_space", "action_space")
+
+Step = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
 
 class AgentVecEnv(VecEnv):
@@ -22,31 +33,52 @@ class AgentVecEnv(VecEnv):
 
     Attributes:
         runner: The runner behind it, for `stats`.
+        ended: The episodes that the latest step finished.
     """
 
     def __init__(self, envs: Runner) -> None:
         self.runner = envs
-        self._slots = Slots(envs)
+        self.ended: Sequence[Episode] = ()
+        self._slots, self._games = Slots(envs), SlotGames(envs)
+        self.num_envs = self._slots.count
         action_space, self._first_action = from_zero(envs.spec.action_space)
-        self._has_masks = isinstance(action_space, spaces.Discrete)
-        super().__init__(self._slots.count, envs.spec.observation_space, action_space)
+        self._has_masks = has_masks(action_space)
+        control.cancel_pending(envs)
+        adapter_access.keep_every_info(envs)
+        super().__init__(self.num_envs, envs.spec.observation_space, action_space)
+        (self.metadata,) = self._games.metadata([0])
+
+    @property
+    def envs(self) -> list[Any]:
+        """With `workers=0`, each sub-env's game."""
+        return self._games.objects(range(self.num_envs))
 
     def reset(self) -> Any:
-        width = self._slots.width
-        options = [given or None for given in self._options[::width]]
-        games = range(self.runner.num_envs)
-        batch, self.reset_infos = self._slots.reset(games, self._seeds[::width], options)
+        obs = self._begin_episodes()
+        # Only now, so that a reset which is repeated after an interrupt still has them.
         self._reset_seeds()
         self._reset_options()
-        return self._slots.flat(batch.obs)
+        return obs
 
-    def step_async(self, actions: np.ndarray) -> None:
-        chosen = self._slots.actions(actions)
+    @all_or_reset
+    def _begin_episodes(self) -> Any:
+        width, games = self._slots.width, range(self.runner.num_envs)
+        options = [given or None for given in self._options[::width]]
+        try:
+            obs, self.reset_infos = self._slots.start_reset(games, self._seeds[::width], options)()
+        finally:  # SB3's options are for one reset
+            if not self.runner.closed:
+                adapter_access.forget_options(self.runner, [i for i in games if options[i]])
+        return obs
+
+    def step_async(self, actions: Any) -> None:
+        chosen = self._slots.actions(actions, True)
         self.runner.step_async(
             chosen if self._first_action is None else chosen + self._first_action
         )
 
-    def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+    @all_or_reset
+    def step_wait(self) -> Step:
         slots = self._slots
         batch = control.begin_next_episodes(self.runner, self.runner.step_wait())
         terminated, truncated = slots.flags(batch)
@@ -58,50 +90,68 @@ class AgentVecEnv(VecEnv):
             for slot, obs in slots.final_obs(batch).items():
                 infos[slot]["terminal_observation"] = obs
                 self.reset_infos[slot] = reset_infos[slot]
-        for episode in batch.episodes:
-            for slot, earned in enumerate(episode.returns, episode.env * slots.width):
-                infos[slot]["episode"] = {"r": earned, "l": episode.length}
+        self.ended = batch.episodes
         return slots.flat(batch.obs), batch.rewards.flatten(), terminated | truncated, infos
 
-    def action_masks(self) -> np.ndarray:
-        """(num_envs, n) bool, for the current observations."""
+    def action_masks(self) -> Any:
+        """As a batch's, with a row per sub-env, for the current observations."""
         if not self._has_masks:
-            raise ConfigError(f"only Discrete actions have masks, not {self.action_space}")
-        return self._slots.flat(self.runner.observe().avail_actions)
+            raise ConfigError(f"only actions with choices have masks, not {self.action_space}")
+        return self._slots.masks()
 
     def has_attr(self, attr_name: str) -> bool:
-        return self._has_masks if attr_name == _MASKS else super().has_attr(attr_name)
+        if attr_name in _DECLARED or (attr_name == _MASKS and self._has_masks):
+            return True
+        return self._games.have(attr_name)
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        chosen = self._chosen(indices)
+        chosen, games = self._chosen(indices), self._games
         if attr_name == "render_mode":
-            return ["rgb_array"] * len(chosen)
-        if attr_name == _MASKS and self._has_masks:  # for callers that probe with get_attr
-            return [self.action_masks] * len(chosen)
-        return self._slots.get_attr(attr_name, chosen)
+            return [about[attr_name] for about in games.about(chosen)]
+        if attr_name == "metadata":
+            return games.metadata(chosen)
+        if attr_name == "observation_space":
+            return [group.observation_space for group in games.groups(chosen)]
+        if attr_name == "action_space":
+            return [from_zero(group.action_space)[0] for group in games.groups(chosen)]
+        if attr_name == _MASKS and self._has_masks:
+            return [functools.partial(self._mask_of, slot) for slot in chosen]
+        return games.get_attr(attr_name, chosen)
+
+    def _mask_of(self, slot: int) -> Any:
+        return at(self.action_masks(), slot)
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        self.runner.set_attr(attr_name, value, self._slots.games(self._chosen(indices)))
+        self.runner.set_attr(attr_name, value, self._games.of(self._chosen(indices)))
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: Any = None, **method_kwargs: Any
     ) -> list[Any]:
         """Call a method once in each game, and give its result for each sub-env asked for."""
         chosen = self._chosen(indices)
-        if method_name == _MASKS:
-            return list(self.action_masks()[chosen])
-        games = self._slots.games(chosen)
-        results = self.runner.call(method_name, *method_args, env_ids=games, **method_kwargs)
-        return self._slots.spread(results, chosen)
+        if method_name == _MASKS and self._has_masks:
+            masks = self.action_masks()
+            if isinstance(masks, np.ndarray):  # MaskablePPO asks at every step
+                return list(masks[chosen])
+            return [at(masks, slot) for slot in chosen]
+        games = self._games.of(chosen)
+        with attribute_errors():
+            results = self.runner.call(method_name, *method_args, env_ids=games, **method_kwargs)
+        return self._games.spread(results, chosen)
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
-        # The infos carry Monitor's records. Saying so makes evaluate_policy count only those,
-        # which leaves out the episodes that a fault cut short.
-        return [wrapper_class is Monitor] * len(self._chosen(indices))
+        return self._games.are_wrapped(wrapper_class, self._chosen(indices))
 
     def get_images(self) -> list[Any]:
         """A picture per game."""
         return self.runner.render()
+
+    def render(self, mode: str | None = None) -> Any:
+        if self.render_mode is None and mode in (None, PICTURES):
+            images = self.get_images()  # the runner can draw most games that have no mode
+            if all(image is not None for image in images):
+                return tile_images(images)
+        return super().render(mode)
 
     def close(self) -> None:
         self.runner.close()

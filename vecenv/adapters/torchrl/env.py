@@ -11,9 +11,13 @@ from tensordict import TensorDict
 from torchrl import data
 from torchrl.envs import EnvBase
 
+from vecenv.adapters.common.forms import action_array, mask_parts, refuse_objects
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ConfigError
-from vecenv.core.spaces import children, leaves, nest
+from vecenv.core.masks import branch_sizes
+from vecenv.core.spaces import Leaf, children, leaves, nest, pick
+from vecenv.runner import adapter_access
+from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
 
 _FLAGS = ("done", "terminated", "truncated")
@@ -27,11 +31,16 @@ class RunnerEnv(EnvBase):
         cursor = TerminalFirst(envs)
         if clash := envs.spec.groups.keys() & _ROOT_KEYS:
             raise ConfigError(f"TorchRL has its own use for the key {clash}; rename those agents")
+        refuse_objects(envs.spec, "TorchRL's collectors and losses work on tensors")
         super().__init__(device="cpu", batch_size=(envs.num_envs,))
         self.runner = envs
         self.group_map = {name: list(group.agents) for name, group in envs.spec.groups.items()}
         self._cursor = cursor
         self._groups = envs.spec.groups
+        self._masked = {
+            name: [leaf for leaf in leaves(group.action_space) if branch_sizes(leaf) is not None]
+            for name, group in self._groups.items()
+        }
         self._next_seed: int | None = None
         self._declare_specs()
         self._latest = self.full_observation_spec.zero()
@@ -47,8 +56,8 @@ class RunnerEnv(EnvBase):
                 alive=_flags(shape),
                 shape=shape,
             )
-            if isinstance(group.action_space, spaces.Discrete):
-                observation[name, "action_mask"] = _flags((*shape, int(group.action_space.n)))
+            if self._masked[name]:
+                observation[name, "action_mask"] = _mask_spec(group.action_space, shape)
             chosen = _spec(group.action_space, shape, bounded=True)
             action[name] = data.Composite(action=chosen, shape=shape)
             earned = data.Unbounded((*shape, 1), dtype=torch.float32)
@@ -58,20 +67,40 @@ class RunnerEnv(EnvBase):
             observation["state"] = _spec(state_space, lead, bounded=False)
         observation["faulted"] = _flags((*lead, 1))
         done.update({key: _flags((*lead, 1)) for key in _FLAGS})
+        self._bound_each_env(action)
         self.observation_spec = observation
         self.action_spec = action
         self.reward_spec = reward
         self.done_spec = done
 
+    def _bound_each_env(self, action: Any) -> None:
+        for env, own in adapter_access.own_groups(self.runner).items():
+            space_of = {agent: group.action_space for group in own for agent in group.agents}
+            for name, group in self._groups.items():
+                for leaf in leaves(group.action_space):
+                    if isinstance(spec := action[(name, "action", *_keys(leaf))], data.Bounded):
+                        boxes = [pick(space_of[agent], leaf.path) for agent in group.agents]
+                        spec.space.low[env] = torch.tensor(np.stack([box.low for box in boxes]))
+                        spec.space.high[env] = torch.tensor(np.stack([box.high for box in boxes]))
+
     def _set_seed(self, seed: int | None) -> None:
         self._next_seed = seed
 
     def _reset(self, tensordict: TensorDict | None = None, **kwargs: Any) -> TensorDict:
-        rows = self._rows(tensordict, "_reset")
-        shown = self._cursor.begin(rows, self._next_seed, kwargs.get("options"))
+        first = self._begin_episodes(self._rows(tensordict, "_reset"), kwargs.get("options"))
         self._next_seed = None
+        return first
+
+    @all_or_reset
+    def _begin_episodes(self, rows: list[int], options: Any) -> TensorDict:
+        shown = self._cursor.begin(rows, self._next_seed, options)
         return self._remember(shown, np.zeros(len(rows), bool))
 
+    @all_or_reset
+    def step(self, tensordict: Any) -> Any:
+        return super().step(tensordict)
+
+    @all_or_reset
     def _step(self, tensordict: TensorDict) -> TensorDict:
         rows = self._rows(tensordict, "_step")
         for name in self._groups:
@@ -121,15 +150,17 @@ class RunnerEnv(EnvBase):
                 "mask": torch.from_numpy(shown.acting[:, columns]),
                 "alive": torch.from_numpy(shown.alive[:, columns]),
             }
-            if shown.masks[name] is not None:
-                entries["action_mask"] = torch.from_numpy(shown.masks[name])
             news[name] = TensorDict(entries, (count, len(columns)))
+            for leaf in self._masked[name]:
+                mask = pick(shown.masks[name], leaf.path)
+                mask = mask.reshape(count, len(columns), *_mask_shape(leaf))
+                news[(name, "action_mask", *_keys(leaf))] = torch.from_numpy(mask)
         self._latest[shown.env_ids] = news
-        for name in self._groups:
-            if shown.masks[name] is not None:
+        for name, masked in self._masked.items():
+            for leaf in filter(_spec_takes_mask, masked):
                 # This is what makes TorchRL's random actions legal.
-                allowed = self._latest[name, "action_mask"].clone()
-                self.full_action_spec[name, "action"].update_mask(allowed)
+                allowed = self._latest[(name, "action_mask", *_keys(leaf))].clone()
+                self.full_action_spec[(name, "action", *_keys(leaf))].update_mask(allowed)
         return self._latest.clone()
 
     def close(self, *, raise_if_closed: bool = True) -> None:
@@ -139,6 +170,29 @@ class RunnerEnv(EnvBase):
 
 def _flags(shape: tuple[int, ...]) -> Any:
     return data.Categorical(2, shape, dtype=torch.bool)
+
+
+def _keys(leaf: Leaf) -> tuple[str, ...]:
+    return tuple(map(str, leaf.path))
+
+
+def _mask_shape(leaf: Leaf) -> tuple[int, ...]:
+    """As the leaf's spec takes it."""
+    if isinstance(leaf.space, spaces.MultiBinary):
+        return *leaf.shape, 2
+    return (int(np.sum(branch_sizes(leaf))),)
+
+
+def _spec_takes_mask(leaf: Leaf) -> bool:
+    return not isinstance(leaf.space, spaces.MultiDiscrete) or len(leaf.shape) == 1
+
+
+def _mask_spec(actions: Space[Any], lead: tuple[int, ...]) -> Any:
+    return mask_parts(
+        actions,
+        lambda leaf: _flags((*lead, *_mask_shape(leaf))),
+        lambda parts: data.Composite(parts, shape=lead),
+    )
 
 
 def _spec(space: Space[Any], lead: tuple[int, ...], bounded: bool) -> Any:
@@ -155,7 +209,7 @@ def _spec(space: Space[Any], lead: tuple[int, ...], bounded: bool) -> Any:
     if bounded and isinstance(space, spaces.MultiBinary):
         return data.Binary(shape=shape, dtype=dtype)
     if bounded and isinstance(space, spaces.Box) and space.is_bounded():
-        low, high = (torch.tensor(bound).expand(shape) for bound in (space.low, space.high))
+        low, high = (torch.tensor(bound).expand(shape).clone() for bound in (space.low, space.high))
         return data.Bounded(low, high, shape, dtype=dtype)
     return data.Unbounded(shape, dtype=dtype)
 
@@ -169,7 +223,8 @@ def _tensors(space: Any, value: Any) -> Any:
 def _actions(space: Space[Any], chosen: Any, rows: list[int]) -> Any:
     arrays = []
     for leaf in leaves(space):
-        tensor = chosen.get(tuple(map(str, leaf.path))) if leaf.path else chosen
+        tensor = chosen.get(_keys(leaf)) if leaf.path else chosen
+        array = action_array(tensor, tuple(tensor.shape[:2]), leaf.shape)
         # TorchRL counts choices from zero.
-        arrays.append(tensor.detach().cpu().numpy()[rows] + getattr(leaf.space, "start", 0))
+        arrays.append(array[rows] + getattr(leaf.space, "start", 0))
     return nest(space, arrays)

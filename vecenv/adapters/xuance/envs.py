@@ -18,6 +18,8 @@ from vecenv.core.nested import at
 from vecenv.factory import make
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.xuance import ledger
+from vecenv.runner import control
+from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
 
 logger = logging.getLogger("vecenv")
@@ -93,7 +95,6 @@ class SubprocVecMultiAgentEnv:
         self.action_space = self.env_info["action_space"]
         self.state_space = self.env_info["state_space"]
         self.max_episode_steps = self.runner.spec.max_episode_steps
-        self.waiting = False
         state_shape = getattr(self.state_space, "shape", None) or ()
         self.buf_state: list[Any] = [np.zeros(state_shape) for _ in range(count)]
         self.buf_obs: list[ByAgent] = [{} for _ in range(count)]
@@ -110,10 +111,14 @@ class SubprocVecMultiAgentEnv:
     def closed(self) -> bool:
         return self.runner.closed
 
+    @property
+    def waiting(self) -> bool:
+        return control.status(self.runner, 0).stepping
+
+    @all_or_reset
     def reset(self) -> tuple[list[ByAgent], list[Info]]:
         try:
-            if self.waiting:
-                self.step_wait()
+            control.cancel_pending(self.runner)
             batch = self.runner.reset()
         except VecEnvError as error:
             # xuance's agents swallow this exception, and fail later on the empty buffers.
@@ -123,16 +128,16 @@ class SubprocVecMultiAgentEnv:
         self._publish(obs, infos, batch)
         return obs, infos
 
+    @all_or_reset
     def step(self, actions: Sequence[ByAgent]) -> tuple[list[Any], ...]:
         """Gives lists of observations, rewards, terminated, truncated and infos."""
         return self._present(self.runner.step(self._stack(actions)))
 
     def step_async(self, actions: Sequence[ByAgent]) -> None:
         self.runner.step_async(self._stack(actions))
-        self.waiting = True
 
+    @all_or_reset
     def step_wait(self) -> tuple[list[Any], ...]:
-        self.waiting = False
         return self._present(self.runner.step_wait())
 
     def render(self, mode: str = "rgb_array") -> list[Any]:

@@ -1,0 +1,62 @@
+"""Gives SB3 a record of each episode, unless a `Monitor` inside the game does."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor
+
+from vecenv.adapters.sb3.env import AgentVecEnv, Step
+from vecenv.core.errors import ServiceError
+from vecenv.runner import adapter_access
+from vecenv.runner.adapter_access import all_or_reset
+from vecenv.runner.runner import Runner
+
+
+class Monitored(VecMonitor):
+    """Being a `VecMonitor` makes `evaluate_policy` count only the episodes that have a record,
+    which leaves out those that a fault cut short. The runner has the sums, so it keeps none."""
+
+    def __init__(self, envs: Runner) -> None:
+        self.runner = envs
+        self._view = view = AgentVecEnv(envs)
+        VecEnvWrapper.__init__(self, view)
+        self.metadata, self.reset_infos = view.metadata, view.reset_infos
+        self._began = time.monotonic()
+        self._has_monitor = [False] * view.num_envs
+        with contextlib.suppress(ServiceError):
+            self._has_monitor = view.env_is_wrapped(Monitor)
+        if any(self._has_monitor):
+            adapter_access.keep_every_info(envs, even_if_declined=True)
+
+    def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
+        """SB3 refuses a name that two layers have, but these two are one to the user."""
+        return self._view.getattr_depth_check(name, already_found)
+
+    def reset(self) -> Any:
+        obs = self._view.reset()
+        self.reset_infos = self._view.reset_infos
+        return obs
+
+    @all_or_reset
+    def step_wait(self) -> Step:
+        step = self._view.step_wait()
+        infos, limit = step[3], self.runner.spec.max_episode_steps
+        for info in infos:
+            if "episode" in info and not isinstance(info["episode"], Mapping):
+                del info["episode"]  # SB3 would take it for a record
+        for episode in self._view.ended:
+            elapsed_s = round(time.monotonic() - self._began, 6)
+            for slot, earned in enumerate(episode.returns, episode.env * len(episode.returns)):
+                # A Monitor may go on over several lives, but never learns of the runner's limit.
+                if not self._has_monitor[slot] or episode.length == limit:
+                    record = {"r": earned, "l": episode.length, "t": elapsed_s}
+                    infos[slot]["episode"] = {**record, **infos[slot].get("episode", {})}
+        return step
+
+    def close(self) -> None:
+        self._view.close()
