@@ -93,7 +93,7 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         except AttributeError:
             return self._per_slot(self.runner.seeds)
 
-    @property
+    @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
         return self.get_attr("np_random")
 

@@ -89,8 +89,8 @@ def _content(value: Any, depth: int = 0) -> Any:
         items = value.items() if isinstance(value, Mapping) else value
         return sorted(repr(_content(item, depth + 1)) for item in items)
     if isinstance(value, (list, tuple, np.ndarray)):
-        items = value.flat if isinstance(value, np.ndarray) else value
-        return [_content(item, depth + 1) for item in items]
+        ordered = value.flat if isinstance(value, np.ndarray) else value
+        return [_content(item, depth + 1) for item in ordered]
     return _content(getattr(value, "__dict__", None), depth + 1)
 
 

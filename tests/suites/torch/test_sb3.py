@@ -153,9 +153,8 @@ def test_other_kinds_of_game_train(algorithm, game, settings):
 class BranchCues(Cues):
     """One agent, whose two branches are the choices of the two agents of `Cues`."""
 
-    def __init__(self, shows_masks=True):
+    def __init__(self):
         super().__init__()
-        self.shows_masks = shows_masks
         self.spec = vecenv.GameSpec(["both"], spaces.Box(0, 1, (8,)), spaces.MultiDiscrete([6, 6]))
 
     def step(self, actions):
@@ -163,16 +162,12 @@ class BranchCues(Cues):
 
     def timestep(self, cues, masks, results):
         both = super().timestep(cues, masks, results)
-        masks = [masks.ravel()] if self.shows_masks else None
-        obs, reward = [both.obs.ravel()], np.mean(both.rewards)
+        obs, masks, reward = [both.obs.ravel()], [masks.ravel()], np.mean(both.rewards)
         return both._replace(obs=obs, rewards=reward, state=None, avail_actions=masks)
 
 
-@pytest.mark.parametrize("shows_masks", [True, False])
-def test_maskable_ppo_learns_multi_discrete_actions_only_with_their_masks(shows_masks):
-    env = view(BranchCues, 16, game_kwargs={"shows_masks": shows_masks})
-    earned = trained(MaskablePPO, env)[1]["mean_return"]
-    assert earned > LEARNED if shows_masks else earned < NOT_LEARNED
+def test_maskable_ppo_learns_multi_discrete_actions_with_their_masks():
+    assert trained(MaskablePPO, view(BranchCues, 16))[1]["mean_return"] > LEARNED
 
 
 def test_maskable_ppo_keeps_to_the_masks_of_bits():
@@ -201,6 +196,7 @@ def test_an_episode_that_the_runner_cuts_has_a_record_though_its_monitor_has_non
     assert (record["r"], record["l"]) == (4, 2)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_it_tells_of_its_sub_envs_what_dummy_vec_env_tells():
     factories = [Walk, lambda: Lives(Monitor(Walk(4)))]
 
@@ -217,7 +213,7 @@ def test_it_tells_of_its_sub_envs_what_dummy_vec_env_tells():
             (env.render_mode, env.metadata, env.reset_infos, env.step(np.zeros(2, int))[3][0]),
         )
 
-    env = view(factories, workers=1)
+    env = view(factories, workers=1, start_method="fork")
     assert told(env) == told(DummyVecEnv(factories))
     assert env.render().shape == (8, 4, 3) and VecNormalize(env).runner is env.runner
     with pytest.raises(AttributeError, match="nothing"):

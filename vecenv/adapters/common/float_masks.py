@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters.common.forms import mask_parts
-from vecenv.core.masks import branch_sizes
+from vecenv.adapters.common.forms import mask_parts, mask_width
 from vecenv.core.spaces import Leaf, pick
 
 
@@ -17,7 +16,7 @@ class FloatMasks:
 
     def __init__(self, actions: Space[Any], lead: tuple[int, ...] = ()) -> None:
         def box(leaf: Leaf) -> Space[Any]:
-            return spaces.Box(0, 1, (*lead, int(np.sum(branch_sizes(leaf)))), np.float32)
+            return spaces.Box(0, 1, (*lead, mask_width(leaf)), np.float32)
 
         self.space = mask_parts(actions, box, spaces.Dict)
         self._leaves = mask_parts(actions, lambda leaf: leaf, dict)

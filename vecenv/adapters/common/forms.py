@@ -39,12 +39,18 @@ def mask_parts(space: Space[Any], make: Callable[[Leaf], Any], join: Callable[..
     def build(part: Space[Any], path: tuple[Any, ...]) -> Any:
         if (entries := children(part)) is None:
             (leaf,) = leaves(part, path=path)
-            return None if branch_sizes(leaf) is None else make(leaf)
+            return make(leaf) if mask_width(leaf) else None
         built = {str(key): build(entry, (*path, key)) for key, entry in entries}
         kept = {key: value for key, value in built.items() if value is not None}
         return join(kept) if kept else None
 
     return build(space, ())
+
+
+def mask_width(leaf: Leaf) -> int:
+    """0 for a leaf that has no mask."""
+    sizes = branch_sizes(leaf)
+    return 0 if sizes is None else int(sizes.sum())
 
 
 def objects_as_tuples(value: Any) -> Any:

@@ -11,10 +11,9 @@ from tensordict import TensorDict
 from torchrl import data
 from torchrl.envs import EnvBase
 
-from vecenv.adapters.common.forms import action_array, mask_parts, refuse_objects
+from vecenv.adapters.common.forms import action_array, mask_parts, mask_width, refuse_objects
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ConfigError
-from vecenv.core.masks import branch_sizes
 from vecenv.core.spaces import Leaf, children, leaves, nest, pick
 from vecenv.runner import adapter_access
 from vecenv.runner.adapter_access import all_or_reset
@@ -38,7 +37,7 @@ class RunnerEnv(EnvBase):
         self._cursor = cursor
         self._groups = envs.spec.groups
         self._masked = {
-            name: [leaf for leaf in leaves(group.action_space) if branch_sizes(leaf) is not None]
+            name: list(filter(mask_width, leaves(group.action_space)))
             for name, group in self._groups.items()
         }
         self._next_seed: int | None = None
@@ -74,14 +73,22 @@ class RunnerEnv(EnvBase):
         self.done_spec = done
 
     def _bound_each_env(self, action: Any) -> None:
-        for env, own in adapter_access.own_groups(self.runner).items():
-            space_of = {agent: group.action_space for group in own for agent in group.agents}
-            for name, group in self._groups.items():
-                for leaf in leaves(group.action_space):
-                    if isinstance(spec := action[(name, "action", *_keys(leaf))], data.Bounded):
-                        boxes = [pick(space_of[agent], leaf.path) for agent in group.agents]
-                        spec.space.low[env] = torch.tensor(np.stack([box.low for box in boxes]))
-                        spec.space.high[env] = torch.tensor(np.stack([box.high for box in boxes]))
+        unlike = {
+            env: {agent: group.action_space for group in own for agent in group.agents}
+            for env, own in adapter_access.own_groups(self.runner).items()
+        }
+        for name, group in self._groups.items() if unlike else ():
+            for leaf in leaves(group.action_space):
+                if not isinstance(leaf.space, spaces.Box):
+                    continue
+                shape = (self.runner.num_envs, len(group.agents), *leaf.shape)
+                low, high = np.full(shape, leaf.space.low), np.full(shape, leaf.space.high)
+                for env, space_of in unlike.items():
+                    boxes = [pick(space_of[agent], leaf.path) for agent in group.agents]
+                    low[env], high[env] = [box.low for box in boxes], [box.high for box in boxes]
+                key, bounds = (name, "action", *_keys(leaf)), map(torch.from_numpy, (low, high))
+                if np.isfinite([low, high]).all():
+                    action[key] = data.Bounded(*bounds, shape, dtype=action[key].dtype)
 
     def _set_seed(self, seed: int | None) -> None:
         self._next_seed = seed
@@ -180,7 +187,7 @@ def _mask_shape(leaf: Leaf) -> tuple[int, ...]:
     """As the leaf's spec takes it."""
     if isinstance(leaf.space, spaces.MultiBinary):
         return *leaf.shape, 2
-    return (int(np.sum(branch_sizes(leaf))),)
+    return (mask_width(leaf),)
 
 
 def _spec_takes_mask(leaf: Leaf) -> bool:
@@ -209,7 +216,7 @@ def _spec(space: Space[Any], lead: tuple[int, ...], bounded: bool) -> Any:
     if bounded and isinstance(space, spaces.MultiBinary):
         return data.Binary(shape=shape, dtype=dtype)
     if bounded and isinstance(space, spaces.Box) and space.is_bounded():
-        low, high = (torch.tensor(bound).expand(shape).clone() for bound in (space.low, space.high))
+        low, high = (torch.tensor(bound).expand(shape) for bound in (space.low, space.high))
         return data.Bounded(low, high, shape, dtype=dtype)
     return data.Unbounded(shape, dtype=dtype)
 
