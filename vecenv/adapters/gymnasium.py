@@ -27,6 +27,7 @@ from vecenv.runner.runner import Runner
 
 __all__ = ["wrap"]
 
+_NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)
 _Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 
 
@@ -268,6 +269,10 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         columns: dict[str, Any] = {}
         for key in dict.fromkeys(key for info in infos for key in info):
             values = {slot: info[key] for slot, info in enumerate(infos) if key in info}
+            kind, *others = set(map(type, values.values()))
+            if kind in _NUMBERS and not others:  # as `_add_info` would, many times quicker
+                columns.update(self._column(key, values, np.zeros(self.num_envs, kind)))
+                continue
             try:
                 for slot, value in values.items():
                     self._add_info(columns, {key: value}, slot)
@@ -276,7 +281,10 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         return columns
 
     def _objects(self, key: str, values: Mapping[int, Any]) -> dict[str, np.ndarray]:
-        column, present = np.full(self.num_envs, None, object), np.zeros(self.num_envs, bool)
+        return self._column(key, values, np.full(self.num_envs, None, object))
+
+    def _column(self, key: str, values: Mapping[int, Any], column: np.ndarray) -> dict[str, Any]:
+        present = np.zeros(self.num_envs, bool)
         for slot, value in values.items():
             column[slot], present[slot] = value, True
         return {key: column, f"_{key}": present}

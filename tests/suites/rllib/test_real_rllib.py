@@ -184,9 +184,11 @@ def test_ppo_trains_on_footsies_under_its_own_env_runner(local_ray):
     assert stats.summary()["steps"] >= 256
 
 
-def test_its_masking_module_keeps_to_the_masks_of_multi_discrete_actions(local_ray):
-    _, stats = train(ppo(Locks, masks=True), 1)
-    assert {episode.returns for episode in stats.episodes} == {(4,)}
+def test_its_masking_module_keeps_to_the_masks_of_multi_discrete_actions():
+    sampler = EnvRunner(config=ppo(Locks, masks=True))
+    episodes = sampler.sample(num_episodes=20)
+    sampler.stop()
+    assert {episode.get_return() for episode in episodes} == {4}
 
 
 def test_parts_that_are_no_arrays_arrive_as_the_game_gave_them():

@@ -16,6 +16,7 @@ from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 from vecenv.adapters.rllib.dicts import AgentDicts, ByAgent, DictStep
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.factory import make
+from vecenv.runner import control
 from vecenv.runner.adapter_access import all_or_reset
 
 
@@ -90,7 +91,10 @@ class VectorEnv(VectorMultiAgentEnv):
     def step(self, actions: Sequence[ByAgent]) -> tuple[list[ByAgent], ...]:
         if isinstance(actions, Mapping) or len(actions) != self.num_envs:
             raise ActionError(f"actions must be a list of {self.num_envs} dicts, one per env")
-        ended = self._dicts.ended
+        ended = self._dicts.ended.copy()
+        for env in np.flatnonzero(ended).tolist():
+            if control.status(self.runner, env).needs_reset:  # the caller never saw it end
+                ended[env] = False
         resting, playing = np.flatnonzero(ended).tolist(), np.flatnonzero(~ended).tolist()
         steps: dict[int, DictStep] = {}
         if playing:
