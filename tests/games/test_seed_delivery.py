@@ -2,6 +2,7 @@
 
 import contextlib
 
+import gymnasium
 import interface_games as games
 import numpy as np
 import pytest
@@ -56,6 +57,28 @@ def test_by_keywords_that_reset_reads_or_else_by_a_seed_method(kind, drops):
     assert_delivered(variant(kind, reset=lambda self, **rest: kind.reset(self, rest.get("seed"))))
     assert_delivered(variant(kind, reset=lambda self, **rest: kind.reset(self), seed=kind.begin))
     assert not drops()
+
+
+def test_by_a_seed_method_where_reset_ignores_its_seed_even_under_a_wrapper(drops):
+    class Half(gymnasium.Env):
+        observation_space, action_space = (
+            gymnasium.spaces.Box(0, 9, (2,)),
+            gymnasium.spaces.Discrete(2),
+        )
+
+        def seed(self, seed):
+            self.luck = luck_of(seed)
+
+        def reset(self, seed=None, options=None):
+            return [0, self.luck], {}
+
+    assert_delivered(lambda: gymnasium.wrappers.TimeLimit(Half(), 9))
+    assert not drops()
+
+
+def test_a_seed_method_is_left_alone_where_reset_passes_the_seed_on():
+    reset = lambda self, **rest: games.Single.reset(self, **rest)  # noqa: E731
+    assert_delivered(variant(games.Single, reset=reset, seed=lambda self, seed: 1 / 0))
 
 
 class Env:

@@ -74,6 +74,7 @@ def test_a_mask_is_found_wherever_a_game_puts_it(way, transforms):
         (spaces.MultiDiscrete([2, 3], start=[5, -1]), FLAT, FLAT, {(6, -1), (6, 1)}),
         (spaces.MultiDiscrete([[2], [3]]), (([0, 1],), ([1, 0, 1],)), FLAT, {(1, 0), (1, 2)}),
         (spaces.MultiBinary(3), [0, 1, 2], [1, 0, 0, 1, 1, 1], {(0, 1, 0), (0, 1, 1)}),
+        (spaces.MultiBinary(2), [False, True], [1, 0, 1, 1], {(0, 0), (0, 1)}),
         (spaces.MultiBinary(2), [0, 1, 1, 0], [0, 1, 1, 0], {(1, 0)}),
     ],
 )
@@ -105,6 +106,18 @@ def test_a_mask_that_does_not_fit_allows_everything_with_one_warning(mask, caplo
         assert play(envs, 2)[-1].action_masks.all()
     (warning,) = caplog.messages
     assert "mask is ignored" in warning and "5 flags" in warning
+
+
+def test_a_mask_method_that_raises_allows_everything_with_one_warning(caplog):
+    def build():
+        env = Told("method")
+        env.action_masks = lambda player: FLAT
+        return env
+
+    with vecenv.make(build, workers=0) as envs:
+        assert play(envs, 2)[-1].action_masks.all()
+    (warning,) = caplog.messages
+    assert "action_masks() raised TypeError" in warning
 
 
 def test_a_discrete_action_has_its_mask_under_both_names():
@@ -153,7 +166,7 @@ def test_a_batched_game_writes_its_masks_in_place():
         assert drawn(envs) == {(1, 0), (1, 2)}
 
 
-@pytest.mark.parametrize("way", ["info", "observation"])
+@pytest.mark.parametrize("way", ["info", "method", "observation"])
 def test_a_vector_env_gives_its_masks(way):
     def build(num_envs):
         return gymnasium.vector.SyncVectorEnv([lambda: Told(way)] * num_envs)

@@ -1,6 +1,8 @@
 """Nothing that one env has or does leaks into another."""
 
 import dataclasses
+import multiprocessing
+import operator
 import random
 import threading
 
@@ -12,6 +14,7 @@ from fault_games import Clock
 from games import Counter, Roster
 
 import vecenv
+from vecenv.core.copying import own_copy
 from vecenv.faults import Inject
 
 
@@ -29,11 +32,28 @@ class Hidden(gymnasium.Env):
         return self._inner.step(action)
 
 
+class Derived(Hidden):
+    def step(self, action):
+        return super().step(action)
+
+
+class Listed(Hidden):
+    def __init__(self, inner):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.tasks = [inner]
+
+    def step(self, action):
+        return self.play(action)
+
+    def play(self, action):
+        return self.tasks[0].step(action)
+
+
 @pytest.mark.parametrize(
     ("build", "wrap"),
     [
         (lambda: gymnasium.make("CartPole-v1"), gymnasium.wrappers.RecordEpisodeStatistics),
-        (lambda: gymnasium.make("CartPole-v1"), Hidden),
+        *[(lambda: gymnasium.make("CartPole-v1"), kind) for kind in (Hidden, Derived, Listed)],
         (Clock, vecenv.GameWrapper),
     ],
 )
@@ -42,6 +62,22 @@ def test_a_shared_game_is_refused_however_it_is_wrapped(build, wrap):
     with pytest.raises(vecenv.GameError, match="same object as for env 0"):
         vecenv.make(lambda: wrap(shared), 2, workers=0)
     vecenv.make(lambda: wrap(build()), 2, workers=0).close()
+
+
+def test_envs_may_share_a_game_that_they_only_read():
+    class Reader(Hidden):
+        def step(self, action):
+            assert self.template.action_space.contains(action)
+            return super().step(action)
+
+    def build():
+        env = Reader(gymnasium.make("CartPole-v1"))
+        env.template = template
+        return env
+
+    template = gymnasium.make("CartPole-v1")
+    with vecenv.make(build, 2, workers=0) as envs:
+        assert len(play(envs, 1)[-1]) == 2
 
 
 @dataclasses.dataclass
@@ -84,6 +120,21 @@ def test_what_is_there_to_be_shared_is_not_copied():
         for own in envs.get_attr("config"):
             assert own["lock"] is config["lock"] and own["table"] is table
             assert own["list"] == [1]
+
+
+def test_shared_memory_and_streams_stay_shared_within_an_object_that_is_copied():
+    memory = np.frombuffer(multiprocessing.RawArray("d", 1))
+    shared = [memory, multiprocessing.RawValue("d"), np.random.default_rng(0), iter(range(9))]
+    own = own_copy(original := Settings(shared))
+    assert own.levels is not original.levels
+    assert all(map(operator.is_, own.levels, shared))
+
+
+def test_an_object_that_cannot_be_copied_is_never_given_half_built():
+    locked = Settings([threading.Lock()])
+    for order in (1, -1):
+        outer, inner = own_copy([Settings([locked]), locked][::order])[::order]
+        assert inner is locked and outer.levels[0] is locked
 
 
 class Scale(vecenv.GameWrapper):

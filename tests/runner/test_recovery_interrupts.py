@@ -196,3 +196,52 @@ def test_interrupts_at_random_moments_cost_only_a_reset(mode):
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+@contextlib.contextmanager
+def handled_by(handler):
+    previous = signal.signal(signal.SIGUSR2, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGUSR2, previous)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_handler_may_look_at_the_runner_during_a_step(workers):
+    class Caller(Clock):
+        def step(self, actions):
+            os.kill(trainer, signal.SIGUSR2)
+            return super().step(actions)
+
+    trainer, seen = os.getpid(), []
+    with (
+        make(Caller, 1, workers=workers) as envs,
+        handled_by(lambda *_: seen.append(envs.observe())),
+    ):
+        envs.reset()
+        assert [step(envs).obs[0, 0, T] for _ in range(2)] == [1, 2] and seen
+
+
+def test_games_in_this_process_get_their_own_signals_at_once_even_in_close():
+    def time_is_up(*_):
+        raise TimeoutError
+
+    class Searcher(Clock):
+        def search(self):
+            try:
+                signal.raise_signal(signal.SIGUSR2)
+            except TimeoutError:
+                stopped.append(self.env_id)
+
+        def step(self, actions):
+            self.search()
+            return super().step(actions)
+
+        close = search
+
+    stopped = []
+    with handled_by(time_is_up), make(Searcher, workers=0) as envs:
+        envs.reset()
+        step(envs)
+    assert stopped == [0, 1, 0, 1]

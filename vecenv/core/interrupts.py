@@ -52,10 +52,14 @@ class _Deferrer:
 
 
 def _run(handler: Any, signum: int, frame: Any) -> None:
-    """A handler that raises leaves the gate shut, so that cleaning up is not cut short in turn."""
+    """An interrupt leaves the gate shut, so that cleaning up is not cut short in turn."""
     mode = _process.mode
     _process.mode = _HELD if mode == _OPEN else mode
-    handler(signum, frame)
+    try:
+        handler(signum, frame)
+    except Exception:  # which a game may catch, as when it bounds a search with an alarm
+        _process.mode = mode
+        raise
     _process.mode = mode
 
 

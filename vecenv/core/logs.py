@@ -20,7 +20,7 @@ Entry = dict[str, Any]
 ENV_ID = "vecenv_env_id"
 # These topics are news only to a user who has given a seed, or a seed for each env.
 DROPPED_SEED, SHARED_SEED = SEED_TOPICS = "seed", "shared seed"
-_TOPIC, _WRITTEN_TO = "vecenv_topic", "vecenv_written_to"
+_TOPIC, _WRITTEN_TO, _HANDLED = "vecenv_topic", "vecenv_written_to", "vecenv_handled"
 _TERMINAL = "<terminal>"
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -50,15 +50,15 @@ def notice(env: int, topic: str, text: str) -> Entry:
     return {**about, "msg": f"env {env}: {text}", ENV_ID: env, _TOPIC: topic}
 
 
-def as_entry(record: logging.LogRecord) -> Entry:
+def as_entry(record: logging.LogRecord, forwarder: logging.Handler) -> Entry:
     """For a record that this process's own handlers have had."""
     entry = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None}
     if record.exc_info and not record.exc_text:
         entry["exc_text"] = logging.Formatter().formatException(record.exc_info)
     entry = {key: value if type(value) in _PLAIN else repr(value) for key, value in entry.items()}
-    handlers = _handlers(logging.getLogger(record.name))
+    handlers = [each for each in _handlers(logging.getLogger(record.name)) if each is not forwarder]
     places = [_destination(each) for each in handlers if record.levelno >= each.level]
-    return {**entry, _WRITTEN_TO: list(filter(None, places))}
+    return {**entry, _WRITTEN_TO: list(filter(None, places)), _HANDLED: bool(handlers)}
 
 
 def from_elsewhere(entry: Mapping[str, Any]) -> Entry:
@@ -96,6 +96,8 @@ class LogRelay:
     def deliver(self, entry: Entry) -> None:
         entry = dict(entry)
         topic, written_to = entry.pop(_TOPIC, None), entry.pop(_WRITTEN_TO, ())
+        # A library that is silenced with a NullHandler may have been imported only in the worker.
+        last_resort = None if entry.pop(_HANDLED, False) else logging.lastResort
         logger, level = logging.getLogger(entry["name"]), entry["levelno"]
         if topic is not None:
             if topic in self.said or topic in self._unwanted:
@@ -107,6 +109,6 @@ class LogRelay:
         if level < least or level <= logger.manager.disable or logger.disabled:
             return
         if logger.filter(record):
-            for handler in list(_handlers(logger)) or filter(None, [logging.lastResort]):
+            for handler in list(_handlers(logger)) or filter(None, [last_resort]):
                 if level >= handler.level and _destination(handler) not in written_to:
                     handler.handle(record)

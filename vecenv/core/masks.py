@@ -6,13 +6,14 @@ a `MultiBinary` has one of two values for each bit. Its mask holds the branches 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.core.env_context import notify
+from vecenv.core.errors import GameFault
 from vecenv.core.nested import to_array
 from vecenv.core.spaces import Leaf, children, choices, leaves
 
@@ -47,6 +48,17 @@ def has_masks(space: Space[Any]) -> bool:
 
 def _sizes_in(space: Space[Any]) -> list[np.ndarray]:
     return [sizes for sizes in map(branch_sizes, leaves(space)) if sizes is not None]
+
+
+def masks_if_given(action_masks: Callable[[], Any]) -> Any:
+    """The first release did not call this method, so a game where it raises must still run."""
+    try:
+        return action_masks()
+    except GameFault:
+        raise
+    except Exception as error:
+        notify("mask", f"action_masks() raised {error!r}, so every action is allowed there")
+        return None
 
 
 class MaskReader:
@@ -105,8 +117,9 @@ class MaskReader:
             )
         array = to_array(mask)
         if isinstance(self._space, spaces.MultiBinary) and array.size == len(sizes):
-            # Gymnasium's form: 0 and 1 fix a bit, and 2 leaves it free.
-            return np.stack([array.ravel() != 1, array.ravel() != 0], axis=1).ravel()
+            # Gymnasium's form: 0 and 1 fix a bit, and 2 leaves it free. Bools say which may be set.
+            may_clear = (array.ravel() != 1) | (array.dtype == bool)
+            return np.stack([may_clear, array.ravel() != 0], axis=1).ravel()
         if array.ndim > 1 and array.size == len(sizes) * sizes.max():  # a padded row per branch
             array = array.reshape(len(sizes), -1)[np.arange(sizes.max()) < sizes[:, None]]
         return _flags(array, width)

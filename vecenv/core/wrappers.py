@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from vecenv.core.copying import own_copy
@@ -12,16 +11,15 @@ from vecenv.core.messages import Request, Verb
 _MISSING = object()
 _DEEPEST = 64
 _WRAPPERS_OWN = {"game", "spec", *dir(GameWrapper)}
-_SIGNS_OF_A_GAME = ("observation_space", "possible_agents", "env_info", "get_obs", "env")
 
 
-def _on_class(layer: Any, name: str) -> Any:
+def on_class(layer: Any, name: str) -> Any:
     return next((vars(kind)[name] for kind in type(layer).__mro__ if name in vars(kind)), _MISSING)
 
 
-def _held(layer: Any, name: str) -> Any:
+def held(layer: Any, name: str) -> Any:
     """An attribute of the instance itself, without running any of its code."""
-    if _on_class(layer, name) is not _MISSING:
+    if on_class(layer, name) is not _MISSING:
         return getattr(layer, "__dict__", {}).get(name, _MISSING)
     # Once `__dict__` has been read, CPython gives up its quick attribute access for that object.
     try:
@@ -32,15 +30,15 @@ def _held(layer: Any, name: str) -> Any:
 
 def has_own(layer: Any, name: str) -> bool:
     """Whether it has `name` itself, rather than forwarding the question."""
-    return _on_class(layer, name) is not _MISSING or _held(layer, name) is not _MISSING
+    return on_class(layer, name) is not _MISSING or held(layer, name) is not _MISSING
 
 
 def layers(source: Any) -> list[Any]:
     """`source` and the envs that it wraps, outermost first."""
     found = [source]
     while len(found) < _DEEPEST:
-        inner = _held(found[-1], "env")
-        inner = _held(found[-1], "aec_env") if inner is _MISSING else inner
+        inner = held(found[-1], "env")
+        inner = held(found[-1], "aec_env") if inner is _MISSING else inner
         if not hasattr(inner, "step") or any(inner is layer for layer in found):
             break
         found.append(inner)
@@ -64,36 +62,8 @@ def _transforms(game: Any) -> list[Any]:
     found: list[Any] = []
     while isinstance(game, GameWrapper) and len(found) < _DEEPEST:
         found.append(game)
-        game = _held(game, "game")
+        game = held(game, "game")
     return found
-
-
-def parts_of(game: Game) -> list[Any]:
-    """Every game object that takes part in a step, as far as can be seen from outside."""
-    source = game.source
-    found, waiting = {id(source): source}, [game, *layers(source)]
-    seen: set[int] = set()
-    while waiting and len(seen) < _DEEPEST:
-        if id(part := waiting.pop()) not in seen:
-            seen.add(id(part))
-            found[id(part)] = part
-            # A wrapper may keep its game under any name, but its `step` has to mention that.
-            code = getattr(_on_class(part, "step"), "__code__", None)
-            waiting += [_held(part, name) for name in (*getattr(code, "co_names", ()), "game")]
-            waiting = list(filter(_is_game, waiting))
-    return [part for part in found.values() if part is source or _is_game(part)]
-
-
-def _is_game(part: Any) -> bool:
-    """Not so a scheduler, or an engine that is passed its state: envs may share those."""
-    step = _on_class(part, "step")
-    if isinstance(part, Game) or not callable(step) or not has_own(part, "reset"):
-        return isinstance(part, Game)
-    try:
-        inspect.signature(step).bind(part, None)
-    except (TypeError, ValueError):
-        return False
-    return any(has_own(part, name) for name in _SIGNS_OF_A_GAME)
 
 
 def find(game: Any, name: str) -> Any:
@@ -102,8 +72,12 @@ def find(game: Any, name: str) -> Any:
     found = owner(source, name)
     if has_own(found, name) or name in _WRAPPERS_OWN:
         return found
-    held = [_held(layer, "game") for layer in layers(source)]  # by an env that presents a `Game`
-    having = [each for outer in (game, *held) for each in _transforms(outer) if has_own(each, name)]
+    presented = [
+        held(layer, "game") for layer in layers(source)
+    ]  # by an env that presents a `Game`
+    having = [
+        each for outer in (game, *presented) for each in _transforms(outer) if has_own(each, name)
+    ]
     return having[0] if having and not hasattr(found, name) else found
 
 

@@ -10,7 +10,7 @@ from vecenv.core.errors import ConfigError
 from vecenv.core.failures import FailureCode
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.agent_dicts import AgentDicts
-from vecenv.games.common.foreign_game import ForeignGame
+from vecenv.games.common.foreign_game import ForeignGame, any_limit
 from vecenv.games.common.global_state import read_state
 from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
@@ -38,7 +38,7 @@ class RllibGame(ForeignGame):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._old = OldInterface(None)
+        self._old = OldInterface(any_limit(self.core))
         self.agents = agents = self._roster()
         has_state = has_methods(env, "state") and wants_state()
         state_space = getattr(env, "state_space", None) if has_state else None

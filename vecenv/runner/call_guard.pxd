@@ -5,6 +5,7 @@ from vecenv.runner.scheduler cimport Scheduler
 @cython.final
 cdef class CallGuard:
     cdef public object unfinished
+    cdef int depth
     cdef Scheduler _scheduler
     cdef object _backend, _owner
     cpdef settle(self)

@@ -17,10 +17,12 @@ class CallGuard:
         unfinished: What the latest call has done, until it is sure to return: the envs that it has
             moved, or the batch that it has received. The call clears it last of all, after the
             signals that waited. If one of those raised, the next call finds it here.
+        depth: How many calls are under way. A signal's handler may make one within another.
     """
 
     def __init__(self, scheduler: Scheduler, backend: Backend) -> None:
         self.unfinished: Any = None
+        self.depth = 0
         self._scheduler, self._backend = scheduler, backend
         self._owner = process_id()
 
@@ -35,7 +37,7 @@ class CallGuard:
 
     def settle(self) -> None:
         """Moved envs need a reset, since the caller does not know what they show."""
-        if self.unfinished is None:
+        if self.unfinished is None or self.depth:
             return
         with Hold():
             unfinished, self.unfinished = self.unfinished, None
@@ -59,10 +61,14 @@ class _Call:
     def __enter__(self) -> None:
         self._guard.settle()
         self._hold.__enter__()
+        self._guard.depth += 1
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         try:
             if isinstance(error, RestartLimitError):
                 self._guard.close()
         finally:
-            self._hold.__exit__(kind, error, traceback)
+            try:
+                self._hold.__exit__(kind, error, traceback)
+            finally:
+                self._guard.depth -= 1

@@ -19,11 +19,12 @@ from vecenv.core.failures import FailureCode, Phase
 from vecenv.core.interrupts import Gate
 from vecenv.core.messages import Request, Verb
 from vecenv.core.spaces import nester
-from vecenv.core.wrappers import parts_of, perform
+from vecenv.core.wrappers import perform
 from vecenv.stepper.episode_rules import EnvProgress
 from vecenv.stepper.global_generators import keeping_globals
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import Packer, RawStep
+from vecenv.stepper.shared_games import parts_of
 
 _RESET, _STEP = int(Phase.RESET), int(Phase.STEP)
 

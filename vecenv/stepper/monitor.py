@@ -19,6 +19,7 @@ from vecenv.core.env_context import EnvContext, ProcessInfo, Supervised, poller_
 from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
 from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.field import Field
+from vecenv.core.interrupts import Gate
 from vecenv.core.logs import SEED_TOPICS, Entry, notice
 from vecenv.core.messages import StepperConfig
 
@@ -152,7 +153,8 @@ class GameMonitor:
         """Close a game, if it was built, and stop the processes that it leaves running."""
         try:
             if game is not None:
-                game.close()
+                with Gate():
+                    game.close()
         except Exception as error:
             fact = f"the game raised in close: {error!r}"
             failure = Failure(FailureKind.ERROR, Phase.CLOSE, fact, code=FailureCode.CLOSE_RAISED)

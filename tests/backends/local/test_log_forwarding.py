@@ -75,3 +75,27 @@ def test_a_record_that_the_game_prints_itself_is_not_printed_twice(method, set_u
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stderr.splitlines() == ["built"]
+
+
+def test_the_trainers_format_holds_for_a_game_that_logs_to_the_root():
+    script = SCRIPT.replace('logging.basicConfig(format="%(message)s")', "").format(
+        method="fork", set_up="logging.basicConfig(format='%(vecenv_env_id)s %(message)s')"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stderr.splitlines() == ["0 built"]
+
+
+def test_a_forked_worker_writes_what_a_game_logs_in_close_to_the_trainers_file(tmp_path):
+    class Saver(Clock):
+        def close(self):
+            logging.getLogger("game").error("could not save")
+
+    logging.getLogger("game").addHandler(handler := logging.FileHandler(tmp_path / "log"))
+    try:
+        make(Saver, 1).close()
+    finally:
+        logging.getLogger("game").removeHandler(handler)
+        handler.close()
+    assert (tmp_path / "log").read_text() == "could not save\n"

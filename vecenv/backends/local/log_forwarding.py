@@ -6,6 +6,7 @@ import collections
 import logging
 import os
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Mapping
 
@@ -30,26 +31,44 @@ class LogForwarder(logging.Handler):
         self._thread = threading.get_ident()
         # Above the root, so that a game's own `logging.basicConfig` still takes effect.
         self._top = logging.Logger("vecenv.forwarder")
+        self._inherited: list[tuple[logging.Logger, list[logging.Handler]]] = []
+        self._root_level = logging.NOTSET
 
     def install(self, levels: Mapping[str, int], forked: bool) -> None:
         if forked:  # the trainer's handlers get each record in the trainer
             for logger in (logging.root, *logging.root.manager.loggerDict.values()):
                 if isinstance(logger, logging.Logger):
+                    self._inherited.append((logger, logger.handlers))
                     logger.handlers, logger.filters, logger.propagate = [], [], True
         for name, level in levels.items():
             logging.getLogger(name).setLevel(level)
         mark_records()
+        self._root_level = logging.root.level
+        logging.root.addFilter(self._drop_implied_handler)
         self._top.handlers = [self]
         logging.root.parent = self._top
         os.register_at_fork(after_in_child=self.uninstall)
 
     def uninstall(self) -> None:
-        """Later records take Python's usual way, to the worker's output."""
+        """Later records take Python's usual way, to this process's own handlers."""
         logging.root.parent = None
+        logging.root.removeFilter(self._drop_implied_handler)
+        while self._inherited:
+            logger, handlers = self._inherited.pop()
+            logger.handlers += handlers
+
+    def _drop_implied_handler(self, record: logging.LogRecord) -> bool:
+        """`logging.warning()` adds one if there is none, which would take the trainer's place."""
+        handlers = logging.root.handlers
+        if len(handlers) == 1 and logging.root.level == self._root_level:
+            plain = getattr(handlers[0].formatter, "_fmt", None) == logging.BASIC_FORMAT
+            if plain and getattr(handlers[0], "stream", None) is sys.stderr:
+                handlers.clear()
+        return True
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            self.waiting.append(packets.packet(packets.LOG, pickle.dumps(as_entry(record))))
+            self.waiting.append(packets.packet(packets.LOG, pickle.dumps(as_entry(record, self))))
         except Exception:
             self.handleError(record)
         if self.may_send and threading.get_ident() == self._thread:

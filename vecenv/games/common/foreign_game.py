@@ -16,6 +16,14 @@ from vecenv.games.common.introspection import (
 )
 from vecenv.games.common.seeding import Seeding
 
+_LIMIT_NAMES = (
+    "_max_episode_steps",
+    "max_episode_steps",
+    "max_steps",
+    "episode_limit",
+    "max_cycles",
+)
+
 
 class ForeignGame(Game):
     """The base of the games that wrap another library's `env`."""
@@ -76,6 +84,11 @@ class ForeignGame(Game):
     def close(self) -> None:
         if callable(close := getattr(self.env, "close", None)):
             close()
+
+
+def any_limit(core: Any) -> int | None:
+    """For `OldInterface`: the limit under whichever name."""
+    return declared_limit(core, *_LIMIT_NAMES)
 
 
 def declared_limit(env: Any, *names: str) -> int | None:

@@ -57,6 +57,8 @@ class OldInterface:
         if isinstance(space, spaces.Tuple):
             if len(space) != 2:
                 return False
+            if isinstance(second, _SEQUENCES) and not isinstance(space[1], spaces.Tuple):
+                return not any(isinstance(info, Mapping) for info in second)  # one for each agent
             if isinstance(second, Mapping):
                 return isinstance(space[1], spaces.Dict) and second.keys() == space[1].keys()
         elif isinstance(second, Mapping) or (getattr(space, "shape", None) or (0,))[0] != 2:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import inspect
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 from vecenv.core.env_context import notify
 from vecenv.core.logs import DROPPED_SEED, SHARED_SEED
 from vecenv.core.wrappers import has_own, layers
-from vecenv.games.common.introspection import reset_takes_seed, takes
+from vecenv.games.common.introspection import takes
 
 # The seed of the env whose game is being built, if its factory has been given it.
 factory_seed: ContextVar[int | None] = ContextVar("factory_seed", default=None)
@@ -53,16 +54,18 @@ class Seeding:
         True if the seed has a way into the game at this reset.
         """
         built_with, self._built_with = self._built_with, None
-        by_reset = reset_accepts_it and not _is_swallowed(self._env)
-        if by_reset and reset_takes_seed(self._env):
+        resets = [getattr(layer, "reset", None) for layer in layers(self._env)]
+        deaf = next(filter(_ignores_seed, resets), None)
+        if reset_accepts_it and deaf is None:
             return True
-        # Without a parameter of that name, `**kwargs` may well lose it.
         if (method := self._seed_method()) is not None:
-            method(seed)
-            return True
-        if not by_reset and seed != built_with:
+            with contextlib.suppress(NotImplementedError):
+                method(seed)
+                return True
+        # A game without chance names the parameter and has no use for it.
+        if seed != built_with and not (reset_accepts_it and takes(deaf, "seed")):
             report_dropped_seed(_NO_WAY_IN)
-        return by_reset
+        return False
 
     def _seed_method(self) -> Any:
         """The outermost, provided that some layer does more than pass the seed on."""
@@ -96,19 +99,12 @@ def _mentions(function: Any, attribute: str) -> bool:
     return attribute in getattr(getattr(function, "__code__", None), "co_names", ())
 
 
-def _is_swallowed(env: Any) -> bool:
-    """Whether `seed=` gets no further than a `reset` that never looks at its `**kwargs`."""
-    for layer in layers(env):
-        if takes(reset := getattr(layer, "reset", None), "seed"):
-            break
-        if _ignores_keywords(reset):
-            return True
-    return False
-
-
-def _ignores_keywords(function: Any) -> bool:
-    code = getattr(function, "__code__", None)
-    if code is None or (name := inspect.getargs(code).varkw) is None:
+def _ignores_seed(reset: Any) -> bool:
+    """Whether it never looks at its parameter `seed`, or failing that at its `**kwargs`."""
+    if (code := getattr(reset, "__code__", None)) is None:
+        return False
+    names = inspect.getargs(code)
+    if (name := "seed" if "seed" in names.args else names.varkw) is None:
         return False
     used = [each.argval for each in dis.get_instructions(code)]
     # From Python 3.13, one instruction may load two variables.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,11 @@ from gymnasium import spaces
 
 from vecenv.core.env_context import notify, wants_state
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.masks import has_masks
+from vecenv.core.masks import has_masks, masks_if_given
 from vecenv.core.old_spaces import from_gym
 from vecenv.core.spaces import zeros
 from vecenv.core.wrappers import owner
-from vecenv.games.common.foreign_game import ForeignGame, declared_limit
+from vecenv.games.common.foreign_game import ForeignGame, any_limit, declared_limit
 from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.gymnasium.steps import SingleAgentSteps, TupleSteps
@@ -64,6 +65,8 @@ class _GymnasiumGame(ForeignGame):
         self.state_space = None if state_space is None else from_gym(state_space)
         masks = getattr(owner(env, "action_masks"), "action_masks", None)
         self.mask_method = masks if callable(masks) else None
+        if callable(masks) and not any(isinstance(space, spaces.Discrete) for space in actions):
+            self.mask_method = functools.partial(masks_if_given, masks)
         self.has_masks = any(map(has_masks, actions))
         self.own_limit = declared_limit(
             self.core, "_max_episode_steps", "max_episode_steps", "max_steps", "episode_limit"
@@ -88,7 +91,7 @@ class SingleAgentGame(SingleAgentSteps, _GymnasiumGame):
 
     def __init__(self, env: Any, observation: Any, action: Any) -> None:
         _GymnasiumGame.__init__(self, env, [observation], [action])
-        self.old = OldInterface(self.own_limit, observation)
+        self.old = OldInterface(any_limit(self.core), observation)
 
 
 class TupleGame(TupleSteps, _GymnasiumGame):
@@ -96,7 +99,8 @@ class TupleGame(TupleSteps, _GymnasiumGame):
 
     def __init__(self, env: Any, observations: Any, actions: Any) -> None:
         _GymnasiumGame.__init__(self, env, observations, actions)
-        self.old = OldInterface(None, observations)  # `step` knows these games' limits better
+        # `step` knows better what to make of `own_limit`.
+        self.old = OldInterface(None if self.own_limit else any_limit(self.core), observations)
         self.idle_actions = [_idle_action(space) for space in actions]
 
 

@@ -118,16 +118,19 @@ class VectorGame(BatchedGame):
         if self._mask_in_obs:
             masks[index, 0] = to_array(obs[MASK_KEY])
             obs = obs[OBSERVATION_KEY] if set(obs) == {MASK_KEY, OBSERVATION_KEY} else obs
-        elif self._mask_in_info and (found := _masks_in(infos)) is not None:
+        elif self._mask_in_info and (found := self._masks(out, index, infos)) is not None:
             masks[index, 0] = [np.ones(masks.shape[2]) if m is None else to_array(m) for m in found]
         elif self._mask_reader is not None:
             self._show_branch_masks(self._mask_reader, out, index, obs, infos)
         map_arrays(lambda array, seen: put(array, (index, 0), _rows(seen, array)), out.obs, obs)
 
+    def _masks(self, out: BatchArrays, index: Any, infos: Infos) -> Sequence[Any] | None:
+        return _masks_in(infos)
+
     def _show_branch_masks(
         self, reader: MaskReader, out: BatchArrays, index: Any, obs: Any, infos: Infos
     ) -> None:
-        rows, found = np.arange(self._count)[index], _masks_in(infos)
+        rows, found = np.arange(self._count)[index], self._masks(out, index, infos)
         if found is None and has_mask_entry(self.spec.observation_spaces[0]):
             found = [at(obs[MASK_KEY], position) for position in range(len(rows))]
         if found is None:

@@ -10,14 +10,17 @@ import numpy as np
 from gymnasium import vector
 
 from vecenv.core.errors import ConfigError, GameFault
-from vecenv.core.game import Infos
+from vecenv.core.game import BatchArrays, Infos
+from vecenv.core.masks import masks_if_given
 from vecenv.core.nested import map_arrays
-from vecenv.core.wrappers import layers
+from vecenv.core.wrappers import layers, owner
 from vecenv.games.batched.misuse import is_a
 from vecenv.games.common.foreign_game import declared_limit
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.gymnasium.vector import VectorGame
+
+_MASKS = "action_masks"
 
 
 def adapt(env: Any) -> VectorGame:
@@ -42,6 +45,19 @@ class _OfSingleEnvs(VectorGame):
 
 
 class _Sync(_OfSingleEnvs):
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        methods = [getattr(owner(each, _MASKS), _MASKS, None) for each in env.unwrapped.envs]
+        self._mask_methods: list[Any] = methods if all(map(callable, methods)) else []
+
+    def _masks(self, out: BatchArrays, index: Any, infos: Infos) -> Sequence[Any] | None:
+        found = super()._masks(out, index, infos)
+        if found is None and self._mask_methods and out is self._out:  # it is too late for `final`
+            return [
+                masks_if_given(self._mask_methods[row]) for row in np.arange(self._count)[index]
+            ]
+        return found
+
     def _picture(self, row: int) -> Any:
         bare = self.env is self.env.unwrapped
         return self.env.envs[row].render() if bare else super()._picture(row)

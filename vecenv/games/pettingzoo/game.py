@@ -15,6 +15,7 @@ from vecenv.core.nested import to_array
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import (
     ForeignGame,
+    any_limit,
     declared_limit,
 )
 from vecenv.games.common.introspection import has_methods, takes
@@ -107,7 +108,7 @@ class ParallelGame(_PettingZooGame):
     def __init__(self, env: Any) -> None:
         super().__init__(env, _rounds(env))
         self._steps = ParallelSteps(self._dicts, self._state, self.spec.state_space)
-        self._old = OldInterface(self.spec.max_episode_steps)
+        self._old = OldInterface(self.spec.max_episode_steps or any_limit(self.core))
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, infos = self._old.first(self.reset_env(seed, options))
