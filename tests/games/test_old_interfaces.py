@@ -75,6 +75,8 @@ def test_the_info_says_whether_done_was_a_time_limit(kind, marked):
         (games.Tuples, "max_steps"),
         (games.Parallel, "max_cycles"),
         (games.Xuance, "max_episode_steps"),
+        *[(kind, "max_cycles") for kind in (games.Single, games.Tuples)],
+        *[(kind, "max_steps") for kind in (games.Parallel, games.Rllib)],
     ],
 )
 @pytest.mark.parametrize("limit", [LENGTH, LENGTH + 1])

@@ -134,12 +134,6 @@ def test_a_limit_above_the_games_own_is_said_to_do_nothing(caplog):
     assert "max_episode_steps=3 has no effect" in caplog.text and "after 2 steps" in caplog.text
 
 
-def test_an_action_may_be_an_array_of_one_element():
-    with vecenv.make(Counter, workers=0) as envs:
-        envs.reset()
-        assert envs.step([[[1], [2]]]).rewards.tolist() == [[1, 2]]
-
-
 def test_envs_must_be_alike():
     with pytest.raises(vecenv.ConfigError, match="env 1 has agents"):
         vecenv.make([Counter, Unlike], workers=0)

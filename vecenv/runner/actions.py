@@ -103,8 +103,6 @@ def _arrays(
 def _checked(value: np.ndarray, expected: tuple[int, ...], path: Path) -> np.ndarray:
     if not expected[0] and not value.size:
         return np.zeros(expected)
-    if len(expected) == 2 and value.shape == (*expected, 1):  # an array of one for each number
-        value = value[..., 0]
     if value.shape != expected:
         _refuse(
             path, f"has shape {value.shape}; expected {expected}: a row per env, then one per agent"
