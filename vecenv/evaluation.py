@@ -12,9 +12,12 @@ import numpy as np
 
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
+from vecenv.core.nested import at
 from vecenv.core.seeding import Seed
 from vecenv.core.stats import Episode, summarise
 from vecenv.runner import control
+from vecenv.runner.batch import Batch
+from vecenv.runner.first_ready import FirstReady, joined, rows_of
 from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players
 from vecenv.runner.runner import Runner
 
@@ -27,6 +30,7 @@ def evaluate(
     seed: Seed = None,
     confidence: float = 0.95,
     on_reset: ResetHook | None = None,
+    first_ready: bool = False,
 ) -> dict[str, Any]:
     """Reset the envs, play exactly `episodes` episodes, and summarise them.
 
@@ -41,6 +45,8 @@ def evaluate(
             with new streams of their own seeds, so that training does not repeat the evaluation.
         confidence: The level of the interval.
         on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
+        first_ready: Let each env go at its own pace. The policy then sees whichever are ready, in
+            place of all, and `batch.env_ids` says which.
 
     Returns:
         The keys of `stats.summary()`, for the counted episodes alone. Where there is a `win_rate`,
@@ -50,9 +56,21 @@ def evaluate(
     episodes = require_int("episodes", episodes)
     if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
         raise ConfigError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")
+    if first_ready:
+        control.check_first_ready(envs)
+    trial = _Trial(envs, policy, episodes, on_reset)
     with control.seeded_aside(envs) if seed is not None else contextlib.nullcontext():
-        counted, faults = _play(envs, policy, episodes, seed, on_reset)
-    summary = summarise(counted, envs.spec.family, faults)
+        batch = envs.reset(seed=seed)
+        try:
+            if first_ready:
+                trial.play_first_ready(batch)
+                trial.counted.sort(key=lambda episode: episode.env)  # sums depend on the order
+            else:
+                trial.play_in_lock_step(batch)
+        except BaseException:  # Ctrl-C too: a reset must be all that the runner needs afterwards
+            control.cancel_pending(envs)
+            raise
+    summary = summarise(trial.counted, envs.spec.family, trial.faults)
     if "win_rate" in summary:
         summary["win_rate_interval"] = _wilson(
             summary["battles_won"], summary["battles_game"], confidence
@@ -60,26 +78,59 @@ def evaluate(
     return summary
 
 
-def _play(
-    envs: Runner, policy: Policy, episodes: int, seed: Seed, on_reset: ResetHook | None
-) -> tuple[list[Episode], int]:
-    """The episodes that count, and how many a fault has cut."""
-    share, extra = divmod(episodes, envs.num_envs)
-    owed = share + (np.arange(envs.num_envs) < extra)
-    counted, faults = [], 0
-    batch = envs.reset(seed=seed)
-    begun = batch.env_ids
-    while owed.any():
-        if on_reset is not None and len(begun):
-            on_reset(begun)
-        batch = control.begin_next_episodes(envs, envs.step(ask(policy, batch, envs.spec)[0]))
-        begun = batch.env_ids[batch.done]
-        faults += int(np.count_nonzero(owed[batch.faulted]))
+class _Trial:
+    """One evaluation.
+
+    Attributes:
+        counted, faults: The episodes that count, and how many a fault has cut.
+    """
+
+    def __init__(
+        self, envs: Runner, policy: Policy, episodes: int, on_reset: ResetHook | None
+    ) -> None:
+        self.counted: list[Episode] = []
+        self.faults = 0
+        self._envs, self._policy, self._on_reset = envs, policy, on_reset
+        share, extra = divmod(episodes, envs.num_envs)
+        self._owed = share + (np.arange(envs.num_envs) < extra)
+
+    def play_in_lock_step(self, batch: Batch) -> None:
+        """The policy sees every env, as it may expect to, but only those that owe go on."""
+        envs, first = self._envs, np.ones(len(batch), bool)
+        while self._owed.any():
+            actions = self._act(batch, first)
+            if self._owed.all() or not control.steps_subsets(envs):
+                batch = control.begin_next_episodes(envs, envs.step(actions))
+            else:
+                owing = np.flatnonzero(self._owed)
+                envs.send(at(actions, owing), owing)
+                batch = control.begin_next_episodes(envs, envs.recv(env_ids=owing))
+                batch = joined([batch, envs.observe(self._owed == 0)])
+            first = batch.done
+            self._count(batch)
+
+    def play_first_ready(self, batch: Batch) -> None:
+        steps, first = FirstReady(self._envs), np.ones(len(batch), bool)
+        while self._owed.any():
+            if not (owing := self._owed[batch.env_ids] > 0).all():
+                batch, first = rows_of(batch, owing), first[owing]
+            if len(batch):
+                self._envs.send(self._act(batch, first), batch.env_ids)
+            batch = steps.recv()
+            first = batch.done
+            self._count(batch)
+
+    def _act(self, batch: Batch, first: np.ndarray) -> Any:
+        if self._on_reset is not None and first.any():
+            self._on_reset(batch.env_ids[first])
+        return ask(self._policy, control.as_latest(self._envs, batch), self._envs.spec)[0]
+
+    def _count(self, batch: Batch) -> None:
+        self.faults += int((batch.faulted & (self._owed[batch.env_ids] > 0)).sum())
         for episode in batch.episodes:
-            if owed[episode.env]:
-                owed[episode.env] -= 1
-                counted.append(episode)
-    return counted, faults
+            if self._owed[episode.env]:
+                self._owed[episode.env] -= 1
+                self.counted.append(episode)
 
 
 def _wilson(wins: int, games: int, confidence: float) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -33,6 +34,7 @@ def make(
     *,
     game_kwargs: Mapping[str, Any] | None = None,
     workers: int | None = None,
+    standby: int = 0,
     seed: Seed = None,
     autoreset: str = "same_step",
     copy: bool = True,
@@ -66,6 +68,8 @@ def make(
         game_kwargs: Passed to the factory or the named game.
         workers: Worker processes; by default one per usable CPU. 0 steps in the caller's thread,
             where no deadline can be enforced.
+        standby: How many more instances of its game each env has, which reset while it plays.
+            Every instance then gets a worker of its own, whatever `workers` says.
         seed: An int derives a seed per env; a list gives env i exactly `seed[i]`.
         autoreset: "same_step", "next_step" or "disabled", as Gymnasium defines them.
         copy: `False` lends views, which are valid until that env's next step or reset.
@@ -95,18 +99,20 @@ def make(
     given = dict(locals())
     builders, name = _builders(game, num_envs, game_kwargs, transforms)
     config, settings = checked_config(len(builders), given), _settings(name, len(builders), given)
+    hosted, workers = _with_standbys(config, settings.standby, workers)
+    builders = {game: builders[hosted.callers_env(game)] for game in range(hosted.num_envs)}
     choice("start_method", start_method, ("spawn", "forkserver", "fork"))
     if choice("backend", backend, ("local", "ray")) == "local":
         if ray_actors is not None or ray_options is not None:
             raise ConfigError('ray_actors and ray_options do nothing without backend="ray"')
-        return Runner(local_backend(config, builders, workers, start_method), config, settings)
+        return Runner(local_backend(hosted, builders, workers, start_method), config, settings)
     if start_method == "fork":
         raise ConfigError('a Ray actor has threads, so it cannot use start_method="fork"')
     from vecenv.backends.remote.ray import ray_backend
 
     hosts = _remote_workers(workers, len(builders)), optional(require_int, "ray_actors", ray_actors)
     options = mapping("ray_options", ray_options)
-    return Runner(ray_backend(config, builders, *hosts, options), config, settings)
+    return Runner(ray_backend(hosted, builders, *hosts, options), config, settings)
 
 
 def connect(
@@ -120,6 +126,7 @@ def connect(
     silence_timeout_s: float = 20.0,
     game_kwargs: Mapping[str, Any] | None = None,
     workers: int | None = None,
+    standby: int = 0,
     seed: Seed = None,
     autoreset: str = "same_step",
     copy: bool = True,
@@ -162,12 +169,13 @@ def connect(
         raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
     num_envs = count_within("num_envs", num_envs, MOST_ENVS)
     config, settings = checked_config(num_envs, given), _settings(game, num_envs, given)
+    hosted, workers = _with_standbys(config, settings.standby, workers)
     backend = grpc_backend(
         Target(address, token, tls),
         game,
         mapping("game_kwargs", game_kwargs),
-        config,
-        _remote_workers(workers, num_envs) or 0,
+        hosted,
+        _remote_workers(workers, hosted.num_envs) or 0,
         positive("connect_timeout_s", connect_timeout_s),
         positive("silence_timeout_s", silence_timeout_s),
     )
@@ -201,6 +209,7 @@ def checked_config(
         recycle_above_mb=if_given(positive, "recycle_above_mb"),
         state=bool(given["state"]),
         log_levels=log_levels() if levels is None else levels,
+        games_per_env=require_int("games_per_env", given.get("games_per_env", 1)),
     )
 
 
@@ -210,6 +219,7 @@ def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Runn
         seed=given["seed"],
         seeds=env_seeds(given["seed"], range(num_envs)),
         chose_infos=given["infos"] is not _FINAL,
+        standby=require_int("standby", given["standby"], least=0),
         copy=bool(given["copy"]),
         pad=bool(given["pad"]),
         max_restarts=require_int("max_restarts", given["max_restarts"], least=0),
@@ -217,6 +227,19 @@ def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Runn
         clip_actions=bool(given["clip_actions"]),
         stats_window=require_int("stats_window", given["stats_window"]),
     )
+
+
+def _with_standbys(config: StepperConfig, standby: int, workers: Any) -> tuple[StepperConfig, Any]:
+    """What the back end works by, and its workers. A reset holds up all games of its process."""
+    if not standby:
+        return config, workers
+    if workers is not None and not _workers(workers, config.num_envs):
+        raise ConfigError(
+            "standby games reset in processes of their own, so they need workers above 0"
+        )
+    count = count_within("num_envs * (standby + 1)", config.num_envs * (standby + 1), MOST_WORKERS)
+    changes: dict[str, Any] = {"autoreset": Autoreset.DISABLED, "games_per_env": standby + 1}
+    return dataclasses.replace(config, num_envs=count, **changes), count
 
 
 def _workers(workers: Any, num_envs: int) -> int:

@@ -20,6 +20,7 @@ from vecenv.core.spaces import blank
 from vecenv.core.stats import Episode
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
+from vecenv.runner.first_ready import FirstReady, joined, rows_of
 from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players
 from vecenv.runner.runner import Runner
 
@@ -89,9 +90,9 @@ class Rollout:
 
 @dataclass
 class _Part:
-    """Envs that step together: all of them, or one half."""
+    """Envs that step together: all of them, one half, or those that were ready."""
 
-    rows: slice
+    rows: slice | np.ndarray
     batch: Batch
     first: np.ndarray
 
@@ -108,6 +109,8 @@ class Collector:
         overlap: Let one half of the envs step while the policy works on the other;
             `batch.env_ids` says which. No step is under way between two calls of `collect`, so
             every action of a rollout comes from the policy as it is during that call.
+        first_ready: Let each env take its steps at its own pace. The policy sees whichever are
+            ready; as with `overlap`, no step is under way between two calls of `collect`.
         on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
             This is where a recurrent policy clears its state.
     """
@@ -118,9 +121,17 @@ class Collector:
         policy: Policy,
         *,
         overlap: bool = False,
+        first_ready: bool = False,
         on_reset: ResetHook | None = None,
     ) -> None:
         check_players(envs, policy)
+        if first_ready:
+            control.check_first_ready(envs)
+            if overlap:
+                raise ConfigError(
+                    "first_ready overlaps the envs with the policy; leave overlap out"
+                )
+        self._first_ready = first_ready
         self._envs = envs
         self._policy = policy
         self._on_reset = on_reset
@@ -141,17 +152,9 @@ class Collector:
             self._reset()
         self._left_at = None
         table = _Table((steps, self._envs.num_envs))
-        episodes: list[Episode] = []
+        play = self._play_first_ready if self._first_ready else self._play_in_turns
         try:
-            for part in self._parts:
-                self._act(part, 0, table)
-            for step in range(steps):
-                finished = []
-                for part in self._parts:
-                    finished += self._receive(part, step, table)
-                    if step + 1 < steps:
-                        self._act(part, step + 1, table)
-                episodes += sorted(finished, key=lambda episode: episode.env)
+            episodes = play(steps, table)
         except BaseException:  # Ctrl-C too: a reset must be all that the runner needs afterwards
             control.cancel_pending(self._envs)
             raise
@@ -176,7 +179,49 @@ class Collector:
             rows = slice(start, None, self._stride)
             self._parts.append(_Part(rows, batch, np.ones(len(batch), bool)))
 
-    def _act(self, part: _Part, step: int, table: _Table) -> None:
+    def _play_in_turns(self, steps: int, table: _Table) -> list[Episode]:
+        envs, episodes = self._envs, []
+        for part in self._parts:
+            self._act(part, 0, table)
+        for step in range(steps):
+            finished = []
+            for part in self._parts:
+                whole = self._stride == 1
+                batch = envs.step_wait() if whole else envs.recv(env_ids=part.batch.env_ids)
+                part.batch = batch = control.begin_next_episodes(envs, batch)
+                part.first = batch.done.copy()
+                self._keep_results(batch, (step, part.rows), np.array([step + 1 == steps]), table)
+                finished += batch.episodes
+                if step + 1 < steps:
+                    self._act(part, step + 1, table)
+            episodes += sorted(finished, key=lambda episode: episode.env)
+        return episodes
+
+    def _play_first_ready(self, steps: int, table: _Table) -> list[Episode]:
+        envs, (everyone,) = self._envs, self._parts
+        control.as_latest(envs, everyone.batch)
+        self._act(everyone, 0, table)
+        answers, taken = FirstReady(envs), np.zeros(envs.num_envs, np.int64)
+        episodes: dict[tuple[int, int], Episode] = {}
+        through: list[Batch] = []
+        while sum(map(len, through)) < envs.num_envs:
+            batch = answers.recv()
+            step = taken[batch.env_ids]
+            last = step + 1 == steps
+            self._keep_results(batch, (step, batch.env_ids), last, table)
+            episodes.update({(int(taken[each.env]), each.env): each for each in batch.episodes})
+            taken[batch.env_ids] += 1
+            if last.any():
+                through.append(rows_of(batch, last))
+                batch = rows_of(batch, ~last)
+            if len(batch):
+                part = _Part(batch.env_ids, control.as_latest(envs, batch), batch.done)
+                self._act(part, taken[batch.env_ids], table)
+        everyone.batch = control.as_latest(envs, joined(through))
+        everyone.first = everyone.batch.done
+        return [episodes[key] for key in sorted(episodes)]
+
+    def _act(self, part: _Part, step: int | np.ndarray, table: _Table) -> None:
         batch, at = part.batch, (step, part.rows)
         for name in (*self._view, "acting"):
             table.put(name, at, self._read(batch, name))
@@ -186,22 +231,17 @@ class Collector:
         actions, extras = ask(self._policy, batch, self._envs.spec)
         # Before the step, because these may be views of a batch that is only lent.
         table.put_checked("extras", at, map_arrays(to_array, extras), len(batch))
-        self._envs.send(actions, None if self._stride == 1 else batch.env_ids)
+        self._envs.send(actions, None if len(batch) == self._envs.num_envs else batch.env_ids)
         table.put_checked("actions", at, actions, len(batch))
 
-    def _receive(self, part: _Part, step: int, table: _Table) -> list[Episode]:
-        envs, at = self._envs, (step, part.rows)
-        batch = envs.step_wait() if self._stride == 1 else envs.recv(env_ids=part.batch.env_ids)
-        part.batch = batch = control.begin_next_episodes(envs, batch)
-        part.first = batch.done.copy()
+    def _keep_results(self, batch: Batch, at: Any, is_last: np.ndarray, table: _Table) -> None:
         for name in _RESULTS:
             table.put(name, at, getattr(batch, name))
-        if batch.done.any():
+        if any_done := batch.done.any():
             for name in self._view:
                 table.put(f"final_{name}", at, self._read(batch, f"final_{name}"))
-        if batch.state is None and (step + 1 == table.lead[0] or batch.done.any()):
-            table.put("_unseen", at, control.unseen_agents(batch))
-        return batch.episodes
+        if batch.state is None and (any_done or is_last.any()):
+            table.put("_unseen", at, control.unseen_agents(batch, is_last))
 
     def _read(self, batch: Batch, name: str) -> Any:
         if len(self._envs.spec.groups) > 1 and name.endswith(
@@ -220,13 +260,13 @@ class _Table:
 
     def __init__(self, lead: tuple[int, ...]) -> None:
         self.fields: dict[str, Any] = {}
-        self.lead = lead
+        self._lead = lead
         self._forms: dict[str, Any] = {}
 
     def put(self, name: str, at: tuple[Any, ...], value: Any) -> None:
         if name not in self.fields:
             self.fields[name] = map_arrays(
-                lambda rows: blank((*self.lead, *rows.shape[1:]), rows.dtype), value
+                lambda rows: blank((*self._lead, *rows.shape[1:]), rows.dtype), value
             )
         map_arrays(lambda array, rows: array.__setitem__(at, rows), self.fields[name], value)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from vecenv.core.errors import VecEnvError
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Verb
-from vecenv.core.own_requests import ABOUT, FORGET_OPTIONS, KEEP_INFOS, KIND
+from vecenv.core.own_requests import ABOUT, CHECK, FORGET_OPTIONS, KEEP_INFOS, KIND
 from vecenv.games.common.naming import suggest
 
 # Any text could name a file or a program, so by default only these options may hold some: they
@@ -103,7 +103,7 @@ class Policy:
 
     def _judge_request(self, request: Request) -> str | None:
         verb, name = request.verb, request.name
-        if name in (ABOUT, FORGET_OPTIONS, KEEP_INFOS):
+        if name in (ABOUT, CHECK, FORGET_OPTIONS, KEEP_INFOS):
             return None
         if name == KIND and request.args:  # of what the client may read or call
             verb, name = Verb.GET, request.args[0]

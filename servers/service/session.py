@@ -126,6 +126,8 @@ class Session:
     def _open(self, message: Any) -> None:
         limits, count = self._limits, message.num_envs
         workers = message.workers or min(usable_cpus(), count, limits.max_workers)
+        given, settings = codec.read_open(message)
+        counting = ", counting standby games," * ("games_per_env" in settings)
         for what, asked, most in (
             ("envs", count, limits.max_envs),
             ("workers", workers, limits.max_workers),
@@ -133,12 +135,11 @@ class Session:
             if asked > most:
                 raise Refusal(
                     "INVALID_ARGUMENT",
-                    f"{asked} {what} are more than the limit of {most} for a client "
+                    f"{asked} {what}{counting} are more than the limit of {most} for a client "
                     f"(--max-{what}); ask for fewer",
                 )
         if not 0 < workers <= count:
             raise ConfigError(f"{workers} workers cannot share {count} envs; give each one or more")
-        given, settings = codec.read_open(message)
         levels = codec.read_log_levels(message)
         kwargs = self._policy.game_kwargs(message.game, given)
         try:

@@ -442,3 +442,18 @@ class Conformance:
         envs = make(game, 2, seed=1, state=False)
         assert envs.spec.state_space is None
         assert_same(contents(play(envs, 5)[-1]), expected)
+
+    def test_standby_games_give_the_same_values_everywhere(self, make):
+        def played(envs):
+            with envs:
+                envs.set_attr("length", 2, env_ids=1)
+                batches = play(envs, 8, options={"level": 3})
+                assert sorted(info.standby for info in envs.processes()) == [0, 0, 1, 1]
+            return list(map(contents, batches))
+
+        if getattr(self, "settings", {}).get("workers") == 0:
+            with pytest.raises(vecenv.ConfigError, match="workers above 0"):
+                make(COUNTER, 2, standby=1)
+            return
+        expected = played(vecenv.make(COUNTER, 2, seed=5, standby=1, start_method="fork"))
+        assert_same(played(make(COUNTER, 2, seed=5, standby=1)), expected)

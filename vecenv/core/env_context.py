@@ -23,6 +23,7 @@ class ProcessInfo:
         restarts: How often it has been replaced.
         cpu_s, memory_bytes: CPU time so far and resident memory, with its descendants'.
         log_path: Where its output can be read while it runs.
+        standby: Its game is one that waits for its turn.
     """
 
     kind: str
@@ -35,6 +36,7 @@ class ProcessInfo:
     command: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     log_path: str | None = None
+    standby: bool = False
 
 
 class Supervised(Protocol):
@@ -65,6 +67,7 @@ class EnvContext:
         time_left_s: Until the deadline of the start or reset under way; `None` without one.
         notify: See the function of this name.
         wants_state: False if the caller has turned the global state off.
+        instance: The game's number among all, which without standbys is `env_id`.
     """
 
     env_id: int
@@ -74,6 +77,7 @@ class EnvContext:
     time_left_s: Callable[[], float | None]
     notify: Callable[[str, str], None] = lambda topic, text: None
     wants_state: bool = True
+    instance: int = 0
 
 
 def poller_for(descriptors: Iterable[int]) -> Callable[[int], object]:

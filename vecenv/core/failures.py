@@ -38,6 +38,7 @@ class FailureCode(enum.Enum):
     EMPTY_MASK = "empty-mask"
     MISSING_AGENT = "missing-agent"
     SHARED_GAME = "shared-game"
+    BATCHED = "batched"  # a batched game cannot have standbys
     CLOSE_RAISED = "close-raised"
 
 
@@ -49,6 +50,7 @@ class Failure:
         cause: One line.
         detail: The traceback, stack or end of the log, as far as known.
         blamed: False for an env that only shared its process with the one that failed.
+        has_neighbours: Its worker lives on, and has other games.
         fact: The heart of `cause`, without its context or remedy. Empty where that is all of it.
     """
 
@@ -59,6 +61,7 @@ class Failure:
     blamed: bool = True
     code: FailureCode = FailureCode.OTHER
     fact: str = ""
+    has_neighbours: bool = False
 
     @property
     def loses_game(self) -> bool:

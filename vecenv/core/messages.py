@@ -22,7 +22,12 @@ Builder = Callable[[int], Game | BatchedGame]
 
 @dataclass(frozen=True)
 class StepperConfig:
-    """The settings that a stepper and its host work by."""
+    """The settings that a stepper and its host work by.
+
+    Attributes:
+        games_per_env: Above 1, what commands call envs are the instances of runner/instances.py,
+            so many in a row for each of the caller's envs.
+    """
 
     num_envs: int
     autoreset: Autoreset
@@ -38,6 +43,10 @@ class StepperConfig:
     recycle_above_mb: float | None
     state: bool
     log_levels: Mapping[str, int]
+    games_per_env: int = 1
+
+    def callers_env(self, env: int) -> int:
+        return env // self.games_per_env
 
     def timeout_s(self, phase: Phase) -> float | None:
         if phase is Phase.START:
@@ -50,11 +59,16 @@ class StepperConfig:
 
 
 class Start(NamedTuple):
-    """Build these envs' games, then give them the attributes that the caller had set."""
+    """Build these envs' games, then give them the attributes that the caller had set.
+
+    Attributes:
+        apart: Empty, or for each env whether others go on meanwhile, and must not be held up.
+    """
 
     env_ids: tuple[int, ...]
     seeds: Sequence[int]
     attributes: Sequence[Mapping[str, Any]]
+    apart: Sequence[bool] = ()
 
 
 class Reset(NamedTuple):
@@ -109,7 +123,7 @@ PHASES: dict[type, Phase] = {
 
 def subset(command: Any, positions: Sequence[int]) -> Any:
     """The same command for only the envs at `positions`."""
-    return type(command)(*[tuple([column[i] for i in positions]) for column in command])
+    return type(command)(*[tuple([each[i] for i in positions if each]) for each in command])
 
 
 def partition(env_ids: Sequence[int], hosts: int) -> list[Sequence[int]]:

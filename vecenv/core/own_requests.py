@@ -14,6 +14,8 @@ from vecenv.core.wrappers import find, has_own, layers, owner
 
 # For the stepper. The first is set as an attribute, so that it is set again after a restart.
 KEEP_INFOS, FORGET_OPTIONS = "_vecenv.keep_infos", "_vecenv.forget_options"
+# Fails as a fault if the game or one of its processes has gone.
+CHECK = "_vecenv.check"
 # About the game.
 ABOUT, KIND, SOURCE = "_vecenv.about", "_vecenv.kind", "_vecenv.source"
 

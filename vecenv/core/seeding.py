@@ -12,7 +12,7 @@ from vecenv.core.errors import ConfigError
 
 Seed = int | Sequence[int] | np.ndarray | None
 
-_ENV, _RESTART, _SAMPLER = range(3)
+_ENV, _RESTART, _SAMPLER, _STANDBY = range(4)
 
 
 def _derive(entropy: int, *key: int) -> int:
@@ -41,6 +41,11 @@ def env_seeds(seed: Any, env_ids: Sequence[int]) -> list[int]:
 def restart_seed(env_seed: int, restarts: int) -> int:
     """The seed of a game that replaces another: repeatable, but no replay of the first."""
     return _derive(env_seed, _RESTART, restarts)
+
+
+def instance_seeds(env_seed: int, count: int) -> list[int]:
+    """For an env's first game and its standbys."""
+    return [env_seed, *[_derive(env_seed, _STANDBY, place) for place in range(1, count)]]
 
 
 def action_generator(seeds: Sequence[int]) -> np.random.Generator:

@@ -119,6 +119,16 @@ class Batch:
     def __len__(self) -> int:
         return len(self.env_ids)
 
+    def _results(self) -> list[np.ndarray]:
+        return [
+            self.rewards,
+            self.terminated,
+            self.truncated,
+            self.done,
+            self.faulted,
+            self.env_ids,
+        ]
+
     def __repr__(self) -> str:
         groups = list(self._reader.groups)
         return f"Batch(envs={len(self)}, groups={groups}, done={int(self.done.sum())})"

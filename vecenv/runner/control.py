@@ -74,8 +74,8 @@ def seeded_aside(envs: Runner) -> Iterator[None]:
         recovery.restore_unused(streams)
 
 
-def unseen_agents(batch: Batch) -> np.ndarray:
-    """(E, A): who waits and sees only zeros: in the last frame where `done`, else now."""
+def unseen_agents(batch: Batch, is_last: np.ndarray) -> np.ndarray:
+    """(E, A): who waits and sees only zeros, at the end where `done`, else now if `is_last`."""
 
     def among(frame: Frame) -> np.ndarray:
         unseen: np.ndarray = frame[ALIVE] & ~frame[ACTING]
@@ -85,9 +85,10 @@ def unseen_agents(batch: Batch) -> np.ndarray:
                 unseen[:, group.spec.indices] &= ~seen
         return unseen
 
-    if not batch.done.any():
-        return among(batch._frame)
-    return np.where(batch.done[:, None], among(batch._final), among(batch._frame))
+    unseen = among(batch._frame) & is_last[:, None]
+    if batch.done.any():
+        return np.where(batch.done[:, None], among(batch._final), unseen)
+    return unseen
 
 
 def _nonzero(array: np.ndarray) -> np.ndarray:
@@ -116,20 +117,49 @@ def begin_next_episodes(envs: Runner, batch: Batch) -> Batch:
     rows = np.flatnonzero(batch.done)
     ended = batch.env_ids[rows]
     # With copy=False these are lent, and the reset writes over them.
-    frame = [array.copy() for array in batch._frame]
-    results = [batch.rewards, batch.terminated, batch.truncated, batch.done]
-    results = [*[array.copy() for array in results], batch.faulted, batch.env_ids]
+    frame, results = ([a.copy() for a in arrays] for arrays in (batch._frame, batch._results()))
+    own = Batch(batch._reader, batch._envs, frame, results, batch._last_frames, batch._delivery)
     if envs.autoreset is Autoreset.NEXT_STEP:
-        envs.send(_unused_actions(envs.spec, len(ended)), ended)
+        send_resets(envs, ended)
         begun = envs.recv(env_ids=ended)
     else:
         begun = envs.reset(env_ids=ended)
-    for array, first in zip(frame, begun._frame, strict=True):
+    return as_latest(envs, with_next_episodes(own, rows, begun))
+
+
+def with_next_episodes(batch: Batch, rows: Any, begun: Batch) -> Batch:
+    """`batch` is used up: the frames of `begun` are written over those of its `rows`."""
+    for array, first in zip(batch._frame, begun._frame, strict=True):
         array[rows] = first
     delivery = batch._delivery.with_reset_infos(begun._delivery.reset_infos)
-    merged = Batch(batch._reader, batch._envs, frame, results, batch._last_frames, delivery)
-    envs._presenter.latest = merged
-    return merged
+    parts = batch._frame, batch._results(), batch._last_frames
+    return Batch(batch._reader, batch._envs, *parts, delivery)
+
+
+def send_resets(envs: Runner, ended: np.ndarray) -> None:
+    """Begin the next episodes of envs that have ended, and leave their first frames to `recv`."""
+    if envs.autoreset is Autoreset.NEXT_STEP:
+        envs.send(_unused_actions(envs.spec, len(ended)), ended)
+        return
+    with envs._guard.call():
+        envs._scheduler.start_reset(tuple(sorted(ended.tolist())), None, None)
+
+
+def as_latest(envs: Runner, batch: Batch) -> Batch:
+    """Make it the batch that `sample_actions()` answers."""
+    envs._presenter.latest = batch
+    return batch
+
+
+def steps_subsets(envs: Runner) -> bool:
+    return envs._game.steps_subsets or envs.num_envs == 1
+
+
+def check_first_ready(envs: Runner) -> None:
+    if not steps_subsets(envs):
+        raise ConfigError(
+            "the game cannot step some of its envs without the others; leave first_ready out"
+        )
 
 
 def _unused_actions(spec: Spec, count: int) -> dict[str, Any]:

@@ -41,14 +41,20 @@ class _History:
 class Recovery:
     """The restart policy of one runner.
 
+    Args:
+        games_per_env: Above 1, the methods take the numbers of instances in place of envs.
+
     Attributes:
         due: When to build the games that are waiting to be, on the monotonic clock.
     """
 
-    def __init__(self, seeds: Sequence[int], max_restarts: int, recorder: Recorder) -> None:
+    def __init__(
+        self, seeds: Sequence[int], max_restarts: int, recorder: Recorder, games_per_env: int = 1
+    ) -> None:
         self.due: dict[int, float] = {}
         self._envs = [_History(seed, seed, RestartBudget(max_restarts)) for seed in seeds]
         self._recorder = recorder
+        self._games_per_env = games_per_env
 
     @property
     def seeds(self) -> list[int]:
@@ -86,11 +92,13 @@ class Recovery:
         for env in envs:
             self._envs[env].budget.refill()
 
-    def schedule(self, env: int, failure: Failure) -> RestartLimitError | None:
-        """Plan the env's next game, or give the error that ends the run."""
-        history = self._envs[env]
+    def schedule(
+        self, index: int, failure: Failure, counted: bool = True
+    ) -> RestartLimitError | None:
+        """Plan the next game, or give the error that ends the run."""
+        history, env = self._envs[index], index // self._games_per_env
         pause_s: float | None = 0.0
-        if failure.kind is FailureKind.FAULT:
+        if counted and failure.kind is FailureKind.FAULT:
             self._recorder.add_fault(Fault(env, time.time(), failure.cause, failure.detail))
             logger.warning("env %d faulted: %s", env, failure.cause)
             if failure.blamed:
@@ -110,7 +118,7 @@ class Recovery:
             history.replacements += 1
             history.unused_seed = restart_seed(history.seed, history.replacements)
         history.restarts += 1
-        self.due[env] = time.monotonic() + pause_s
+        self.due[index] = time.monotonic() + pause_s
         return None
 
     def take_due(self) -> tuple[int, ...]:

@@ -39,6 +39,7 @@ from vecenv.runner.presenter import Presenter
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.sampling import ActionSampler
 from vecenv.runner.scheduler import Scheduler
+from vecenv.runner.standby import StandbyBackend
 
 logger = logging.getLogger("vecenv")
 
@@ -53,6 +54,7 @@ class RunnerConfig:
     seed: Seed
     seeds: Sequence[int]
     chose_infos: bool
+    standby: int
     copy: bool
     pad: bool
     max_restarts: int
@@ -78,6 +80,10 @@ class Runner:
         self.infos, self._chose_infos = config.infos, settings.chose_infos
         recorder = Recorder(config.num_envs, settings.stats_window)
         self.stats = Stats(recorder)
+        self._has_standbys = settings.standby > 0
+        if self._has_standbys:
+            own = settings.standby + 1, settings.seeds, settings.max_restarts
+            backend = StandbyBackend(backend, config, *own, recorder)
         self._backend = backend
         self._recovery = Recovery(settings.seeds, settings.max_restarts, recorder)
         self._logs = LogRelay()
@@ -325,7 +331,9 @@ class Runner:
     def _as_game(self, info: ProcessInfo) -> ProcessInfo:
         # Its supervisor finds out only when the env next steps.
         gone = info.state == "running" and not info.memory_bytes
-        restarts = info.restarts + self._recovery.restarts(info.env_ids[0])
+        restarts = info.restarts
+        if not self._has_standbys:  # those are counted for each instance
+            restarts += self._recovery.restarts(info.env_ids[0])
         return dataclasses.replace(info, restarts=restarts, state="failed" if gone else info.state)
 
     def close(self) -> None:

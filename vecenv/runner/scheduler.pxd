@@ -23,7 +23,7 @@ cdef class Scheduler:
     cdef object _backend, _config, _recovery, _game, _last_step, _logs
     cdef public bint closed
     cdef Recorder _recorder
-    cdef bint _resets_at_once, _never_resets, _has_had_failures, _faults_together
+    cdef bint _resets_at_once, _never_resets, _has_had_failures, _faults_together, _is_first_ready
 
     @cython.locals(state=EnvState)
     cpdef list start_reset(self, tuple envs, seeds, options)

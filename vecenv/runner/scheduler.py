@@ -75,6 +75,13 @@ class Delivery:
         other.infos, other.reset_infos = self.infos, {**self.reset_infos, **reset_infos}
         return other
 
+    def extend(self, other: Delivery) -> None:
+        self.records += other.records
+        self.ended += other.ended
+        self.faulted += other.faulted
+        self.infos.update(other.infos)
+        self.reset_infos.update(other.reset_infos)
+
     def take_over(self, env: int, other: Delivery) -> None:
         self.records += [record for record in other.records if record[0] == env]
         for own, theirs in ((self.ended, other.ended), (self.faulted, other.faulted)):
@@ -104,7 +111,7 @@ class Scheduler:
         self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
         self._never_resets = config.autoreset is Autoreset.DISABLED
         self._game: GameSpec | None = None
-        self._has_had_failures = self._faults_together = False
+        self._has_had_failures = self._faults_together = self._is_first_ready = False
         self._last_step = Step(())
         self.closed = False
 
@@ -160,8 +167,6 @@ class Scheduler:
             for env, chosen in zip(envs, earlier):  # noqa: B905
                 self.states[env].options = chosen
             raise
-        for env in envs:
-            self._recovery.used_seed(env)
         return self.hand_over(envs)
 
     def check_open(self) -> None:
@@ -266,6 +271,7 @@ class Scheduler:
 
     def wait_for(self, envs: tuple[int, ...]) -> None:
         """Wait until all can be handed over, or raise the first error among them."""
+        self._is_first_ready &= len(envs) < len(self.states)
         self._wait(envs, len(envs), True, None)
         self._raise_error(envs)
 
@@ -278,6 +284,7 @@ class Scheduler:
         self, envs: tuple[int, ...], count: int, timeout_s: float | None
     ) -> tuple[int, ...]:
         """Wait until `count` of `envs` can be handed over, and give all that can."""
+        self._is_first_ready = count < len(self.states) or timeout_s is not None
         if not self._missing(envs, count, False):
             self._poll(0.0, 1)  # whoever else has answered by now should not sit idle
         self._wait(envs, count, True, timeout_s)
@@ -296,6 +303,8 @@ class Scheduler:
                 continue
             if state.episode is RUNNING:  # any other row is no move in a game
                 self._recorder.add_steps(env, 1)
+            elif state.episode is NO_EPISODE:
+                self._recovery.used_seed(state.env)
             ended = state.episode is CUT or done.bytes_at(env)[0] != 0
             if ended:
                 delivery.ended.append(state.env)
@@ -412,7 +421,8 @@ class Scheduler:
 
     def _build(self, envs: tuple[int, ...], work: State) -> None:
         seeds = [self._recovery.unused_seed(env) for env in envs]
-        self._issue(Start(envs, seeds, [dict(self.states[env].attributes) for env in envs]), work)
+        attributes = [dict(self.states[env].attributes) for env in envs]
+        self._issue(Start(envs, seeds, attributes, [self._is_first_ready] * len(envs)), work)
 
     def _begin_episodes(
         self, envs: tuple[int, ...], options: Mapping[str, Any] | None, work: State

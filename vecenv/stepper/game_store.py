@@ -12,11 +12,11 @@ from typing import Any
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import wants_state, worker_seeds
 from vecenv.core.errors import ConfigError
-from vecenv.core.failures import FailureKind, LostGames, Phase
+from vecenv.core.failures import FailureCode, FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
 from vecenv.core.interrupts import Gate
 from vecenv.core.messages import Builder, Call, Request, Start, Verb
-from vecenv.core.own_requests import FORGET_OPTIONS, KEEP_INFOS, QUESTIONS
+from vecenv.core.own_requests import CHECK, FORGET_OPTIONS, KEEP_INFOS, QUESTIONS
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import restart_seed
 from vecenv.stepper.batched_calls import SharedBatchedGame
@@ -61,7 +61,7 @@ class GameStore:
                 env: given[env] if env in given else restart_seed(command.seeds[0], env)
                 for env in self._builders
             }
-        for env, seed, attributes in zip(*command, strict=True):
+        for env, seed, attributes in zip(*command[:3], strict=True):
             self._monitor.enter(env, Phase.START)
             self._lost.pop(env, None)
             try:
@@ -87,6 +87,13 @@ class GameStore:
         finally:
             worker_seeds.reset(token)
         if isinstance(game, BatchedGame):
+            if self._monitor.config.games_per_env > 1:
+                game.close()
+                raise ConfigError(
+                    "a batched game resets its envs inside one object, so it cannot have standby "
+                    "games; pass standby=0",
+                    code=FailureCode.BATCHED,
+                )
             if len(set(map(id, self._builders.values()))) > 1:
                 raise ConfigError("a BatchedGame serves many envs: pass one factory, not a list")
             self._hold(SharedBatchedGame(self._monitor, game, list(self._builders), env))
@@ -133,6 +140,8 @@ class GameStore:
     def _answer(self, env: int, request: Request) -> Any:
         if request.name in (KEEP_INFOS, FORGET_OPTIONS):
             return self._obey(env, request.name)
+        if request.name == CHECK:
+            return self._monitor.check_closely(env)
         if request.name in QUESTIONS:
             return QUESTIONS[request.name](self.games.by_env[env], *request.args)
         return self.games.answer(env, request)
@@ -152,6 +161,8 @@ class GameStore:
                 for owner, game in self.games.remove(env):
                     self._monitor.enter(owner, Phase.CLOSE)
                     self._monitor.close(owner, game)
+            if failure.kind is FailureKind.FAULT and self.games.by_env:
+                reply.failures[env] = dataclasses.replace(failure, has_neighbours=True)
             if env not in reply.env_ids:
                 self._lost[env] = dataclasses.replace(reply.failures.pop(env), phase=Phase.IDLE)
 

@@ -22,6 +22,7 @@ from vecenv.core.field import Field
 from vecenv.core.interrupts import Gate
 from vecenv.core.logs import SEED_TOPICS, Entry, notice
 from vecenv.core.messages import StepperConfig
+from vecenv.supervisor.usage import has_ended
 
 logger = logging.getLogger("vecenv")
 
@@ -74,7 +75,7 @@ class GameMonitor:
         self.logs: dict[int, list[Entry]] = {}
         self._notified: set[str] = set()
         self.supervised: dict[int, list[Supervised]] = {}
-        self._config = config
+        self.config = config
         self._on_change = on_change or (lambda: None)
         self._entered_at = 0.0
         self._registering = threading.Lock()
@@ -104,7 +105,7 @@ class GameMonitor:
             failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
         else:
             ours = isinstance(error, (ConfigError, MissingPackageError))  # a restart cures neither
-            restart = self._config.restart_on_error and phase is not Phase.CALL and not ours
+            restart = self.config.restart_on_error and phase is not Phase.CALL and not ours
             kind = FailureKind.FAULT if restart else FailureKind.ERROR
             headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
             place = "its constructor" if phase is Phase.START else phase.name.lower()
@@ -114,9 +115,14 @@ class GameMonitor:
         self.failures[env] = failure
         return failure
 
-    def check_processes(self, env: int) -> None:
+    def check_closely(self, env: int) -> None:
+        """As `check_processes`, and also for a death that its keeper has yet to report."""
+        pids = [info.pid for each in self.supervised.get(env, ()) for info in each.describe()]
+        self.check_processes(env, _DEATH_NOTICE_S * any(map(has_ended, filter(None, pids))))
+
+    def check_processes(self, env: int, wait_s: float = 0.0) -> None:
         """Raise `GameFault` if a process of the env has died, even though its game returned."""
-        if (lost := self._lost(env, 0.0)) is not None:
+        if (lost := self._lost(env, wait_s)) is not None:
             raise GameFault(lost)
 
     def check_stepped(self, envs: Sequence[int]) -> None:
@@ -139,7 +145,7 @@ class GameMonitor:
     def notify(self, env: int, topic: str, text: str) -> None:
         """Warn the user, once for each topic."""
         if topic not in self._notified:
-            self.logs.setdefault(env, []).append(notice(env, topic, text))
+            self.logs.setdefault(env, []).append(notice(self.config.callers_env(env), topic, text))
         if topic not in SEED_TOPICS:  # only the runner knows whether the user chose this one
             self._notified.add(topic)
 
@@ -158,7 +164,9 @@ class GameMonitor:
         except Exception as error:
             fact = f"the game raised in close: {error!r}"
             failure = Failure(FailureKind.ERROR, Phase.CLOSE, fact, code=FailureCode.CLOSE_RAISED)
-            logger.warning("env %d: %s", env, fact, extra={"failure": failure})
+            logger.warning(
+                "env %d: %s", self.config.callers_env(env), fact, extra={"failure": failure}
+            )
         finally:
             for processes in self.supervised.pop(env, ()):
                 processes.stop()
@@ -175,13 +183,14 @@ class GameMonitor:
     def context(self) -> EnvContext:
         env = read_mark(self._mark[0])[0]
         return EnvContext(
-            env,
+            self.config.callers_env(env),
             functools.partial(self._register, env),
             self._watch,
             self._on_change,
             self._time_left_s,
             functools.partial(self.notify, env),
-            self._config.state,
+            self.config.state,
+            env,
         )
 
     def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:
@@ -200,5 +209,5 @@ class GameMonitor:
 
     def _time_left_s(self) -> float | None:
         phase = read_mark(self._mark[0])[1]
-        timeout_s = self._config.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
+        timeout_s = self.config.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
         return None if timeout_s is None else self._entered_at + timeout_s - monotonic()

@@ -23,6 +23,15 @@ def family_of(pid: int) -> list[psutil.Process]:
         return []
 
 
+def has_ended(pid: int) -> bool:
+    import psutil
+
+    try:
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True
+
+
 def is_stopped(pid: int) -> bool:
     """Whether a signal or a debugger has suspended the process."""
     import psutil

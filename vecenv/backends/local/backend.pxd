@@ -12,6 +12,7 @@ cdef class LocalBackend:
     cdef list[WorkerHandle] _workers
     cdef dict _lane_of, _hosts, _by_fd
     cdef list _given_up
+    cdef set _had_neighbours
     cdef bytes _attach_packet
     cdef tuple _last_step
     cdef double _tick_s, _next_tick, _next_look

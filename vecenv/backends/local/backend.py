@@ -54,7 +54,8 @@ class LocalBackend:
     """The envs of `builders` are dealt into consecutive runs, one *lane* per worker.
 
     A lane's worker is replaced when it dies or retires. One that has retired keeps each env until
-    its episode ends, so recycling cuts no episode short.
+    its episode ends, so recycling cuts no episode short. An env that must be rebuilt while its
+    neighbours play on moves to a new lane.
     """
 
     def __init__(
@@ -90,6 +91,7 @@ class LocalBackend:
         self._workers: list[WorkerHandle] = []
         self._by_fd: dict[int, WorkerHandle] = {}
         self._lost = LostGames()
+        self._had_neighbours: set[int] = set()
         self._ready: list[Reply] = []
         self._given_up: list[WorkerHandle] = []
         self._attach_packet = b""
@@ -129,6 +131,8 @@ class LocalBackend:
             parcels = self._last_step[1]
         else:
             if isinstance(command, Start):
+                if any(command.apart):
+                    self._move_apart(command.env_ids)
                 self._place(command.env_ids)
             parcels = self._split(command)
         phase = PHASES[type(command)]
@@ -172,6 +176,18 @@ class LocalBackend:
         if worker.unsent and self._waiter is None:
             self._poller.modify(worker.fd, select.POLLIN | select.POLLOUT)
 
+    def _move_apart(self, envs: Sequence[int]) -> None:
+        for env in self._had_neighbours.intersection(envs):
+            lane = self._lane_of[env]
+            worker = self._lanes[lane]
+            if worker is not None and worker.envs and not worker.retired:
+                boot = self._boots[lane]
+                self._lane_of[env] = len(self._lanes)
+                self._lanes.append(None)
+                self._boots.append(
+                    boot._replace(builders={env: boot.builders[env]}, may_yield=False)
+                )
+
     def _place(self, envs: Sequence[int]) -> None:
         """Give each env to its lane's newest worker, starting one where needed."""
         for env in envs:
@@ -179,6 +195,7 @@ class LocalBackend:
             worker = self._lanes[lane]
             self._evict(env)
             self._lost.pop(env, None)
+            self._had_neighbours.discard(env)
             if worker is None or worker.retired:
                 try:
                     worker = self._launch(lane, 0 if worker is None else worker.restarts + 1)
@@ -257,6 +274,8 @@ class LocalBackend:
     def _note_failures(self, worker: WorkerHandle, reply: Reply) -> None:
         for env, failure in reply.failures.items():
             worker.retired |= failure.kind is FailureKind.RECYCLED
+            if failure.has_neighbours:
+                self._had_neighbours.add(env)
             if failure.kind is not FailureKind.ERROR:
                 self._evict(env)
 

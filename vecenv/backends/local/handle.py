@@ -149,7 +149,7 @@ class WorkerHandle:
             what = "closed its socket" if code is None else describe_exit(code)
         cause = f"the worker (pid {self.tree.known_pid}) {what}"
         if phase is not Phase.IDLE:
-            cause += f" in env {env}'s {phase.name.lower()}"
+            cause += f" in env {self._config.callers_env(env)}'s {phase.name.lower()}"
         tail = self.tree.tail()
         output = tail and f"The worker's last output:\n{tail}"
         games = self._status.processes()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from vecenv.core.env_context import current_env_id
+from vecenv.core.env_context import current_context
 from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
 
 if TYPE_CHECKING:
@@ -81,18 +81,19 @@ class Deadline:
 
 @dataclass(frozen=True)
 class Attached:
-    """Servers that someone else runs. Each env takes the next `count` addresses."""
+    """Servers that someone else runs. Each game, standby or not, has `count` addresses."""
 
     everyone: tuple[Address, ...]
     count: int
 
     def open(self) -> Endpoints:
-        env_id = current_env_id() or 0
-        mine = self.everyone[env_id * self.count : (env_id + 1) * self.count]
+        context = current_context()
+        env_id, game = (0, 0) if context is None else (context.env_id, context.instance)
+        mine = self.everyone[game * self.count : (game + 1) * self.count]
         if len(mine) < self.count:
             raise ConfigError(
                 f"attach has no address left for env {env_id}: it lists {len(self.everyone)}, and "
-                f"each env needs {self.count}; add addresses, or lower num_envs"
+                f"each env and each standby needs {self.count}; add addresses, or lower num_envs"
             )
         return Endpoints(None, mine)
 

@@ -37,7 +37,7 @@ _PLAIN_SETTINGS = (
     *("max_episode_steps", "recycle_after_episodes", "recycle_above_mb"),
     *("start_timeout_s", "reset_timeout_s", "step_timeout_s", "close_timeout_s"),
 )
-SETTINGS = ("autoreset", "infos", "family", "on_error", "state", *_PLAIN_SETTINGS)
+SETTINGS = ("autoreset", "infos", "family", "on_error", "state", "games_per_env", *_PLAIN_SETTINGS)
 
 
 def parse(name: str, data: bytes) -> Any:
@@ -82,8 +82,10 @@ def write_open(
     settings = {name: getattr(config, name) for name in ("autoreset", "infos", *_PLAIN_SETTINGS)}
     settings["family"] = _plain_family(config.family)
     settings["on_error"] = "restart" if config.restart_on_error else "raise"
-    if not config.state:  # the first release's server refuses this setting
+    if not config.state:  # the first release's server refuses these two
         settings["state"] = False
+    if config.games_per_env > 1:
+        settings["games_per_env"] = config.games_per_env
     _write_given(message.settings, settings, "the settings")
     _write_given(message.log_levels, config.log_levels, "the log levels")
     return request
@@ -140,6 +142,7 @@ def write_order(order: HostRequest) -> Any:
         raise ConfigError("a seed that crosses the network must be below 2**64")
     message.seeds.extend([seed or 0 for seed in command.seeds])
     if isinstance(command, Start):
+        message.apart = any(command.apart)
         if any(command.attributes):
             _write_given(message.attributes, list(command.attributes), "the attributes")
     else:
@@ -182,7 +185,7 @@ def _read_command(kind: str, message: Any, envs: tuple[int, ...]) -> Command:
         raise ProtocolError(f"got {len(message.seeds)} seeds for {len(envs)} envs; give one each")
     if kind == "start":
         attributes = each(message.attributes, lambda entry: _named(entry, "attributes"))
-        return Start(envs, list(message.seeds), attributes)
+        return Start(envs, list(message.seeds), attributes, [message.apart] * len(envs))
     if len(message.unseeded) > len(envs):
         raise ProtocolError("unseeded names more envs than env_ids")
     seeds = dict(zip(envs, message.seeds, strict=False)) | dict.fromkeys(message.unseeded)

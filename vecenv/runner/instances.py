@@ -1,0 +1,94 @@
+"""Keeps many games built, and gives each the commands that are queued for it, one at a time.
+
+With standby games an env has several *instances*. The back end underneath takes each for an env of
+its own, in a worker of its own and without auto-reset.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from vecenv.backends import Backend
+from vecenv.core.errors import ConfigError
+from vecenv.core.failures import Failure, FailureKind
+from vecenv.core.game import GameSpec
+from vecenv.core.messages import PHASES, Command, Reset, Start, Step
+from vecenv.core.reply import Reply
+from vecenv.runner.recovery import Recovery
+
+
+class Instance:
+    """One game.
+
+    Attributes:
+        ids: Its number among all instances, as a command names it.
+        todo: Its commands. The first is under way if it is `busy`.
+        first: The reply to the reset that has prepared its next episode.
+        prepared_for: The version of its env's settings that that episode has, or will have.
+        error: Kept for its turn, so that timing does not decide when the caller hears of it.
+    """
+
+    def __init__(self, index: int) -> None:
+        self.index, self.ids = index, (index,)
+        self.todo: collections.deque[Command] = collections.deque()
+        self.busy = False
+        self.spec: GameSpec | None = None
+        self.first = Reply(())
+        self.prepared_for: int | None = None
+        self.error: Failure | None = None
+
+
+class Instances:
+    """`recovery` has a seed and a restart budget for each instance."""
+
+    def __init__(self, backend: Backend, recovery: Recovery) -> None:
+        self.all = [Instance(index) for index in range(len(recovery.seeds))]
+        self._backend, self._recovery = backend, recovery
+        self._refused: list[Reply] = []
+
+    def build(self, instance: Instance, attributes: Mapping[str, Any]) -> None:
+        seed = self._recovery.unused_seed(instance.index)
+        self.queue(instance, Start(instance.ids, [seed], [dict(attributes)]))
+
+    def prepare(self, instance: Instance, options: Mapping[str, Any] | None, version: int) -> None:
+        """A seed counts as unused until its episode is played, so it outlasts one that is not."""
+        instance.prepared_for = version
+        seed = self._recovery.unused_seed(instance.index)
+        self.queue(instance, Reset(instance.ids, [seed], [options]))
+
+    def queue(self, instance: Instance, command: Command) -> None:
+        instance.todo.append(command)
+        self.go_on(instance)
+
+    def step(self, instances: Sequence[Instance], command: Step) -> None:
+        """For instances that have nothing else to do."""
+        for instance in instances:
+            instance.todo.append(command)
+            instance.busy = True
+        self._backend.submit(command)
+
+    def go_on(self, instance: Instance) -> None:
+        if instance.busy or not instance.todo or instance.index in self._recovery.due:
+            return
+        instance.busy, command = True, instance.todo[0]
+        try:
+            self._backend.submit(command)
+        except ConfigError as error:  # an argument cannot be sent
+            failure = Failure(FailureKind.ERROR, PHASES[type(command)], str(error))
+            self._refused.append(Reply(instance.ids, {instance.index: failure}))
+
+    def replies(self, timeout_s: float | None, wanted: int) -> Iterator[Reply]:
+        """The caller takes each command that they answer from its queue, with `answered`."""
+        for index in self._recovery.take_due() if self._recovery.due else ():
+            self.go_on(self.all[index])
+        refused, self._refused = self._refused, []
+        yield from refused
+        yield from self._backend.collect(
+            0 if refused else self._recovery.shorten(timeout_s), wanted
+        )
+
+    def answered(self, instance: Instance) -> Command:
+        instance.busy = False
+        return instance.todo.popleft()

@@ -1,0 +1,334 @@
+"""Standby games: a back end whose envs each have several instances, which take turns.
+
+The scheduler above sees ordinary envs, whose resets and restarts happen to be quick. It hears only
+of the playing instance's faults; those of the others are dealt with here. What each instance is
+told, and in which order, depends only on the scheduler's commands and never on timing.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import pickle
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vecenv.backends import Backend
+from vecenv.core.buffers import Buffers, copy_frame
+from vecenv.core.env_context import ProcessInfo
+from vecenv.core.errors import ConfigError
+from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
+from vecenv.core.own_requests import CHECK, FORGET_OPTIONS
+from vecenv.core.reply import Reply
+from vecenv.core.seeding import instance_seeds
+from vecenv.core.spec import Autoreset
+from vecenv.core.tally import Recorder
+from vecenv.runner.instances import Instance, Instances
+from vecenv.runner.recovery import Recovery
+
+_CHECK = [Request(Verb.CALL, CHECK)]
+_CHECK_EVERY_S = 0.5
+
+
+class _Env:
+    """One env's instances, and what the caller has chosen for all of them.
+
+    Attributes:
+        following: The place in `instances` of the one whose turn is next.
+        version: Counts the changes of seed, `options` and `attributes`.
+        asked: The playing instance's command, if the scheduler waits for just that.
+        answer: The reply that waits for the playing instance to be ready.
+        ended: The episode has ended, and no other has begun.
+        refreshed: In this episode, outdated standbys have been prepared again once already.
+        replacement_seed: Marks the scheduler's reset after a restart, which seeds nothing.
+    """
+
+    def __init__(self, env: int, instances: Sequence[Instance]) -> None:
+        self.id, self.instances = env, instances
+        self.playing, self.following = instances[0], 0
+        self.options: Mapping[str, Any] | None = None
+        self.attributes: dict[str, Any] = {}
+        self.version = 0
+        self.spec: Any = None
+        self.asked: Command | None = None
+        self.answer: Reply | None = None
+        self.ended = self.refreshed = False
+        self.replacement_seed: int | None = None
+
+    def standbys(self) -> list[Instance]:
+        return [each for each in self.instances if each is not self.playing]
+
+
+class StandbyBackend:
+    """`hosts` has `each` consecutive instances for every env of `config`."""
+
+    def __init__(
+        self,
+        hosts: Backend,
+        config: StepperConfig,
+        each: int,
+        seeds: Sequence[int],
+        max_restarts: int,
+        recorder: Recorder,
+    ) -> None:
+        every_seed = [own for seed in seeds for own in instance_seeds(seed, each)]
+        self._hosts, self._each = hosts, each
+        self._recovery = Recovery(every_seed, max_restarts, recorder, each)
+        self._instances = Instances(hosts, self._recovery)
+        self._envs = [
+            _Env(env, self._instances.all[env * each : (env + 1) * each])
+            for env in range(config.num_envs)
+        ]
+        self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
+        self._ready: list[Reply] = []
+        self._starting = True
+        self._next_check = float("inf")
+
+    @property
+    def idle(self) -> bool:
+        waiting = any(env.asked or env.answer for env in self._envs)
+        return not (waiting or self._ready or self._starting)
+
+    def attach(self, layout: Layout) -> Buffers:
+        """Each instance keeps to its first slot, since the last good frame is in the env's own."""
+        self._theirs = self._hosts.attach(Layout(layout.game, len(self._instances.all)))
+        self._ours = Buffers(layout)
+        self._next_check = time.monotonic() + _CHECK_EVERY_S
+        return self._ours
+
+    # The scheduler's commands.
+
+    def submit(self, command: Command) -> None:
+        envs = [self._envs[env] for env in command.env_ids]
+        if isinstance(command, Step):
+            self._step(envs)
+        elif isinstance(command, Reset):
+            for env, seed, options in zip(envs, command.seeds, command.options, strict=True):
+                self._reset(env, seed, options)
+        elif isinstance(command, Call):
+            for env, request in zip(envs, command.requests, strict=True):
+                env.asked = Call(env.playing.ids, [request])
+                self._instances.queue(env.playing, env.asked)
+        elif self._starting:  # one alone, so that an unfit game is refused before it has many
+            self._instances.build(self._instances.all[0], {})
+        else:  # the lost instance is being rebuilt already
+            for env, seed in zip(envs, command.seeds, strict=True):
+                env.replacement_seed = seed
+            self._ready.append(Reply(command.env_ids))
+
+    def _step(self, envs: Sequence[_Env]) -> None:
+        playing = [env for env in envs if not env.ended]
+        if playing:
+            command = Step(tuple([env.playing.index for env in playing]))
+            for env in playing:
+                copy_frame(self._theirs.actions, env.playing.index, self._ours.actions, env.id)
+                env.asked = command
+            self._instances.step([env.playing for env in playing], command)
+        for env in envs:
+            if env.ended:  # in next-step mode, this step is spent on the reset
+                self._swap(env, Reply((env.id,)))
+            elif not env.refreshed:  # only once, or frequent changes would pile resets up
+                env.refreshed = self._prepare_outdated(env, env.standbys())
+
+    def _reset(self, env: _Env, seed: int | None, options: Mapping[str, Any] | None) -> None:
+        if seed is not None and seed != env.replacement_seed:
+            indices = [instance.index for instance in env.instances]
+            self._recovery.reseed(indices, instance_seeds(seed, self._each))
+            env.version, env.following = env.version + 1, 0
+        if not _are_same(options, env.options):
+            env.version, env.options = env.version + 1, options
+        env.replacement_seed = None
+        self._swap(env, Reply((env.id,)))
+
+    def _swap(self, env: _Env, answer: Reply) -> None:
+        env.playing = env.instances[env.following]
+        env.following = (env.following + 1) % self._each
+        env.answer, env.ended, env.refreshed = answer, False, False
+        self._prepare_outdated(env, [env.playing])
+        # If it has died while it waited, that must come out before its first frame is shown.
+        self._instances.queue(env.playing, Call(env.playing.ids, _CHECK))
+        self._prepare_outdated(env, env.standbys())
+
+    def _prepare_outdated(self, env: _Env, instances: Sequence[Instance]) -> bool:
+        outdated = [each for each in instances if each.prepared_for != env.version]
+        for instance in outdated:
+            self._instances.prepare(instance, env.options, env.version)
+        return bool(outdated)
+
+    # The instances' replies.
+
+    def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
+        if time.monotonic() >= self._next_check:
+            self._check_standbys()
+        for reply in self._instances.replies(0 if self._ready else timeout_s, wanted):
+            if reply.logs:
+                self._ready.append(Reply((), logs=reply.logs))
+            for index in reply.env_ids:
+                self._absorb(self._envs[index // self._each], self._instances.all[index], reply)
+        replies, self._ready = self._ready, []
+        return replies
+
+    def _check_standbys(self) -> None:
+        """A game's death comes out only as the answer to a command."""
+        self._next_check = time.monotonic() + _CHECK_EVERY_S
+        for env in self._envs:
+            for instance in env.standbys():
+                if not instance.todo and instance.error is None:
+                    self._instances.queue(instance, Call(instance.ids, _CHECK))
+
+    def _absorb(self, env: _Env, instance: Instance, reply: Reply) -> None:
+        command, failure = self._instances.answered(instance), reply.failures.get(instance.index)
+        is_lost = failure is not None and failure.kind is not FailureKind.ERROR
+        if command is env.asked and not (failure and failure.kind is FailureKind.UNBUILT):
+            env.asked = None
+            self._pass_on(env, command, reply)
+            if failure is not None and is_lost:
+                self._rebuild(env, instance, failure, counted=False)  # the scheduler counts it
+        elif failure is not None and is_lost:
+            if not self._starting:
+                failure = dataclasses.replace(failure, cause=f"a standby game: {failure.cause}")
+            self._rebuild(env, instance, failure, counted=True)
+        else:
+            self._keep(instance, command, reply)
+        self._instances.go_on(instance)
+        if self._starting:
+            self._go_on_starting(instance)
+        elif instance is env.playing and not instance.todo:
+            self._finish_waiting(env)
+
+    def _keep(self, instance: Instance, command: Command, reply: Reply) -> None:
+        """For an answer that the scheduler has not asked for."""
+        if isinstance(command, Reset):
+            instance.first = reply
+            if instance.error is not None and instance.error.phase is Phase.RESET:
+                instance.error = None
+        instance.spec = reply.specs.get(instance.index, instance.spec)
+        if (failure := reply.failures.get(instance.index)) is not None:
+            instance.error = failure
+            if isinstance(command, Start):
+                instance.todo.clear()
+
+    def _rebuild(self, env: _Env, instance: Instance, failure: Failure, counted: bool) -> None:
+        if (fatal := self._recovery.schedule(instance.index, failure, counted)) is not None:
+            raise fatal
+        instance.todo.clear()
+        instance.error = None
+        self._instances.build(instance, env.attributes)
+        if instance.prepared_for is not None:
+            self._instances.prepare(instance, env.options, env.version)
+        if env.asked is not None and instance is env.playing:
+            self._instances.queue(instance, env.asked)
+
+    def _go_on_starting(self, instance: Instance) -> None:
+        everyone = self._instances.all
+        if (error := instance.error) is not None:
+            if error.code is FailureCode.BATCHED:
+                raise ConfigError(error.fact)
+            failed = instance.index // self._each
+            self._ready.append(Reply((failed,), {failed: error}))
+        elif instance is everyone[0] and not instance.todo:
+            for other in everyone[1:]:
+                self._instances.build(other, {})
+        elif all(each.spec is not None for each in everyone):
+            self._starting = False
+            for env in self._envs:
+                env.spec = env.playing.spec
+                self._ready.append(Reply((env.id,), specs={env.id: env.spec}))
+
+    def _pass_on(self, env: _Env, command: Command, reply: Reply) -> None:
+        """The playing instance has answered a step or a call."""
+        index, answer = env.playing.index, Reply((env.id,))
+        if not reply.is_ordinary():
+            _copy_news(answer, env.id, reply, index)
+        if answer.failures:
+            self._ready.append(answer)
+        elif isinstance(command, Step):
+            self._finish_step(env, answer)
+        else:
+            self._ready.append(answer)
+            assert isinstance(command, Call)
+            self._tell_standbys(env, command.requests[0])
+
+    def _tell_standbys(self, env: _Env, request: Request) -> None:
+        """Of a change that the playing instance has accepted."""
+        if request.name == FORGET_OPTIONS and env.options is not None:
+            env.version, env.options = env.version + 1, None
+        elif request.verb is Verb.SET:
+            env.attributes[request.name] = request.args[0]
+            env.version += 1
+            for instance in env.standbys():
+                self._instances.queue(instance, Call(instance.ids, [request]))
+
+    def _finish_step(self, env: _Env, answer: Reply) -> None:
+        ours, theirs, index = self._ours, self._theirs, env.playing.index
+        copy_frame(ours.results, env.id, theirs.results, index)
+        if answer.episodes:
+            answer.episodes[env.id] = (env.id, *answer.episodes[env.id][1:])
+            copy_frame(ours.final, env.id, theirs.final, index)
+            self._recovery.finished_episodes(env.playing.ids)
+            if self._resets_at_once:
+                self._swap(env, answer)
+                return
+            env.ended = True
+        copy_frame(ours.frames, ours.target_row(env.id), theirs.frames, index)
+        self._ready.append(answer)
+
+    def _finish_waiting(self, env: _Env) -> None:
+        """The playing instance has nothing more to do."""
+        answer, instance = env.answer, env.playing
+        if answer is None and env.asked is None:
+            return
+        env.answer = env.asked = None
+        if answer is None:  # a call has waited for a game whose constructor has raised
+            answer = Reply((env.id,))
+        instance.prepared_for = None
+        if instance.error is not None:
+            answer.failures[env.id] = dataclasses.replace(instance.error, phase=Phase.RESET)
+            instance.error = None
+        else:
+            self._recovery.used_seed(instance.index)
+            row = self._ours.target_row(env.id)
+            copy_frame(self._ours.frames, row, self._theirs.frames, instance.index)
+            _copy_news(answer, env.id, instance.first, instance.index)
+            if instance.spec is not env.spec:  # its bounds may be its own
+                if instance.spec != env.spec:
+                    answer.specs[env.id] = env.spec = instance.spec  # type: ignore[assignment]
+                instance.spec = env.spec
+        self._ready.append(answer)
+
+    def processes(self) -> list[ProcessInfo]:
+        return [self._of_env(info) for info in self._hosts.processes() if info.env_ids]
+
+    def _of_env(self, info: ProcessInfo) -> ProcessInfo:
+        (index,) = info.env_ids
+        env = self._envs[index // self._each]
+        return dataclasses.replace(
+            info,
+            env_ids=(env.id,),
+            restarts=info.restarts + self._recovery.restarts(index) * (info.kind == "game"),
+            standby=index != env.playing.index,
+        )
+
+    def survives_fork(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._hosts.close()
+
+
+def _copy_news(answer: Reply, env: int, reply: Reply, index: int) -> None:
+    for ours, theirs in zip(answer.news(), reply.news(), strict=True):
+        if index in theirs and theirs is not reply.logs:
+            # A step's objects and the next episode's go in one reply.
+            both = ours is answer.objects and env in ours
+            ours[env] = ours[env] | theirs[index] if both else theirs[index]
+
+
+def _are_same(options: Any, others: Any) -> bool:
+    """Options may hold arrays, which `==` cannot compare."""
+    try:
+        return options is others or pickle.dumps(options) == pickle.dumps(others)
+    except Exception:
+        return False
