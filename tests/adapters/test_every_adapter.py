@@ -102,6 +102,15 @@ def through_xuance(game, **settings):
 ADAPTERS = [through_gymnasium, through_onpolicy, through_ding, through_rllib, through_xuance]
 
 
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_standby_games_change_nothing_that_a_trainer_sees(adapter):
+    def played(**settings):
+        reset, step = adapter(Walk, **settings)
+        return repr([reset(), *[step([1, 2]) for _ in range(3)], reset(), step([2, 1])])
+
+    assert played(workers=1, standby=1, start_method="fork") == played()
+
+
 @pytest.mark.parametrize("game", [Walk, Reach])
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_numbers_arrays_of_one_and_tensors_are_alike_as_actions(adapter, game):

@@ -55,6 +55,12 @@ def listen(stack, service):
     return f"127.0.0.1:{port}"
 
 
+def test_a_standby_attaches_to_a_server_of_its_own(stack):
+    settings = {"standby": 1, "game_kwargs": {"attach": listen(stack, Service())}}
+    with pytest.raises(vecenv.GameError, match=r"no address left for env 0.*each standby"):
+        vecenv.make("footsies:", **settings)
+
+
 def attached(stack, *services, workers=0, **options):
     options["attach"] = [listen(stack, service) for service in services]
     envs = vecenv.make("footsies:", len(services), workers=workers, seed=0, game_kwargs=options)

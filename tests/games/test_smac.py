@@ -263,6 +263,17 @@ def test_resets_launch_one_game_and_leave_the_reward_scale_alone(client):
         assert envs.get_attr("max_reward") == [365]
 
 
+def test_a_standby_is_never_reset_twice_running(client):
+    with vecenv.make(client, standby=1, seed=0, start_method="fork") as envs:
+        for seed in (None, None, 1, None):
+            envs.reset(seed=seed)
+            assert envs.get_attr("resets") == [1]
+            envs.set_attr("debug", False)
+        envs.step(envs.sample_actions())
+        envs.reset(), envs.reset()
+        assert [envs.get_attr(name) for name in ("resets", "launches")] == [[2], [1]]
+
+
 def test_a_factory_may_reset_its_client(client):
     def reset_already():
         env = client()

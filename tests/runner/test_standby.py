@@ -17,6 +17,7 @@ import vecenv
 from vecenv import ConfigError, GameError, GameFault, RestartLimitError
 from vecenv.faults import Inject
 from vecenv.rollout import Collector
+from vecenv.runner import adapter_access
 
 MODES = ["same_step", "next_step", "disabled"]
 
@@ -130,6 +131,13 @@ def test_no_episode_is_played_under_older_attributes_or_options():
             assert envs.get_attr("at_reset") == [speed]
         assert envs.reset(options={"level": 2}).obs[0, 0, LEVEL] == 2
         assert [step(envs).obs[0, 0, LEVEL] for _ in range(4)] == [2] * 4
+
+
+def test_options_that_an_adapter_has_cleared_reach_no_later_episode():
+    with short() as envs:
+        assert envs.reset(options={"level": 1}).obs[0, 0, LEVEL] == 1
+        adapter_access.forget_options(envs, [0])
+        assert [step(envs).obs[0, 0, LEVEL] for _ in range(3)] == [0] * 3
 
 
 def test_equal_options_and_frequent_changes_waste_few_resets():

@@ -156,6 +156,7 @@ def test_only_what_the_operator_named_can_be_reached(bystander):
         (DIARY, {"game_kwargs": {"child": object()}}, "cannot cross"),
         (DIARY, {"num_envs": 17}, "--max-envs"),
         (DIARY, {"num_envs": 5, "workers": 5}, "--max-workers"),
+        (DIARY, {"num_envs": 3, "standby": 1}, "6 workers, counting standby games, are more"),
         (DIARY, {"autoreset": "often"}, "autoreset must be"),
         (DIARY, {"tls": "no/such/file"}, "cannot read"),
         (dict, {}, "must be the name"),
