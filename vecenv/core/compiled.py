@@ -26,7 +26,7 @@ _MODULES = """
     stepper.stepper stepper.game_calls stepper.packing stepper.episode_rules stepper.monitor
     stepper.snapshot stepper.batched_calls
     runner.scheduler runner.env_state runner.slots runner.pinning runner.actions runner.presenter
-    runner.batch runner.masked_choice runner.call_guard
+    runner.batch runner.delivery runner.masked_choice runner.call_guard
     backends.local.backend backends.local.handle backends.local.handover backends.local.packets
     backends.local.waiter
     games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.steps

@@ -12,8 +12,8 @@ from vecenv.core.layout import ACTING, ALIVE, Frame, Layout
 from vecenv.core.spaces import nest, nester
 from vecenv.core.spec import GroupSpec, only_group
 from vecenv.core.stats import Episode, as_episode
+from vecenv.runner.delivery import Delivery
 from vecenv.runner.padding import Padding
-from vecenv.runner.scheduler import Delivery
 
 if TYPE_CHECKING:
     from functools import cached_property

@@ -10,8 +10,8 @@ import numpy as np
 from vecenv.core.spec import Autoreset
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
+from vecenv.runner.delivery import Delivery
 from vecenv.runner.runner import Runner
-from vecenv.runner.scheduler import Delivery
 
 
 def rows_of(batch: Batch, rows: Any) -> Batch:

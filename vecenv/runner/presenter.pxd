@@ -1,7 +1,7 @@
 cimport cython
 from vecenv.core.buffers cimport Buffers
 from vecenv.core.field cimport take_rows
-from vecenv.runner.scheduler cimport Delivery
+from vecenv.runner.delivery cimport Delivery
 from vecenv.runner.slots cimport SlotTable, borrow_rows
 
 @cython.final

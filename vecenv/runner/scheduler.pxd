@@ -3,16 +3,12 @@ from vecenv.core.buffers cimport Buffers
 from vecenv.core.interrupts cimport deliver
 from vecenv.core.reply cimport Reply
 from vecenv.core.tally cimport Recorder
+from vecenv.runner.delivery cimport Delivery
 from vecenv.runner.env_state cimport EnvState, State
 from vecenv.runner.slots cimport SlotTable
 
 cdef State NO_EPISODE, RUNNING, CUT, ENDED, NEXT_READY, NOT_AWAITED, AWAITED
 cdef State IDLE, IN_FLIGHT, BACKOFF, BUILDING, RESETTING
-
-@cython.final
-cdef class Delivery:
-    cdef readonly list records, ended, faulted
-    cdef readonly dict infos, reset_infos
 
 @cython.final
 cdef class Scheduler:

@@ -1,4 +1,4 @@
-# cython: auto_pickle=True, wraparound=False
+# cython: wraparound=False
 """Sees every request of the caller's through, faults or not.
 
 Each env has an `EnvState`. `_issue` is the one place where a command goes to the back end, and
@@ -31,7 +31,8 @@ from vecenv.core.logs import LogRelay
 from vecenv.core.messages import Call, Command, Reset, Start, Step, StepperConfig, Verb
 from vecenv.core.reply import Reply
 from vecenv.core.spec import Autoreset, InfoPolicy, check_alike, common_spec
-from vecenv.core.tally import EpisodeRecord, Recorder
+from vecenv.core.tally import Recorder
+from vecenv.runner.delivery import Delivery
 from vecenv.runner.env_state import (
     AWAITED,
     BACKOFF,
@@ -53,42 +54,6 @@ from vecenv.runner.recovery import Recovery
 from vecenv.runner.slots import SlotTable
 
 logger = logging.getLogger("vecenv")
-
-
-class Delivery:
-    """What goes with some envs' newly shown rows. The dicts are keyed by env.
-
-    Attributes:
-        ended, faulted: The envs whose rows end an episode, and those where a fault has cut it.
-    """
-
-    def __init__(self) -> None:
-        self.records: list[EpisodeRecord] = []
-        self.infos: dict[int, Any] = {}
-        self.reset_infos: dict[int, Any] = {}
-        self.ended: list[int] = []
-        self.faulted: list[int] = []
-
-    def with_reset_infos(self, reset_infos: dict[int, Any]) -> Delivery:
-        other = Delivery()
-        other.records, other.ended, other.faulted = self.records, self.ended, self.faulted
-        other.infos, other.reset_infos = self.infos, {**self.reset_infos, **reset_infos}
-        return other
-
-    def extend(self, other: Delivery) -> None:
-        self.records += other.records
-        self.ended += other.ended
-        self.faulted += other.faulted
-        self.infos.update(other.infos)
-        self.reset_infos.update(other.reset_infos)
-
-    def take_over(self, env: int, other: Delivery) -> None:
-        self.records += [record for record in other.records if record[0] == env]
-        for own, theirs in ((self.ended, other.ended), (self.faulted, other.faulted)):
-            own += [env] * (env in theirs)
-        for kept, given in ((self.infos, other.infos), (self.reset_infos, other.reset_infos)):
-            if env in given:
-                kept[env] = given[env]
 
 
 class Scheduler:

@@ -1,0 +1,10 @@
+"""Rollouts and advantages for an on-policy loop of your own.
+
+T is the number of steps, E of envs and A of agents.
+"""
+
+from vecenv.rollout.advantages import gae
+from vecenv.rollout.collector import Collector
+from vecenv.rollout.rollout import Rollout
+
+__all__ = ["Collector", "Rollout", "gae"]

@@ -1,0 +1,86 @@
+"""Generalized advantage estimation, for agents that come and go."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.nested import to_array
+from vecenv.rollout.rollout import Rollout
+
+
+def gae(
+    rollout: Rollout,
+    values: Any,
+    last_values: Any,
+    final_values: Any,
+    *,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Generalised advantage estimates and value targets, each (T, E, A) float32.
+
+    A termination ends the sum; a truncation ends it with the value of the frame it led to; a fault
+    ends it with the value of the last good frame. Rewards that arrive while an agent is not acting
+    (it is dead, or it is another's turn) go, discounted, to its latest action. Where the rollout is
+    not `valid`, the advantage is zero and the target is the value itself.
+
+    In a game without a state, a player who waits for its turn sees zeros. Where its sum is cut off
+    at such a frame, it ends with the value of the player's own latest move.
+
+    Args:
+        values: (T, E, A), the critic on `obs` or `state`. For one value per team, leave out the
+            agents' axis or give it length 1, here and below. Tensors work too.
+        last_values: (E, A), the critic on `last_obs` or `last_state`.
+        final_values: (T, E, A), the critic on `final_obs` or `final_state`. Read only where `done`.
+    """
+    for name, factor in (("gamma", gamma), ("lam", lam)):
+        if not isinstance(factor, numbers.Real) or not 0 <= factor <= 1:
+            raise ConfigError(f"{name} must be a number from 0 to 1, not {factor!r}")
+    shape = rollout.rewards.shape
+    values = _per_agent("values", values, shape)
+    final_values = _per_agent("final_values", final_values, shape)
+    last_values = _per_agent("last_values", last_values, shape[1:])
+    done, faulted = rollout.done[..., None], rollout.faulted[..., None]
+    ends = rollout.terminated | rollout.truncated | done
+    last_good = values
+    unseen = getattr(rollout, "_unseen", None)  # the caller may have put the rollout together
+    if unseen is not None and unseen.shape == shape and unseen.any():
+        latest = _at_latest_move(values, rollout.valid)
+        last_good, final_values = (
+            np.where(unseen, latest, each) for each in (values, final_values)
+        )
+        last_values = np.where(unseen[-1], latest[-1], last_values)
+    # An agent that is truncated while the others play on shows its last frame in the next row.
+    following = np.concatenate([values[1:], last_values[None]])
+    end_values = np.where(done, final_values, following)
+    end_values = np.where(rollout.truncated & ~rollout.terminated, end_values, 0.0)
+
+    advantages = np.zeros(shape, np.float32)
+    # Looking ahead from each step: the worth of what comes, and the next action's advantage.
+    worth, advantage = last_values, np.zeros(shape[1:])
+    for step in reversed(range(shape[0])):
+        worth = rollout.rewards[step] + gamma * np.where(ends[step], end_values[step], worth)
+        advantage = gamma * np.where(ends[step], 0.0, advantage)
+        valid = rollout.valid[step]
+        advantage = np.where(valid, worth - values[step] + lam * advantage, advantage)
+        worth = np.where(valid, values[step], np.where(faulted[step], last_good[step], worth))
+        advantages[step] = np.where(valid, advantage, 0.0)
+    return advantages, np.ascontiguousarray(advantages + values, np.float32)
+
+
+def _at_latest_move(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    steps = np.arange(len(values))[:, None, None]
+    return np.take_along_axis(values, np.maximum.accumulate(np.where(valid, steps, 0)), 0)
+
+
+def _per_agent(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = to_array(given)
+    if array.shape not in (shape, (*shape[:-1], 1), shape[:-1]):
+        raise ConfigError(
+            f"{name} has shape {array.shape}; give {shape}, or {shape[:-1]} for one value per team"
+        )
+    return np.broadcast_to(array.reshape(*shape[:-1], -1).astype(np.float64), shape)

@@ -1,0 +1,192 @@
+"""Plays a policy and keeps what happens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from vecenv.core.arguments import require_int
+from vecenv.core.errors import ConfigError
+from vecenv.core.nested import map_arrays, to_array
+from vecenv.core.spaces import blank
+from vecenv.core.stats import Episode
+from vecenv.rollout.rollout import Rollout
+from vecenv.rollout.table import Table
+from vecenv.runner import control
+from vecenv.runner.batch import Batch
+from vecenv.runner.first_ready import FirstReady, joined, rows_of
+from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players
+from vecenv.runner.runner import Runner
+
+_VIEW = ("obs", "state", "avail_actions", "action_masks", "alive")
+_RESULTS = ("rewards", "terminated", "truncated", "done", "faulted")
+
+
+@dataclass
+class _Part:
+    """Envs that step together: all of them, one half, or those that were ready."""
+
+    rows: slice | np.ndarray
+    batch: Batch
+    first: np.ndarray
+
+
+class Collector:
+    """Plays a policy in a runner of any auto-reset mode, going on from one rollout to the next.
+
+    It resets the envs before the first rollout, and again only after an error or if something else
+    has stepped or reset them in between.
+
+    Args:
+        policy: Takes a same-step batch. Gives actions, or a pair of actions and a dict of arrays or
+            tensors to keep, each with a row for every env in that batch.
+        overlap: Let one half of the envs step while the policy works on the other;
+            `batch.env_ids` says which. No step is under way between two calls of `collect`, so
+            every action of a rollout comes from the policy as it is during that call.
+        first_ready: Let each env take its steps at its own pace. The policy sees whichever are
+            ready; as with `overlap`, no step is under way between two calls of `collect`.
+        on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
+            This is where a recurrent policy clears its state.
+    """
+
+    def __init__(
+        self,
+        envs: Runner,
+        policy: Policy,
+        *,
+        overlap: bool = False,
+        first_ready: bool = False,
+        on_reset: ResetHook | None = None,
+    ) -> None:
+        check_players(envs, policy)
+        if first_ready:
+            control.check_first_ready(envs)
+            if overlap:
+                raise ConfigError(
+                    "first_ready overlaps the envs with the policy; leave overlap out"
+                )
+        self._first_ready = first_ready
+        self._envs = envs
+        self._policy = policy
+        self._on_reset = on_reset
+        self._stride = min(2 if overlap else 1, envs.num_envs)
+        # Where all actions are plain `Discrete` ones, the two kinds of mask are one array.
+        spaces = [group.action_space for group in envs.spec.groups.values()]
+        self._one_mask = all(isinstance(space, Discrete) for space in spaces)
+        self._view = [name for name in _VIEW if not (self._one_mask and name == "action_masks")]
+        self._parts: list[_Part] = []
+        self._left_at: int | None = None
+
+    def collect(self, steps: int) -> Rollout:
+        """Step every env `steps` times."""
+        steps = require_int("steps", steps)
+        if self._left_at != control.version(self._envs):
+            if self._left_at is None and self._parts:  # a second Ctrl-C may have cut this short
+                control.cancel_pending(self._envs)
+            self._reset()
+        self._left_at = None
+        table = Table((steps, self._envs.num_envs))
+        play = self._play_first_ready if self._first_ready else self._play_in_turns
+        try:
+            episodes = play(steps, table)
+        except BaseException:  # Ctrl-C too: a reset must be all that the runner needs afterwards
+            control.cancel_pending(self._envs)
+            raise
+        last = Table((self._envs.num_envs,))
+        for part in self._parts:
+            for name in self._view:
+                last.put(f"last_{name}", (part.rows,), self._read(part.batch, name))
+        self._left_at = control.version(self._envs)
+        fields = table.fields | last.fields
+        for name in self._view:
+            fields.setdefault(f"final_{name}", map_arrays(_zeros_like, fields[name]))
+        for prefix in ("", "final_", "last_") if self._one_mask else ():
+            fields[f"{prefix}action_masks"] = fields[f"{prefix}avail_actions"]
+        valid = fields["acting"] & ~fields["faulted"][..., None]
+        return Rollout(**fields, valid=valid, episodes=episodes)
+
+    def _reset(self) -> None:
+        self._parts = []
+        # Alternate envs, so that every worker has something to do for either half.
+        for start in range(self._stride):
+            batch = self._envs.reset(env_ids=range(start, self._envs.num_envs, self._stride))
+            rows = slice(start, None, self._stride)
+            self._parts.append(_Part(rows, batch, np.ones(len(batch), bool)))
+
+    def _play_in_turns(self, steps: int, table: Table) -> list[Episode]:
+        envs, episodes = self._envs, []
+        for part in self._parts:
+            self._act(part, 0, table)
+        for step in range(steps):
+            finished = []
+            for part in self._parts:
+                whole = self._stride == 1
+                batch = envs.step_wait() if whole else envs.recv(env_ids=part.batch.env_ids)
+                part.batch = batch = control.begin_next_episodes(envs, batch)
+                part.first = batch.done.copy()
+                self._keep_results(batch, (step, part.rows), np.array([step + 1 == steps]), table)
+                finished += batch.episodes
+                if step + 1 < steps:
+                    self._act(part, step + 1, table)
+            episodes += sorted(finished, key=lambda episode: episode.env)
+        return episodes
+
+    def _play_first_ready(self, steps: int, table: Table) -> list[Episode]:
+        envs, (everyone,) = self._envs, self._parts
+        control.as_latest(envs, everyone.batch)
+        self._act(everyone, 0, table)
+        answers, taken = FirstReady(envs), np.zeros(envs.num_envs, np.int64)
+        episodes: dict[tuple[int, int], Episode] = {}
+        through: list[Batch] = []
+        while sum(map(len, through)) < envs.num_envs:
+            batch = answers.recv()
+            step = taken[batch.env_ids]
+            last = step + 1 == steps
+            self._keep_results(batch, (step, batch.env_ids), last, table)
+            episodes.update({(int(taken[each.env]), each.env): each for each in batch.episodes})
+            taken[batch.env_ids] += 1
+            if last.any():
+                through.append(rows_of(batch, last))
+                batch = rows_of(batch, ~last)
+            if len(batch):
+                part = _Part(batch.env_ids, control.as_latest(envs, batch), batch.done)
+                self._act(part, taken[batch.env_ids], table)
+        everyone.batch = control.as_latest(envs, joined(through))
+        everyone.first = everyone.batch.done
+        return [episodes[key] for key in sorted(episodes)]
+
+    def _act(self, part: _Part, step: int | np.ndarray, table: Table) -> None:
+        batch, at = part.batch, (step, part.rows)
+        for name in (*self._view, "acting"):
+            table.put(name, at, self._read(batch, name))
+        table.put("first", at, part.first)
+        if self._on_reset is not None and part.first.any():
+            self._on_reset(batch.env_ids[part.first])
+        actions, extras = ask(self._policy, batch, self._envs.spec)
+        # Before the step, because these may be views of a batch that is only lent.
+        table.put_checked("extras", at, map_arrays(to_array, extras), len(batch))
+        self._envs.send(actions, None if len(batch) == self._envs.num_envs else batch.env_ids)
+        table.put_checked("actions", at, actions, len(batch))
+
+    def _keep_results(self, batch: Batch, at: Any, is_last: np.ndarray, table: Table) -> None:
+        for name in _RESULTS:
+            table.put(name, at, getattr(batch, name))
+        if any_done := batch.done.any():
+            for name in self._view:
+                table.put(f"final_{name}", at, self._read(batch, f"final_{name}"))
+        if batch.state is None and (any_done or is_last.any()):
+            table.put("_unseen", at, control.unseen_agents(batch, is_last))
+
+    def _read(self, batch: Batch, name: str) -> Any:
+        if len(self._envs.spec.groups) > 1 and name.endswith(
+            ("obs", "avail_actions", "action_masks")
+        ):
+            return {key: getattr(group, name) for key, group in batch.groups.items()}
+        return getattr(batch, name)
+
+
+def _zeros_like(array: np.ndarray) -> np.ndarray:
+    return blank(array.shape, array.dtype)
