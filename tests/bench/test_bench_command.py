@@ -1,34 +1,15 @@
 import json
 import sys
-from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from bench_calls import INLINE, JOB, TRIO, VERSION_1, VERSION_2, as_json, bench, result
 
 import vecenv
-from vecenv.bench import saved, sweep, tables
+from vecenv.bench import saved, tables
+from vecenv.bench.settings import Job, Setting, plan
 from vecenv.bench.shares import PARTS, Reading, time_shares
-from vecenv.bench.sweep import Job, Setting, Sweep, plan, recommendations
-from vecenv.cli import main
+from vecenv.bench.sweep import Sweep
 from vecenv.core.compiled import DESCRIPTION
-
-VERSION_1 = Path(__file__).parents[1] / "data" / "bench_v1.json"
-TRIO = "python:bench_games.Trio"
-BRIEF = ["--seconds", "0.02", "--rounds", "2"]
-INLINE = ["--envs", "2", "--workers", "0"]
-JOB = Job("mock:battle", {}, None, 0.01, 1)
-
-
-def bench(*arguments):
-    runner = CliRunner()
-    runner.mix_stderr = False  # the default from click 8.2 on
-    return runner.invoke(main, ["bench", *BRIEF, *map(str, arguments)])
-
-
-def as_json(*arguments, exit_code=0):
-    done = bench(*arguments, "--json")
-    assert done.exit_code == exit_code, done.output
-    return json.loads(done.stdout)
 
 
 def edited(tmp_path, edit):
@@ -36,10 +17,6 @@ def edited(tmp_path, edit):
     edit(report)
     (path := tmp_path / "saved.json").write_text(json.dumps(report))
     return path
-
-
-def result(envs, workers, mode, rate):
-    return {**Setting(envs, workers, mode)._asdict(), "env_steps_per_s": {"median": rate}}
 
 
 def test_the_line_names_the_reset_mode_that_a_game_needs():
@@ -54,10 +31,10 @@ def test_a_sweep_reports_every_figure_and_ends_with_a_line_that_runs(tmp_path):
     assert done.exit_code == 0, done.output
     report = json.loads((tmp_path / "out.json").read_text())
     assert list(map(Setting.of, report["results"])) == [
-        (1, 0, "lock-step"),
-        (2, 0, "lock-step"),
-        (2, 2, "lock-step"),
-        (2, 2, "first-ready"),
+        (1, 0, "lock-step", 0),
+        (2, 0, "lock-step", 0),
+        (2, 2, "lock-step", 0),
+        (2, 2, "first-ready", 0),
     ]
     for each in report["results"]:
         rates = each["env_steps_per_s"]
@@ -124,40 +101,72 @@ def test_ctrl_c_shows_what_was_measured_and_keeps_the_saved_file(tmp_path):
 
 @pytest.mark.parametrize("cpus", [1, 2, 6, 128])
 def test_the_default_sweep_is_small_and_valid(cpus):
-    settings = plan([], [], [], cpus)
+    settings = plan([], [], [], [], cpus)
     assert len(settings) <= 15
     assert {0, cpus} <= {each.workers for each in settings}
     assert {each.mode for each in settings} == {"lock-step", "first-ready"}
-    assert all(each.workers <= each.envs for each in settings + plan([], [999], [], cpus))
+    assert all(each.workers <= each.envs for each in settings + plan([], [999], [], [], cpus))
 
 
 def test_settings_beyond_the_budget_or_the_memory_are_skipped():
     for budget_s, envs, reason in ((1e-9, 2, "too long"), (1e9, 10**9, "memory")):
         job = Job("mock:battle", {}, None, 0.01, 1, budget_s)
-        run = Sweep(job, plan([1, envs], [0], [], 2), lambda share, doing: None)
+        run = Sweep(job, plan([1, envs], [0], [], [], 2), lambda share, doing: None)
         run.run()
         assert [each["envs"] for each in run.results] == [1]
         assert reason in run.skipped[0]["reason"]
 
 
-def test_the_simplest_of_the_nearly_fastest_is_recommended():
-    small, large = result(8, 2, "lock-step", 97), result(64, 2, "lock-step", 100)
-    assert recommendations([large, small, result(8, 2, "first-ready", 101)]) == [small]
-    quick = result(8, 4, "first-ready", 200)
-    assert recommendations([large, small, quick]) == [small, quick]
+def leaves(value, path=()):
+    if not isinstance(value, (dict, list)):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {at: leaf for key, item in items for at, leaf in leaves(item, (*path, key)).items()}
 
 
-def test_version_1_always_loads_and_is_what_is_written():
-    old, new = saved.read(VERSION_1, JOB), as_json("mock:battle", "--compare", VERSION_1)
-    assert list(map(sweep.rate, old["results"])) == [0.0625, 0.03125]
-    assert [row["saved"] for row in new["comparison"]["settings"]] == [0.0625, 0.03125]
+def test_version_1_is_migrated_whole(tmp_path):
+    judged = {"settings": [{"envs": 2, "workers": 0, "mode": "lock-step", "passed": True}]}
+    path = edited(tmp_path, lambda report: report.update(comparison=judged))
+    old, new = leaves(json.loads(path.read_text())), leaves(saved.read(path, JOB))
+    assert (old.pop(("version",)), new.pop(("version",))) == (1, saved.VERSION)
+    assert old.items() <= new.items()
+    added = [(at[-1], new[at]) for at in new.keys() - old.keys()]
+    assert sorted(added) == [("policy", None), *[("standby", 0)] * 5]
+
+
+@pytest.mark.parametrize(
+    ("path", "rates"), [(VERSION_1, [0.0625, 0.03125]), (VERSION_2, [0.0625, 0.25])]
+)
+def test_every_version_is_compared_and_its_keys_are_still_written(path, rates, forked_workers):
+    old, new = json.loads(path.read_text()), as_json("mock:battle", "--compare", path)
+    assert [row["saved"] for row in new["comparison"]["settings"]] == rates
     assert new["comparison"]["passed"] and not new["comparison"]["same_machine"]
     assert old.keys() <= new.keys()
-    assert old["results"][0].keys() <= new["results"][0].keys()
+    for key in ("results", "recommended"):
+        assert old[key][0].keys() <= new[key][0].keys()
 
 
-def test_a_narrow_terminal_gets_every_column_in_two_tables():
-    report = saved.read(VERSION_1, JOB)
+def test_the_policy_plays_in_every_pass_and_is_part_of_what_is_compared(tmp_path):
+    game, path = "python:bench_games.Picky", tmp_path / "out.json"
+    report = as_json(
+        game, *INLINE, "--mode", "first-ready", "--policy", "bench_games:ones", "--save", path
+    )
+    assert report["policy"] == "bench_games.ones" and not report["skipped"]
+    again = [game, "--compare", path, "--tolerance", 99.999]
+    assert "played by bench_games.ones" in bench(*again, "--policy", "bench_games.ones").stdout
+    for other in (again, ["mock:battle", "--compare", VERSION_1, "--policy", "bench_games.ones"]):
+        done = bench(*other)
+        assert done.exit_code == 2 and "measured with policy=" in done.stderr
+
+
+def test_a_policy_that_raises_is_named():
+    done = bench(TRIO, *INLINE, "--policy", "bench_games.broken")
+    assert done.exit_code == 1 and "the policy raised KeyError" in done.stderr
+
+
+@pytest.mark.parametrize("path", [VERSION_1, VERSION_2])
+def test_a_narrow_terminal_gets_every_column_in_two_tables(path):
+    report = saved.read(path, JOB)
     wide, narrow = tables.as_text(report), tables.as_text(report, 80)
     assert (wide.count("mode "), narrow.count("mode ")) == (1, 2)
     assert set(wide.split()) == set(narrow.split())
@@ -187,7 +196,9 @@ def test_a_file_saved_by_a_windows_shell_loads(tmp_path, encoding):
     ("edit", "words"),
     [
         (lambda r: r.pop("format"), "not a result of vecenv bench"),
-        (lambda r: r.update(version=2), "has version 2"),
+        (lambda r: r.update(version=3), "has version 3"),
+        (lambda r: r.update(version=2), "has standby=None"),
+        (lambda r: r.update(results=7, skipped=None, comparison=[]), "no list of results"),
         (lambda r: r.update(version=True), "has version True"),
         (lambda r: r.update(game="mock:football"), "game='mock:football'"),
         (lambda r: r.update(game_kwargs={"map": "8m"}), "--set"),
@@ -212,6 +223,8 @@ def test_a_bad_saved_file_is_refused_before_measuring(tmp_path, edit, words):
         (["--envs", "0"], "not in the range"),
         (["--envs", "2,x"], "'x'"),
         (["--envs", "2", "--workers", "3"], "a worker needs an env"),
+        (["--standby", "-1"], "not in the range"),
+        (["--policy", "bench_games.SPEC"], "not callable"),
         (["--tolerance", "100"], "below 100"),
         (["--save", "no/such/folder.json"], "folder is missing"),
         (["--plot", "chart.txt"], ".png"),

@@ -82,6 +82,17 @@ def test_own_code_is_found_in_the_current_folder_and_kept_out_of_the_json(cli):
     assert b"a banner" in done.stderr and b"native noise" in done.stderr
 
 
+def test_a_run_takes_standbys_or_says_why_not(cli):
+    result = cli("run mock:battle --envs 1 --standby 1 --steps 150 --seed 4 --json")
+    with vecenv.make("mock:battle", standby=1, seed=4, start_method="fork") as envs:
+        envs.reset()
+        for _ in range(150):
+            envs.step(envs.sample_actions())
+    assert envs.stats.summary().items() <= json.loads(result.stdout).items()
+    refused = cli(f"run mock:battle {HERE} --standby 1")
+    assert refused.exit_code == 2 and "workers above 0" in refused.stderr
+
+
 def test_the_policy_plays(cli):
     line = "run gym:CartPole --envs 1 --workers 0 --steps 100 --seed 0 --json --policy my_code:left"
     assert json.loads(cli(line).stdout.splitlines()[-1])["mean_length"] < 11

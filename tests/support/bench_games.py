@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 from gymnasium import spaces
@@ -42,3 +43,35 @@ class Trios(vecenv.BatchedGame):
 
     def step(self, rows, actions):
         self.out.terminated[rows] = True
+
+
+class Sleepy(Trio):
+    def reset(self, seed, options):
+        time.sleep(0.01)
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        return super().reset(None, None)._replace(terminated=True)
+
+
+class SleepyTrios(Trios):
+    def reset(self, rows, seeds, options):
+        time.sleep(0.01)
+        super().reset(rows, seeds, options)
+
+
+class Picky(Trio):
+    """Random actions would soon break it."""
+
+    def step(self, actions):
+        if not np.all(actions):
+            raise RuntimeError("only 1 will do")
+        return super().step(actions)
+
+
+def ones(batch):
+    return np.ones(batch.acting.shape, int), {"value": np.zeros(len(batch))}
+
+
+def broken(batch):
+    raise KeyError("weights")

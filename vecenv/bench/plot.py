@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from vecenv.bench.advice import rate
 from vecenv.bench.saved import Report
+from vecenv.bench.settings import Result, Setting
 from vecenv.bench.shares import PARTS
-from vecenv.bench.sweep import Result, Setting, rate
+from vecenv.bench.tables import subject
 from vecenv.bench.timing import LOCK_STEP
 from vecenv.core.errors import ConfigError, require
 
@@ -33,20 +35,21 @@ def draw(report: Report, path: Path) -> None:
     speed, latency = above.subplots(1, 2)
     _draw_sweep(speed, latency, report["results"])
     _draw_shares(below.subplots(), report["results"])
-    figure.suptitle(report["game"], parse_math=False)
+    figure.suptitle(subject(report), parse_math=False)
     figure.savefig(path, dpi=100)
 
 
 def _draw_sweep(speed: Any, latency: Any, results: Sequence[Result]) -> None:
-    lines: dict[tuple[int, str], list[Result]] = {}
+    lines: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        lines.setdefault((result["workers"], result["mode"]), []).append(result)
-    counts = sorted({workers for workers, _ in lines})
-    for (workers, mode), line in lines.items():
-        envs, colour = [result["envs"] for result in line], f"C{counts.index(workers)}"
+        size = "standby" if result["standby"] else "workers"
+        lines.setdefault((f"{size}={result[size]}", result["mode"]), []).append(result)
+    kinds = list(dict.fromkeys(kind for kind, _ in lines))
+    for (kind, mode), line in lines.items():
+        envs, colour = [result["envs"] for result in line], f"C{kinds.index(kind)}"
         style = {"color": colour, "fmt": "o-" if mode == LOCK_STEP else "s--", "capsize": 3}
         spread = [[abs(r["env_steps_per_s"][e] - rate(r)) for r in line] for e in ("low", "high")]
-        label = f"workers={workers}, {mode}"
+        label = f"{kind}, {mode}"
         speed.errorbar(envs, list(map(rate, line)), spread, label=label, **style)
         times = [result["latency_ms"] for result in line]
         tails = [[0] * len(line), [max(0, each["p99"] - each["median"]) for each in times]]

@@ -11,20 +11,29 @@ from pathlib import Path
 from typing import Any
 
 from vecenv import __version__
+from vecenv.bench.advice import largest_tried, make_line, rate, recommendations
 from vecenv.bench.machine import describe_machine
-from vecenv.bench.sweep import Job, Result, Setting, make_line, rate, recommendations
+from vecenv.bench.settings import Job, Result, Setting
 from vecenv.bench.timing import MODES
 from vecenv.core.compiled import DESCRIPTION
 from vecenv.core.errors import ConfigError
 
 Report = dict[str, Any]
 
-FORMAT, VERSION = "vecenv-bench", 1
+FORMAT, VERSION = "vecenv-bench", 2
 _REMEDY = "make one with `vecenv bench GAME --save FILE`"
 
 
 def build(job: Job, results: Sequence[Result], skipped: Sequence[Result]) -> Report:
-    chosen = map(Setting.of, recommendations(results))
+    tried = list(map(Setting.of, results)), list(map(Setting.of, skipped))
+    recommended = [
+        {
+            **each._asdict(),
+            "make": make_line(job, each),
+            "largest_tried": largest_tried(each, *tried),
+        }
+        for each in map(Setting.of, recommendations(results))
+    ]
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -35,9 +44,9 @@ def build(job: Job, results: Sequence[Result], skipped: Sequence[Result]) -> Rep
         "measured": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         "seconds": job.seconds,
         "rounds": job.rounds,
-        "results": sorted(results, key=lambda result: Setting.of(result)[:2]),
+        "results": sorted(results, key=lambda result: Setting.of(result).sizes),
         "skipped": list(skipped),
-        "recommended": [{**each._asdict(), "make": make_line(job, each)} for each in chosen],
+        "recommended": recommended,
     }
 
 
@@ -46,6 +55,7 @@ def _subject(job: Job) -> dict[str, Any]:
         "game": job.game,
         "game_kwargs": dict(job.game_kwargs),
         "max_episode_steps": job.max_episode_steps,
+        "policy": job.policy_path,
     }
 
 
@@ -61,7 +71,10 @@ def write(report: Report, path: Path) -> None:
 
 
 def read(path: Path, job: Job) -> Report:
-    """A saved result for the same game, checked as far as a comparison relies on it."""
+    """A saved result for the same game and policy, in the present version.
+
+    It is checked as far as a comparison relies on it.
+    """
     try:
         # From bytes, so that the BOM or UTF-16 of a Windows shell's redirection is understood.
         report = json.loads(path.read_bytes())
@@ -71,18 +84,21 @@ def read(path: Path, job: Job) -> Report:
         raise ConfigError(f"{path} is not JSON ({error}); {_REMEDY}") from error
     if not isinstance(report, dict) or report.get("format") != FORMAT:
         raise ConfigError(f"{path} is not a result of vecenv bench; {_REMEDY}")
-    if not _is_count(version := report.get("version"), 1):
+    version: Any = report.get("version")
+    if not _is_count(version, 1):
         raise ConfigError(f"{path} has version {version!r}, not an int from 1 up; {_REMEDY}")
-    if version != VERSION:
+    if version > VERSION:
         raise ConfigError(
-            f"{path} has version {version!r}, and this vecenv reads version {VERSION}; "
+            f"{path} has version {version!r}, and this vecenv reads up to version {VERSION}; "
             f"upgrade vecenv, or {_REMEDY}"
         )
+    if version == 1:
+        _migrate_from_1(report)
     for key, ours in _subject(job).items():
         if (theirs := report.get(key)) != ours:
             raise ConfigError(
                 f"{path} was measured with {key}={theirs!r}, not {ours!r}; "
-                "give the same GAME, --set and --max-episode-steps"
+                "give the same GAME, --set, --max-episode-steps and --policy"
             )
     results = report.get("results")
     if not isinstance(results, list) or not results:
@@ -95,6 +111,23 @@ def read(path: Path, job: Job) -> Report:
     return report
 
 
+def _migrate_from_1(report: Report) -> None:
+    """Version 1 had no standbys and no policy. Damage is left for the checks that follow."""
+
+    def rows(holder: Any, key: str) -> list[Result]:
+        found = holder.get(key) if isinstance(holder, dict) else None
+        return [row for row in found if isinstance(row, dict)] if isinstance(found, list) else []
+
+    report.update(version=2, policy=None)
+    for key in ("results", "skipped", "recommended"):
+        for row in rows(report, key):
+            row["standby"] = 0
+    for row in rows(report.get("comparison"), "settings"):
+        row["standby"] = 0
+    for row in rows(report, "recommended"):
+        row["largest_tried"] = []
+
+
 def _is_count(value: Any, least: int) -> bool:
     return type(value) is int and value >= least
 
@@ -102,7 +135,7 @@ def _is_count(value: Any, least: int) -> bool:
 def _flaw(result: Any) -> str | None:
     if not isinstance(result, dict):
         return "is not an object"
-    for key, least in (("envs", 1), ("workers", 0)):
+    for key, least in (("envs", 1), ("workers", 0), ("standby", 0)):
         if not _is_count(result.get(key), least):
             return f"has {key}={result.get(key)!r}, not an int from {least} up"
     if result["workers"] > result["envs"]:

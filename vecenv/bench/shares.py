@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.bench.timing import Stepping
+from vecenv.bench.settings import Job
+from vecenv.bench.timing import LOCK_STEP, Stepping
 from vecenv.core.batch_arrays import BatchedWrapper
 from vecenv.core.game import BatchedGame, Game, GameWrapper, Timestep
 from vecenv.factory import make_in_a_working_mode
@@ -58,12 +59,21 @@ class Stopwatch:
 
 
 class _TimedGame(GameWrapper, Stopwatch):
+    _starts_after_reset = False
+
     @property
     def source(self) -> Any:
         return self
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        return self._timed("reset", self.game.reset, seed, options)
+        first = self._timed("reset", self.game.reset, seed, options)
+        if self._starts_after_reset:
+            self._starts_after_reset = False
+            self.start_watch()
+        return first
+
+    def start_watch_after_reset(self) -> None:
+        self._starts_after_reset = True
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         return self._timed("game", self.game.step, actions)
@@ -85,21 +95,26 @@ def _build_timed(builder: GameBuilder, seed: int) -> Game | BatchedGame:
     return timed
 
 
-def measure_shares(
-    game: str, game_kwargs: Mapping[str, Any], mode: str, seconds: float, **settings: Any
-) -> dict[str, dict[str, float]]:
+def measure_shares(job: Job, mode: str, **settings: Any) -> dict[str, dict[str, float]]:
     """For the "caller", and the "workers" if there are any, shares of their time that sum to 1."""
-    factory = functools.partial(_build_timed, GameBuilder(names.resolve(game, game_kwargs)))
+    factory = functools.partial(_build_timed, GameBuilder(names.resolve(job.game, job.game_kwargs)))
     with make_in_a_working_mode(factory, **settings) as runner:
         runner.reset()
-        runner.step(runner.sample_actions())
-        stepping = Stepping(runner, mode)
+        # A call reaches only the playing game, and a reset brings on the next.
+        for _ in range(settings["standby"]):
+            runner.call("start_watch_after_reset")
+            runner.reset()
+        Stepping(runner, LOCK_STEP, job.policy).play(0)
+        stepping = Stepping(runner, mode, job.policy)
         runner.call("start_watch")
         own = Stopwatch()
-        stepping.play(seconds)
+        stepping.play(job.seconds)
         stepping.finish()
         caller = own.read_watch()
         readings = runner.call("read_watch")
+        for _ in range(settings["standby"]):
+            runner.reset()
+            readings += runner.call("read_watch")
     if not settings["workers"]:
         return {"caller": time_shares(readings, stepping.actions_s)}
     return {"caller": time_shares([caller], stepping.actions_s), "workers": time_shares(readings)}

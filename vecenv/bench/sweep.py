@@ -1,109 +1,64 @@
-"""Chooses the settings to try, measures each, and picks the one to recommend."""
+"""Measures one setting after another, within the budget."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
-import psutil
-
+from vecenv.bench.advice import recommendations
+from vecenv.bench.costs import Costs
+from vecenv.bench.settings import Job, Result, Setting, in_order
 from vecenv.bench.shares import measure_shares
-from vecenv.bench.timing import FIRST_READY, LOCK_STEP, MODES, measure
+from vecenv.bench.timing import measure, time_a_reset
 from vecenv.core.errors import ConfigError, VecEnvError
-from vecenv.core.spec import Autoreset
 from vecenv.factory import make_in_a_working_mode
 
-Result = dict[str, Any]
-
 BUDGET_S = 45.0
-# A simpler setting is recommended if it reaches this share of the best rate.
-_AS_GOOD = 0.95
+# Standbys are tried if resets can hold lock-step up for this share of the time.
+_LARGE_SHARE = 0.2
+# A swap is a message to another process and back, so it cannot beat a quicker reset.
+_SLOW_RESET_S = 0.002
 
 
-class Setting(NamedTuple):
-    """One point of a sweep: how many envs and workers, and how they are stepped."""
-
-    envs: int
-    workers: int
-    mode: str
-
-    @classmethod
-    def of(cls, result: Mapping[str, Any]) -> Setting:
-        return cls(result["envs"], result["workers"], result["mode"])
-
-    def __str__(self) -> str:
-        envs, workers = "s" * (self.envs != 1), "s" * (self.workers != 1)
-        return f"{self.envs} env{envs}, {self.workers} worker{workers}, {self.mode}"
-
-
-def plan(
-    envs: Sequence[int], workers: Sequence[int], modes: Sequence[str], cpus: int
-) -> list[Setting]:
-    """Every combination that makes sense. An empty list stands for its default."""
-    least = max(1, min(workers, default=0))
-    envs = envs or [max(count, least) for count in (2 * cpus, 8 * cpus, min(32 * cpus, 512))]
-    settings = []
-    for count in envs:
-        # Twice as many workers as CPUs pays when a game waits for a process of its own.
-        counts = workers or [0, min(cpus, count), min(2 * cpus, count)]
-        for each, mode in itertools.product(counts, modes or MODES):
-            if each <= count and (modes or mode == LOCK_STEP or each > 1):
-                settings.append(Setting(count, each, mode))
-    if not settings:
-        raise ConfigError("each --workers is more than each --envs; a worker needs an env")
-    return in_order(settings)
-
-
-def in_order(settings: Iterable[Setting]) -> list[Setting]:
-    """Games run in this process come last: what they leave in it would count for the others."""
-    return sorted(set(settings), key=lambda s: (not s.workers, *s[:2], MODES.index(s.mode)))
-
-
-@dataclass(frozen=True)
-class Job:
-    """With `budget_s`, settings that would overrun it, or fill the memory, are skipped."""
-
-    game: str
-    game_kwargs: Mapping[str, Any]
-    max_episode_steps: int | None
-    seconds: float
-    rounds: int
-    budget_s: float | None = None
-    autoreset: Autoreset = Autoreset.SAME_STEP
+def resets_are_slow(reset_s: float, episodes_per_s: float) -> bool:
+    return reset_s >= _SLOW_RESET_S and reset_s * episodes_per_s >= _LARGE_SHARE
 
 
 class Sweep:
     """`progress` gets the share that is done, and what is under way.
+
+    Args:
+        for_slow_resets: More settings, which are added if the first shows that resets are slow.
+            Nobody has asked for these, so their cost is judged even without a budget.
 
     Attributes:
         job: After `run`, with the mode of auto-reset that the game has needed.
     """
 
     def __init__(
-        self, job: Job, settings: Sequence[Setting], progress: Callable[[float, str], None]
+        self,
+        job: Job,
+        settings: Sequence[Setting],
+        progress: Callable[[float, str], None],
+        for_slow_resets: Sequence[Setting] = (),
     ) -> None:
         self.results: list[Result] = []
         self.skipped: list[Result] = []
-        self.job, self._settings, self._progress = job, settings, progress
+        self.job, self._settings, self._progress = job, list(settings), progress
+        self._for_slow_resets = for_slow_resets
         self._rounds_done = 0
-        self._overhead_s = 0.0  # of the latest runner, beyond the time asked for
+        self._costs = Costs()
+        self._standby_refusal: str | None = None
 
     def run(self) -> None:
         """Raises if the first setting fails. A later one that fails is listed as skipped."""
-        deadline = time.monotonic() + (self.job.budget_s or float("inf"))
-        for _, group in itertools.groupby(self._settings, key=lambda setting: setting[:2]):
-            settings = list(group)
-            try:
-                if (reason := self._too_costly(settings, deadline)) is None:
-                    self._measure(settings)
-            except VecEnvError as error:
-                if not self.results:
-                    raise
-                reason = _headline(error)
+        began = time.monotonic()
+        while left := self._settings[len(self.results) + len(self.skipped) :]:
+            settings = [each for each in left if each.sizes == left[0].sizes]
+            reason = self._try(settings, time.monotonic() - began)
             measured = set(map(Setting.of, self.results))
             for setting in settings:
                 if setting not in measured:
@@ -117,78 +72,70 @@ class Sweep:
                 reason = f"where its time goes is unknown: {_headline(error)}"
                 self.skipped.append({**Setting.of(result)._asdict(), "reason": reason})
 
+    def _try(self, settings: Sequence[Setting], spent_s: float) -> str | None:
+        """Gives the reason if not all were measured."""
+        first = settings[0]
+        if first.standby and self._standby_refusal:
+            return self._standby_refusal
+        if reason := self._too_costly(settings, spent_s):
+            if not self.results:
+                raise ConfigError(f"{first} {reason}")
+            return reason
+        try:
+            self._measure(settings)
+        except VecEnvError as error:
+            if not self.results:
+                raise
+            has_worked = any(result["standby"] for result in self.results)
+            if first.standby and isinstance(error, ConfigError) and not has_worked:
+                self._standby_refusal = _headline(error)  # larger ones would fare no better
+            return _headline(error)
+        return None
+
+    def _too_costly(self, settings: Sequence[Setting], spent_s: float) -> str | None:
+        if self.job.budget_s is not None:
+            spare_s = self.job.budget_s - spent_s - self.job.seconds * len(settings)
+            return self._costs.objection(settings[0], spare_s)
+        if settings[0] in self._for_slow_resets:
+            return self._costs.objection(settings[0], BUDGET_S)
+        return None
+
     def _arguments(self, setting: Setting) -> dict[str, Any]:
-        sizes = {"num_envs": setting.envs, "workers": setting.workers}
+        sizes = {"num_envs": setting.envs, "workers": setting.workers, "standby": setting.standby}
         return {**sizes, "seed": 0, "max_episode_steps": self.job.max_episode_steps}
 
     def _shares(self, setting: Setting) -> Any:
-        job, arguments = self.job, self._arguments(setting)
-        return measure_shares(job.game, job.game_kwargs, setting.mode, job.seconds, **arguments)
+        return measure_shares(self.job, setting.mode, **self._arguments(setting))
 
     def _show(self, doing: str, rounds: int = 0) -> None:
         self._rounds_done += rounds
         self._progress(self._rounds_done / (len(self._settings) + 1) / self.job.rounds, doing)
 
     def _measure(self, settings: Sequence[Setting]) -> None:
-        job = self.job
-        self._show(str(settings[0]))
+        job, first, is_the_start = self.job, settings[0], not self.results
+        self._show(str(first))
         began = time.perf_counter()
-        arguments = self._arguments(settings[0])
+        arguments = self._arguments(first)
         with make_in_a_working_mode(job.game, game_kwargs=job.game_kwargs, **arguments) as runner:
             self.job = replace(job, autoreset=runner.autoreset)
             runner.reset()
             start_s = time.perf_counter() - began
             for setting in settings:
                 advance = functools.partial(self._show, str(setting), 1)
-                figures = measure(runner, setting.mode, job.seconds, job.rounds, advance)
+                figures = measure(
+                    runner, setting.mode, job.policy, job.seconds, job.rounds, advance
+                )
                 self.results.append(
                     {**setting._asdict(), **figures, "start_s": start_s, "time_shares": None}
                 )
-        self._overhead_s = time.perf_counter() - began - job.seconds * len(settings)
-
-    def _too_costly(self, settings: Sequence[Setting], deadline: float) -> str | None:
-        if self.job.budget_s is None or not self.results:
-            return None
-        last, envs = self.results[-1], settings[0].envs
-        if envs / last["envs"] * last["memory_mb"] * 1e6 > psutil.virtual_memory().available:
-            return "might not fit in memory; name it with --envs to try it"
-        growth = max(1, envs / last["envs"])
-        # Its start is paid for again if it is the one whose time is shared out.
-        cost_s = (growth + 1) * self._overhead_s
-        if time.monotonic() + cost_s + self.job.seconds * len(settings) > deadline:
-            return "would take too long; name it with --envs to try it"
-        return None
+            # Now rather than from the shares at the end, when the budget would be spent.
+            if is_the_start and self._for_slow_resets:
+                reset_s = time_a_reset(runner, first.workers)
+                if resets_are_slow(reset_s, self.results[0]["episodes"] / job.seconds):
+                    self._settings = in_order([*self._settings, *self._for_slow_resets])
+        overhead_s = time.perf_counter() - began - job.seconds * len(settings)
+        self._costs.note(first, overhead_s, self.results[-1]["memory_mb"])
 
 
 def _headline(error: Exception) -> str:
     return str(error).partition("\n")[0]
-
-
-def rate(result: Mapping[str, Any]) -> float:
-    return float(result["env_steps_per_s"]["median"])
-
-
-def recommendations(results: Sequence[Result]) -> list[Result]:
-    """The setting to use. If that is first-ready, the best lock-step one comes before it."""
-    best = _simplest(results)
-    lock_step = [result for result in results if result["mode"] == LOCK_STEP]
-    return [_simplest(lock_step), best] if lock_step and best["mode"] == FIRST_READY else [best]
-
-
-def _simplest(results: Sequence[Result]) -> Result:
-    enough = _AS_GOOD * max(map(rate, results))
-    return min(
-        (result for result in results if rate(result) >= enough),
-        key=lambda result: (MODES.index(result["mode"]), result["envs"], result["workers"]),
-    )
-
-
-def make_line(job: Job, setting: Setting) -> str:
-    words = [repr(job.game), f"num_envs={setting.envs}", f"workers={setting.workers}"]
-    if job.game_kwargs:
-        words.append(f"game_kwargs={dict(job.game_kwargs)!r}")
-    if job.max_episode_steps:
-        words.append(f"max_episode_steps={job.max_episode_steps}")
-    if job.autoreset is not Autoreset.SAME_STEP:
-        words.append(f"autoreset={job.autoreset.value!r}")
-    return f"vecenv.make({', '.join(words)})"

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from vecenv.bench.advice import noise, passed_over, rate
 from vecenv.bench.machine import machine_in_words
 from vecenv.bench.saved import Report
+from vecenv.bench.settings import Result, Setting
 from vecenv.bench.shares import PARTS
-from vecenv.bench.sweep import Result, Setting, rate
 from vecenv.bench.timing import FIRST_READY
 
 
@@ -17,7 +18,7 @@ def as_text(report: Report, width: float = math.inf) -> str:
     """Where the table of settings would be wider than `width`, it is split in two."""
     results = report["results"]
     parts = [
-        f"{report['game']} on {machine_in_words(report['machine'])}"
+        f"{subject(report)} on {machine_in_words(report['machine'])}"
         + (f" ({report['core']})" if "core" in report else ""),
         _sweep(results, width),
         "\n".join(_remarks(report)),
@@ -26,6 +27,10 @@ def as_text(report: Report, width: float = math.inf) -> str:
         *[_advice(each, results) for each in report["recommended"]],
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def subject(report: Report) -> str:
+    return str(report["game"]) + (f" played by {report['policy']}" if report["policy"] else "")
 
 
 def _number(value: float) -> str:
@@ -44,16 +49,16 @@ def _columns(lines: Sequence[Sequence[str]], left: int) -> str:
 
 
 def _with_spread(rates: Mapping[str, float]) -> str:
-    half = (rates["high"] - rates["low"]) / 2 / rates["median"] if rates["median"] else 0
+    half = noise(rates) / rates["median"] if rates["median"] else 0
     return f"{_number(rates['median'])} {f'+-{half:.0%}':>5}"
 
 
 def _sweep(results: Sequence[Result], width: float) -> str:
-    header = ["mode", "envs", "workers", "env-steps/s", "agent-steps/s"]
-    header += ["median ms", "p99 ms", "start s", "MB"]
+    names = ["mode", "envs", "workers"] + ["standby"] * any(each["standby"] for each in results)
+    header = [*names, "env-steps/s", "agent-steps/s", "median ms", "p99 ms", "start s", "MB"]
     lines = [
         [
-            *[str(result[key]) for key in ("mode", "envs", "workers")],
+            *[str({**result, "workers": Setting.of(result).processes}[key]) for key in names],
             _with_spread(result["env_steps_per_s"]),
             _with_spread(result["agent_steps_per_s"]),
             *[_number(result["latency_ms"][key]) for key in ("median", "p99")],
@@ -65,8 +70,9 @@ def _sweep(results: Sequence[Result], width: float) -> str:
     table = _columns([header, *lines], left=1)
     if max(map(len, table.splitlines())) <= width:
         return table
-    rates = _columns([line[:5] for line in (header, *lines)], left=1)
-    costs = _columns([line[:3] + line[5:] for line in (header, *lines)], left=1)
+    cut = len(names) + 2
+    rates = _columns([line[:cut] for line in (header, *lines)], left=1)
+    costs = _columns([line[: len(names)] + line[cut:] for line in (header, *lines)], left=1)
     return f"{rates}\n\n{costs}"
 
 
@@ -84,6 +90,11 @@ def _remarks(report: Report) -> Iterator[str]:
         yield (
             f"In {unended} of {len(results)} settings no episode ended, so resets are left out; "
             "raise --seconds to take them in."
+        )
+    if (fastest := passed_over(results)) is not None:
+        yield (
+            f"{Setting.of(fastest)} was the fastest, but its gain is within the noise; "
+            "raise --seconds to tell."
         )
 
 
@@ -114,4 +125,9 @@ def _comparison(comparison: Mapping[str, Any]) -> str:
 def _advice(advice: Mapping[str, Any], results: Sequence[Result]) -> str:
     result = next(each for each in results if Setting.of(each) == Setting.of(advice))
     how = "send() and recv()" if advice["mode"] == FIRST_READY else "step()"
-    return f"For {_number(rate(result))} env-steps/s with {how}, use\n{advice['make']}"
+    lines = [
+        f"{size}={advice[size]} is the largest that was tried; a larger --{size} may be faster."
+        for size in advice["largest_tried"]
+    ]
+    lines += [f"For {_number(rate(result))} env-steps/s with {how}, use", advice["make"]]
+    return "\n".join(lines)

@@ -1,8 +1,9 @@
-"""Steps a runner with random actions against the clock."""
+"""Steps a runner against the clock."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from vecenv.runner.policy_calls import Policy, ask
 from vecenv.runner.runner import Runner
 
 LOCK_STEP, FIRST_READY = MODES = ("lock-step", "first-ready")
@@ -21,10 +23,11 @@ class Stepping:
 
     Attributes:
         latencies_s: For each step of an env, from sending its actions to having its result.
-        actions_s: The time spent in drawing actions.
+        actions_s: The time spent in the policy, or without one in drawing random actions.
     """
 
-    def __init__(self, runner: Runner, mode: str) -> None:
+    def __init__(self, runner: Runner, mode: str, policy: Policy | None) -> None:
+        self._policy = policy
         self.latencies_s: list[Any] = []
         self.actions_s = 0.0
         self._runner, self._lock_step = runner, mode == LOCK_STEP
@@ -34,10 +37,13 @@ class Stepping:
     def play(self, seconds: float) -> tuple[float, float]:
         """Env-steps and agent-steps per second, over at least one step of as many envs as exist."""
         runner, batch, clock = self._runner, self._batch, time.perf_counter
+        policy, spec = self._policy, runner.spec
         sent = acted = received = 0
         now = began = clock()
         while now - began < seconds or received < runner.num_envs:
-            actions = runner.sample_actions(batch)
+            actions = (
+                runner.sample_actions(batch) if policy is None else ask(policy, batch, spec)[0]
+            )
             sent += len(batch)
             acted += int(np.count_nonzero(batch.acting))
             drawn = clock()
@@ -63,10 +69,15 @@ class Stepping:
 
 
 def measure(
-    runner: Runner, mode: str, seconds: float, rounds: int, advance: Callable[[], None]
+    runner: Runner,
+    mode: str,
+    policy: Policy | None,
+    seconds: float,
+    rounds: int,
+    advance: Callable[[], None],
 ) -> dict[str, Any]:
     """The figures of one mode. `advance` is called after each round."""
-    stepping = Stepping(runner, mode)
+    stepping = Stepping(runner, mode, policy)
     stepping.play(seconds / rounds / 2)
     stepping.latencies_s.clear()
     before, rates = runner.stats.summary(), []
@@ -84,6 +95,13 @@ def measure(
         "memory_mb": memory_bytes() / 1e6,
         **{key: after[key] - before[key] for key in ("episodes", "faults")},
     }
+
+
+def time_a_reset(runner: Runner, workers: int) -> float:
+    """The seconds for one env. All are reset, since some engines cannot reset fewer."""
+    began = time.perf_counter()
+    runner.reset()
+    return (time.perf_counter() - began) / math.ceil(runner.num_envs / max(workers, 1))
 
 
 def memory_bytes() -> int:

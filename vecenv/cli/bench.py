@@ -16,15 +16,18 @@ import click
 
 from vecenv.backends.cpus import usable_cpus
 from vecenv.bench import plot, saved, tables
-from vecenv.bench.sweep import BUDGET_S, Job, Setting, Sweep, in_order, plan
-from vecenv.bench.timing import MODES
+from vecenv.bench.settings import Job, Setting, in_order, plan
+from vecenv.bench.sweep import BUDGET_S, Sweep
+from vecenv.bench.timing import LOCK_STEP, MODES
 from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.streams import stdout_reserved, until_stopped
 from vecenv.cli.terminal import echo
 from vecenv.core.errors import ConfigError
+from vecenv.runner.policy_calls import Policy
 
 _SECONDS = 1.5
+_STANDBYS = (1, 2)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -40,8 +43,12 @@ def _counts_option(name: str, least: int, text: str) -> Callable[[Any], Any]:
 @options.game_argument
 @_counts_option("--envs", 1, "Numbers of envs to try.  [default: 2, 8 and 32 per CPU]")
 @_counts_option("--workers", 0, "Numbers of workers to try.  [default: 0, 1 and 2 per CPU]")
+@_counts_option(
+    "--standby", 0, "Numbers of standby games to try.  [default: 0; 1 and 2 too if resets are slow]"
+)
 @click.option("--mode", "modes", multiple=True, type=click.Choice(MODES), help="[default: both]")
 @options.set_option
+@options.policy_option
 @options.episode_limit_option
 @click.option(
     "--seconds", type=options.Positive(), help=f"For each setting.  [default: {_SECONDS}]"
@@ -75,8 +82,10 @@ def bench(
     game: str,
     envs: list[int],
     workers: list[int],
+    standby: list[int],
     modes: Sequence[str],
     game_kwargs: dict[str, Any],
+    policy: Policy | None,
     max_episode_steps: int | None,
     seconds: float | None,
     rounds: int,
@@ -97,14 +106,26 @@ def bench(
     if not as_json:
         options.mention_twin(game, game_kwargs)
     budget_s = None if envs or seconds or compare_path else BUDGET_S
-    job = Job(game, game_kwargs, max_episode_steps, seconds or _SECONDS, rounds, budget_s)
+    job = Job(
+        game,
+        game_kwargs,
+        max_episode_steps,
+        seconds or _SECONDS,
+        rounds,
+        budget_s,
+        policy=policy,
+        policy_path=options.policy_path(),
+    )
     baseline = None if compare_path is None else saved.read(compare_path, job)
+    for_slow_resets = []
     if baseline is None:
-        settings = plan(envs, workers, modes, usable_cpus())
+        settings = plan(envs, workers, modes, standby, usable_cpus())
+        if not (standby or workers):  # standbys would start more workers than were asked for
+            for_slow_resets = plan(envs, [], modes or [LOCK_STEP], _STANDBYS, usable_cpus())
     else:
-        settings = _saved_settings(baseline, envs, workers, modes)
+        settings = _saved_settings(baseline, envs, workers, modes, standby)
     with stdout_reserved(as_json), until_stopped() as stop, _progress(as_json) as progress:
-        sweep = Sweep(job, settings, progress)
+        sweep = Sweep(job, settings, progress, for_slow_resets)
         sweep.run()
     if stop.exit_code:
         echo("Stopped early, so nothing is saved, plotted or compared.", err=True)

@@ -20,6 +20,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 # Keys of `ctx.meta`, by which an error's message is chosen.
 GAME, GAME_OPTIONS = "vecenv.game", "vecenv.game_options"
+_POLICY = "vecenv.policy"
 
 _FILE_NAME = re.compile(r"[^:]*(/[^:]*|\.py)(:\w+)?|\..*")
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
@@ -69,7 +70,7 @@ def _parse_settings(ctx: click.Context, _param: Any, pairs: Sequence[str]) -> di
     return settings
 
 
-def _load_policy(_ctx: click.Context, _param: Any, path: str | None) -> Any:
+def _load_policy(ctx: click.Context, _param: Any, path: str | None) -> Any:
     if path is None:
         return None
     if _FILE_NAME.fullmatch(path := path.removeprefix("python:")):
@@ -79,7 +80,13 @@ def _load_policy(_ctx: click.Context, _param: Any, path: str | None) -> Any:
         policy = names.load(path)
     if not callable(policy):
         raise click.BadParameter(f"{path} is not callable; name a function that takes a batch")
+    ctx.meta[_POLICY] = path.replace(":", ".")
     return policy
+
+
+def policy_path() -> str | None:
+    """What `--policy` named, in one spelling."""
+    return click.get_current_context().meta.get(_POLICY)
 
 
 class Positive(click.ParamType):

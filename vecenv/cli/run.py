@@ -26,6 +26,14 @@ _DEFAULT_SECONDS = 10.0
 @options.envs_option(8)
 @options.workers_option
 @click.option(
+    "--standby",
+    type=click.IntRange(0),
+    metavar="N",
+    default=0,
+    show_default=True,
+    help="More games for each env, which reset while it plays. Every game then has a worker.",
+)
+@click.option(
     "--steps", type=click.IntRange(0), metavar="N", help="Stop after N steps of every env."
 )
 @click.option(
