@@ -1,5 +1,6 @@
 """A supervised game whose every value can be worked out, and a trainer that checks them all."""
 
+import collections
 import socket
 import sys
 
@@ -39,9 +40,11 @@ class Digest(Game):
     """Shows (seed, episode, step, digest). Its server mixes each joint action into the digest."""
 
     spec = GameSpec(["a", "b"], Box(0, 2**31, (4,), np.int64), Discrete(2), family="smac")
+    server_code = SERVER
 
     def __init__(self):
-        self.server = Supervisor(Command([sys.executable, "-S", "-c", SERVER, "{port}"])).start()
+        command = Command([sys.executable, "-S", "-c", self.server_code, "{port}"])
+        self.server = Supervisor(command).start()
         self.client = socket.create_connection(("127.0.0.1", self.server.port))
         self.episode = 0
 
@@ -85,19 +88,23 @@ class Auditor:
 
     Attributes:
         steps, episodes: How many have been checked, per env. Faulted rows are not among them.
+        cuts: How many faulted rows each env has had.
     """
 
-    def __init__(self, envs, seed, *, lock_step):
+    def __init__(self, envs, seed, *, lock_step, standby=0):
         self.envs = envs
         self.steps = np.zeros(envs.num_envs, int)
         self.episodes = np.zeros(envs.num_envs, int)
+        self.cuts = np.zeros(envs.num_envs, int)
         self.lock_step = lock_step
         self._rng = np.random.default_rng(seed)
         self._actions = np.zeros((envs.num_envs, 2), int)
         self._views = [None] * envs.num_envs
+        # The latest (seed, episode) of each of an env's games, from the one whose turn is next.
+        self._turns = [collections.deque([(None, 0)] * (standby + 1)) for _ in self._views]
         self._returns = [0] * envs.num_envs
         self._wins = 0
-        self._ended, self._cut = set(), set()
+        self._ended, self._lost_seeds = set(), set()
         self._idle = np.arange(envs.num_envs)
         self._reset(self._idle)
 
@@ -114,6 +121,12 @@ class Auditor:
         if self.envs.autoreset.value == "disabled" and self._ended:
             self._reset(sorted(self._ended))
 
+    def step_until(self, condition):
+        """With no step under way before or after."""
+        while not condition():
+            self.send()
+            self.receive(everyone=True)
+
     def check_totals(self):
         summary = self.envs.stats.summary()
         totals = [summary[key] for key in ("steps", "episodes", "battles_game", "battles_won")]
@@ -128,12 +141,15 @@ class Auditor:
         seed, episode = obs[0, :2].tolist()
         view = [seed, episode, 0, mix(seed, episode)]
         expect(f"env {env}'s first view", obs.tolist(), [view] * 2)
-        if (last := self._views[env]) and last[0] == seed:
-            expect(f"env {env}'s seed being fresh", False, env in self._cut)
-            expect(f"env {env}'s episode", episode, last[1] + 1)
+        expect(
+            f"env {env}'s seed being that of a lost game", (env, seed) in self._lost_seeds, False
+        )
+        last_seed, last_episode = self._turns[env].popleft()
+        expect(f"env {env}'s game being out of turn", seed in dict(self._turns[env]), False)
+        expect(f"env {env}'s episode", episode, last_episode + 1 if seed == last_seed else 1)
+        self._turns[env].append((seed, episode))
         self._views[env], self._returns[env] = view, 0
         self._ended.discard(env)
-        self._cut.discard(env)
 
     def _check(self, batch, row, env, record):
         view, reward, over, cut = self._views[env], 0, False, bool(batch.faulted[row])
@@ -153,7 +169,8 @@ class Auditor:
         if over or cut:
             expect(f"env {env}'s final view", batch.final_obs[row].tolist(), [view] * 2)
             self._ended.add(env)
-            self._cut.update([env] * cut)
+            self._lost_seeds.update([(env, view[0])] * cut)
+            self.cuts[env] += cut
             self.episodes[env] += over
             self._wins += over and view[3] % 2 == 0
         if resting or (env in self._ended and self.envs.autoreset.value == "same_step"):

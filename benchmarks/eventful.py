@@ -1,6 +1,7 @@
 """A game that does no work, but whose agents die and whose episodes are uneven, as in a battle."""
 
 import random
+import time
 
 import gymnasium
 import numpy as np
@@ -16,8 +17,9 @@ class Eventful(vecenv.Game):
 
     def __init__(self):
         obs_space, state_space = spaces.Box(0, 1, (80,)), spaces.Box(0, 1, (168,))
+        agents = [f"ally_{index}" for index in range(self.AGENTS)]
         self.spec = vecenv.GameSpec(
-            range(self.AGENTS), obs_space, spaces.Discrete(self.ACTIONS), state_space, family="smac"
+            agents, obs_space, spaces.Discrete(self.ACTIONS), state_space, family="smac"
         )
         shared = {
             "obs": np.ones((self.AGENTS, *obs_space.shape), np.float32),
@@ -46,6 +48,18 @@ class Eventful(vecenv.Game):
     def step(self, actions):
         self.left -= 1
         return self.script[self.left]
+
+
+class SlowResets(Eventful):
+    """Waits as if for a game process: 2.5 ms a step and 100 ms a reset."""
+
+    def reset(self, seed, options):
+        time.sleep(0.1)
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        time.sleep(0.0025)
+        return super().step(actions)
 
 
 class EventfulTeam(gymnasium.Env):

@@ -66,7 +66,7 @@ def first_legal(masks):
 
 
 class Case(NamedTuple):
-    """`ours` and `theirs` take the number of envs, and give a side."""
+    """`ours` and `theirs` take the number of envs, and give a side of `steps` steps a `next`."""
 
     title: str
     envs: int
@@ -74,6 +74,7 @@ class Case(NamedTuple):
     against: str
     theirs: Callable
     their_envs: int | None = None
+    steps: int = 1
 
 
 def steps_per_second(side, seconds):
@@ -93,17 +94,21 @@ def measure(case, pairs, seconds):
             next(side)  # builds the games
         for pair in range(pairs):
             for side in (0, 1) if pair % 2 else (1, 0):
-                rates[side].append(counts[side] * steps_per_second(sides[side], seconds))
-    low, median, high = statistics.quantiles(np.divide(*rates))
-    rate = report.figure(statistics.median(rates[0]))
-    return [
-        case.title,
-        case.envs,
-        rate,
-        case.against + (f", {case.their_envs} envs" if case.their_envs else ""),
-        _ratio(median),
-        f"{_ratio(low)} to {_ratio(high)}",
-    ]
+                rates[side].append(
+                    counts[side] * case.steps * steps_per_second(sides[side], seconds)
+                )
+    against = case.against + (f", {case.their_envs} envs" if case.their_envs else "")
+    return line(case.title, case.envs, rates[0], against, rates[1])
+
+
+def line(title, envs, our_rates, against, their_rates):
+    low, median, high = statistics.quantiles(np.divide(our_rates, their_rates))
+    rate = report.figure(statistics.median(our_rates))
+    return [title, envs, rate, against, _ratio(median), f"{_ratio(low)} to {_ratio(high)}"]
+
+
+def show(cells):
+    print("|", *[f"{cell} |" for cell in cells], flush=True)
 
 
 def _ratio(value):
@@ -117,14 +122,16 @@ def method(command, pairs, seconds):
     )
 
 
-def parse_arguments(names):
+def parse_arguments(names, pairs=41, seconds=0.15):
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(names)}")
-    parser.add_argument("--pairs", type=int, default=41)
-    parser.add_argument("--seconds", type=float, default=0.15, help="the length of a turn")
+    parser.add_argument("--pairs", type=int, default=pairs)
+    parser.add_argument("--seconds", type=float, default=seconds, help="the length of a turn")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(names):
         parser.error(f"there is no {', '.join(sorted(unknown))}")
+    if arguments.pairs < 2 or not arguments.seconds > 0:
+        parser.error("quartiles need at least two pairs, of turns longer than 0 s")
     return arguments
 
 
@@ -133,7 +140,7 @@ def main(cases):
     arguments, lines = parse_arguments(cases), []
     for name in arguments.names or cases:
         lines.append(measure(cases[name], arguments.pairs, arguments.seconds))
-        print("|", *[f"{cell} |" for cell in lines[-1]], flush=True)
+        show(lines[-1])
     if arguments.names:
         return None
     how = method(Path(sys.argv[0]).name, arguments.pairs, arguments.seconds)

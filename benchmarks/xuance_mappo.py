@@ -4,7 +4,8 @@ Run it in the xuance suite's environment, which `tests/suites/run xuance` makes:
 
     ~/.cache/vecenv/venvs/xuance/bin/python benchmarks/xuance_mappo.py
 
-The config is the one that xuance ships. Start-up is reported apart from training.
+The config is the one that xuance ships. Start-up is reported apart from training. `--slow-resets`
+changes the game to SlowResets, and sets our class with and without a standby beside xuance's.
 """
 
 import argparse
@@ -16,10 +17,23 @@ import sys
 import tempfile
 import time
 
+# Each with its `vectorize`, and the settings for `register`.
 CLASSES = {
-    "xuance_dummy": "DummyVecMultiAgentEnv",
-    "xuance_subproc": "SubprocVecMultiAgentEnv",
-    "vecenv": "vecenv",
+    "xuance_dummy": ("DummyVecMultiAgentEnv", {}),
+    "xuance_subproc": ("SubprocVecMultiAgentEnv", {}),
+    "vecenv": ("vecenv", {}),
+}
+# The game only waits, so ours gets a worker for each env, as xuance's has.
+SLOW_RESETS_CLASSES = {
+    "xuance_subproc": CLASSES["xuance_subproc"],
+    "vecenv": ("vecenv", {"in_series": 1}),
+    "vecenv_standby": ("vecenv", {"standby": 1}),
+}
+SLOW_RESETS_CONFIG = {
+    "env_name": "vecenv",
+    "env_id": "python:eventful.SlowResets",
+    "continuous_action": False,
+    "policy": "Categorical_MAAC_Policy",
 }
 WARM_UP_STEPS = 25  # one update
 
@@ -32,11 +46,17 @@ def measure(arguments: argparse.Namespace, trainers: contextlib.ExitStack) -> di
     from vecenv.adapters.xuance import register
 
     torch.set_num_threads(1)
-    register()
+    classes, config = (
+        (SLOW_RESETS_CLASSES, SLOW_RESETS_CONFIG) if arguments.slow_resets else (CLASSES, {})
+    )
     agents, results = {}, {}
-    for label, name in CLASSES.items():
+    for label, (name, settings) in classes.items():
+        register(**settings)
         changes = argparse.Namespace(
-            vectorize=name, parallels=arguments.envs, buffer_size=WARM_UP_STEPS * arguments.envs
+            vectorize=name,
+            parallels=arguments.envs,
+            buffer_size=WARM_UP_STEPS * arguments.envs,
+            **config,
         )
         began = time.perf_counter()
         trainer = xuance.get_runner("mappo", "mpe", "simple_spread_v3", parser_args=changes)
@@ -63,6 +83,7 @@ def main() -> None:
     parser.add_argument("--envs", type=int, default=16)
     parser.add_argument("--steps", type=int, default=250, help="vector steps in a round")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--slow-resets", action="store_true")
     arguments = parser.parse_args()
     # Set for everyone alike: our workers default to one thread, and xuance's do not.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
