@@ -7,8 +7,7 @@ step or close, or from outside at any moment. The exit status is 0 only if nothi
 or descriptor was left, each fault was reported and kept within its bounds, and all data was right.
 
 With standby games, faults also strike one that waits for its turn. That must cost no episode, and
-nor may a fault in a reset. A waiting game process that is only stopped is not found out until it is
-asked to step, so the episodes lost that way are counted and reported.
+nor may a fault in a reset.
 """
 
 import argparse
@@ -228,8 +227,6 @@ class Chaos:
         late = sum("step deadline" in cause for cause in own)
         if not cuts:
             self.totals["to_standbys"] += 1
-        elif blow[:3] == ("SIGSTOP", "game", "waiting") and cuts == late:
-            self.totals.update(lost_to_stops=1, missed_by_load=late - 1)
         else:
             expect(f"the episodes lost to {blow}, with {own},", cuts - late, 0)
             expect(f"the standby's own fault being among {own}", len(own) > late, True)
@@ -256,7 +253,6 @@ class Chaos:
             },
             "faults_with_standby": self.totals["with_standby"],
             "standby_faults_that_cost_no_episode": self.totals["to_standbys"],
-            "episodes_lost_to_stopped_standby_games": self.totals["lost_to_stops"],
             "steps_checked": self.totals["steps"],
             "episodes_checked": self.totals["episodes"],
             "deadlines_missed_by_load": self.totals["missed_by_load"],

@@ -18,6 +18,7 @@ from vecenv import ConfigError, GameError, GameFault, RestartLimitError
 from vecenv.faults import Inject
 from vecenv.rollout import Collector
 from vecenv.runner import adapter_access
+from vecenv.supervisor.usage import is_stopped
 
 MODES = ["same_step", "next_step", "disabled"]
 
@@ -188,14 +189,18 @@ def test_a_playing_game_that_faults_is_replaced_without_waiting(kind, autoreset,
     assert len({*rollout.obs[:, 1, 0, SEED], *later.obs[:, 1, 0, SEED]}) == 3
 
 
-@pytest.mark.parametrize("kind", ["worker", "game"])
-def test_a_standby_that_dies_just_before_its_turn_costs_no_episode(kind):
+@pytest.mark.parametrize(
+    ("kind", "blow"),
+    [("worker", signal.SIGKILL), ("game", signal.SIGKILL), ("game", signal.SIGSTOP)],
+)
+def test_a_standby_that_fails_just_before_its_turn_costs_no_episode(kind, blow):
     with make("mock:footsies", 1, standby=1, max_episode_steps=2) as envs:
         play(envs, 1)
         ports = [info.ports for info in envs.processes() if info.kind == "game"]
         assert len(set(ports)) == 2
         (victim,) = standbys(envs, kind)
-        kill(victim.pid)
+        kill(victim.pid, blow)
+        until(lambda: blow == signal.SIGKILL or is_stopped(victim.pid))
         assert not any(envs.step(envs.sample_actions()).faulted.any() for _ in range(5))
         assert envs.stats.summary()["episodes"] == 3
         (fault,) = envs.stats.faults

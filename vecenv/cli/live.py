@@ -124,7 +124,7 @@ def _processes(rows: list[tuple[ProcessInfo, float | None]], room: int) -> list[
         )
     for info, load in rows[:room]:
         table.add_row(
-            info.kind,
+            f"standby {info.kind}" if info.standby else info.kind,
             _ids(info.env_ids),
             str(info.pid or "-"),
             Text(info.state, "red" if info.state in _TROUBLE else "green"),

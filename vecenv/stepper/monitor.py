@@ -22,7 +22,7 @@ from vecenv.core.field import Field
 from vecenv.core.interrupts import Gate
 from vecenv.core.logs import SEED_TOPICS, Entry, notice
 from vecenv.core.messages import StepperConfig
-from vecenv.supervisor.usage import has_ended
+from vecenv.supervisor.usage import has_ended, is_stopped
 
 logger = logging.getLogger("vecenv")
 
@@ -116,9 +116,12 @@ class GameMonitor:
         return failure
 
     def check_closely(self, env: int) -> None:
-        """As `check_processes`, and also for a death that its keeper has yet to report."""
-        pids = [info.pid for each in self.supervised.get(env, ()) for info in each.describe()]
-        self.check_processes(env, _DEATH_NOTICE_S * any(map(has_ended, filter(None, pids))))
+        """As `check_processes`, also for a suspended one, or a death that is yet to be reported."""
+        infos = [info for each in self.supervised.get(env, ()) for info in each.describe()]
+        pids = [info.pid for info in infos if info.pid is not None]
+        self.check_processes(env, _DEATH_NOTICE_S * any(map(has_ended, pids)))
+        if stopped := list(filter(is_stopped, pids)):
+            raise GameFault(f"its process {stopped[0]} was suspended, by a signal or a debugger")
 
     def check_processes(self, env: int, wait_s: float = 0.0) -> None:
         """Raise `GameFault` if a process of the env has died, even though its game returned."""
