@@ -233,7 +233,7 @@ def _with_standbys(config: StepperConfig, standby: int, workers: Any) -> tuple[S
     """What the back end works by, and its workers. A reset holds up all games of its process."""
     if not standby:
         return config, workers
-    if workers is not None and not _workers(workers, config.num_envs):
+    if workers is not None and not require_int("workers", workers, least=0):
         raise ConfigError(
             "standby games reset in processes of their own, so they need workers above 0"
         )

@@ -20,7 +20,7 @@ import numpy as np
 from vecenv.backends.local.worker import in_worker
 from vecenv.core.arguments import choice, optional, positive, require_int
 from vecenv.core.batch_arrays import BatchedWrapper
-from vecenv.core.env_context import current_env_id, worker_seeds
+from vecenv.core.env_context import current_env_id, current_instance, has_standbys, worker_seeds
 from vecenv.core.errors import ConfigError, GameFault
 from vecenv.core.game import BatchedGame, Game, GameWrapper, Infos, Timestep
 from vecenv.supervisor.logs import open_log
@@ -152,8 +152,9 @@ class _Trigger:
                 "or inject 'lose' or 'raise'"
             )
         if inject._tally is not None and inject.probability is not None:
-            builds = inject._tally.count(f"built {env}")
-            self._draw = random.Random(f"{inject.seed} {env} {builds}").random
+            game = current_instance() if has_standbys() else env
+            builds = inject._tally.count(f"built {game}")
+            self._draw = random.Random(f"{inject.seed} {game} {builds}").random
         self.reach("start")
 
     def reach(self, phase: str) -> None:

@@ -155,7 +155,9 @@ class Session:
             self._totals_by_game[message.game],
         )
         builders = dict.fromkeys(range(count), builder)
-        self.host = RemoteHost(config, builders, workers, limits.max_batch_mb * 2**20)
+        self.host = RemoteHost(
+            config, builders, workers, limits.max_batch_mb * 2**20, limits.max_workers
+        )
         logger.info("%s opened %d envs of %s", self.peer, count, self.game)
         self._settled.set()
 

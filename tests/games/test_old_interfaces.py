@@ -239,6 +239,7 @@ def test_a_name_that_pettingzoo_has_dropped_says_where_it_is(name, text, monkeyp
 )
 def test_a_name_says_which_package_it_needs(name, package, remedy, monkeypatch):
     monkeypatch.setattr("vecenv.games.pettingzoo.names.installed_games", dict)
+    monkeypatch.setattr("vecenv.games.pettingzoo.names._find_registered", lambda name: None)
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(vecenv.MissingPackageError, match=remedy):
         vecenv.make(name)

@@ -24,7 +24,6 @@ import vecenv
 from vecenv.core.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
 from vecenv.games import smac
 from vecenv.games.mock_battle import Battle, scripted_policy
-from vecenv.games.smac.guard import guard_client
 
 
 @pytest.fixture
@@ -54,9 +53,7 @@ def smacv2(client, **options):
 
 
 def xuance(client, **options):
-    env = XuanceStarCraft2(client(**options))
-    guard_client(env)
-    return env
+    return XuanceStarCraft2(client(**options))
 
 
 any_wrapper = pytest.mark.parametrize(
@@ -272,6 +269,15 @@ def test_a_standby_is_never_reset_twice_running(client):
         envs.step(envs.sample_actions())
         envs.reset(), envs.reset()
         assert [envs.get_attr(name) for name in ("resets", "launches")] == [[2], [1]]
+
+
+def test_nor_is_it_under_xuances_classes(client):
+    settings = {"standby": 1, "context": "fork"}
+    with vecenv.SubprocVecEnv_StarCraft2([lambda: xuance(client)], 0, **settings) as envs:
+        for _ in range(3):
+            envs.reset()
+            assert envs.runner.get_attr("resets") == [1]
+            envs.runner.set_attr("debug", False)
 
 
 def test_a_factory_may_reset_its_client(client):

@@ -5,7 +5,7 @@ import dataclasses
 import games
 import numpy as np
 import pytest
-from fault_games import Clock, T, make, note, noted, pids, send, step
+from fault_games import Clock, Clocks, T, make, note, noted, pids, send, step
 from processes import until
 from vector_envs import cart_poles
 
@@ -132,3 +132,11 @@ def test_in_lock_step_a_repair_needs_no_new_worker():
         envs.reset()
         before = pids(envs, "worker")
         assert step(envs).faulted[0] and pids(envs, "worker") == before
+
+
+def test_a_batched_game_is_rebuilt_whole():
+    with make(Clocks, 3, Inject("lose", step=1, env_ids=0, once=True), workers=1) as envs:
+        envs.reset()
+        send(envs, [0, 1, 2])
+        until(lambda: len(envs.recv(timeout_s=0.01)))
+        assert len(pids(envs, "worker")) == 1

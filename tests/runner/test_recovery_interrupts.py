@@ -14,6 +14,7 @@ import pytest
 from fault_games import (
     EPISODE,
     Clock,
+    Fragile,
     T,
     make,
     pids,
@@ -23,7 +24,7 @@ from fault_games import (
 from processes import until
 
 import vecenv
-from vecenv import GameFault, NotSteppingError
+from vecenv import NotSteppingError
 from vecenv.runner import control
 
 HOME = os.path.dirname(vecenv.__file__)
@@ -107,13 +108,6 @@ def every_moment(repeated, growth=1.0):
         yield context()
         moment = int(moment * growth) + 1
     assert moment > 3
-
-
-class Fragile(Clock):
-    def step(self, actions):
-        if actions[0]:
-            raise GameFault("on cue")
-        return super().step(actions)
 
 
 @pytest.mark.parametrize("repeated", [False, True])

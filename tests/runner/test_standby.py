@@ -66,7 +66,8 @@ def test_an_episode_looks_as_it_does_without_a_standby(game, autoreset):
     assert repr((last.final_obs, last.infos)) == repr((other.final_obs, other.infos))
 
 
-def test_values_do_not_depend_on_timing():
+@pytest.mark.parametrize("recycle", [None, 2])
+def test_values_do_not_depend_on_timing(recycle):
     class Dawdler(Counter):
         level = speed = 0
 
@@ -76,7 +77,7 @@ def test_values_do_not_depend_on_timing():
 
     def played(pause_s, workers):
         Dawdler.pause_s, luck, seen = pause_s, random.Random(0), []
-        with make(Dawdler, 2, standby=2, workers=workers) as envs:
+        with make(Dawdler, 2, standby=2, workers=workers, recycle_after_episodes=recycle) as envs:
             envs.reset()
             for _ in range(60):
                 choice = luck.random()
@@ -88,7 +89,7 @@ def test_values_do_not_depend_on_timing():
                 seen.append(contents(envs.step(envs.sample_actions(envs.observe()))))
         return seen
 
-    assert_same(played(0.02, 1), played(0, 2))
+    assert_same(played(0.02, 1), played(0, 6))
 
 
 def test_a_seeded_reset_begins_the_same_turns_again():
@@ -294,4 +295,26 @@ def test_where_it_cannot_work_it_is_refused(game, settings, message):
 
 def test_a_constructor_that_raises_names_its_env():
     with pytest.raises(GameError, match=r"env 1: .*constructor"):
-        make(Clock, 2, Inject("raise", phase="start", env_ids=1), standby=1)
+        make(Clock, 2, Inject("raise", phase="start", env_ids=1), standby=3)
+
+
+def test_a_rebuilt_standby_whose_constructor_raises_says_so_at_its_turn(tmp_path):
+    def build():
+        note(tmp_path, "built")
+        assert len(noted(tmp_path, "built")) != 3, "on cue"
+        return Clock(length=10**9)
+
+    with make(build, 1, standby=1) as envs:
+        envs.reset()
+        kill(standbys(envs)[0].pid)
+        until(lambda: step(envs) and len(noted(tmp_path, "built")) == 3)
+        with pytest.raises(GameError, match="on cue"):
+            envs.reset()
+        assert not envs.reset().obs[0, 0, T] and not envs.reset().obs[0, 0, T]
+
+
+def test_recycling_gives_new_streams_after_a_seeded_evaluation():
+    with short(recycle_after_episodes=1) as envs:
+        before = first_frames(envs, 4)[:, SEED]
+        vecenv.evaluate(envs, envs.sample_actions, 1, seed=1)
+        assert envs.observe().obs[0, 0, SEED] not in before

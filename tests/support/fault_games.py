@@ -95,6 +95,13 @@ class Clock(Game):
                 print(self.env_id, file=file)
 
 
+class Fragile(Clock):
+    def step(self, actions):
+        if actions[0]:
+            raise GameFault("on cue")
+        return super().step(actions)
+
+
 class Remote(Clock):
     """Asks a supervised server at every step, and knows nothing of faults."""
 

@@ -78,6 +78,7 @@ class EnvContext:
     notify: Callable[[str, str], None] = lambda topic, text: None
     wants_state: bool = True
     instance: int = 0
+    has_standbys: bool = False
 
 
 def poller_for(descriptors: Iterable[int]) -> Callable[[int], object]:
@@ -116,3 +117,13 @@ def notify(topic: str, text: str) -> None:
 def wants_state() -> bool:
     scope = current_context()
     return scope is None or scope.wants_state
+
+
+def has_standbys() -> bool:
+    scope = current_context()
+    return scope is not None and scope.has_standbys
+
+
+def current_instance() -> int:
+    scope = current_context()
+    return 0 if scope is None else scope.instance

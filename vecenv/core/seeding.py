@@ -48,5 +48,10 @@ def instance_seeds(env_seed: int, count: int) -> list[int]:
     return [env_seed, *[_derive(env_seed, _STANDBY, place) for place in range(1, count)]]
 
 
+def instance_restart_seed(seed: int, restarts: int) -> int:
+    """Apart from `restart_seed`, whose count for the whole env goes its own way."""
+    return _derive(seed, _STANDBY, 0, restarts)
+
+
 def action_generator(seeds: Sequence[int]) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(list(seeds), spawn_key=(_SAMPLER,)))

@@ -25,6 +25,7 @@ class Instance:
     Attributes:
         ids: Its number among all instances, as a command names it.
         todo: Its commands. The first is under way if it is `busy`.
+        if_worn: For each queued reset, what builds a new game if this one turns out to be worn.
         first: The reply to the reset that has prepared its next episode.
         prepared_for: The version of its env's settings that that episode has, or will have.
         error: Kept for its turn, so that timing does not decide when the caller hears of it.
@@ -33,11 +34,24 @@ class Instance:
     def __init__(self, index: int) -> None:
         self.index, self.ids = index, (index,)
         self.todo: collections.deque[Command] = collections.deque()
+        self.if_worn: collections.deque[Start] = collections.deque()
         self.busy = False
         self.spec: GameSpec | None = None
         self.first = Reply(())
         self.prepared_for: int | None = None
         self.error: Failure | None = None
+
+    def drop_commands(self) -> None:
+        self.todo.clear()
+        self.if_worn.clear()
+
+    def retry_in_new_game(self, reset: Reset) -> None:
+        """Every command stays as it was queued, so it does not matter when the news has come."""
+        start = self.if_worn[0]
+        self.todo = collections.deque([start, reset, *self.todo])
+        for place, command in enumerate(list(self.todo)):
+            if isinstance(command, Reset) and command.seeds[0] is None:
+                self.todo[place] = command._replace(seeds=start.seeds)
 
 
 class Instances:
@@ -52,9 +66,17 @@ class Instances:
         seed = self._recovery.unused_seed(instance.index)
         self.queue(instance, Start(instance.ids, [seed], [dict(attributes)]))
 
-    def prepare(self, instance: Instance, options: Mapping[str, Any] | None, version: int) -> None:
+    def prepare(
+        self,
+        instance: Instance,
+        options: Mapping[str, Any] | None,
+        attributes: Mapping[str, Any],
+        version: int,
+    ) -> None:
         """A seed counts as unused until its episode is played, so it outlasts one that is not."""
         instance.prepared_for = version
+        spare = self._recovery.next_games_seed(instance.index)
+        instance.if_worn.append(Start(instance.ids, [spare], [dict(attributes)]))
         seed = self._recovery.unused_seed(instance.index)
         self.queue(instance, Reset(instance.ids, [seed], [options]))
 

@@ -11,7 +11,7 @@ from typing import Any
 from vecenv.core.errors import RestartLimitError
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.restart_budget import RestartBudget
-from vecenv.core.seeding import restart_seed
+from vecenv.core.seeding import instance_restart_seed, restart_seed
 from vecenv.core.stats import Fault
 from vecenv.core.tally import Recorder
 
@@ -43,18 +43,25 @@ class Recovery:
 
     Args:
         games_per_env: Above 1, the methods take the numbers of instances in place of envs.
+        pauses: False where there is no launch to pause before, since a standby takes over.
 
     Attributes:
         due: When to build the games that are waiting to be, on the monotonic clock.
     """
 
     def __init__(
-        self, seeds: Sequence[int], max_restarts: int, recorder: Recorder, games_per_env: int = 1
+        self,
+        seeds: Sequence[int],
+        max_restarts: int,
+        recorder: Recorder,
+        games_per_env: int = 1,
+        pauses: bool = True,
     ) -> None:
         self.due: dict[int, float] = {}
         self._envs = [_History(seed, seed, RestartBudget(max_restarts)) for seed in seeds]
         self._recorder = recorder
-        self._games_per_env = games_per_env
+        self._games_per_env, self._pauses = games_per_env, pauses
+        self._restart_seed = restart_seed if games_per_env == 1 else instance_restart_seed
 
     @property
     def seeds(self) -> list[int]:
@@ -76,7 +83,7 @@ class Recovery:
         """Go back to earlier seeds, with a new stream of each for its env's next reset."""
         for history, (seed, _, replacements) in zip(self._envs, streams, strict=True):
             history.seed, history.replacements = seed, replacements + 1
-            history.unused_seed = restart_seed(seed, history.replacements)
+            history.unused_seed = self._restart_seed(seed, history.replacements)
 
     def restore_unused(self, streams: Sequence[Stream]) -> None:
         for history, (_, unused, _) in zip(self._envs, streams, strict=True):
@@ -84,6 +91,13 @@ class Recovery:
 
     def unused_seed(self, env: int) -> Any:
         return self._envs[env].unused_seed
+
+    def next_games_seed(self, env: int) -> int:
+        """What `schedule` would choose now, for a game that is not to blame."""
+        history = self._envs[env]
+        if history.unused_seed is not None:
+            return history.unused_seed
+        return self._restart_seed(history.seed, history.replacements + 1)
 
     def used_seed(self, env: int) -> None:
         self._envs[env].unused_seed = None
@@ -116,9 +130,9 @@ class Recovery:
         suspect = failure.kind is FailureKind.FAULT and failure.phase is Phase.RESET
         if history.unused_seed is None or (suspect and failure.blamed):
             history.replacements += 1
-            history.unused_seed = restart_seed(history.seed, history.replacements)
+            history.unused_seed = self._restart_seed(history.seed, history.replacements)
         history.restarts += 1
-        self.due[index] = time.monotonic() + pause_s
+        self.due[index] = time.monotonic() + pause_s * self._pauses
         return None
 
     def take_due(self) -> tuple[int, ...]:

@@ -85,7 +85,9 @@ class Runner:
             own = settings.standby + 1, settings.seeds, settings.max_restarts
             backend = StandbyBackend(backend, config, *own, recorder)
         self._backend = backend
-        self._recovery = Recovery(settings.seeds, settings.max_restarts, recorder)
+        self._recovery = Recovery(
+            settings.seeds, settings.max_restarts, recorder, pauses=not self._has_standbys
+        )
         self._logs = LogRelay()
         self._logs.note_seed(settings.seed)
         mark_records()

@@ -154,7 +154,7 @@ class StandbyBackend:
     def _prepare_outdated(self, env: _Env, instances: Sequence[Instance]) -> bool:
         outdated = [each for each in instances if each.prepared_for != env.version]
         for instance in outdated:
-            self._instances.prepare(instance, env.options, env.version)
+            self._instances.prepare(instance, env.options, env.attributes, env.version)
         return bool(outdated)
 
     # The instances' replies.
@@ -186,6 +186,9 @@ class StandbyBackend:
             self._pass_on(env, command, reply)
             if failure is not None and is_lost:
                 self._rebuild(env, instance, failure, counted=False)  # the scheduler counts it
+        elif isinstance(command, Reset) and failure and failure.kind is FailureKind.RECYCLED:
+            self._recovery.schedule(instance.index, failure)
+            instance.retry_in_new_game(command)
         elif failure is not None and is_lost:
             if not self._starting:
                 failure = dataclasses.replace(failure, cause=f"a standby game: {failure.cause}")
@@ -202,28 +205,30 @@ class StandbyBackend:
         """For an answer that the scheduler has not asked for."""
         if isinstance(command, Reset):
             instance.first = reply
+            instance.if_worn.popleft()
             if instance.error is not None and instance.error.phase is Phase.RESET:
                 instance.error = None
         instance.spec = reply.specs.get(instance.index, instance.spec)
         if (failure := reply.failures.get(instance.index)) is not None:
             instance.error = failure
             if isinstance(command, Start):
-                instance.todo.clear()
+                instance.drop_commands()
 
     def _rebuild(self, env: _Env, instance: Instance, failure: Failure, counted: bool) -> None:
         if (fatal := self._recovery.schedule(instance.index, failure, counted)) is not None:
             raise fatal
-        instance.todo.clear()
-        instance.error = None
+        instance.drop_commands()
         self._instances.build(instance, env.attributes)
         if instance.prepared_for is not None:
-            self._instances.prepare(instance, env.options, env.version)
+            self._instances.prepare(instance, env.options, env.attributes, env.version)
         if env.asked is not None and instance is env.playing:
             self._instances.queue(instance, env.asked)
 
     def _go_on_starting(self, instance: Instance) -> None:
         everyone = self._instances.all
         if (error := instance.error) is not None:
+            if sum(each.error is not None for each in everyone) > 1:  # `make` fails with the first
+                return
             if error.code is FailureCode.BATCHED:
                 raise ConfigError(error.fact)
             failed = instance.index // self._each
@@ -231,7 +236,7 @@ class StandbyBackend:
         elif instance is everyone[0] and not instance.todo:
             for other in everyone[1:]:
                 self._instances.build(other, {})
-        elif all(each.spec is not None for each in everyone):
+        elif all(each.spec is not None and each.error is None for each in everyone):
             self._starting = False
             for env in self._envs:
                 env.spec = env.playing.spec

@@ -154,6 +154,7 @@ class GameStore:
 
     def clear_away(self, reply: Reply) -> None:
         """Close the games that the reply reports as gone."""
+        shared = isinstance(self.games, SharedBatchedGame)
         for env, failure in list(reply.failures.items()):
             if failure.kind is FailureKind.FAULT:
                 reply.episodes.pop(env, None)
@@ -161,7 +162,7 @@ class GameStore:
                 for owner, game in self.games.remove(env):
                     self._monitor.enter(owner, Phase.CLOSE)
                     self._monitor.close(owner, game)
-            if failure.kind is FailureKind.FAULT and self.games.by_env:
+            if failure.kind is FailureKind.FAULT and self.games.by_env and not shared:
                 reply.failures[env] = dataclasses.replace(failure, has_neighbours=True)
             if env not in reply.env_ids:
                 self._lost[env] = dataclasses.replace(reply.failures.pop(env), phase=Phase.IDLE)

@@ -194,6 +194,7 @@ class GameMonitor:
             functools.partial(self.notify, env),
             self.config.state,
             env,
+            self.config.games_per_env > 1,
         )
 
     def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:

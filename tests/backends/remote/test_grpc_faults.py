@@ -132,3 +132,16 @@ def test_sigterm_drains_and_a_new_server_takes_over_within_the_budget(tmp_path):
         until(lambda: not alive(int(batch.obs[0, 0, 1])))
         with pytest.raises(vecenv.RestartLimitError, match=new.address):
             envs.step([[PLAY]])
+
+
+def test_repairs_move_envs_apart_only_within_the_servers_limit_of_workers():
+    game = "python:fault_games.Fragile"
+    with (
+        Server(game, "--max-workers", 2) as server,
+        vecenv.connect(server.address, game, 3, workers=1) as envs,
+    ):
+        envs.reset()
+        for env in (0, 1):
+            envs.send([[1, 1]], [env])
+            assert envs.recv().faulted.all()
+        assert [info.env_ids for info in envs.processes()] == [(0,), (1, 2)]

@@ -13,6 +13,7 @@ cdef class LocalBackend:
     cdef dict _lane_of, _hosts, _by_fd
     cdef list _given_up
     cdef set _had_neighbours
+    cdef Py_ssize_t _most_lanes
     cdef bytes _attach_packet
     cdef tuple _last_step
     cdef double _tick_s, _next_tick, _next_look

@@ -27,6 +27,7 @@ from vecenv.core.env_context import ProcessInfo
 from vecenv.core.failures import Failure, FailureKind, LostGames, Phase
 from vecenv.core.interrupts import deliver
 from vecenv.core.layout import Layout
+from vecenv.core.limits import MOST_WORKERS
 from vecenv.core.messages import (
     PHASES,
     Builder,
@@ -64,12 +65,14 @@ class LocalBackend:
         builders: Mapping[int, Builder],
         workers: int,
         start_method: str,
+        most_workers: int = MOST_WORKERS,
     ) -> None:
         require_posix()
         registrations = None
         if start_method != "fork":
             builders, registrations = pickle_builders(builders), export_registrations()
         self._config = config
+        self._most_lanes = most_workers
         self._launcher = Launcher(start_method)
         self._lane_envs = partition(sorted(builders), workers)
         self._lane_of = {env: lane for lane, envs in enumerate(self._lane_envs) for env in envs}
@@ -180,7 +183,8 @@ class LocalBackend:
         for env in self._had_neighbours.intersection(envs):
             lane = self._lane_of[env]
             worker = self._lanes[lane]
-            if worker is not None and worker.envs and not worker.retired:
+            is_shared = worker is not None and worker.envs and not worker.retired
+            if is_shared and len(self._lanes) < self._most_lanes:
                 boot = self._boots[lane]
                 self._lane_of[env] = len(self._lanes)
                 self._lanes.append(None)

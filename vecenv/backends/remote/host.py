@@ -29,6 +29,7 @@ from vecenv.core.field import Field, is_run
 from vecenv.core.game import GameSpec
 from vecenv.core.layout import Layout
 from vecenv.core.legal_actions import ActionStore
+from vecenv.core.limits import MOST_WORKERS
 from vecenv.core.logs import Entry, from_elsewhere
 from vecenv.core.messages import PHASES, Builder, Command, Start, Step, StepperConfig
 from vecenv.core.reply import Reply
@@ -68,8 +69,9 @@ class RemoteHost:
         builders: Mapping[int, Builder],
         workers: int,
         max_batch_bytes: float = math.inf,
+        most_workers: int = MOST_WORKERS,
     ) -> None:
-        self._backend = LocalBackend(config, builders, workers, "spawn")
+        self._backend = LocalBackend(config, builders, workers, "spawn", most_workers)
         self._backend.allow_waking()
         self._config = config
         self._num_envs = len(builders)

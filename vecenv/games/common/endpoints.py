@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from vecenv.core.env_context import current_context
+from vecenv.core.env_context import current_env_id, current_instance
 from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
 
 if TYPE_CHECKING:
@@ -87,8 +87,7 @@ class Attached:
     count: int
 
     def open(self) -> Endpoints:
-        context = current_context()
-        env_id, game = (0, 0) if context is None else (context.env_id, context.instance)
+        env_id, game = current_env_id() or 0, current_instance()
         mine = self.everyone[game * self.count : (game + 1) * self.count]
         if len(mine) < self.count:
             raise ConfigError(

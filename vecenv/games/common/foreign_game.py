@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from vecenv.core.env_context import has_standbys
 from vecenv.core.game import Game
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
@@ -15,6 +16,7 @@ from vecenv.games.common.introspection import (
     takes_any,
 )
 from vecenv.games.common.seeding import Seeding
+from vecenv.games.common.smac_guard import guard_client
 
 _LIMIT_NAMES = (
     "_max_episode_steps",
@@ -33,6 +35,8 @@ class ForeignGame(Game):
         self.core = getattr(env, "unwrapped", env)
         self._probe: tuple[int | None, Any] | None = None
         self._seeding = Seeding(env)
+        self._smac = guard_client(env)
+        self._latest_reset: Any = None
 
     @property
     def source(self) -> Any:
@@ -45,12 +49,17 @@ class ForeignGame(Game):
         probe, self._probe = self._probe, None
         if probe is not None and probe[0] == seed and options is None:
             return probe[1]
+        is_unplayed = self._smac is not None and self._smac.is_unplayed
+        if is_unplayed and self._latest_reset is not None and has_standbys() and not options:
+            return self._latest_reset  # a standby is prepared again, and SMAC must not be
         arguments = options_for(self.env, options)
         if seed is not None:
             self._seeding.give(seed, accepted := self.accepts_seed())
             if accepted:
                 arguments["seed"] = seed
-        return self.env.reset(**arguments)
+        result = self.env.reset(**arguments)
+        self._latest_reset = None if self._smac is None else result
+        return result
 
     def reset_early(self) -> Any:
         """Reset in order to learn a shape. If it can, this also serves as the first reset."""

@@ -15,7 +15,7 @@ from vecenv.core.wrappers import layers
 from vecenv.games.common.global_state import read_state
 from vecenv.games.common.introspection import has_methods, options_for, render_rgb, reset_takes_seed
 from vecenv.games.common.seeding import Seeding, report_dropped_seed
-from vecenv.games.smac.guard import guard_client
+from vecenv.games.common.smac_guard import guard_client
 from vecenv.games.smac.steps import MaskReader, SmacSteps
 
 V2_WRAPPER = "StarCraftCapabilityEnvWrapper"
@@ -51,7 +51,7 @@ class SmacGame(SmacSteps, Game):
         if (reseed := seed is not None and self._give(seed)) and self._seedable:
             arguments["seed"] = seed
         stale = self._guard is not None and self._guard.is_stale
-        if reseed or stale or self.steps != 0 or options != self._options:
+        if reseed or stale or self.steps != 0 or (options or None) != (self._options or None):
             # The result is of no use: SMACv2's is None whenever it had to try again.
             env.reset(**arguments)
             self.steps, self._options = 0, options

@@ -35,8 +35,9 @@ class ClientGuard:
     def __init__(self, client: Any) -> None:
         self.client = client
         self._restarts = client.force_restarts
+        self._has_stepped = True
         self._has_units = bool(getattr(client, "agents", None))  # its factory may have reset it
-        for name, call in (("reset", self._reset), ("step", self._call), ("render", self._render)):
+        for name, call in (("reset", self._reset), ("step", self._step), ("render", self._render)):
             if method := getattr(client, name, None):
                 # With the method's signature, from which the adapters learn what it takes.
                 setattr(client, name, functools.wraps(method)(functools.partial(call, method)))
@@ -45,6 +46,15 @@ class ClientGuard:
     def is_stale(self) -> bool:
         """Whether the client's units belong to a game that has gone since the last reset."""
         return bool(self.client.force_restarts != self._restarts)
+
+    @property
+    def is_unplayed(self) -> bool:
+        """Whether the client has set up a battle, in which nothing has happened."""
+        return not (self._has_stepped or self.is_stale)
+
+    def _step(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._has_stepped = True
+        return self._call(method, *args, **kwargs)
 
     def _reset(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         client = self.client
@@ -60,7 +70,7 @@ class ClientGuard:
             if type(error).__name__ == "CannotResetException" and not self._has_units:
                 raise GameFault(f"SMACv2's first units did not appear: {error}") from error
             raise
-        self._has_units = True
+        self._has_units, self._has_stepped = True, False
         return result
 
     def _render(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
