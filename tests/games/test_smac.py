@@ -276,7 +276,7 @@ def test_nor_is_it_under_xuances_classes(client):
     with vecenv.SubprocVecEnv_StarCraft2([lambda: xuance(client)], 0, **settings) as envs:
         for _ in range(3):
             envs.reset()
-            assert envs.runner.get_attr("resets") == [1]
+            assert envs.runner.get_attr("resets") == [2]  # the wrapper's constructor makes one
             envs.runner.set_attr("debug", False)
 
 

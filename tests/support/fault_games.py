@@ -98,7 +98,7 @@ class Clock(Game):
 class Fragile(Clock):
     def step(self, actions):
         if actions[0]:
-            raise GameFault("on cue")
+            raise vecenv.GameFault("on cue")
         return super().step(actions)
 
 
