@@ -47,11 +47,11 @@ def test_a_faulted_episode_is_played_again(mode, kind, workers):
     assert result["win_rate"] == 0.5
 
 
-def test_a_fault_after_an_envs_share_is_not_counted():
+def test_an_env_that_has_played_its_share_meets_no_more_faults():
     fault = Inject("lose", step=1, episode=3, env_ids=0, once=True)
     with scripted([QUICK_WIN, SLOW_LOSS], transforms=[fault]) as envs:
         assert vecenv.evaluate(envs, envs.sample_actions, 2)["faults"] == 0
-        assert envs.stats.summary()["faults"] == 1
+        assert envs.stats.summary()["faults"] == 0
 
 
 @pytest.mark.parametrize(

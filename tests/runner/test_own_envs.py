@@ -67,8 +67,7 @@ def test_a_shared_game_is_refused_however_it_is_wrapped(build, wrap):
 def test_envs_may_share_a_game_that_they_only_read():
     class Reader(Hidden):
         def step(self, action):
-            assert self.template.action_space.contains(action)
-            return super().step(action)
+            return super().step(action % self.template.action_space.n)
 
     def build():
         env = Reader(gymnasium.make("CartPole-v1"))

@@ -83,13 +83,13 @@ class StandbyBackend:
         ]
         self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
         self._ready: list[Reply] = []
-        self._starting = True
+        self._is_starting = True
         self._next_check = float("inf")
 
     @property
     def idle(self) -> bool:
         waiting = any(env.asked or env.answer for env in self._envs)
-        return not (waiting or self._ready or self._starting)
+        return not (waiting or self._ready or self._is_starting)
 
     def attach(self, layout: Layout) -> Buffers:
         """Each instance keeps to its first slot, since the last good frame is in the env's own."""
@@ -111,7 +111,7 @@ class StandbyBackend:
             for env, request in zip(envs, command.requests, strict=True):
                 env.asked = Call(env.playing.ids, [request])
                 self._instances.queue(env.playing, env.asked)
-        elif self._starting:  # one alone, so that an unfit game is refused before it has many
+        elif self._is_starting:  # one alone, so that an unfit game is refused before it has many
             self._instances.build(self._instances.all[0], {})
         else:  # the lost instance is being rebuilt already
             for env, seed in zip(envs, command.seeds, strict=True):
@@ -190,13 +190,13 @@ class StandbyBackend:
             self._recovery.schedule(instance.index, failure)
             instance.retry_in_new_game(command)
         elif failure is not None and is_lost:
-            if not self._starting:
+            if not self._is_starting:
                 failure = dataclasses.replace(failure, cause=f"a standby game: {failure.cause}")
             self._rebuild(env, instance, failure, counted=True)
         else:
             self._keep(instance, command, reply)
         self._instances.go_on(instance)
-        if self._starting:
+        if self._is_starting:
             self._go_on_starting(instance)
         elif instance is env.playing and not instance.todo:
             self._finish_waiting(env)
@@ -237,7 +237,7 @@ class StandbyBackend:
             for other in everyone[1:]:
                 self._instances.build(other, {})
         elif all(each.spec is not None and each.error is None for each in everyone):
-            self._starting = False
+            self._is_starting = False
             for env in self._envs:
                 env.spec = env.playing.spec
                 self._ready.append(Reply((env.id,), specs={env.id: env.spec}))

@@ -44,7 +44,7 @@ class ForeignGame(Game):
 
     def reset_env(self, seed: int | None, options: Mapping[str, Any] | None) -> Any:
         """Call the env's `reset` with what it accepts."""
-        if seed is None and options is None and self._probe is None:
+        if seed is None and options is None and self._probe is None and self._smac is None:
             return self.env.reset()
         probe, self._probe = self._probe, None
         if probe is not None and probe[0] == seed and options is None:
