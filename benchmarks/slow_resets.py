@@ -25,7 +25,7 @@ import pairs
 import report
 from audited_game import SERVER, Auditor, Digest
 from environments import CACHE, HERE, ROOT
-from eventful import SlowResets
+from eventful import Eventful, SlowResets
 from pairs import Case, runner
 from workloads import Football
 
@@ -53,6 +53,10 @@ def lock_step(count, **settings):
     return runner(SlowResets, count, workers=count, **settings)
 
 
+class InstantResets(SlowResets):
+    reset = Eventful.reset
+
+
 def _with_standby(title, plain, count, standby):
     ours = functools.partial(plain, standby=standby)
     return Case(f"{title}, `standby={standby}`", count, ours, "No standby", plain)
@@ -62,6 +66,13 @@ SLOW_RESETS = {
     **{
         f"standby-{k}": _with_standby("SlowResets in lock-step", lock_step, ENVS, k) for k in (1, 2)
     },
+    "limit": Case(
+        "The limit: the same steps, with resets that take no time",
+        ENVS,
+        functools.partial(runner, InstantResets, workers=ENVS),
+        "SlowResets, no standby",
+        lock_step,
+    ),
     "first-ready": Case(
         f"SlowResets, `Collector(first_ready=True)`, T = {ROLLOUT_STEPS}",
         ENVS,

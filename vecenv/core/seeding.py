@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.core.errors import ConfigError
+from vecenv.core.limits import MOST_WORKERS
 
 Seed = int | Sequence[int] | np.ndarray | None
 
@@ -48,6 +50,7 @@ def instance_seeds(env_seed: int, count: int) -> list[int]:
     return [env_seed, *[_derive(env_seed, _STANDBY, place) for place in range(1, count)]]
 
 
+@functools.lru_cache(MOST_WORKERS)  # it is asked for at every swap
 def instance_restart_seed(seed: int, restarts: int) -> int:
     """Apart from `restart_seed`, whose count for the whole env goes its own way."""
     return _derive(seed, _STANDBY, 0, restarts)

@@ -31,7 +31,9 @@ from vecenv.core.limits import MOST_WORKERS
 from vecenv.core.messages import (
     PHASES,
     Builder,
+    Call,
     Command,
+    Reset,
     Start,
     Step,
     StepperConfig,
@@ -397,8 +399,15 @@ def _await_exit(worker: WorkerHandle, until: float) -> bool:
     return True
 
 
+def _has_no_arguments(command: Command) -> bool:
+    if isinstance(command, Call):
+        return not any([request.args or request.kwargs for request in command.requests])
+    return isinstance(command, Reset) and all([options is None for options in command.options])
+
+
 def _encode(command: Command) -> bytes:
-    data = pickle_for_worker(command, "an argument")
+    is_plain = _has_no_arguments(command)  # the usual pickler is then many times quicker
+    data = pickle.dumps(command) if is_plain else pickle_for_worker(command, "an argument")
     return packets.packet(
         packets.COMMAND, pickle.dumps((command.env_ids, PHASES[type(command)], data))
     )
