@@ -401,8 +401,8 @@ def _await_exit(worker: WorkerHandle, until: float) -> bool:
 
 def _has_no_arguments(command: Command) -> bool:
     if isinstance(command, Call):
-        return not any([request.args or request.kwargs for request in command.requests])
-    return isinstance(command, Reset) and all([options is None for options in command.options])
+        return not any(request.args or request.kwargs for request in command.requests)
+    return isinstance(command, Reset) and all(options is None for options in command.options)
 
 
 def _encode(command: Command) -> bytes:
