@@ -1,6 +1,6 @@
 """Measures standby games and first-ready rollouts, and writes tables in docs/performance.md.
 
-    python benchmarks/slow_resets.py [PART ...] [--pairs 7] [--seconds 2]
+    python benchmarks/slow_resets.py [PART ...] [--pairs 5] [--seconds 2]
 
 The tables are written only when every part has run, which takes about eight minutes. The Football
 and xuance parts run in the environments that `tests/suites/run football xuance` makes.
@@ -49,8 +49,8 @@ def rollouts(count, **settings):
             yield collector.collect(ROLLOUT_STEPS)
 
 
-def lock_step(count, **settings):
-    return runner(SlowResets, count, workers=count, **settings)
+def lock_step(count, game=SlowResets, **settings):
+    return runner(game, count, workers=count, **settings)
 
 
 class InstantResets(SlowResets):
@@ -69,7 +69,7 @@ SLOW_RESETS = {
     "limit": Case(
         "The limit: the same steps, with resets that take no time",
         ENVS,
-        functools.partial(runner, InstantResets, workers=ENVS),
+        functools.partial(lock_step, game=InstantResets),
         "SlowResets, no standby",
         lock_step,
     ),
@@ -181,7 +181,7 @@ def measure(name, arguments):
 
 def main():
     parts = [*SLOW_RESETS, *FOOTBALL, "xuance", "deaths"]
-    arguments, lines = pairs.parse_arguments(parts, pairs=7, seconds=2), {}
+    arguments, lines = pairs.parse_arguments(parts, pairs=5, seconds=2), {}
     for name in arguments.names or parts:
         lines[name] = measure(name, arguments)
         for line in lines[name]:
