@@ -12,14 +12,17 @@ INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/pip install -q -c constraints.t
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test sanitizers lint suites packaging versions bench protos
+.PHONY: run test slow-tests sanitizers lint suites packaging versions bench protos
 
 run: .venv/.run
 	$(BIN)/vecenv run mpe:simple_spread --envs 1024
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m 'not slow'
 	VECENV_NO_C=1 $(BIN)/pytest -n 2 -k 'not TestWorkers' $(CORE_TESTS)
+
+slow-tests: .venv/.dev
+	$(BIN)/pytest -n 2 -m slow
 
 sanitizers: .venv/.dev
 	tests/sanitizers.sh -n 2 -k 'not TestWorkers' $(CORE_TESTS) tests/backends/local/test_handover.py

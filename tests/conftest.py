@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -8,6 +9,19 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 # A shell starts background jobs with SIGINT ignored, and children inherit that. Many tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# These start many fresh interpreters, or repeat on a larger scale what others check.
+SLOW = re.compile(
+    r"tests/(bench|benchmarks)/|test_grpc_(conformance|faults)|TestWorkers|test_the_examples_run"
+    r"|test_orphans|test_check\.py|is_as_released\[[1-9]"
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW.search(item.nodeid):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(params=["linux", "portable"])
