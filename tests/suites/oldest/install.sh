@@ -4,5 +4,3 @@ pip install -q -c constraints.txt grpcio gymnasium numpy protobuf prometheus-cli
 pip install -q -c constraints.txt --ignore-requires-python gym pettingzoo pygame-ce rlcard
 # The other end of every connection: a second environment, with the versions of `make test`.
 python -m venv "$VIRTUAL_ENV/newest"
-"$VIRTUAL_ENV/newest/bin/pip" install -q -c ../../../constraints.txt -e ../../.. \
-  grpcio-health-checking grpcio-reflection pytest
