@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     )
     from vecenv.checking import check
     from vecenv.evaluation import evaluate
+    from vecenv.replaying import replay
 
 __version__ = "0.1.0"
 
@@ -80,6 +81,7 @@ __all__ = [
     "current_env_id",
     "evaluate",
     "make",
+    "replay",
 ]
 
 _MODULES = (
@@ -97,7 +99,7 @@ for _name in ("errors", "family", "game", "spec", "stats"):
     sys.modules[f"vecenv.{_name}"] = sys.modules[f"vecenv.core.{_name}"]
 sys.modules["vecenv.scope"] = sys.modules[ProcessInfo.__module__]
 
-_HOMES = {"check": "checking", "evaluate": "evaluation"}
+_HOMES = {"check": "checking", "evaluate": "evaluation", "replay": "replaying"}
 
 
 def __getattr__(name: str) -> Any:

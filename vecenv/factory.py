@@ -8,10 +8,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from vecenv.backends import Backend
 from vecenv.backends.cpus import usable_cpus
 from vecenv.core.abilities import ModeError
 from vecenv.core.arguments import Default, choice, mapping, mode, optional, positive, require_int
+from vecenv.core.copying import own_copy
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, find_family
 from vecenv.core.game import Game
@@ -23,6 +26,8 @@ from vecenv.core.spec import Autoreset, InfoPolicy
 from vecenv.games.common.naming import Factory
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
+from vecenv.runner.journal.origin import Origin
+from vecenv.runner.journal.trace_folder import prepare_folder
 from vecenv.runner.runner import Runner, RunnerConfig
 
 _FINAL = Default("final")
@@ -49,6 +54,9 @@ def make(
     close_timeout_s: float = 5.0,
     max_restarts: int = 3,
     on_error: str = "raise",
+    on_fault: str = "cut",
+    journal: bool | str | os.PathLike[str] = False,
+    check_finite: bool = False,
     check_masks: bool = True,
     clip_actions: bool = False,
     backend: str = "local",
@@ -84,6 +92,11 @@ def make(
         close_timeout_s: How long games have to close before their worker is killed.
         max_restarts: Per env, in a row without a finished episode.
         on_error: "restart" treats an exception in game code as a fault.
+        on_fault: "resume" plays the episode again in the new game and goes on, if it comes out as
+            before. It implies a journal.
+        journal: Gives each episode a seed of its own, and keeps its actions. With a folder, an
+            episode that ends in an error or a fault is saved there, for `vecenv.replay`.
+        check_finite: NaN or infinity in an observation, a state or a reward is a `GameError`.
         check_masks: `False` lets masked actions through.
         clip_actions: Clips continuous actions to their bounds.
         backend: "local", or "ray" for workers on the nodes of a Ray cluster.
@@ -98,7 +111,8 @@ def make(
     """
     given = dict(locals())
     builders, name = _builders(game, num_envs, game_kwargs, transforms)
-    config, settings = checked_config(len(builders), given), _settings(name, len(builders), given)
+    config = checked_config(len(builders), given)
+    settings = _settings(name, config, given)
     hosted, workers = _with_standbys(config, settings.standby, workers)
     builders = {game: builders[hosted.callers_env(game)] for game in range(hosted.num_envs)}
     choice("start_method", start_method, ("spawn", "forkserver", "fork"))
@@ -141,6 +155,9 @@ def connect(
     close_timeout_s: float = 5.0,
     max_restarts: int = 3,
     on_error: str = "raise",
+    on_fault: str = "cut",
+    journal: bool | str | os.PathLike[str] = False,
+    check_finite: bool = False,
     check_masks: bool = True,
     clip_actions: bool = False,
     recycle_after_episodes: int | None = None,
@@ -168,7 +185,8 @@ def connect(
     if not isinstance(game, str):
         raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
     num_envs = count_within("num_envs", num_envs, MOST_ENVS)
-    config, settings = checked_config(num_envs, given), _settings(game, num_envs, given)
+    config = checked_config(num_envs, given)
+    settings = _settings(game, config, given)
     hosted, workers = _with_standbys(config, settings.standby, workers)
     backend = grpc_backend(
         Target(address, token, tls),
@@ -210,14 +228,47 @@ def checked_config(
         state=bool(given["state"]),
         log_levels=log_levels() if levels is None else levels,
         games_per_env=require_int("games_per_env", given.get("games_per_env", 1)),
+        journal=_journal(given["journal"]) is not False or _resumes(given),
+        check_finite=bool(given["check_finite"]),
     )
 
 
-def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> RunnerConfig:
+def _journal(value: Any) -> Any:
+    if value is None or isinstance(value, (bool, np.bool_)):
+        return bool(value)
+    if not isinstance(value, (str, os.PathLike)) or not os.fspath(value):
+        raise ConfigError(f"journal must be True, False or the path of a folder, not {value!r}")
+    return value
+
+
+def _resumes(given: Mapping[str, Any]) -> bool:
+    return choice("on_fault", given["on_fault"], ("cut", "resume")) == "resume"
+
+
+def _origin(config: StepperConfig, given: Mapping[str, Any]) -> Origin:
+    game, family = given["game"], config.family
+    return Origin(
+        list(game) if isinstance(game, (list, tuple)) else [game] * config.num_envs,
+        own_copy(dict(given["game_kwargs"] or {})),
+        tuple(given.get("transforms", ())),
+        {
+            **{
+                name: getattr(config, name)
+                for name in ("max_episode_steps", "state", "check_finite")
+            },
+            "pad": bool(given["pad"]),
+            "infos": config.infos.value,
+            "family": family and dataclasses.asdict(family),
+        },
+    )
+
+
+def _settings(name: str | None, config: StepperConfig, given: Mapping[str, Any]) -> RunnerConfig:
+    folder = _journal(given["journal"])
     return RunnerConfig(
         name=name,
         seed=given["seed"],
-        seeds=env_seeds(given["seed"], range(num_envs)),
+        seeds=env_seeds(given["seed"], range(config.num_envs)),
         chose_infos=given["infos"] is not _FINAL,
         standby=require_int("standby", given["standby"], least=0),
         copy=bool(given["copy"]),
@@ -226,6 +277,9 @@ def _settings(name: str | None, num_envs: int, given: Mapping[str, Any]) -> Runn
         check_masks=bool(given["check_masks"]),
         clip_actions=bool(given["clip_actions"]),
         stats_window=require_int("stats_window", given["stats_window"]),
+        resumes=_resumes(given),
+        origin=_origin(config, given) if config.journal else None,
+        trace_folder=None if isinstance(folder, bool) else prepare_folder(folder),
     )
 
 
@@ -290,6 +344,14 @@ def _builders(
     }
     name = game if isinstance(game, str) else None
     return {env: built[id(entry)] for env, entry in enumerate(entries)}, name
+
+
+def make_one_of_many(game: Any, env: int, **settings: Any) -> Runner:
+    """One env in this process, whose game takes itself for env `env`."""
+    given = {**(make.__kwdefaults__ or {}), **settings, "game": game}
+    builders, name = _builders(game, 1, given["game_kwargs"], given["transforms"])
+    config = dataclasses.replace(checked_config(1, given), first_env=env)
+    return Runner(local_backend(config, builders, 0, ""), config, _settings(name, config, given))
 
 
 def make_in_a_working_mode(game: Any, *arguments: Any, **settings: Any) -> Runner:

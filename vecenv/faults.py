@@ -29,6 +29,7 @@ __all__ = ["Inject"]
 
 _KINDS = ("crash", "hang", "raise", "lose", "leak")
 _PHASES = ("start", "reset", "step", "close")
+_TEXTS = {"raise": "an injected error in {}", "lose": "the game was lost, by injection"}
 
 _leaked: list[bytes] = []  # not the game's, because a real leak outlasts it
 
@@ -90,6 +91,12 @@ class Inject:
         if isinstance(game, BatchedGame):
             return _FaultyBatch(game, [_Trigger(self, env) for env in worker_seeds.get() or [0]])
         return _Faulty(game, _Trigger(self, current_env_id() or 0))
+
+    def arguments_to_repeat(self, cause: str, step: int) -> dict[str, Any] | None:
+        """For a trace: those of an `Inject` that ends its replay in this way, if this one has."""
+        if self.kind not in _TEXTS or _TEXTS[self.kind].format(self.phase) not in cause:
+            return None
+        return {"kind": self.kind, "phase": self.phase, "step": step or None}
 
     def around(self, factory: Callable[..., Any]) -> Callable[..., Any]:
         """A factory like `factory`, whose envs fail in the same way and keep their own type."""
@@ -183,9 +190,9 @@ class _Trigger:
         while kind == "hang":
             time.sleep(3600)
         if kind == "raise":
-            raise RuntimeError(f"an injected error in {phase}")
+            raise RuntimeError(_TEXTS[kind].format(phase))
         if kind == "lose":
-            raise GameFault("the game was lost, by injection")
+            raise GameFault(_TEXTS[kind])
         _leaked.append(b"\1" * int(self._inject.leak_mb * 2**20))  # zeros would not be resident
 
 

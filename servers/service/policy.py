@@ -3,29 +3,15 @@
 from __future__ import annotations
 
 import fnmatch
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from vecenv.core.errors import VecEnvError
+from vecenv.core.harmless import is_harmless
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Verb
-from vecenv.core.own_requests import ABOUT, CHECK, FORGET_OPTIONS, KEEP_INFOS, KIND
+from vecenv.core.own_requests import KIND, OPEN_TO_CLIENTS
 from vecenv.games.common.naming import suggest
-
-# Any text could name a file or a program, so by default only these options may hold some: they
-# choose from a fixed list in the games that vecenv knows.
-_CHOICES = ("map_name", "render_mode", "representation", "rewards", "difficulty")
-_CHOICE = re.compile(r"[A-Za-z0-9_,]{1,64}")
-# Even a number can name a file, as a descriptor, or somewhere to connect to.
-_PLACES = re.compile(
-    r"(file|filename|path|dir|directory|folder|binary|executable|script)s?($|_)"
-    r"|(^|_)(fd|exe|cmd|command|args|argv|attach|host|port|url|address|mission|module)s?($|_)",
-    re.IGNORECASE,
-)
-_DEEPEST = 16
 
 
 class Refusal(VecEnvError):
@@ -94,7 +80,7 @@ class Policy:
                 reason = "is fixed by the operator"
             elif self.strict:
                 reason = "is not among those allowed"
-            elif not _harmless(name, value, 0):
+            elif not is_harmless(name, value):
                 reason = "could name a file or a program"
             else:
                 continue
@@ -103,7 +89,7 @@ class Policy:
 
     def _judge_request(self, request: Request) -> str | None:
         verb, name = request.verb, request.name
-        if name in (ABOUT, CHECK, FORGET_OPTIONS, KEEP_INFOS):
+        if name in OPEN_TO_CLIENTS:
             return None
         if name == KIND and request.args:  # of what the client may read or call
             verb, name = Verb.GET, request.args[0]
@@ -126,20 +112,3 @@ def _matches(name: Any, patterns: Sequence[str]) -> bool:
     if not isinstance(name, str) or name.startswith("_"):
         return name in patterns
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _harmless(name: str, value: Any, depth: int) -> bool:
-    if len(name) > 200 or _PLACES.search(name) or depth > _DEEPEST:
-        return False
-    if isinstance(value, str):
-        return name in _CHOICES and _CHOICE.fullmatch(value) is not None
-    if isinstance(value, (list, tuple)):
-        return all(_harmless("", item, depth + 1) for item in value)
-    if isinstance(value, dict):
-        return all(
-            re.fullmatch(r"\w+", str(key)) and _harmless(str(key), item, depth + 1)
-            for key, item in value.items()
-        )
-    if isinstance(value, (np.ndarray, np.generic)):
-        return value.dtype.kind in "biuf"
-    return value is None or isinstance(value, (int, float))

@@ -126,3 +126,11 @@ def test_stepping_holds_on_to_nothing():
         before, after = held_after(100), held_after(2000)
     assert after[0] == before[0]
     assert after[1] < before[1] + 200
+
+
+def test_a_digest_is_the_same_compiled_or_not_and_depends_on_every_byte():
+    data = np.arange(42, dtype=np.uint8).reshape(2, 21)
+    assert Field(data).row_bytes(1) == data[1].tobytes()
+    assert Field(data).digest(1, 2**64 - 1) == 3457210628670952461
+    changed = data[1] ^ np.eye(21, dtype=np.uint8) * 128
+    assert len({Field(changed).digest(row, 0) for row in range(21)}) == 21

@@ -20,7 +20,7 @@ LAYERS = [
     "backends transforms",
     "runner faults",
     "factory episode_log",
-    "adapters bench checking evaluation recording rollout servers",
+    "adapters bench checking evaluation recording replaying rollout servers",
     "cli",
     "__init__ __main__",
 ]

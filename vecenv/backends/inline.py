@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import time
 from collections.abc import Mapping
 
@@ -21,6 +22,7 @@ class InlineBackend:
     """A command waits in a queue, and runs when its reply is collected."""
 
     def __init__(self, config: StepperConfig, builders: Mapping[int, Builder]) -> None:
+        config = dataclasses.replace(config, in_process=True)
         self._stepper = Stepper(config, builders, memoryview(bytearray(8)).cast("q"))
         self._queue: collections.deque[Command] = collections.deque()
 

@@ -43,6 +43,11 @@ def check_settings(game: GameSpec, config: StepperConfig) -> None:
         if not can
     ]
     fact = f"the game cannot {' or '.join(cannot)} some of its envs without the others"
+    if config.journal:
+        raise ConfigError(
+            f"{fact}, so no episode of it can be played again by itself; leave journal and "
+            'on_fault="resume" out'
+        )
     if config.autoreset not in (modes := working_modes(game)):
         working = " or ".join(f'autoreset="{mode.value}"' for mode in modes)
         error = ModeError(f'{fact}, so "{config.autoreset.value}" cannot work; pass {working}')

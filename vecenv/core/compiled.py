@@ -27,6 +27,7 @@ _MODULES = """
     stepper.snapshot stepper.batched_calls
     runner.scheduler runner.env_state runner.slots runner.pinning runner.actions runner.presenter
     runner.batch runner.delivery runner.masked_choice runner.call_guard
+    runner.journal.tape runner.journal.journal
     backends.local.backend backends.local.handle backends.local.handover backends.local.packets
     backends.local.waiter
     games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.steps

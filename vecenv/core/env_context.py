@@ -94,6 +94,8 @@ provider: ContextVar[Callable[[], EnvContext] | None] = ContextVar("vecenv_scope
 
 # While a factory runs: a seed for each env of its worker, all of which a batched game would hold.
 worker_seeds: ContextVar[Mapping[int, int] | None] = ContextVar("vecenv_seeds", default=None)
+# The seed of the env whose game was built last, if its factory has been given it.
+factory_seed: ContextVar[int | None] = ContextVar("factory_seed", default=None)
 
 
 def current_context() -> EnvContext | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 from types import ModuleType
+from typing import TypeVar
 
 from vecenv.core.failures import Failure, FailureCode
 
@@ -33,7 +35,13 @@ class GroupError(VecEnvError, ValueError):
 
 
 class GameError(VecEnvError):
-    """Game code raised, or returned data that does not fit its spaces."""
+    """Game code raised, or returned data that does not fit its spaces.
+
+    Attributes:
+        trace: The path of the episode's trace, if the runner has a folder for those.
+    """
+
+    trace: str | None = None
 
     def __init__(
         self, message: str, env_id: int | None = None, *, failure: Failure | None = None
@@ -51,7 +59,9 @@ class GameFault(VecEnvError):
 
 
 class RestartLimitError(VecEnvError):
-    """The restart budget is spent. `env_id` is `None` outside a runner."""
+    """The restart budget is spent. `env_id` is `None` outside a runner; `trace` as above."""
+
+    trace: str | None = None
 
     def __init__(
         self, message: str, env_id: int | None = None, *, failure: Failure | None = None
@@ -59,6 +69,9 @@ class RestartLimitError(VecEnvError):
         super().__init__(message)
         self.env_id = env_id
         self.failure = failure
+
+
+Error = TypeVar("Error", GameError, RestartLimitError)
 
 
 class AlreadySteppingError(VecEnvError):
@@ -71,6 +84,20 @@ class NotSteppingError(VecEnvError):
 
 class ServiceError(VecEnvError, ConnectionError):
     """A server cannot be reached, turns the client away, or sends what cannot be read."""
+
+
+def explained(kind: type[Error], message: str, env: int, failure: Failure) -> Error:
+    """The error that tells the caller of an env's failure."""
+    # Without the exception, which may not survive pickling.
+    error = kind(
+        "\n".join(filter(None, [message, failure.detail.rstrip(), failure.advice])),
+        env,
+        failure=dataclasses.replace(failure, exception=None),
+    )
+    error.trace = failure.trace
+    if failure.exception is not None:
+        error.__cause__ = failure.exception
+    return error
 
 
 def require(module: str, remedy: str) -> ModuleType:

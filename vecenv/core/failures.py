@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 class Phase(enum.IntEnum):
@@ -40,6 +40,8 @@ class FailureCode(enum.Enum):
     SHARED_GAME = "shared-game"
     BATCHED = "batched"  # a batched game cannot have standbys
     CLOSE_RAISED = "close-raised"
+    NOT_FINITE = "not-finite"
+    DISCARDED = "discarded"  # nothing: the runner has asked for the game to be closed
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Failure:
         blamed: False for an env that only shared its process with the one that failed.
         has_neighbours: Its worker lives on, and has other games.
         fact: The heart of `cause`, without its context or remedy. Empty where that is all of it.
+        exception: What the game raised, if it runs in the caller's process.
+        trace, advice: The file that its episode was saved to, and the line on how to replay that.
     """
 
     kind: FailureKind
@@ -62,11 +66,17 @@ class Failure:
     code: FailureCode = FailureCode.OTHER
     fact: str = ""
     has_neighbours: bool = False
+    exception: Exception | None = field(default=None, compare=False, repr=False)
+    trace: str | None = None
+    advice: str = ""
 
     @property
     def loses_game(self) -> bool:
         """Whether the env needs a `Start` after this."""
         return self.kind is not FailureKind.ERROR or self.phase is Phase.START
+
+
+DISCARDED = Failure(FailureKind.FAULT, Phase.IDLE, blamed=False, code=FailureCode.DISCARDED)
 
 
 class LostGames(dict[int, Failure]):

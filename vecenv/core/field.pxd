@@ -29,6 +29,8 @@ cdef class Field:
     cpdef bint has_nan(self, Py_ssize_t row, Py_ssize_t item) except -1
     cpdef object item(self, Py_ssize_t row, Py_ssize_t item)
     cpdef object row(self, Py_ssize_t row)
+    cpdef bytes row_bytes(self, Py_ssize_t row)
+    cpdef unsigned long long digest(self, Py_ssize_t row, unsigned long long earlier) except? 0
     cpdef object copy_of(self, Py_ssize_t first, Py_ssize_t count)
     cpdef bint put(self, Py_ssize_t row, object value) except -1
     cpdef bint put_item(self, Py_ssize_t row, Py_ssize_t item, object value) except -1

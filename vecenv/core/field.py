@@ -51,6 +51,20 @@ class Field:
         """A new array."""
         return self.array[row, ...].copy()
 
+    def row_bytes(self, row: int) -> bytes:
+        return self._bytes[row].tobytes()
+
+    def digest(self, row: int, earlier: int) -> int:
+        """64 bits that depend on `earlier` and on every byte of the row. Files hold these."""
+        data = self.row_bytes(row)
+        words = np.frombuffer(data + bytes(-len(data) % 8), "<u8")
+        # SplitMix64 of each word, at its own place in the sequence.
+        places = np.arange(1, len(words) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = words + places + np.uint64(earlier)
+        mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        return (earlier + int((mixed ^ mixed >> np.uint64(31)).sum())) % 2**64
+
     def copy_of(self, first: int, count: int) -> np.ndarray:
         """Some rows, in a new array."""
         return self.array[first : first + count].copy()

@@ -349,6 +349,28 @@ cdef class Field:
         shape[0], block.shape = len(values), shape
         return put_array(self._data, &block, 0, <cnp.ndarray>values) != NULL
 
+    cpdef bytes row_bytes(self, Py_ssize_t row):
+        return (<char*>self.bytes_at(row))[:self._row_bytes]
+
+    cpdef unsigned long long digest(self, Py_ssize_t row, unsigned long long earlier) except? 0:
+        cdef unsigned char* at = self.bytes_at(row)
+        cdef Py_ssize_t left = self._row_bytes
+        cdef unsigned long long word, place = earlier, total = earlier
+        while left > 0:
+            if left >= 8:
+                memcpy(&word, at, 8)
+                at += 8
+            else:
+                word = 0
+                memcpy(&word, at, left)
+            left -= 8
+            place += 0x9E3779B97F4A7C15ULL
+            word += place
+            word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ULL
+            word = (word ^ word >> 27) * 0x94D049BB133111EBULL
+            total += word ^ word >> 31
+        return total
+
     cpdef fill(self, Py_ssize_t row, int byte):
         memset(self.bytes_at(row), byte, self._row_bytes)
 

@@ -27,6 +27,9 @@ class StepperConfig:
     Attributes:
         games_per_env: Above 1, what commands call envs are the instances of runner/instances.py,
             so many in a row for each of the caller's envs.
+        journal: An automatic reset gets the seed that follows the last one's; see `episode_seed`.
+        in_process: The stepper runs in the caller's process.
+        first_env: What its first game is told that its env's id is.
     """
 
     num_envs: int
@@ -44,9 +47,13 @@ class StepperConfig:
     state: bool
     log_levels: Mapping[str, int]
     games_per_env: int = 1
+    journal: bool = False
+    check_finite: bool = False
+    in_process: bool = False
+    first_env: int = 0
 
     def callers_env(self, env: int) -> int:
-        return env // self.games_per_env
+        return self.first_env + env // self.games_per_env
 
     def timeout_s(self, phase: Phase) -> float | None:
         if phase is Phase.START:
@@ -124,6 +131,12 @@ PHASES: dict[type, Phase] = {
 def subset(command: Any, positions: Sequence[int]) -> Any:
     """The same command for only the envs at `positions`."""
     return type(command)(*[tuple([each[i] for i in positions if each]) for each in command])
+
+
+def joined(commands: Sequence[Any]) -> Any:
+    """Commands of one kind, in ascending order of env, as one."""
+    fields = zip(*commands, strict=True)
+    return type(commands[0])(*[tuple(itertools.chain(*entries)) for entries in fields])
 
 
 def partition(env_ids: Sequence[int], hosts: int) -> list[Sequence[int]]:

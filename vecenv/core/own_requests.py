@@ -16,11 +16,21 @@ from vecenv.core.wrappers import find, has_own, layers, owner
 KEEP_INFOS, FORGET_OPTIONS = "_vecenv.keep_infos", "_vecenv.forget_options"
 # Fails as a fault if the game or one of its processes has gone.
 CHECK = "_vecenv.check"
+# Closes the game, and fails as a fault that is not counted. Its argument says whether to spare a
+# game whose factory took no seed, which no other seed would build differently.
+DISCARD = "_vecenv.discard"
 # About the game.
 ABOUT, KIND, SOURCE = "_vecenv.about", "_vecenv.kind", "_vecenv.source"
+IS_BATCHED = "_vecenv.is_batched"
+
+OPEN_TO_CLIENTS = (ABOUT, CHECK, DISCARD, FORGET_OPTIONS, IS_BATCHED, KEEP_INFOS)
 
 METHOD, VALUE = "method", "value"
 PICTURES = "rgb_array"
+
+
+def is_own(name: str) -> bool:
+    return str(name).startswith("_vecenv.")
 
 
 def class_name(kind: type) -> str:
@@ -61,4 +71,9 @@ def _kind(game: Any, name: str) -> str | None:
         return None
 
 
-QUESTIONS: dict[str, Callable[..., Any]] = {ABOUT: _about, KIND: _kind, SOURCE: _source}
+QUESTIONS: dict[str, Callable[..., Any]] = {
+    ABOUT: _about,
+    KIND: _kind,
+    SOURCE: _source,
+    IS_BATCHED: lambda game: isinstance(game, BatchedGame),
+}

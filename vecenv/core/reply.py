@@ -49,6 +49,10 @@ class Reply:
         rare = self.specs, self.values, self.logs, self.objects
         return self.failures, self.episodes, self.infos, self.reset_infos, *rare
 
+    def part(self, envs: tuple[int, ...]) -> Reply:
+        news = [{env: each[env] for env in envs if env in each} for each in self.news()]
+        return Reply(envs, *news)
+
     def is_ordinary(self) -> bool:
         episodic = self.episodes or self.infos or self.reset_infos or self.objects
         return not (episodic or self.failures or self.specs or self.values or self.logs)

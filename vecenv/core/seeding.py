@@ -14,7 +14,11 @@ from vecenv.core.limits import MOST_WORKERS
 
 Seed = int | Sequence[int] | np.ndarray | None
 
-_ENV, _RESTART, _SAMPLER, _STANDBY = range(4)
+_ENV, _RESTART, _SAMPLER, _STANDBY, _EPISODE = range(5)
+
+_SEEDS = 1 << 31
+_FORWARD = 0x21F0AAAD, 0x735A2D97
+_BACKWARD = pow(_FORWARD[1], -1, _SEEDS), pow(_FORWARD[0], -1, _SEEDS)
 
 
 def _derive(entropy: int, *key: int) -> int:
@@ -43,6 +47,24 @@ def env_seeds(seed: Any, env_ids: Sequence[int]) -> list[int]:
 def restart_seed(env_seed: int, restarts: int) -> int:
     """The seed of a game that replaces another: repeatable, but no replay of the first."""
     return _derive(env_seed, _RESTART, restarts)
+
+
+def episode_seed(seed: int, later: int) -> int:
+    """With a journal: the seed of the episode that comes so many after the one that had `seed`.
+
+    All 31-bit seeds lie on one shuffled ring, and an env goes round it from its own. So a stepper
+    needs only an episode's seed to know the next, and an env never meets a seed twice.
+    """
+    if not later:
+        return seed
+    place = _shuffle(seed if seed < _SEEDS else _derive(seed, _EPISODE), *_BACKWARD)
+    return _shuffle((place + later) % _SEEDS, *_FORWARD)
+
+
+def _shuffle(value: int, first: int, second: int) -> int:
+    value = (value ^ value >> 16) * first % _SEEDS
+    value = (value ^ value >> 16) * second % _SEEDS
+    return value ^ value >> 16
 
 
 def instance_seeds(env_seed: int, count: int) -> list[int]:

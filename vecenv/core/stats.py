@@ -24,6 +24,9 @@ class Episode:
         returns: Each agent's summed rewards, in roster order.
         outcome: `None` where it is unknown.
         figures: The family's figures that the game reported.
+        index: Its number in its env, from 0 when the env was last given a seed. Episodes that were
+            cut short have used up numbers too.
+        seed: What it was reset with, or `None` if the game went on from the last episode.
     """
 
     env: int
@@ -31,7 +34,10 @@ class Episode:
     returns: tuple[float, ...]
     outcome: Outcome | None
     figures: Mapping[str, float]
-    _players: ClassVar[int] = 0  # no field, so that `astuple` and `asdict` give the five above
+    # No fields, so that `astuple`, `asdict` and `==` go by the five above.
+    index: ClassVar[int] = 0
+    seed: ClassVar[int | None] = None
+    _players: ClassVar[int] = 0
 
 
 @dataclass(frozen=True)
@@ -42,25 +48,33 @@ class Fault:
         time: When it was noticed, as `time.time()`.
         cause: One line.
         detail: The stack, traceback or end of the log, as far as known.
+        trace: The path of the episode's trace, if the runner has a folder for those.
     """
 
     env: int
     time: float
     cause: str
     detail: str
+    trace: ClassVar[str | None] = None  # no field, as in `Episode`
+
+
+def as_fault(env: int, time: float, cause: str, detail: str, trace: str | None) -> Fault:
+    fault = Fault(env, time, cause, detail)
+    vars(fault)["trace"] = trace
+    return fault
 
 
 def as_episode(record: EpisodeRecord) -> Episode:
-    env, length, returns, outcome, figures, players = record
+    env, length, returns, outcome, figures, players, index, seed = record
     episode = Episode(env, length, returns, _OUTCOMES.get(outcome), figures)
-    if 0 < players < len(returns):
-        object.__setattr__(episode, "_players", players)
+    vars(episode).update(index=index, seed=seed, _players=players)
     return episode
 
 
 def as_record(each: Episode) -> EpisodeRecord:
     outcome = each.outcome and each.outcome.value
-    return each.env, each.length, each.returns, outcome, dict(each.figures), each._players
+    rest = dict(each.figures), each._players, each.index, each.seed
+    return each.env, each.length, each.returns, outcome, *rest
 
 
 def _summary(tally: Tally, family: Family | None) -> dict[str, Any]:
@@ -107,7 +121,8 @@ class Stats:
 
     Every summary is a plain dict. `steps` counts env steps, in unfinished episodes too; a family's
     figures are totals; `battles_game` counts the episodes whose outcome is known; and a mean over
-    nothing is NaN.
+    nothing is NaN. With a journal, `resumed` counts the faults that have cost nothing, which are
+    then not among `faults`.
 
     Attributes:
         faults: The most recent faults, oldest first.
@@ -127,20 +142,28 @@ class Stats:
     def _keep(self, record: EpisodeRecord) -> None:
         self.episodes.append(as_episode(record))
 
+    def _forget_episodes(self) -> None:
+        """After the recorder's have been replaced."""
+        if self._recorder.on_episode is not None:
+            self.episodes.clear()
+            self.episodes.extend(map(as_episode, self._recorder.recent))
+
     def summary(self, env_id: int | None = None) -> dict[str, Any]:
         """Totals since the runner was made, over all envs or for one."""
         recorder = self._recorder
-        if env_id is None:
-            return _summary(recorder.overall(), recorder.family)
-        if env_id not in range(len(recorder.tallies)):
+        if env_id is not None and env_id not in range(len(recorder.tallies)):
             raise ConfigError(f"no env {env_id!r}; ids run from 0 to {len(recorder.tallies) - 1}")
-        return _summary(recorder.tallies[env_id], recorder.family)
+        tally = recorder.overall() if env_id is None else recorder.tallies[env_id]
+        return _summary(tally, recorder.family) | self._resumed(tally)
+
+    def _resumed(self, tally: Tally) -> dict[str, int]:
+        return {"resumed": tally.resumed} if self._recorder.counts_resumed else {}
 
     def per_env(self) -> list[dict[str, Any]]:
         """The summary of each env."""
         return [self.summary(env_id) for env_id in range(len(self._recorder.tallies))]
 
     def recent(self) -> dict[str, Any]:
-        """The summary of `episodes`, the recent window. `faults` is still the run's total."""
-        faults = sum([tally.faults for tally in self._recorder.tallies])
-        return summarise(self.episodes, self._recorder.family, faults)
+        """The summary of `episodes`, the recent window. Faults are still the run's total."""
+        total = self._recorder.overall()
+        return summarise(self.episodes, self._recorder.family, total.faults) | self._resumed(total)

@@ -4,9 +4,9 @@ cpdef double mean_return(tuple record) except? -1
 
 @cython.final
 cdef class Tally:
-    cdef public long long steps, faults, episodes, length
-    cdef readonly double mean_returns
-    cdef readonly dict outcomes, figures
+    cdef public long long steps, faults, resumed, episodes, length
+    cdef public double mean_returns
+    cdef public dict outcomes, figures
     cpdef add_episode(self, tuple record)
     cdef merge(self, Tally other)
 
@@ -15,6 +15,7 @@ cdef _add_to(dict totals, dict more)
 @cython.final
 cdef class Recorder:
     cdef public object family, on_episode
+    cdef public bint counts_resumed
     cdef readonly list[Tally] tallies
     cdef readonly object recent, faults
     cpdef add_steps(self, Py_ssize_t env, long long count)
@@ -22,3 +23,4 @@ cdef class Recorder:
     cpdef add_episode(self, tuple record)
     @cython.locals(env=Py_ssize_t)
     cpdef add_fault(self, fault)
+    cpdef add_resumed(self, Py_ssize_t env)

@@ -9,27 +9,29 @@ from typing import Any
 FAULT_HISTORY = 1000
 
 # An episode as it travels and is kept: env, length, returns, the outcome's value or `None`, the
-# figures, and how many agents played (0 for all). An `Episode` is built only for a caller who asks.
-EpisodeRecord = tuple[int, int, tuple[float, ...], Any, dict[str, float], int]
+# figures, and how many agents played (0 for all). The scheduler adds its index and seed. An
+# `Episode` is built only for a caller who asks.
+EpisodeRecord = tuple[Any, ...]
 
 
 def mean_return(record: EpisodeRecord) -> float:
     """Over the agents who played."""
     returns = record[2]
-    return sum(returns) / (record[5] or len(returns))
+    mean: float = sum(returns) / (record[5] or len(returns))
+    return mean
 
 
 class Tally:
     """The totals of one env, or of several."""
 
     def __init__(self) -> None:
-        self.steps = self.faults = self.episodes = self.length = 0
+        self.steps = self.faults = self.resumed = self.episodes = self.length = 0
         self.mean_returns = 0.0
         self.outcomes: dict[str | None, int] = {}
         self.figures: dict[str, float] = {}
 
     def add_episode(self, record: EpisodeRecord) -> None:
-        _, length, _, outcome, figures, _ = record
+        length, outcome, figures = record[1], record[3], record[4]
         self.episodes += 1
         self.length += length
         self.mean_returns += mean_return(record)
@@ -40,6 +42,7 @@ class Tally:
     def merge(self, other: Tally) -> None:
         self.steps += other.steps
         self.faults += other.faults
+        self.resumed += other.resumed
         self.episodes += other.episodes
         self.length += other.length
         self.mean_returns += other.mean_returns
@@ -57,11 +60,13 @@ class Recorder:
 
     Attributes:
         family: Which statistics the summaries have.
+        counts_resumed: Whether they have `resumed`, which only a runner with a journal can do.
         on_episode: `None`, or a function that gets each new record.
     """
 
     def __init__(self, num_envs: int, window: int) -> None:
         self.family: Any = None
+        self.counts_resumed = False
         self.tallies = [Tally() for _ in range(num_envs)]
         self.recent: collections.deque[EpisodeRecord] = collections.deque(maxlen=window)
         self.faults: collections.deque[Any] = collections.deque(maxlen=FAULT_HISTORY)
@@ -83,6 +88,10 @@ class Recorder:
         tally = self.tallies[env]
         tally.faults += 1
         self.faults.append(fault)
+
+    def add_resumed(self, env: int) -> None:
+        tally = self.tallies[env]
+        tally.resumed += 1
 
     def overall(self) -> Tally:
         # Added in env order, so that the sums do not depend on which worker answered first.

@@ -11,11 +11,14 @@ import numpy as np
 from vecenv.core.abilities import restarts_ended_rows, working_modes
 from vecenv.core.errors import ConfigError
 from vecenv.core.interrupts import Hold
-from vecenv.core.layout import ACTING, ALIVE, Frame
+from vecenv.core.layout import ACTING, ALIVE, Frame, Layout
+from vecenv.core.seeding import episode_seed
 from vecenv.core.spaces import leaves, nest
 from vecenv.core.spec import Autoreset, Spec
 from vecenv.runner.batch import Batch
 from vecenv.runner.env_state import AWAITED, ENDED, NEXT_READY, NO_EPISODE
+from vecenv.runner.journal.playback import Playback
+from vecenv.runner.journal.tape import Tape
 from vecenv.runner.runner import Runner
 
 
@@ -45,6 +48,41 @@ def version(envs: Runner) -> int:
     return envs._presenter.version
 
 
+def just_loaded(envs: Runner) -> tuple[Batch, np.ndarray] | None:
+    """If nothing has moved since `load_state_dict`: its batch, and which rows begin an episode."""
+    batch, journal = envs._presenter.latest, envs._scheduler.journal
+    if envs._loaded_at != version(envs) or envs._scheduler.having(NO_EPISODE, envs._everyone):
+        return None
+    tapes = [None] * envs.num_envs if journal is None else journal.tapes
+    return batch, np.array([tape is None or not tape.steps for tape in tapes])
+
+
+def play_tape(envs: Runner, tape: Tape) -> Iterator[Batch]:
+    """In a runner of one env, with a journal. Raises what keeps it from the tape's end."""
+    envs._recovery.reseed([0], [episode_seed(tape.seed, -tape.index)])
+    playback = Playback(envs._scheduler, {0: tape})
+    rounds = playback.play()
+    while True:
+        with envs._guard.call():
+            rows = next(rounds, None)
+            if playback.failed:
+                raise playback.failed[0]
+            if rows is None:
+                return
+            batch = envs._presenter.present(*rows)
+        yield batch
+
+
+def layout_of(envs: Runner) -> Layout:
+    layout: Layout = envs._scheduler.buffers.layout
+    return layout
+
+
+def notes(envs: Runner) -> dict[str, Any]:
+    """Plain data that `state_dict` saves with the runner, and `load_state_dict` replaces."""
+    return envs._notes
+
+
 def notice(envs: Runner, topic: str) -> str | None:
     """The warning about its games that the runner has given on that topic, if any."""
     return envs._logs.said.get(topic)
@@ -61,17 +99,22 @@ def cancel_pending(envs: Runner) -> None:
 def seeded_aside(envs: Runner) -> Iterator[None]:
     """Seeds given in here hold only in here. The games cannot go back, so they get new streams."""
     recovery, rng = envs._recovery, envs._rng
-    streams = recovery.streams()
+    streams, states = recovery.streams(), envs._scheduler.states
+    upcoming = [state.upcoming for state in states]
     try:
         try:
             yield
         finally:
             with Hold():
-                recovery.branch_from(streams)
+                recovery.branch(envs._everyone, streams)
+                for state, index in zip(states, upcoming, strict=True):
+                    state.upcoming = index
                 envs._rng = rng
         envs.reset()
     finally:
         recovery.restore_unused(streams)
+        for state, index in zip(states, upcoming, strict=True):
+            state.upcoming = state.upcoming if index else 0  # a first reset is as if none had been
 
 
 def unseen_agents(batch: Batch, is_last: np.ndarray) -> np.ndarray:

@@ -5,8 +5,12 @@ Every change of state is checked against `TRANSITIONS`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import bisect
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from vecenv.core.messages import Reset
+from vecenv.core.seeding import episode_seed
 
 
 class State:
@@ -81,6 +85,10 @@ class EnvState:
         record, info, reset_info: They go with the env's next row; `None` if there is none.
         answer: The result of a `Call` or the spec from a `Start`, in a tuple of one.
         unclaimed: The `Delivery` with its latest row, if an interrupt kept that from the caller.
+        command: The latest that was sent for it.
+        built_with: The seed that its game was built with.
+        index, seed, is_over: Of the episode that its game is in, of which the caller may not know.
+        upcoming: The index of the episode that a `Reset` would begin.
     """
 
     def __init__(self, env: int) -> None:
@@ -95,6 +103,10 @@ class EnvState:
         self.reset_info: Any = None
         self.answer: Any = None
         self.unclaimed: Any = None
+        self.command: Any = None
+        self.built_with = self.index = self.upcoming = 0
+        self.seed: Any = None
+        self.is_over = False
 
     def set_episode(self, state: State) -> None:
         self.episode = self.episode.then(state)
@@ -110,3 +122,21 @@ class EnvState:
 
     def is_busy(self) -> bool:
         return self.work is not IDLE
+
+    def was_playing(self) -> bool:
+        """Whether the caller has meant to go on with the episode."""
+        return self.episode is RUNNING
+
+    def own_entry(self, entries: Sequence[Any]) -> Any:
+        """Its entry in a field of its `command`."""
+        return entries[bisect.bisect_left(self.command.env_ids, self.env)]
+
+    def next_index(self) -> int:
+        """Of the episode that its `command` begins, if that begins one."""
+        return self.upcoming if type(self.command) is Reset else self.index + 1
+
+    def next_seed(self, has_journal: bool) -> Any:
+        """As `next_index`."""
+        if type(self.command) is Reset:
+            return self.own_entry(self.command.seeds)
+        return episode_seed(self.seed, 1) if has_journal else None

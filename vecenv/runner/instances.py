@@ -27,7 +27,11 @@ class Instance:
         todo: Its commands. The first is under way if it is `busy`.
         if_worn: For each queued reset, what builds a new game if this one turns out to be worn.
         first: The reply to the reset that has prepared its next episode.
-        prepared_for: The version of its env's settings that that episode has, or will have.
+        seed: With a journal, the one that its next episode must have; else `None`.
+        prepared_for: The version of its env's settings that that episode has or will have, and
+            the `seed`.
+        built_with, reset_with: The seeds that its game has been given.
+        fatal_seed: With a journal, that of the latest reset which has cost it its game.
         error: Kept for its turn, so that timing does not decide when the caller hears of it.
     """
 
@@ -38,7 +42,11 @@ class Instance:
         self.busy = False
         self.spec: GameSpec | None = None
         self.first = Reply(())
-        self.prepared_for: int | None = None
+        self.seed: int | None = None
+        self.prepared_for: tuple[int, int | None] | None = None
+        self.built_with = 0
+        self.reset_with: int | None = None
+        self.fatal_seed: int | None = None
         self.error: Failure | None = None
 
     def drop_commands(self) -> None:
@@ -74,10 +82,12 @@ class Instances:
         version: int,
     ) -> None:
         """A seed counts as unused until its episode is played, so it outlasts one that is not."""
-        instance.prepared_for = version
+        instance.prepared_for = version, instance.seed
         spare = self._recovery.next_games_seed(instance.index)
         instance.if_worn.append(Start(instance.ids, [spare], [dict(attributes)]))
-        seed = self._recovery.unused_seed(instance.index)
+        seed = (
+            self._recovery.unused_seed(instance.index) if instance.seed is None else instance.seed
+        )
         self.queue(instance, Reset(instance.ids, [seed], [options]))
 
     def queue(self, instance: Instance, command: Command) -> None:

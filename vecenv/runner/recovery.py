@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vecenv.core.errors import RestartLimitError
-from vecenv.core.failures import Failure, FailureKind, Phase
+from vecenv.core.errors import RestartLimitError, explained
+from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.restart_budget import RestartBudget
 from vecenv.core.seeding import instance_restart_seed, restart_seed
-from vecenv.core.stats import Fault
+from vecenv.core.stats import as_fault
 from vecenv.core.tally import Recorder
 
 logger = logging.getLogger("vecenv")
@@ -44,6 +44,7 @@ class Recovery:
     Args:
         games_per_env: Above 1, the methods take the numbers of instances in place of envs.
         pauses: False where there is no launch to pause before, since a standby takes over.
+        resumes: Whether a fault that costs no episode counts as resumed, as a standby's does.
 
     Attributes:
         due: When to build the games that are waiting to be, on the monotonic clock.
@@ -56,16 +57,20 @@ class Recovery:
         recorder: Recorder,
         games_per_env: int = 1,
         pauses: bool = True,
+        resumes: bool = False,
     ) -> None:
         self.due: dict[int, float] = {}
         self._envs = [_History(seed, seed, RestartBudget(max_restarts)) for seed in seeds]
         self._recorder = recorder
-        self._games_per_env, self._pauses = games_per_env, pauses
+        self._games_per_env, self._pauses, self._resumes = games_per_env, pauses, resumes
         self._restart_seed = restart_seed if games_per_env == 1 else instance_restart_seed
 
     @property
     def seeds(self) -> list[int]:
         return [history.seed for history in self._envs]
+
+    def seed(self, env: int) -> int:
+        return self._envs[env].seed
 
     def restarts(self, env: int) -> int:
         """How often the env's game has been replaced."""
@@ -79,9 +84,15 @@ class Recovery:
     def streams(self) -> list[Stream]:
         return [(each.seed, each.unused_seed, each.replacements) for each in self._envs]
 
-    def branch_from(self, streams: Sequence[Stream]) -> None:
+    def restore(self, envs: Sequence[int], streams: Sequence[Stream]) -> None:
+        for env, stream in zip(envs, streams, strict=True):
+            history = self._envs[env]
+            history.seed, history.unused_seed, history.replacements = stream
+
+    def branch(self, envs: Sequence[int], streams: Sequence[Stream]) -> None:
         """Go back to earlier seeds, with a new stream of each for its env's next reset."""
-        for history, (seed, _, replacements) in zip(self._envs, streams, strict=True):
+        for env, (seed, _, replacements) in zip(envs, streams, strict=True):
+            history = self._envs[env]
             history.seed, history.replacements = seed, replacements + 1
             history.unused_seed = self._restart_seed(seed, history.replacements)
 
@@ -99,6 +110,16 @@ class Recovery:
             return history.unused_seed
         return self._restart_seed(history.seed, history.replacements + 1)
 
+    def use_next(self, env: int, seed: int) -> None:
+        self._envs[env].unused_seed = seed
+
+    def count_restart(self, env: int) -> None:
+        self._envs[env].restarts += 1
+
+    def count_resumed(self, env: int, fault: Failure) -> None:
+        self._recorder.add_resumed(env)
+        logger.warning("env %d has been resumed after a fault: %s", env, fault.cause)
+
     def used_seed(self, env: int) -> None:
         self._envs[env].unused_seed = None
 
@@ -112,28 +133,35 @@ class Recovery:
         """Plan the next game, or give the error that ends the run."""
         history, env = self._envs[index], index // self._games_per_env
         pause_s: float | None = 0.0
-        if counted and failure.kind is FailureKind.FAULT:
-            self._recorder.add_fault(Fault(env, time.time(), failure.cause, failure.detail))
-            logger.warning("env %d faulted: %s", env, failure.cause)
+        was_asked_for = failure.code is FailureCode.DISCARDED
+        if counted and failure.kind is FailureKind.FAULT and not was_asked_for:
+            self._count(env, failure)
             if failure.blamed:
                 pause_s = history.budget.spend()
         if pause_s is None:
-            return RestartLimitError(
+            message = (
                 f"env {env} has spent its restart budget (max_restarts="
                 f"{history.budget.max_restarts} in a row without a finished episode): "
-                f"{failure.cause}. Mend the cause, or raise the budget or the deadline.\n"
-                f"{failure.detail}".rstrip(),
-                env,
-                failure=failure,
+                f"{failure.cause}. Mend the cause, or raise the budget or the deadline."
             )
+            return explained(RestartLimitError, message, env, failure)
         # A seed that has not been played yet stays, unless it may be what broke the reset.
         suspect = failure.kind is FailureKind.FAULT and failure.phase is Phase.RESET
         if history.unused_seed is None or (suspect and failure.blamed):
             history.replacements += 1
             history.unused_seed = self._restart_seed(history.seed, history.replacements)
-        history.restarts += 1
+        history.restarts += not was_asked_for
         self.due[index] = time.monotonic() + pause_s * self._pauses
         return None
+
+    def _count(self, env: int, fault: Failure) -> None:
+        if self._resumes:
+            self.count_resumed(env, fault)
+            return
+        self._recorder.add_fault(as_fault(env, time.time(), fault.cause, fault.detail, fault.trace))
+        logger.warning(
+            "env %d faulted: %s", env, ". ".join(filter(None, [fault.cause, fault.advice]))
+        )
 
     def take_due(self) -> tuple[int, ...]:
         now = time.monotonic()

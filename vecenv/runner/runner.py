@@ -6,9 +6,11 @@ import copy
 import dataclasses
 import functools
 import logging
+import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,14 +29,22 @@ from vecenv.core.interrupts import Hold
 from vecenv.core.legal_actions import ActionStore
 from vecenv.core.logs import LogRelay, mark_records
 from vecenv.core.messages import Request, StepperConfig, Verb
+from vecenv.core.own_requests import IS_BATCHED
 from vecenv.core.seeding import Seed, action_generator, env_seeds
 from vecenv.core.spec import Spec
-from vecenv.core.stats import Stats
+from vecenv.core.stats import Episode, Stats
 from vecenv.core.tally import Recorder
+from vecenv.runner import checkpoint
 from vecenv.runner.actions import ActionSplitter
 from vecenv.runner.batch import Batch, FieldReader
 from vecenv.runner.call_guard import CallGuard
+from vecenv.runner.checkpoint import CheckpointWriter
 from vecenv.runner.env_state import AWAITED, ENDED, NOT_AWAITED
+from vecenv.runner.journal import trace, trace_folder
+from vecenv.runner.journal.journal import Journal
+from vecenv.runner.journal.origin import Origin
+from vecenv.runner.journal.resumer import Resumer
+from vecenv.runner.loading import Loader
 from vecenv.runner.presenter import Presenter
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.sampling import ActionSampler
@@ -48,7 +58,11 @@ EnvIds = int | Sequence[int] | np.ndarray | None
 
 @dataclass(frozen=True)
 class RunnerConfig:
-    """The settings that only the caller's side needs."""
+    """The settings that only the caller's side needs.
+
+    Attributes:
+        origin, trace_folder: With a journal, what its traces say and where they go.
+    """
 
     name: str | None
     seed: Seed
@@ -61,6 +75,9 @@ class RunnerConfig:
     check_masks: bool
     clip_actions: bool
     stats_window: int
+    resumes: bool
+    origin: Origin | None
+    trace_folder: Path | None
 
 
 class Runner:
@@ -81,23 +98,31 @@ class Runner:
         recorder = Recorder(config.num_envs, settings.stats_window)
         self.stats = Stats(recorder)
         self._has_standbys = settings.standby > 0
+        standby_seeds = None
         if self._has_standbys:
             own = settings.standby + 1, settings.seeds, settings.max_restarts
-            backend = StandbyBackend(backend, config, *own, recorder)
+            backend = StandbyBackend(backend, config, *own, recorder, settings.resumes)
+            standby_seeds = backend.seeds_of
         self._backend = backend
         self._recovery = Recovery(
             settings.seeds, settings.max_restarts, recorder, pauses=not self._has_standbys
         )
+        if settings.resumes:
+            backend = Resumer(backend, self._recovery, settings.max_restarts, self._has_standbys)
         self._logs = LogRelay()
         self._logs.note_seed(settings.seed)
         mark_records()
-        self._scheduler = Scheduler(backend, config, self._recovery, recorder, self._logs)
+        self._scheduler = Scheduler(
+            backend, config, self._recovery, recorder, self._logs, standby_seeds
+        )
         self._guard = CallGuard(self._scheduler, backend)
         self._close = weakref.finalize(self, self._guard.close)
         try:
             with self._guard.call():
                 try:
                     self._start(config, settings, recorder)
+                    if settings.origin is not None:
+                        self._start_journal(settings.origin, settings.trace_folder, backend)
                 except BaseException:
                     self.close()  # while a second interrupt still has to wait
                     raise
@@ -136,6 +161,23 @@ class Runner:
         self._presenter = Presenter(self._scheduler, reader, settings.copy)
         self._everyone = tuple(range(self.num_envs))
         self._rng = action_generator(settings.seeds)
+        self._recorder, self._origin = recorder, settings.origin
+        self._checkpoints = CheckpointWriter(self._scheduler, self._recovery, recorder)
+        self._notes: dict[str, Any] = {}
+        self._loaded_at: int | None = None
+
+    def _start_journal(self, origin: Origin, folder: Path | None, backend: Backend) -> None:
+        scheduler = self._scheduler
+        layout = scheduler.buffers.layout
+        reporter = None
+        if folder is not None:
+            reporter = functools.partial(trace_folder.report, folder, origin, layout)
+        scheduler.journal = Journal(scheduler.buffers, reporter)
+        self._recorder.counts_resumed = True
+        self._logs.note_seed(self.seeds[0])  # a journal counts on seeds, chosen or not
+        if isinstance(backend, Resumer):
+            backend.serve(scheduler)
+        (scheduler.journal.is_batched,) = self._start_call((0,), Request(Verb.CALL, IS_BATCHED))()
 
     def __enter__(self) -> Runner:
         return self
@@ -322,6 +364,62 @@ class Runner:
     def render(self, env_ids: EnvIds = None) -> list[Any]:
         """A picture per env: (height, width, 3) uint8, or `None` from a game that has none."""
         return self._ask(env_ids, Request(Verb.RENDER))
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that `load_state_dict` needs to go on from here, as data that `json` can write.
+
+        Raises:
+            AlreadySteppingError: An env is stepping; receive its step first.
+        """
+        with self._guard.call():
+            self._idle(None)
+            return self._checkpoints.write(self.spec, self._rng, self._notes)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> Batch:
+        """Take over a saved run's seeds, options, attributes and statistics.
+
+        With a journal, each env is played back to where it was. Without one, or where its game
+        does not repeat, it begins an episode that the run has not seen.
+
+        Returns:
+            What every env shows, without rewards. `done` marks those that wait for their reset.
+
+        Raises:
+            ConfigError: It is damaged, or from another game or number of envs. Nothing has changed.
+        """
+        with self._guard.call():
+            scheduler, envs = self._scheduler, self._idle(None)
+            saved = checkpoint.read(state, self.spec, scheduler.buffers.layout)
+            loader = Loader(scheduler, self._recovery, saved)
+            self._guard.unfinished = envs
+            try:
+                batch = self._presenter.present(envs, loader.load_games())
+            finally:  # the replay must not count, even if it is cut short
+                loader.load_statistics(self._recorder)
+                self.stats._forget_episodes()
+            self._rng, self._notes = saved.sampler, saved.notes
+            self._loaded_at = self._presenter.version
+        self._guard.unfinished = None
+        return batch
+
+    def save_trace(self, path: str | os.PathLike[str], episode: Episode | int) -> None:
+        """Write a file for `vecenv.replay`: of a recent episode, or of an env's so far, by its id.
+
+        Raises:
+            ConfigError: The runner has no journal, or that no longer has the episode.
+        """
+        with self._guard.call():
+            if self._origin is None:
+                raise ConfigError("only a journal keeps episodes; pass journal=True to make()")
+            env = (
+                episode.env if isinstance(episode, Episode) else require_int("episode", episode, 0)
+            )
+            journal, (env,) = self._scheduler.journal, self._select(env)
+            tape = journal.find(episode) if isinstance(episode, Episode) else journal.tapes[env]
+            if tape is None:
+                raise ConfigError(f"the journal does not have that episode of env {env}")
+            layout = self._scheduler.buffers.layout
+            trace.write(trace.describe(tape, None, self._origin, layout), Path(path))
 
     def processes(self) -> list[ProcessInfo]:
         """Each worker and each supervised game process, measured now, in order of env."""

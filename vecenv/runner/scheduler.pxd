@@ -5,6 +5,7 @@ from vecenv.core.reply cimport Reply
 from vecenv.core.tally cimport Recorder
 from vecenv.runner.delivery cimport Delivery
 from vecenv.runner.env_state cimport EnvState, State
+from vecenv.runner.journal.journal cimport Journal
 from vecenv.runner.slots cimport SlotTable
 
 cdef State NO_EPISODE, RUNNING, CUT, ENDED, NEXT_READY, NOT_AWAITED, AWAITED
@@ -16,7 +17,8 @@ cdef class Scheduler:
     cdef readonly Buffers buffers
     cdef readonly SlotTable slots
     cdef readonly object objects, bounds, unlike_specs
-    cdef object _backend, _config, _recovery, _game, _last_step, _logs
+    cdef object _backend, _config, _recovery, _game, _last_step, _logs, _standby_seeds
+    cdef public Journal journal
     cdef public bint closed
     cdef Recorder _recorder
     cdef bint _resets_at_once, _never_resets, _has_had_failures, _faults_together, _is_first_ready
@@ -60,6 +62,10 @@ cdef class Scheduler:
     cdef _issue(self, command, State work)
     @cython.locals(envs=tuple, env=Py_ssize_t, failures=dict)
     cdef object _commit(self, Reply reply)
+    cdef _number_episode(self, EnvState state, Reply reply)
+    cdef object _stop_episode(self, EnvState state, failure, Reply reply)
+    cdef object _built_with(self, EnvState state)
+    @cython.locals(state=EnvState)
     cdef _keep_news(self, Reply reply)
     cdef bint _continue_repair(self, EnvState state) except -1
     cdef object _fail(self, EnvState state, failure)

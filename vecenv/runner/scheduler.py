@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vecenv.backends import Backend
@@ -22,14 +22,17 @@ from vecenv.core.errors import (
     GameError,
     NotSteppingError,
     RestartLimitError,
+    explained,
 )
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.game import GameSpec
 from vecenv.core.interrupts import deliver
 from vecenv.core.layout import Layout
 from vecenv.core.logs import LogRelay
-from vecenv.core.messages import Call, Command, Reset, Start, Step, StepperConfig, Verb
+from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
+from vecenv.core.own_requests import DISCARD
 from vecenv.core.reply import Reply
+from vecenv.core.seeding import episode_seed
 from vecenv.core.spec import Autoreset, InfoPolicy, check_alike, common_spec
 from vecenv.core.tally import Recorder
 from vecenv.runner.delivery import Delivery
@@ -57,7 +60,14 @@ logger = logging.getLogger("vecenv")
 
 
 class Scheduler:
-    """Holds the table of `states`. After `start` it also has `buffers` and what goes with them."""
+    """Holds the table of `states`. After `start` it also has `buffers` and what goes with them.
+
+    Args:
+        standby_seeds: With standbys: those that an env's playing game was built and reset with.
+
+    Attributes:
+        journal: `None`, or what is told of every answer.
+    """
 
     def __init__(
         self,
@@ -66,7 +76,10 @@ class Scheduler:
         recovery: Recovery,
         recorder: Recorder,
         logs: LogRelay,
+        standby_seeds: Callable[[int], tuple[int, int | None]] | None,
     ) -> None:
+        self.journal: Any = None
+        self._standby_seeds = standby_seeds
         self.states = [EnvState(env) for env in range(config.num_envs)]
         self._backend = backend
         self._config = config
@@ -114,6 +127,8 @@ class Scheduler:
         self._finish_abandoned(envs)
         if seeds is not None:
             self._recovery.reseed(envs, seeds)
+            for env in envs:
+                self.states[env].upcoming = 0
         self._begin_episodes(envs, options, IN_FLIGHT)
         earlier = [self.states[env].options for env in envs]
         for env in envs:
@@ -209,6 +224,27 @@ class Scheduler:
                     state.attributes[request.name] = request.args[0]
                 state.error = None
         return self._take_answers(envs)
+
+    def rebuild(self, seeds: Mapping[int, int], only_if_seeded: bool) -> None:
+        """Replace the games of envs that have no episode. An older server keeps them."""
+        envs = tuple(seeds)
+        for env in envs:
+            self._recovery.use_next(env, seeds[env])
+        self.start_call(envs, [Request(Verb.CALL, DISCARD, (only_if_seeded,))] * len(envs))
+        for error in self.settle(envs).values():
+            if error.failure.loses_game:
+                raise error
+        for env in envs:
+            self.states[env].built_with, self.states[env].answer = seeds[env], None
+
+    def settle(self, envs: tuple[int, ...]) -> dict[int, Any]:
+        """Wait for all, and give the errors of those that cannot be handed over."""
+        self._wait(envs, len(envs), False, None)
+        errors = {env: self.states[env].error for env in envs if self.states[env].error is not None}
+        for env in errors:
+            self.states[env].error = None
+        self.abandon(tuple(errors))
+        return errors
 
     def abandon(self, envs: tuple[int, ...]) -> None:
         """Stop waiting for these envs. They need a reset."""
@@ -386,16 +422,23 @@ class Scheduler:
 
     def _build(self, envs: tuple[int, ...], work: State) -> None:
         seeds = [self._recovery.unused_seed(env) for env in envs]
+        for env, seed in zip(envs, seeds):  # noqa: B905
+            self.states[env].built_with = seed
         attributes = [dict(self.states[env].attributes) for env in envs]
         self._issue(Start(envs, seeds, attributes, [self._is_first_ready] * len(envs)), work)
 
     def _begin_episodes(
         self, envs: tuple[int, ...], options: Mapping[str, Any] | None, work: State
     ) -> None:
-        seeds = [self._recovery.unused_seed(env) for env in envs]
+        seeds = [self._seed_for_reset(env) for env in envs]
         chosen = [self.states[env].options if options is None else options for env in envs]
         self.slots.choose_targets(envs)
         self._issue(Reset(envs, seeds, chosen), work)
+
+    def _seed_for_reset(self, env: int) -> Any:
+        if self.journal is None:
+            return self._recovery.unused_seed(env)
+        return episode_seed(self._recovery.seed(env), self.states[env].upcoming)
 
     def _issue(self, command: Command, work: State) -> None:
         envs = command.env_ids
@@ -403,6 +446,7 @@ class Scheduler:
             return
         for env in envs:
             self.states[env].set_work(work)
+            self.states[env].command = command
         try:
             self._backend.submit(command)
         except ConfigError:
@@ -419,15 +463,48 @@ class Scheduler:
         for env in envs:
             state = self.states[env]
             if failures and env in failures:
-                spent = self._fail(state, failures[env])
+                spent = self._fail(state, self._stop_episode(state, failures[env], reply))
                 fatal = fatal or spent
-            elif state.work is IN_FLIGHT:
+                continue
+            if self.journal is not None:
+                self.journal.note(state, reply)
+            if state.is_over or type(state.command) is Reset:
+                self._number_episode(state, reply)
+            if state.work is IN_FLIGHT:
                 state.set_work(IDLE)
             elif self._continue_repair(state):
                 rebuilt.append(state.env)
         if rebuilt:
             self._begin_episodes(tuple(rebuilt), None, RESETTING)
         return fatal
+
+    def _number_episode(self, state: EnvState, reply: Reply) -> None:
+        """If the env's command has begun one."""
+        is_automatic = self._resets_at_once or state.env not in reply.episodes
+        if not (is_automatic if type(state.command) is Step else type(state.command) is Reset):
+            return
+        state.index, state.seed = state.next_index(), state.next_seed(self.journal is not None)
+        state.upcoming, state.is_over = state.index + 1, False
+        if self._standby_seeds is not None:
+            state.seed = self._standby_seeds(state.env)[1]
+        if self.journal is not None:
+            self.journal.begin(state, self._built_with(state), reply)
+
+    def _stop_episode(self, state: EnvState, failure: Failure, reply: Reply) -> Failure:
+        """Gives the failure with any trace."""
+        if failure.kind is FailureKind.ERROR and failure.phase is Phase.CALL:
+            return failure
+        if self.journal is not None:
+            failure = self.journal.fail(state, self._built_with(state), failure, reply)
+        is_worn = failure.kind is FailureKind.RECYCLED
+        if failure.phase is Phase.RESET and failure.blamed and not is_worn:
+            state.upcoming = state.next_index() + 1  # its seed may be what broke the reset
+        state.is_over = False
+        return failure
+
+    def _built_with(self, state: EnvState) -> int:
+        seeds = self._standby_seeds
+        return state.built_with if seeds is None else seeds(state.env)[0]
 
     def _keep_news(self, reply: Reply) -> None:
         for entries in reply.logs.values():
@@ -436,7 +513,8 @@ class Scheduler:
         if reply.objects:
             self.objects.add(reply.objects)
         for env, record in reply.episodes.items():
-            self.states[env].record = record
+            state = self.states[env]
+            state.record, state.is_over = (*record, state.index, state.seed), True
         if reply.episodes and self._has_had_failures:
             self._recovery.finished_episodes(reply.episodes)
         for env, info in reply.infos.items():
@@ -473,8 +551,8 @@ class Scheduler:
     def _fail(self, state: EnvState, failure: Failure) -> RestartLimitError | None:
         is_error = failure.kind is FailureKind.ERROR
         if is_error or (failure.phase is Phase.CALL and failure.blamed):
-            message = f"env {state.env}: {failure.cause}\n{failure.detail}".rstrip()
-            state.error = GameError(message, state.env, failure=failure)
+            message = f"env {self._config.first_env + state.env}: {failure.cause}"
+            state.error = explained(GameError, message, state.env, failure)
         if is_error:
             if failure.phase is not Phase.CALL:
                 state.set_episode(NO_EPISODE)

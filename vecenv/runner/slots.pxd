@@ -16,7 +16,7 @@ cdef class SlotTable:
     cdef list _least_envs_to_lend
     cdef Py_ssize_t _shown_row(self, Py_ssize_t env) except -1
     @cython.locals(env=Py_ssize_t, pinned=int, best=int, second=int, slot=int)
-    cdef choose_targets(self, tuple envs)
+    cpdef choose_targets(self, tuple envs)
     cdef show_target(self, Py_ssize_t env)
     @cython.locals(taken=int, spare=int)
     cdef show_fault(self, Py_ssize_t env, bint show_next_episode)

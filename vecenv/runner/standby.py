@@ -17,18 +17,19 @@ from vecenv.backends import Backend
 from vecenv.core.buffers import Buffers, copy_frame
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError
-from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
+from vecenv.core.failures import DISCARDED, Failure, FailureCode, FailureKind, Phase
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
-from vecenv.core.own_requests import CHECK, FORGET_OPTIONS
+from vecenv.core.own_requests import CHECK, DISCARD, FORGET_OPTIONS
 from vecenv.core.reply import Reply
-from vecenv.core.seeding import instance_seeds
+from vecenv.core.seeding import episode_seed, instance_seeds
 from vecenv.core.spec import Autoreset
 from vecenv.core.tally import Recorder
 from vecenv.runner.instances import Instance, Instances
 from vecenv.runner.recovery import Recovery
 
 _CHECK = [Request(Verb.CALL, CHECK)]
+_DISCARD = [Request(Verb.CALL, DISCARD, (False,))]
 _CHECK_EVERY_S = 0.5
 
 
@@ -43,6 +44,8 @@ class _Env:
         ended: The episode has ended, and no other has begun.
         refreshed: In this episode, outdated standbys have been prepared again once already.
         replacement_seed: Marks the scheduler's reset after a restart, which seeds nothing.
+        next_seed: With a journal, that of its next episode, whichever instance plays it.
+        discarded: The scheduler has asked for new games, whose seed its next `Start` will bring.
     """
 
     def __init__(self, env: int, instances: Sequence[Instance]) -> None:
@@ -54,7 +57,8 @@ class _Env:
         self.spec: Any = None
         self.asked: Command | None = None
         self.answer: Reply | None = None
-        self.ended = self.refreshed = False
+        self.ended = self.refreshed = self.discarded = False
+        self.next_seed: int | None = None
         self.replacement_seed: int | None = None
 
     def standbys(self) -> list[Instance]:
@@ -72,16 +76,18 @@ class StandbyBackend:
         seeds: Sequence[int],
         max_restarts: int,
         recorder: Recorder,
+        resumes: bool,
     ) -> None:
         every_seed = [own for seed in seeds for own in instance_seeds(seed, each)]
         self._hosts, self._each = hosts, each
-        self._recovery = Recovery(every_seed, max_restarts, recorder, each)
+        self._recovery = Recovery(every_seed, max_restarts, recorder, each, resumes=resumes)
         self._instances = Instances(hosts, self._recovery)
         self._envs = [
             _Env(env, self._instances.all[env * each : (env + 1) * each])
             for env in range(config.num_envs)
         ]
         self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
+        self._has_journal = config.journal
         self._ready: list[Reply] = []
         self._is_starting = True
         self._next_check = float("inf")
@@ -98,6 +104,10 @@ class StandbyBackend:
         self._next_check = time.monotonic() + _CHECK_EVERY_S
         return self._ours
 
+    def seeds_of(self, env: int) -> tuple[int, int | None]:
+        playing = self._envs[env].playing
+        return playing.built_with, playing.reset_with
+
     # The scheduler's commands.
 
     def submit(self, command: Command) -> None:
@@ -109,14 +119,39 @@ class StandbyBackend:
                 self._reset(env, seed, options)
         elif isinstance(command, Call):
             for env, request in zip(envs, command.requests, strict=True):
-                env.asked = Call(env.playing.ids, [request])
-                self._instances.queue(env.playing, env.asked)
+                self._ask(env, request)
         elif self._is_starting:  # one alone, so that an unfit game is refused before it has many
             self._instances.build(self._instances.all[0], {})
-        else:  # the lost instance is being rebuilt already
-            for env, seed in zip(envs, command.seeds, strict=True):
-                env.replacement_seed = seed
+        else:
+            for env, seed, attributes in zip(envs, command.seeds, command.attributes, strict=True):
+                self._restart(env, seed, attributes)
             self._ready.append(Reply(command.env_ids))
+
+    def _ask(self, env: _Env, request: Request) -> None:
+        if request.name == DISCARD:
+            env.discarded = True
+            self._ready.append(Reply((env.id,), {env.id: DISCARDED}))
+        else:
+            env.asked = Call(env.playing.ids, [request])
+            self._instances.queue(env.playing, env.asked)
+
+    def _restart(self, env: _Env, seed: int, attributes: Mapping[str, Any]) -> None:
+        """A lost instance is being rebuilt already. But only new games can forget an attribute."""
+        is_alike = attributes.keys() == env.attributes.keys() and all(
+            _are_same(value, env.attributes[name]) for name, value in attributes.items()
+        )
+        if is_alike and not env.discarded:
+            env.replacement_seed = seed
+            return
+        env.discarded, env.attributes = False, dict(attributes)
+        self._reseed(env, seed)
+        for instance in env.instances:
+            self._instances.queue(instance, Call(instance.ids, _DISCARD))
+
+    def _reseed(self, env: _Env, seed: int) -> None:
+        indices = [instance.index for instance in env.instances]
+        self._recovery.reseed(indices, instance_seeds(seed, self._each))
+        env.version, env.following = env.version + 1, 0
 
     def _step(self, envs: Sequence[_Env]) -> None:
         playing = [env for env in envs if not env.ended]
@@ -133,10 +168,10 @@ class StandbyBackend:
                 env.refreshed = self._prepare_outdated(env, env.standbys())
 
     def _reset(self, env: _Env, seed: int | None, options: Mapping[str, Any] | None) -> None:
-        if seed is not None and seed != env.replacement_seed:
-            indices = [instance.index for instance in env.instances]
-            self._recovery.reseed(indices, instance_seeds(seed, self._each))
-            env.version, env.following = env.version + 1, 0
+        if self._has_journal:
+            env.next_seed = seed
+        elif seed is not None and seed != env.replacement_seed:
+            self._reseed(env, seed)
         if not _are_same(options, env.options):
             env.version, env.options = env.version + 1, options
         env.replacement_seed = None
@@ -144,6 +179,10 @@ class StandbyBackend:
 
     def _swap(self, env: _Env, answer: Reply) -> None:
         env.playing = env.instances[env.following]
+        if (seed := env.next_seed) is not None:
+            for later in range(self._each):
+                env.instances[(env.following + later) % self._each].seed = episode_seed(seed, later)
+            env.next_seed = episode_seed(seed, 1)
         env.following = (env.following + 1) % self._each
         env.answer, env.ended, env.refreshed = answer, False, False
         self._prepare_outdated(env, [env.playing])
@@ -152,7 +191,7 @@ class StandbyBackend:
         self._prepare_outdated(env, env.standbys())
 
     def _prepare_outdated(self, env: _Env, instances: Sequence[Instance]) -> bool:
-        outdated = [each for each in instances if each.prepared_for != env.version]
+        outdated = [each for each in instances if each.prepared_for != (env.version, each.seed)]
         for instance in outdated:
             self._instances.prepare(instance, env.options, env.attributes, env.version)
         return bool(outdated)
@@ -189,6 +228,9 @@ class StandbyBackend:
         elif isinstance(command, Reset) and failure and failure.kind is FailureKind.RECYCLED:
             self._recovery.schedule(instance.index, failure)
             instance.retry_in_new_game(command)
+        elif failure is not None and is_lost and _is_fatal_again(instance, command, failure):
+            self._rebuild(env, instance, failure, counted=False, prepared=False)
+            instance.error = failure  # the scheduler goes on to another seed
         elif failure is not None and is_lost:
             if not self._is_starting:
                 failure = dataclasses.replace(failure, cause=f"a standby game: {failure.cause}")
@@ -204,22 +246,26 @@ class StandbyBackend:
     def _keep(self, instance: Instance, command: Command, reply: Reply) -> None:
         """For an answer that the scheduler has not asked for."""
         if isinstance(command, Reset):
-            instance.first = reply
+            instance.first, instance.reset_with = reply, command.seeds[0]
             instance.if_worn.popleft()
             if instance.error is not None and instance.error.phase is Phase.RESET:
                 instance.error = None
+        elif isinstance(command, Start):
+            instance.built_with = command.seeds[0]
         instance.spec = reply.specs.get(instance.index, instance.spec)
         if (failure := reply.failures.get(instance.index)) is not None:
             instance.error = failure
             if isinstance(command, Start):
                 instance.drop_commands()
 
-    def _rebuild(self, env: _Env, instance: Instance, failure: Failure, counted: bool) -> None:
+    def _rebuild(
+        self, env: _Env, instance: Instance, failure: Failure, counted: bool, prepared: bool = True
+    ) -> None:
         if (fatal := self._recovery.schedule(instance.index, failure, counted)) is not None:
             raise fatal
         instance.drop_commands()
         self._instances.build(instance, env.attributes)
-        if instance.prepared_for is not None:
+        if prepared and instance.prepared_for is not None:
             self._instances.prepare(instance, env.options, env.attributes, env.version)
         if env.asked is not None and instance is env.playing:
             self._instances.queue(instance, env.asked)
@@ -291,6 +337,8 @@ class StandbyBackend:
         instance.prepared_for = None
         if instance.error is not None:
             answer.failures[env.id] = dataclasses.replace(instance.error, phase=Phase.RESET)
+            if instance.error.kind is FailureKind.FAULT:
+                answer.episodes.clear()
             instance.error = None
         else:
             self._recovery.used_seed(instance.index)
@@ -321,6 +369,14 @@ class StandbyBackend:
 
     def close(self) -> None:
         self._hosts.close()
+
+
+def _is_fatal_again(instance: Instance, command: Command, failure: Failure) -> bool:
+    """Notes a reset that has killed its game with a journal's seed, and says if that did before."""
+    if instance.seed is None or not isinstance(command, Reset) or failure.phase is not Phase.RESET:
+        return False
+    earlier, instance.fatal_seed = instance.fatal_seed, command.seeds[0]
+    return earlier == instance.fatal_seed == instance.seed
 
 
 def _copy_news(answer: Reply, env: int, reply: Reply, index: int) -> None:

@@ -16,7 +16,7 @@ cdef class EnvProgress:
     cdef double* returns
     cdef long long length, limit, episodes
     cdef dict sums
-    cdef object spec, options, timestep
+    cdef object spec, options, seed, timestep
     cdef bint ended
 
 @cython.final

@@ -56,6 +56,7 @@ class EnvProgress:
         spec: Its game's, as it was when `limit` was worked out.
         sums: The family's summed figures so far.
         options: For every reset.
+        seed: That of the latest reset.
         timestep: What its game returned last, if it has a game of its own.
         ended: The episode is over, and the next has not begun.
         episodes: How many have ended here.
@@ -73,6 +74,7 @@ class EnvProgress:
         self.sums: dict[str, float] = {}
         self.spec: Any = None
         self.options: Any = None
+        self.seed: Any = None
         self.timestep: Any = None
         self.ended = False
 

@@ -151,9 +151,10 @@ class PerEnvGames(Games):
                 self._monitor.raised(progress.env, error)
 
     def _reset(self, env: int, seed: int | None, options: Any) -> Any:
-        if seed is None:
-            return self.by_env[env].reset(None, options)
-        with keeping_globals(self.restart_seeds.pop(env, None) == seed):
+        restart_seed = None if seed is None else self.restart_seeds.pop(env, None)
+        if restart_seed is None:
+            return self.by_env[env].reset(seed, options)
+        with keeping_globals(restart_seed == seed or self._monitor.config.journal):
             return self.by_env[env].reset(seed, options)
 
     def step(self, envs: list[EnvProgress]) -> None:

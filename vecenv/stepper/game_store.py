@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vecenv.core.buffers import Buffers
-from vecenv.core.env_context import wants_state, worker_seeds
+from vecenv.core.env_context import factory_seed, wants_state, worker_seeds
 from vecenv.core.errors import ConfigError
-from vecenv.core.failures import FailureCode, FailureKind, LostGames, Phase
+from vecenv.core.failures import DISCARDED, FailureCode, FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
 from vecenv.core.interrupts import Gate
 from vecenv.core.messages import Builder, Call, Request, Start, Verb
-from vecenv.core.own_requests import CHECK, FORGET_OPTIONS, KEEP_INFOS, QUESTIONS
+from vecenv.core.own_requests import CHECK, DISCARD, FORGET_OPTIONS, KEEP_INFOS, QUESTIONS
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import restart_seed
 from vecenv.stepper.batched_calls import SharedBatchedGame
@@ -47,6 +47,7 @@ class GameStore:
         self._monitor = monitor
         self._memory: tuple[Buffers, RawStep] | None = None
         self._lost = LostGames()
+        self._factory_takes_seed = False
 
     def attach(self, buffers: Buffers, raw: RawStep) -> None:
         self._memory = buffers, raw
@@ -86,6 +87,7 @@ class GameStore:
                 game = self._builders[env](seed)
         finally:
             worker_seeds.reset(token)
+        self._factory_takes_seed |= factory_seed.get() is not None
         if isinstance(game, BatchedGame):
             if self._monitor.config.games_per_env > 1:
                 game.close()
@@ -122,6 +124,9 @@ class GameStore:
         for env, request in zip(*command, strict=True):
             if env in reply.failures:
                 continue
+            if request.name == DISCARD:
+                self._discard(env, reply, request.args == (True,))
+                continue
             if asked is not None:  # the one object is asked once, and answers for all its envs
                 if asked in reply.failures:
                     reply.failures[env] = reply.failures[asked]
@@ -136,6 +141,12 @@ class GameStore:
                 self._call_failed(env, error)
             if shared and request.verb is not Verb.RENDER and request.name != FORGET_OPTIONS:
                 asked = env
+
+    def _discard(self, env: int, reply: Reply, only_if_seeded: bool) -> None:
+        if only_if_seeded and not self._factory_takes_seed:
+            reply.values[env] = None
+        else:
+            reply.failures[env] = DISCARDED
 
     def _answer(self, env: int, request: Request) -> Any:
         if request.name in (KEEP_INFOS, FORGET_OPTIONS):
@@ -162,7 +173,8 @@ class GameStore:
                 for owner, game in self.games.remove(env):
                     self._monitor.enter(owner, Phase.CLOSE)
                     self._monitor.close(owner, game)
-            if failure.kind is FailureKind.FAULT and self.games.by_env and not shared:
+            is_fault = failure.kind is FailureKind.FAULT and failure is not DISCARDED
+            if is_fault and self.games.by_env and not shared:
                 reply.failures[env] = dataclasses.replace(failure, has_neighbours=True)
             if env not in reply.env_ids:
                 self._lost[env] = dataclasses.replace(reply.failures.pop(env), phase=Phase.IDLE)

@@ -15,6 +15,12 @@ def seed_globals(seeds: Sequence[int]) -> None:
     random.seed(words.tobytes())
 
 
+def seed_globals_quickly(seed: int) -> None:
+    """For every episode. Apart from the streams of a game's own `Random(seed)`."""
+    np.random.seed((seed + 2**31) % 2**32)
+    random.seed(seed + 2**31)
+
+
 @contextlib.contextmanager
 def keeping_globals(keep: bool) -> Iterator[None]:
     """A game that restarts beside others may seed them, and must not change the others' luck."""

@@ -112,6 +112,8 @@ class GameMonitor:
             cause = f"the game raised in {place}: {headline}"
             fact = str(error).partition("\n")[0] if ours else ""
             failure = Failure(kind, phase, cause, trace, code=_code_of(error), fact=fact)
+        if self.config.in_process:
+            failure = dataclasses.replace(failure, exception=error)
         self.failures[env] = failure
         return failure
 

@@ -10,6 +10,8 @@ from vecenv.stepper.snapshot cimport snapshot
 
 cdef int _IDLE, _RESET, _STEP
 
+cdef object _next_seed(EnvProgress progress)
+
 @cython.final
 cdef class Stepper:
     cdef readonly GameMonitor monitor
@@ -21,6 +23,7 @@ cdef class Stepper:
     cdef list[EnvProgress] _stepped
     cdef long long _episodes_per_game
     cdef bint _resets_at_once, _keeps_every_info, _keeps_last_info, _retiring
+    cdef bint _seeds_episodes, _checks_finite
     cdef Buffers _buffers
     cdef RawStep _raw
     cdef EpisodeRules _rules
@@ -34,9 +37,11 @@ cdef class Stepper:
     cdef bint _show(self, EnvProgress progress, int phase) except -1
     cdef bint _advance(self, EnvProgress progress) except -1
     cdef _hide(self, EnvProgress progress, Py_ssize_t row)
+    cdef _check_finite(self, EnvProgress progress, Py_ssize_t row)
     cdef _add_figures(self, EnvProgress progress)
     cdef _keep_info(self, dict kept, EnvProgress progress)
     cdef _finish(self, EnvProgress progress, Py_ssize_t row)
     @cython.locals(progress=EnvProgress)
     cdef _reset(self, list[EnvProgress] asked, list given_seeds)
+    cdef _seed_globals(self, list seeds)
     cdef _begin(self, EnvProgress progress)

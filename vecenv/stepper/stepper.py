@@ -16,14 +16,22 @@ from vecenv.core.figures import judge, read_figure
 from vecenv.core.messages import Builder, Command, Reset, Start, Step, StepperConfig
 from vecenv.core.own_requests import KEEP_INFOS
 from vecenv.core.reply import Reply
+from vecenv.core.seeding import episode_seed
 from vecenv.core.spec import Autoreset, InfoPolicy
 from vecenv.stepper.episode_rules import NO_LIMIT, EnvProgress, EpisodeRules
+from vecenv.stepper.finite import first_not_finite
 from vecenv.stepper.game_store import GameStore
+from vecenv.stepper.global_generators import seed_globals_quickly
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import RawStep
 from vecenv.stepper.snapshot import snapshot
 
 _IDLE, _RESET, _STEP = int(Phase.IDLE), int(Phase.RESET), int(Phase.STEP)
+
+
+def _next_seed(progress: EnvProgress) -> int | None:
+    """A client of another make may have given none."""
+    return None if progress.seed is None else episode_seed(progress.seed, 1)
 
 
 class Stepper:
@@ -53,6 +61,7 @@ class Stepper:
         self._keeps_every_info = config.infos is InfoPolicy.ALL
         self._keeps_last_info = config.infos is not InfoPolicy.NONE
         self._episodes_per_game = min(config.recycle_after_episodes or NO_LIMIT, NO_LIMIT)
+        self._seeds_episodes, self._checks_finite = config.journal, config.check_finite
         self._retiring = False
         self._last_stepped: tuple[int, ...] = ()
         self._stepped: list[EnvProgress] = []
@@ -123,7 +132,9 @@ class Stepper:
         if any_ended and self._over_memory_limit is not None and not self._retiring:
             self._retiring = self._over_memory_limit()
         # Resets come last, in order of env: games that share a global generator depend on it.
-        if due:
+        if due and self._seeds_episodes:
+            self._reset(due, [_next_seed(progress) for progress in due])
+        elif due:
             self._reset(due, [None] * len(due))
 
     def _require_games(self, envs: Sequence[int], phase: int) -> None:
@@ -157,7 +168,7 @@ class Stepper:
     def _advance(self, progress: EnvProgress) -> bool:
         """Apply the rules to a step that has been shown. True if it has ended the episode."""
         row = self._buffers.target_row(progress.env)
-        if not self._rules.advance(progress, row):
+        if not self._rules.advance(progress, row) and not self._checks_finite:
             self.monitor.notify(
                 progress.env,
                 "reward",
@@ -165,6 +176,8 @@ class Stepper:
                 "spoils the returns and mean_return; `vecenv check` names the agent",
             )
         self._hide(progress, row)
+        if self._checks_finite:
+            self._check_finite(progress, row)
         if self._summed:
             self._add_figures(progress)
         if self._keeps_every_info or (progress.ended and self._keeps_last_info):
@@ -183,6 +196,11 @@ class Stepper:
                 f"{progress.length} of the episode, but its action mask is all false",
                 "Leave it at least one action, such as a no-op",
             )
+
+    def _check_finite(self, progress: EnvProgress, row: int) -> None:
+        fact = first_not_finite(self._buffers, progress.env, row, progress.length)
+        if fact is not None:
+            self.monitor.refuse(progress.env, FailureCode.NOT_FINITE, fact)
 
     def _add_figures(self, progress: EnvProgress) -> None:
         info = self._games.info_of(progress)
@@ -231,16 +249,24 @@ class Stepper:
                 self._failures.setdefault(progress.env, Failure(FailureKind.RECYCLED, Phase.RESET))
             if not self._has_failed(progress):
                 envs.append(progress)
-                seeds.append(given_seeds[position])
+                progress.seed = given_seeds[position]
+                seeds.append(progress.seed)
                 # A copy each time, because some games pop what they have read.
                 options.append(
                     None if progress.options is None else copy.deepcopy(progress.options)
                 )
+        # The global generators are the episode's own only where no other is under way.
+        if self._seeds_episodes and len(envs) == len(self._progress):
+            self._seed_globals(seeds)
         if envs:
             self._games.reset(envs, seeds, options)
         for progress in envs:
             if self._show(progress, _RESET):
                 self._begin(progress)
+
+    def _seed_globals(self, seeds: list[Any]) -> None:
+        if not self._config.in_process and None not in seeds:
+            seed_globals_quickly(sum(seeds))
 
     def _begin(self, progress: EnvProgress) -> None:
         row, spec = self._buffers.target_row(progress.env), self._games.spec_of(progress)
@@ -250,5 +276,7 @@ class Stepper:
             progress.spec, progress.limit = spec, int(limit)
         self._rules.begin(progress, row)
         self._hide(progress, row)
+        if self._checks_finite:
+            self._check_finite(progress, row)
         if self._keeps_every_info:
             self._keep_info(self._reply.reset_infos, progress)

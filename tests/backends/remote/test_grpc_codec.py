@@ -28,6 +28,7 @@ from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.layout import Layout
 from vecenv.core.logs import notice
 from vecenv.core.messages import Call, Request, Reset, Start, Step, Verb
+from vecenv.core.plain import Unsendable
 from vecenv.core.reply import Reply
 from vecenv.factory import checked_config
 from vecenv.servers.service.policy import Policy
@@ -80,7 +81,7 @@ def test_what_has_no_form_is_refused_or_in_an_info_spelled_out():
         np.ma.array([1], mask=[1]),
         pickle.Pickler,
     ):
-        with pytest.raises(values.Unsendable):
+        with pytest.raises(Unsendable):
             round_trip(value)
     assert round_trip({"x": loop}, lenient=True) == {"x": [repr(loop)] * 2}
     broken = type("Broken", (), {"__repr__": lambda self: 1 / 0})()

@@ -143,6 +143,9 @@ class WorkerHandle:
     def describe_failures(self) -> dict[int, Failure]:
         """After `give_up`: the failure of each of its envs."""
         env, phase = read_mark(self._last_mark)
+        if phase in (Phase.RESET, Phase.STEP) and self.outstanding:
+            asked = self.outstanding[0][0]  # a batched game marks one env, whichever it is given
+            env = env if env in asked else asked[0]
         what = self._missed
         if what is None:
             code = self.tree.poll()

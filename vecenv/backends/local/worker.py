@@ -21,6 +21,7 @@ from vecenv.backends.local.log_forwarding import LogForwarder
 from vecenv.backends.local.pickling import install_registrations
 from vecenv.backends.local.status_file import WorkerStatusFile
 from vecenv.core.buffers import Buffers
+from vecenv.core.errors import ConfigError
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Builder, Reset, Start, Step, StepperConfig
@@ -66,6 +67,14 @@ def _restore_sigterm() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+def _refuse_breakpoint(*args: Any, **kwargs: Any) -> None:
+    raise ConfigError(
+        "breakpoint() cannot open a debugger in a worker, which has no terminal. Pass workers=0 to "
+        "run the game in your own process, or pass journal=FOLDER and run `vecenv replay` on the "
+        "trace that this error leaves there"
+    )
+
+
 def in_worker() -> bool:
     return os.getpid() == _worker_pid
 
@@ -82,6 +91,8 @@ def main(socket: int, status: int, memory: int, uses_futex: int, boot: Boot | No
     faulthandler.enable(2)
     signal.signal(signal.SIGINT, _ignore)  # the trainer decides what Ctrl-C means
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # a fork has whatever the trainer chose
+    if sys.breakpointhook is sys.__breakpointhook__ and not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = _refuse_breakpoint
     os.register_at_fork(after_in_child=_restore_sigterm)
     channel = FutexChannel(socket, status, memory) if uses_futex else SocketChannel(socket)
     worker = _Worker(channel, WorkerStatusFile(status), memory)
@@ -174,6 +185,8 @@ class _Worker:
             self._built_with.update({env: seed for env, seed in seeds.items() if seed is not None})
             if has_games:  # a restart, which must leave the others' streams alone
                 return
+        elif self._config.journal:  # the stepper seeds them, for automatic resets too
+            return
         else:  # a first reset goes on from the constructor, which may have seeded them itself
             seeds = {e: seed for e, seed in seeds.items() if self._built_with.pop(e, None) != seed}
         if given := [seed for seed in seeds.values() if seed is not None]:

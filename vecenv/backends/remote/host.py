@@ -238,7 +238,7 @@ class RemoteHost:
         if ticket.pace is ReplyBatching.WHOLE or len(envs) <= size:
             return [self._with_rows(reply, ticket)]
         pieces = [envs[start : start + size] for start in range(0, len(envs), size)]
-        return [self._with_rows(_part(reply, piece), ticket) for piece in pieces]
+        return [self._with_rows(reply.part(piece), ticket) for piece in pieces]
 
     def _with_rows(self, reply: Reply, ticket: _Ticket) -> HostReply:
         shown, failures = reply.env_ids, reply.failures
@@ -274,7 +274,3 @@ def _merge(replies: list[Reply]) -> Reply:
             for merged, news in zip(whole.news(), reply.news(), strict=True):
                 merged.update(news)
     return whole
-
-
-def _part(reply: Reply, envs: tuple[int, ...]) -> Reply:
-    return Reply(envs, *[{env: news[env] for env in envs if env in news} for news in reply.news()])

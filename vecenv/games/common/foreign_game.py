@@ -35,6 +35,7 @@ class ForeignGame(Game):
         self.core = getattr(env, "unwrapped", env)
         self._probe: tuple[int | None, Any] | None = None
         self._seeding = Seeding(env)
+        self._takes_seed: bool | None = None
         self._smac = guard_client(env)
         self._latest_reset: Any = None
 
@@ -54,8 +55,10 @@ class ForeignGame(Game):
             return self._latest_reset  # a standby is prepared again, and SMAC must not be
         arguments = options_for(self.env, options)
         if seed is not None:
-            self._seeding.give(seed, accepted := self.accepts_seed())
-            if accepted:
+            if self._takes_seed is None:
+                self._takes_seed = self.accepts_seed()
+            self._seeding.give(seed, self._takes_seed)
+            if self._takes_seed:
                 arguments["seed"] = seed
         result = self.env.reset(**arguments)
         self._latest_reset = None if self._smac is None else result

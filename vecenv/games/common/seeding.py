@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import functools
 import inspect
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any
 
-from vecenv.core.env_context import notify
+from vecenv.core.env_context import factory_seed, notify
 from vecenv.core.logs import DROPPED_SEED, SHARED_SEED
 from vecenv.core.wrappers import has_own, layers
 from vecenv.games.common.introspection import takes
-
-# The seed of the env whose game is being built, if its factory has been given it.
-factory_seed: ContextVar[int | None] = ContextVar("factory_seed", default=None)
 
 _BASES = ("Env", "Wrapper", "AECEnv", "ParallelEnv", "BaseWrapper")
 _NO_WAY_IN = (
@@ -54,19 +51,29 @@ class Seeding:
         True if the seed has a way into the game at this reset.
         """
         built_with, self._built_with = self._built_with, None
-        resets = [getattr(layer, "reset", None) for layer in layers(self._env)]
-        deaf = next(filter(_ignores_seed, resets), None)
-        if reset_accepts_it and deaf is None:
+        if reset_accepts_it and self._deaf_reset is None:
             return True
-        if (method := self._seed_method()) is not None:
+        if (method := self._seed_method) is not None:
             with contextlib.suppress(NotImplementedError):
                 method(seed)
                 return True
-        # A game without chance names the parameter and has no use for it.
-        if seed != built_with and not (reset_accepts_it and takes(deaf, "seed")):
+        if seed != built_with and not (reset_accepts_it and self._needs_no_seed):
             report_dropped_seed(_NO_WAY_IN)
         return False
 
+    # These three are slow to find, and with a journal every reset has a seed.
+
+    @functools.cached_property
+    def _deaf_reset(self) -> Any:
+        resets = [getattr(layer, "reset", None) for layer in layers(self._env)]
+        return next(filter(_ignores_seed, resets), None)
+
+    @functools.cached_property
+    def _needs_no_seed(self) -> bool:
+        """A game without chance names the parameter and has no use for it."""
+        return takes(self._deaf_reset, "seed")
+
+    @functools.cached_property
     def _seed_method(self) -> Any:
         """The outermost, provided that some layer does more than pass the seed on."""
         stack = layers(self._env)

@@ -11,13 +11,12 @@ from gymnasium.vector import VectorEnv
 
 from vecenv.core.abilities import takes_any_rows
 from vecenv.core.batch_arrays import BatchedWrapper
-from vecenv.core.env_context import worker_seeds
+from vecenv.core.env_context import factory_seed, worker_seeds
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchedGame, Game, GameSpec
 from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
 from vecenv.games.common.introspection import building_seed
-from vecenv.games.common.seeding import factory_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
 _ADAPTERS = (

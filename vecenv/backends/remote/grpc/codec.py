@@ -12,7 +12,6 @@ from google.protobuf.message import DecodeError
 
 from vecenv.backends.remote.grpc import values
 from vecenv.backends.remote.grpc.schema import SCHEMA
-from vecenv.backends.remote.grpc.values import Unsendable
 from vecenv.backends.remote.protocol import (
     Column,
     Columns,
@@ -29,6 +28,7 @@ from vecenv.core.field import is_run
 from vecenv.core.game import GameSpec
 from vecenv.core.logs import from_elsewhere
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
+from vecenv.core.plain import Unsendable
 from vecenv.core.reply import Reply
 
 MAX_JSON_BYTES = 1 << 20
@@ -37,7 +37,9 @@ _PLAIN_SETTINGS = (
     *("max_episode_steps", "recycle_after_episodes", "recycle_above_mb"),
     *("start_timeout_s", "reset_timeout_s", "step_timeout_s", "close_timeout_s"),
 )
-SETTINGS = ("autoreset", "infos", "family", "on_error", "state", "games_per_env", *_PLAIN_SETTINGS)
+# The first release's server refuses these, so they are sent only if they lack their default.
+_LATER_SETTINGS = {"state": True, "games_per_env": 1, "journal": False, "check_finite": False}
+SETTINGS = ("autoreset", "infos", "family", "on_error", *_LATER_SETTINGS, *_PLAIN_SETTINGS)
 
 
 def parse(name: str, data: bytes) -> Any:
@@ -82,10 +84,9 @@ def write_open(
     settings = {name: getattr(config, name) for name in ("autoreset", "infos", *_PLAIN_SETTINGS)}
     settings["family"] = _plain_family(config.family)
     settings["on_error"] = "restart" if config.restart_on_error else "raise"
-    if not config.state:  # the first release's server refuses these two
-        settings["state"] = False
-    if config.games_per_env > 1:
-        settings["games_per_env"] = config.games_per_env
+    for name, default in _LATER_SETTINGS.items():
+        if getattr(config, name) != default:
+            settings[name] = getattr(config, name)
     _write_given(message.settings, settings, "the settings")
     _write_given(message.log_levels, config.log_levels, "the log levels")
     return request

@@ -1,0 +1,199 @@
+"""`state_dict` and `load_state_dict`."""
+
+import copy
+import enum
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from journal_games import MODES, OwnMap, SeededOnce, Unrepeatable, Walk, play, shown
+
+import vecenv
+from vecenv.faults import Inject
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+def make(game=Walk, num_envs=4, **settings):
+    defaults = {"journal": True, "workers": None if settings.get("standby") else 0}
+    return vecenv.make(game, num_envs, **{"start_method": "fork", **defaults, **settings})
+
+
+def saved(envs):
+    return json.loads(json.dumps(envs.state_dict(), allow_nan=False))
+
+
+def statistics(envs):
+    stats = envs.stats
+    episodes = [(each, each.index, each.seed) for each in stats.episodes]
+    return repr([stats.summary(), stats.per_env(), stats.recent(), episodes, list(stats.faults)])
+
+
+def first_places(envs, batch, steps):
+    seen, _ = play(envs, batch, steps)
+    rows = [*batch.obs.tolist(), *[row for entry in seen for row in entry[1][0]]]
+    return {row[0][1] for row in rows if row[0][0] == 0}
+
+
+@pytest.mark.parametrize("hosts", [{"workers": 3}, {"standby": 1}], ids=["workers", "standby"])
+@pytest.mark.parametrize("autoreset", MODES)
+def test_a_loaded_runner_goes_on_exactly_from_any_step(autoreset, hosts):
+    def meddle(step):
+        if number == 1:
+            envs.set_attr("bonus", np.float32(2), [1, 2])
+        if number == 4:
+            envs.call("push", 0.5)
+
+    with make(seed=3, autoreset=autoreset) as envs, make(autoreset=autoreset, **hosts) as other:
+        batch, states, steps = envs.reset(options={"start": 1}), [], []
+        for number in range(12):
+            states.append((saved(envs), shown(batch), batch.done.tolist(), statistics(envs)))
+            seen, batch = play(envs, batch, 1, meddle)
+            steps += seen * (number >= 6)
+        expected = steps + play(envs, batch, 14)[0], statistics(envs)
+        for state, view, done, counted in reversed(states):
+            batch = other.load_state_dict(state)
+            assert shown(batch) == view and statistics(other) == counted
+            assert batch.done.tolist() == (done if autoreset != "same_step" else [False] * 4)
+            assert not batch.rewards.any() and not batch.episodes
+            assert "standby" in hosts or saved(other) == state  # standbys have seeds of their own
+        got = play(other, other.load_state_dict(states[6][0]), 20)[0], statistics(other)
+        assert got == expected and other.seeds == envs.seeds
+
+
+@pytest.mark.parametrize("game", ["mock:battle", "mpe:simple_spread", "gym:Pendulum-v1", OwnMap])
+def test_the_rest_of_the_run_is_as_if_it_had_not_stopped(game):
+    with make(game, seed=3) as envs, make(game, workers=2) as other:
+        batch = play(envs, envs.reset(), 33)[1]
+        loaded = other.load_state_dict(saved(envs))
+        assert play(other, loaded, 60)[0] == play(envs, batch, 60)[0]
+        assert statistics(other) == statistics(envs)
+
+
+@pytest.mark.parametrize(
+    ("game", "settings"),
+    [
+        (Walk, {"journal": False}),
+        (Walk, {"journal": False, "standby": 1}),
+        (SeededOnce, {"journal": False}),
+        (SeededOnce, {"journal": False, "standby": 1}),
+        (SeededOnce, {"workers": 2}),
+        (Unrepeatable, {}),
+    ],
+)
+def test_what_cannot_be_replayed_begins_new_episodes_and_keeps_its_statistics(game, settings):
+    seen, state, counted = set(), None, None
+    for _ in range(3):
+        with make(game, 2, seed=3, **settings) as envs:
+            batch = envs.reset() if state is None else envs.load_state_dict(state)
+            assert counted in (None, statistics(envs))
+            places = first_places(envs, batch, 25)
+            assert len(places) > 4 and not places & seen
+            while not envs.observe().obs[:, 0, 0].all():
+                envs.step(envs.sample_actions())
+            seen, state, counted = seen | places, saved(envs), statistics(envs)
+
+
+def test_it_says_why_episodes_are_not_replayed(caplog):
+    with make(Unrepeatable, 2) as envs:
+        play(envs, envs.reset(), 2)
+        envs.load_state_dict(saved(envs))
+    assert caplog.messages == [
+        "2 of 2 envs begin new episodes, since theirs cannot be replayed; env 0's: the game does "
+        "not repeat, and shows something else at step 1"
+    ]
+
+
+def test_options_attributes_and_faults_come_back_without_a_journal():
+    lose = Inject("lose", step=2, once=True)
+    with make(journal=False, transforms=[lose]) as envs, make(journal=False) as other:
+        envs.set_attr("bonus", 3.0)
+        play(envs, envs.reset(options={"start": 50}), 5)
+        batch = other.load_state_dict(saved(envs))
+        assert (batch.obs[..., 1] > 50).all() and (batch.obs[..., 2] == 3).all()
+        assert list(other.stats.faults) == list(envs.stats.faults) != []
+
+
+def test_a_runner_that_was_never_reset_loads_as_its_first_reset():
+    for journal in (True, False):
+        with make(seed=3, journal=journal) as envs, make(journal=journal) as other:
+            assert shown(other.load_state_dict(saved(envs))) == shown(envs.reset())
+
+
+class Level(float, enum.Enum):
+    HARD = 2.0
+
+
+def test_a_value_that_is_no_plain_data_is_left_to_be_set_again(caplog):
+    with make(seed=3) as envs, make() as other:
+        envs.set_attr("bonus", Level.HARD)
+        batch = play(envs, envs.reset(), 3)[1]
+        state, _ = saved(envs), saved(envs)
+        other.set_attr("bonus", Level.HARD)
+        assert shown(other.load_state_dict(state)) == shown(batch)
+    (message,) = caplog.messages
+    assert "leaves out the attribute 'bonus' (a Level is no plain data)" in message
+
+
+def edited(state, path, value):
+    *way, last = path
+    holder = state = copy.deepcopy(state)
+    for key in way:
+        holder = holder[key]
+    if value is KeyError:
+        del holder[last]
+    else:
+        holder[last] = value
+    return state
+
+
+def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
+    with make("mock:battle", 2) as battle, make(num_envs=3) as three:
+        foreign = saved(battle), saved(three)
+    with make(num_envs=2, seed=1) as envs, make(num_envs=2, seed=1) as untouched:
+        batch = play(envs, envs.reset(), 12)[1]
+        state, episode = saved(envs), ("envs", 1, "episode")
+        for bad, text in [
+            (foreign[0], "from a game with the agents"),
+            (foreign[1], "a runner with 3 envs, but this one has 2"),
+            (edited(state, ["family"], "duel"), "family duel, but this one's is smac"),
+            ("state.json", "is not a vecenv state"),
+            ({"model": {}, "envs": state}, "is not a vecenv state"),
+            (edited(state, ["version"], 2), "version 2.*upgrade vecenv"),
+            (edited(state, ["sampler"], KeyError), "damaged: 'sampler' is missing"),
+            (edited(state, ["envs", 1, "upcoming"], -1), "damaged: upcoming must be an int"),
+            (edited(state, ["envs", 1, "upcoming"], 2**70), "damaged"),
+            (edited(state, [*episode, "checksum"], 1), "damaged: .*checksum"),
+            (edited(state, [*episode, "steps"], 77), "damaged: .*77 steps"),
+            (edited(state, ["recent", 0, "outcome"], "rout"), "damaged"),
+        ]:
+            with pytest.raises(vecenv.ConfigError, match=text):
+                envs.load_state_dict(bad)
+        assert play(envs, batch, 9)[0] == play(untouched, untouched.reset(), 21)[0][12:]
+
+
+def test_a_state_of_another_named_game_with_the_same_spaces_is_refused():
+    with (
+        make("gym:CartPole-v0") as old,
+        make("gym:CartPole-v1") as new,
+        pytest.raises(vecenv.ConfigError, match="gym:CartPole-v0, but this is gym:CartPole-v1"),
+    ):
+        new.load_state_dict(saved(old))
+
+
+def test_a_step_under_way_must_be_received_first():
+    with make() as envs:
+        state = saved(envs)
+        envs.send(envs.sample_actions(envs.reset()))
+        for method in (envs.state_dict, lambda: envs.load_state_dict(state)):
+            with pytest.raises(vecenv.AlreadySteppingError):
+                method()
+
+
+def test_a_state_of_version_1_loads():
+    with make(seed=3) as envs, make() as other:
+        batch = play(envs, envs.reset(options={"start": 1}), 12)[1]
+        loaded = other.load_state_dict(json.loads((DATA / "state_v1.json").read_text()))
+        assert play(other, loaded, 20)[0] == play(envs, batch, 20)[0]
+        assert statistics(other) == statistics(envs)

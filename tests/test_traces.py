@@ -1,0 +1,218 @@
+"""Traces: which are written, and what `vecenv.replay` makes of them."""
+
+import functools
+import json
+import random
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from journal_games import MODES, GlobalLuck, OwnMap, Trap, Unrepeatable, Walk, play, run, shown
+
+import vecenv
+from vecenv.core.seeding import episode_seed
+from vecenv.faults import Inject
+from vecenv.runner.journal import trace_folder
+from vecenv.transforms import FrameStack
+
+DATA = Path(__file__).parent / "data"
+
+
+def error_of(game, folder, num_envs=2, **settings):
+    with pytest.raises((vecenv.GameError, vecenv.RestartLimitError)) as caught:
+        run(game, num_envs, journal=folder, **{"workers": 0, **settings})
+    return caught.value
+
+
+def command_in(error):
+    return shlex.split(str(error).splitlines()[-1].removeprefix("To replay it, run: "))
+
+
+def rewritten(path, **changes):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
+    return path
+
+
+@pytest.fixture
+def battle(tmp_path):
+    """The path of an episode, and what its env showed."""
+    with vecenv.make("mock:battle", 2, workers=0, journal=True, seed=0) as envs:
+        views = [shown(envs.reset())]
+        views += [entry[1][:5] for entry in play(envs, envs.observe(), 5)[0]]
+        envs.save_trace(tmp_path / "battle.json", 1)
+    return tmp_path / "battle.json", [[field[1:] for field in view] for view in views]
+
+
+@pytest.mark.parametrize("hosts", [{"workers": 0}, {"workers": 2}, {"standby": 1, "workers": 1}])
+@pytest.mark.parametrize("autoreset", MODES)
+def test_an_error_comes_again_from_its_trace(autoreset, hosts, tmp_path):
+    folder = tmp_path / "my traces"
+    error = error_of(Trap, folder, game_kwargs={"step": 9}, steps=200, autoreset=autoreset, **hosts)
+    assert list(folder.iterdir()) == [Path(error.trace)]
+    assert command_in(error) == ["vecenv", "replay", error.trace, "--trust"]
+    batches = []
+    with pytest.raises(vecenv.GameError) as again:
+        batches.extend(vecenv.replay(error.trace, trust=True))
+    assert str(again.value).splitlines()[0] == str(error).splitlines()[0]
+    assert len(batches) == 9 and type(again.value.__cause__) is ZeroDivisionError
+
+
+def test_a_reset_that_raises_has_the_trace_of_the_episode_that_it_was_to_begin(tmp_path):
+    error = error_of(Trap, tmp_path, 1, seed=[7], game_kwargs={"bad_seed": episode_seed(7, 2)})
+    assert "env0-episode2-" in error.trace
+    with pytest.raises(vecenv.GameError, match="raised in reset: ZeroDivisionError"):
+        next(vecenv.replay(error.trace, Trap))
+
+
+def test_every_episode_that_a_fault_cuts_has_a_trace(tmp_path, caplog):
+    settings = {"workers": 1, "game_kwargs": {"kills": True}, "start_method": "fork"}
+    with vecenv.make(Trap, 2, journal=tmp_path, **settings) as envs:
+        play(envs, envs.reset(), 3)
+    bystander, culprit = envs.stats.faults
+    assert "bystander" in bystander.trace and "bystander" not in culprit.trace
+    assert f"vecenv replay {culprit.trace}" in caplog.text
+    assert len(list(vecenv.replay(culprit.trace, lambda kills: Walk()))) == 4
+
+
+@pytest.mark.parametrize("kind", ["raise", "lose"])
+def test_an_injected_failure_comes_again(kind, tmp_path):
+    transforms = [Inject(kind, episode=2, step=3, once=True), FrameStack(2)]
+    error = error_of("mock:battle", tmp_path, transforms=transforms, max_restarts=0, steps=200)
+    assert command_in(error) == ["vecenv", "replay", error.trace]
+    with pytest.raises(vecenv.GameError, match="inject"):
+        list(vecenv.replay(error.trace))
+
+
+@pytest.mark.parametrize("game", [Walk, OwnMap, GlobalLuck, "mpe:simple_spread"])
+def test_a_chosen_episode_plays_again_to_its_end(game, tmp_path):
+    settings = {"workers": 2, "start_method": "fork", "max_episode_steps": 8}
+    with vecenv.make(game, 2, journal=True, **settings) as envs:
+        envs.set_attr("bonus", 4.0)
+        play(envs, envs.reset(options={"start": 2}), 40)
+        chosen = [each for each in envs.stats.episodes if each.env == 1][2]
+        envs.save_trace(tmp_path / "best.json", chosen)
+    luck = random.getstate()
+    *_, last = batches = list(vecenv.replay(tmp_path / "best.json", game))
+    (episode,) = last.episodes
+    assert (episode.returns, episode.index, episode.seed) == (chosen.returns, 2, chosen.seed)
+    assert len(batches) == chosen.length + 1 and random.getstate() == luck
+
+
+def test_saving_needs_a_journal_that_has_the_episode(tmp_path):
+    with vecenv.make(Walk, workers=0) as plain, vecenv.make(Walk, workers=0, journal=True) as envs:
+        play(plain, plain.reset(), 9)
+        for runner, episode, text in [
+            (plain, 0, "pass journal=True"),
+            (envs, 0, "does not have that episode"),
+            (envs, plain.stats.episodes[0], "does not have that episode"),
+            (envs, 5, "env_ids must be"),
+        ]:
+            with pytest.raises(vecenv.ConfigError, match=text):
+                runner.save_trace(tmp_path / "episode.json", episode)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_game_that_does_not_repeat_is_found_out(tmp_path):
+    with vecenv.make(Unrepeatable, workers=0, journal=True) as envs:
+        play(envs, envs.reset(), 3)
+        envs.save_trace(tmp_path / "episode.json", 0)
+    with pytest.raises(vecenv.GameError, match=r"does not repeat.* at step 1"):
+        list(vecenv.replay(tmp_path / "episode.json", Unrepeatable))
+
+
+def test_a_factory_without_a_name_needs_a_stand_in(tmp_path):
+    error = error_of(lambda: Trap(), tmp_path)
+    assert command_in(error)[3:] == ["--game", "python:MODULE.FACTORY"]
+    with pytest.raises(vecenv.ConfigError, match="factory that has no name; pass game="):
+        vecenv.replay(error.trace)
+    with pytest.raises(vecenv.ConfigError, match="is of a game with the agents"):
+        next(vecenv.replay(error.trace, "mock:battle"))
+    named = error_of(functools.partial(Trap, step=2), tmp_path)
+    with pytest.raises(vecenv.GameError, match="trapped"):
+        list(vecenv.replay(named.trace, trust=True))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"game": "python:this.s"},
+        {"game": "gym:this:Env-v0"},
+        {"game": "vmas:scenario.py"},
+        {"game": "footsies:", "game_kwargs": {"binary": "sh"}},
+        {"game_kwargs": {"nested": {"anything": ["text"]}}},
+    ],
+)
+def test_a_file_imports_and_runs_nothing_unasked(battle, changes):
+    with pytest.raises(vecenv.ConfigError, match=r"not played unasked.*--trust"):
+        vecenv.replay(rewritten(battle[0], **changes))
+    assert "this" not in sys.modules
+
+
+def test_a_call_in_a_trace_needs_trust(tmp_path):
+    with vecenv.make(Walk, workers=0, journal=True) as envs:
+        envs.reset()
+        envs.call("push", by=2)
+        batch = play(envs, envs.observe(), 2)[1]
+        envs.save_trace(path := tmp_path / "episode.json", 0)
+    with pytest.raises(vecenv.ConfigError, match="call the game's method 'push'"):
+        vecenv.replay(path, Walk)
+    assert shown(list(vecenv.replay(path, trust=True))[-1]) == shown(batch)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_trace_that_an_editor_has_saved_plays_the_same(battle, encoding):
+    path, views = battle
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    assert list(map(shown, vecenv.replay(path))) == views
+
+
+def test_a_damaged_or_oversized_file_is_refused_with_the_cause(battle):
+    path = battle[0]
+    text, episode = path.read_text(), json.loads(path.read_text())["episode"]
+    flipped = ("B" if episode["actions"][0] == "A" else "A") + episode["actions"][1:]
+    for content, cause in [
+        ("", "not whole JSON"),
+        (text[:-40], "not whole JSON"),
+        ("[" * 100_000, "not whole JSON"),
+        ("[1]", "is not a vecenv trace"),
+        (text + " " * 2**25, "too large: a trace has 32 MiB at most"),
+        (text.replace('"version": 1', '"version": 2'), "version 2.*upgrade vecenv"),
+        (text.replace(episode["actions"], flipped), "damaged: .*checksum"),
+        (text.replace('"seed"', '"sead"'), "damaged: 'seed' is missing"),
+        (text.replace('"transforms": []', '"transforms": [3]'), "damaged"),
+    ]:
+        path.write_text(content)
+        with pytest.raises(vecenv.ConfigError, match=cause):
+            vecenv.replay(path)
+    with pytest.raises(vecenv.ConfigError, match=r"cannot read the trace .*No such file"):
+        vecenv.replay(path.with_name("missing.json"))
+
+
+def test_the_folder_keeps_the_newest_culprits_and_the_users_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(trace_folder, "MOST_FILES", 4)
+    (tmp_path / "notes.json").touch()
+    settings = {"workers": 1, "game_kwargs": {"kills": True}, "start_method": "fork"}
+    with vecenv.make(Trap, 6, journal=tmp_path, **settings) as envs:
+        play(envs, envs.reset(), 6)
+    culprits = {Path(fault.trace) for fault in envs.stats.faults if fault.env == 1}
+    kept = set(tmp_path.iterdir())
+    assert len(culprits) == 2 and len(kept) == 5 and kept > {*culprits, tmp_path / "notes.json"}
+
+
+def test_a_trace_that_cannot_be_written_does_not_hide_the_error(tmp_path, caplog):
+    def block(envs, step):
+        if not step:
+            (tmp_path / "traces").rmdir()
+            (tmp_path / "traces").touch()
+
+    error = error_of(Trap, tmp_path / "traces", before_step=block)
+    assert error.trace is None and "trapped" in str(error)
+    assert "there is no trace: cannot write" in caplog.text
+
+
+def test_a_trace_of_version_1_plays():
+    batches = []
+    with pytest.raises(vecenv.GameError, match="trapped at -0.500082"):
+        batches.extend(vecenv.replay(DATA / "trace_v1.json", Trap))
+    assert len(batches) == 3

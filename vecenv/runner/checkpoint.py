@@ -1,0 +1,211 @@
+"""What `state_dict` gives and `load_state_dict` takes. docs/replay.md has the format."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.family import Outcome
+from vecenv.core.layout import Layout
+from vecenv.core.plain import from_stored, to_stored
+from vecenv.core.spec import Spec
+from vecenv.core.stats import Fault, as_fault
+from vecenv.core.tally import EpisodeRecord, Recorder, Tally
+from vecenv.runner.env_state import NO_EPISODE
+from vecenv.runner.journal import stored
+from vecenv.runner.journal.stored import count, typed
+from vecenv.runner.journal.tape import Tape
+from vecenv.runner.recovery import Recovery, Stream
+from vecenv.runner.scheduler import Scheduler
+
+logger = logging.getLogger("vecenv")
+
+_FORMAT, _VERSION = "vecenv-state", 1
+_COUNTS = ("steps", "faults", "resumed", "episodes", "length")
+_UNKNOWN = "unknown"  # the key of the outcome `None`
+
+
+@dataclass(frozen=True)
+class SavedEnv:
+    """One env.
+
+    Attributes:
+        upcoming: The index of its next episode.
+        attribute_names: Of all that were set. `attributes` has those that are plain data.
+        tape: Of the episode that it shows, or `None`. `obstacle` says why, if it has a journal.
+    """
+
+    stream: Stream
+    upcoming: int
+    built_with: int
+    options: Mapping[str, Any] | None
+    attributes: dict[str, Any]
+    attribute_names: list[str]
+    tape: Tape | None
+    obstacle: str | None
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A state that has been read and checked. `notes` are what others keep with the runner."""
+
+    envs: list[SavedEnv]
+    recent: list[EpisodeRecord]
+    faults: list[Fault]
+    sampler: np.random.Generator
+    notes: dict[str, Any]
+
+
+class CheckpointWriter:
+    """One runner's."""
+
+    def __init__(self, scheduler: Scheduler, recovery: Recovery, recorder: Recorder) -> None:
+        self._scheduler, self._recovery, self._recorder = scheduler, recovery, recorder
+        self._said: set[str] = set()
+
+    def write(
+        self, spec: Spec, sampler: np.random.Generator, notes: dict[str, Any]
+    ) -> dict[str, Any]:
+        left_out: list[str] = []
+        recorder, streams = self._recorder, enumerate(self._recovery.streams())
+        bits = sampler.bit_generator.state
+        state = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            **_identity(spec),
+            "shapes": stored.shapes(self._scheduler.buffers.layout),
+            "envs": [self._env(env, stream, left_out) for env, stream in streams],
+            "recent": list(map(_write_record, recorder.recent)),
+            "faults": [{**vars(fault), "trace": fault.trace} for fault in recorder.faults],
+            # As text, since few readers of JSON keep 128 bits.
+            "sampler": {**bits, "state": {key: str(n) for key, n in bits["state"].items()}},
+            "notes": to_stored(notes),
+        }
+        for what in sorted(set(left_out) - self._said):
+            logger.warning("the state leaves out %s; set it again after loading", what)
+        self._said.update(left_out)
+        return state
+
+    def _env(self, env: int, stream: Stream, left_out: list[str]) -> dict[str, Any]:
+        state, journal = self._scheduler.states[env], self._scheduler.journal
+        tape = None if journal is None or state.episode is NO_EPISODE else journal.tapes[env]
+        if tape is not None and not tape.is_live:
+            tape = None
+        obstacle = None if tape is None else tape.obstacle
+        return {
+            **dict(zip(("seed", "unused_seed", "replacements"), stream, strict=True)),
+            "upcoming": state.upcoming,
+            "built_with": state.built_with,
+            "options": stored.write_entries(state.options, "option", left_out),
+            "attributes": stored.write_entries(state.attributes, "attribute", left_out),
+            "attribute_names": list(state.attributes),
+            "episode": None if tape is None or obstacle else stored.write_tape(tape, left_out),
+            "obstacle": obstacle,
+            "totals": _write_tally(self._recorder.tallies[env]),
+        }
+
+
+def _identity(spec: Spec) -> dict[str, str | None]:
+    return {"game": spec.name, "family": None if spec.family is None else spec.family.name}
+
+
+def read(state: Any, spec: Spec, layout: Layout) -> Checkpoint:
+    """Raises `ConfigError` unless it is whole, and from such a runner."""
+    stored.check_format(state, _FORMAT, _VERSION, "the state")
+    with stored.reading("the state"):
+        objection = _objection(state, spec, layout)
+    if objection is not None:
+        raise ConfigError(f"the state is from {objection}; make() the runner as it was then")
+    with stored.reading("the state"):
+        sampler, bits = np.random.default_rng(0), typed(state, "sampler", dict)
+        words = {key: int(text) for key, text in bits["state"].items()}
+        sampler.bit_generator.state = {**bits, "state": words}
+        return Checkpoint(
+            [_read_env(each, env, layout) for env, each in enumerate(state["envs"])],
+            [_read_record(each, layout) for each in typed(state, "recent", list)],
+            [as_fault(**each) for each in typed(state, "faults", list)],
+            sampler,
+            from_stored(typed(state, "notes", dict)),
+        )
+
+
+def _objection(state: Mapping[str, Any], spec: Spec, layout: Layout) -> str | None:
+    if (num_envs := len(typed(state, "envs", list))) != layout.num_envs:
+        return f"a runner with {num_envs} envs, but this one has {layout.num_envs}"
+    game, family = _identity(spec).values()
+    if None not in (state["game"], game) and state["game"] != game:
+        return f"the game {state['game']}, but this is {game}"
+    if state["family"] != family:
+        return f"a game of the family {state['family']}, but this one's is {family}"
+    return stored.shapes_objection(typed(state, "shapes", dict), layout)
+
+
+def _read_env(saved: Mapping[str, Any], env: int, layout: Layout) -> SavedEnv:
+    tape = None if saved["episode"] is None else stored.read_tape(saved["episode"], env)
+    if tape is not None:
+        stored.check_actions_fit(tape, layout)
+    unused_seed = None if saved["unused_seed"] is None else stored.seed(saved, "unused_seed")
+    return SavedEnv(
+        (stored.seed(saved, "seed"), unused_seed, count(saved, "replacements")),
+        count(saved, "upcoming"),
+        stored.seed(saved, "built_with"),
+        stored.read_entries(saved["options"]),
+        stored.read_attributes(saved["attributes"]),
+        typed(saved, "attribute_names", list),
+        tape,
+        typed(saved, "obstacle", str, type(None)),
+        _read_tally(typed(saved, "totals", dict)),
+    )
+
+
+def _write_tally(tally: Tally) -> dict[str, Any]:
+    return {
+        **{name: getattr(tally, name) for name in _COUNTS},
+        "mean_returns": to_stored(tally.mean_returns),
+        "outcomes": {outcome or _UNKNOWN: times for outcome, times in tally.outcomes.items()},
+        "figures": to_stored(tally.figures),
+    }
+
+
+def _read_tally(saved: Mapping[str, Any]) -> Tally:
+    tally, outcomes = Tally(), typed(saved, "outcomes", dict)
+    for name in _COUNTS:
+        setattr(tally, name, count(saved, name))
+    tally.mean_returns = float(from_stored(saved["mean_returns"]))
+    tally.outcomes = {_read_outcome(key): count(outcomes, key) for key in outcomes}
+    tally.figures = _read_figures(saved["figures"])
+    return tally
+
+
+def _read_outcome(saved: str) -> str | None:
+    return None if saved == _UNKNOWN else Outcome(saved).value
+
+
+def _read_figures(saved: Any) -> dict[str, float]:
+    return {name: float(value) for name, value in from_stored(saved).items()}
+
+
+def _write_record(record: EpisodeRecord) -> dict[str, Any]:
+    env, length, returns, outcome, figures, players, index, seed = record
+    return {
+        **{"env": env, "index": index, "seed": seed, "length": length, "players": players},
+        "returns": to_stored(list(returns)),
+        "outcome": outcome or _UNKNOWN,
+        "figures": to_stored(figures),
+    }
+
+
+def _read_record(saved: Mapping[str, Any], layout: Layout) -> EpisodeRecord:
+    env, length, players, index = (count(saved, k) for k in ("env", "length", "players", "index"))
+    returns = tuple(map(float, from_stored(saved["returns"])))
+    if env >= layout.num_envs or len(returns) != layout.num_agents:
+        raise ValueError("a recent episode is of another game")
+    outcome, figures = _read_outcome(saved["outcome"]), _read_figures(saved["figures"])
+    seed = typed(saved, "seed", int, type(None))
+    return env, length, returns, outcome, figures, players, index, seed

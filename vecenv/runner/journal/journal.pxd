@@ -1,0 +1,31 @@
+cimport cython
+from vecenv.core.buffers cimport Buffers
+from vecenv.core.field cimport Field
+from vecenv.core.reply cimport Reply
+from vecenv.runner.env_state cimport EnvState
+from vecenv.runner.journal.tape cimport Tape
+
+@cython.final
+cdef class Journal:
+    cdef readonly list tapes
+    cdef object _finished
+    cdef public bint is_batched
+    cdef Buffers _buffers
+    cdef object _report, _request
+    cdef bytes _pickled
+    cdef long long _finished_bytes
+    cdef list _object_places
+    cdef list[Field] _frames, _final
+    @cython.locals(tape=Tape)
+    cdef begin(self, EnvState state, built_with, Reply reply)
+    @cython.locals(tape=Tape)
+    cdef note(self, EnvState state, Reply reply)
+    cdef _finish(self, Tape tape)
+    cdef _note_request(self, Tape tape, request)
+    cdef _spoil_all(self, obstacle)
+    @cython.locals(tape=Tape)
+    cdef object fail(self, EnvState state, built_with, failure, Reply reply)
+    @cython.locals(field=Field, actions=bytes)
+    cpdef bytes read_actions(self, Py_ssize_t env)
+    @cython.locals(total=cython.ulonglong, row=Py_ssize_t, has_ended=bint, field=Field)
+    cpdef unsigned long long digest(self, Py_ssize_t env, bint of_step, Reply reply) except? 0

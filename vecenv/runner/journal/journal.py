@@ -1,0 +1,167 @@
+# cython: wraparound=False
+"""Keeps a tape of every env's episode in the caller's process, where it outlives a worker."""
+
+from __future__ import annotations
+
+import collections
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vecenv.core import plain
+from vecenv.core.buffers import Buffers
+from vecenv.core.failures import Failure, FailureKind, Phase
+from vecenv.core.field import Field
+from vecenv.core.messages import Call, Request, Step, Verb
+from vecenv.core.own_requests import FORGET_OPTIONS, KEEP_INFOS, is_own
+from vecenv.core.reply import Reply
+from vecenv.core.stats import Episode
+from vecenv.runner.env_state import EnvState
+from vecenv.runner.journal.tape import MOST_BYTES, Tape
+from vecenv.stepper.snapshot import dumps
+
+
+class Journal:
+    """The scheduler tells it of every answer, while the env's rows are still in the buffers.
+
+    Args:
+        report: Saves the episode that a failure has ended, and gives the failure with its trace.
+
+    Attributes:
+        tapes: Each env's latest, or `None`.
+        is_batched: The envs of a worker are one object, so that a request reaches them all.
+    """
+
+    def __init__(self, buffers: Buffers, report: Callable[[Tape, Failure], Failure] | None) -> None:
+        self.tapes: list[Any] = [None] * buffers.num_envs
+        self.is_batched = False
+        self._buffers, self._report = buffers, report
+        # The latest that were played to their end, oldest first, each with its size then.
+        self._finished: collections.deque[tuple[Tape, int]] = collections.deque()
+        self._finished_bytes = 0
+        self._object_places = buffers.layout.object_places
+        places = [p for p in range(len(buffers.frames)) if p not in self._object_places]
+        self._frames = [buffers.frames[place] for place in places]
+        self._final = [buffers.final[place] for place in places]
+        self._request: Any = None  # the latest, since many envs get the same one
+        self._pickled = b""
+
+    def begin(self, state: EnvState, built_with: int, reply: Reply) -> None:
+        tape = Tape(
+            state.env, state.index, state.seed, built_with, state.options, state.attributes.copy()
+        )
+        tape.add_digest(self.digest(state.env, False, reply))
+        self.tapes[state.env] = tape
+
+    def note(self, state: EnvState, reply: Reply) -> None:
+        """The env's game has carried out its command."""
+        tape = self.tapes[state.env]
+        if tape is None or not tape.is_live:
+            return
+        if type(state.command) is Call:
+            self._note_request(tape, state.own_entry(state.command.requests))
+        elif type(state.command) is Step and not tape.ended:
+            tape.add_step(self.read_actions(state.env))
+            tape.add_digest(self.digest(state.env, True, reply))
+            if self._buffers.done.bytes_at(state.env)[0]:
+                self._finish(tape)
+
+    def _finish(self, tape: Tape) -> None:
+        tape.ended = True
+        self._finished.append((tape, tape.size_bytes))
+        self._finished_bytes += tape.size_bytes
+        while self._finished_bytes > MOST_BYTES:
+            self._finished_bytes -= self._finished.popleft()[1]
+
+    def find(self, episode: Episode) -> Tape | None:
+        for tape, _ in reversed(self._finished):
+            if (tape.env, tape.index, tape.seed) == (episode.env, episode.index, episode.seed):
+                return tape
+        return None
+
+    def _note_request(self, tape: Tape, request: Request) -> None:
+        if request.verb is Verb.GET or request.verb is Verb.RENDER:
+            return
+        if is_own(request.name) and request.name not in (FORGET_OPTIONS, KEEP_INFOS):
+            return
+        is_new, self._request = request is not self._request, request
+        if is_new:
+            self._pickled = _pickled(request)
+        if self.is_batched and not is_own(request.name):
+            if is_new:
+                self._spoil_all(f"{request.name!r} has reached a batched game in the middle of it")
+        elif self._pickled:
+            tape.add_request(self._pickled)
+        else:
+            tape.spoil(f"what {request.name!r} was given in the middle of it cannot be copied")
+
+    def _spoil_all(self, obstacle: str) -> None:
+        for tape in self.tapes:
+            if tape is not None:
+                tape.spoil(obstacle)
+
+    def fail(self, state: EnvState, built_with: int, failure: Failure, reply: Reply) -> Failure:
+        """For a failure that has stopped the env. Gives it with any trace."""
+        if state.env in reply.episodes:  # the step itself went well
+            self.note(state, reply)
+        tape = self.tapes[state.env]
+        was_playing = tape is not None and tape.is_live and not tape.ended
+        if tape is not None:
+            tape.is_live = False
+        if failure.kind is FailureKind.RECYCLED or failure.phase is Phase.START:
+            return failure
+        if failure.phase is Phase.RESET and failure.blamed:
+            index, seed = state.next_index(), state.next_seed(True)
+            tape = Tape(state.env, index, seed, built_with, state.options, state.attributes.copy())
+        elif not was_playing or not state.was_playing():
+            return failure
+        elif type(state.command) is Step:
+            tape.add_step(self.read_actions(state.env))
+        return failure if self._report is None else self._report(tape, failure)
+
+    def read_actions(self, env: int) -> bytes:
+        actions = b""
+        for field in self._buffers.actions:
+            actions += field.row_bytes(env)
+        return actions
+
+    def as_arrays(self, actions: bytes) -> list[np.ndarray]:
+        """One row for each of the action buffers."""
+        arrays, offset = [], 0
+        for field in self._buffers.actions:
+            row = field.array[:1]
+            arrays.append(np.frombuffer(actions, row.dtype, row.size, offset).reshape(row.shape))
+            offset += row.nbytes
+        return arrays
+
+    def digest(self, env: int, of_step: bool, reply: Reply) -> int:
+        """Of the frame that a reset has written, or of a step's frame and results."""
+        buffers, total = self._buffers, 0
+        has_ended = of_step and buffers.done.bytes_at(env)[0] != 0
+        row = env if has_ended else buffers.target_row(env)
+        for field in self._final if has_ended else self._frames:
+            total = field.digest(row, total)
+        if of_step:
+            for field in buffers.results:
+                total = field.digest(env, total)
+        if self._object_places:
+            fields = buffers.final if has_ended else buffers.frames
+            total ^= _digest_objects([fields[p] for p in self._object_places], row, reply, env)
+        return total & 0xFFFFFFFF
+
+
+def _digest_objects(fields: list[Field], row: int, reply: Reply, env: int) -> int:
+    values = reply.objects.get(env, {})
+    tickets = [ticket for field in fields for ticket in field.array[row, ...].ravel().tolist()]
+    text, blobs = plain.encode(list(map(values.get, tickets)), lenient=True)
+    return zlib.crc32(b"".join([text.encode(), *blobs]))
+
+
+def _pickled(request: Request) -> bytes:
+    """Empty if it cannot be."""
+    try:
+        return dumps(request)
+    except Exception:
+        return b""

@@ -1,0 +1,97 @@
+"""Plays stored tapes through the scheduler, as a caller would, and checks what they show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from vecenv.core.errors import ActionError, GameError, VecEnvError
+from vecenv.core.legal_actions import ActionStore
+from vecenv.core.messages import Request, Verb
+from vecenv.runner.delivery import Delivery
+from vecenv.runner.env_state import RUNNING
+from vecenv.runner.journal.tape import Tape, differs_at
+from vecenv.runner.scheduler import Scheduler
+
+Rows = tuple[tuple[int, ...], Delivery]
+
+
+class Playback:
+    """The runner has a journal, and each env's seed is the one that its tape's derives from.
+
+    Attributes:
+        failed: Why an env has not come to the end of its tape.
+    """
+
+    def __init__(self, scheduler: Scheduler, tapes: Mapping[int, Tape]) -> None:
+        self.failed: dict[int, VecEnvError] = {}
+        self._scheduler, self._tapes = scheduler, dict(sorted(tapes.items()))
+        self._actions = ActionStore(scheduler.buffers, scheduler.slots.shown, False, None)
+
+    def play(self) -> Iterator[Rows]:
+        """Gives the rows of the reset, and then those of each step."""
+        scheduler, tapes = self._scheduler, self._tapes
+        for env, tape in tapes.items():
+            self.failed |= set_attributes(scheduler, env, tape.attributes)
+            scheduler.states[env].upcoming = tape.index
+            scheduler.states[env].options = tape.options
+        envs = tuple([env for env in tapes if env not in self.failed])
+        scheduler.start_reset(envs, None, None)
+        yield (rows := self._receive(envs))
+        again = {env: scheduler.journal.tapes[env] for env in rows[0]}
+        moves = {env: tapes[env].moves() for env in again}
+        step = 0
+        while envs := tuple([e for e in rows[0] if self._prepare(e, step, again[e], moves[e])]):
+            step += 1
+            scheduler.step(envs)
+            yield (rows := self._receive(envs))
+
+    def _receive(self, envs: tuple[int, ...]) -> Rows:
+        self.failed |= self._scheduler.settle(envs)
+        answered = tuple([env for env in envs if env not in self.failed])
+        return answered, self._scheduler.hand_over(answered)
+
+    def _prepare(self, env: int, step: int, again: Tape, moves: Iterator[Request | int]) -> bool:
+        """Check what `step` has shown, and make ready for the next. False if there is none."""
+        tape, scheduler = self._tapes[env], self._scheduler
+        if step == len(tape.digests):  # it failed here, and there is nothing to compare with
+            return False
+        here = slice(step, step + 1)  # empty, if a fault has cut it
+        if (again.seed, again.digests[here]) != (tape.seed, tape.digests[here]):
+            return self._fail(env, differs_at(step))
+        for move in moves:
+            if isinstance(move, Request):
+                if errors := _ask(scheduler, env, move):
+                    self.failed |= errors
+                    return False
+                continue
+            if scheduler.states[env].episode is not RUNNING:
+                return self._fail(env, f"its episode is over after step {step}")
+            try:
+                self._actions.write(scheduler.journal.as_arrays(tape.actions_of(move)), (env,))
+            except ActionError as error:
+                return self._fail(env, f"at step {move}, {error}")
+            return True
+        return False
+
+    def _fail(self, env: int, reason: str) -> bool:
+        self.failed[env] = GameError(reason, env)
+        return False
+
+
+def set_attributes(
+    scheduler: Scheduler, env: int, attributes: Mapping[str, object]
+) -> dict[int, GameError]:
+    """Gives the first error, by env."""
+    for name, value in attributes.items():
+        if errors := _ask(scheduler, env, Request(Verb.SET, name, (value,))):
+            return errors
+    return {}
+
+
+def _ask(scheduler: Scheduler, env: int, request: Request) -> dict[int, GameError]:
+    scheduler.start_call((env,), [request])
+    try:
+        scheduler.finish_call((env,), [request])
+    except GameError as error:
+        return {env: error}
+    return {}

@@ -1,0 +1,172 @@
+"""A tape as data that `json` can write, which traces and checkpoints have in common."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import math
+import pickle
+import sys
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.arguments import require_int
+from vecenv.core.errors import ConfigError
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Request, Verb
+from vecenv.core.own_requests import is_own
+from vecenv.core.plain import Unsendable, from_stored, to_stored
+from vecenv.runner.journal.tape import MOST_STEPS, Tape
+
+
+def check_format(stored: Any, name: str, version: int, what: str) -> None:
+    """`what` begins the error's text."""
+    if not isinstance(stored, Mapping) or stored.get("format") != name:
+        raise ConfigError(f'{what} is not a {name.replace("-", " ")}: its "format" does not say so')
+    if stored.get("version") != version:
+        raise ConfigError(
+            f"{what} has version {stored.get('version')!r:.40}, and this vecenv reads version "
+            f"{version}; upgrade vecenv"
+        )
+
+
+@contextlib.contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Whatever goes wrong in here is damage to the data."""
+    try:
+        yield
+    except KeyError as error:
+        raise ConfigError(f"{what} is damaged: {error} is missing") from None
+    except Exception as error:
+        raise ConfigError(f"{what} is damaged: {error!s:.300}") from None
+
+
+def typed(stored: Mapping[str, Any], key: str, *kinds: type) -> Any:
+    if type(value := stored[key]) not in kinds:
+        raise ValueError(f"{key} must be of type {kinds[0].__name__}, not {value!r:.40}")
+    return value
+
+
+def count(stored: Mapping[str, Any], key: str) -> int:
+    if (value := seed(stored, key)) > sys.maxsize // 2:
+        raise ValueError(f"{key} is too large")
+    return value
+
+
+def seed(stored: Mapping[str, Any], key: str) -> int:
+    return require_int(key, stored[key], least=0)
+
+
+def shapes(layout: Layout) -> dict[str, list[str]]:
+    """What a game must have for another's tapes to fit it."""
+    rows = {"frame": layout.frame_types, "actions": layout.action_types}
+    arrays = {
+        key: [f"{dtype}{list(shape)}" for shape, dtype in types] for key, types in rows.items()
+    }
+    return {"agents": list(map(str, layout.game.agents)), **arrays}
+
+
+def shapes_objection(stored: Mapping[str, Any], layout: Layout) -> str | None:
+    for key, own in shapes(layout).items():
+        if stored.get(key) != own:
+            return f"a game with the {key} {stored.get(key)!s:.200}, but this one has {own!s:.200}"
+    return None
+
+
+def write_entries(entries: Mapping[str, Any] | None, kind: str, left_out: list[str]) -> Any:
+    """Options or attributes. `left_out` is told of each that is no plain data."""
+    if entries is None:
+        return None
+    kept = {}
+    for name, value in entries.items():
+        if not is_own(name) and _is_storable({name: value}, f"the {kind} {name!r}", left_out):
+            kept[name] = value
+    return to_stored(kept)
+
+
+def _is_storable(value: Any, what: str, left_out: list[str]) -> bool:
+    try:
+        to_stored(value)
+    except Unsendable as error:
+        left_out.append(f"{what} ({error})")
+        return False
+    return True
+
+
+def read_entries(stored: Any) -> Any:
+    if not isinstance(entries := from_stored(stored), dict | None):
+        raise ValueError(f"options and attributes must be dicts, not {entries!r:.40}")
+    return entries
+
+
+def read_attributes(stored: Any) -> dict[str, Any]:
+    return {_checked_name(name): value for name, value in (read_entries(stored) or {}).items()}
+
+
+def _checked_name(name: Any) -> str:
+    if not isinstance(name, str) or is_own(name):
+        raise ValueError(f"{name!r:.40} is no name of a game's")
+    return name
+
+
+def write_tape(tape: Tape, left_out: list[str]) -> dict[str, Any]:
+    actions, digests = bytes(tape.actions), np.array(tape.digests, "<u4").tobytes()
+    requests = []
+    for after, pickled in tape.requests:
+        verb, name, args, kwargs = pickle.loads(pickled)
+        given = {"args": list(args), "kwargs": dict(kwargs or {})}
+        if not is_own(name) and _is_storable(given, f"a {verb.value} of {name!r}", left_out):
+            requests.append({"after": after, "verb": verb.value, "name": name, **to_stored(given)})
+    return {
+        "index": tape.index,
+        "seed": tape.seed,
+        "built_with": tape.built_with,
+        "options": write_entries(tape.options, "option", left_out),
+        "attributes": write_entries(tape.attributes, "attribute", left_out),
+        "requests": requests,
+        "steps": tape.steps,
+        "actions": base64.b64encode(actions).decode(),
+        "digests": base64.b64encode(digests).decode(),
+        "checksum": zlib.crc32(actions + digests),
+    }
+
+
+def read_tape(stored: Mapping[str, Any], env: int) -> Tape:
+    """Call it while `reading`."""
+    seeds = seed(stored, "seed"), seed(stored, "built_with")
+    options, attributes = read_entries(stored["options"]), read_attributes(stored["attributes"])
+    tape = Tape(env, count(stored, "index"), *seeds, options, attributes)
+    actions, digests = (
+        base64.b64decode(typed(stored, key, str), validate=True) for key in ("actions", "digests")
+    )
+    if zlib.crc32(actions + digests) != stored["checksum"]:
+        raise ValueError("its actions and digests do not match their checksum")
+    steps = count(stored, "steps")
+    if steps > MOST_STEPS or len(digests) not in (4 * steps, 4 * steps + 4):
+        raise ValueError(f"it has {len(digests) // 4} digests for {steps} steps")
+    tape.steps, tape.actions = steps, bytearray(actions)
+    tape.digests.extend(np.frombuffer(digests, "<u4").tolist())
+    for entry in typed(stored, "requests", list):
+        earliest = tape.requests[-1][0] if tape.requests else 0
+        if not earliest <= (after := count(entry, "after")) <= steps:
+            raise ValueError("its requests are out of order")
+        tape.requests.append((after, pickle.dumps(_read_request(entry))))
+    return tape
+
+
+def _read_request(entry: Mapping[str, Any]) -> Request:
+    args, kwargs = tuple(from_stored(typed(entry, "args", list))), read_entries(entry["kwargs"])
+    verb = Verb(entry["verb"])
+    if verb is not Verb.CALL and (verb is not Verb.SET or len(args) != 1):
+        raise ValueError("a request must be a call, or set one value")
+    return Request(verb, _checked_name(entry["name"]), args, kwargs)
+
+
+def check_actions_fit(tape: Tape, layout: Layout) -> None:
+    """Call it while `reading`."""
+    size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.action_types)
+    if len(tape.actions) != size * tape.steps:
+        raise ValueError(f"it has {len(tape.actions)} bytes of actions for {tape.steps} steps")

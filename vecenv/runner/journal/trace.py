@@ -1,0 +1,134 @@
+"""The file that holds one episode. docs/replay.md has the format."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vecenv.core.errors import ConfigError
+from vecenv.core.failures import Failure
+from vecenv.core.harmless import is_harmless
+from vecenv.core.layout import Layout
+from vecenv.core.messages import Request, Verb
+from vecenv.runner.journal import stored
+from vecenv.runner.journal.origin import SETTINGS, Origin
+from vecenv.runner.journal.stored import typed
+from vecenv.runner.journal.tape import Tape
+
+_FORMAT, _VERSION = "vecenv-trace", 1
+MOST_FILE_BYTES = 32 << 20
+# No module to import, and no path.
+_PLAIN_NAME = re.compile(r"(?!python:)\w+:([\w-]+(/[\w-]+)?)?")
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A trace's content.
+
+    Attributes:
+        game: Its name, or `None` for a factory that has none.
+        transforms: The name and the arguments of each.
+        left_out: What the episode depended on, but a file cannot hold.
+        failure: What ended it, in one line, or `None`.
+    """
+
+    game: str | None
+    game_kwargs: Mapping[str, Any]
+    transforms: list[tuple[str, dict[str, Any]]]
+    settings: Mapping[str, Any]
+    shapes: Mapping[str, Any]
+    left_out: list[str]
+    failure: str | None
+    tape: Tape
+
+    def risk(self, game: Any = None) -> str | None:
+        """What playing it would import or run, beyond the `game` that the user has named."""
+        if game is None and self.game is not None and not _PLAIN_NAME.fullmatch(self.game):
+            return f"it would load the game {self.game!r:.200}"
+        requests = [move for move in self.tape.moves() if isinstance(move, Request)]
+        for request in requests:
+            if request.verb is Verb.CALL:
+                return f"it would call the game's method {request.name!r:.80}"
+        if callable(game) or str(game).startswith("python:"):  # the user's own code gets the rest
+            return None
+        given = [self.game_kwargs, self.tape.options or {}, self.tape.attributes]
+        given += [{request.name: request.args[0]} for request in requests]
+        for name, value in [entry for entries in given for entry in entries.items()]:
+            if str(name).startswith("__") or not is_harmless(str(name), value):
+                return f"its {name!s:.80}={value!r:.200} could name a file or a program"
+        return None
+
+
+def describe(tape: Tape, failure: Failure | None, origin: Origin, layout: Layout) -> dict[str, Any]:
+    """Raises `ConfigError` for a tape that cannot be played again."""
+    if tape.obstacle is not None:
+        raise ConfigError(f"env {tape.env}'s episode cannot be saved: {tape.obstacle}")
+    left_out: list[str] = []
+    return {
+        "format": _FORMAT,
+        "version": _VERSION,
+        **origin.describe(tape.env, failure, tape.steps, left_out),
+        "shapes": stored.shapes(layout),
+        "env": tape.env,
+        "failure": failure and {"cause": failure.cause, "detail": failure.detail},
+        "episode": stored.write_tape(tape, left_out),
+        "left_out": left_out,
+    }
+
+
+def write(content: Mapping[str, Any], path: Path) -> None:
+    """The file is whole or absent, whenever this process is killed. Raises `ConfigError`."""
+    text = json.dumps(content, indent=1)
+    if len(text) >= MOST_FILE_BYTES:
+        raise ConfigError(f"{path} would be larger than a trace's {MOST_FILE_BYTES >> 20} MiB")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_text(f"{text}\n")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(f"cannot write the trace {path}: {error.strerror}") from None
+
+
+def read(path: str | os.PathLike[str]) -> Trace:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MOST_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read the trace {path}: {error.strerror}") from None
+    if len(data) > MOST_FILE_BYTES:
+        raise ConfigError(f"{path} is too large: a trace has {MOST_FILE_BYTES >> 20} MiB at most")
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"{path} is damaged or no trace: it is not whole JSON ({error})"
+        ) from None
+    return parse(content, os.fspath(path))
+
+
+def parse(content: Any, what: str) -> Trace:
+    stored.check_format(content, _FORMAT, _VERSION, what)
+    with stored.reading(what):
+        settings, failure = typed(content, "settings", dict), content["failure"]
+        return Trace(
+            typed(content, "game", str, type(None)),
+            stored.read_entries(content["game_kwargs"]) or {},
+            [
+                (typed(each, "name", str), typed(each, "arguments", dict))
+                for each in typed(content, "transforms", list)
+            ],
+            {name: settings[name] for name in SETTINGS},
+            typed(content, "shapes", dict),
+            list(map(str, typed(content, "left_out", list))),
+            None if failure is None else typed(failure, "cause", str),
+            stored.read_tape(typed(content, "episode", dict), stored.count(content, "env")),
+        )

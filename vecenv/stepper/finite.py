@@ -1,0 +1,41 @@
+"""`check_finite=True`: finds NaN and infinity in what an env is about to show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from vecenv.core.buffers import Buffers
+from vecenv.core.spaces import format_path, leaves
+
+
+def first_not_finite(buffers: Buffers, env: int, row: int, step: int) -> str | None:
+    """Says which value it is, if there is one. `step` is 0 for a reset."""
+    for name, agents, values in _arrays(buffers, env, row, step):
+        if values.dtype.kind != "f" or np.isfinite(values).all():
+            continue
+        place = np.argwhere(~np.isfinite(values))[0].tolist()
+        value = values[tuple(place)]
+        whose = "the" if agents is None else f"agent {agents[place.pop(0)]!r}'s"
+        when = f"step {step} of the episode" if step else "the reset"
+        return f"{whose} {name}{place or ''} is {value} after {when}, and check_finite is on"
+    return None
+
+
+def _arrays(
+    buffers: Buffers, env: int, row: int, step: int
+) -> Iterator[tuple[str, Sequence[Any] | None, np.ndarray]]:
+    """Each with its name, and the agents that its first axis stands for."""
+    layout = buffers.layout
+    for group in layout.groups:
+        parts = zip(leaves(group.spec.observation_space), buffers.frames[group.obs], strict=True)
+        for leaf, field in parts:
+            yield f"observation{format_path(leaf.path)}", group.spec.agents, field.array[row, ...]
+    if layout.game.state_space is not None:
+        parts = zip(leaves(layout.game.state_space), buffers.frames[layout.state], strict=True)
+        for leaf, field in parts:
+            yield f"state{format_path(leaf.path)}", None, field.array[row, ...]
+    if step:
+        yield "reward", layout.game.agents, buffers.rewards.array[env]
