@@ -74,7 +74,12 @@ def test_the_reference_lists_exactly_the_public_names():
     for modules, names in rows("Public names"):
         listed.setdefault(modules[0] if modules else "vecenv", set()).update(names)
     errors = {name for names, _ in rows("Errors") for name in names}
-    listed["vecenv"] |= {"VecEnvError"} | errors - {"ValueError", "ImportError", ".env_id"}
+    listed["vecenv"] |= {"VecEnvError"} | errors - {
+        "ValueError",
+        "ImportError",
+        ".env_id",
+        ".trace",
+    }
     assert listed == {**exported, "pytest_vecenv": set()}
 
 
