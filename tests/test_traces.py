@@ -213,6 +213,6 @@ def test_a_trace_that_cannot_be_written_does_not_hide_the_error(tmp_path, caplog
 
 def test_a_trace_of_version_1_plays():
     batches = []
-    with pytest.raises(vecenv.GameError, match="trapped at -0.500082"):
+    with pytest.raises(vecenv.GameError, match=r"trapped at -0\.500082"):
         batches.extend(vecenv.replay(DATA / "trace_v1.json", Trap))
     assert len(batches) == 3
