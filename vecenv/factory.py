@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -17,12 +18,13 @@ from vecenv.core.arguments import Default, choice, mapping, mode, optional, posi
 from vecenv.core.copying import own_copy
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, find_family
-from vecenv.core.game import Game
+from vecenv.core.game import Game, GameSpec
+from vecenv.core.joining import checked_cover, differ, joined_spec
 from vecenv.core.limits import MOST_ENVS, MOST_WORKERS, count_within
 from vecenv.core.logs import log_levels
 from vecenv.core.messages import Builder, StepperConfig
 from vecenv.core.seeding import Seed, env_seeds
-from vecenv.core.spec import Autoreset, InfoPolicy
+from vecenv.core.spec import Autoreset, InfoPolicy, common_spec
 from vecenv.games.common.naming import Factory
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
@@ -31,13 +33,14 @@ from vecenv.runner.journal.trace_folder import prepare_folder
 from vecenv.runner.runner import Runner, RunnerConfig
 
 _FINAL = Default("final")
+_NONE: Mapping[str, Any] = {}  # one object, so that envs without options share a builder
 
 
 def make(
     game: str | Factory | Sequence[str | Factory],
     num_envs: int = 1,
     *,
-    game_kwargs: Mapping[str, Any] | None = None,
+    game_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     workers: int | None = None,
     standby: int = 0,
     seed: Seed = None,
@@ -73,7 +76,7 @@ def make(
     Args:
         game: A name `source:id`; a factory; or a list with one of those per env. A factory gets
             the env's seed if it has a parameter `seed` or `env_seed` that is required or `None`.
-        game_kwargs: Passed to the factory or the named game.
+        game_kwargs: Passed to the factory or the named game; or a list with one dict per env.
         workers: Worker processes; by default one per usable CPU. 0 steps in the caller's thread,
             where no deadline can be enforced.
         standby: How many more instances of its game each env has, which reset while it plays.
@@ -81,7 +84,8 @@ def make(
         seed: An int derives a seed per env; a list gives env i exactly `seed[i]`.
         autoreset: "same_step", "next_step" or "disabled", as Gymnasium defines them.
         copy: `False` lends views, which are valid until that env's next step or reset.
-        pad: Pads unlike agents into one group. Padded actions are masked.
+        pad: Pads unlike agents into one group, and envs with unlike rosters or sizes into one
+            batch. Padded actions are masked.
         infos: Keep the games' infos at episode ends ("final"), always ("all") or never ("none").
             If it is left out, a trainer's adapter turns it to "all".
         state: `False` leaves the game's global state out, and saves its cost.
@@ -110,9 +114,9 @@ def make(
         ray_options: Ray's options for each actor, such as `num_cpus` or `resources`.
     """
     given = dict(locals())
-    builders, name = _builders(game, num_envs, game_kwargs, transforms)
+    builders = _builders(given)
     config = checked_config(len(builders), given)
-    settings = _settings(name, config, given)
+    settings = _settings(config, given)
     hosted, workers = _with_standbys(config, settings.standby, workers)
     builders = {game: builders[hosted.callers_env(game)] for game in range(hosted.num_envs)}
     choice("start_method", start_method, ("spawn", "forkserver", "fork"))
@@ -138,7 +142,7 @@ def connect(
     tls: bool | str | os.PathLike[str] | None = None,
     connect_timeout_s: float = 10.0,
     silence_timeout_s: float = 20.0,
-    game_kwargs: Mapping[str, Any] | None = None,
+    game_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     workers: int | None = None,
     standby: int = 0,
     seed: Seed = None,
@@ -184,14 +188,16 @@ def connect(
 
     if not isinstance(game, str):
         raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
-    num_envs = count_within("num_envs", num_envs, MOST_ENVS)
-    config = checked_config(num_envs, given)
-    settings = _settings(game, config, given)
+    kwargs = [own for _, own in _for_each_env(given)]
+    config = checked_config(len(kwargs), given)
+    settings = _settings(config, given)
     hosted, workers = _with_standbys(config, settings.standby, workers)
     backend = grpc_backend(
         Target(address, token, tls),
         game,
-        mapping("game_kwargs", game_kwargs),
+        [kwargs[hosted.callers_env(env)] for env in range(hosted.num_envs)]
+        if _is_list(game_kwargs)
+        else kwargs[0],
         hosted,
         _remote_workers(workers, hosted.num_envs) or 0,
         positive("connect_timeout_s", connect_timeout_s),
@@ -246,10 +252,10 @@ def _resumes(given: Mapping[str, Any]) -> bool:
 
 
 def _origin(config: StepperConfig, given: Mapping[str, Any]) -> Origin:
-    game, family = given["game"], config.family
+    entries, family = _for_each_env(given), config.family
     return Origin(
-        list(game) if isinstance(game, (list, tuple)) else [game] * config.num_envs,
-        own_copy(dict(given["game_kwargs"] or {})),
+        [game for game, _ in entries],
+        own_copy([kwargs for _, kwargs in entries]),
         tuple(given.get("transforms", ())),
         {
             **{
@@ -263,10 +269,10 @@ def _origin(config: StepperConfig, given: Mapping[str, Any]) -> Origin:
     )
 
 
-def _settings(name: str | None, config: StepperConfig, given: Mapping[str, Any]) -> RunnerConfig:
+def _settings(config: StepperConfig, given: Mapping[str, Any]) -> RunnerConfig:
     folder = _journal(given["journal"])
     return RunnerConfig(
-        name=name,
+        name=given["game"] if isinstance(given["game"], str) else None,
         seed=given["seed"],
         seeds=env_seeds(given["seed"], range(config.num_envs)),
         chose_infos=given["infos"] is not _FINAL,
@@ -280,7 +286,20 @@ def _settings(name: str | None, config: StepperConfig, given: Mapping[str, Any])
         resumes=_resumes(given),
         origin=_origin(config, given) if config.journal else None,
         trace_folder=None if isinstance(folder, bool) else prepare_folder(folder),
+        join=functools.partial(_join, bool(given["pad"]), "address" in given),
+        on_server="address" in given,
     )
+
+
+def _join(pad: bool, on_server: bool, specs: list[GameSpec]) -> GameSpec:
+    if not (pad and differ(specs)):
+        return common_spec(specs)
+    if on_server:
+        raise ConfigError(
+            "a server lays out its arrays by one env's roster and sizes, so it cannot pad envs "
+            "that differ; connect once for each kind"
+        )
+    return joined_spec(specs)
 
 
 def _with_standbys(config: StepperConfig, standby: int, workers: Any) -> tuple[StepperConfig, Any]:
@@ -322,36 +341,56 @@ def local_backend(
     return LocalBackend(config, builders, int(workers), start_method)
 
 
-def _builders(
-    game: Any, num_envs: int, kwargs: Mapping[str, Any] | None, transforms: Sequence[Any]
-) -> tuple[dict[int, Builder], str | None]:
-    num_envs = count_within("num_envs", num_envs, MOST_ENVS)
-    kwargs = mapping("game_kwargs", kwargs)
-    if not isinstance(transforms, (list, tuple)) or not all(map(callable, transforms)):
+def _for_each_env(given: Mapping[str, Any]) -> list[tuple[Any, Mapping[str, Any]]]:
+    """The game and its options. A list of either sets the number of envs."""
+    num_envs = count_within("num_envs", given["num_envs"], MOST_ENVS)
+    for name, what in (("game", "factories"), ("game_kwargs", "dicts of game_kwargs")):
+        if _is_list(entries := given[name]):
+            if not entries or num_envs not in (1, len(entries)):
+                raise ConfigError(
+                    f"got {len(entries)} {what} with num_envs={num_envs}; give one for each env"
+                )
+            num_envs = len(entries)
+    games, kwargs = (
+        given[name] if _is_list(given[name]) else [given[name]] * num_envs
+        for name in ("game", "game_kwargs")
+    )
+    if len(games) != len(kwargs):
+        raise ConfigError(f"got {len(games)} factories and {len(kwargs)} dicts of game_kwargs")
+    return [
+        (game, mapping("game_kwargs", own) or _NONE)
+        for game, own in zip(games, kwargs, strict=True)
+    ]
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, (list, tuple))
+
+
+def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, Builder]:
+    entries, transforms = _for_each_env(given), given["transforms"]
+    if not _is_list(transforms) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")
     for transform in transforms:
         if isinstance(transform, type) and not issubclass(transform, Game):
             raise ConfigError(f"give {transform.__name__}(...) in transforms, not the class")
-    entries = list(game) if isinstance(game, (list, tuple)) else [game] * num_envs
-    if not entries or num_envs not in (1, len(entries)):
-        raise ConfigError(
-            f"got {len(entries)} factories with num_envs={num_envs}; give one for each env"
-        )
-    distinct = {id(entry): entry for entry in entries}
+    distinct = {(id(game), id(kwargs)): (game, kwargs) for game, kwargs in entries}
+    alone |= len(distinct) > 1 and (_is_list(given["game_kwargs"]) or bool(given["pad"]))
     built = {
-        key: GameBuilder(names.factory_for(entry, kwargs), tuple(transforms))
+        key: GameBuilder(names.factory_for(*entry), tuple(transforms), alone)
         for key, entry in distinct.items()
     }
-    name = game if isinstance(game, str) else None
-    return {env: built[id(entry)] for env, entry in enumerate(entries)}, name
+    return {env: built[id(game), id(kwargs)] for env, (game, kwargs) in enumerate(entries)}
 
 
-def make_one_of_many(game: Any, env: int, **settings: Any) -> Runner:
-    """One env in this process, whose game takes itself for env `env`."""
-    given = {**(make.__kwdefaults__ or {}), **settings, "game": game}
-    builders, name = _builders(game, 1, given["game_kwargs"], given["transforms"])
+def make_one_of_many(game: Any, env: int, joined: GameSpec | None, **arguments: Any) -> Runner:
+    """One env in this process, which takes itself for env `env` and is padded to `joined`."""
+    given = {**(make.__kwdefaults__ or {}), **arguments, "game": game, "num_envs": 1}
     config = dataclasses.replace(checked_config(1, given), first_env=env)
-    return Runner(local_backend(config, builders, 0, ""), config, _settings(name, config, given))
+    builders, settings = _builders(given, alone=joined is not None), _settings(config, given)
+    if joined is not None:
+        settings = dataclasses.replace(settings, join=functools.partial(checked_cover, joined))
+    return Runner(local_backend(config, builders, 0, ""), config, settings)
 
 
 def make_in_a_working_mode(game: Any, *arguments: Any, **settings: Any) -> Runner:

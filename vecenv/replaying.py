@@ -89,6 +89,7 @@ class Replay:
                 envs = make_one_of_many(
                     self._game,
                     tape.env,
+                    self.trace.joined,
                     game_kwargs=self.trace.game_kwargs,
                     transforms=self._transforms,
                     seed=[tape.built_with],

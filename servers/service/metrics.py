@@ -67,6 +67,15 @@ class Metrics:
             buckets = list(zip(bounds, itertools.accumulate(steps["counts"]), strict=True))
             latency.add_metric([game], buckets, steps["sum_s"])
         yield figures
+        tagged = core.GaugeMetricFamily(
+            "vecenv_tag_statistic", "The summary of each tag.", labels=["game", "tag", "name"]
+        )
+        for game, report in games.items():
+            for tag, summary in report["by_tag"].items():
+                for name, value in summary.items():
+                    if value is not None:
+                        tagged.add_metric([game, tag, name], value)
+        yield tagged
         yield latency
         yield core.CounterMetricFamily("vecenv_refusals", "Calls refused.", status["refusals"])
 

@@ -10,7 +10,7 @@ from typing import Any
 from vecenv.core.errors import VecEnvError
 from vecenv.core.harmless import is_harmless
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Verb
-from vecenv.core.own_requests import KIND, OPEN_TO_CLIENTS
+from vecenv.core.own_requests import KIND, OPEN_TO_CLIENTS, OPTIONS
 from vecenv.games.common.naming import suggest
 
 
@@ -63,10 +63,10 @@ class Policy:
         if isinstance(command, Reset):
             found = [self._judge_options(game, entry or {}) for entry in _distinct(command.options)]
         elif isinstance(command, Call):
-            found = list(map(self._judge_request, _distinct(command.requests)))
+            found = [self._judge_request(game, each) for each in _distinct(command.requests)]
         elif isinstance(command, Start):
             names = [name for entry in _distinct(command.attributes) for name in entry]
-            found = [self._judge_request(Request(Verb.SET, name)) for name in names]
+            found = [self._judge_request(game, Request(Verb.SET, name)) for name in names]
         problem = next(filter(None, found), None)
         return problem and f"the server refuses: {problem}"
 
@@ -87,10 +87,12 @@ class Policy:
             return f"option {name!r:.80} {reason}; the operator can pass --allow-option {name:.80}"
         return None
 
-    def _judge_request(self, request: Request) -> str | None:
+    def _judge_request(self, game: str, request: Request) -> str | None:
         verb, name = request.verb, request.name
         if name in OPEN_TO_CLIENTS:
             return None
+        if name == OPTIONS and len(request.args) == 1 and isinstance(request.args[0], dict | None):
+            return self._judge_options(game, request.args[0] or {})
         if name == KIND and request.args:  # of what the client may read or call
             verb, name = Verb.GET, request.args[0]
             if _matches(name, self.methods.get(Verb.CALL, ())):

@@ -21,8 +21,10 @@ from vecenv.backends.remote.protocol import HostReply, ProtocolError
 from vecenv.core.errors import ConfigError, VecEnvError
 from vecenv.core.failures import FailureKind
 from vecenv.core.family import FAMILIES
+from vecenv.core.limits import is_tag
 from vecenv.core.logs import LogRelay
-from vecenv.core.messages import Step, StepperConfig
+from vecenv.core.messages import Call, Command, Start, Step, StepperConfig
+from vecenv.core.own_requests import TAG
 from vecenv.core.spec import Autoreset
 from vecenv.factory import checked_config
 from vecenv.games.registry import names
@@ -70,6 +72,7 @@ class Session:
         self._processes_wanted = False
         self._heartbeat_s = 0.0
         self._resting: set[int] = set()
+        self._tags: dict[int, str | None] = {}
         self._logs = LogRelay()
 
     def read(self, requests: Iterator[bytes]) -> None:
@@ -121,7 +124,19 @@ class Session:
             if isinstance(order.command, Step):
                 self.host.submit(order)
             else:
+                self._note_tags(order.command)
                 self.host.submit(order, self._policy.objection(self.game, order.command))
+
+    def _note_tags(self, command: Command) -> None:
+        given: dict[int, Any] = {}
+        if isinstance(command, Start):
+            pairs = zip(command.env_ids, command.attributes, strict=True)
+            given = {env: attributes[TAG] for env, attributes in pairs if TAG in attributes}
+        elif isinstance(command, Call):
+            given = {
+                e: r.args[0] for e, r in zip(*command, strict=True) if r.name == TAG and r.args
+            }
+        self._tags.update({env: tag if is_tag(tag) else None for env, tag in given.items()})
 
     def _open(self, message: Any) -> None:
         limits, count = self._limits, message.num_envs
@@ -141,10 +156,11 @@ class Session:
         if not 0 < workers <= count:
             raise ConfigError(f"{workers} workers cannot share {count} envs; give each one or more")
         levels = codec.read_log_levels(message)
-        kwargs = self._policy.game_kwargs(message.game, given)
+        kwargs = [self._policy.game_kwargs(message.game, each) for each in given]
         try:
             self._config = config = _bounded(checked_config(count, settings, levels))
-            builder = GameBuilder(names.resolve(message.game, kwargs))
+            alone = len(kwargs) > 1
+            built = [GameBuilder(names.resolve(message.game, each), (), alone) for each in kwargs]
         except (TypeError, ValueError) as error:
             raise ConfigError(str(error)) from error
         if message.heartbeat_s > 0:
@@ -154,7 +170,7 @@ class Session:
             count,
             self._totals_by_game[message.game],
         )
-        builders = dict.fromkeys(range(count), builder)
+        builders = {env: built[env % len(built)] for env in range(count)}
         self.host = RemoteHost(
             config, builders, workers, limits.max_batch_mb * 2**20, limits.max_workers
         )
@@ -217,7 +233,7 @@ class Session:
             self._resting.update(reply.episodes)
         declared = None if host.game is None else host.game.family
         own = FAMILIES.get(declared) if isinstance(declared, str) else declared
-        self._totals.add_news(reply, own, self._config.family in (None, own))
+        self._totals.add_news(reply, own, self._config.family in (None, own), self._tags)
         for cause in {f.cause for f in reply.failures.values() if f.kind is FailureKind.FAULT}:
             logger.warning("%s has a fault: %s", self.peer, cause)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import bisect
 import math
 import threading
+from collections.abc import Mapping
 from typing import Any
 
-from vecenv.core.failures import FailureKind
+from vecenv.core.failures import FailureCode, FailureKind
 from vecenv.core.family import Family
 from vecenv.core.reply import Reply
 from vecenv.core.stats import Fault, Stats
@@ -31,26 +32,47 @@ class GameTotals:
             self._latencies[bisect.bisect_left(LATENCY_BOUNDS_S, latency_s)] += 1
             self._latency_sum_s += latency_s
 
-    def add_news(self, reply: Reply, family: Family | None, judged_by_it: bool) -> None:
+    def add_news(
+        self,
+        reply: Reply,
+        family: Family | None,
+        judged_by_it: bool,
+        tags: Mapping[int, str | None],
+    ) -> None:
         """`family` is the game's own. A client's other family would make up names without end."""
         with self._lock:
             if family is not None:
                 self._recorder.family = family
-            for _, length, returns, outcome, figures, players in reply.episodes.values():
+            for env, length, returns, outcome, figures, players in reply.episodes.values():
                 if not judged_by_it:
                     outcome, figures = None, {}
-                self._recorder.add_episode((0, length, returns, outcome, figures, players))
-            for failure in reply.failures.values():
-                if failure.kind is FailureKind.FAULT:
+                identity = 0, None, self._use_tag(tags.get(env))
+                self._recorder.add_episode(
+                    (0, length, returns, outcome, figures, players, *identity)
+                )
+            for env, failure in reply.failures.items():
+                if failure.kind is FailureKind.FAULT and failure.code is not FailureCode.DISCARDED:
+                    self._use_tag(tags.get(env))
                     self._recorder.add_fault(Fault(0, 0.0, "", ""))
+
+    def _use_tag(self, tag: str | None) -> str | None:
+        """Tags past the limit count only towards the game's totals."""
+        tag = tag if tag is not None and self._recorder.has_room_for(tag) else None
+        self._recorder.set_tag(tag, [0])
+        return tag
 
     def report(self) -> dict[str, Any]:
         with self._lock:
-            summary = Stats(self._recorder).summary()
+            stats = Stats(self._recorder)
+            summary, by_tag = stats.summary(), stats.by_tag()
             latency = {
                 "bounds_s": list(LATENCY_BOUNDS_S),
                 "counts": list(self._latencies),
                 "sum_s": self._latency_sum_s,
             }
-        finite = {key: value if math.isfinite(value) else None for key, value in summary.items()}
-        return {"stats": finite, "step_latency": latency}
+        by_tag = {tag: _finite(each) for tag, each in by_tag.items()}
+        return {"stats": _finite(summary), "by_tag": by_tag, "step_latency": latency}
+
+
+def _finite(summary: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value if math.isfinite(value) else None for key, value in summary.items()}

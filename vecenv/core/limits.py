@@ -10,12 +10,18 @@ from vecenv.core.errors import ConfigError
 MOST_ENVS = 1 << 20
 MOST_WORKERS = 4096
 MOST_BATCH_BYTES = 64 << 30
+MOST_TAGS, LONGEST_TAG = 1000, 100
 
 
 def count_within(name: str, value: Any, most: int, least: int = 1) -> int:
     if (count := require_int(name, value, least)) > most:
         raise ConfigError(f"{name}={count} is past vecenv's limit of {most:,}; lower it")
     return count
+
+
+def is_tag(value: Any) -> bool:
+    """Tags are shown in terminals, and become labels of metrics."""
+    return isinstance(value, str) and 0 < len(value) <= LONGEST_TAG and value.isprintable()
 
 
 def check_batch_size(num_envs: int, size_bytes: int) -> None:

@@ -12,8 +12,9 @@ from typing import Any
 from vecenv.core.game import BatchedGame, Game
 from vecenv.core.wrappers import find, has_own, layers, owner
 
-# For the stepper. The first is set as an attribute, so that it is set again after a restart.
-KEEP_INFOS, FORGET_OPTIONS = "_vecenv.keep_infos", "_vecenv.forget_options"
+# For the stepper. `OPTIONS` is a call with those for later resets. The others are set as
+# attributes, so that they are set again after a restart. Only a server has a use for the tag.
+ORDERS = KEEP_INFOS, TAG, OPTIONS = "_vecenv.keep_infos", "_vecenv.tag", "_vecenv.options"
 # Fails as a fault if the game or one of its processes has gone.
 CHECK = "_vecenv.check"
 # Closes the game, and fails as a fault that is not counted. Its argument says whether to spare a
@@ -23,7 +24,7 @@ DISCARD = "_vecenv.discard"
 ABOUT, KIND, SOURCE = "_vecenv.about", "_vecenv.kind", "_vecenv.source"
 IS_BATCHED = "_vecenv.is_batched"
 
-OPEN_TO_CLIENTS = (ABOUT, CHECK, DISCARD, FORGET_OPTIONS, IS_BATCHED, KEEP_INFOS)
+OPEN_TO_CLIENTS = (ABOUT, CHECK, DISCARD, IS_BATCHED, KEEP_INFOS, TAG)
 
 METHOD, VALUE = "method", "value"
 PICTURES = "rgb_array"

@@ -167,27 +167,36 @@ def _unmask(observation: Any, action: Space[Any]) -> Space[Any]:
     return spaces.Dict(rest)
 
 
-def check_alike(env_id: int, game: GameSpec, first: GameSpec) -> None:
-    """Refuse an env that cannot share arrays with the first."""
-    remedy = "all envs of a runner must have the same agents and spaces; make one runner per kind"
+def difference(game: GameSpec, first: GameSpec) -> str | None:
+    """What the game has that keeps it from sharing arrays with the first."""
     if game.agents != first.agents:
-        raise ConfigError(
-            f"env {env_id} has agents {list(game.agents)}, not {list(first.agents)}: {remedy}"
-        )
+        return f"agents {list(game.agents)}, not {list(first.agents)}"
     ours = (*game.observation_spaces, *game.action_spaces, game.state_space)
     theirs = (*first.observation_spaces, *first.action_spaces, first.state_space)
     # Agents mostly share one space object, and comparing is slow at hundreds of envs.
     distinct = {(id(a), id(b)): (a, b) for a, b in zip(ours, theirs, strict=True)}
     for space, expected in distinct.values():
         if space is not expected and signature(space) != signature(expected):
-            raise ConfigError(f"env {env_id} has the space {space}, not {expected}: {remedy}")
+            return f"the space {space}, not {expected}"
+    return None
+
+
+def check_alike(env_id: int, game: GameSpec, first: GameSpec) -> None:
+    if (found := difference(game, first)) is not None:
+        raise ConfigError(
+            f"env {env_id} has {found}: all envs of a runner must have the same agents and spaces, "
+            "unless make() is given pad=True"
+        )
+
+
+def longest_limit(specs: Sequence[GameSpec]) -> int | None:
+    limits = [spec.max_episode_steps for spec in specs]
+    return max(filter(None, limits)) if all(limits) else None
 
 
 def common_spec(specs: Sequence[GameSpec]) -> GameSpec:
     """The first env's spec with the longest time limit of any, once all have proved alike."""
-    limits = [spec.max_episode_steps for spec in specs]
-    longest = max(filter(None, limits)) if all(limits) else None
-    common = dataclasses.replace(specs[0], max_episode_steps=longest)
+    common = dataclasses.replace(specs[0], max_episode_steps=longest_limit(specs))
     group_agents(common)  # says best what is wrong with a space that cannot be batched
     if common.state_space is not None:
         leaves(common.state_space, "the state space")

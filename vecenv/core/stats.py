@@ -27,6 +27,8 @@ class Episode:
         index: Its number in its env, from 0 when the env was last given a seed. Episodes that were
             cut short have used up numbers too.
         seed: What it was reset with, or `None` if the game went on from the last episode.
+        tag: What `set_tag` had given its env when it ended, or `None`.
+        step: In a rollout, the step at which it ended; otherwise `None`.
     """
 
     env: int
@@ -37,6 +39,8 @@ class Episode:
     # No fields, so that `astuple`, `asdict` and `==` go by the five above.
     index: ClassVar[int] = 0
     seed: ClassVar[int | None] = None
+    tag: ClassVar[str | None] = None
+    step: ClassVar[int | None] = None
     _players: ClassVar[int] = 0
 
 
@@ -65,15 +69,15 @@ def as_fault(env: int, time: float, cause: str, detail: str, trace: str | None) 
 
 
 def as_episode(record: EpisodeRecord) -> Episode:
-    env, length, returns, outcome, figures, players, index, seed = record
+    env, length, returns, outcome, figures, players, index, seed, tag = record
     episode = Episode(env, length, returns, _OUTCOMES.get(outcome), figures)
-    vars(episode).update(index=index, seed=seed, _players=players)
+    vars(episode).update(index=index, seed=seed, tag=tag, _players=players)
     return episode
 
 
 def as_record(each: Episode) -> EpisodeRecord:
     outcome = each.outcome and each.outcome.value
-    rest = dict(each.figures), each._players, each.index, each.seed
+    rest = dict(each.figures), each._players, each.index, each.seed, each.tag
     return each.env, each.length, each.returns, outcome, *rest
 
 
@@ -162,6 +166,11 @@ class Stats:
     def per_env(self) -> list[dict[str, Any]]:
         """The summary of each env."""
         return [self.summary(env_id) for env_id in range(len(self._recorder.tallies))]
+
+    def by_tag(self) -> dict[str, dict[str, Any]]:
+        """The summary for each tag that has been set, where `steps` counts finished episodes."""
+        family, tallies = self._recorder.family, self._recorder.by_tag
+        return {tag: _summary(each, family) | self._resumed(each) for tag, each in tallies.items()}
 
     def recent(self) -> dict[str, Any]:
         """The summary of `episodes`, the recent window. Faults are still the run's total."""

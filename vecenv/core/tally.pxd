@@ -17,9 +17,11 @@ cdef class Recorder:
     cdef public object family, on_episode
     cdef public bint counts_resumed
     cdef readonly list[Tally] tallies
+    cdef readonly list tags
+    cdef public dict by_tag
     cdef readonly object recent, faults
     cpdef add_steps(self, Py_ssize_t env, long long count)
-    @cython.locals(env=Py_ssize_t)
+    @cython.locals(env=Py_ssize_t, tally=Tally)
     cpdef add_episode(self, tuple record)
     @cython.locals(env=Py_ssize_t)
     cpdef add_fault(self, fault)

@@ -4,12 +4,15 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Sequence
 from typing import Any
+
+from vecenv.core.limits import MOST_TAGS
 
 FAULT_HISTORY = 1000
 
 # An episode as it travels and is kept: env, length, returns, the outcome's value or `None`, the
-# figures, and how many agents played (0 for all). The scheduler adds its index and seed. An
+# figures, and how many agents played (0 for all). The scheduler adds its index, seed and tag. An
 # `Episode` is built only for a caller who asks.
 EpisodeRecord = tuple[Any, ...]
 
@@ -61,6 +64,7 @@ class Recorder:
     Attributes:
         family: Which statistics the summaries have.
         counts_resumed: Whether they have `resumed`, which only a runner with a journal can do.
+        tags: Each env's, or `None`. `by_tag` has a tally for each that an env has had.
         on_episode: `None`, or a function that gets each new record.
     """
 
@@ -68,6 +72,8 @@ class Recorder:
         self.family: Any = None
         self.counts_resumed = False
         self.tallies = [Tally() for _ in range(num_envs)]
+        self.tags: list[str | None] = [None] * num_envs
+        self.by_tag: dict[str, Tally] = {}
         self.recent: collections.deque[EpisodeRecord] = collections.deque(maxlen=window)
         self.faults: collections.deque[Any] = collections.deque(maxlen=FAULT_HISTORY)
         self.on_episode: Any = None
@@ -79,19 +85,36 @@ class Recorder:
     def add_episode(self, record: EpisodeRecord) -> None:
         env = record[0]
         self.tallies[env].add_episode(record)
+        if record[8] is not None:
+            tally = self.by_tag[record[8]]
+            tally.add_episode(record)
+            tally.steps = tally.length
         self.recent.append(record)
         if self.on_episode is not None:
             self.on_episode(record)
 
     def add_fault(self, fault: Any) -> None:
         env = fault.env
-        tally = self.tallies[env]
-        tally.faults += 1
+        for tally in self._tallies_of(env):
+            tally.faults += 1
         self.faults.append(fault)
 
     def add_resumed(self, env: int) -> None:
-        tally = self.tallies[env]
-        tally.resumed += 1
+        for tally in self._tallies_of(env):
+            tally.resumed += 1
+
+    def _tallies_of(self, env: int) -> list[Tally]:
+        tag = self.tags[env]
+        return [self.tallies[env]] if tag is None else [self.tallies[env], self.by_tag[tag]]
+
+    def has_room_for(self, tag: str) -> bool:
+        return tag in self.by_tag or len(self.by_tag) < MOST_TAGS
+
+    def set_tag(self, tag: str | None, envs: Sequence[int]) -> None:
+        for env in envs:
+            self.tags[env] = tag
+            if tag is not None and tag not in self.by_tag:
+                self.by_tag[tag] = Tally()
 
     def overall(self) -> Tally:
         # Added in env order, so that the sums do not depend on which worker answered first.

@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from vecenv.backends.inline import InlineBackend
-from vecenv.core.errors import GameError, VecEnvError
-from vecenv.core.failures import FailureKind
+from vecenv.core.errors import VecEnvError
 from vecenv.core.interrupts import Hold
 from vecenv.core.messages import Request, Verb
-from vecenv.core.own_requests import FORGET_OPTIONS, KEEP_INFOS, SOURCE
+from vecenv.core.own_requests import KEEP_INFOS, OPTIONS, SOURCE
 from vecenv.core.seeding import Seed
 from vecenv.core.spec import GroupSpec, InfoPolicy, group_agents
 from vecenv.runner import control
@@ -83,12 +82,7 @@ def answer_within(envs: Runner, timeout_s: float) -> bool:
 
 def try_asking(envs: Runner, request: Request, ids: Sequence[int] | None = None) -> Any:
     """The answers to one of vecenv's own requests, or `None` from a server that refuses it."""
-    try:
-        return envs._ask(ids, request)
-    except GameError as error:
-        if error.failure is None or error.failure.kind is not FailureKind.ERROR:
-            raise
-        return None
+    return envs._try_asking(ids, request)
 
 
 def keep_every_info(envs: Runner, *, even_if_declined: bool = False) -> None:
@@ -113,7 +107,7 @@ def forget_options(envs: Runner, ids: Sequence[int]) -> None:
         envs._scheduler.states[env].options = None
     # An env that needs a reset is told by that.
     playing = [env for env in ids if not control.status(envs, env).needs_reset]
-    if playing and try_asking(envs, Request(Verb.CALL, FORGET_OPTIONS), playing) is None:
+    if playing and try_asking(envs, Request(Verb.CALL, OPTIONS, (None,)), playing) is None:
         logger.warning("this older server goes on using a reset's options for automatic resets")
 
 

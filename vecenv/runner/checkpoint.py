@@ -49,6 +49,7 @@ class SavedEnv:
     tape: Tape | None
     obstacle: str | None
     tally: Tally
+    tag: str | None
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Checkpoint:
     """A state that has been read and checked. `notes` are what others keep with the runner."""
 
     envs: list[SavedEnv]
+    by_tag: dict[str, Tally]
     recent: list[EpisodeRecord]
     faults: list[Fault]
     sampler: np.random.Generator
@@ -81,6 +83,7 @@ class CheckpointWriter:
             **_identity(spec),
             "shapes": stored.shapes(self._scheduler.buffers.layout),
             "envs": [self._env(env, stream, left_out) for env, stream in streams],
+            "by_tag": {tag: _write_tally(tally) for tag, tally in recorder.by_tag.items()},
             "recent": list(map(_write_record, recorder.recent)),
             "faults": [{**vars(fault), "trace": fault.trace} for fault in recorder.faults],
             # As text, since few readers of JSON keep 128 bits.
@@ -107,6 +110,7 @@ class CheckpointWriter:
             "attribute_names": list(state.attributes),
             "episode": None if tape is None or obstacle else stored.write_tape(tape, left_out),
             "obstacle": obstacle,
+            "tag": self._recorder.tags[env],
             "totals": _write_tally(self._recorder.tallies[env]),
         }
 
@@ -128,6 +132,7 @@ def read(state: Any, spec: Spec, layout: Layout) -> Checkpoint:
         sampler.bit_generator.state = {**bits, "state": words}
         return Checkpoint(
             [_read_env(each, env, layout) for env, each in enumerate(state["envs"])],
+            {tag: _read_tally(each) for tag, each in typed(state, "by_tag", dict).items()},
             [_read_record(each, layout) for each in typed(state, "recent", list)],
             [as_fault(**each) for each in typed(state, "faults", list)],
             sampler,
@@ -161,6 +166,7 @@ def _read_env(saved: Mapping[str, Any], env: int, layout: Layout) -> SavedEnv:
         tape,
         typed(saved, "obstacle", str, type(None)),
         _read_tally(typed(saved, "totals", dict)),
+        typed(saved, "tag", str, type(None)),
     )
 
 
@@ -192,12 +198,13 @@ def _read_figures(saved: Any) -> dict[str, float]:
 
 
 def _write_record(record: EpisodeRecord) -> dict[str, Any]:
-    env, length, returns, outcome, figures, players, index, seed = record
+    env, length, returns, outcome, figures, players, index, seed, tag = record
     return {
         **{"env": env, "index": index, "seed": seed, "length": length, "players": players},
         "returns": to_stored(list(returns)),
         "outcome": outcome or _UNKNOWN,
         "figures": to_stored(figures),
+        "tag": tag,
     }
 
 
@@ -207,5 +214,5 @@ def _read_record(saved: Mapping[str, Any], layout: Layout) -> EpisodeRecord:
     if env >= layout.num_envs or len(returns) != layout.num_agents:
         raise ValueError("a recent episode is of another game")
     outcome, figures = _read_outcome(saved["outcome"]), _read_figures(saved["figures"])
-    seed = typed(saved, "seed", int, type(None))
-    return env, length, returns, outcome, figures, players, index, seed
+    seed, tag = typed(saved, "seed", int, type(None)), typed(saved, "tag", str, type(None))
+    return env, length, returns, outcome, figures, players, index, seed, tag

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from vecenv.core.messages import Request, Verb
-from vecenv.core.own_requests import FORGET_OPTIONS, is_own
+from vecenv.core.own_requests import OPTIONS, is_own
 from vecenv.core.tally import Recorder
 from vecenv.runner.checkpoint import Checkpoint, SavedEnv
 from vecenv.runner.delivery import Delivery
@@ -69,10 +69,11 @@ class Loader:
         for env in replayed:
             state = scheduler.states[env]
             state.upcoming = max(state.upcoming, self._saved[env].upcoming)
-            if state.options is not None and self._saved[env].options is None:
-                state.options, request = None, Request(Verb.CALL, FORGET_OPTIONS)
-                scheduler.start_call((env,), [request])
-                scheduler.finish_call((env,), [request])
+            state.options = self._saved[env].options
+        envs = tuple(sorted(replayed))
+        requests = [Request(Verb.CALL, OPTIONS, (scheduler.states[env].options,)) for env in envs]
+        scheduler.start_call(envs, requests)
+        scheduler.finish_call(envs, requests)
         return replayed
 
     def _begin_anew(self, envs: tuple[int, ...]) -> None:
@@ -104,6 +105,8 @@ class Loader:
 
     def load_statistics(self, recorder: Recorder) -> None:
         recorder.tallies[:] = [saved.tally for saved in self._saved]
+        recorder.tags[:] = [saved.tag for saved in self._saved]
+        recorder.by_tag = self._checkpoint.by_tag
         recorder.recent.clear()
         recorder.recent.extend(self._checkpoint.recent)
         recorder.faults.clear()

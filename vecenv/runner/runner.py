@@ -17,19 +17,22 @@ import numpy as np
 
 from vecenv.backends import Backend
 from vecenv.core.abilities import refusal, restarts_ended_rows
-from vecenv.core.arguments import require_int
+from vecenv.core.arguments import mapping, require_int
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import (
     ConfigError,
     GameError,
     NotSteppingError,
 )
+from vecenv.core.failures import FailureKind
 from vecenv.core.family import find_family
+from vecenv.core.game import GameSpec
 from vecenv.core.interrupts import Hold
 from vecenv.core.legal_actions import ActionStore
+from vecenv.core.limits import LONGEST_TAG, MOST_TAGS, is_tag
 from vecenv.core.logs import LogRelay, mark_records
 from vecenv.core.messages import Request, StepperConfig, Verb
-from vecenv.core.own_requests import IS_BATCHED
+from vecenv.core.own_requests import IS_BATCHED, OPTIONS, TAG
 from vecenv.core.seeding import Seed, action_generator, env_seeds
 from vecenv.core.spec import Spec
 from vecenv.core.stats import Episode, Stats
@@ -62,6 +65,8 @@ class RunnerConfig:
 
     Attributes:
         origin, trace_folder: With a journal, what its traces say and where they go.
+        join: Makes one spec of all the envs', or refuses them.
+        on_server: A server keeps statistics of these envs too.
     """
 
     name: str | None
@@ -78,6 +83,8 @@ class RunnerConfig:
     resumes: bool
     origin: Origin | None
     trace_folder: Path | None
+    join: Callable[[list[GameSpec]], GameSpec]
+    on_server: bool
 
 
 class Runner:
@@ -131,7 +138,7 @@ class Runner:
             raise
 
     def _start(self, config: StepperConfig, settings: RunnerConfig, recorder: Recorder) -> None:
-        layout = self._scheduler.start()
+        layout = self._scheduler.start(settings.join)
         reader = FieldReader(layout, settings.pad)
         family = config.family or find_family(layout.game.family)
         recorder.family = family
@@ -163,6 +170,7 @@ class Runner:
         self._rng = action_generator(settings.seeds)
         self._recorder, self._origin = recorder, settings.origin
         self._checkpoints = CheckpointWriter(self._scheduler, self._recovery, recorder)
+        self._on_server = settings.on_server
         self._notes: dict[str, Any] = {}
         self._loaded_at: int | None = None
 
@@ -214,8 +222,7 @@ class Runner:
 
     def _start_reset(self, envs: tuple[int, ...], seed: Seed, options: Any) -> Callable[[], Batch]:
         """Gives the function that waits for it."""
-        if options is not None and not isinstance(options, Mapping):
-            raise ConfigError(f"options must be a dict, not {options!r}")
+        mapping("options", options)
         ordered = tuple(sorted(envs))
         if not self._game.resets_subsets and 0 < len(envs) < self.num_envs:
             ended = self._scheduler.having(ENDED, envs) == envs and restarts_ended_rows(self._game)
@@ -361,6 +368,44 @@ class Runner:
         """Give every chosen env a copy of the one `value`. It is set again after a restart."""
         self._ask(env_ids, Request(Verb.SET, name, (_own_copy(value),)))
 
+    def set_options(self, options: Mapping[str, Any] | None, env_ids: EnvIds = None) -> None:
+        """Replace the options of these envs' later resets. No episode is cut.
+
+        In same-step mode an env whose row is `done` has begun its next episode already, so the
+        options reach the one after that.
+        """
+        mapping("options", options)
+        if not self._game.resets_subsets and self.num_envs > 1:
+            raise ConfigError(
+                "the game begins its envs' episodes itself, without options; give them to reset()"
+            )
+        with self._guard.call():
+            envs, options = self._idle(env_ids), _own_copy(options)
+            self._start_call(envs, Request(Verb.CALL, OPTIONS, (options,)))()
+            for env in envs:
+                self._scheduler.states[env].options = options
+
+    def set_tag(self, tag: str | None, env_ids: EnvIds = None) -> None:
+        """Name the episode under way and those after it, for `Episode.tag` and `stats.by_tag()`.
+
+        Raises:
+            ConfigError: It is no short line of text, or the runner has had 1,000 other tags.
+        """
+        if tag is not None and not is_tag(tag):
+            raise ConfigError(
+                f"a tag must be None or 1 to {LONGEST_TAG} printable characters, not {tag!r:.200}"
+            )
+        if tag is not None and not self._recorder.has_room_for(tag):
+            raise ConfigError(
+                f"a runner keeps statistics for {MOST_TAGS:,} tags at most; tag kinds of episode, "
+                "and tell single ones apart by their env and index"
+            )
+        tag = None if tag is None else str.__str__(tag)  # an enum's or numpy's, as plain text
+        with self._guard.call():
+            self._recorder.set_tag(tag, envs := self._idle(env_ids))
+            if self._on_server:
+                self._try_asking(envs, Request(Verb.SET, TAG, (tag,)))
+
     def render(self, env_ids: EnvIds = None) -> list[Any]:
         """A picture per env: (height, width, 3) uint8, or `None` from a game that has none."""
         return self._ask(env_ids, Request(Verb.RENDER))
@@ -399,6 +444,8 @@ class Runner:
                 self.stats._forget_episodes()
             self._rng, self._notes = saved.sampler, saved.notes
             self._loaded_at = self._presenter.version
+            for env in envs if self._on_server else ():
+                self._try_asking(env, Request(Verb.SET, TAG, (saved.envs[env].tag,)))
         self._guard.unfinished = None
         return batch
 
@@ -445,6 +492,15 @@ class Runner:
     def _ask(self, env_ids: EnvIds, request: Request) -> list[Any]:
         with self._guard.call():
             return self._start_call(self._idle(env_ids), request)()
+
+    def _try_asking(self, env_ids: EnvIds, request: Request) -> list[Any] | None:
+        """`None` if a server refuses one of vecenv's own requests."""
+        try:
+            return self._ask(env_ids, request)
+        except GameError as error:
+            if error.failure is None or error.failure.kind is not FailureKind.ERROR:
+                raise
+            return None
 
     def _start_call(self, envs: tuple[int, ...], request: Request) -> Callable[[], list[Any]]:
         """Gives the function that waits for it."""

@@ -27,13 +27,14 @@ from vecenv.core.errors import (
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.game import GameSpec
 from vecenv.core.interrupts import deliver
+from vecenv.core.joining import JoinedSpec, as_joined
 from vecenv.core.layout import Layout
 from vecenv.core.logs import LogRelay
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
 from vecenv.core.own_requests import DISCARD
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import episode_seed
-from vecenv.core.spec import Autoreset, InfoPolicy, check_alike, common_spec
+from vecenv.core.spec import Autoreset, InfoPolicy, check_alike
 from vecenv.core.tally import Recorder
 from vecenv.runner.delivery import Delivery
 from vecenv.runner.env_state import (
@@ -90,18 +91,21 @@ class Scheduler:
         self._never_resets = config.autoreset is Autoreset.DISABLED
         self._game: GameSpec | None = None
         self._has_had_failures = self._faults_together = self._is_first_ready = False
+        self._own_specs: list[GameSpec] = []  # kept only where they differ
         self._last_step = Step(())
         self.closed = False
 
     # What the caller asks for.
 
-    def start(self) -> Layout:
-        """Build every game, and lay out the memory for what they declare."""
+    def start(self, join: Callable[[list[GameSpec]], GameSpec]) -> Layout:
+        """Build every game, and lay out the memory for the one spec that `join` makes of theirs."""
         envs = tuple(range(len(self.states)))
         self._build(envs, IN_FLIGHT)
         self.wait_for(envs)
         specs = self._take_answers(envs)
-        layout = Layout(common_spec(specs), len(envs))
+        layout = Layout(join(specs), len(envs))
+        if isinstance(layout.game, JoinedSpec):
+            self._own_specs, specs = specs, [as_joined(spec, layout.game) for spec in specs]
         check_settings(layout.game, self._config)
         self._game = layout.game
         self._faults_together = not layout.game.steps_subsets
@@ -514,7 +518,8 @@ class Scheduler:
             self.objects.add(reply.objects)
         for env, record in reply.episodes.items():
             state = self.states[env]
-            state.record, state.is_over = (*record, state.index, state.seed), True
+            state.record = (*record, state.index, state.seed, self._recorder.tags[env])
+            state.is_over = True
         if reply.episodes and self._has_had_failures:
             self._recovery.finished_episodes(reply.episodes)
         for env, info in reply.infos.items():
@@ -528,11 +533,16 @@ class Scheduler:
                 self.states[env].answer = (spec,)
                 continue
             try:
-                check_alike(env, spec, self._game)
-                self.bounds.declare(env, spec)
+                self._declare(env, spec)
             except ConfigError as error:
                 cause = f"after a restart, {error}"
                 reply.failures[env] = Failure(FailureKind.ERROR, Phase.START, cause)
+
+    def _declare(self, env: int, spec: GameSpec) -> None:
+        """The spec of a game that has replaced another."""
+        assert self._game is not None
+        check_alike(env, spec, self._own_specs[env] if self._own_specs else self._game)
+        self.bounds.declare(env, as_joined(spec, self._game) if self._own_specs else spec)
 
     def _continue_repair(self, state: EnvState) -> bool:
         """A stage of a repair has gone well. True if the new game's reset should follow."""

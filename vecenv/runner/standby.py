@@ -20,7 +20,7 @@ from vecenv.core.errors import ConfigError
 from vecenv.core.failures import DISCARDED, Failure, FailureCode, FailureKind, Phase
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
-from vecenv.core.own_requests import CHECK, DISCARD, FORGET_OPTIONS
+from vecenv.core.own_requests import CHECK, DISCARD, OPTIONS, TAG
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import episode_seed, instance_seeds
 from vecenv.core.spec import Autoreset
@@ -137,8 +137,9 @@ class StandbyBackend:
 
     def _restart(self, env: _Env, seed: int, attributes: Mapping[str, Any]) -> None:
         """A lost instance is being rebuilt already. But only new games can forget an attribute."""
-        is_alike = attributes.keys() == env.attributes.keys() and all(
-            _are_same(value, env.attributes[name]) for name, value in attributes.items()
+        names = attributes.keys() - {TAG}
+        is_alike = names == env.attributes.keys() - {TAG} and all(
+            _are_same(attributes[name], env.attributes[name]) for name in names
         )
         if is_alike and not env.discarded:
             env.replacement_seed = seed
@@ -172,10 +173,13 @@ class StandbyBackend:
             env.next_seed = seed
         elif seed is not None and seed != env.replacement_seed:
             self._reseed(env, seed)
-        if not _are_same(options, env.options):
-            env.version, env.options = env.version + 1, options
+        self._choose_options(env, options)
         env.replacement_seed = None
         self._swap(env, Reply((env.id,)))
+
+    def _choose_options(self, env: _Env, options: Mapping[str, Any] | None) -> None:
+        if not _are_same(options, env.options):
+            env.version, env.options = env.version + 1, options
 
     def _swap(self, env: _Env, answer: Reply) -> None:
         env.playing = env.instances[env.following]
@@ -304,11 +308,11 @@ class StandbyBackend:
 
     def _tell_standbys(self, env: _Env, request: Request) -> None:
         """Of a change that the playing instance has accepted."""
-        if request.name == FORGET_OPTIONS and env.options is not None:
-            env.version, env.options = env.version + 1, None
+        if request.name == OPTIONS:
+            self._choose_options(env, request.args[0])
         elif request.verb is Verb.SET:
             env.attributes[request.name] = request.args[0]
-            env.version += 1
+            env.version += request.name != TAG
             for instance in env.standbys():
                 self._instances.queue(instance, Call(instance.ids, [request]))
 

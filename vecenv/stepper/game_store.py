@@ -15,8 +15,9 @@ from vecenv.core.errors import ConfigError
 from vecenv.core.failures import DISCARDED, FailureCode, FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
 from vecenv.core.interrupts import Gate
+from vecenv.core.joining import JoinedSpec
 from vecenv.core.messages import Builder, Call, Request, Start, Verb
-from vecenv.core.own_requests import CHECK, DISCARD, FORGET_OPTIONS, KEEP_INFOS, QUESTIONS
+from vecenv.core.own_requests import CHECK, DISCARD, ORDERS, QUESTIONS
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import restart_seed
 from vecenv.stepper.batched_calls import SharedBatchedGame
@@ -24,6 +25,7 @@ from vecenv.stepper.game_calls import Games, PerEnvGames
 from vecenv.stepper.global_generators import keeping_globals
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import RawStep
+from vecenv.stepper.padded_game import PaddedGame
 
 _ORDERLY_CLOSE_S = 0.5
 
@@ -32,14 +34,14 @@ class GameStore:
     """Its `games` become a `SharedBatchedGame` once a factory returns a `BatchedGame`.
 
     Args:
-        obey: Is given the env and the name of each request that is meant for the stepper.
+        obey: Is given each request that is meant for the stepper, with its env.
     """
 
     def __init__(
         self,
         builders: Mapping[int, Builder],
         monitor: GameMonitor,
-        obey: Callable[[int, str], None],
+        obey: Callable[[int, Request], None],
     ) -> None:
         self._obey = obey
         self.games: Games = PerEnvGames(monitor)
@@ -52,6 +54,14 @@ class GameStore:
     def attach(self, buffers: Buffers, raw: RawStep) -> None:
         self._memory = buffers, raw
         self.games.attach(buffers, raw)
+        for env in self.games.by_env:
+            self._pad(env)
+
+    def _pad(self, env: int) -> None:
+        if self._memory is not None and isinstance(
+            joined := self._memory[0].layout.game, JoinedSpec
+        ):
+            self.games.by_env[env] = PaddedGame(self.games.by_env[env], joined)
 
     def start(self, command: Start, reply: Reply) -> None:
         given = dict(zip(command.env_ids, command.seeds, strict=True))
@@ -100,6 +110,7 @@ class GameStore:
                 raise ConfigError("a BatchedGame serves many envs: pass one factory, not a list")
             self._hold(SharedBatchedGame(self._monitor, game, list(self._builders), env))
         self.games.add(env, game)
+        self._pad(env)
         return game.spec
 
     def _shown(self, spec: GameSpec) -> GameSpec:
@@ -139,7 +150,7 @@ class GameStore:
                     reply.values[env] = self._answer(env, request)
             except Exception as error:
                 self._call_failed(env, error)
-            if shared and request.verb is not Verb.RENDER and request.name != FORGET_OPTIONS:
+            if shared and request.verb is not Verb.RENDER and request.name not in ORDERS:
                 asked = env
 
     def _discard(self, env: int, reply: Reply, only_if_seeded: bool) -> None:
@@ -149,8 +160,8 @@ class GameStore:
             reply.failures[env] = DISCARDED
 
     def _answer(self, env: int, request: Request) -> Any:
-        if request.name in (KEEP_INFOS, FORGET_OPTIONS):
-            return self._obey(env, request.name)
+        if request.name in ORDERS:
+            return self._obey(env, request)
         if request.name == CHECK:
             return self._monitor.check_closely(env)
         if request.name in QUESTIONS:

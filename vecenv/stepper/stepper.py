@@ -13,8 +13,8 @@ from vecenv.core.env_context import provider
 from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.family import find_family
 from vecenv.core.figures import judge, read_figure
-from vecenv.core.messages import Builder, Command, Reset, Start, Step, StepperConfig
-from vecenv.core.own_requests import KEEP_INFOS
+from vecenv.core.messages import Builder, Command, Request, Reset, Start, Step, StepperConfig
+from vecenv.core.own_requests import KEEP_INFOS, OPTIONS
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import episode_seed
 from vecenv.core.spec import Autoreset, InfoPolicy
@@ -102,11 +102,11 @@ class Stepper:
         self.monitor.mark(0, _IDLE)
         return reply
 
-    def _obey(self, env: int, name: str) -> None:
-        if name == KEEP_INFOS:
+    def _obey(self, env: int, request: Request) -> None:
+        if request.name == KEEP_INFOS:
             self._keeps_every_info = True
-        else:
-            self._progress[env].options = None
+        elif request.name == OPTIONS:
+            self._progress[env].options = request.args[0]
 
     def _step(self, envs: tuple[int, ...]) -> None:
         self._require_games(envs, _STEP)

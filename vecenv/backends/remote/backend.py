@@ -23,6 +23,7 @@ from vecenv.core.errors import VecEnvError
 from vecenv.core.failures import Failure, FailureKind, LostGames, Phase
 from vecenv.core.field import is_run
 from vecenv.core.interrupts import deliver
+from vecenv.core.joining import JoinedSpec
 from vecenv.core.layout import Layout
 from vecenv.core.messages import PHASES, Command, Start, Step, subset
 from vecenv.core.reply import Reply
@@ -122,6 +123,7 @@ class RemoteBackend:
         self._lost = LostGames()
         self._ready: list[Reply] = []
         self._buffers: Buffers | None = None
+        self._joined: JoinedSpec | None = None
         self._whole_steps = 0
 
     @property
@@ -130,6 +132,7 @@ class RemoteBackend:
 
     def attach(self, layout: Layout) -> Buffers:
         self._columns = protocol.describe(layout)
+        self._joined = layout.game if isinstance(layout.game, JoinedSpec) else None
         self._buffers = Buffers(layout)
         return self._buffers
 
@@ -191,7 +194,8 @@ class RemoteBackend:
         if isinstance(command, Step):
             assert self._buffers is not None
             actions = protocol.pack(self._buffers.actions, command.env_ids)
-        return lane.link.prepare(HostRequest(command, actions, pace))
+        joined = None if isinstance(command, Step) else self._joined
+        return lane.link.prepare(HostRequest(command, actions, pace, joined))
 
     def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
         self._listen(0.0 if self._ready else _TICK_S if timeout_s is None else timeout_s)

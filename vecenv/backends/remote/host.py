@@ -143,7 +143,7 @@ class RemoteHost:
         envs = order.command.env_ids
         if isinstance(order.command, Start):
             return
-        buffers = self._buffers or self._attach()
+        buffers = self._buffers or self._attach(order.joined or self.game)
         if not isinstance(order.command, Step):
             return
         try:  # games may count on a runner's checks, which a client of another make has not made
@@ -154,9 +154,9 @@ class RemoteHost:
             for env in envs:  # a step that is spent on a reset writes none
                 buffers.clear_results(env)
 
-    def _attach(self) -> Buffers:
-        assert self.game is not None
-        layout = Layout(self.game, self._config.num_envs)
+    def _attach(self, game: GameSpec | None) -> Buffers:
+        assert game is not None
+        layout = Layout(game, self._config.num_envs)
         columns = protocol.describe(layout)
         row_bytes = protocol.row_bytes([column for section in columns for column in section])
         if (size := row_bytes * self._num_envs) > self._max_batch_bytes:

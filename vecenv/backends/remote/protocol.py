@@ -16,6 +16,7 @@ import numpy as np
 from vecenv.core.buffers import Buffers
 from vecenv.core.errors import ServiceError
 from vecenv.core.field import Field, is_run
+from vecenv.core.joining import JoinedSpec
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Command
 from vecenv.core.reply import Reply
@@ -35,11 +36,16 @@ class ReplyBatching(enum.IntEnum):
 
 
 class HostRequest(NamedTuple):
-    """A command and, for a `Step`, its actions."""
+    """A command and, for a `Step`, its actions.
+
+    Attributes:
+        joined: The runner's spec, if its envs differ: a host may have only some of them.
+    """
 
     command: Command
     actions: Sequence[bytes] = ()
     pace: ReplyBatching = ReplyBatching.AT_ONCE
+    joined: JoinedSpec | None = None
 
 
 class Column(NamedTuple):

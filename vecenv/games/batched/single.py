@@ -1,4 +1,4 @@
-"""Plays a `BatchedGame` of one row as a `Game`, for the trainers that build a game per env."""
+"""Plays a `BatchedGame` of one row as a `Game`, where each env needs a game of its own."""
 
 from __future__ import annotations
 

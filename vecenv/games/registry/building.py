@@ -16,6 +16,7 @@ from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchedGame, Game, GameSpec
 from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
+from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.introspection import building_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
@@ -31,17 +32,25 @@ _ADAPTERS = (
 
 
 class GameBuilder:
-    """Picklable whenever the factory and the transforms are."""
+    """Picklable whenever the factory and the transforms are.
+
+    Args:
+        alone: Other envs have other factories or options, so a batched game gets only this one.
+    """
 
     def __init__(
-        self, factory: Callable[..., Any], transforms: Sequence[Callable[[Game], Game]] = ()
+        self,
+        factory: Callable[..., Any],
+        transforms: Sequence[Callable[[Game], Game]] = (),
+        alone: bool = False,
     ) -> None:
         self._factory = factory
         self._transforms = transforms
+        self._alone = alone
 
     def __call__(self, seed: int) -> Game | BatchedGame:
         building_seed.set(seed)
-        seeds = list((worker_seeds.get() or {0: seed}).values())
+        seeds = [seed] if self._alone else list((worker_seeds.get() or {0: seed}).values())
         sizes = size_arguments(self._factory, seeds)
         seeded = dict.fromkeys(_seed_parameters(self._factory), seed)
         factory_seed.set(seed if seeded else None)
@@ -54,6 +63,8 @@ class GameBuilder:
                     "a factory that needs num_envs must return a BatchedGame or a Gymnasium "
                     f"VectorEnv, not a {type(built).__name__}"
                 )
+            if self._alone and isinstance(game, BatchedGame):
+                game = SingleRow(game)
             for transform in self._transforms:
                 game = _transformed(game, transform)
         except BaseException:

@@ -15,7 +15,7 @@ from vecenv.core.buffers import Buffers
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.field import Field
 from vecenv.core.messages import Call, Request, Step, Verb
-from vecenv.core.own_requests import FORGET_OPTIONS, KEEP_INFOS, is_own
+from vecenv.core.own_requests import ORDERS, is_own
 from vecenv.core.reply import Reply
 from vecenv.core.stats import Episode
 from vecenv.runner.env_state import EnvState
@@ -84,7 +84,7 @@ class Journal:
     def _note_request(self, tape: Tape, request: Request) -> None:
         if request.verb is Verb.GET or request.verb is Verb.RENDER:
             return
-        if is_own(request.name) and request.name not in (FORGET_OPTIONS, KEEP_INFOS):
+        if is_own(request.name) and request.name not in ORDERS:
             return
         is_new, self._request = request is not self._request, request
         if is_new:

@@ -19,10 +19,10 @@ SETTINGS = ("max_episode_steps", "state", "pad", "infos", "check_finite", "famil
 
 @dataclass(frozen=True)
 class Origin:
-    """`games` has a name or a factory for each env, and `settings` has plain data."""
+    """`games` and `game_kwargs` have an entry for each env, and `settings` has plain data."""
 
     games: Sequence[Any]
-    game_kwargs: Mapping[str, Any]
+    game_kwargs: Sequence[Mapping[str, Any]]
     transforms: Sequence[Any]
     settings: Mapping[str, Any]
 
@@ -34,7 +34,9 @@ class Origin:
         described = [_transform(each, failure, step, left_out) for each in self.transforms]
         return {
             "game": name,
-            "game_kwargs": write_entries({**bound, **self.game_kwargs}, "game option", left_out),
+            "game_kwargs": write_entries(
+                {**bound, **self.game_kwargs[env]}, "game option", left_out
+            ),
             "transforms": list(filter(None, described)),
             "settings": dict(self.settings),
         }

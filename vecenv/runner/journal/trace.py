@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vecenv.core import plain
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import Failure
 from vecenv.core.harmless import is_harmless
+from vecenv.core.joining import JoinedSpec
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Request, Verb
 from vecenv.runner.journal import stored
@@ -33,6 +35,7 @@ class Trace:
     Attributes:
         game: Its name, or `None` for a factory that has none.
         transforms: The name and the arguments of each.
+        joined: What its env was padded to, beside others that differed; or `None`.
         left_out: What the episode depended on, but a file cannot hold.
         failure: What ended it, in one line, or `None`.
     """
@@ -42,6 +45,7 @@ class Trace:
     transforms: list[tuple[str, dict[str, Any]]]
     settings: Mapping[str, Any]
     shapes: Mapping[str, Any]
+    joined: JoinedSpec | None
     left_out: list[str]
     failure: str | None
     tape: Tape
@@ -74,11 +78,23 @@ def describe(tape: Tape, failure: Failure | None, origin: Origin, layout: Layout
         "version": _VERSION,
         **origin.describe(tape.env, failure, tape.steps, left_out),
         "shapes": stored.shapes(layout),
+        "joined": _write_joined(layout.game) if isinstance(layout.game, JoinedSpec) else None,
         "env": tape.env,
         "failure": failure and {"cause": failure.cause, "detail": failure.detail},
         "episode": stored.write_tape(tape, left_out),
         "left_out": left_out,
     }
+
+
+def _write_joined(game: JoinedSpec) -> dict[str, Any]:
+    spaces = game.observation_spaces, game.action_spaces, game.state_space
+    text, blobs = plain.encode([game.agents, *spaces])
+    return {"spaces": text, "blobs": plain.to_stored(blobs)}
+
+
+def _read_joined(saved: Mapping[str, Any]) -> JoinedSpec:
+    blobs = plain.from_stored(saved["blobs"])
+    return JoinedSpec(*plain.decode(saved["spaces"], blobs, from_server=True))
 
 
 def write(content: Mapping[str, Any], path: Path) -> None:
@@ -128,6 +144,7 @@ def parse(content: Any, what: str) -> Trace:
             ],
             {name: settings[name] for name in SETTINGS},
             typed(content, "shapes", dict),
+            None if content["joined"] is None else _read_joined(content["joined"]),
             list(map(str, typed(content, "left_out", list))),
             None if failure is None else typed(failure, "cause", str),
             stored.read_tape(typed(content, "episode", dict), stored.count(content, "env")),

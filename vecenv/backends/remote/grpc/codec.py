@@ -74,7 +74,11 @@ def _named(value: Any, what: str) -> dict[Any, Any]:
 
 
 def write_open(
-    game: str, kwargs: Mapping[str, Any], config: StepperConfig, workers: int, heartbeat_s: float
+    game: str,
+    kwargs: Mapping[str, Any] | list[Mapping[str, Any]],
+    config: StepperConfig,
+    workers: int,
+    heartbeat_s: float,
 ) -> Any:
     request = SCHEMA["Request"]()
     message = request.open
@@ -92,13 +96,15 @@ def write_open(
     return request
 
 
-def read_open(message: Any) -> tuple[dict[Any, Any], dict[str, Any]]:
-    """The game's options, and the settings as arguments of `make`, which has yet to check them."""
+def read_open(message: Any) -> tuple[list[dict[Any, Any]], dict[str, Any]]:
+    """The game's options, for all envs or for each; and unchecked arguments of `make`."""
     settings = _named(_read_given(message.settings), "settings")
     if unknown := [name for name in settings if name not in SETTINGS]:
         raise ProtocolError(f"unknown setting {unknown[0]!r:.80}; there are {', '.join(SETTINGS)}")
     settings["family"] = _family(settings.get("family"))
-    return _named(_read_given(message.game_kwargs), "game_kwargs"), settings
+    given = _read_given(message.game_kwargs)
+    is_for_each = isinstance(given, list) and len(given) == message.num_envs
+    return [_named(each, "game_kwargs") for each in (given if is_for_each else [given])], settings
 
 
 def read_log_levels(message: Any) -> dict[str, int]:

@@ -33,7 +33,7 @@ class _StreamPlan(NamedTuple):
 def grpc_backend(
     target: Target,
     game: str,
-    kwargs: Mapping[str, Any],
+    kwargs: Mapping[str, Any] | list[Mapping[str, Any]],
     config: StepperConfig,
     workers: int,
     connect_timeout_s: float,

@@ -1,0 +1,122 @@
+"""`pad=True` for envs whose rosters or sizes differ: one spec that holds them all."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from vecenv.core.covering import corner, cover
+from vecenv.core.errors import ConfigError
+from vecenv.core.family import find_family
+from vecenv.core.game import GameSpec
+from vecenv.core.spaces import leaves, nest, pick, signature
+from vecenv.core.spec import difference, longest_limit
+
+_REMEDY = "make one runner for each kind of env"
+
+
+@dataclasses.dataclass(frozen=True)
+class JoinedSpec(GameSpec):
+    """Tells a stepper to pad what each of its games shows."""
+
+
+def differ(specs: Sequence[GameSpec]) -> bool:
+    return any(difference(spec, specs[0]) for spec in specs)
+
+
+def joined_spec(specs: Sequence[GameSpec]) -> JoinedSpec:
+    """Agents are matched by name. The longest roster gives their order, and the others follow."""
+    rosters = sorted((spec.agents for spec in specs), key=len, reverse=True)
+    agents = list(dict.fromkeys(agent for roster in rosters for agent in roster))
+    by_agent: dict[Any, list[tuple[Space[Any], Space[Any]]]] = {agent: [] for agent in agents}
+    for spec in specs:
+        for agent, *pair in zip(
+            spec.agents, spec.observation_spaces, spec.action_spaces, strict=True
+        ):
+            by_agent[agent].append((pair[0], pair[1]))
+    names = {spec.name for spec in specs}
+    return JoinedSpec(
+        agents,
+        [_cover([pair[0] for pair in by_agent[agent]], "observation") for agent in agents],
+        [_cover_actions([pair[1] for pair in by_agent[agent]]) for agent in agents],
+        _cover_states([spec.state_space for spec in specs]),
+        longest_limit(specs),
+        _same("family", [find_family(spec.family) for spec in specs]),
+        names.pop() if len(names) == 1 else None,
+        idle_action=_same("idle action", [spec.idle_action for spec in specs]),
+        keeps_survivors=_same("keeps_survivors", [spec.keeps_survivors for spec in specs]),
+    )
+
+
+def _cover(parts: Iterable[Space[Any]], what: str) -> Space[Any]:
+    distinct: list[Space[Any]] = []
+    for part in parts:
+        if part not in distinct:
+            distinct.append(part)
+    return cover(distinct, what, _REMEDY)
+
+
+def _cover_actions(parts: Sequence[Space[Any]]) -> Space[Any]:
+    """A `Box` is cut back to its size, and a plain `Discrete` has a mask. No other may differ."""
+    covering = _cover(parts, "action")
+    choices = [leaf for leaf in leaves(covering) if not isinstance(leaf.space, spaces.Box)]
+    for leaf in () if isinstance(covering, spaces.Discrete) else choices:
+        for part in parts:
+            if signature(pick(part, leaf.path)) != signature(leaf.space):
+                raise ConfigError(
+                    f"pad=True cannot pad the actions {part} to {covering}; {_REMEDY}"
+                )
+    return covering
+
+
+def _cover_states(parts: Sequence[Space[Any] | None]) -> Space[Any] | None:
+    if not (states := [part for part in parts if part is not None]):
+        return None
+    if len(states) < len(parts):
+        raise ConfigError("only some of the envs have a global state; pass state=False")
+    return _cover(states, "state")
+
+
+def _same(what: str, values: Sequence[Any]) -> Any:
+    for value in values:
+        if value != values[0]:
+            raise ConfigError(f"the envs differ in {what}, {values[0]} and {value}; {_REMEDY}")
+    return values[0]
+
+
+def checked_cover(joined: GameSpec, specs: Sequence[GameSpec]) -> GameSpec:
+    """`joined`, which has been stored, if it holds these."""
+    (own,) = specs
+    like = dataclasses.replace(
+        joined, family=own.family, idle_action=own.idle_action, keeps_survivors=own.keeps_survivors
+    )
+    if (found := difference(joined_spec([like, own]), like)) is not None:
+        raise ConfigError(f"the game does not fit the sizes that it was padded to, with {found}")
+    return like
+
+
+def as_joined(own: GameSpec, joined: GameSpec) -> GameSpec:
+    """`joined`, with the env's own bounds for its `Box` actions, and zeros for their padding."""
+    actions = dict(zip(joined.agents, joined.action_spaces, strict=True))
+    for agent, space in zip(own.agents, own.action_spaces, strict=True):
+        parts = [_own_bounds(x.space, pick(space, x.path)) for x in leaves(actions[agent])]
+        actions[agent] = _as_space(actions[agent], nest(actions[agent], parts))
+    return dataclasses.replace(joined, action_space=list(actions.values()))
+
+
+def _own_bounds(padded: Space[Any], own: Any) -> Space[Any]:
+    if not isinstance(padded, spaces.Box):
+        return padded
+    bounds = np.zeros((2, *padded.shape), padded.dtype)
+    bounds[corner(own.shape, slice(None))] = own.low, own.high
+    return spaces.Box(bounds[0, ...], bounds[1, ...], dtype=bounds.dtype.type)
+
+
+def _as_space(like: Space[Any], parts: Any) -> Any:
+    if isinstance(like, spaces.Dict):
+        return spaces.Dict([(key, _as_space(like[key], part)) for key, part in parts.items()])
+    return spaces.Tuple(map(_as_space, like, parts)) if isinstance(like, spaces.Tuple) else parts
