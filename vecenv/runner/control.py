@@ -36,6 +36,23 @@ class EnvStatus(NamedTuple):
     ended: bool
 
 
+class Totals(NamedTuple):
+    """As in `stats.summary()`, but cheap enough to ask for at every step."""
+
+    steps: int
+    episodes: int
+    faults: int
+
+
+def totals(envs: Runner) -> Totals:
+    steps = episodes = faults = 0
+    for tally in envs._recorder.tallies:
+        steps += tally.steps
+        episodes += tally.episodes
+        faults += tally.faults
+    return Totals(steps, episodes, faults)
+
+
 def status(envs: Runner, env: int) -> EnvStatus:
     envs._guard.settle()
     state = envs._scheduler.states[env]
@@ -48,11 +65,18 @@ def version(envs: Runner) -> int:
     return envs._presenter.version
 
 
+def was_loaded(envs: Runner) -> bool:
+    return envs._loaded_at is not None
+
+
 def just_loaded(envs: Runner) -> tuple[Batch, np.ndarray] | None:
     """If nothing has moved since `load_state_dict`: its batch, and which rows begin an episode."""
-    batch, journal = envs._presenter.latest, envs._scheduler.journal
-    if envs._loaded_at != version(envs) or envs._scheduler.having(NO_EPISODE, envs._everyone):
+    batch, scheduler = envs._presenter.latest, envs._scheduler
+    if envs._loaded_at != version(envs) or len(batch) < envs.num_envs:
         return None
+    if any(scheduler.having(state, envs._everyone) for state in (NO_EPISODE, AWAITED)):
+        return None
+    journal = scheduler.journal
     tapes = [None] * envs.num_envs if journal is None else journal.tapes
     return batch, np.array([tape is None or not tape.steps for tape in tapes])
 

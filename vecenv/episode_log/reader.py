@@ -1,0 +1,90 @@
+"""Reads a log, and leaves out what its resumes have taken back.
+
+A run is a tree of parts. The first begins with the `run` record and has the run's id. Each other
+begins with a `resume` record, which names the part that it follows and how many of that part's
+records it keeps. What counts is the way from the root to the part that was begun last.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vecenv.core.errors import ConfigError
+from vecenv.episode_log.records import Record, parse
+
+_TYPES = ("run", "episode", "fault", "summary")
+
+
+def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[dict[str, Any]]:
+    """The records of a log, in order: all, or those of one `type`, such as "episode".
+
+    A run that went on from a checkpoint reads as one that was left alone: what it had logged
+    beyond that checkpoint is left out. So is a line that a kill cut short, with a logged warning.
+    Any other damage raises `ConfigError` and names the line.
+    """
+    if type is not None and type not in _TYPES:
+        raise ConfigError(f"type must be one of {', '.join(map(repr, _TYPES))}, not {type!r}")
+    try:
+        with open(path, "rb") as file:
+            encoding = json.detect_encoding(file.peek(4)[:4])
+            with io.TextIOWrapper(file, encoding, errors="replace") as lines:
+                history = _History()
+                for record in parse(lines, os.fspath(path)):
+                    history.add(record, wanted=type in (None, record["type"]))
+    except OSError as error:
+        raise ConfigError(f"cannot read the log {path}: {error.strerror}") from None
+    return history.standing()
+
+
+@dataclass(eq=False)
+class _Part:
+    """`places` are those of its records in the file, without the one that begins it."""
+
+    follows: _Part | None = None
+    keeps: int = 0
+    places: list[int] = field(default_factory=list)
+
+
+class _History:
+    def __init__(self) -> None:
+        self._records: list[Record | None] = []
+        self._runs: dict[str, list[_Part]] = {}  # the parts of each, in the order of the file
+        self._earlier: list[list[_Part]] = []  # joining files can repeat a run's id
+        self._parts: dict[str, _Part] = {}
+        self._headers: dict[str, int] = {}
+
+    def add(self, record: Record, wanted: bool) -> None:
+        kind, run, place = record["type"], str(record.get("run")), len(self._records)
+        self._records.append(record if wanted and kind != "resume" else None)
+        if kind == "run":
+            self._earlier.append(self._runs.get(run, []))
+            self._parts[run], self._headers[run] = _Part(), place
+            self._runs[run] = [self._parts[run]]
+        elif kind == "resume":
+            part = _Part(self._parts.get(record["follows"]), record["keeps"])
+            self._parts[record["part"]] = part
+            self._runs.setdefault(run, []).append(part)
+            if (unused := self._headers.get(str(record.get("instead_of")))) is not None:
+                self._records[unused] = None
+        elif run in self._runs:
+            self._runs[run][-1].places.append(place)
+
+    def standing(self) -> list[Record]:
+        void: set[int] = set()
+        for parts in filter(None, [*self._earlier, *self._runs.values()]):
+            void |= _taken_back(parts)
+        return [each for at, each in enumerate(self._records) if each and at not in void]
+
+
+def _taken_back(parts: Sequence[_Part]) -> set[int]:
+    part = parts[-1]
+    kept = {part: len(part.places)}
+    while part.follows is not None:
+        kept[part.follows] = part.keeps
+        part = part.follows
+    return {place for part in parts for place in part.places[kept.get(part, 0) :]}
