@@ -14,6 +14,7 @@ from vecenv.cli.failures import INTERRUPTED, explain
 from vecenv.cli.listing import list_games
 from vecenv.cli.options import GAME, GAME_OPTIONS
 from vecenv.cli.record import record
+from vecenv.cli.replay import replay
 from vecenv.cli.run import run
 from vecenv.cli.serve import serve
 from vecenv.cli.status import status
@@ -51,6 +52,7 @@ main.add_command(bench)
 main.add_command(check)
 main.add_command(list_games)
 main.add_command(record)
+main.add_command(replay)
 main.add_command(run)
 main.add_command(serve)
 main.add_command(status)

@@ -6,7 +6,7 @@ import traceback
 
 from vecenv.checking.tracebacks import from_game_code
 from vecenv.core.errors import ConfigError, GameError, GroupError, MissingPackageError, VecEnvError
-from vecenv.core.failures import FailureCode, Phase
+from vecenv.core.failures import Failure, FailureCode, Phase
 from vecenv.games.registry import names
 from vecenv.runner.policy_calls import ask
 
@@ -19,7 +19,10 @@ _USER_CODE = {names.load.__code__: "importing your code", ask.__code__: "the pol
 def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str, int] | None:
     """`None` means that the error is vecenv's own bug, whose traceback should be seen."""
     if isinstance(error, GameError):
-        return _explain_game(error, game, has_options)
+        advice = "" if error.failure is None else error.failure.advice  # how to replay it
+        text = str(error).removesuffix(f"\n{advice}") if advice else str(error)
+        text, code = _explain_game(text, error.failure, game, has_options)
+        return f"{text}\n{advice}" if advice else text, code
     if isinstance(error, GroupError):
         return f"{error} (here: --pad)", MISTAKE
     if isinstance(error, VecEnvError):
@@ -36,8 +39,9 @@ def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str,
     return (str(error), FAILURE) if isinstance(error, OSError) else None
 
 
-def _explain_game(error: GameError, game: str | None, has_options: bool) -> tuple[str, int]:
-    text, failure = str(error), error.failure
+def _explain_game(
+    text: str, failure: Failure | None, game: str | None, has_options: bool
+) -> tuple[str, int]:
     headline, _, detail = text.partition("\n")
     if failure is None:
         return text, FAILURE

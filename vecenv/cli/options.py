@@ -49,7 +49,9 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def _note_game(ctx: click.Context, _param: Any, name: str) -> str:
+def _note_game(ctx: click.Context, _param: Any, name: str | None) -> str | None:
+    if name is None:
+        return None
     source, _, rest = name.partition(":")
     if _FILE_NAME.fullmatch(rest) if source == "python" else "." in source:
         raise click.BadParameter(
@@ -104,6 +106,11 @@ class Positive(click.ParamType):
 def game_argument(command: Command) -> Command:
     """`GAME`, passed as `game`."""
     return click.argument("game", callback=_note_game)(command)
+
+
+def game_option(purpose: str) -> Callable[[Command], Command]:
+    """`--game`, passed as `game`."""
+    return click.option("--game", metavar="NAME", callback=_note_game, help=purpose)
 
 
 def set_option(command: Command) -> Command:

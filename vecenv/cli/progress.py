@@ -14,7 +14,15 @@ from vecenv.core.errors import require
 from vecenv.runner.runner import Runner
 
 _LONGEST_SHARE = 0.03  # of a run's time that a watcher may take
-_HEADLINE = ("steps", "steps_per_second", "episodes", "mean_return", "win_rate", "faults")
+_HEADLINE = (
+    "steps",
+    "steps_per_second",
+    "episodes",
+    "mean_return",
+    "win_rate",
+    "faults",
+    "resumed",
+)
 
 
 class Clock:

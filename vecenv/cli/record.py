@@ -74,6 +74,10 @@ def record(
             actions = ask(policy or runner.sample_actions, batch, runner.spec)[0]
             batch, played = runner.step(actions), played + 1
             recording.capture()
-    for path in recording.paths:
-        echo(f"Wrote {path} ({path.stat().st_size / 1000:,.0f} kB)")
+    mention_files(recording.paths)
     click.get_current_context().exit(stop.exit_code)
+
+
+def mention_files(paths: list[Path]) -> None:
+    for path in paths:
+        echo(f"Wrote {path} ({path.stat().st_size / 1000:,.0f} kB)")

@@ -54,6 +54,24 @@ _DEFAULT_SECONDS = 10.0
     help="Restart a game whose step takes more seconds.",
 )
 @click.option(
+    "--on-fault",
+    type=click.Choice(["cut", "resume"]),
+    default="cut",
+    show_default=True,
+    help="When a game is lost, cut its episode, or play that again in the new game and go on.",
+)
+@click.option(
+    "--journal",
+    type=click.Path(file_okay=False),
+    metavar="FOLDER",
+    help="Save each episode that ends in an error or a fault here, for `vecenv replay`.",
+)
+@click.option(
+    "--check-finite",
+    is_flag=True,
+    help="Stop at NaN or infinity in an observation, a state or a reward.",
+)
+@click.option(
     "--log",
     "log_path",
     type=click.Path(dir_okay=False),

@@ -41,12 +41,12 @@ class Stop:
     exit_code: int = 0
 
 
-class _Terminated(KeyboardInterrupt):
-    pass
+class Terminated(KeyboardInterrupt):
+    """SIGTERM has come, in `until_stopped`."""
 
 
 def _terminate(signum: int, frame: object) -> None:
-    raise _Terminated
+    raise Terminated
 
 
 @contextlib.contextmanager
@@ -58,7 +58,7 @@ def until_stopped() -> Iterator[Stop]:
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _terminate))
         try:
             yield stop
-        except _Terminated:
+        except Terminated:
             stop.exit_code = 128 + signal.SIGTERM
         except KeyboardInterrupt:
             stop.exit_code = INTERRUPTED

@@ -20,6 +20,11 @@ def printable(text: str) -> str:
     return _NOT_TEXT.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def one_line(text: str, longest: int = 500) -> str:
+    """For text from a file, which must not pass for further lines of ours, or fill the screen."""
+    return text[:longest].replace("\n", r"\n") + "..." * (len(text) > longest)
+
+
 def echo(text: str, *, err: bool = False) -> None:
     click.echo(printable(text), err=err)
 
