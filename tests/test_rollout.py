@@ -71,6 +71,19 @@ def test_no_setting_changes_a_rollout(mode, copy, overlap):
         assert_same(one, other)
 
 
+@pytest.mark.parametrize("how", [{}, {"overlap": True}, {"first_ready": True}])
+@pytest.mark.parametrize("mode", MODES)
+def test_an_episode_says_at_which_step_of_its_rollout_it_ended(mode, how):
+    with counters(autoreset=mode) as envs:
+        collector = Collector(envs, next_legal, **how)
+        for steps in (4, 7):
+            rollout = collector.collect(steps)
+            ends = [[each.step, each.env] for each in rollout.episodes]
+            assert ends == np.argwhere(rollout.done).tolist()
+        assert [each.index for each in rollout.episodes if each.env == 1] == [1, 2]
+        assert {each.step for each in envs.stats.episodes} == {None}
+
+
 def test_rollouts_continue_from_one_another():
     with counters() as envs, counters() as others:
         collector = Collector(envs, next_legal)

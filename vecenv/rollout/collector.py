@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ from vecenv.runner.runner import Runner
 
 _VIEW = ("obs", "state", "avail_actions", "action_masks", "alive")
 _RESULTS = ("rewards", "terminated", "truncated", "done", "faulted")
+_NOTE = "collected_until"  # in the runner's notes: its total of steps when a rollout last ended
 
 
 @dataclass
@@ -38,7 +40,8 @@ class Collector:
     """Plays a policy in a runner of any auto-reset mode, going on from one rollout to the next.
 
     It resets the envs before the first rollout, and again only after an error or if something else
-    has stepped or reset them in between.
+    has stepped or reset them in between. After `load_state_dict` it goes on from the loaded batch,
+    as the run that was saved would have.
 
     Args:
         policy: Takes a same-step batch. Gives actions, or a pair of actions and a dict of arrays or
@@ -86,7 +89,8 @@ class Collector:
         if self._left_at != control.version(self._envs):
             if self._left_at is None and self._parts:  # a second Ctrl-C may have cut this short
                 control.cancel_pending(self._envs)
-            self._reset()
+            if not self._take_over_loaded():
+                self._reset()
         self._left_at = None
         table = Table((steps, self._envs.num_envs))
         play = self._play_first_ready if self._first_ready else self._play_in_turns
@@ -100,6 +104,7 @@ class Collector:
             for name in self._view:
                 last.put(f"last_{name}", (part.rows,), self._read(part.batch, name))
         self._left_at = control.version(self._envs)
+        control.notes(self._envs)[_NOTE] = control.totals(self._envs).steps
         fields = table.fields | last.fields
         for name in self._view:
             fields.setdefault(f"final_{name}", map_arrays(_zeros_like, fields[name]))
@@ -107,6 +112,27 @@ class Collector:
             fields[f"{prefix}action_masks"] = fields[f"{prefix}avail_actions"]
         valid = fields["acting"] & ~fields["faulted"][..., None]
         return Rollout(**fields, valid=valid, episodes=episodes)
+
+    def _take_over_loaded(self) -> bool:
+        """Whether the runner stands where a checkpoint has put it, and needs no reset."""
+        envs = self._envs
+        if (loaded := control.just_loaded(envs)) is None:
+            return False
+        steps = control.totals(envs).steps
+        if control.notes(envs).get(_NOTE, steps) != steps:
+            return False  # saved after `evaluate`, say, so the saved run's collector resets too
+        batch, first = loaded
+        first = first | batch.done
+        try:
+            batch = control.begin_next_episodes(envs, batch)
+        except BaseException:
+            control.cancel_pending(envs)
+            raise
+        halves = [slice(start, None, self._stride) for start in range(self._stride)]
+        self._parts = [
+            _Part(rows, rows_of(batch, batch.env_ids[rows]), first[rows]) for rows in halves
+        ]
+        return True
 
     def _reset(self) -> None:
         self._parts = []
@@ -128,7 +154,7 @@ class Collector:
                 part.batch = batch = control.begin_next_episodes(envs, batch)
                 part.first = batch.done.copy()
                 self._keep_results(batch, (step, part.rows), np.array([step + 1 == steps]), table)
-                finished += batch.episodes
+                finished += [_ended_at(step, each) for each in batch.episodes]
                 if step + 1 < steps:
                     self._act(part, step + 1, table)
             episodes += sorted(finished, key=lambda episode: episode.env)
@@ -136,7 +162,6 @@ class Collector:
 
     def _play_first_ready(self, steps: int, table: Table) -> list[Episode]:
         envs, (everyone,) = self._envs, self._parts
-        control.as_latest(envs, everyone.batch)
         self._act(everyone, 0, table)
         answers, taken = FirstReady(envs), np.zeros(envs.num_envs, np.int64)
         episodes: dict[tuple[int, int], Episode] = {}
@@ -152,14 +177,14 @@ class Collector:
                 through.append(rows_of(batch, last))
                 batch = rows_of(batch, ~last)
             if len(batch):
-                part = _Part(batch.env_ids, control.as_latest(envs, batch), batch.done)
+                part = _Part(batch.env_ids, batch, batch.done)
                 self._act(part, taken[batch.env_ids], table)
         everyone.batch = control.as_latest(envs, joined(through))
         everyone.first = everyone.batch.done
-        return [episodes[key] for key in sorted(episodes)]
+        return [_ended_at(step, episodes[step, env]) for step, env in sorted(episodes)]
 
     def _act(self, part: _Part, step: int | np.ndarray, table: Table) -> None:
-        batch, at = part.batch, (step, part.rows)
+        batch, at = control.as_latest(self._envs, part.batch), (step, part.rows)
         for name in (*self._view, "acting"):
             table.put(name, at, self._read(batch, name))
         table.put("first", at, part.first)
@@ -186,6 +211,13 @@ class Collector:
         ):
             return {key: getattr(group, name) for key, group in batch.groups.items()}
         return getattr(batch, name)
+
+
+def _ended_at(step: int, episode: Episode) -> Episode:
+    """A copy, because the batch's own episode belongs to no rollout."""
+    episode = copy.copy(episode)
+    vars(episode)["step"] = step
+    return episode
 
 
 def _zeros_like(array: np.ndarray) -> np.ndarray:

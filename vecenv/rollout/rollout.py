@@ -30,7 +30,7 @@ class Rollout:
             The ended episode's last frame where `done`, and zero elsewhere.
         last_obs, last_state, last_avail_actions, last_action_masks, last_alive: (E, ...). The frame
             after step T - 1, with which the next rollout begins.
-        episodes: The episodes that finished, in order of step and env.
+        episodes: The episodes that finished, in order of step and env; each has its `step`.
     """
 
     obs: Any
