@@ -61,6 +61,9 @@ class _History:
     def add(self, record: Record, wanted: bool) -> None:
         kind, run, place = record["type"], str(record.get("run")), len(self._records)
         self._records.append(record if wanted and kind != "resume" else None)
+        # A log that is opened before the state is loaded has begun a run that it never uses.
+        if (unused := str(record.get("instead_of"))) != run and unused in self._headers:
+            self._records[self._headers[unused]] = None
         if kind == "run":
             self._earlier.append(self._runs.get(run, []))
             self._parts[run], self._headers[run] = _Part(), place
@@ -69,8 +72,6 @@ class _History:
             part = _Part(self._parts.get(record["follows"]), record["keeps"])
             self._parts[record["part"]] = part
             self._runs.setdefault(run, []).append(part)
-            if (unused := self._headers.get(str(record.get("instead_of")))) is not None:
-                self._records[unused] = None
         elif run in self._runs:
             self._runs[run][-1].places.append(place)
 

@@ -1,0 +1,156 @@
+"""A run that is killed and goes on from its checkpoint reads as one that was left alone."""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import signal
+
+import pytest
+
+import vecenv
+from vecenv.episode_log import EpisodeLog, read_log
+from vecenv.faults import Inject
+from vecenv.rollout import Collector
+
+
+def make(**options):
+    options = {"workers": 0, "seed": 0, "journal": True, "max_episode_steps": 3, **options}
+    return vecenv.make("mock:battle", 2, **options)
+
+
+def train(path, rounds, state=None, *, loads_first=True, rollouts=False, then=None, **options):
+    """Gives the state after each round, by its number."""
+    states = {}
+    with make(**options) as envs, contextlib.ExitStack() as stack:
+        if state is not None and loads_first:
+            envs.load_state_dict(state)
+        log = stack.enter_context(EpisodeLog(envs, path))
+        if state is not None and not loads_first:
+            envs.load_state_dict(state)
+        if state is None and not rollouts:
+            envs.reset()
+        collector = Collector(envs, envs.sample_actions)
+        for number in rounds:
+            if rollouts:
+                log.write(collector.collect(4))
+            for _ in range(0 if rollouts else 4):
+                log.write(envs.step(envs.sample_actions()))
+            states[number] = json.loads(json.dumps(envs.state_dict()))
+        if then is not None:
+            then(states)
+    return states
+
+
+def story(path):
+    records = read_log(path)
+    assert len({record["run"] for record in records}) == 1
+    return [{k: v for k, v in each.items() if k not in ("run", "time")} for each in records]
+
+
+def drop_summary(path, more_bytes=0):
+    kept = b"".join(path.read_bytes().splitlines(keepends=True)[:-1])
+    path.write_bytes(kept[: len(kept) - more_bytes])
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    train(path := tmp_path_factory.mktemp("alone") / "log.jsonl", range(4))
+    assert len(read_log(path, type="episode")) == 10
+    return story(path)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "log.jsonl"
+
+
+@pytest.mark.parametrize("cut", [0, 1, 30])
+@pytest.mark.parametrize("rollouts", [False, True])
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_a_resumed_run_reads_as_one_left_alone(path, alone, loads_first, rollouts, cut):
+    states = train(path, range(3), rollouts=rollouts)
+    drop_summary(path, cut)
+    before = path.read_bytes()
+    train(path, range(1, 4), states[0], loads_first=loads_first, rollouts=rollouts)
+    assert story(path) == alone and path.read_bytes().startswith(before)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
+def test_after_a_real_kill(path, alone):
+    def die(states):
+        path.with_name("state").write_text(json.dumps(states[1]))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=train, args=(path, range(3)), kwargs={"then": die})
+    child.start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
+    train(path, range(2, 4), json.loads(path.with_name("state").read_text()))
+    assert story(path) == alone
+
+
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_any_checkpoint_will_do_and_any_number_of_times(path, alone, loads_first):
+    first = train(path, range(3))
+    second = train(path, range(1, 2), first[0], loads_first=loads_first)
+    for number, state in [(2, first[2]), (1, second[1]), (0, first[0]), (0, first[0])]:
+        train(path, range(number + 1, 4), state, loads_first=loads_first)
+        assert story(path) == alone
+
+
+def test_a_state_saved_after_the_log_closed_takes_back_the_summary(path, alone):
+    with make() as envs:
+        with EpisodeLog(envs, path) as log:
+            log.write(Collector(envs, envs.sample_actions).collect(8))
+        state = envs.state_dict()
+    train(path, range(2, 4), state)
+    assert story(path) == alone
+
+
+@pytest.mark.parametrize("steps", [0, 7])
+def test_an_open_log_follows_its_runner_back(path, alone, steps):
+    with make() as envs, EpisodeLog(envs, path) as log:
+        envs.reset()
+        state = envs.state_dict()
+        for count in (steps, 16):
+            for _ in range(count):
+                log.write(envs.step(envs.sample_actions()))
+            if count == steps:
+                envs.load_state_dict(state)
+    assert story(path) == alone
+
+
+def test_other_runs_in_the_file_stay(path, alone):
+    states = train(path, range(2))
+    train(path, range(4), seed=1)
+    other = read_log(path)[-len(alone) :]
+    train(path, range(1, 4), states[0])
+    records = read_log(path)
+    assert [record for record in records if record["run"] == other[0]["run"]] == other
+    assert len(records) == 2 * len(alone)
+
+
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_another_file_gets_a_new_run(path, alone, loads_first):
+    states = train(path.with_name("first"), range(3))
+    train(path, range(3, 4), states[2], loads_first=loads_first)
+    assert story(path)[1:] == alone[-3:]
+
+
+def test_without_a_journal_the_log_agrees_with_the_statistics(path):
+    lose = [Inject("lose", step=2, episode=2, env_ids=1)]
+    states = train(path, range(4), journal=False, transforms=lose)
+    train(path, range(2, 4), states[1], journal=False, loads_first=False)
+    kinds, summary = [record["type"] for record in story(path)], story(path)[-1]
+    assert kinds.count("episode") == summary["episodes"]
+    assert kinds.count("fault") == summary["faults"] == 1
+
+
+def test_records_that_a_power_cut_lost_are_reported(path, alone, caplog):
+    states = train(path, range(3))
+    drop_summary(path, 30)
+    train(path, range(3, 4), states[2])
+    assert "lacks 1 records" in caplog.text
+    assert story(path) == alone[:8] + alone[9:]
