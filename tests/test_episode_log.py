@@ -2,14 +2,18 @@ import json
 from pathlib import Path
 
 import games
+import numpy as np
 import pytest
 
 import vecenv
 from vecenv.episode_log import EpisodeLog, read_log
 from vecenv.faults import Inject
+from vecenv.rollout import Collector
 
 # Written by the first release. Never edit it: it must always load.
 VERSION_1 = Path(__file__).parent / "data" / "episodes_v1.jsonl"
+# Nor this: a run with tags and records, killed in the middle of a line and then resumed.
+VERSION_2 = VERSION_1.with_name("episodes_v2.jsonl")
 
 
 def play(path, steps=6, game=games.Counter, **options):
@@ -26,6 +30,19 @@ def test_version_1_loads():
     assert records[0]["game"] == "mock:battle" and records[0]["settings"] == {"lr": 0.001}
     first = read_log(VERSION_1, type="episode")[0]
     assert (first["env"], first["outcome"], first["figures"]["dead_allies"]) == (1, "loss", 3)
+
+
+def test_version_2_loads():
+    records = read_log(VERSION_2)
+    assert [r["type"] for r in records] == ["run", *["episode", "episode", "record"] * 2, "summary"]
+    assert [r["steps"] for r in records] == [0, 6, 6, 6, 12, 12, 12, 12]
+    assert [r["tag"] for r in read_log(VERSION_2, type="episode")] == ["easy", None] * 2
+    assert [r["values"] for r in read_log(VERSION_2, type="record")] == [{"loss": 1}, {"loss": 0.5}]
+
+
+def test_the_released_names_stay():
+    assert vecenv.episode_log.__all__ == ["EpisodeLog", "read_log"]
+    assert vecenv.episode_log.to_json([np.float32("nan")]) == "[null]"
 
 
 def test_the_log_agrees_with_the_statistics(tmp_path):
@@ -110,3 +127,59 @@ def test_a_log_saved_on_windows_reads_the_same(tmp_path, encoding):
     text = VERSION_1.read_text().replace("\n", "\r\n\r\n")
     (path := tmp_path / "log.jsonl").write_bytes(text.encode(encoding))
     assert read_log(path) == read_log(VERSION_1)
+
+
+def test_episodes_and_the_summary_have_tags(tmp_path):
+    path = tmp_path / "log.jsonl"
+    with vecenv.make(games.Counter, 2, workers=0) as envs, EpisodeLog(envs, path) as log:
+        envs.set_tag("hard", 1)
+        log.write(Collector(envs, envs.sample_actions).collect(6))
+    episodes = read_log(path, type="episode")
+    assert [r["tag"] for r in episodes] == [None, "hard"] * 2
+    mean = np.mean([r["mean_return"] for r in episodes[1::2]])
+    assert mean == envs.stats.by_tag()["hard"]["mean_return"]
+    assert read_log(path)[-1]["by_tag"] == envs.stats.by_tag()
+
+
+@pytest.mark.parametrize("how", [{}, {"overlap": True}, {"first_ready": True}])
+def test_a_rollouts_episodes_have_the_steps_at_which_they_ended(tmp_path, how):
+    options = {"workers": 0, "transforms": [Inject("lose", step=2, episode=2, env_ids=1)]}
+    expected, path = [], tmp_path / "log.jsonl"
+    with vecenv.make(games.Counter, 2, **options) as envs:
+        envs.reset()
+        for _ in range(14):
+            episodes = envs.step(envs.sample_actions()).episodes
+            expected += [(each.env, envs.stats.summary()["steps"]) for each in episodes]
+    with vecenv.make(games.Counter, 2, **options) as envs, EpisodeLog(envs, path) as log:
+        collector = Collector(envs, envs.sample_actions, **how)
+        for _ in range(2):
+            log.write(collector.collect(7))
+    assert [(r["env"], r["steps"]) for r in read_log(path, type="episode")] == expected
+    steps = [record["steps"] for record in read_log(path)]
+    assert steps == sorted(steps) and steps[-1] == 28 - len(envs.stats.faults) < 28
+
+
+def test_records_of_ones_own(tmp_path):
+    path = tmp_path / "log.jsonl"
+    with vecenv.make("mock:battle", 2, workers=0) as envs, EpisodeLog(envs, path) as log:
+        log.record("train", {"loss": np.float32(0.5), "type": np.array([1, 2]), "kl": np.nan})
+        log.record("eval", result := vecenv.evaluate(envs, envs.sample_actions, 2))
+    train, evaluation = read_log(path, type="record")
+    assert (train["name"], train["steps"]) == ("train", 0)
+    assert train["values"] == {"loss": 0.5, "type": [1, 2], "kl": None}
+    assert evaluation["steps"] == envs.stats.summary()["steps"]
+    assert evaluation["values"] == json.loads(json.dumps(result))
+    with pytest.raises(vecenv.ConfigError, match="closed"):
+        log.record("train", {})
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "words"),
+    [("", {}, "needs a name"), ("loss", 0.5, "by name"), ("a", {"b": ["1"]}, "'b' of the record")],
+)
+def test_a_record_of_no_numbers_is_refused(tmp_path, name, values, words):
+    path = tmp_path / "log.jsonl"
+    with vecenv.make(games.Counter, workers=0) as envs, EpisodeLog(envs, path) as log:
+        with pytest.raises(vecenv.ConfigError, match=words):
+            log.record(name, values)
+        assert len(read_log(path)) == 1

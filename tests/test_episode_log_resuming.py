@@ -36,6 +36,7 @@ def train(path, rounds, state=None, *, loads_first=True, rollouts=False, then=No
                 log.write(collector.collect(4))
             for _ in range(0 if rollouts else 4):
                 log.write(envs.step(envs.sample_actions()))
+            log.record("update", {"number": number})
             states[number] = json.loads(json.dumps(envs.state_dict()))
         if then is not None:
             then(states)
@@ -103,9 +104,10 @@ def test_any_checkpoint_will_do_and_any_number_of_times(path, alone, loads_first
 def test_a_state_saved_after_the_log_closed_takes_back_the_summary(path, alone):
     with make() as envs:
         with EpisodeLog(envs, path) as log:
-            log.write(Collector(envs, envs.sample_actions).collect(8))
+            log.write(Collector(envs, envs.sample_actions).collect(4))
+            log.record("update", {"number": 0})
         state = envs.state_dict()
-    train(path, range(2, 4), state)
+    train(path, range(1, 4), state)
     assert story(path) == alone
 
 
@@ -114,11 +116,13 @@ def test_an_open_log_follows_its_runner_back(path, alone, steps):
     with make() as envs, EpisodeLog(envs, path) as log:
         envs.reset()
         state = envs.state_dict()
-        for count in (steps, 16):
-            for _ in range(count):
+        for _ in range(steps):
+            log.write(envs.step(envs.sample_actions()))
+        envs.load_state_dict(state)
+        for number in range(4):
+            for _ in range(4):
                 log.write(envs.step(envs.sample_actions()))
-            if count == steps:
-                envs.load_state_dict(state)
+            log.record("update", {"number": number})
     assert story(path) == alone
 
 
@@ -136,7 +140,7 @@ def test_other_runs_in_the_file_stay(path, alone):
 def test_another_file_gets_a_new_run(path, alone, loads_first):
     states = train(path.with_name("first"), range(3))
     train(path, range(3, 4), states[2], loads_first=loads_first)
-    assert story(path)[1:] == alone[-3:]
+    assert story(path)[1:] == alone[-4:]
 
 
 def test_without_a_journal_the_log_agrees_with_the_statistics(path):
@@ -153,4 +157,4 @@ def test_records_that_a_power_cut_lost_are_reported(path, alone, caplog):
     drop_summary(path, 30)
     train(path, range(3, 4), states[2])
     assert "lacks 1 records" in caplog.text
-    assert story(path) == alone[:8] + alone[9:]
+    assert story(path) == alone[:11] + alone[12:]

@@ -17,7 +17,7 @@ from typing import Any
 from vecenv.core.errors import ConfigError
 from vecenv.episode_log.records import Record, parse
 
-_TYPES = ("run", "episode", "fault", "summary")
+_TYPES = ("run", "episode", "fault", "record", "summary")
 
 
 def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[dict[str, Any]]:

@@ -20,6 +20,7 @@ _FIELDS = {
     "episode": {"run": str, "env": int, "length": int, "returns": list},
     "fault": {"run": str, "env": int, "cause": str},
     "summary": {"run": str, "episodes": int, "steps": int},
+    "record": {"run": str, "steps": int, "name": str, "values": dict},
     "resume": {"run": str, "part": str, "follows": str, "keeps": int},
 }
 _OPENING = '{"version": '
@@ -43,6 +44,30 @@ def _plain(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def checked_values(name: str, values: Mapping[str, Any]) -> Record:
+    """The values of a user's own record, as plain data."""
+    if not isinstance(name, str) or not name:
+        raise ConfigError(f'a record needs a name, such as "eval", not {name!r:.200}')
+    if not isinstance(values, Mapping):
+        raise ConfigError(
+            f'values must be numbers by name, such as {{"loss": 0.5}}, not {values!r:.200}'
+        )
+    plain: Record = _plain(values)
+    for key, value in plain.items():
+        if not _is_numeric(value):
+            raise ConfigError(
+                f"{key!r} of the record {name!r} must be a number, not {value!r:.200}; "
+                "leave it out, or keep it in the log's settings"
+            )
+    return plain
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, (list, dict)):
+        return all(map(_is_numeric, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, (int, float))
 
 
 def parse(lines: Iterable[str], path: str) -> Iterator[Record]:

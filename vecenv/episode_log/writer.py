@@ -1,4 +1,4 @@
-"""Writes a runner's episodes and faults as they come."""
+"""Writes a runner's episodes and faults, and the user's own figures, as they come."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from vecenv.core.errors import ConfigError
 from vecenv.core.interrupts import Hold
-from vecenv.core.stats import Episode
+from vecenv.core.stats import Episode, Fault, as_record
+from vecenv.core.tally import mean_return
 from vecenv.episode_log import place as places
 from vecenv.episode_log.file import lock, open_to_append, records_in
 from vecenv.episode_log.place import Place
-from vecenv.episode_log.records import Record, to_json, version_of
+from vecenv.episode_log.records import Record, checked_values, to_json, version_of
 from vecenv.runner import control
 from vecenv.runner.runner import Runner
 
@@ -24,6 +27,9 @@ class _Played(Protocol):
 
     @property
     def episodes(self) -> Sequence[Episode]: ...
+
+    @property
+    def faulted(self) -> np.ndarray: ...
 
 
 class EpisodeLog:
@@ -64,16 +70,30 @@ class EpisodeLog:
 
         With a `Collector`, give it every rollout instead.
         """
-        self._log(batch.episodes)
+        self._log(batch)
+
+    def record(self, name: str, values: Mapping[str, Any]) -> None:
+        """Log figures of your own, such as losses or `evaluate`'s result, at the present step.
+
+        Args:
+            values: Numbers by name. Tensors, arrays, lists and dicts of numbers will do too.
+        """
+        values = checked_values(name, values)
+        self._log(None)
+        place, steps = self._place, control.totals(self._envs).steps
+        line = _line(place.run, "record", steps=steps, name=name, values=values)
+        self._append([line], place._replace(records=place.records + 1))
 
     def close(self) -> None:
         """Log the runner's summary. Safe to repeat, and after the runner has closed."""
         if not self._file.closed:
             try:
-                self._log([])
+                self._log(None)
+                summary = self._envs.stats.summary()
+                if by_tag := self._envs.stats.by_tag():
+                    summary["by_tag"] = by_tag
                 # The place stays before the summary, which a run that goes on takes back.
-                summary = _line(self._place.run, "summary", **self._envs.stats.summary())
-                self._append([summary], self._place)
+                self._append([_line(self._place.run, "summary", **summary)], self._place)
             finally:
                 self._release()
 
@@ -88,8 +108,10 @@ class EpisodeLog:
             run, kind, faults = place.run, "resume", place.faults
             own: Record = {"part": part, "follows": place.part, "keeps": place.records}
         else:
-            run, kind, faults = part, "run", control.totals(envs).faults
+            totals = control.totals(envs)
+            run, kind, faults = part, "run", totals.faults
             own = {
+                "steps": totals.steps,
                 "game": envs.spec.name,
                 "num_envs": envs.num_envs,
                 "agents": [str(agent) for agent in envs.agents],
@@ -108,17 +130,19 @@ class EpisodeLog:
         else:
             self._begin_or_resume()
 
-    def _log(self, episodes: Sequence[Episode]) -> None:
+    def _log(self, played: _Played | None) -> None:
         if self._file.closed:
             raise ConfigError("the episode log is closed; open another")
         self._follow_load()
         (run, part, records, logged), totals = self._place, control.totals(self._envs)
         fresh = totals.faults - logged
-        lines = [
-            _line(run, "fault", time=f.time, env=f.env, cause=f.cause, trace=f.trace)
-            for f in (list(self._envs.stats.faults)[-fresh:] if fresh > 0 else ())
-        ]
-        lines += [_line(run, "episode", **_fields_of(episode)) for episode in episodes]
+        faults = list(self._envs.stats.faults)[-fresh:] if fresh > 0 else []
+        entries = [("fault", totals.steps, _fault_fields(fault)) for fault in faults]
+        if played is not None and (episodes := played.episodes):
+            for episode, later in zip(episodes, _steps_after_episodes(played), strict=True):
+                entries.append(("episode", totals.steps - later, _episode_fields(episode)))
+            entries.sort(key=lambda entry: entry[1])
+        lines = [_line(run, kind, steps=steps, **fields) for kind, steps, fields in entries]
         if lines:
             self._append(lines, Place(run, part, records + len(lines), totals.faults))
 
@@ -131,15 +155,29 @@ class EpisodeLog:
             places.note(self._envs, place)
 
 
-def _fields_of(episode: Episode) -> Record:
+def _steps_after_episodes(played: _Played) -> list[int]:
+    """For each episode, the env steps that a rollout took after the step that ended it."""
+    if played.episodes[0].step is None:
+        return [0] * len(played.episodes)
+    so_far = (~played.faulted).sum(axis=1).cumsum()  # statistics count no faulted step
+    return [int(so_far[-1] - so_far[episode.step]) for episode in played.episodes]
+
+
+def _fault_fields(fault: Fault) -> Record:
+    return {"time": fault.time, "env": fault.env, "cause": fault.cause, "trace": fault.trace}
+
+
+def _episode_fields(episode: Episode) -> Record:
     return {
         "env": episode.env,
         "length": episode.length,
         "returns": episode.returns,
+        "mean_return": mean_return(as_record(episode)),
         "outcome": episode.outcome and episode.outcome.value,
         "figures": episode.figures,
         "index": episode.index,
         "seed": episode.seed,
+        "tag": episode.tag,
     }
 
 
