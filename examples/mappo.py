@@ -2,12 +2,14 @@
 
     python examples/mappo.py mock:battle
     python examples/mappo.py mpe:simple_spread
+    python examples/mappo.py mock:battle --checkpoint run.pt    # goes on from run.pt, if it exists
 
 Needs torch, and a game with Discrete actions, flat observations and a state.
 """
 
 import argparse
 import json
+import os
 import time
 
 import torch
@@ -87,15 +89,37 @@ def update(team, optimiser, rollout):
             optimiser.step()
 
 
-def train(envs, steps, report=lambda progress: None):
+def save(path, parts, done):
+    state = {name: part.state_dict() for name, part in parts.items()}
+    with open(f"{path}.tmp", "wb") as file:
+        torch.save({**state, "rng": torch.get_rng_state(), "done": done}, file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)  # so a kill leaves the old checkpoint or the new one, never half
+
+
+def load(path, parts):
+    """Gives the number of updates that are done."""
+    state = torch.load(path, weights_only=True)
+    for name, part in parts.items():
+        part.load_state_dict(state[name])
+    torch.set_rng_state(state["rng"])
+    return state["done"]
+
+
+def train(envs, steps, report=lambda progress: None, checkpoint=None):
     team = Team(envs.spec)
     optimiser = torch.optim.Adam(team.parameters(), LEARNING_RATE, eps=1e-5)
     collector = Collector(envs, team.act)
     updates = max(1, steps // (ROLLOUT_STEPS * envs.num_envs))
-    for done in range(updates):
+    parts = {"envs": envs, "team": team, "optimiser": optimiser}
+    start = load(checkpoint, parts) if checkpoint and os.path.exists(checkpoint) else 0
+    for done in range(start, updates):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - done / updates)
         update(team, optimiser, collector.collect(ROLLOUT_STEPS))
         report({**envs.stats.recent(), "steps": (done + 1) * ROLLOUT_STEPS * envs.num_envs})
+        if checkpoint:
+            save(checkpoint, parts, done + 1)
     return team
 
 
@@ -113,6 +137,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, help="default: one per CPU")
     parser.add_argument("--episodes", type=int, default=256, help="per evaluation")
+    parser.add_argument("--checkpoint", metavar="PATH", help="save here, and go on from here")
     args = parser.parse_args()
     torch.manual_seed(args.seed)
     torch.set_num_threads(1)  # the networks are small, and the workers need the cores
@@ -125,11 +150,15 @@ def main():
                 line[key] = results[key]
         print(json.dumps({**line, "seconds": round(time.monotonic() - start, 1)}), flush=True)
 
-    with vecenv.make(args.game, NUM_ENVS, seed=args.seed, workers=args.workers) as envs:
+    # With a journal, a checkpoint holds the episodes that are under way.
+    settings = {"seed": args.seed, "workers": args.workers, "journal": bool(args.checkpoint)}
+    with vecenv.make(args.game, NUM_ENVS, **settings) as envs:
         if not suits(envs.spec):
             parser.error("this needs like agents, Discrete actions, and flat float32 obs and state")
         report("random", vecenv.evaluate(envs, envs.sample_actions, args.episodes))
-        team = train(envs, args.steps, lambda progress: report("training", progress))
+        team = train(
+            envs, args.steps, lambda progress: report("training", progress), args.checkpoint
+        )
         report("trained", vecenv.evaluate(envs, team.act, args.episodes))
 
 

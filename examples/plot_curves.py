@@ -34,11 +34,13 @@ def main():
     by_game = {}
     for log in args.logs:
         for line in map(json.loads, log.read_text().splitlines()):
-            by_game.setdefault(line["game"], []).append(line)
+            # A run that went on from a checkpoint has printed some lines twice.
+            point = log, line["seed"], line["phase"], line["steps"]
+            by_game.setdefault(line["game"], {})[point] = line
     figure = Figure(figsize=(4.6 * len(by_game), 3.3), layout="constrained")
     panels = figure.subplots(1, len(by_game), squeeze=False)[0]
     for panel, lines in zip(panels, by_game.values(), strict=True):
-        draw(panel, lines)
+        draw(panel, list(lines.values()))
     panels[0].legend(frameon=False, loc="center right")
     figure.savefig(args.picture, dpi=90)
 

@@ -41,7 +41,7 @@ class Collector:
 
     It resets the envs before the first rollout, and again only after an error or if something else
     has stepped or reset them in between. After `load_state_dict` it goes on from the loaded batch,
-    as the run that was saved would have.
+    unless something else had stepped the envs between the saved run's last rollout and saving.
 
     Args:
         policy: Takes a same-step batch. Gives actions, or a pair of actions and a dict of arrays or
@@ -82,6 +82,8 @@ class Collector:
         self._view = [name for name in _VIEW if not (self._one_mask and name == "action_masks")]
         self._parts: list[_Part] = []
         self._left_at: int | None = None
+        if not control.was_loaded(envs):
+            control.notes(envs).setdefault(_NOTE, 0)
 
     def collect(self, steps: int) -> Rollout:
         """Step every env `steps` times."""

@@ -1,5 +1,6 @@
 import json
 import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from learning_task import LEARNED, NOT_LEARNED, Cues, ShiftedCues, UnmaskedCues
+from processes import until
 
 import vecenv
 from vecenv.faults import Inject
@@ -54,3 +56,32 @@ def test_the_example_learns_to_win_battles_and_its_output_can_be_drawn(tmp_path)
     assert first["win_rate_interval"][1] < 0.1 and last["win_rate_interval"][0] > 0.8
     subprocess.run([sys.executable, ROOT / "examples/plot_curves.py", picture, log], check=True)
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.timeout(600)
+def test_the_example_ends_with_the_same_weights_after_a_kill(tmp_path):
+    def start(name):
+        command = [sys.executable, ROOT / "examples/mappo.py", "--steps", "8192", "--workers", "1"]
+        command += ["--episodes", "32", "--checkpoint", tmp_path / f"{name}.pt"]
+        with (tmp_path / f"{name}.jsonl").open("a") as out:
+            return subprocess.Popen(command, stdout=out)
+
+    def saved(name):
+        return torch.load(tmp_path / f"{name}.pt", weights_only=True)
+
+    def printed(name):
+        lines = map(json.loads, (tmp_path / f"{name}.jsonl").read_text().splitlines())
+        return [{**line, "seconds": None} for line in lines]
+
+    with start("alone") as alone, start("killed") as killed:
+        try:
+            until(lambda: (tmp_path / "killed.pt").exists() and saved("killed")["done"] >= 2, 300)
+        finally:
+            killed.kill()
+    assert (alone.returncode, killed.returncode) == (0, -signal.SIGKILL)
+    done, before = saved("killed")["done"], len(printed("killed"))
+    assert done < 8
+    assert start("killed").wait() == 0
+    torch.testing.assert_close(saved("killed")["team"], saved("alone")["team"], rtol=0, atol=0)
+    chance, *rest = printed("alone")
+    assert printed("killed")[before:] == [chance, *rest[done:]]  # so it did not begin again
