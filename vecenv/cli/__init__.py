@@ -13,6 +13,7 @@ from vecenv.cli.check import check
 from vecenv.cli.failures import INTERRUPTED, explain
 from vecenv.cli.listing import list_games
 from vecenv.cli.options import GAME, GAME_OPTIONS
+from vecenv.cli.plot import plot
 from vecenv.cli.record import record
 from vecenv.cli.replay import replay
 from vecenv.cli.run import run
@@ -51,6 +52,7 @@ def main(traceback: bool) -> None:
 main.add_command(bench)
 main.add_command(check)
 main.add_command(list_games)
+main.add_command(plot)
 main.add_command(record)
 main.add_command(replay)
 main.add_command(run)
