@@ -122,3 +122,13 @@ def test_training_goes_on_with_its_own_streams_after_a_seeded_evaluation():
     (starts, results), (other_starts, other_results) = run(0), run(7)
     assert len({*starts, *other_starts}) == 6 and run(0)[0] == starts
     assert results == other_results == [results[0]] * 3
+
+
+@pytest.mark.parametrize("first_ready", [False, True])
+def test_the_counted_episodes_are_given_on_request(first_ready):
+    with scripted([SLOW_LOSS, QUICK_WIN]) as envs:
+        settings = {"first_ready": first_ready, "seed": 0}
+        result = vecenv.evaluate(envs, envs.sample_actions, 3, return_episodes=True, **settings)
+        played = [(each.env, each.index, each.length) for each in result.pop("episode_list")]
+        assert played == [(0, 0, 50), (0, 1, 50), (1, 0, 2)]
+        assert result == vecenv.evaluate(envs, envs.sample_actions, 3, **settings)

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from vecenv.checking import check
     from vecenv.evaluation import evaluate
     from vecenv.replaying import replay
+    from vecenv.runner.lineup import Lineup
+    from vecenv.tournaments import tournament
 
 __version__ = "0.1.0"
 
@@ -62,6 +64,7 @@ __all__ = [
     "GroupBatch",
     "GroupError",
     "GroupSpec",
+    "Lineup",
     "MissingPackageError",
     "NotSteppingError",
     "Outcome",
@@ -82,6 +85,7 @@ __all__ = [
     "evaluate",
     "make",
     "replay",
+    "tournament",
 ]
 
 _MODULES = (
@@ -99,7 +103,13 @@ for _name in ("errors", "family", "game", "spec", "stats"):
     sys.modules[f"vecenv.{_name}"] = sys.modules[f"vecenv.core.{_name}"]
 sys.modules["vecenv.scope"] = sys.modules[ProcessInfo.__module__]
 
-_HOMES = {"check": "checking", "evaluate": "evaluation", "replay": "replaying"}
+_HOMES = {
+    "check": "checking",
+    "evaluate": "evaluation",
+    "replay": "replaying",
+    "tournament": "tournaments",
+    "Lineup": "runner.lineup",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -31,6 +31,7 @@ def evaluate(
     confidence: float = 0.95,
     on_reset: ResetHook | None = None,
     first_ready: bool = False,
+    return_episodes: bool = False,
 ) -> dict[str, Any]:
     """Reset the envs, play exactly `episodes` episodes, and summarise them.
 
@@ -47,6 +48,7 @@ def evaluate(
         on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
         first_ready: Let each env go at its own pace. The policy then sees whichever are ready, in
             place of all, and `batch.env_ids` says which.
+        return_episodes: Add `episode_list`: the counted episodes, by env and then as played.
 
     Returns:
         The keys of `stats.summary()`, for the counted episodes alone. Where there is a `win_rate`,
@@ -72,9 +74,11 @@ def evaluate(
             raise
     summary = summarise(trial.counted, envs.spec.family, trial.faults)
     if "win_rate" in summary:
-        summary["win_rate_interval"] = _wilson(
+        summary["win_rate_interval"] = wilson(
             summary["battles_won"], summary["battles_game"], confidence
         )
+    if return_episodes:
+        summary["episode_list"] = sorted(trial.counted, key=lambda episode: episode.env)
     return summary
 
 
@@ -133,7 +137,7 @@ class _Trial:
                 self.counted.append(episode)
 
 
-def _wilson(wins: int, games: int, confidence: float) -> tuple[float, float]:
+def wilson(wins: int, games: int, confidence: float) -> tuple[float, float]:
     """Unlike the normal approximation, this keeps a width when every game is won or lost."""
     z = statistics.NormalDist().inv_cdf((1 + confidence) / 2)
     centre = wins + z * z / 2

@@ -21,7 +21,7 @@ LAYERS = [
     "runner faults",
     "factory episode_log",
     "adapters bench checking evaluation recording replaying rollout servers",
-    "cli",
+    "cli tournaments",
     "__init__ __main__",
 ]
 HEIGHT = {part: height for height, line in enumerate(LAYERS) for part in line.split()}

@@ -19,12 +19,27 @@ Policy = Callable[[Batch], Any]
 ResetHook = Callable[[np.ndarray], object]
 
 
-def check_players(envs: Any, policy: Any) -> None:
+def check_runner(envs: Any) -> None:
     if not isinstance(envs, Runner):
         raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
-    if not callable(policy):
-        raise ConfigError(f"policy must be a function from a batch to actions, not {policy!r}")
+
+
+def check_players(envs: Any, policy: Any) -> None:
+    check_runner(envs)
+    _check_policy("policy", policy)
     control.check_begins_episodes(envs)
+
+
+def check_policies(policies: Any) -> None:
+    if not isinstance(policies, Mapping):
+        raise ConfigError(f"policies must be a dict of policies by name, not {policies!r}")
+    for name, policy in policies.items():
+        _check_policy(f"policies[{name!r}]", policy)
+
+
+def _check_policy(name: str, policy: Any) -> None:
+    if not callable(policy):
+        raise ConfigError(f"{name} must be a function from a batch to actions, not {policy!r}")
 
 
 def ask(policy: Policy, batch: Batch, spec: Spec) -> tuple[Any, Mapping[str, Any]]:
