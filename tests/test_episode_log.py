@@ -141,8 +141,11 @@ def test_episodes_and_the_summary_have_tags(tmp_path):
     assert read_log(path)[-1]["by_tag"] == envs.stats.by_tag()
 
 
-@pytest.mark.parametrize("how", [{}, {"overlap": True}, {"first_ready": True}])
-def test_a_rollouts_episodes_have_the_steps_at_which_they_ended(tmp_path, how):
+@pytest.mark.parametrize(
+    ("mode", "how"),
+    [("same_step", {}), ("next_step", {"overlap": True}), ("disabled", {"first_ready": True})],
+)
+def test_a_rollouts_episodes_have_the_steps_at_which_they_ended(tmp_path, mode, how):
     options = {"workers": 0, "transforms": [Inject("lose", step=2, episode=2, env_ids=1)]}
     expected, path = [], tmp_path / "log.jsonl"
     with vecenv.make(games.Counter, 2, **options) as envs:
@@ -150,6 +153,7 @@ def test_a_rollouts_episodes_have_the_steps_at_which_they_ended(tmp_path, how):
         for _ in range(14):
             episodes = envs.step(envs.sample_actions()).episodes
             expected += [(each.env, envs.stats.summary()["steps"]) for each in episodes]
+    options["autoreset"] = mode
     with vecenv.make(games.Counter, 2, **options) as envs, EpisodeLog(envs, path) as log:
         collector = Collector(envs, envs.sample_actions, **how)
         for _ in range(2):

@@ -86,6 +86,12 @@ def test_a_log_without_step_counts_goes_by_the_episodes_lengths():
     assert list(curve.steps) == [27, 52] and list(curve.mean.round(2)) == [1.64, 1.97]
 
 
+def test_settings_that_were_no_mapping_are_passed_over(tmp_path):
+    text = Path(VERSION_1).read_text().replace('{"lr": 0.001}', '"Namespace(lr=0.001)"')
+    (path := tmp_path / "log.jsonl").write_text(text)
+    assert [panel.figure for panel in panels_of([str(path)])] == ["return", "win_rate"]
+
+
 def test_records_of_ones_own_are_drawn():
     curve = panels_of([VERSION_2], ["train.loss"])[0].curves[0]
     assert (list(curve.steps), list(curve.mean)) == ([6, 12], [1, 0.5])

@@ -112,7 +112,8 @@ def _runs(log: str) -> list[_Run]:
         run = by_id[record["run"]]
         if record["type"] == "run":
             run.game = record.get("game") or run.game
-            run.settings = dict(_flat(record.get("settings") or {}))
+            if isinstance(settings := record.get("settings"), dict):  # a namespace is kept as text
+                run.settings = dict(_flat(settings))
         else:
             run.add(record)
     return runs
