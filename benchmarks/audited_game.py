@@ -1,8 +1,9 @@
-"""A supervised game whose every value can be worked out, and a trainer that checks them all."""
+"""Supervised games whose every value can be worked out, and trainers that check them all."""
 
 import collections
 import socket
 import sys
+import zlib
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -72,6 +73,44 @@ class Digest(Game):
     def close(self):
         self.client.close()
         self.server.stop()
+
+
+class Repeatable(Digest):
+    """Its episodes owe nothing to earlier ones, and it has a state and masks too.
+
+    Unless it is `supervised`, it has no server, and so costs nothing to start.
+    """
+
+    spec = GameSpec(
+        ["a", "b"],
+        Box(0, 2**32, (4,), np.int64),
+        Discrete(3),
+        Box(0, 1, (1,)),
+        family="smac",
+    )
+
+    def __init__(self, supervised=True):
+        self.supervised = supervised
+        if supervised:
+            super().__init__()
+
+    def ask(self, digest, move):
+        return super().ask(digest, move) if self.supervised else mix(digest, move)
+
+    def close(self):
+        if self.supervised:
+            super().close()
+
+    def reset(self, seed, options):
+        self.episode = 0
+        return self.with_more(super().reset(seed, options))
+
+    def step(self, actions):
+        return self.with_more(super().step(actions))._replace(rewards=self.digest / MODULUS)
+
+    def with_more(self, timestep):
+        masks = [[move != (self.digest + agent) % 3 for move in range(3)] for agent in range(2)]
+        return timestep._replace(state=[self.digest / MODULUS], avail_actions=masks)
 
 
 class WrongData(Exception):
@@ -177,3 +216,86 @@ class Auditor:
             self._begin(env, batch.obs[row])
         else:
             expect(f"env {env}'s view", batch.obs[row].tolist(), [view] * 2)
+
+
+class Transcript:
+    """Plays a runner of `Repeatable` games, and keeps all that each env has shown.
+
+    An env's actions follow from its own rows, so the order in which envs answer changes nothing.
+
+    Args:
+        shown: Is kept up to date with each env's seed and step.
+
+    Attributes:
+        rows: Each env's, from resets too.
+        counts, episodes: How many steps each env has answered, and how many ended an episode.
+    """
+
+    ARRAYS = (
+        *("obs", "state", "avail_actions", "alive", "acting", "final_obs", "final_state"),
+        *("rewards", "terminated", "truncated", "done", "faulted"),
+    )
+
+    def __init__(self, envs, *, lock_step, shown=None):
+        self.envs, self.lock_step = envs, lock_step
+        self.rows = [[] for _ in range(envs.num_envs)]
+        self.counts = np.zeros(envs.num_envs, int)
+        self.episodes = np.zeros(envs.num_envs, int)
+        self._shown = np.zeros((envs.num_envs, 2), int) if shown is None else shown
+        self._actions = np.zeros((envs.num_envs, 2), int)
+        self._faults_in_make = [each["faults"] for each in envs.stats.per_env()]
+        self._idle = np.arange(envs.num_envs)
+        self._keep(envs.reset())
+
+    def send(self):
+        self.envs.send(self._actions[self._idle], self._idle)
+
+    def receive(self, count=None):
+        batch = self.envs.recv(count or (self.envs.num_envs if self.lock_step else 1))
+        self._keep(batch)
+        self._idle = batch.env_ids
+        self.counts[batch.env_ids] += 1
+        self.episodes[batch.env_ids] += batch.done
+        if self.envs.autoreset.value == "disabled" and batch.done.any():
+            self._keep(self.envs.reset(env_ids=batch.env_ids[batch.done]))
+
+    def finish(self):
+        """Every env must be stepping."""
+        self.receive(self.envs.num_envs)
+        self.statistics = self._summarise()
+
+    def compare_with(self, envs):
+        """Play as far in a new runner. Raises `WrongData` at the first difference."""
+        other = Transcript(envs, lock_step=True)
+        while len(behind := np.flatnonzero(other.counts < self.counts)):
+            other._idle = behind
+            other.send()
+            other.receive(len(behind))
+        names = (*self.ARRAYS, "info", "episode")
+        for env, (ours, theirs) in enumerate(zip(self.rows, other.rows, strict=True)):
+            for number, pair in enumerate(zip(ours, theirs, strict=False)):
+                for name, actual, expected in zip(names, *pair, strict=True):
+                    expect(f"{name} in env {env}'s row {number}", actual, expected)
+            expect(f"the number of env {env}'s rows", len(ours), len(theirs))
+        expect("the statistics", self.statistics, other._summarise())
+
+    def _keep(self, batch):
+        expect("a row being faulted", batch.faulted.any(), False)
+        arrays = [getattr(batch, name) for name in self.ARRAYS]
+        records = {each.env: (each, each.index, each.seed) for each in batch.episodes}
+        for row, env in enumerate(batch.env_ids.tolist()):
+            kept = [array[row].tobytes() for array in arrays]
+            self.rows[env].append((*kept, repr(batch.infos[row]), repr(records.get(env))))
+            self._shown[env] = batch.obs[row, 0, ::2]
+            luck = zlib.crc32(kept[0])
+            for agent, mask in enumerate(batch.avail_actions[row]):
+                self._actions[env, agent] = np.flatnonzero(mask)[-(luck >> agent & 1)]
+
+    def _summarise(self):
+        """As text, in which NaN equals NaN."""
+        summaries = [*self.envs.stats.per_env(), self.envs.stats.summary()]
+        in_make = [*self._faults_in_make, sum(self._faults_in_make)]
+        for summary, faults in zip(summaries, in_make, strict=True):
+            summary["faults"] -= faults
+            summary.pop("resumed", None)
+        return repr(summaries)
