@@ -32,12 +32,6 @@ FLAWS = [
 ]
 
 
-@pytest.fixture
-def in_process(monkeypatch):
-    """Hosts the examiner here, which spares a worker's start for each harmless game."""
-    monkeypatch.setattr("vecenv.checking.make", functools.partial(vecenv.make, workers=0))
-
-
 def check(flaw, **options):
     return vecenv.check(Flawed, game_kwargs={"flaw": flaw}, **{"steps": 60, **options})
 

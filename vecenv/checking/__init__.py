@@ -39,10 +39,11 @@ def check(
     Args:
         game, game_kwargs, max_episode_steps: As in `make`.
         steps: How long to play. An episode of this length, with no known limit, counts as endless.
-        seconds: A slow game stops playing after this long. Three short replays follow.
+        seconds: A slow game stops playing after this long. A few short replays follow.
         timeout_s: A start, reset, step or close that takes longer counts as a hang.
     """
     from vecenv.checking.examiner import CheckPlan
+    from vecenv.checking.replays import judge_replays
 
     options = mapping("game_kwargs", game_kwargs)
     plan = CheckPlan(
@@ -67,6 +68,14 @@ def check(
             kind, fact = "seed", "The same seed and actions do not give the same episode twice"
             progress.unchecked.append("shared state, which shows only in a game that repeats.")
         findings.append(Finding(kind, f"{fact}: {progress.unrepeated}."))
+    replayable, why = None, ""
+    if progress.played_through:
+        replayable, why = judge_replays(plan, progress, timeout_s)
+        if replayable is None:
+            progress.unchecked.append(f"whether it can be replayed. {why}")
+            why = ""
+        elif replayable and any(finding.kind == "shared-state" for finding in findings):
+            why = "That holds only while each game has a worker to itself."
     name = game if isinstance(game, str) else getattr(game, "__name__", "<lambda>")
     return Report(
         "The game" if name == "<lambda>" else name,
@@ -74,6 +83,8 @@ def check(
         progress.steps,
         progress.episodes,
         tuple(progress.unchecked),
+        replayable,
+        why,
     )
 
 

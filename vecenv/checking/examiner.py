@@ -2,6 +2,7 @@
 
 One long play looks at values, endings and memory, and keeps a trace of its beginning. New
 instances then replay that trace: with the same seed, with another, and beside a second instance.
+That trace is no journal's tape, since a journal seeds every reset, and this must see those without.
 """
 
 from __future__ import annotations
@@ -83,6 +84,7 @@ class CheckProgress:
         unrepeated: Where a second instance with the same seed first differed.
         trace: Only filled in when `unrepeated` is.
         mistake: Why the game could not be built as it was asked for.
+        played_through: Nothing has stopped play. Only then are the two after it known.
     """
 
     findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
@@ -92,6 +94,9 @@ class CheckProgress:
     unrepeated: str | None = None
     trace: list[TraceStep] | None = None
     mistake: Exception | None = None
+    played_through: bool = False
+    is_batched: bool = False
+    takes_any_rows: bool = True
     finished: bool = False
 
 
@@ -138,6 +143,7 @@ class Examiner(Game):
         try:
             if self._plan.trace is None:
                 yield from self._compare((yield from self._play()))
+                self._progress.played_through = True
             else:
                 self._progress.unrepeated, _ = yield from self._replay(self._plan.seeds[:1])
         except (GameError, RestartLimitError, ConfigError) as error:
@@ -278,11 +284,13 @@ class Examiner(Game):
                 "play the same episodes",
             )
         difference = None
-        if takes_any_rows(self._games[0].spec):
+        self._progress.is_batched = isinstance(self._games[0], BatchedGame)
+        self._progress.takes_any_rows = takes_any_rows(self._games[0].spec)
+        if self._progress.takes_any_rows:
             difference, _ = yield from self._replay([first, second])
         if self._progress.unrepeated is not None:
             self._progress.trace = self._trace
-        elif difference is not None and not isinstance(self._games[0], BatchedGame):
+        elif difference is not None and not self._progress.is_batched:
             self._find(
                 "shared-state",
                 f"an instance plays differently when another plays beside it: {difference}",

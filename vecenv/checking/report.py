@@ -68,6 +68,9 @@ class Report:
     Attributes:
         steps, episodes: How much was played.
         unchecked: A sentence for each thing that could not be judged.
+        replayable: Whether a journal can play its episodes again, or `None` if that was not
+            judged. It has no bearing on `sound`.
+        replay_note: Why it cannot be replayed, or on what condition it can.
     """
 
     game: str
@@ -75,6 +78,8 @@ class Report:
     steps: int
     episodes: int
     unchecked: tuple[str, ...]
+    replayable: bool | None = None
+    replay_note: str = ""
 
     @property
     def sound(self) -> bool:
@@ -87,9 +92,18 @@ class Report:
         parts = [
             *map(str, self.findings),
             *[_wrap(f"Not checked: {reason}", "") for reason in self.unchecked],
+            *([] if self.replayable is None else [_wrap(self._on_replays(), "")]),
             f"{self.game} {verdict} (played {self.steps:,} steps, {episodes}).",
         ]
         return "\n\n".join(parts)
+
+    def _on_replays(self) -> str:
+        if self.replayable:
+            return f"It can be replayed from a journal. {self.replay_note}"
+        return (
+            f"It cannot be replayed from a journal. {self.replay_note} Training does not need "
+            'that, but on_fault="resume", exact checkpoints and traces do.'
+        )
 
 
 def _wrap(text: str, indent: str) -> str:

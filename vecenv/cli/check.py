@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import logging
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from vecenv import checking
+from vecenv.checking.unlogged import unlogged
 from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.streams import stdout_reserved
@@ -56,20 +54,9 @@ def check(game: str, seed: int | None, as_json: bool, **settings: Any) -> None:
     """
     if sys.stderr.isatty():
         echo(f"Playing {game} with random actions...", err=True)
-    with stdout_reserved(as_json), _faults_unlogged():
+    with stdout_reserved(as_json), unlogged():
         report = checking.check(game, seed=seed or 0, **settings)
     findings = [{**dataclasses.asdict(found), "remedy": found.remedy} for found in report.findings]
     fields = {**dataclasses.asdict(report), "findings": findings, "sound": report.sound}
     echo(to_json(fields) if as_json else str(report))
     click.get_current_context().exit(0 if report.sound else FAILURE)
-
-
-@contextlib.contextmanager
-def _faults_unlogged() -> Iterator[None]:
-    """The report tells of them."""
-    logger = logging.getLogger("vecenv")
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = disabled

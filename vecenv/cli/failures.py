@@ -20,9 +20,10 @@ def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str,
     """`None` means that the error is vecenv's own bug, whose traceback should be seen."""
     if isinstance(error, GameError):
         advice = "" if error.failure is None else error.failure.advice  # how to replay it
-        text = str(error).removesuffix(f"\n{advice}") if advice else str(error)
-        text, code = _explain_game(text, error.failure, game, has_options)
-        return f"{text}\n{advice}" if advice else text, code
+        ending = f"\n{advice}" if advice else ""
+        told = str(error).removesuffix(ending)
+        text, exit_code = _explain_game(told, error.failure, game, has_options)
+        return text + ending, exit_code
     if isinstance(error, GroupError):
         return f"{error} (here: --pad)", MISTAKE
     if isinstance(error, VecEnvError):

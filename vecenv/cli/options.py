@@ -108,9 +108,14 @@ def game_argument(command: Command) -> Command:
     return click.argument("game", callback=_note_game)(command)
 
 
-def game_option(purpose: str) -> Callable[[Command], Command]:
+def stand_in_option(command: Command) -> Command:
     """`--game`, passed as `game`."""
-    return click.option("--game", metavar="NAME", callback=_note_game, help=purpose)
+    return click.option(
+        "--game",
+        metavar="NAME",
+        callback=_note_game,
+        help="A game to play it in, in place of the one that FILE names.",
+    )(command)
 
 
 def set_option(command: Command) -> Command:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vecenv.checking.tracebacks import from_game_code, until_game_code
+from vecenv.checking.unlogged import unlogged
 from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.record import mention_files
@@ -36,7 +37,7 @@ _INCIDENTAL = re.compile(r"0x[0-9a-f]{6,}")
 
 @click.command()
 @click.argument("file")
-@options.game_option("A game to play it in, in place of the one that FILE names.")
+@options.stand_in_option
 @click.option(
     "--trust",
     is_flag=True,
@@ -63,7 +64,7 @@ def replay(file: str, game: str | None, trust: bool, debug: bool, out: Path | No
     episode = Replay(file, game, None, trust)
     name = options.prepare_game(game or str(episode.trace.game))  # only now is the file trusted
     _introduce(name, episode.trace)
-    with _stack_on_crash(), until_stopped() as stop:
+    with _stack_on_crash(), unlogged(), until_stopped() as stop:
         stop.exit_code = _Session(episode, out).run(debug)
     click.get_current_context().exit(stop.exit_code)
 
@@ -132,6 +133,12 @@ class _Session:
         was_fatal = f"in env {tape.env}'s" in cause and "deadline" not in cause
         if was_fatal and self._shown == tape.steps:
             self._finish_film(is_cut_short=False)
+            echo(f"It ended its worker {self._place()}, which comes now.")
+
+    def _place(self) -> str:
+        if self._envs is None:
+            return "while the game was built"
+        return f"at step {self._shown}" if self._shown else "at the reset"
 
     def _finish_film(self, is_cut_short: bool) -> None:
         film, self._film = self._film, None
@@ -159,14 +166,15 @@ class _Session:
         return f"The recorded failure did not come again. {played}"
 
     def _report(self, error: BaseException) -> None:
-        place = f"at step {self._shown}" if self._shown else "at the reset"
-        place = "while the game was built" if self._envs is None else place
+        place = self._place()
         if not isinstance(error, GameError):
             detail = "".join(traceback.format_exception(error))
             stopped = isinstance(error, KeyboardInterrupt)
             verdict = f"Interrupted {place}." if stopped else f"The game called exit() {place}."
         elif error.failure is None:
             detail = "`vecenv check` may tell why. A game that has been changed differs too."
+            if left_out := ", ".join(self._trace.left_out):
+                detail = f"The file could not hold {one_line(left_out)}."
             verdict = f"The replay has stopped: {error}."
         else:
             cause, detail = error.failure.cause, error.failure.detail
