@@ -7,6 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from journal_games import MODES, GlobalLuck, OwnMap, Trap, Unrepeatable, Walk, play, run, shown
 
@@ -216,3 +217,30 @@ def test_a_trace_of_version_1_plays():
     with pytest.raises(vecenv.GameError, match=r"trapped at -0\.500082"):
         batches.extend(vecenv.replay(DATA / "trace_v1.json", Trap))
     assert len(batches) == 3
+
+
+def test_the_chosen_episode_is_saved_though_a_later_one_had_its_seed(tmp_path):
+    with vecenv.make(Walk, 1, workers=0, journal=True) as envs:
+        for action in (0, 2):
+            envs.reset(seed=1)
+            while not envs.step([[action, 0]]).done[0]:
+                pass
+        first, second = envs.stats.episodes
+        envs.save_trace(tmp_path / "first.json", first)
+    played = list(vecenv.replay(tmp_path / "first.json", Walk))[-1].episodes
+    assert list(played) == [first] != [second]
+
+
+@pytest.mark.parametrize("way", ["options", "attribute"])
+def test_large_options_and_attributes_count_towards_the_journals_memory(way, tmp_path):
+    with vecenv.make(Walk, 1, workers=0, journal=True, autoreset="disabled") as envs:
+        for _ in range(6):
+            level = np.ones(4 << 20, np.uint8)
+            if way == "attribute":
+                envs.set_attr("bonuses", level)
+            envs.reset(options={"level": level} if way == "options" else None)
+            while not envs.step([[0, 0]]).done[0]:
+                pass
+        envs.save_trace(tmp_path / "last.json", envs.stats.episodes[-1])
+        with pytest.raises(vecenv.ConfigError, match="does not have that episode"):
+            envs.save_trace(tmp_path / "first.json", envs.stats.episodes[0])

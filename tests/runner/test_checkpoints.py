@@ -136,6 +136,29 @@ def test_a_value_that_is_no_plain_data_is_left_to_be_set_again(caplog):
     assert "leaves out the attribute 'bonus' (a Level is no plain data)" in message
 
 
+def test_a_load_says_what_the_state_lacks_and_replays_no_episode_that_needs_it(caplog):
+    with make(seed=3) as envs, make() as other:
+        envs.set_attr("title", Level.HARD)
+        envs.reset(options={"start": Level.HARD}, env_ids=0)
+        envs.reset(env_ids=[1, 2, 3])
+        envs.call("push", Level.HARD, env_ids=1)
+        state = saved(envs)
+        caplog.clear()
+        other.load_state_dict(state)
+    option, attribute, episodes = caplog.messages
+    assert "option 'start'" in option and "attribute 'title'" in attribute
+    assert episodes.startswith("2 of 4 envs begin new episodes")
+
+
+def test_a_fault_during_a_load_is_not_blamed_on_the_game(caplog):
+    with make(num_envs=1, seed=1) as envs:
+        play(envs, envs.reset(), 3)
+        state = saved(envs)
+    with make(num_envs=1, transforms=[Inject("lose", step=2, once=True)]) as envs:
+        envs.load_state_dict(state)
+    assert caplog.messages[-1].endswith("its game was lost during the replay")
+
+
 def edited(state, path, value):
     *way, last = path
     holder = state = copy.deepcopy(state)
@@ -166,6 +189,7 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
             (edited(state, ["envs", 1, "upcoming"], 2**70), "damaged"),
             (edited(state, [*episode, "checksum"], 1), "damaged: .*checksum"),
             (edited(state, [*episode, "steps"], 77), "damaged: .*77 steps"),
+            (edited(state, ["envs", 1, "tag"], "unheard of"), "damaged: its tags"),
             (edited(state, ["recent", 0, "outcome"], "rout"), "damaged"),
         ]:
             with pytest.raises(vecenv.ConfigError, match=text):
@@ -180,6 +204,13 @@ def test_a_state_of_another_named_game_with_the_same_spaces_is_refused():
         pytest.raises(vecenv.ConfigError, match="gym:CartPole-v0, but this is gym:CartPole-v1"),
     ):
         new.load_state_dict(saved(old))
+
+
+def test_a_state_from_after_a_seeded_evaluation_gives_the_same_first_reset():
+    with make(seed=0) as envs, make() as other:
+        vecenv.evaluate(envs, envs.sample_actions, 4, seed=1)
+        other.load_state_dict(saved(envs))
+        assert shown(other.reset()) == shown(envs.reset())
 
 
 def test_a_step_under_way_must_be_received_first():

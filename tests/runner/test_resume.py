@@ -81,6 +81,18 @@ def test_a_call_in_the_episode_is_made_again():
     assert run(Walk, 2, 20, killing(3, push), **RESUME)[:2] == run(Walk, 2, 20, push, **RESUME)[:2]
 
 
+def test_an_episode_with_a_call_that_has_failed_is_not_trusted(caplog):
+    def fail_and_kill(envs, step):
+        if step == 2:
+            with pytest.raises(vecenv.GameError, match="TypeError"):
+                envs.call("push", "far")
+            kill_worker(envs)
+
+    _, summary, resumed = run(Walk, 1, 6, fail_and_kill, **RESUME)
+    assert (summary["faults"], resumed) == (1, 0)
+    assert "'push' has failed in the middle of it" in reasons(caplog)[0]
+
+
 def test_a_request_finds_the_game_where_it_was_and_leaves_the_batch_alone():
     with vecenv.make(Walk, 2, workers=1, copy=False, seed=0, **RESUME) as envs:
         batch = play(envs, envs.reset(), 3)[1]
@@ -168,7 +180,7 @@ def test_an_episode_that_has_outgrown_the_journal_is_cut(monkeypatch, caplog):
     monkeypatch.setattr(tape, "MOST_STEPS", 2)
     with vecenv.make(Walk, workers=1, **RESUME) as envs:
         play(envs, envs.reset(), 3)
-        assert not envs._scheduler.journal.tapes[0].actions
+        assert not envs._scheduler.journal.tapes[0].actions_of(1)
         kill_worker(envs)
         assert envs.step(envs.sample_actions()).faulted.all()
     assert re.search("outgrown the journal's 100,000 steps or 16 MiB", reasons(caplog)[0])

@@ -22,7 +22,7 @@ STAMP = PACKAGE / "core" / f"built.{sys.implementation.cache_tag}.txt"  # a clon
 
 _MODULES = """
     core.field core.named_tuples core.buffers core.legal_actions core.reply core.figures core.tally
-    core.interrupts
+    core.interrupts core.seeding
     stepper.stepper stepper.game_calls stepper.packing stepper.episode_rules stepper.monitor
     stepper.snapshot stepper.batched_calls
     runner.scheduler runner.env_state runner.slots runner.pinning runner.actions runner.presenter

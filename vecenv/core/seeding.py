@@ -18,7 +18,7 @@ _ENV, _RESTART, _SAMPLER, _STANDBY, _EPISODE = range(5)
 
 _SEEDS = 1 << 31
 _FORWARD = 0x21F0AAAD, 0x735A2D97
-_BACKWARD = pow(_FORWARD[1], -1, _SEEDS), pow(_FORWARD[0], -1, _SEEDS)
+_BACKWARD = 0x17132227, 0x333C4925  # their inverses on the ring, last first
 
 
 def _derive(entropy: int, *key: int) -> int:
@@ -57,8 +57,10 @@ def episode_seed(seed: int, later: int) -> int:
     """
     if not later:
         return seed
-    place = _shuffle(seed if seed < _SEEDS else _derive(seed, _EPISODE), *_BACKWARD)
-    return _shuffle((place + later) % _SEEDS, *_FORWARD)
+    if seed >= _SEEDS:
+        seed = _derive(seed, _EPISODE)
+    place = _shuffle(seed, _BACKWARD[0], _BACKWARD[1])
+    return _shuffle((place + later) % _SEEDS, _FORWARD[0], _FORWARD[1])
 
 
 def _shuffle(value: int, first: int, second: int) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Outcome
 from vecenv.core.layout import Layout
+from vecenv.core.limits import is_tag
 from vecenv.core.plain import from_stored, to_stored
 from vecenv.core.spec import Spec
 from vecenv.core.stats import Fault, as_fault
@@ -50,6 +51,7 @@ class SavedEnv:
     obstacle: str | None
     tally: Tally
     tag: str | None
+    lost_options: list[str]
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class CheckpointWriter:
             "notes": to_stored(notes),
         }
         for what in sorted(set(left_out) - self._said):
-            logger.warning("the state leaves out %s; set it again after loading", what)
+            logger.warning("the state leaves out %s, so a run that loads it will lack that", what)
         self._said.update(left_out)
         return state
 
@@ -100,19 +102,36 @@ class CheckpointWriter:
         tape = None if journal is None or state.episode is NO_EPISODE else journal.tapes[env]
         if tape is not None and not tape.is_live:
             tape = None
-        obstacle = None if tape is None else tape.obstacle
+        episode, obstacle = (None, None) if tape is None else _write_episode(tape, left_out)
+        lost_options: list[str] = []
+        options = stored.write_entries(state.options, "option", lost_options)
+        left_out += lost_options
         return {
             **dict(zip(("seed", "unused_seed", "replacements"), stream, strict=True)),
             "upcoming": state.upcoming,
             "built_with": state.built_with,
-            "options": stored.write_entries(state.options, "option", left_out),
+            "options": options,
+            "lost_options": lost_options,
             "attributes": stored.write_entries(state.attributes, "attribute", left_out),
             "attribute_names": list(state.attributes),
-            "episode": None if tape is None or obstacle else stored.write_tape(tape, left_out),
+            "episode": episode,
             "obstacle": obstacle,
             "tag": self._recorder.tags[env],
             "totals": _write_tally(self._recorder.tallies[env]),
         }
+
+
+def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | None, str | None]:
+    """Or why it cannot be. Only an attribute can be given again in time for the replay."""
+    if tape.obstacle is not None:
+        return None, tape.obstacle
+    lacks: list[str] = []
+    episode = stored.write_tape(tape, lacks)
+    left_out += lacks
+    for what in lacks:
+        if not what.startswith("the attribute"):
+            return None, f"the state leaves out {what}"
+    return episode, None
 
 
 def _identity(spec: Spec) -> dict[str, str | None]:
@@ -130,9 +149,13 @@ def read(state: Any, spec: Spec, layout: Layout) -> Checkpoint:
         sampler, bits = np.random.default_rng(0), typed(state, "sampler", dict)
         words = {key: int(text) for key, text in bits["state"].items()}
         sampler.bit_generator.state = {**bits, "state": words}
+        envs = [_read_env(each, env, layout) for env, each in enumerate(state["envs"])]
+        by_tag = {tag: _read_tally(each) for tag, each in typed(state, "by_tag", dict).items()}
+        if not all(map(is_tag, by_tag)) or {each.tag for each in envs} - {None, *by_tag}:
+            raise ValueError("its tags do not match their statistics")
         return Checkpoint(
-            [_read_env(each, env, layout) for env, each in enumerate(state["envs"])],
-            {tag: _read_tally(each) for tag, each in typed(state, "by_tag", dict).items()},
+            envs,
+            by_tag,
             [_read_record(each, layout) for each in typed(state, "recent", list)],
             [as_fault(**each) for each in typed(state, "faults", list)],
             sampler,
@@ -167,6 +190,7 @@ def _read_env(saved: Mapping[str, Any], env: int, layout: Layout) -> SavedEnv:
         typed(saved, "obstacle", str, type(None)),
         _read_tally(typed(saved, "totals", dict)),
         typed(saved, "tag", str, type(None)),
+        list(map(str, typed(saved, "lost_options", list))),
     )
 
 

@@ -1,4 +1,5 @@
 cimport cython
+from vecenv.core.seeding cimport episode_seed
 
 @cython.final
 cdef class State:

@@ -36,6 +36,7 @@ class Loader:
     def load_games(self) -> Delivery:
         """Gives what goes with the rows that the envs then show."""
         scheduler = self._scheduler
+        self._mention_losses()
         scheduler.abandon(self._everyone)
         self._recovery.restore(self._everyone, self._streams)
         replayed = self._replay() if scheduler.journal is not None else set()
@@ -46,6 +47,19 @@ class Loader:
             scheduler.buffers.clear_results(env)
         scheduler.buffers.rewards.array[:] = 0
         return delivery
+
+    def _mention_losses(self) -> None:
+        options = {what for saved in self._saved for what in saved.lost_options}
+        for what in sorted(options):
+            logger.warning("the state leaves out %s; give it to set_options() now", what)
+        attributes = {
+            name
+            for saved, kept in zip(self._saved, self._kept, strict=True)
+            for name in {*saved.attribute_names} - {*saved.attributes, *kept}
+            if not is_own(name)
+        }
+        for name in sorted(attributes):
+            logger.warning("the state leaves out the attribute %r; set it before loading", name)
 
     def _replay(self) -> set[int]:
         """Gives the envs that are back in their episodes."""
@@ -67,9 +81,8 @@ class Loader:
             )
         replayed = tapes.keys() - playback.failed.keys()
         for env in replayed:
-            state = scheduler.states[env]
-            state.upcoming = max(state.upcoming, self._saved[env].upcoming)
-            state.options = self._saved[env].options
+            saved, state = self._saved[env], scheduler.states[env]
+            state.upcoming, state.options = saved.upcoming, saved.options
         envs = tuple(sorted(replayed))
         requests = [Request(Verb.CALL, OPTIONS, (scheduler.states[env].options,)) for env in envs]
         scheduler.start_call(envs, requests)

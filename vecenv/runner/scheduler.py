@@ -497,6 +497,8 @@ class Scheduler:
     def _stop_episode(self, state: EnvState, failure: Failure, reply: Reply) -> Failure:
         """Gives the failure with any trace."""
         if failure.kind is FailureKind.ERROR and failure.phase is Phase.CALL:
+            if self.journal is not None:
+                self.journal.note_failed_request(state)
             return failure
         if self.journal is not None:
             failure = self.journal.fail(state, self._built_with(state), failure, reply)

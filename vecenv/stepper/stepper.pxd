@@ -2,6 +2,7 @@ cimport cython
 from vecenv.core.buffers cimport Buffers
 from vecenv.core.figures cimport judge, read_figure
 from vecenv.core.reply cimport Reply
+from vecenv.core.seeding cimport episode_seed
 from vecenv.stepper.episode_rules cimport EnvProgress, EpisodeRules
 from vecenv.stepper.game_calls cimport Games
 from vecenv.stepper.monitor cimport GameMonitor

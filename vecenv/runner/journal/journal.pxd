@@ -14,13 +14,16 @@ cdef class Journal:
     cdef object _report, _request
     cdef bytes _pickled
     cdef long long _finished_bytes
-    cdef list _object_places
+    cdef list _object_places, _measured
     cdef list[Field] _frames, _final
     @cython.locals(tape=Tape)
     cdef begin(self, EnvState state, built_with, Reply reply)
     @cython.locals(tape=Tape)
     cdef note(self, EnvState state, Reply reply)
-    cdef _finish(self, Tape tape)
+    cdef _finish(self, Tape tape, returns)
+    @cython.locals(size=cython.longlong)
+    cdef _count(self, Tape tape)
+    cdef Py_ssize_t _measure_new(self, Tape tape, Tape earlier) except -1
     cdef _note_request(self, Tape tape, request)
     cdef _spoil_all(self, obstacle)
     @cython.locals(tape=Tape)

@@ -38,8 +38,8 @@ class Journal:
         self.tapes: list[Any] = [None] * buffers.num_envs
         self.is_batched = False
         self._buffers, self._report = buffers, report
-        # The latest that were played to their end, oldest first, each with its size then.
-        self._finished: collections.deque[tuple[Tape, int]] = collections.deque()
+        # The latest that were played to their end, oldest first.
+        self._finished: collections.deque[Tape] = collections.deque()
         self._finished_bytes = 0
         self._object_places = buffers.layout.object_places
         places = [p for p in range(len(buffers.frames)) if p not in self._object_places]
@@ -47,13 +47,25 @@ class Journal:
         self._final = [buffers.final[place] for place in places]
         self._request: Any = None  # the latest, since many envs get the same one
         self._pickled = b""
+        self._measured: list[Any] = []  # likewise
 
     def begin(self, state: EnvState, built_with: int, reply: Reply) -> None:
         tape = Tape(
             state.env, state.index, state.seed, built_with, state.options, state.attributes.copy()
         )
         tape.add_digest(self.digest(state.env, False, reply))
+        if tape.options or tape.attributes:
+            tape.held_bytes = self._measure_new(tape, self.tapes[state.env])
         self.tapes[state.env] = tape
+
+    def _measure_new(self, tape: Tape, earlier: Tape | None) -> int:
+        """The size of its options and attributes, but for those that another tape answers for."""
+        known = set(map(id, self._measured + ([] if earlier is None else _settings(earlier))))
+        self._measured, size = _settings(tape), 0
+        for value in self._measured:
+            if id(value) not in known:
+                size += len(_pickled(value))
+        return size
 
     def note(self, state: EnvState, reply: Reply) -> None:
         """The env's game has carried out its command."""
@@ -66,25 +78,31 @@ class Journal:
             tape.add_step(self.read_actions(state.env))
             tape.add_digest(self.digest(state.env, True, reply))
             if self._buffers.done.bytes_at(state.env)[0]:
-                self._finish(tape)
+                self._finish(tape, None if state.record is None else state.record[2])
 
-    def _finish(self, tape: Tape) -> None:
-        tape.ended = True
-        self._finished.append((tape, tape.size_bytes))
-        self._finished_bytes += tape.size_bytes
+    def _finish(self, tape: Tape, returns: Any) -> None:
+        tape.ended, tape.returns = True, returns
+        self._finished.append(tape)
+        self._count(tape)
+
+    def _count(self, tape: Tape) -> None:
+        size = tape.size_bytes + tape.held_bytes
+        self._finished_bytes += size - tape.counted_bytes
+        tape.counted_bytes = size
         while self._finished_bytes > MOST_BYTES:
-            self._finished_bytes -= self._finished.popleft()[1]
+            tape = self._finished.popleft()
+            self._finished_bytes -= tape.counted_bytes
+            tape.counted_bytes = 0
 
     def find(self, episode: Episode) -> Tape | None:
-        for tape, _ in reversed(self._finished):
-            if (tape.env, tape.index, tape.seed) == (episode.env, episode.index, episode.seed):
+        """A seed can be given twice, so only the very returns tell which episode is meant."""
+        for tape in reversed(self._finished):
+            if tape.returns is episode.returns:
                 return tape
         return None
 
     def _note_request(self, tape: Tape, request: Request) -> None:
-        if request.verb is Verb.GET or request.verb is Verb.RENDER:
-            return
-        if is_own(request.name) and request.name not in ORDERS:
+        if not _may_change_game(request) and request.name not in ORDERS:
             return
         is_new, self._request = request is not self._request, request
         if is_new:
@@ -94,8 +112,22 @@ class Journal:
                 self._spoil_all(f"{request.name!r} has reached a batched game in the middle of it")
         elif self._pickled:
             tape.add_request(self._pickled)
+            if tape.counted_bytes:
+                self._count(tape)
         else:
             tape.spoil(f"what {request.name!r} was given in the middle of it cannot be copied")
+
+    def note_failed_request(self, state: EnvState) -> None:
+        """Nobody knows how far it got, or whether it would get as far again."""
+        if type(state.command) is not Call:  # a server has refused something else
+            return
+        request, tape = state.own_entry(state.command.requests), self.tapes[state.env]
+        if _may_change_game(request):
+            obstacle = f"{request.name!r} has failed in the middle of it, and may have changed it"
+            if self.is_batched:
+                self._spoil_all(obstacle)
+            elif tape is not None:
+                tape.spoil(obstacle)
 
     def _spoil_all(self, obstacle: str) -> None:
         for tape in self.tapes:
@@ -119,6 +151,8 @@ class Journal:
             return failure
         elif type(state.command) is Step:
             tape.add_step(self.read_actions(state.env))
+        elif failure.phase is Phase.CALL and failure.blamed:
+            return failure  # the tape lacks that call, and would play without the failure
         return failure if self._report is None else self._report(tape, failure)
 
     def read_actions(self, env: int) -> bytes:
@@ -152,6 +186,14 @@ class Journal:
         return total & 0xFFFFFFFF
 
 
+def _settings(tape: Tape) -> list[Any]:
+    return [tape.options, *tape.attributes.values()]
+
+
+def _may_change_game(request: Request) -> bool:
+    return (request.verb is Verb.CALL or request.verb is Verb.SET) and not is_own(request.name)
+
+
 def _digest_objects(fields: list[Field], row: int, reply: Reply, env: int) -> int:
     values = reply.objects.get(env, {})
     tickets = [ticket for field in fields for ticket in field.array[row, ...].ravel().tolist()]
@@ -159,9 +201,9 @@ def _digest_objects(fields: list[Field], row: int, reply: Reply, env: int) -> in
     return zlib.crc32(b"".join([text.encode(), *blobs]))
 
 
-def _pickled(request: Request) -> bytes:
+def _pickled(value: Any) -> bytes:
     """Empty if it cannot be."""
     try:
-        return dumps(request)
+        return dumps(value)
     except Exception:
         return b""

@@ -53,10 +53,11 @@ class Playback:
     def _prepare(self, env: int, step: int, again: Tape, moves: Iterator[Request | int]) -> bool:
         """Check what `step` has shown, and make ready for the next. False if there is none."""
         tape, scheduler = self._tapes[env], self._scheduler
-        if step == len(tape.digests):  # it failed here, and there is nothing to compare with
+        if (digest := tape.digest_at(step)) is None:  # it failed here: nothing to compare with
             return False
-        here = slice(step, step + 1)  # empty, if a fault has cut it
-        if (again.seed, again.digests[here]) != (tape.seed, tape.digests[here]):
+        if again.digest_at(step) is None or not again.is_live:
+            return self._fail(env, "its game was lost during the replay")
+        if (again.seed, again.digest_at(step)) != (tape.seed, digest):
             return self._fail(env, differs_at(step))
         for move in moves:
             if isinstance(move, Request):

@@ -215,7 +215,7 @@ class Resumer:
     def _replay(self, job: _Job, tape: Tape) -> _Plan:
         env, ids, job.step = job.env, (job.env,), 0
         reply = yield Reset(ids, [tape.seed], [tape.options])
-        if self._journal.digest(env, False, reply) != tape.digests[0]:
+        if self._journal.digest(env, False, reply) != tape.digest_at(0):
             return differs_at(0)
         for move in tape.moves():
             if isinstance(move, Request):
@@ -224,7 +224,7 @@ class Resumer:
             job.step = move
             self._put_actions(env, tape.actions_of(move))
             reply = yield Step(ids)
-            if self._journal.digest(env, True, reply) != tape.digests[move]:
+            if self._journal.digest(env, True, reply) != tape.digest_at(move):
                 return differs_at(move)
         return None
 

@@ -113,7 +113,9 @@ def _checked_name(name: Any) -> str:
 
 
 def write_tape(tape: Tape, left_out: list[str]) -> dict[str, Any]:
-    actions, digests = bytes(tape.actions), np.array(tape.digests, "<u4").tobytes()
+    actions = b"".join(map(tape.actions_of, range(1, tape.steps + 1)))
+    answered = [each for each in map(tape.digest_at, range(tape.steps + 1)) if each is not None]
+    digests = np.array(answered, "<u4").tobytes()
     requests = []
     for after, pickled in tape.requests:
         verb, name, args, kwargs = pickle.loads(pickled)
@@ -147,8 +149,15 @@ def read_tape(stored: Mapping[str, Any], env: int) -> Tape:
     steps = count(stored, "steps")
     if steps > MOST_STEPS or len(digests) not in (4 * steps, 4 * steps + 4):
         raise ValueError(f"it has {len(digests) // 4} digests for {steps} steps")
-    tape.steps, tape.actions = steps, bytearray(actions)
-    tape.digests.extend(np.frombuffer(digests, "<u4").tolist())
+    size = len(actions) // max(steps, 1)
+    if len(actions) != size * steps:
+        raise ValueError(f"it has {len(actions)} bytes of actions for {steps} steps")
+    for step, digest in enumerate(np.frombuffer(digests, "<u4").tolist()):
+        tape.add_digest(digest)
+        if step < steps:
+            tape.add_step(actions[step * size : (step + 1) * size])
+    if tape.obstacle is not None:
+        raise ValueError(tape.obstacle)
     for entry in typed(stored, "requests", list):
         earliest = tape.requests[-1][0] if tape.requests else 0
         if not earliest <= (after := count(entry, "after")) <= steps:
@@ -168,5 +177,5 @@ def _read_request(entry: Mapping[str, Any]) -> Request:
 def check_actions_fit(tape: Tape, layout: Layout) -> None:
     """Call it while `reading`."""
     size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.action_types)
-    if len(tape.actions) != size * tape.steps:
-        raise ValueError(f"it has {len(tape.actions)} bytes of actions for {tape.steps} steps")
+    if tape.steps and tape.step_bytes != size:
+        raise ValueError(f"it has {tape.step_bytes} bytes of actions for a step, not {size}")

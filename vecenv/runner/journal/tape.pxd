@@ -1,14 +1,21 @@
 cimport cython
 
+# Many are kept, and the collector would visit them all. None can be part of a cycle.
+@cython.no_gc
 cdef class Tape:
     cdef readonly object env, index, seed, built_with, options, obstacle
     cdef readonly dict attributes
-    cdef public bytearray actions
-    cdef public object digests
+    cdef bytearray _played
+    cdef Py_ssize_t _used
+    cdef readonly Py_ssize_t step_bytes
     cdef public list requests
-    cdef public long long steps
+    cdef readonly long long steps
     cdef readonly long long size_bytes
+    cdef public long long held_bytes, counted_bytes
+    cdef public object returns
     cdef public bint ended, is_live
+    @cython.locals(end=Py_ssize_t)
     cpdef add_step(self, bytes actions)
-    cpdef add_digest(self, digest)
+    @cython.locals(place=int)
+    cpdef add_digest(self, unsigned long long digest)
     cdef bint _has_room(self, long long more_bytes) except -1

@@ -1,8 +1,8 @@
+# cython: wraparound=False
 """All that it takes to play one episode again, and to tell whether it has come out the same."""
 
 from __future__ import annotations
 
-import array
 import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,18 +15,25 @@ TOO_LONG = f"it has outgrown the journal's {MOST_STEPS:,} steps or {MOST_BYTES >
 
 # About what the objects themselves take.
 _TAPE_BYTES, _REQUEST_BYTES = 500, 150
+_FIRST_ROOM = 1024
 
 
 class Tape:
     """One episode.
 
+    It has a 32-bit digest of what the reset showed, and then for each step its rows of the action
+    buffers and another digest. A step that failed has only its actions. All of these lie end to end
+    in one buffer, because the cost of a journal is mostly in cache misses.
+
     Attributes:
         built_with: The seed that its game was built with.
         options, attributes: As they were at its reset.
-        actions: Each step's rows of the action buffers, end to end. A step that failed is there.
-        digests: Of what the reset showed, and then each step.
+        step_bytes: The size of one step's actions, once it has a step.
         requests: Each call and `set_attr`, pickled, with the number of steps that came before it.
         ended: It was played to its end.
+        returns: Those of its record, once it has ended.
+        held_bytes: The size of options and attributes that it is the first to hold.
+        counted_bytes: What it counts for among the finished tapes, while it is one of them.
         is_live: Its game still stands where the tape ends.
         obstacle: Why it cannot be played again, or `None`. It then holds no more than its start.
     """
@@ -42,22 +49,31 @@ class Tape:
     ) -> None:
         self.env, self.index, self.seed, self.built_with = env, index, seed, built_with
         self.options, self.attributes = options, attributes
-        self.actions = bytearray()
-        self.digests = array.array("I")
+        self._played = bytearray(_FIRST_ROOM)
         self.requests: list[tuple[int, bytes]] = []
-        self.steps = 0
-        self.size_bytes = _TAPE_BYTES
+        self.steps = self.step_bytes = self._used = 0
+        self.size_bytes = _TAPE_BYTES + _FIRST_ROOM
+        self.held_bytes = self.counted_bytes = 0
+        self.returns: Any = None
         self.ended, self.is_live = False, True
         self.obstacle: str | None = None
 
     def add_step(self, actions: bytes) -> None:
         self.steps += 1
-        if self._has_room(len(actions) + 4):
-            self.actions += actions
+        self.step_bytes = len(actions)
+        if not self._has_room(self.step_bytes + 4):
+            return
+        end = self._used + self.step_bytes
+        if end + 4 > len(self._played):
+            self._played += bytes(end)
+        self._played[self._used : end] = actions
+        self._used = end
 
     def add_digest(self, digest: int) -> None:
         if self.obstacle is None:
-            self.digests.append(digest)
+            for place in range(4):
+                self._played[self._used + place] = digest >> 8 * place & 255
+            self._used += 4
 
     def add_request(self, pickled: bytes) -> None:
         if self._has_room(len(pickled) + _REQUEST_BYTES):
@@ -73,12 +89,19 @@ class Tape:
 
     def spoil(self, obstacle: str) -> None:
         self.obstacle, self.size_bytes = self.obstacle or obstacle, _TAPE_BYTES
-        self.actions, self.digests, self.requests = bytearray(), array.array("I"), []
+        self._played, self._used, self.requests = bytearray(), 0, []
 
     def actions_of(self, step: int) -> bytes:
         """Steps count from 1."""
-        size = len(self.actions) // self.steps
-        return bytes(self.actions[(step - 1) * size : step * size])
+        end = step * (self.step_bytes + 4)
+        return bytes(self._played[end - self.step_bytes : end])
+
+    def digest_at(self, step: int) -> int | None:
+        """Step 0 is the reset. `None` if the step has not been answered."""
+        start = step * (self.step_bytes + 4)
+        if start >= self._used:
+            return None
+        return int.from_bytes(self._played[start : start + 4], "little")
 
     def moves(self) -> Iterator[Request | int]:
         """What followed the reset: the requests, and the number of each step."""
