@@ -24,7 +24,9 @@ def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str,
         told = str(error).removesuffix(ending)
         text, exit_code = _explain_game(told, error.failure, game, has_options)
         return text + ending, exit_code
-    if isinstance(error, GroupError):
+    if isinstance(error, GroupError) or (
+        isinstance(error, ConfigError) and str(error).endswith("pad=True")
+    ):
         return f"{error} (here: --pad)", MISTAKE
     if isinstance(error, VecEnvError):
         mistake = isinstance(error, (ConfigError, MissingPackageError))

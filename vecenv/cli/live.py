@@ -15,12 +15,13 @@ from rich.table import Table
 from rich.text import Text
 
 from vecenv.cli.progress import Clock, Watcher, headline
+from vecenv.cli.tag_table import tag_table
 from vecenv.cli.terminal import printable
 from vecenv.core.env_context import ProcessInfo
 from vecenv.runner.runner import Runner
 
 _TROUBLE = ("exited", "failed", "fatal", "backoff", "starting")
-_LINES_AROUND_PROCESSES = 11
+_LINES_AROUND_LISTS = 11
 _STALL_S = 3.0
 
 
@@ -31,6 +32,7 @@ class _Snapshot:
     title: str
     clock: Clock
     figures: dict[str, str]
+    tags: list[str]
     processes: list[tuple[ProcessInfo, float | None]]
     last_fault: str
 
@@ -52,6 +54,11 @@ class LiveView(Watcher):
     @property
     def works(self) -> bool:
         return self._console.is_terminal and not self._console.is_dumb_terminal
+
+    @property
+    def _room(self) -> int:
+        """The lines that tags and processes share."""
+        return self._console.height - _LINES_AROUND_LISTS
 
     def __enter__(self) -> LiveView:
         self._live.start(refresh=True)
@@ -77,6 +84,7 @@ class LiveView(Watcher):
             printable(f"{envs.spec.name}, {envs.num_envs} env{'s' * (envs.num_envs > 1)}"),
             clock,
             headline(clock.summary(envs)),
+            tag_table(envs.stats.by_tag(), max(self._room // 2, 1), self._console.width),
             list(zip(processes, loads, strict=True)),
             printable(f"last fault: env {faults[-1].env}, {faults[-1].cause}") if faults else "",
         )
@@ -95,8 +103,13 @@ class LiveView(Watcher):
         numbers = _table(list(snapshot.figures))
         numbers.add_row(*snapshot.figures.values())
         parts: list[RenderableType] = [top, "", numbers]
+        tags = [Text(line, no_wrap=True, overflow="ellipsis") for line in snapshot.tags]
+        if tags:
+            tags[0].stylize("dim")
+            tags.insert(0, Text())
+        parts += tags
         if snapshot.processes:
-            room = max(self._console.height - _LINES_AROUND_PROCESSES, 1)
+            room = max(self._room - len(tags), 1)
             parts += ["", *_processes(snapshot.processes, room)]
         if snapshot.last_fault:
             parts.append(Text(snapshot.last_fault, "yellow", no_wrap=True, overflow="ellipsis"))

@@ -61,13 +61,16 @@ def _note_game(ctx: click.Context, _param: Any, name: str | None) -> str | None:
     return prepare_game(name)
 
 
+def split_setting(pair: str, flag: str | None = None) -> tuple[str, str]:
+    """In an option's callback, click knows the `flag`."""
+    key, equals, text = pair.partition("=")
+    if not (equals and key.strip()):
+        raise click.BadParameter(f"{pair!r} is not of the form key=value", param_hint=flag)
+    return key.strip(), text
+
+
 def _parse_settings(ctx: click.Context, _param: Any, pairs: Sequence[str]) -> dict[str, Any]:
-    settings = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not (equals and key.strip()):
-            raise click.BadParameter(f"{pair!r} is not of the form key=value")
-        settings[key.strip()] = parse_value(text)
+    settings = {key: parse_value(text) for key, text in map(split_setting, pairs)}
     ctx.meta[GAME_OPTIONS] = settings
     return settings
 

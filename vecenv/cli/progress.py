@@ -14,6 +14,7 @@ from vecenv.core.errors import require
 from vecenv.runner.runner import Runner
 
 _LONGEST_SHARE = 0.03  # of a run's time that a watcher may take
+_MEANS = {"mean_return", "mean_length", "win_rate"}
 _HEADLINE = (
     "steps",
     "steps_per_second",
@@ -60,8 +61,8 @@ def headline(summary: Mapping[str, Any]) -> dict[str, str]:
     return figures({key: summary[key] for key in _HEADLINE if key in summary})
 
 
-def _spell(key: str, value: float) -> str:
-    if math.isnan(value):
+def _spell(key: str, value: float | None) -> str:
+    if value is None or math.isnan(value):
         return "-"
     if key == "win_rate":
         return f"{value:.1%}"
@@ -99,7 +100,7 @@ class Lines(Watcher):
 
 
 class Scalars(Watcher):
-    """The summary so far under `total/`, and that of recent episodes under `recent/`."""
+    """Scalars of the run so far under `total/` and `by_tag/`, and of its end under `recent/`."""
 
     def __init__(self, folder: str) -> None:
         super().__init__(1.0, 1.0)
@@ -119,8 +120,11 @@ class Scalars(Watcher):
     def show(self, envs: Runner, clock: Clock) -> None:
         total, recent = clock.summary(envs), envs.stats.recent()
         scalars = {f"total/{key}": value for key, value in total.items()}
-        for key in recent.keys() & {"mean_return", "mean_length", "win_rate"}:
+        for key in recent.keys() & _MEANS:
             scalars[f"recent/{key}"] = recent[key]
-        for tag, value in scalars.items():
+        for tag, summary in envs.stats.by_tag().items():
+            for key in summary.keys() & {"episodes", *_MEANS}:
+                scalars[f"by_tag/{key}/{tag}"] = summary[key]
+        for name, value in scalars.items():
             if math.isfinite(value):
-                self._writer.add_scalar(tag, value, total["steps"])
+                self._writer.add_scalar(name, value, total["steps"])

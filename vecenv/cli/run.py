@@ -12,7 +12,9 @@ import click
 from vecenv.cli import options
 from vecenv.cli.progress import Clock, Lines, Scalars, Watcher, figures
 from vecenv.cli.streams import stdout_reserved, until_stopped
+from vecenv.cli.tag_table import tag_table
 from vecenv.cli.terminal import echo
+from vecenv.cli.variants import Variants, vary_option
 from vecenv.episode_log import EpisodeLog, to_json
 from vecenv.factory import make_in_a_working_mode
 from vecenv.runner.policy_calls import Policy, ask
@@ -43,6 +45,7 @@ _DEFAULT_SECONDS = 10.0
 )
 @options.seed_option
 @options.set_option
+@vary_option
 @options.policy_option
 @options.pad_option
 @options.episode_limit_option
@@ -86,6 +89,7 @@ def run(
     envs: int,
     steps: int | None,
     seconds: float | None,
+    vary: tuple[str, ...],
     policy: Policy | None,
     step_timeout: float,
     log_path: str | None,
@@ -98,8 +102,11 @@ def run(
     GAME is a name from `vecenv list`, or python:module.factory for your own. Ctrl-C stops early,
     and still prints them.
     """
-    if not as_json:
+    if not as_json and not vary:
         options.mention_twin(game, settings["game_kwargs"])
+    if (variants := Variants.parse(vary, envs) if vary else None) is not None:
+        settings["game_kwargs"] = variants.game_kwargs(settings["game_kwargs"], envs)
+        click.get_current_context().meta[options.GAME_OPTIONS] = settings["game_kwargs"]
     clock = Clock(steps, _DEFAULT_SECONDS if steps is None and seconds is None else seconds)
     with stdout_reserved(as_json), contextlib.ExitStack() as stack:
         scalars = [] if tensorboard is None else [stack.enter_context(Scalars(tensorboard))]
@@ -107,16 +114,19 @@ def run(
         runner = stack.enter_context(
             make_in_a_working_mode(game, envs, step_timeout_s=step_timeout, **settings)
         )
+        if variants is not None:
+            variants.tag(runner)
         log = None
         if log_path is not None:
             log = stack.enter_context(EpisodeLog(runner, log_path, settings=settings))
         with until_stopped() as stop:
             _play(runner, policy, clock, log, [*display, *scalars])
         summary, elapsed_s = clock.summary(runner), clock.elapsed_s
+        by_tag = runner.stats.by_tag()
         for writer in scalars:
             writer.show(runner, clock)
     if as_json:
-        echo(to_json(summary))
+        echo(to_json({**summary, "by_tag": by_tag} if by_tag else summary))
     else:
         ending = "stopped after" if stop.exit_code else "in"
         echo(
@@ -125,6 +135,8 @@ def run(
         )
         for name, value in figures(summary).items():
             echo(f"  {name:<17} {value:>10}")
+        if by_tag:
+            echo("\n  ".join(["", *tag_table(by_tag)]))
     click.get_current_context().exit(stop.exit_code)
 
 

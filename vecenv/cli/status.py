@@ -9,9 +9,11 @@ import click
 
 from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, Target
 from vecenv.cli.credentials import read_token
+from vecenv.cli.tag_table import tag_table
 from vecenv.cli.terminal import echo
 
 _TIMEOUT_S = 15.0
+_MOST_TAGS_SHOWN = 20
 
 
 @click.command()
@@ -41,6 +43,8 @@ def status(
         for key, value in figures.items():
             if value is not None:
                 echo(f"  {key.replace('_', ' '):<18}{round(value, 3):,}")
+        for line in tag_table(report.get("by_tag", {}), _MOST_TAGS_SHOWN):  # older servers lack it
+            echo(f"  {line}")
         for client in found["clients"]:
             if client["game"] == game:
                 echo(
