@@ -154,10 +154,10 @@ class Spoilt(Walk):
 @pytest.mark.parametrize(
     ("field", "at", "text"),
     [
-        ("obs", 0, r"agent 'b''s observation\[2\] is nan after the reset"),
-        ("obs", 2, r"agent 'b''s observation\[2\] is nan after step 2"),
+        ("obs", 0, r"the observation\[2\] of agent 'b' is nan after the reset"),
+        ("obs", 2, r"the observation\[2\] of agent 'b' is nan after step 2"),
         ("state", 3, r"the state\[0\] is -inf after step 3"),
-        ("rewards", 1, r"agent 'b''s reward is inf after step 1"),
+        ("rewards", 1, r"the reward of agent 'b' is inf after step 1"),
     ],
 )
 def test_check_finite_names_the_value(field, at, text):

@@ -101,6 +101,21 @@ def test_recycling_and_harmless_options_give_the_local_values(server):
         assert [(info.kind, info.restarts) for info in envs.processes()] == [("worker", 1)]
 
 
+def test_each_env_has_its_own_game_kwargs_and_options_under_the_same_rules(server):
+    small = {"map_name": "3m"}
+    with vecenv.connect(
+        server.address, DIARY, game_kwargs=[{"child": False}, {"child": True}]
+    ) as envs:
+        assert [pid is None for pid in envs.get_attr("child")] == [True, False]
+        envs.set_options({"level": 2})
+        with pytest.raises(vecenv.GameError, match="the server refuses: option 'log_dir'"):
+            envs.set_options({"log_dir": "here"})
+    with pytest.raises(vecenv.ConfigError, match="option 'log_dir'"):
+        vecenv.connect(server.address, BATTLE, game_kwargs=[small, {"log_dir": "here"}])
+    with pytest.raises(vecenv.ConfigError, match="cannot pad envs that differ"):
+        vecenv.connect(server.address, BATTLE, game_kwargs=[small, {"map_name": "8m"}], pad=True)
+
+
 def test_a_supervised_game_runs_on_the_server(server):
     with vecenv.connect(server.address, "mock:footsies", workers=0) as envs:
         assert play(envs, 3)[-1].obs.any()
@@ -296,6 +311,7 @@ def test_metrics_and_status_tell_what_the_clients_did():
         with battle, vecenv.connect(server.address, DIARY) as diary:
             with pytest.raises(vecenv.ServiceError, match="--max-clients"):
                 vecenv.connect(server.address, DIARY)
+            battle.set_tag('all "3m"')
             play(battle, 70)
             diary.reset()
             assert diary.step([[CRASH]]).faulted.all()
@@ -311,6 +327,9 @@ def test_metrics_and_status_tell_what_the_clients_did():
     assert status["games"][BATTLE]["stats"] == pytest.approx(summary)
     assert found["vecenv_steps_total", BATTLE] == summary["steps"] < 140
     assert found["vecenv_statistic", BATTLE, "dead_allies"] == summary["dead_allies"] > 0
+    tagged = battle.stats.by_tag()['all "3m"']
+    assert status["games"][BATTLE]["by_tag"] == {'all "3m"': pytest.approx(tagged)}
+    assert found["vecenv_tag_statistic", BATTLE, "episodes", 'all "3m"'] == tagged["episodes"] > 0
     assert found["vecenv_step_latency_seconds_count", BATTLE] == 70
     assert (found["vecenv_faults_total", BATTLE], found["vecenv_faults_total", DIARY]) == (0, 1)
     assert found["vecenv_game_memory_bytes", BATTLE] > 2**20

@@ -18,9 +18,9 @@ def first_not_finite(buffers: Buffers, env: int, row: int, step: int) -> str | N
             continue
         place = np.argwhere(~np.isfinite(values))[0].tolist()
         value = values[tuple(place)]
-        whose = "the" if agents is None else f"agent {agents[place.pop(0)]!r}'s"
+        whose = "" if agents is None else f" of agent {agents[place.pop(0)]!r}"
         when = f"step {step} of the episode" if step else "the reset"
-        return f"{whose} {name}{place or ''} is {value} after {when}, and check_finite is on"
+        return f"the {name}{place or ''}{whose} is {value} after {when}, and check_finite is on"
     return None
 
 

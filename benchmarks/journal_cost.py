@@ -1,0 +1,27 @@
+"""Times runners that keep a journal against the same runners without one.
+
+python benchmarks/journal_cost.py [NAME...]
+"""
+
+import functools
+
+import pairs
+
+
+def case(title, game, choose=None, envs=64, **settings):
+    side = functools.partial(pairs.runner, game, choose=choose, **settings)
+    return pairs.Case(title, envs, functools.partial(side, journal=True), "no journal", side)
+
+
+CASES = {
+    "battle": case("`mock:battle`", "mock:battle", pairs.first_legal),
+    "battle-inline": case(
+        "`mock:battle`, `workers=0`", "mock:battle", pairs.first_legal, workers=0
+    ),
+    "cartpole": case("CartPole", "gym:CartPole-v1"),
+    "mpe": case("`mpe:simple_spread`", "mpe:simple_spread", envs=1024),
+}
+
+if __name__ == "__main__":
+    if table := pairs.main(CASES):
+        print(table)

@@ -1,0 +1,147 @@
+"""`pad=True` for envs whose rosters or sizes differ."""
+
+import json
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from journal_games import MODES, kill_worker, play
+
+import vecenv
+from vecenv.rollout import Collector
+from vecenv.transforms import FrameStack
+
+MAPS = [{"map_name": "3m"}, {"map_name": "8m"}]
+CASES = {
+    "battle": ("mock:battle", MAPS),
+    "pettingzoo": ("pettingzoo:simple_spread", [{"N": 2, "max_cycles": 7}, {"N": 3}]),
+    "batched": ("mpe:simple_spread", [{"N": 2, "max_cycles": 7}, {"N": 3}]),
+}
+
+
+def make(game, kwargs, **settings):
+    settings = {"workers": 0, "seed": [3, 4], "start_method": "fork", "pad": True, **settings}
+    return vecenv.make(game, game_kwargs=kwargs, **settings)
+
+
+def assert_is_padded(padded, own):
+    expected = np.zeros_like(padded)
+    expected[tuple(map(slice, np.shape(own)))] = own
+    np.testing.assert_array_equal(padded, expected)
+
+
+def compare_with_lone_envs(game, kwargs, steps=40, **settings):
+    """Each env must show what it shows alone, and zeros beside that."""
+    alone = {**settings, "workers": 0}
+    lone = [make(game, each, **alone, seed=[3 + env]) for env, each in enumerate(kwargs)]
+    with make(game, kwargs, **settings) as envs, lone[0], lone[1]:
+        batch, theirs = envs.reset(), [each.reset() for each in lone]
+        for _ in range(steps):
+            for env, own in enumerate(theirs):
+                for name in ("obs", "state", "alive", "acting", "rewards", "final_obs"):
+                    assert_is_padded(getattr(batch, name)[env], getattr(own, name)[0])
+                present, flags = len(lone[env].agents), ("terminated", "truncated")
+                for name in flags:
+                    assert_is_padded(getattr(batch, name)[env], getattr(own, name)[0])
+                acting = own.acting[0]
+                masks = batch.avail_actions[env, :present][acting]
+                assert_is_padded(masks, own.avail_actions[0][acting])
+            if envs.autoreset.value == "disabled":
+                for env in np.flatnonzero(batch.done):
+                    envs.reset(env_ids=env), lone[env].reset()
+            actions = envs.sample_actions(envs.observe())
+            batch = envs.step(actions)
+            theirs = [each.step(actions[[e], : len(each.agents)]) for e, each in enumerate(lone)]
+        assert envs.stats.per_env() == [each.stats.summary() for each in lone]
+        assert all(each["episodes"] for each in envs.stats.per_env())
+
+
+@pytest.mark.parametrize("autoreset", MODES)
+@pytest.mark.parametrize("case", CASES)
+def test_each_env_shows_its_own_values_and_statistics(case, autoreset):
+    compare_with_lone_envs(*CASES[case], autoreset=autoreset)
+
+
+def test_workers_and_transforms_change_nothing_of_that():
+    compare_with_lone_envs("mock:battle", MAPS, workers=2, transforms=[FrameStack(2)])
+
+
+def test_without_pad_the_error_names_it():
+    with pytest.raises(vecenv.ConfigError, match=r"env 1 has agents.*pad=True"):
+        make("mock:battle", MAPS, pad=False)
+
+
+def test_absent_agents_are_never_valid_in_a_rollout():
+    with make("mock:battle", MAPS) as envs:
+        rollout = Collector(envs, envs.sample_actions).collect(40)
+    assert rollout.valid[:, 0].any(axis=0).tolist() == [True] * 3 + [False] * 5
+    assert rollout.valid[:, 1].any(axis=0).all() and not rollout.rewards[:, 0, 3:].any()
+
+
+def test_a_padded_action_is_refused():
+    with make("mock:battle", MAPS) as envs:
+        actions = envs.sample_actions(envs.reset())
+        actions[0, 0] = 13
+        with pytest.raises(vecenv.ActionError, match="env 0"):
+            envs.step(actions)
+
+
+def test_standbys_faults_checkpoints_and_traces_keep_the_padding(tmp_path):
+    def kill(step):
+        if step == 5:
+            kill_worker(struck)
+
+    with make("mock:battle", MAPS, journal=True) as envs:
+        expected, last = play(envs, envs.reset(), 40)
+        state, episode = json.loads(json.dumps(envs.state_dict())), envs.stats.episodes[0]
+        envs.save_trace(tmp_path / "trace.json", 0)
+    with make("mock:battle", MAPS, workers=None, standby=1, on_fault="resume") as struck:
+        assert play(struck, struck.reset(), 40, kill)[0] == expected
+        assert struck.stats.summary()["resumed"] and episode in struck.stats.episodes
+        np.testing.assert_array_equal(struck.load_state_dict(state).obs, last.obs)
+    np.testing.assert_array_equal(
+        list(vecenv.replay(tmp_path / "trace.json"))[-1].obs, last.obs[:1]
+    )
+
+
+class Echo(vecenv.Game):
+    """Its info has the actions that it got."""
+
+    def __init__(self, agents, action, state=None):
+        self.spec = vecenv.GameSpec(
+            agents, spaces.Dict(x=spaces.Box(0, 9, (len(agents),))), action, state
+        )
+
+    def reset(self, seed, options):
+        count = len(self.spec.agents)
+        return vecenv.Timestep(obs=[{"x": [ord(a) - 96] * count} for a in self.spec.agents])
+
+    def step(self, actions):
+        return self.reset(None, None)._replace(info={"got": [each.tolist() for each in actions]})
+
+
+def test_agents_are_matched_by_name_and_box_actions_are_cut_to_size():
+    kwargs = [
+        {"agents": ["c"], "action": spaces.Box(0, 1, (1,))},
+        {"agents": ["a", "c"], "action": spaces.Box(0, 4, (2,))},
+    ]
+    with make(Echo, kwargs, infos="all", clip_actions=True) as envs:
+        batch = envs.reset()
+        assert list(envs.agents) == ["a", "c"]
+        assert batch.obs["x"].tolist() == [[[0, 0], [3, 0]], [[1, 1], [3, 3]]]
+        infos = envs.step(np.full((2, 2, 2), 3, np.float32)).infos
+    assert [info["got"] for info in infos] == [[[1]], [[3, 3], [3, 3]]]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"action": spaces.Discrete(2)}, "cannot merge the action spaces"),
+        ({"action": spaces.MultiDiscrete([2, 3])}, "cannot merge the action spaces"),
+        ({"state": spaces.Box(0, 1)}, "only some of the envs have a global state"),
+    ],
+)
+def test_what_cannot_be_padded_is_refused(other, message):
+    first = {"agents": ["a"], "action": spaces.MultiDiscrete([2, 2])}
+    with pytest.raises(vecenv.ConfigError, match=message):
+        make(Echo, [first, {**first, **other}])
