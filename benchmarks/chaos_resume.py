@@ -207,7 +207,7 @@ class Round:
                 waited_s = time.monotonic() - began
                 expect("the wait for a recovery being endless", waited_s > HUNG_AFTER_S / 2, False)
                 # Or the healthy envs would take the CPU from the restart. The pause stays short,
-                # because replays and deadlines advance only while the trainer is in the runner.
+                # because a replay may advance by only one step for each `recv`.
                 if not self.lock_step:
                     time.sleep(min(waited_s / 10, 0.01))
                 got.receive()
