@@ -253,9 +253,9 @@ def test_a_duels_own_win_rate_is_the_first_seats():
     ("agents", "family"), [("a", None), ("abc", None), ((0, 1, 2, 3), None), ((0, 1), "smac")]
 )
 def test_sides_are_not_guessed(agents, family):
-    with bids(1, {"agents": agents}, family=family) as envs:
-        with pytest.raises(ConfigError, match="pass sides="):
-            tournament(envs, {"a": bidder(3), "b": bidder(1)}, 2)
+    envs = bids(1, {"agents": agents}, family=family)
+    with envs, pytest.raises(ConfigError, match="pass sides="):
+        tournament(envs, {"a": bidder(3), "b": bidder(1)}, 2)
 
 
 @pytest.mark.parametrize(
