@@ -1,10 +1,11 @@
-"""Rollouts and advantages for an on-policy loop of your own.
+"""Rollouts, advantages and normalisation for an on-policy loop of your own.
 
 T is the number of steps, E of envs and A of agents.
 """
 
 from vecenv.rollout.advantages import gae
 from vecenv.rollout.collector import Collector
+from vecenv.rollout.normaliser import Normaliser
 from vecenv.rollout.rollout import Rollout
 
-__all__ = ["Collector", "Rollout", "gae"]
+__all__ = ["Collector", "Normaliser", "Rollout", "gae"]
