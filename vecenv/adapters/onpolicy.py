@@ -8,10 +8,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.adapters.common.agent_slots import agent_infos, check_runner, from_zero
-from vecenv.adapters.common.forms import action_array, refuse_objects
+from vecenv.adapters.common.forms import action_array, flat_floats, refuse_objects
 from vecenv.core.errors import ActionError
 from vecenv.core.family import Outcome
-from vecenv.core.spaces import leaves, pick
 from vecenv.runner import adapter_access, control
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
@@ -142,17 +141,4 @@ def _box(space: Space[Any]) -> spaces.Box:
 
 
 def _floats(space: Space[Any], value: Any, lead: tuple[int, ...]) -> np.ndarray:
-    """Gymnasium's `flatten` for a whole batch at once, as a new array."""
-    if _is_picture(space):
-        return value.astype(np.float32)
-    parts = []
-    for leaf in leaves(space):
-        columns = pick(value, leaf.path).reshape(*lead, -1)
-        if isinstance(leaf.space, (spaces.Discrete, spaces.MultiDiscrete)):
-            sizes = leaf.space.n if isinstance(leaf.space, spaces.Discrete) else leaf.space.nvec
-            ranges = zip(np.ravel(leaf.space.start), np.ravel(sizes), strict=True)
-            for column, (start, size) in enumerate(ranges):
-                parts.append(columns[..., column, None] == start + np.arange(size))
-        else:
-            parts.append(columns)
-    return np.concatenate(parts, axis=-1, dtype=np.float32)
+    return value.astype(np.float32) if _is_picture(space) else flat_floats(space, value, lead)

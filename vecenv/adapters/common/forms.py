@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.masks import branch_sizes
 from vecenv.core.nested import map_arrays, to_array
-from vecenv.core.spaces import Leaf, children, format_path, leaves
+from vecenv.core.spaces import Leaf, children, format_path, leaves, pick
 from vecenv.core.spec import Spec
 
 
@@ -30,6 +30,21 @@ def action_array(given: Any, lead: tuple[int, ...], shape: tuple[int, ...]) -> n
     if array.shape[: len(lead)] == lead and array.size == math.prod(lead) and math.prod(shape) == 1:
         return array.reshape((*lead, *shape))
     return array
+
+
+def flat_floats(space: Space[Any], value: Any, lead: tuple[int, ...]) -> np.ndarray:
+    """Gymnasium's `flatten` for a whole batch at once, as a new array."""
+    parts = []
+    for leaf in leaves(space):
+        columns = pick(value, leaf.path).reshape(*lead, -1)
+        if isinstance(leaf.space, (spaces.Discrete, spaces.MultiDiscrete)):
+            sizes = leaf.space.n if isinstance(leaf.space, spaces.Discrete) else leaf.space.nvec
+            ranges = zip(np.ravel(leaf.space.start), np.ravel(sizes), strict=True)
+            for column, (start, size) in enumerate(ranges):
+                parts.append(columns[..., column, None] == start + np.arange(size))
+        else:
+            parts.append(columns)
+    return np.concatenate(parts, axis=-1, dtype=np.float32)
 
 
 def mask_parts(space: Space[Any], make: Callable[[Leaf], Any], join: Callable[..., Any]) -> Any:
