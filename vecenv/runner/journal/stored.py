@@ -26,10 +26,11 @@ def check_format(stored: Any, name: str, version: int, what: str) -> None:
     """`what` begins the error's text."""
     if not isinstance(stored, Mapping) or stored.get("format") != name:
         raise ConfigError(f'{what} is not a {name.replace("-", " ")}: its "format" does not say so')
-    if stored.get("version") != version:
+    with reading(what):
+        found = count(stored, "version")
+    if found != version:
         raise ConfigError(
-            f"{what} has version {stored.get('version')!r:.40}, and this vecenv reads version "
-            f"{version}; upgrade vecenv"
+            f"{what} has version {found}, and this vecenv reads version {version}; upgrade vecenv"
         )
 
 
