@@ -8,14 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
+from gymnasium.spaces import Box, Discrete
 from learning_task import LEARNED, NOT_LEARNED, Cues, ShiftedCues, UnmaskedCues
-from processes import until
 
 import vecenv
+from vecenv import cli
+from vecenv.episode_log import read_log
 from vecenv.faults import Inject
 from vecenv.rollout import Collector, gae
 
-ROOT = Path(__file__).parents[3]
+EXAMPLE = Path(__file__).parents[3] / "examples/mappo.py"
+main, train = map(runpy.run_path(str(EXAMPLE)).get, ("main", "train"))
 
 torch.set_num_threads(1)
 
@@ -37,51 +41,105 @@ def test_tensors_go_in_and_arrays_come_out_without_a_copy():
 
 @pytest.mark.parametrize("game", [Cues, ShiftedCues, UnmaskedCues])
 def test_the_example_learns_through_a_fault_but_not_from_wrong_data(game):
-    train = runpy.run_path(str(ROOT / "examples/mappo.py"))["train"]
     torch.manual_seed(0)
     lose = Inject("lose", step=2, episode=30, env_ids=1, once=True)
     with vecenv.make(game, 16, workers=0, seed=0, transforms=[lose]) as envs:
-        earned = vecenv.evaluate(envs, train(envs, 10_000).act, 200)["mean_return"]
+        score = vecenv.evaluate(envs, train(envs, 10_000).act, 200)["mean_return"]
         assert envs.stats.summary()["faults"] == 1
-    assert earned > LEARNED if game is Cues else earned < NOT_LEARNED
+    assert score > LEARNED if game is Cues else score < NOT_LEARNED
+
+
+class Recall(vecenv.Game):
+    """Each agent sees one of two cues at the start, and is paid for naming it at its third step."""
+
+    spec = vecenv.GameSpec(["a", "b"], Box(-1, 1, (2,)), Discrete(2), Box(-1, 1, (3,)))
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def reset(self, seed, options):
+        self.t, self.cues = 0, self.rng.integers(2, size=2)
+        return self.show()
+
+    def step(self, actions):
+        self.t += 1
+        over = self.t == 3
+        return self.show()._replace(rewards=over * (self.cues == actions) * 1.0, terminated=over)
+
+    def show(self):
+        obs = [[(2 * cue - 1) * (self.t == 0), self.t / 3] for cue in self.cues]
+        return vecenv.Timestep(obs, state=[*self.cues, self.t / 3])
+
+
+class BadlyScaled(Cues):
+    def show(self, **results):
+        step = super().show(**results)
+        return step._replace(obs=step.obs / 100 + 50, state=step.state / 100 + 50)
+
+
+def earned(game, steps, **options):
+    torch.manual_seed(0)
+    with vecenv.make(game, 16, workers=0, seed=0) as envs:
+        team = train(envs, steps, **options)
+        seen = team.obs_scale.state_dict()
+        result = vecenv.evaluate(envs, team.act, 200, on_reset=team.forget)
+    assert team.obs_scale.state_dict() == seen
+    return result["mean_return"]
+
+
+def test_only_the_recurrent_example_learns_what_needs_a_memory():
+    assert earned(Recall, 5000, recurrent=True) > LEARNED
+    assert earned(Recall, 5000) < NOT_LEARNED  # guessing earns a half
+
+
+def test_only_with_normalising_does_the_example_learn_from_badly_scaled_observations():
+    assert earned(BadlyScaled, 6000, normalise=True) > LEARNED
+    assert earned(BadlyScaled, 6000) < NOT_LEARNED
 
 
 @pytest.mark.timeout(600)
-def test_the_example_learns_to_win_battles_and_its_output_can_be_drawn(tmp_path):
-    log, picture = tmp_path / "run.jsonl", tmp_path / "curves.png"
-    with log.open("w") as out:
-        command = [sys.executable, ROOT / "examples/mappo.py", "mock:battle", "--steps", "35000"]
-        subprocess.run(command, stdout=out, check=True)
-    first, *_, last = map(json.loads, log.read_text().splitlines())
+def test_the_example_learns_to_win_battles_and_its_log_can_be_drawn(tmp_path):
+    log, picture = str(tmp_path / "run.jsonl"), tmp_path / "curves.png"
+    command = [sys.executable, EXAMPLE, "mock:battle", "--steps", "35000", "--log", log]
+    first, *_, trained, last = map(json.loads, subprocess.check_output(command).splitlines())
     assert first["win_rate_interval"][1] < 0.1 and last["win_rate_interval"][0] > 0.8
-    subprocess.run([sys.executable, ROOT / "examples/plot_curves.py", picture, log], check=True)
+    *_, record, summary = read_log(log)
+    assert record["values"]["win_rate"] == last["win_rate"]
+    assert summary["steps"] == trained["steps"] == 34 * 1024  # evaluations do not count
+    result = CliRunner().invoke(cli.main, ["plot", log, "-o", str(picture)])
+    assert result.exit_code == 0, result.output
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.timeout(600)
-def test_the_example_ends_with_the_same_weights_after_a_kill(tmp_path):
-    def start(name):
-        command = [sys.executable, ROOT / "examples/mappo.py", "--steps", "8192", "--workers", "1"]
-        command += ["--episodes", "32", "--checkpoint", tmp_path / f"{name}.pt"]
-        with (tmp_path / f"{name}.jsonl").open("a") as out:
-            return subprocess.Popen(command, stdout=out)
+def test_the_example_ends_with_the_same_weights_after_a_kill(tmp_path, capsys):
+    def arguments(name, workers):
+        files = [f"--checkpoint={tmp_path / name}.pt", f"--log={tmp_path / name}.jsonl"]
+        return [*files, f"--workers={workers}", "--steps=6144", "--episodes=32", "--recurrent"]
 
     def saved(name):
         return torch.load(tmp_path / f"{name}.pt", weights_only=True)
 
-    def printed(name):
-        lines = map(json.loads, (tmp_path / f"{name}.jsonl").read_text().splitlines())
-        return [{**line, "seconds": None} for line in lines]
+    def finish(name):
+        main([*arguments(name, 0), "--normalise"])
+        printed = map(json.loads, capsys.readouterr().out.splitlines())
+        logged = [each for each in read_log(tmp_path / f"{name}.jsonl") if "length" in each]
+        unlike = dict.fromkeys(("seconds", "time", "run"))
+        return [[each | unlike for each in lines] for lines in (printed, logged)]
 
-    with start("alone") as alone, start("killed") as killed:
+    command = [sys.executable, EXAMPLE, *arguments("killed", 1), "--normalise"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as killed:
         try:
-            until(lambda: (tmp_path / "killed.pt").exists() and saved("killed")["done"] >= 2, 300)
+            next(line for line in killed.stdout if json.loads(line)["steps"] == 2048)
         finally:
             killed.kill()
-    assert (alone.returncode, killed.returncode) == (0, -signal.SIGKILL)
-    done, before = saved("killed")["done"], len(printed("killed"))
-    assert done < 8
-    assert start("killed").wait() == 0
+    done = saved("killed")["done"]
+    assert killed.returncode == -signal.SIGKILL and 1 <= done < 6
+    with pytest.raises(SystemExit, match="same options"):
+        main([each for each in arguments("killed", 0) if not each.startswith("--log")])
+    capsys.readouterr()
+
+    (chance, *rest), episodes = finish("alone")
+    assert finish("killed") == [[chance, *rest[done:]], episodes]  # so it did not begin again
     torch.testing.assert_close(saved("killed")["team"], saved("alone")["team"], rtol=0, atol=0)
-    chance, *rest = printed("alone")
-    assert printed("killed")[before:] == [chance, *rest[done:]]  # so it did not begin again
+    assert episodes and saved("killed")["obs"] == saved("alone")["obs"]
