@@ -244,3 +244,14 @@ def test_large_options_and_attributes_count_towards_the_journals_memory(way, tmp
         envs.save_trace(tmp_path / "last.json", envs.stats.episodes[-1])
         with pytest.raises(vecenv.ConfigError, match="does not have that episode"):
             envs.save_trace(tmp_path / "first.json", envs.stats.episodes[0])
+
+
+def test_a_call_that_fails_after_the_end_leaves_the_episode_whole(tmp_path):
+    with vecenv.make(Walk, 1, workers=0, journal=True, autoreset="disabled") as envs:
+        envs.reset()
+        while not (batch := envs.step([[0, 0]])).done[0]:
+            pass
+        with pytest.raises(vecenv.GameError):
+            envs.call("push", "far")
+        envs.save_trace(tmp_path / "whole.json", batch.episodes[0])
+    assert list(vecenv.replay(tmp_path / "whole.json", Walk))[-1].episodes == batch.episodes

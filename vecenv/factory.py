@@ -203,7 +203,14 @@ def connect(
         positive("connect_timeout_s", connect_timeout_s),
         positive("silence_timeout_s", silence_timeout_s),
     )
-    return Runner(backend, config, settings)
+    try:
+        return Runner(backend, config, settings)
+    except ConfigError as error:
+        if _is_list(game_kwargs) and "game_kwargs must be an object, not a list" in str(error):
+            raise ConfigError(
+                "the server is too old for a list of game_kwargs; upgrade it"
+            ) from None
+        raise
 
 
 def checked_config(
@@ -286,12 +293,12 @@ def _settings(config: StepperConfig, given: Mapping[str, Any]) -> RunnerConfig:
         resumes=_resumes(given),
         origin=_origin(config, given) if config.journal else None,
         trace_folder=None if isinstance(folder, bool) else prepare_folder(folder),
-        join=functools.partial(_join, bool(given["pad"]), "address" in given),
+        join=functools.partial(_join, bool(given["pad"]), "address" in given, config.family),
         on_server="address" in given,
     )
 
 
-def _join(pad: bool, on_server: bool, specs: list[GameSpec]) -> GameSpec:
+def _join(pad: bool, on_server: bool, family: Family | None, specs: list[GameSpec]) -> GameSpec:
     if not (pad and differ(specs)):
         return common_spec(specs)
     if on_server:
@@ -299,7 +306,7 @@ def _join(pad: bool, on_server: bool, specs: list[GameSpec]) -> GameSpec:
             "a server lays out its arrays by one env's roster and sizes, so it cannot pad envs "
             "that differ; connect once for each kind"
         )
-    return joined_spec(specs)
+    return joined_spec(specs, family)
 
 
 def _with_standbys(config: StepperConfig, standby: int, workers: Any) -> tuple[StepperConfig, Any]:

@@ -78,11 +78,12 @@ def test_absent_agents_are_never_valid_in_a_rollout():
     assert rollout.valid[:, 1].any(axis=0).all() and not rollout.rewards[:, 0, 3:].any()
 
 
-def test_a_padded_action_is_refused():
-    with make("mock:battle", MAPS) as envs:
+@pytest.mark.parametrize("check_masks", [True, False])
+def test_a_padded_action_is_refused(check_masks):
+    with make("mock:battle", MAPS, check_masks=check_masks) as envs:
         actions = envs.sample_actions(envs.reset())
         actions[0, 0] = 13
-        with pytest.raises(vecenv.ActionError, match="env 0"):
+        with pytest.raises(vecenv.ActionError, match=r"env 0.*only 9 actions"):
             envs.step(actions)
 
 
@@ -102,6 +103,27 @@ def test_standbys_faults_checkpoints_and_traces_keep_the_padding(tmp_path):
     np.testing.assert_array_equal(
         list(vecenv.replay(tmp_path / "trace.json"))[-1].obs, last.obs[:1]
     )
+
+
+def test_a_state_is_refused_by_a_runner_with_the_maps_in_another_order():
+    with make("mock:battle", MAPS) as envs:
+        state = envs.state_dict()
+    with make("mock:battle", MAPS[::-1]) as envs, pytest.raises(vecenv.ConfigError, match="order"):
+        envs.load_state_dict(state)
+
+
+def test_duels_must_have_the_same_players():
+    games = ["pettingzoo:tictactoe", "pettingzoo:connect_four"]
+    with pytest.raises(vecenv.ConfigError, match="the players of their duel"):
+        make(games, None, family="duel")
+
+
+def test_a_chosen_family_overrides_those_that_differ():
+    games = ["mock:battle", "gym:CartPole-v1"]
+    with pytest.raises(vecenv.ConfigError, match="differ in family, smac and None"):
+        make(games, None, state=False)
+    with make(games, None, state=False, family="smac") as envs:
+        assert envs.reset().alive.sum(axis=1).tolist() == [3, 1]
 
 
 class Echo(vecenv.Game):
@@ -145,3 +167,11 @@ def test_what_cannot_be_padded_is_refused(other, message):
     first = {"agents": ["a"], "action": spaces.MultiDiscrete([2, 2])}
     with pytest.raises(vecenv.ConfigError, match=message):
         make(Echo, [first, {**first, **other}])
+
+
+def test_box_actions_of_different_dtypes_are_refused():
+    kwargs = [
+        {"agents": ["a"], "action": spaces.Box(0, 5, (2,), t)} for t in (np.float32, np.int64)
+    ]
+    with pytest.raises(vecenv.ConfigError, match="cannot pad the actions"):
+        make(Echo, kwargs)

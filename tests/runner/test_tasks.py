@@ -8,6 +8,7 @@ from journal_games import MODES, Walk, kill_worker, play
 
 import vecenv
 from vecenv.core import limits
+from vecenv.stepper.game_store import GameStore
 
 HOSTS = [{"workers": 0}, {"workers": 2}, {"standby": 1}, {"workers": 1, "on_fault": "resume"}]
 
@@ -54,6 +55,18 @@ def test_options_outlive_a_worker(on_fault):
         envs.set_options({"start": 50}, 0)
         kill_worker(envs)
         assert list(map(set, starts(envs, batch, 25))) == [{50}, {0}]
+
+
+def test_an_env_that_has_taken_its_options_keeps_them_when_another_fails(monkeypatch):
+    with make(workers=0, journal=True) as envs:
+        envs.reset()
+        answer = GameStore._answer
+        monkeypatch.setattr(
+            GameStore, "_answer", lambda *given: 1 / (1 - given[1]) and answer(*given)
+        )
+        with pytest.raises(vecenv.GameError, match="env 1"):
+            envs.set_options({"start": 50})
+        assert envs.reset().obs[:, 0, 1].astype(int).tolist() == [50, 0]
 
 
 def test_options_and_tags_may_come_before_the_first_reset_and_are_in_a_checkpoint():

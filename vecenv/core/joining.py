@@ -11,12 +11,12 @@ from gymnasium import Space, spaces
 
 from vecenv.core.covering import corner, cover
 from vecenv.core.errors import ConfigError
-from vecenv.core.family import find_family
+from vecenv.core.family import Family, find_family
 from vecenv.core.game import GameSpec
 from vecenv.core.spaces import leaves, nest, pick, signature
 from vecenv.core.spec import difference, longest_limit
 
-_REMEDY = "make one runner for each kind of env"
+REMEDY = "make one runner for each kind of env"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +28,17 @@ def differ(specs: Sequence[GameSpec]) -> bool:
     return any(difference(spec, specs[0]) for spec in specs)
 
 
-def joined_spec(specs: Sequence[GameSpec]) -> JoinedSpec:
-    """Agents are matched by name. The longest roster gives their order, and the others follow."""
+def joined_spec(specs: Sequence[GameSpec], family: Family | None = None) -> JoinedSpec:
+    """Agents are matched by name. The longest roster gives their order, and the others follow.
+
+    `family` is the caller's choice, which overrides the games' own.
+    """
+    if family is None:
+        families = [find_family(spec.family) for spec in specs]
+        _same("family", [each and each.name for each in families])
+        family = _same("family", families)
+    if family is not None and family.duel:  # the first seat's result is the episode's
+        _same("the players of their duel", [list(spec.agents) for spec in specs])
     rosters = sorted((spec.agents for spec in specs), key=len, reverse=True)
     agents = list(dict.fromkeys(agent for roster in rosters for agent in roster))
     by_agent: dict[Any, list[tuple[Space[Any], Space[Any]]]] = {agent: [] for agent in agents}
@@ -45,7 +54,7 @@ def joined_spec(specs: Sequence[GameSpec]) -> JoinedSpec:
         [_cover_actions([pair[1] for pair in by_agent[agent]]) for agent in agents],
         _cover_states([spec.state_space for spec in specs]),
         longest_limit(specs),
-        _same("family", [find_family(spec.family) for spec in specs]),
+        family,
         names.pop() if len(names) == 1 else None,
         idle_action=_same("idle action", [spec.idle_action for spec in specs]),
         keeps_survivors=_same("keeps_survivors", [spec.keeps_survivors for spec in specs]),
@@ -57,19 +66,18 @@ def _cover(parts: Iterable[Space[Any]], what: str) -> Space[Any]:
     for part in parts:
         if part not in distinct:
             distinct.append(part)
-    return cover(distinct, what, _REMEDY)
+    return cover(distinct, what, REMEDY)
 
 
 def _cover_actions(parts: Sequence[Space[Any]]) -> Space[Any]:
     """A `Box` is cut back to its size, and a plain `Discrete` has a mask. No other may differ."""
     covering = _cover(parts, "action")
-    choices = [leaf for leaf in leaves(covering) if not isinstance(leaf.space, spaces.Box)]
-    for leaf in () if isinstance(covering, spaces.Discrete) else choices:
+    for leaf in () if isinstance(covering, spaces.Discrete) else leaves(covering):
         for part in parts:
-            if signature(pick(part, leaf.path)) != signature(leaf.space):
-                raise ConfigError(
-                    f"pad=True cannot pad the actions {part} to {covering}; {_REMEDY}"
-                )
+            own = pick(part, leaf.path)
+            is_cut = isinstance(own, spaces.Box) and own.dtype == leaf.dtype
+            if not is_cut and signature(own) != signature(leaf.space):
+                raise ConfigError(f"pad=True cannot pad the actions {part} to {covering}; {REMEDY}")
     return covering
 
 
@@ -84,7 +92,7 @@ def _cover_states(parts: Sequence[Space[Any] | None]) -> Space[Any] | None:
 def _same(what: str, values: Sequence[Any]) -> Any:
     for value in values:
         if value != values[0]:
-            raise ConfigError(f"the envs differ in {what}, {values[0]} and {value}; {_REMEDY}")
+            raise ConfigError(f"the envs differ in {what}, {values[0]} and {value}; {REMEDY}")
     return values[0]
 
 
@@ -106,6 +114,16 @@ def as_joined(own: GameSpec, joined: GameSpec) -> GameSpec:
         parts = [_own_bounds(x.space, pick(space, x.path)) for x in leaves(actions[agent])]
         actions[agent] = _as_space(actions[agent], nest(actions[agent], parts))
     return dataclasses.replace(joined, action_space=list(actions.values()))
+
+
+def own_choices(specs: Sequence[GameSpec], joined: GameSpec) -> np.ndarray:
+    """(E, A): the size of each agent's own action space where that is a `Discrete`, or 0."""
+    places = {agent: place for place, agent in enumerate(joined.agents)}
+    counts = np.zeros((len(specs), len(places)), np.int64)
+    for env, spec in enumerate(specs):
+        for agent, space in zip(spec.agents, spec.action_spaces, strict=True):
+            counts[env, places[agent]] = space.n if isinstance(space, spaces.Discrete) else 0
+    return counts
 
 
 def _own_bounds(padded: Space[Any], own: Any) -> Space[Any]:

@@ -15,13 +15,16 @@ cdef class _ActionLeaf:
 @cython.final
 cdef class ActionStore:
     cdef Buffers _buffers
-    cdef Field _shown_slots
+    cdef Field _shown_slots, _own_counts
     cdef bint _check_masks
     cdef object _clip_to
     cdef list[_ActionLeaf] _leaves
     cpdef write(self, list arrays, tuple envs)
     cdef Py_ssize_t _shown_row(self, Py_ssize_t env) except -1
     cdef _stage_slowly(self, _ActionLeaf leaf, values, tuple envs)
+    cdef _check_own(
+        self, _ActionLeaf leaf, values, Py_ssize_t position, Py_ssize_t env, Py_ssize_t member
+    )
     @cython.locals(masked=bint)
     cdef _check(self, _ActionLeaf leaf, values, Py_ssize_t position, Py_ssize_t env)
 

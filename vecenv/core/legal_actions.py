@@ -52,10 +52,15 @@ class ActionStore:
         self._shown_slots = shown_slots
         self._check_masks = check_masks
         self._clip_to = clip_to
+        self._own_counts: Any = None
         self._leaves = []
         for group in buffers.groups:
             for leaf, target in zip(group.layout.action_leaves, group.actions, strict=True):
                 self._leaves.append(_ActionLeaf(group, leaf, target))
+
+    def limit_choices(self, counts: np.ndarray) -> None:
+        """For envs that are padded. `counts` is (E, A), and 0 where an action is no `Discrete`."""
+        self._own_counts = Field(counts)
 
     def write(self, arrays: list[np.ndarray], envs: tuple[int, ...]) -> None:
         """`arrays` has the shapes of `buffers.actions`, with a row for each of `envs`."""
@@ -106,11 +111,21 @@ class ActionStore:
                     if not start <= action < start + leaf.counts[place]:
                         problem = f"is outside {leaf.leaf.space}"
                         raise _refusal(leaf, values[position], env, member, problem)
+                    if self._own_counts is not None:
+                        self._check_own(leaf, values, position, env, member)
                     if masked and not masks[member * group.num_actions + action - start]:
                         problem = _is_masked(leaf, row, member)
                         raise _refusal(leaf, values[position], env, member, problem)
             elif leaf.is_float and staged.has_nan(position, member):
                 raise _refusal(leaf, values[position], env, member, _IS_NAN)
+
+    def _check_own(
+        self, leaf: _ActionLeaf, values: np.ndarray, position: int, env: int, member: int
+    ) -> None:
+        count = self._own_counts.integer(env, leaf.group.indices[member])
+        if count and leaf.staged.integer(position, member) - leaf.starts[0] >= count:
+            problem = f"is padding, since the agent has only {count} actions in that env"
+            raise _refusal(leaf, values[position], env, member, problem)
 
 
 def _is_masked(leaf: _ActionLeaf, row: int, member: int) -> str:

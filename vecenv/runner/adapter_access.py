@@ -117,7 +117,7 @@ def own_groups(envs: Runner) -> dict[int, list[GroupSpec]]:
     for env, game in envs._scheduler.unlike_specs.items():
         groups = group_agents(game)
         if len(envs.spec.groups) == 1 < len(groups):
-            groups = [Padding(groups, game.agents).group]
+            groups = [Padding(groups, game).group]
         found[env] = groups
     return found
 

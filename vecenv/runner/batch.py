@@ -39,7 +39,7 @@ class FieldReader:
     def __init__(self, layout: Layout, pad: bool) -> None:
         self.layout = layout
         stored = [group.spec for group in layout.groups]
-        self.padding = Padding(stored, layout.game.agents) if pad and len(stored) > 1 else None
+        self.padding = Padding(stored, layout.game) if pad and len(stored) > 1 else None
         shown = stored if self.padding is None else [self.padding.group]
         self.groups = {group.name: group for group in shown}
         self._places = {g.spec.name: (g.obs, g.avail, g.masks) for g in layout.groups}

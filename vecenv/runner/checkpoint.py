@@ -84,6 +84,7 @@ class CheckpointWriter:
             "version": _VERSION,
             **_identity(spec),
             "shapes": stored.shapes(self._scheduler.buffers.layout),
+            "own_shapes": _own_shapes(self._scheduler),
             "envs": [self._env(env, stream, left_out) for env, stream in streams],
             "by_tag": {tag: _write_tally(tally) for tag, tally in recorder.by_tag.items()},
             "recent": list(map(_write_record, recorder.recent)),
@@ -134,15 +135,22 @@ def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | No
     return episode, None
 
 
+def _own_shapes(scheduler: Scheduler) -> list[dict[str, list[str]]]:
+    """Of each env, if they have been padded."""
+    return [stored.shapes(Layout(spec, 1)) for spec in scheduler.own_specs]
+
+
 def _identity(spec: Spec) -> dict[str, str | None]:
     return {"game": spec.name, "family": None if spec.family is None else spec.family.name}
 
 
-def read(state: Any, spec: Spec, layout: Layout) -> Checkpoint:
+def read(state: Any, spec: Spec, scheduler: Scheduler) -> Checkpoint:
     """Raises `ConfigError` unless it is whole, and from such a runner."""
     stored.check_format(state, _FORMAT, _VERSION, "the state")
     with stored.reading("the state"):
-        objection = _objection(state, spec, layout)
+        objection = _objection(state, spec, layout := scheduler.buffers.layout)
+        if objection is None and state["own_shapes"] != _own_shapes(scheduler):
+            objection = "a runner whose envs have other rosters or sizes, or another order"
     if objection is not None:
         raise ConfigError(f"the state is from {objection}; make() the runner as it was then")
     with stored.reading("the state"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,11 @@ def status(envs: Runner, env: int) -> EnvStatus:
 def version(envs: Runner) -> int:
     """Changes with every reset and step, so a loop can tell whether another has used the runner."""
     return envs._presenter.version
+
+
+def rosters(envs: Runner) -> list[Sequence[Any]]:
+    """Each env's own agents, which are fewer than the runner's where it is padded."""
+    return [spec.agents for spec in envs._scheduler.own_specs] or [envs.agents] * envs.num_envs
 
 
 def was_loaded(envs: Runner) -> bool:

@@ -81,10 +81,9 @@ class Loader:
             )
         replayed = tapes.keys() - playback.failed.keys()
         for env in replayed:
-            saved, state = self._saved[env], scheduler.states[env]
-            state.upcoming, state.options = saved.upcoming, saved.options
+            scheduler.states[env].upcoming = self._saved[env].upcoming
         envs = tuple(sorted(replayed))
-        requests = [Request(Verb.CALL, OPTIONS, (scheduler.states[env].options,)) for env in envs]
+        requests = [Request(Verb.CALL, OPTIONS, (self._saved[env].options,)) for env in envs]
         scheduler.start_call(envs, requests)
         scheduler.finish_call(envs, requests)
         return replayed

@@ -10,16 +10,19 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.core.covering import corner, cover
+from vecenv.core.game import GameSpec
+from vecenv.core.joining import REMEDY, JoinedSpec
 from vecenv.core.spaces import Leaf, leaves
 from vecenv.core.spec import GroupSpec, name_group
 
-_REMEDY = "leave it off and read batch.groups"
+_OWN_REMEDY = "leave it off and read batch.groups"
 
 
 class Padding:
-    def __init__(self, groups: Sequence[GroupSpec], agents: Sequence[Any]) -> None:
-        observation = cover([group.observation_space for group in groups], "observation", _REMEDY)
-        action = cover([group.action_space for group in groups], "action", _REMEDY)
+    def __init__(self, groups: Sequence[GroupSpec], game: GameSpec) -> None:
+        agents, remedy = game.agents, REMEDY if isinstance(game, JoinedSpec) else _OWN_REMEDY
+        observation = cover([group.observation_space for group in groups], "observation", remedy)
+        action = cover([group.action_space for group in groups], "action", remedy)
         everyone = tuple(range(len(agents)))
         self.group = GroupSpec(name_group(agents), tuple(agents), everyone, observation, action)
         self._columns = [list(group.indices) for group in groups]

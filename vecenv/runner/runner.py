@@ -28,6 +28,7 @@ from vecenv.core.failures import FailureKind
 from vecenv.core.family import find_family
 from vecenv.core.game import GameSpec
 from vecenv.core.interrupts import Hold
+from vecenv.core.joining import own_choices
 from vecenv.core.legal_actions import ActionStore
 from vecenv.core.limits import LONGEST_TAG, MOST_TAGS, is_tag
 from vecenv.core.logs import LogRelay, mark_records
@@ -164,6 +165,8 @@ class Runner:
         bounds = self._scheduler.bounds
         clip_to = bounds if settings.clip_actions else None
         self._actions = ActionStore(buffers, shown, settings.check_masks, clip_to)
+        if self._scheduler.own_specs:
+            self._actions.limit_choices(own_choices(self._scheduler.own_specs, layout.game))
         self._splitter, self._sampler = ActionSplitter(reader), ActionSampler(reader, bounds)
         self._presenter = Presenter(self._scheduler, reader, settings.copy)
         self._everyone = tuple(range(self.num_envs))
@@ -379,11 +382,14 @@ class Runner:
             raise ConfigError(
                 "the game begins its envs' episodes itself, without options; give them to reset()"
             )
-        with self._guard.call():
-            envs, options = self._idle(env_ids), _own_copy(options)
-            self._start_call(envs, Request(Verb.CALL, OPTIONS, (options,)))()
-            for env in envs:
-                self._scheduler.states[env].options = options
+        try:
+            self._ask(env_ids, Request(Verb.CALL, OPTIONS, (_own_copy(options),)))
+        except GameError as error:
+            if f"--allow-call {OPTIONS}" not in str(error):
+                raise
+            raise ConfigError(
+                "the server is too old for set_options; upgrade it, or give options to reset()"
+            ) from None
 
     def set_tag(self, tag: str | None, env_ids: EnvIds = None) -> None:
         """Name the episode under way and those after it, for `Episode.tag` and `stats.by_tag()`.
@@ -434,7 +440,7 @@ class Runner:
         """
         with self._guard.call():
             scheduler, envs = self._scheduler, self._idle(None)
-            saved = checkpoint.read(state, self.spec, scheduler.buffers.layout)
+            saved = checkpoint.read(state, self.spec, scheduler)
             loader = Loader(scheduler, self._recovery, saved)
             self._guard.unfinished = envs
             try:

@@ -18,7 +18,7 @@ cdef class Scheduler:
     cdef readonly SlotTable slots
     cdef readonly object objects, bounds, unlike_specs
     cdef object _backend, _config, _recovery, _game, _last_step, _logs, _standby_seeds
-    cdef list _own_specs
+    cdef readonly list own_specs
     cdef public Journal journal
     cdef public bint closed
     cdef Recorder _recorder

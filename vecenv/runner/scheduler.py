@@ -31,7 +31,7 @@ from vecenv.core.joining import JoinedSpec, as_joined
 from vecenv.core.layout import Layout
 from vecenv.core.logs import LogRelay
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
-from vecenv.core.own_requests import DISCARD
+from vecenv.core.own_requests import DISCARD, OPTIONS
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import episode_seed
 from vecenv.core.spec import Autoreset, InfoPolicy, check_alike
@@ -91,7 +91,7 @@ class Scheduler:
         self._never_resets = config.autoreset is Autoreset.DISABLED
         self._game: GameSpec | None = None
         self._has_had_failures = self._faults_together = self._is_first_ready = False
-        self._own_specs: list[GameSpec] = []  # kept only where they differ
+        self.own_specs: list[GameSpec] = []  # kept only where they differ
         self._last_step = Step(())
         self.closed = False
 
@@ -105,7 +105,7 @@ class Scheduler:
         specs = self._take_answers(envs)
         layout = Layout(join(specs), len(envs))
         if isinstance(layout.game, JoinedSpec):
-            self._own_specs, specs = specs, [as_joined(spec, layout.game) for spec in specs]
+            self.own_specs, specs = specs, [as_joined(spec, layout.game) for spec in specs]
         check_settings(layout.game, self._config)
         self._game = layout.game
         self._faults_together = not layout.game.steps_subsets
@@ -226,6 +226,8 @@ class Scheduler:
                 state, request = self.states[env], asked[env]
                 if request.verb is Verb.SET and state.answer is not None:
                     state.attributes[request.name] = request.args[0]
+                elif request.name == OPTIONS and state.answer is not None:
+                    state.options = request.args[0]
                 state.error = None
         return self._take_answers(envs)
 
@@ -543,8 +545,8 @@ class Scheduler:
     def _declare(self, env: int, spec: GameSpec) -> None:
         """The spec of a game that has replaced another."""
         assert self._game is not None
-        check_alike(env, spec, self._own_specs[env] if self._own_specs else self._game)
-        self.bounds.declare(env, as_joined(spec, self._game) if self._own_specs else spec)
+        check_alike(env, spec, self.own_specs[env] if self.own_specs else self._game)
+        self.bounds.declare(env, as_joined(spec, self._game) if self.own_specs else spec)
 
     def _continue_repair(self, state: EnvState) -> bool:
         """A stage of a repair has gone well. True if the new game's reset should follow."""

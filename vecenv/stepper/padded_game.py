@@ -11,8 +11,12 @@ from gymnasium import Space, spaces
 from vecenv.core.conversion import SpaceMismatch, convert, describe_value, is_one_number
 from vecenv.core.covering import corner
 from vecenv.core.game import Game, GameSpec, GameWrapper, Timestep
-from vecenv.core.spaces import format_path, leaves, nester, pick
+from vecenv.core.spaces import Leaf, format_path, leaves, nester, pick
 from vecenv.core.spec import carries_mask
+
+
+def _is_alike(own: Leaf, padded: Leaf) -> bool:
+    return (own.shape, own.dtype) == (padded.shape, padded.dtype)
 
 
 class _Resizer:
@@ -21,7 +25,7 @@ class _Resizer:
     def __init__(self, own: Space[Any], padded: Space[Any], what: str) -> None:
         by_path = {leaf.path: leaf for leaf in leaves(own)}
         self._pairs = [(by_path[leaf.path], leaf) for leaf in leaves(padded)]
-        self._is_needed = any(ours.shape != theirs.shape for ours, theirs in self._pairs)
+        self._is_needed = not all(_is_alike(*pair) for pair in self._pairs)
         self._nest, self._what = nester(padded), what
 
     def pad(self, value: Any) -> Any:
@@ -34,7 +38,7 @@ class _Resizer:
                 part = pick(value, own.path)
             except (LookupError, TypeError):
                 raise SpaceMismatch(f"{name} is missing from {describe_value(value)}") from None
-            if own.shape != padded.shape:
+            if not _is_alike(own, padded):
                 given, part = part, np.zeros(padded.shape, padded.dtype)
                 part[corner(own.shape)] = convert(given, own.shape, own.dtype, name)
             parts.append(part)
@@ -44,9 +48,7 @@ class _Resizer:
         if value is None or not self._is_needed:
             return value
         parts = [(own, pick(value, own.path)) for own, _ in self._pairs]
-        return self._nest(
-            [x[corner(own.shape)].astype(own.dtype) if own.shape else x for own, x in parts]
-        )
+        return self._nest([x[corner(own.shape)].copy() if own.shape else x for own, x in parts])
 
 
 class _Seat:
@@ -74,10 +76,7 @@ class _Seat:
         return mask
 
     def action(self, actions: Sequence[Any]) -> Any:
-        action, space = actions[self.place], self._action
-        if isinstance(space, spaces.Discrete) and (action or 0) >= space.start + space.n:
-            raise ValueError(f"agent {self.name!r} got the padded action {action}, outside {space}")
-        return self._actions.cut(action)
+        return self._actions.cut(actions[self.place])
 
 
 class PaddedGame(GameWrapper):

@@ -126,12 +126,12 @@ class Journal:
             obstacle = f"{request.name!r} has failed in the middle of it, and may have changed it"
             if self.is_batched:
                 self._spoil_all(obstacle)
-            elif tape is not None:
+            elif tape is not None and not tape.ended:
                 tape.spoil(obstacle)
 
     def _spoil_all(self, obstacle: str) -> None:
         for tape in self.tapes:
-            if tape is not None:
+            if tape is not None and not tape.ended:
                 tape.spoil(obstacle)
 
     def fail(self, state: EnvState, built_with: int, failure: Failure, reply: Reply) -> Failure:
