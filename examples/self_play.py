@@ -23,7 +23,8 @@ GAMMA, LAMBDA = 0.97, 0.8
 CLIP = 0.2
 ENTROPY_BONUS = 0.02
 SELVES = 10  # how many copies join the pool in a run
-MIRROR_SHARE = 0.5  # of the episodes, in which the learner takes both seats
+# Shares of the episodes. The untrained self keeps the learner from forgetting how to beat chance.
+MIRROR_SHARE, UNTRAINED_SHARE, POOL_SHARE = 0.35, 0.3, 0.35
 
 
 class Player(nn.Module):
@@ -61,7 +62,7 @@ class Player(nn.Module):
         return self(boards, masks)[1].view(-1, 2)
 
 
-def update(player, optimiser, rollout):
+def update(player, optimiser, rollout, entropy_bonus):
     kept = rollout.extras["learner"]
     last_values = player.values(rollout.last_obs, rollout.last_avail_actions)
     final_values = np.zeros_like(kept["values"])  # the game has no time limit
@@ -78,7 +79,7 @@ def update(player, optimiser, rollout):
             choices, values = player(boards, masks)
             ratio = (choices.log_prob(actions) - old).exp()
             gain = torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
-            loss = ((values - target) ** 2 - gain - ENTROPY_BONUS * choices.entropy()).mean()
+            loss = ((values - target) ** 2 - gain - entropy_bonus * choices.entropy()).mean()
             optimiser.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(player.parameters(), 0.5)
@@ -98,16 +99,18 @@ def train(envs, steps, seed):
 
     def draw_opponents(env_ids):
         for env in env_ids:
-            opponent = "learner" if rng.random() < MIRROR_SHARE else rng.choice(list(pool))
+            choices = ["learner", "self 0", rng.choice(list(pool))]
+            opponent = rng.choice(choices, p=[MIRROR_SHARE, UNTRAINED_SHARE, POOL_SHARE])
             lineup.assign(rng.permutation(["learner", opponent]), env)
 
     freeze()
     collector = Collector(envs, lineup, on_reset=draw_opponents)
     updates = max(1, steps // (SELVES * ROLLOUT_STEPS * NUM_ENVS))
     for generation in range(SELVES):
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - generation / SELVES)
+        left = 1 - generation / SELVES
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * left
         for _ in range(updates):
-            update(player, optimiser, collector.collect(ROLLOUT_STEPS))
+            update(player, optimiser, collector.collect(ROLLOUT_STEPS), ENTROPY_BONUS * left)
         freeze()
         print(
             f"self {generation + 1} joins after {envs.stats.summary()['steps']:,} moves", flush=True
