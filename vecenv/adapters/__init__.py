@@ -3,7 +3,17 @@
 import importlib
 from types import ModuleType
 
-_ADAPTERS = ("ding", "gymnasium", "onpolicy", "rllib", "sb3", "torchrl", "xuance")
+_ADAPTERS = (
+    "benchmarl",
+    "ding",
+    "epymarl",
+    "gymnasium",
+    "onpolicy",
+    "rllib",
+    "sb3",
+    "torchrl",
+    "xuance",
+)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -227,6 +227,55 @@ def test_each_env_has_its_own_bounds_and_takes_tensors_with_gradients():
     assert env.step(data)["next", "agent", "reward"].flatten().tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_familys_infos_are_shown_by_default(mode):
+    env = view("mock:battle", autoreset=mode)
+    data = collect(env, 70)
+    after, summary = data["next"], env.runner.stats.summary()
+    assert set(after["info"].keys()) == {"battle_won", "dead_allies", "dead_enemies"}
+    assert after["has_info"].all() and not data[:, 0]["has_info"].any()
+    assert after["info", "dead_allies"][after["done"]].sum() == summary["dead_allies"] > 0
+    assert after["info", "dead_allies"][~after["done"]].any()
+    assert "info" not in wrap(vecenv.make("mock:battle", workers=0), info_keys=[]).reset()
+
+
+class Reporting(games.Counter):
+    def step(self, actions):
+        *results, infos = super().step(actions)
+        t = infos["a"]["t"]
+        if t != 2:
+            infos = {**infos, "place": [t, -t], "word": "far", "b": {**infos["b"], "load": 10 * t}}
+        return *results, infos
+
+
+def test_named_infos_of_envs_and_agents_say_where_they_were_given():
+    envs = vecenv.make(lambda: Reporting(3), 2, workers=0)
+    env = wrap(envs, info_keys={"place": (2,)}, agent_info_keys=["load"])
+    check_env_specs(env)
+    (name,), after = env.group_map, env.rollout(3)[1]["next"]
+    assert after["info", "place"].tolist() == [[1, -1], [0, 0], [3, -3]]
+    assert after["has_info", "place"].flatten().tolist() == [1, 0, 1]
+    assert after[name, "info", "load"][..., 0].tolist() == [[0, 10], [0, 0], [0, 30]]
+    assert after[name, "has_info", "load"][..., 0].tolist() == [[0, 1], [0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("place", "a list of names"),
+        ({"place": "two"}, "a list of names"),
+        (["place"], r"env 0.*'place'.*shape \(1,\)"),
+        (["word"], "'far' under 'word'"),
+    ],
+)
+def test_infos_that_do_not_fit_are_refused(keys, message):
+    with (
+        vecenv.make(Reporting, workers=0) as envs,
+        pytest.raises(vecenv.ConfigError, match=message),
+    ):
+        wrap(envs, info_keys=keys).rollout(2)
+
+
 def test_what_is_no_number_is_refused():
     with pytest.raises(vecenv.ConfigError, match="is a Sequence, but TorchRL"):
         pair(Errand)

@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase
 
 from vecenv.adapters.common.forms import action_array, mask_parts, mask_width, refuse_objects
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
+from vecenv.adapters.torchrl.infos import InfoKeys, InfoReader
 from vecenv.core.errors import ConfigError
 from vecenv.core.spaces import Leaf, children, leaves, nest, pick
 from vecenv.runner import adapter_access
@@ -26,15 +27,20 @@ _ROOT_KEYS = (*_FLAGS, "faulted", "state", "next", "collector")
 class RunnerEnv(EnvBase):
     """A runner as a batched TorchRL env, with a nested tensordict for each agent group."""
 
-    def __init__(self, envs: Runner) -> None:
+    def __init__(
+        self, envs: Runner, info_keys: InfoKeys | None = None, agent_info_keys: InfoKeys = ()
+    ) -> None:
         cursor = TerminalFirst(envs)
-        if clash := envs.spec.groups.keys() & _ROOT_KEYS:
+        infos = InfoReader(envs.spec, info_keys, agent_info_keys)
+        if clash := envs.spec.groups.keys() & {*_ROOT_KEYS, *(path[0] for path in infos.of_env)}:
             raise ConfigError(f"TorchRL has its own use for the key {clash}; rename those agents")
         refuse_objects(envs.spec, "TorchRL's collectors and losses work on tensors")
         super().__init__(device="cpu", batch_size=(envs.num_envs,))
         self.runner = envs
         self.group_map = {name: list(group.agents) for name, group in envs.spec.groups.items()}
-        self._cursor = cursor
+        self._cursor, self._infos = cursor, infos
+        if infos.of_env or infos.of_agents:
+            adapter_access.keep_every_info(envs)
         self._groups = envs.spec.groups
         self._masked = {
             name: list(filter(mask_width, leaves(group.action_space)))
@@ -57,6 +63,7 @@ class RunnerEnv(EnvBase):
             )
             if self._masked[name]:
                 observation[name, "action_mask"] = _mask_spec(group.action_space, shape)
+            self._declare_infos(observation[name], self._infos.of_agents)
             chosen = _spec(group.action_space, shape, bounded=True)
             action[name] = data.Composite(action=chosen, shape=shape)
             earned = data.Unbounded((*shape, 1), dtype=torch.float32)
@@ -65,12 +72,18 @@ class RunnerEnv(EnvBase):
         if (state_space := self.runner.spec.state_space) is not None:
             observation["state"] = _spec(state_space, lead, bounded=False)
         observation["faulted"] = _flags((*lead, 1))
+        self._declare_infos(observation, self._infos.of_env)
         done.update({key: _flags((*lead, 1)) for key in _FLAGS})
         self._bound_each_env(action)
         self.observation_spec = observation
         self.action_spec = action
         self.reward_spec = reward
         self.done_spec = done
+
+    @staticmethod
+    def _declare_infos(parent: Any, entries: dict[tuple[str, str], Space[Any]]) -> None:
+        for path, space in entries.items():
+            parent[path] = _spec(space, tuple(parent.shape), bounded=False)
 
     def _bound_each_env(self, action: Any) -> None:
         unlike = {
@@ -162,6 +175,8 @@ class RunnerEnv(EnvBase):
                 mask = pick(shown.masks[name], leaf.path)
                 mask = mask.reshape(count, len(columns), *_mask_shape(leaf))
                 news[(name, "action_mask", *_keys(leaf))] = torch.from_numpy(mask)
+        for path, values in self._infos.read(shown.infos, shown.env_ids).items():
+            news[path] = torch.from_numpy(values)
         self._latest[shown.env_ids] = news
         for name, masked in self._masked.items():
             for leaf in filter(_spec_takes_mask, masked):

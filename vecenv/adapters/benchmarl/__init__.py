@@ -1,0 +1,42 @@
+"""Presents any game as a BenchMARL task. See docs/trainers/benchmarl.md."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from vecenv.core.errors import require
+
+if TYPE_CHECKING:
+    from benchmarl.environments import TaskClass
+
+__all__ = ["register", "task"]
+
+_REMEDY = "pip install benchmarl"
+
+
+def task(game: str | Callable[..., Any], **settings: Any) -> TaskClass:
+    """The `task` of a BenchMARL `Experiment`, which makes one runner to train and one to evaluate.
+
+    Args:
+        game: A name, or a factory that `pickle` can save, as BenchMARL does with its task.
+        settings: Arguments of `make`, except for `num_envs` and `seed`, which the experiment sets.
+    """
+    require("benchmarl", _REMEDY)
+    from vecenv.adapters.benchmarl.game_task import GameTask
+
+    return GameTask.get_task({"game": game, **settings})
+
+
+def register() -> None:
+    """Add `task=vecenv/game` to BenchMARL's Hydra configs; its own tasks stay as they are.
+
+    `task.game` is then a game's name, and any other key of `task` an argument of `make`.
+    """
+    environments = require("benchmarl.environments", _REMEDY)
+    store = require("hydra.core.config_store", _REMEDY).ConfigStore.instance()
+    from vecenv.adapters.benchmarl.game_task import GameTask
+
+    environments.task_config_registry["vecenv/game"] = GameTask
+    defaults = {"game": "???", "game_kwargs": {}}
+    store.store(group="task/vecenv", name="game", node=defaults, package="task")

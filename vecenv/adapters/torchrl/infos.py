@@ -1,0 +1,109 @@
+"""Turns chosen entries of the games' infos into arrays, since TorchRL's specs are fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from vecenv.adapters.common.agent_slots import agent_infos
+from vecenv.core.errors import ConfigError
+from vecenv.core.nested import to_array
+from vecenv.core.spec import Spec
+
+InfoKeys = Sequence[str] | Mapping[str, Sequence[int]]
+_Shapes = dict[str, tuple[int, ...]]
+_Info = Mapping[Any, Any]
+
+
+class InfoReader:
+    """Each entry comes as ("info", key), with zeros where ("has_info", key) is false.
+
+    Attributes:
+        of_env, of_agents: The space of what is shown at the root, and in every group, by its path.
+    """
+
+    def __init__(self, spec: Spec, keys: InfoKeys | None, agent_keys: InfoKeys) -> None:
+        if keys is None:
+            family = spec.family
+            keys = [key for key in (family.outcome, *family.figures) if key] if family else []
+        self._spec = spec
+        self._shapes = _shapes("info_keys", keys)
+        self._agent_shapes = _shapes("agent_info_keys", agent_keys)
+        self.of_env, self.of_agents = _spaces(self._shapes), _spaces(self._agent_shapes)
+
+    def read(self, infos: list[Any], env_ids: list[int]) -> dict[tuple[str, ...], np.ndarray]:
+        """A row for each info, by the path in the env's tensordict."""
+        arrays: dict[tuple[str, ...], np.ndarray] = {}
+        agents = self._spec.agents
+        for key, shape in self._shapes.items():
+            found = [_look_up(info, key, agents) for info in infos]
+            arrays["info", key], arrays["has_info", key] = _stack(key, shape, found, env_ids)
+        if not self._agent_shapes:
+            return arrays
+        by_agent = [agent_infos(info, agents) for info in infos]
+        for name, group in self._spec.groups.items():
+            for key, shape in self._agent_shapes.items():
+                columns = [
+                    _stack(key, shape, [row[agent].get(key) for row in by_agent], env_ids)
+                    for agent in group.indices
+                ]
+                for part, each in zip(
+                    ("info", "has_info"), zip(*columns, strict=True), strict=True
+                ):
+                    arrays[name, part, key] = np.stack(each, axis=1)
+        return arrays
+
+
+def _shapes(argument: str, keys: Any) -> _Shapes:
+    try:
+        given = keys if isinstance(keys, Mapping) else dict.fromkeys(keys, ())
+        shapes = {key: np.empty(shape, bool).shape or (1,) for key, shape in given.items()}
+        if not isinstance(keys, str) and all(isinstance(key, str) for key in shapes):
+            return shapes
+    except (TypeError, ValueError):
+        pass
+    raise ConfigError(
+        f"{argument} must be a list of names, or a dict from name to shape, not {keys!r}"
+    )
+
+
+def _spaces(shapes: _Shapes) -> dict[tuple[str, str], Space[Any]]:
+    found: dict[tuple[str, str], Space[Any]] = {}
+    for key, shape in shapes.items():
+        found["info", key] = spaces.Box(-np.inf, np.inf, shape, np.float32)
+        found["has_info", key] = spaces.Box(0, 1, (1,), np.bool_)
+    return found
+
+
+def _look_up(info: _Info, key: str, agents: Sequence[Any]) -> Any:
+    """As a family does: in the env's info, and failing that in the infos by agent."""
+    if key in info:
+        return info[key]
+    return next((own[key] for own in agent_infos(info, agents) if key in own), None)
+
+
+def _stack(
+    key: str, shape: tuple[int, ...], found: list[Any], env_ids: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    values, given = np.zeros((len(found), *shape), np.float32), np.zeros((len(found), 1), bool)
+    for row, value in enumerate(found):
+        if value is None:
+            continue
+        if (array := _numbers(value)) is None or (array.shape or (1,)) != shape:
+            raise ConfigError(
+                f"env {env_ids[row]}'s info has {value!r} under {key!r}, but TorchRL was promised "
+                f"numbers of shape {shape}; give wrap() that key's shape, or leave the key out"
+            )
+        values[row], given[row] = array, True
+    return values, given
+
+
+def _numbers(value: Any) -> np.ndarray | None:
+    try:
+        array = to_array(value)
+    except ValueError:  # ragged
+        return None
+    return array if array.dtype.kind in "biuf" else None
