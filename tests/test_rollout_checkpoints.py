@@ -92,7 +92,8 @@ BETWEEN = {
 }
 
 
-@pytest.mark.parametrize(("before", "between"), [(0, "evaluate"), *[(6, name) for name in BETWEEN]])
+@pytest.mark.parametrize("before", [0, 6])
+@pytest.mark.parametrize("between", BETWEEN)
 @pytest.mark.parametrize("mode", MODES)
 def test_the_runner_may_be_used_between_a_rollout_and_saving(mode, between, before):
     with make(autoreset=mode) as envs, make(autoreset=mode) as other:
