@@ -242,6 +242,16 @@ def test_the_familys_outcome_goes_before_the_returns(info, sides, expected):
     assert list(map(counts, result["a"]["b"]["by_side"])) == expected
 
 
+def test_an_agent_that_an_env_lacks_does_not_weigh_on_its_side():
+    rosters = [{"agents": ("blue_0", "red_0")}, {"agents": TEAMS}]
+    with bids(2, rosters, pad=True) as envs:
+        result = tournament(envs, {"a": bidder(3), "b": bidder(2)}, 8)
+    assert counts(result["a"]["b"]) == (8, 0, 0)
+    envs = bids(2, [{"agents": ["red_0"]}, {"agents": TEAMS}], pad=True)
+    with envs, pytest.raises(ConfigError, match=r"env 0 .* all on one side"):
+        tournament(envs, {"a": bidder(3), "b": bidder(2)}, 8)
+
+
 def test_a_duels_own_win_rate_is_the_first_seats():
     with bids(family="duel") as envs:
         result = tournament(envs, {"a": bidder(3), "b": bidder(1)}, 6)

@@ -15,6 +15,7 @@ from vecenv.core.seeding import Seed
 from vecenv.core.spec import Spec, name_group
 from vecenv.core.stats import Episode
 from vecenv.evaluation import evaluate, wilson
+from vecenv.runner import control
 from vecenv.runner.lineup import Lineup
 from vecenv.runner.policy_calls import Policy, ResetHook, check_policies, check_runner
 from vecenv.runner.runner import Runner
@@ -56,6 +57,7 @@ def tournament(
         raise ConfigError(f"policies must have two or more distinct names, not {list(policies)}")
     teams = _find_sides(envs.spec) if sides is None else _checked_sides(sides, envs.spec)
     is_first = [agent in teams[0] for agent in envs.agents]
+    seats = [_seats(env, own, teams, envs.agents) for env, own in enumerate(control.rosters(envs))]
 
     def play(first: Any, second: Any, count: int) -> list[int]:
         """Each episode's score for the first side."""
@@ -72,7 +74,7 @@ def tournament(
             first_ready=first_ready,
             return_episodes=True,
         )
-        return [_score(episode, is_first) for episode in result["episode_list"]]
+        return [_score(episode, *seats[episode.env]) for episode in result["episode_list"]]
 
     standings = Standings({name: {} for name in policies}, teams, confidence)
     for a, b in itertools.combinations(policies, 2):
@@ -136,17 +138,22 @@ def _record(scores: list[int], confidence: float) -> dict[str, Any]:
     }
 
 
-def _score(episode: Episode, is_first: list[bool]) -> int:
+def _seats(
+    env: int, own: Sequence[Any], teams: list[list[Any]], agents: Sequence[Any]
+) -> tuple[list[list[int]], bool]:
+    """Each side's places among the returns, and whether the env's first agent is on the first."""
+    places = [[agents.index(agent) for agent in team if agent in own] for team in teams]
+    if not all(places):
+        raise ConfigError(f"env {env} has the agents {list(own)}, who are all on one side")
+    return places, own[0] in teams[0]
+
+
+def _score(episode: Episode, places: list[list[int]], leads: bool) -> int:
     if episode.outcome is not None:
-        return _SCORES[episode.outcome] * (1 if is_first[0] else -1)
+        return _SCORES[episode.outcome] * (1 if leads else -1)
     if any(map(math.isnan, episode.returns)):
         raise VecEnvError(f"env {episode.env} ended with returns {episode.returns}, so nobody won")
-    first, second = (
-        statistics.mean(
-            x for x, flag in zip(episode.returns, is_first, strict=True) if flag == side
-        )
-        for side in (True, False)
-    )
+    first, second = (statistics.mean(episode.returns[at] for at in side) for side in places)
     return (first > second) - (first < second)
 
 

@@ -211,7 +211,7 @@ def with_next_episodes(batch: Batch, rows: Any, begun: Batch) -> Batch:
 def send_resets(envs: Runner, ended: np.ndarray) -> None:
     """Begin the next episodes of envs that have ended, and leave their first frames to `recv`."""
     if envs.autoreset is Autoreset.NEXT_STEP:
-        envs.send(_unused_actions(envs.spec, len(ended)), ended)
+        envs.send(unused_actions(envs.spec, len(ended)), ended)
         return
     with envs._guard.call():
         envs._scheduler.start_reset(tuple(sorted(ended.tolist())), None, None)
@@ -234,7 +234,7 @@ def check_first_ready(envs: Runner) -> None:
         )
 
 
-def _unused_actions(spec: Spec, count: int) -> dict[str, Any]:
+def unused_actions(spec: Spec, count: int) -> dict[str, Any]:
     return {
         name: nest(
             group.action_space,

@@ -65,7 +65,7 @@ class Lineup:
             raise ConfigError(
                 f"env {batch.env_ids[empty][0]} has no policy; call the lineup's assign() first"
             )
-        actions, extras = control._unused_actions(self._envs.spec, len(batch)), {}
+        actions, extras = control.unused_actions(self._envs.spec, len(batch)), {}
         try:
             for name in dict.fromkeys([*self._learners, *seating.flat]):
                 seats = seating == name
@@ -126,7 +126,7 @@ class Lineup:
         if isinstance(actions, Mapping) and not (
             isinstance(space, spaces.Dict) and actions.keys() == space.spaces.keys()
         ):
-            check({**control._unused_actions(spec, count), **actions}, count)
+            check({**control.unused_actions(spec, count), **actions}, count)
             return actions
         check(actions, count)
         return {key: at(actions, np.s_[:, list(g.indices)]) for key, g in spec.groups.items()}
