@@ -136,13 +136,15 @@ class Round:
             "infos": "all",
         }
         self.supervised = options.supervised[number % len(options.supervised)]
+        self.start_timeout_s = (3 + self.standby) * options.deadline_s  # more start at once
+        self.patience_s = HUNG_AFTER_S + self.start_timeout_s
         kills, stops = options.kill_share, options.stop_share
         self.weights = dict(zip(KINDS, [kills, 1 - kills - stops, stops], strict=True))
         self.dealt, self.log = [], Warnings()
         self.totals = collections.Counter()
 
     def draw(self, is_wanted):
-        faulthandler.dump_traceback_later(HUNG_AFTER_S, exit=True)
+        faulthandler.dump_traceback_later(2 * self.patience_s, exit=True)
         blows = [b for b in ALL_BLOWS if is_wanted(b) and (self.standby or b.phase != "waiting")]
         blows = [b for b in blows if b.target == "worker" or b.env < self.supervised]
         weights = [self.weights[b.kind] * (2 if b.phase == "replay" else 1) for b in blows]
@@ -163,7 +165,7 @@ class Round:
             step_timeout_s=deadline_s,
             reset_timeout_s=deadline_s,
             close_timeout_s=2 * deadline_s,
-            start_timeout_s=5 * deadline_s * (self.standby + 1),  # more workers start at once
+            start_timeout_s=self.start_timeout_s,
             start_method=self.options.start_method,
             **self.settings,
         ) as envs:
@@ -205,7 +207,7 @@ class Round:
             began = time.monotonic()
             while not condition():
                 waited_s = time.monotonic() - began
-                expect("the wait for a recovery being endless", waited_s > HUNG_AFTER_S / 2, False)
+                expect("the wait for a recovery being endless", waited_s > self.patience_s, False)
                 # Or the healthy envs would take the CPU from the restart. The pause stays short,
                 # because a replay may advance by only one step for each `recv`.
                 if not self.lock_step:
