@@ -19,6 +19,7 @@ from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 from ray.rllib.utils.pre_checks.env import check_multiagent_environments
+from spread_scores import PAIR, assert_spread_is_learned
 from xuance_stand_in import assert_same
 
 import vecenv
@@ -67,7 +68,7 @@ def ppo(game, num_envs=4, runner=EnvRunner, **env_config):
 
 
 def train(config, iterations):
-    """Gives the last result and the statistics of the first runner."""
+    """Gives each iteration's result, and the statistics of the first runner."""
     algorithm = config.build_algo()
     runner = algorithm.env_runner.env.envs[0].unwrapped.runner
     try:
@@ -79,7 +80,7 @@ def train(config, iterations):
     assert runner.closed
     assert all(np.isfinite(array).all() for array in after)
     assert not all(map(np.array_equal, before, after))
-    return results[-1]["env_runners"], runner.stats
+    return [result["env_runners"] for result in results], runner.stats
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -147,11 +148,17 @@ def test_ppo_learns_through_a_crash_but_not_from_wrong_data(game, local_ray):
     assert earned > LEARNED if game is Cues else earned < NOT_LEARNED
 
 
-@pytest.mark.parametrize("source", ["pettingzoo", "mpe"])
-def test_ppo_trains_on_simple_spread_and_reports_our_returns(local_ray, source):
-    result, stats = train(ppo(f"{source}:simple_spread", workers=2), 1)
-    assert result["num_episodes"] == stats.summary()["episodes"] >= 8
-    assert result["episode_return_mean"] == pytest.approx(3 * stats.summary()["mean_return"])
+def test_ppos_score_rises_on_simple_spread_and_it_reports_our_returns(local_ray):
+    config = ppo("mpe:simple_spread", 50, workers=2, game_kwargs=PAIR)
+    config.reporting(metrics_num_episodes_for_smoothing=50)
+    config.training(train_batch_size=1250, minibatch_size=250, lr=0.003, gamma=0.8, lambda_=1.0)
+    model = {"fcnet_hiddens": [64], "fcnet_activation": "relu", "vf_share_layers": False}
+    config.rl_module(model_config=model)
+    results, stats = train(config.training(vf_clip_param=100, use_kl_loss=False), 20)
+    scores = [result["episode_return_mean"] / 2 for result in results]  # it adds up the agents'
+    assert sum(result["num_episodes"] for result in results) == stats.summary()["episodes"]
+    assert np.mean(scores) == pytest.approx(stats.summary()["mean_return"])
+    assert_spread_is_learned(scores)
 
 
 def test_a_remote_env_runner_starts_its_own_workers(local_ray):

@@ -10,6 +10,7 @@ import torch
 import xuance
 from doc_examples import run_page
 from learning_task import LEARNED, NOT_LEARNED
+from spread_scores import PAIR, assert_spread_is_learned
 from xuance.environment import XuanCeMultiAgentEnvWrapper, make_envs, vector_envs
 from xuance_stand_in import Skirmish, assert_same, move_on, random_actions
 
@@ -166,6 +167,34 @@ def test_mappo_learns_through_a_crash_but_not_from_wrong_data(game):
     assert stats.summary()["faults"] == 8
     earned = stats.recent()["mean_return"]
     assert earned > LEARNED if game == "Cues" else earned < NOT_LEARNED
+
+
+def test_mappos_score_rises_on_simple_spread():
+    register(context="fork", in_series=20, stats_window=40)
+    runner = trainer(
+        "mpe",
+        "simple_spread_v3",
+        vectorize="vecenv",
+        env_name="vecenv",
+        env_id="mpe:simple_spread",
+        policy="Categorical_MAAC_Policy",
+        continuous_action=False,
+        game_kwargs=PAIR,
+        parallels=40,
+        buffer_size=1000,
+        use_value_norm=False,
+        use_value_clip=False,
+        n_epochs=4,
+        n_minibatch=2,
+        learning_rate=0.005,
+        gamma=0.9,
+    )
+    scores = []
+    with runner.envs as envs:
+        for _ in range(30):
+            runner.agent.train(25)  # an episode in each env
+            scores.append(envs.runner.stats.recent()["mean_return"])
+    assert_spread_is_learned(scores)
 
 
 def test_recurrent_mappo_trains_on_battles_with_masks_counters_and_faults():
