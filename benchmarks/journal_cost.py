@@ -1,11 +1,15 @@
 """Times runners that keep a journal against the same runners without one.
 
+With no names, it writes its table in docs/performance.md.
+
 python benchmarks/journal_cost.py [NAME...]
 """
 
 import functools
 
 import pairs
+import report
+from environments import ROOT
 
 
 def case(title, game, choose=None, envs=64, **settings):
@@ -24,4 +28,4 @@ CASES = {
 
 if __name__ == "__main__":
     if table := pairs.main(CASES):
-        print(table)
+        report.write_between(ROOT / "docs/performance.md", "journal", table)

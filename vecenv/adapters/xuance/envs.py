@@ -11,7 +11,7 @@ import numpy as np
 
 from vecenv.adapters.common.by_agent import ActionStacker, unstack
 from vecenv.adapters.xuance.factories import runner_factories
-from vecenv.core.arguments import require_int
+from vecenv.core.arguments import mapping, require_int
 from vecenv.core.errors import ConfigError, VecEnvError
 from vecenv.core.family import Family
 from vecenv.core.nested import at
@@ -68,7 +68,7 @@ class SubprocVecMultiAgentEnv:
         factories = runner_factories(
             env_fns,
             env_seed is not None,
-            settings.pop("game_kwargs", None) or {},
+            mapping("game_kwargs", settings.pop("game_kwargs", None)),
             settings.pop("transforms", ()),
         )
         self.num_envs = count = len(factories)
