@@ -167,7 +167,7 @@ def train(envs, steps, recurrent=False, normalise=False, checkpoint=None, report
     updates = max(1, steps // (ROLLOUT_STEPS * envs.num_envs))
     parts = {"envs": envs, "team": team, "optimiser": optimiser}
     parts |= {"obs": team.obs_scale, "state": team.state_scale, "returns": team.return_scale}
-    options = {"recurrent": recurrent, "normalise": normalise}
+    options = {"seed": torch.initial_seed(), "recurrent": recurrent, "normalise": normalise}
     start = load(checkpoint, parts, options) if checkpoint and os.path.exists(checkpoint) else 0
     for done in range(start, updates):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - done / updates)

@@ -260,7 +260,14 @@ def test_a_duels_own_win_rate_is_the_first_seats():
 
 
 @pytest.mark.parametrize(
-    ("agents", "family"), [("a", None), ("abc", None), ((0, 1, 2, 3), None), ((0, 1), "smac")]
+    ("agents", "family"),
+    [
+        ("a", None),
+        ("abc", None),
+        ((0, 1, 2, 3), None),
+        ((0, 1), "smac"),
+        (("stalker_0", "zealot_0"), "smac"),
+    ],
 )
 def test_sides_are_not_guessed(agents, family):
     envs = bids(1, {"agents": agents}, family=family)

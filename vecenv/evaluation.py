@@ -18,7 +18,7 @@ from vecenv.core.stats import Episode, summarise
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.first_ready import FirstReady, joined, rows_of
-from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players
+from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
 from vecenv.runner.runner import Runner
 
 
@@ -36,8 +36,8 @@ def evaluate(
     """Reset the envs, play exactly `episodes` episodes, and summarise them.
 
     Each env's share is fixed beforehand, because the first episodes to finish are the short ones.
-    An episode that a fault cuts is played again. An env that has played its share goes on stepping
-    uncounted, so the policy always sees a row for every env.
+    An episode that a fault cuts is played again. An env that has played its share stops, unless the
+    game steps only whole batches, but the policy still sees a row for every env.
 
     Args:
         policy: Takes a batch and gives actions, or a pair of actions and a dict. In every
@@ -125,8 +125,7 @@ class _Trial:
             self._count(batch)
 
     def _act(self, batch: Batch, first: np.ndarray) -> Any:
-        if self._on_reset is not None and first.any():
-            self._on_reset(batch.env_ids[first])
+        tell_of_resets(self._on_reset, batch.env_ids[first])
         return ask(self._policy, control.as_latest(self._envs, batch), self._envs.spec)[0]
 
     def _count(self, batch: Batch) -> None:

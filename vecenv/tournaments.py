@@ -161,9 +161,9 @@ def _find_sides(spec: Spec) -> list[list[Any]]:
     by_name: dict[str, list[Any]] = {}
     for agent in spec.agents:
         by_name.setdefault(name_group([agent]), []).append(agent)
-    if len(by_name) == 2:
-        return list(by_name.values())
     are_allies = spec.family in (FAMILIES["smac"], FAMILIES["football"])
+    if len(by_name) == 2 and spec.family != FAMILIES["smac"]:  # Football may have both teams
+        return list(by_name.values())
     if len(spec.agents) == 2 and not are_allies:
         return [[agent] for agent in spec.agents]
     raise ConfigError(

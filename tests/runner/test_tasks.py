@@ -8,6 +8,7 @@ from journal_games import MODES, Walk, kill_worker, play
 
 import vecenv
 from vecenv.core import limits
+from vecenv.rollout import Collector
 from vecenv.stepper.game_store import GameStore
 
 HOSTS = [{"workers": 0}, {"workers": 2}, {"standby": 1}, {"workers": 1, "on_fault": "resume"}]
@@ -102,6 +103,32 @@ def test_a_tag_names_the_episode_under_way_and_those_after_it():
         assert (summary["episodes"], summary["steps"]) == (len(own), sum(e.length for e in own))
         assert summary["battles_won"] == sum(each.outcome is vecenv.Outcome.WIN for each in own)
         assert summary["mean_return"] == pytest.approx(np.mean([each.returns for each in own]))
+
+
+@pytest.mark.parametrize("pace", [{}, {"overlap": True}, {"first_ready": True}], ids=str)
+@pytest.mark.parametrize("autoreset", MODES)
+def test_a_collectors_hook_can_choose_each_episodes_level_and_tag(autoreset, pace, tmp_path):
+    def on_reset(env_ids):
+        for env in env_ids:
+            envs.set_tag(str(upcoming[env]), env)
+            upcoming[env] += 100
+            envs.set_options({"start": upcoming[env]}, env)
+
+    upcoming = [0, 0]
+    with make(workers=0, autoreset=autoreset, journal=True) as envs:
+        episodes = (
+            Collector(envs, envs.sample_actions, on_reset=on_reset, **pace).collect(30).episodes
+        )
+        envs.save_trace(tmp_path / "of a rollout.json", episodes[0])
+    levels = [int(round(each.returns[0] / each.length, -2)) for each in episodes]
+    assert [int(each.tag) for each in episodes] == levels and max(levels) >= 200
+
+
+def test_a_hook_is_told_to_keep_to_its_own_envs():
+    with make(workers=0) as envs, pytest.raises(vecenv.AlreadySteppingError, match="on_reset may"):
+        Collector(
+            envs, envs.sample_actions, overlap=True, on_reset=lambda _: envs.set_tag("a")
+        ).collect(2)
 
 
 def test_a_fault_counts_under_its_envs_tag():

@@ -27,6 +27,8 @@ def to_array(value: Any) -> np.ndarray:
     """An array, a torch tensor or a list of those as an array; one on the CPU is not copied."""
     if hasattr(value, "detach"):
         value = value.detach()
+        if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # numpy has no such dtype
+            value = value.float()
         return np.asarray(value.cpu() if hasattr(value, "cpu") else value)
     try:
         return np.asarray(value)

@@ -19,7 +19,7 @@ from vecenv.rollout.table import Table
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.first_ready import FirstReady, joined, rows_of
-from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players
+from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
 from vecenv.runner.runner import Runner
 
 _VIEW = ("obs", "state", "avail_actions", "action_masks", "alive")
@@ -190,8 +190,7 @@ class Collector:
         for name in (*self._view, "acting"):
             table.put(name, at, self._read(batch, name))
         table.put("first", at, part.first)
-        if self._on_reset is not None and part.first.any():
-            self._on_reset(batch.env_ids[part.first])
+        tell_of_resets(self._on_reset, batch.env_ids[part.first])
         actions, extras = ask(self._policy, batch, self._envs.spec)
         # Before the step, because these may be views of a batch that is only lent.
         table.put_checked("extras", at, map_arrays(to_array, extras), len(batch))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.errors import ActionError, ConfigError
+from vecenv.core.errors import ActionError, AlreadySteppingError, ConfigError
 from vecenv.core.nested import map_arrays, to_array
 from vecenv.core.spec import Spec
 from vecenv.runner import control
@@ -40,6 +40,18 @@ def check_policies(policies: Any) -> None:
 def _check_policy(name: str, policy: Any) -> None:
     if not callable(policy):
         raise ConfigError(f"{name} must be a function from a batch to actions, not {policy!r}")
+
+
+def tell_of_resets(on_reset: ResetHook | None, env_ids: np.ndarray) -> None:
+    if on_reset is None or not len(env_ids):
+        return
+    try:
+        on_reset(env_ids)
+    except AlreadySteppingError as error:
+        raise AlreadySteppingError(
+            "on_reset may use only the envs that it is given, since others may be stepping; "
+            "pass its env_ids on"
+        ) from error
 
 
 def ask(policy: Policy, batch: Batch, spec: Spec) -> tuple[Any, Mapping[str, Any]]:

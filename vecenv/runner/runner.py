@@ -374,8 +374,8 @@ class Runner:
     def set_options(self, options: Mapping[str, Any] | None, env_ids: EnvIds = None) -> None:
         """Replace the options of these envs' later resets. No episode is cut.
 
-        In same-step mode an env whose row is `done` has begun its next episode already, so the
-        options reach the one after that.
+        An env whose row is `done` in same-step mode, or that `on_reset` names, has begun its next
+        episode already, so the options reach the one after that.
         """
         mapping("options", options)
         if not self._game.resets_subsets and self.num_envs > 1:

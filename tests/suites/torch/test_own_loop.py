@@ -143,3 +143,10 @@ def test_the_example_ends_with_the_same_weights_after_a_kill(tmp_path, capsys):
     assert finish("killed") == [[chance, *rest[done:]], episodes]  # so it did not begin again
     torch.testing.assert_close(saved("killed")["team"], saved("alone")["team"], rtol=0, atol=0)
     assert episodes and saved("killed")["obs"] == saved("alone")["obs"]
+
+
+def test_bfloat16_extras_are_kept_as_float32():
+    values = torch.full((2, 3), 1.5, dtype=torch.bfloat16)
+    with vecenv.make("mock:battle", 2, workers=0) as envs:
+        rollout = Collector(envs, lambda b: (envs.sample_actions(b), {"values": values})).collect(2)
+    assert rollout.extras["values"].dtype == np.float32 and (rollout.extras["values"] == 1.5).all()

@@ -26,6 +26,7 @@ class InfoReader:
     """
 
     def __init__(self, spec: Spec, keys: InfoKeys | None, agent_keys: InfoKeys) -> None:
+        self._is_unasked = keys is None  # then a value that is no number counts as missing
         if keys is None:
             family = spec.family
             keys = [key for key in (family.outcome, *family.figures) if key] if family else []
@@ -40,6 +41,8 @@ class InfoReader:
         agents = self._spec.agents
         for key, shape in self._shapes.items():
             found = [_look_up(info, key, agents) for info in infos]
+            if self._is_unasked:
+                found = [value if _fitting(value, shape) is not None else None for value in found]
             arrays["info", key], arrays["has_info", key] = _stack(key, shape, found, env_ids)
         if not self._agent_shapes:
             return arrays
@@ -92,7 +95,7 @@ def _stack(
     for row, value in enumerate(found):
         if value is None:
             continue
-        if (array := _numbers(value)) is None or (array.shape or (1,)) != shape:
+        if (array := _fitting(value, shape)) is None:
             raise ConfigError(
                 f"env {env_ids[row]}'s info has {value!r} under {key!r}, but TorchRL was promised "
                 f"numbers of shape {shape}; give wrap() that key's shape, or leave the key out"
@@ -101,9 +104,9 @@ def _stack(
     return values, given
 
 
-def _numbers(value: Any) -> np.ndarray | None:
+def _fitting(value: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     try:
         array = to_array(value)
     except ValueError:  # ragged
         return None
-    return array if array.dtype.kind in "biuf" else None
+    return array if array.dtype.kind in "biuf" and (array.shape or (1,)) == shape else None
