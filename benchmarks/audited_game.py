@@ -233,7 +233,8 @@ class Transcript:
 
     ARRAYS = (
         *("obs", "state", "avail_actions", "alive", "acting", "final_obs", "final_state"),
-        *("rewards", "terminated", "truncated", "done", "faulted"),
+        *("final_avail_actions", "final_alive", "rewards", "terminated", "truncated"),
+        *("done", "faulted"),
     )
 
     def __init__(self, envs, *, lock_step, shown=None):

@@ -134,3 +134,10 @@ def test_a_digest_is_the_same_compiled_or_not_and_depends_on_every_byte():
     assert Field(data).digest(1, 2**64 - 1) == 3457210628670952461
     changed = data[1] ^ np.eye(21, dtype=np.uint8) * 128
     assert len({Field(changed).digest(row, 0) for row in range(21)}) == 21
+
+
+def test_a_row_is_copied_into_a_bytearray_that_grows_to_hold_it():
+    data, target = np.arange(12, dtype=np.int16).reshape(2, 6), bytearray(b"head")
+    assert Field(data).copy_into(1, target, 2) == 14
+    assert Field(data).copy_into(0, target, 14) == 26
+    assert target[:26] == b"he" + data[1].tobytes() + data[0].tobytes()

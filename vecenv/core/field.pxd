@@ -30,6 +30,7 @@ cdef class Field:
     cpdef object item(self, Py_ssize_t row, Py_ssize_t item)
     cpdef object row(self, Py_ssize_t row)
     cpdef bytes row_bytes(self, Py_ssize_t row)
+    cpdef Py_ssize_t copy_into(self, Py_ssize_t row, bytearray target, Py_ssize_t offset) except -1
     cpdef unsigned long long digest(self, Py_ssize_t row, unsigned long long earlier) except? 0
     cpdef object copy_of(self, Py_ssize_t first, Py_ssize_t count)
     cpdef bint put(self, Py_ssize_t row, object value) except -1

@@ -54,6 +54,14 @@ class Field:
     def row_bytes(self, row: int) -> bytes:
         return self._bytes[row].tobytes()
 
+    def copy_into(self, row: int, target: bytearray, offset: int) -> int:
+        """Gives the offset after the row. `target` is doubled if it has no room."""
+        data = self.row_bytes(row)
+        if (end := offset + len(data)) > len(target):
+            target += bytes(end)
+        target[offset:end] = data
+        return end
+
     def digest(self, row: int, earlier: int) -> int:
         """64 bits that depend on `earlier` and on every byte of the row. Files hold these."""
         data = self.row_bytes(row)

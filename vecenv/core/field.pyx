@@ -352,9 +352,18 @@ cdef class Field:
     cpdef bytes row_bytes(self, Py_ssize_t row):
         return (<char*>self.bytes_at(row))[:self._row_bytes]
 
+    cpdef Py_ssize_t copy_into(self, Py_ssize_t row, bytearray target, Py_ssize_t offset) except -1:
+        cdef Py_ssize_t end = offset + self._row_bytes
+        if target is None or offset < 0 or offset > len(target):
+            raise IndexError("no such offset")
+        if end > len(target):
+            target += bytes(end)
+        memcpy(<char*>target + offset, self.bytes_at(row), self._row_bytes)
+        return end
+
     cpdef unsigned long long digest(self, Py_ssize_t row, unsigned long long earlier) except? 0:
         cdef unsigned char* at = self.bytes_at(row)
-        cdef Py_ssize_t left = self._row_bytes
+        cdef Py_ssize_t index, left = self._row_bytes
         cdef unsigned long long word, place = earlier, total = earlier
         while left > 0:
             if left >= 8:
@@ -362,7 +371,8 @@ cdef class Field:
                 at += 8
             else:
                 word = 0
-                memcpy(&word, at, left)
+                for index in range(left):  # several times quicker than a call of memcpy
+                    word |= <unsigned long long>at[index] << 8 * index
             left -= 8
             place += 0x9E3779B97F4A7C15ULL
             word += place

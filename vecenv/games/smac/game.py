@@ -40,6 +40,7 @@ class SmacGame(SmacSteps, Game):
             name=name,
         )
         self._seedable, self._seeding = reset_takes_seed(env), Seeding(env)
+        self._is_v2 = any(type(layer).__name__ == V2_WRAPPER for layer in layers(env))
         self._options: Mapping[str, Any] | None = None
 
     @property
@@ -60,7 +61,7 @@ class SmacGame(SmacSteps, Game):
         return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive)
 
     def _give(self, seed: int) -> bool:
-        if any(type(layer).__name__ == V2_WRAPPER for layer in layers(self.env)):
+        if self._is_v2:
             report_dropped_seed(
                 "SMACv2 draws teams and positions from generators that no seed reaches, so its "
                 "episodes will not repeat"

@@ -18,7 +18,7 @@ cdef class Journal:
     cdef list[Field] _frames, _final
     @cython.locals(tape=Tape)
     cdef begin(self, EnvState state, built_with, Reply reply)
-    @cython.locals(tape=Tape)
+    @cython.locals(tape=Tape, env=Py_ssize_t)
     cdef note(self, EnvState state, Reply reply)
     cdef _finish(self, Tape tape, returns)
     @cython.locals(size=cython.longlong)

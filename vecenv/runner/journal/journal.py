@@ -69,16 +69,17 @@ class Journal:
 
     def note(self, state: EnvState, reply: Reply) -> None:
         """The env's game has carried out its command."""
-        tape = self.tapes[state.env]
+        env = state.env
+        tape = self.tapes[env]
         if tape is None or not tape.is_live:
             return
-        if type(state.command) is Call:
-            self._note_request(tape, state.own_entry(state.command.requests))
-        elif type(state.command) is Step and not tape.ended:
-            tape.add_step(self.read_actions(state.env))
-            tape.add_digest(self.digest(state.env, True, reply))
-            if self._buffers.done.bytes_at(state.env)[0]:
+        if type(state.command) is Step and not tape.ended:
+            tape.add_step(self._buffers.actions, env)
+            tape.add_digest(self.digest(env, True, reply))
+            if self._buffers.done.bytes_at(env)[0]:
                 self._finish(tape, None if state.record is None else state.record[2])
+        elif type(state.command) is Call:
+            self._note_request(tape, state.own_entry(state.command.requests))
 
     def _finish(self, tape: Tape, returns: Any) -> None:
         tape.ended, tape.returns = True, returns
@@ -150,7 +151,7 @@ class Journal:
         elif not was_playing or not state.was_playing():
             return failure
         elif type(state.command) is Step:
-            tape.add_step(self.read_actions(state.env))
+            tape.add_step(self._buffers.actions, state.env)
         elif failure.phase is Phase.CALL and failure.blamed:
             return failure  # the tape lacks that call, and would play without the failure
         return failure if self._report is None else self._report(tape, failure)

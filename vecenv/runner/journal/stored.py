@@ -15,6 +15,7 @@ import numpy as np
 
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
+from vecenv.core.field import Field
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Request, Verb
 from vecenv.core.own_requests import is_own
@@ -153,10 +154,11 @@ def read_tape(stored: Mapping[str, Any], env: int) -> Tape:
     size = len(actions) // max(steps, 1)
     if len(actions) != size * steps:
         raise ValueError(f"it has {len(actions)} bytes of actions for {steps} steps")
+    rows = [Field(np.frombuffer(actions, np.uint8).reshape(steps, size).copy())]
     for step, digest in enumerate(np.frombuffer(digests, "<u4").tolist()):
         tape.add_digest(digest)
         if step < steps:
-            tape.add_step(actions[step * size : (step + 1) * size])
+            tape.add_step(rows, step)
     if tape.obstacle is not None:
         raise ValueError(tape.obstacle)
     for entry in typed(stored, "requests", list):

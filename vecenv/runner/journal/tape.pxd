@@ -1,4 +1,5 @@
 cimport cython
+from vecenv.core.field cimport Field
 
 # Many are kept, and the collector would visit them all. None can be part of a cycle.
 @cython.no_gc
@@ -14,8 +15,8 @@ cdef class Tape:
     cdef public long long held_bytes, counted_bytes
     cdef public object returns
     cdef public bint ended, is_live
-    @cython.locals(end=Py_ssize_t)
-    cpdef add_step(self, bytes actions)
+    @cython.locals(start=Py_ssize_t, field=Field)
+    cpdef add_step(self, list actions, Py_ssize_t row)
     @cython.locals(place=int)
     cpdef add_digest(self, unsigned long long digest)
     cdef bint _has_room(self, long long more_bytes) except -1

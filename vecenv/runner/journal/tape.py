@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from vecenv.core.field import Field
 from vecenv.core.messages import Request
 
 MOST_STEPS = 100_000
@@ -15,7 +16,7 @@ TOO_LONG = f"it has outgrown the journal's {MOST_STEPS:,} steps or {MOST_BYTES >
 
 # About what the objects themselves take.
 _TAPE_BYTES, _REQUEST_BYTES = 500, 150
-_FIRST_ROOM = 1024
+_FIRST_ROOM = 512
 
 
 class Tape:
@@ -58,19 +59,20 @@ class Tape:
         self.ended, self.is_live = False, True
         self.obstacle: str | None = None
 
-    def add_step(self, actions: bytes) -> None:
+    def add_step(self, actions: list[Field], row: int) -> None:
         self.steps += 1
-        self.step_bytes = len(actions)
-        if not self._has_room(self.step_bytes + 4):
+        if self.obstacle is not None:
             return
-        end = self._used + self.step_bytes
-        if end + 4 > len(self._played):
-            self._played += bytes(end)
-        self._played[self._used : end] = actions
-        self._used = end
+        start = self._used
+        for field in actions:
+            self._used = field.copy_into(row, self._played, self._used)
+        self.step_bytes = self._used - start
+        self._has_room(self.step_bytes + 4)
 
     def add_digest(self, digest: int) -> None:
         if self.obstacle is None:
+            if self._used + 4 > len(self._played):
+                self._played += bytes(self._used)
             for place in range(4):
                 self._played[self._used + place] = digest >> 8 * place & 255
             self._used += 4
