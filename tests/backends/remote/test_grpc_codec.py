@@ -152,7 +152,8 @@ def read_request(data):
     if request.HasField("open"):
         given, settings = codec.read_open(request.open)
         checked_config(2, settings)
-        POLICY.game_kwargs(request.open.game, given)
+        for each in given:
+            POLICY.game_kwargs(request.open.game, each)
         return
     order = codec.read_order(request, len(ENVS))
     POLICY.objection("game", order.command)
