@@ -14,6 +14,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 SLOW = re.compile(
     r"tests/(bench|benchmarks)/|test_grpc_(conformance|faults)|TestWorkers|test_the_examples_run"
     r"|test_orphans|test_check\.py|is_as_released\[[1-9]"
+    r"|test_(service|keeper|recovery_binaries)\.py|test_killed_workers_change_nothing"
 )
 
 
