@@ -1,4 +1,4 @@
-"""Pytest fixtures that run a trainer on vecenv's mock games. See docs/ci.md.
+"""Pytest fixtures that run a trainer on vecenv's mock games. See docs/guide/ci.md.
 
 Pytest loads this wherever vecenv is installed. So it stands outside the package, has no hooks, and
 imports vecenv, and with it numpy and Gymnasium, only when a test asks for a fixture.

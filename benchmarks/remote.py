@@ -3,7 +3,7 @@
     python benchmarks/remote.py [--only grpc|delay|ray] [--rounds N] [--seconds S]
 
 The sides of each ratio take turns, and a ratio is the median over the rounds. Ray is measured only
-where it is installed and nothing but loopback is up; docs/ray.md has the command.
+where it is installed and nothing but loopback is up; docs/guide/ray.md has the command.
 """
 
 import argparse

@@ -29,7 +29,7 @@ def test_the_examples_run(page, tmp_path):
 @pytest.mark.parametrize(("vecenv_game", "vecenv_fault"), [("mock:battle", "lose")])
 @pytest.mark.parametrize("vecenv_options", [{"workers": 0, "num_envs": 1}])
 def test_the_smoke_tests_to_copy_pass(vecenv_envs, vecenv_faulty_envs):
-    names = run_page("ci.md", 1)
+    names = run_page("guide/ci.md", 1)
     names["test_training"](vecenv_envs)
     names["test_training_survives_a_fault"](vecenv_faulty_envs)
 

@@ -169,7 +169,7 @@ def test_a_game_that_launches_for_each_episode_piles_nothing_up():
 
 
 def test_the_documented_pinger():
-    names = run_page("your-binary.md", 2)
+    names = run_page("games/your-binary.md", 2)
     with make(names["Pinger"], 1, start_method="spawn") as envs:
         assert envs.reset().obs.tolist() == [[[200]]]
         os.kill(*pids(envs, "game"), signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""What `state_dict` gives and `load_state_dict` takes. docs/replay.md has the format."""
+"""What `state_dict` gives and `load_state_dict` takes. docs/guide/replay.md has the format."""
 
 from __future__ import annotations
 

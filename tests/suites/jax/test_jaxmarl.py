@@ -153,4 +153,4 @@ def test_bad_options_are_refused(game_id, options, message):
 
 
 def test_the_manuals_example_runs():
-    assert run_page("engines/jaxmarl.md")["envs"].stats.summary()["battles_game"] > 0
+    assert run_page("games/jaxmarl.md")["envs"].stats.summary()["battles_game"] > 0

@@ -85,4 +85,4 @@ def test_pictures_and_reset_options_are_refused_with_the_reason():
 
 
 def test_the_manuals_example_runs():
-    assert run_page("engines/pgx.md")["envs"].stats.summary()["p1_wins"] > 0
+    assert run_page("games/pgx.md")["envs"].stats.summary()["p1_wins"] > 0

@@ -22,7 +22,8 @@ from vecenv.games.football.game import FootballGame, action_counts
 _REMEDY = (
     "install its build packages as https://github.com/google-research/football describes, then "
     "`pip install psutil wheel setuptools` and "
-    "`pip install --no-build-isolation gfootball==2.10.2 gym==0.25.2 six` (see docs/football.md)"
+    "`pip install --no-build-isolation gfootball==2.10.2 gym==0.25.2 six` "
+    "(see docs/games/football.md)"
 )
 _GOALKEEPER = 0
 _DEFAULT_ACTION_COUNT = 19

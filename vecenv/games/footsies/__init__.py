@@ -1,4 +1,4 @@
-"""Footsies, a two-player fighting game that is played over gRPC. See docs/footsies.md."""
+"""Footsies, a two-player fighting game that is played over gRPC. See docs/games/footsies.md."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from vecenv.games.footsies.options import FootsiesOptions, MockOptions
 _BUILDS = ("rllib", "gym")
 _HOW_TO_GET = (
     "vecenv does not download Footsies. Unpack the build that RLlib's Footsies example or "
-    "footsies-gym uses (docs/footsies.md says where they are) and pass "
+    "footsies-gym uses (docs/games/footsies.md says where they are) and pass "
     "game_kwargs={'binary': 'path/to/footsies.x86_64'}; or pass {'attach': 'host:port'} for a "
     "running game; or try mock:footsies."
 )

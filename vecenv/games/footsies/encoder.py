@@ -44,7 +44,7 @@ def _player(player: Any) -> list[float]:
         raise GameError(
             f"Footsies reported move {player.current_action_id} with guard {player.guard_health}, "
             f"but the encoding has the moves {list(_MOVES)} and guards {list(_GUARDS)}; "
-            "use one of the builds in docs/footsies.md"
+            "use one of the builds in docs/games/footsies.md"
         )
     frame, length = player.current_action_frame, player.current_action_frame_count
     return [

@@ -1,4 +1,4 @@
-"""The options of `footsies:` and `mock:footsies`. docs/footsies.md describes each."""
+"""The options of `footsies:` and `mock:footsies`. docs/games/footsies.md describes each."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Project Malmo: Minecraft missions with a game instance for each role. See docs/malmo.md."""
+"""Project Malmo: Minecraft missions with a game instance for each role. See docs/games/malmo.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The options of `malmo:` and `mock:malmo`. docs/malmo.md describes each."""
+"""The options of `malmo:` and `mock:malmo`. docs/games/malmo.md describes each."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The file that holds one episode. docs/replay.md has the format."""
+"""The file that holds one episode. docs/guide/replay.md has the format."""
 
 from __future__ import annotations
 
