@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := vecenv pytest_vecenv.py setup.py servers tests benchmarks examples
+SOURCES := vecenv pytest_vecenv.py setup.py docs/conf.py servers tests benchmarks examples
 CORE := $(wildcard $(patsubst %.pxd,%.p*,$(shell find vecenv -name '*.pxd')))
 # These run again uncompiled, and under the sanitizers.
 CORE_TESTS := tests/core/test_field.py tests/stepper tests/backends/test_conformance.py \
@@ -12,7 +12,7 @@ INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/pip install -q -c constraints.t
 # Without cached bytecode every worker process compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test slow-tests sanitizers lint suites packaging versions bench protos
+.PHONY: run test slow-tests sanitizers coverage lint docs suites packaging versions bench protos
 
 run: .venv/.run
 	$(BIN)/vecenv run mpe:simple_spread --envs 1024
@@ -26,6 +26,16 @@ slow-tests: .venv/.dev
 
 sanitizers: .venv/.dev
 	tests/sanitizers.sh -n 2 -k 'not TestWorkers' $(CORE_TESTS) tests/backends/local/test_handover.py
+
+# Coverage cannot see into the compiled core, so the core runs as Python.
+coverage: .venv/.dev
+	$(BIN)/coverage erase
+	VECENV_NO_C=1 $(BIN)/coverage run -m pytest -n 2 --timeout 600
+	$(BIN)/coverage combine -q
+	$(BIN)/coverage report
+
+docs: .venv/.dev
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs build/site
 
 lint: .venv/.dev
 	$(BIN)/ruff check $(SOURCES)
@@ -62,5 +72,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt setup.py $(CORE) | $(BIN)/python
-	$(INSTALL) '.[test,lint]'
+	$(INSTALL) '.[test,lint,docs]'
 	touch $@ .venv/.run

@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 
 import pytest
 
@@ -16,6 +17,11 @@ SLOW = re.compile(
     r"|test_orphans|test_check\.py|is_as_released\[[1-9]"
     r"|test_(service|keeper|recovery_binaries)\.py|test_killed_workers_change_nothing"
 )
+# These read /proc, or use CPU affinity, memfd or a subreaper.
+LINUX_ONLY = re.compile(
+    r"[\[-]linux[\]-]|test_odd_hosts|test_cgroup_quotas|affinity_mask|stray_descriptor"
+    r"|ports_are_not_ephemeral|shared_memory_leaks"
+)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses
@@ -23,6 +29,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW.search(item.nodeid):
             item.add_marker(pytest.mark.slow)
+        if sys.platform != "linux" and LINUX_ONLY.search(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason="needs Linux"))
 
 
 @pytest.fixture(params=["linux", "portable"])

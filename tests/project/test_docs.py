@@ -15,7 +15,8 @@ import vecenv
 from vecenv.cli import main
 
 ROOT = DOCS.parent
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+MANUAL = sorted(set(DOCS.rglob("*.md")) - {DOCS / "index.md"})  # the site's home is the README
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
 REFERENCE = (DOCS / "reference.md").read_text()
 
 
@@ -58,9 +59,9 @@ def test_links_lead_somewhere_and_every_page_is_linked_from_the_readme():
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
-def rows(title):
-    """The code spans in each cell of the table under a heading of the reference."""
-    section = REFERENCE.partition(f"## {title}\n")[2].partition("\n## ")[0]
+def rows(title, page=REFERENCE):
+    """The code spans in each cell of the table under a heading."""
+    section = page.partition(f"## {title}\n")[2].partition("\n## ")[0]
     lines = [line for line in section.splitlines() if line.startswith("|")][2:]
     return [[re.findall("`(.*?)`", cell) for cell in line.split("|")[1:-1]] for line in lines]
 
@@ -86,8 +87,11 @@ def test_the_reference_lists_exactly_the_public_names():
 def test_the_reference_has_every_argument_member_and_extra():
     arguments = [name for row in rows("`vecenv.make(game, num_envs=1, ...)`") for name in row[0]]
     assert {"num_envs", *arguments} == set(inspect.signature(vecenv.make).parameters)
+    remote = {name for row in rows("`vecenv.connect`") for name in row[0]}
+    assert remote == set(inspect.signature(vecenv.connect).parameters) - {"num_envs", *arguments}
     with vecenv.make("mock:battle", workers=0) as envs:
         members = {name for name in dir(envs) if not name.startswith("_")}
     assert {name.partition("(")[0] for row in rows("`Runner`") for name in row[0]} == members
     extras = set(importlib.metadata.metadata("vecenv").get_all("Provides-Extra"))
-    assert {name for row in rows("Extras") for name in row[0]} == extras - {"test", "lint"}
+    table = rows("Extras", (DOCS / "guide/install.md").read_text())
+    assert {name for row in table for name in row[0]} == extras - {"test", "lint", "docs"}
