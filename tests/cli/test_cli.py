@@ -181,6 +181,15 @@ def test_record_films_whole_episodes(cli):
         assert (gif.n_frames, gif.size) == (8, (256, 256)) and "Wrote a.gif" in result.stdout
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is always a display")
+@pytest.mark.parametrize("game", ["Foraging-8x8-2p-1f-v3", "rware-tiny-2ag-v2"])
+def test_record_says_how_to_get_a_display(cli, monkeypatch, game):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    result = cli(f"record gym:{game} a.gif --workers 1 --steps 1")
+    assert result.exit_code == 1 and "xvfb-run -a" in result.output
+    assert not Path("a.gif").exists()
+
+
 def test_an_interrupted_mp4_is_complete(cli):
     line = "record mock:battle a.mp4 --workers 0 --steps 1000000 --size 512"
     with subprocess.Popen([VECENV, *line.split()], stdout=subprocess.DEVNULL) as process:

@@ -3,6 +3,7 @@
 import sys
 import types
 
+import gymnasium
 import interface_games as games
 import numpy as np
 import pytest
@@ -190,6 +191,30 @@ def test_a_game_that_refuses_to_draw_has_no_picture():
     with vecenv.make(old(games.Single, render=render), workers=0) as envs:
         envs.reset()
         assert envs.render() == [None]
+
+
+class DrawnByMode(gymnasium.Env):
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def render(self, mode="human"):
+        return np.ones((2, 2, 3)) if mode == "rgb_array" else True
+
+
+class Redrawn(gymnasium.Wrapper):
+    def render(self):
+        return np.zeros((2, 2, 3))
+
+
+def test_a_mode_passes_gymnasiums_wrappers_but_not_one_that_draws():
+    def limited():
+        return gymnasium.wrappers.TimeLimit(DrawnByMode(), 5)
+
+    with vecenv.make([limited, lambda: Redrawn(limited())], workers=0) as envs:
+        envs.reset()
+        assert [picture.sum() for picture in envs.render()] == [12, 0]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,10 @@ _GAP = 4
 _BACKGROUND = (128, 128, 128)
 _SMALLEST_CELL = 256
 _LARGEST_SIDE = 960
+# What pyglet, SDL, Tk and GLFW say when there is no display to open a window on.
+_NO_DISPLAY = re.compile(
+    r"NoSuchDisplay|No available video device|no display name|DISPLAY environment variable"
+)
 
 
 class Recording:
@@ -143,6 +148,13 @@ class Recording:
         try:
             pictures = self._envs.render(chosen)
         except GameError as error:
+            if _NO_DISPLAY.search(str(error)):
+                raise GameError(
+                    f"env {error.env_id}: this game draws in a window, and there is no display. "
+                    "Install xvfb (`apt install xvfb libglu1-mesa` on Debian or Ubuntu), and put "
+                    "`xvfb-run -a` before your command",
+                    error.env_id,
+                ) from error
             if error.env_id is None or not self._counts[error.env_id].has_new_fault():
                 raise
             return {}

@@ -13,6 +13,7 @@ from vecenv.games.common.introspection import (
     options_for,
     render_rgb,
     reset_takes_seed,
+    takes,
     takes_any,
 )
 from vecenv.games.common.seeding import Seeding
@@ -75,6 +76,8 @@ class ForeignGame(Game):
         return reset_takes_seed(self.env) or all(map(takes_any, resets))
 
     def render(self) -> Any:
+        if self._mode_cannot_reach_core():
+            return self.core.render(mode="rgb_array")
         metadata = getattr(self.core, "metadata", None) or {}
         modes = metadata.get("render_modes", ())
         if getattr(self.core, "render_mode", "") is not None or "rgb_array" not in modes:
@@ -92,6 +95,12 @@ class ForeignGame(Game):
             return self.env.render()
         finally:
             self.core.render_mode = None
+
+    def _mode_cannot_reach_core(self) -> bool:
+        """lbforaging and rware keep `render(mode)`, and Gymnasium's wrappers pass no mode on."""
+        *wrappers, core = (getattr(layer, "render", None) for layer in layers(self.env))
+        modules = {getattr(render, "__module__", "").partition(".")[0] for render in wrappers}
+        return modules == {"gymnasium"} and takes(core, "mode")
 
     def close(self) -> None:
         if callable(close := getattr(self.env, "close", None)):
