@@ -3,7 +3,11 @@
     python benchmarks/remote.py [--only grpc|delay|ray] [--rounds N] [--seconds S]
 
 The sides of each ratio take turns, and a ratio is the median over the rounds. Ray is measured only
-where it is installed and nothing but loopback is up; docs/guide/ray.md has the command.
+where it is installed and nothing but loopback is up, since it probes an outside address as it
+starts. After `tests/suites/run ray`:
+
+    unshare --net --map-root-user sh -c \\
+      'ip link set lo up && ~/.cache/vecenv/venvs/ray/bin/python benchmarks/remote.py'
 """
 
 import argparse
