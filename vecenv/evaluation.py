@@ -33,26 +33,34 @@ def evaluate(
     first_ready: bool = False,
     return_episodes: bool = False,
 ) -> dict[str, Any]:
-    """Reset the envs, play exactly `episodes` episodes, and summarise them.
+    """Reset the envs, play exactly `episodes` episodes with a policy, and summarise them.
 
     Each env's share is fixed beforehand, because the first episodes to finish are the short ones.
-    An episode that a fault cuts is played again. An env that has played its share stops, unless the
-    game steps only whole batches, but the policy still sees a row for every env.
+    An episode that a fault cuts does not count, and another is played. An env that has played its
+    share stops, unless the game steps only whole batches, but the policy still sees a row for every
+    env.
 
     Args:
-        policy: Takes a batch and gives actions, or a pair of actions and a dict. In every
-            auto-reset mode its batches look as they do in same-step mode.
+        envs: The runner. The episodes that were under way in it are dropped.
+        policy: A function that takes a batch and returns actions, or a pair of actions and a dict.
+            In every auto-reset mode, its batches look as they do in same-step mode.
+        episodes: How many episodes to count, over all envs.
         seed: Seeds the games again, to make the result repeatable. Afterwards the envs are reset
             with new streams of their own seeds, so that training does not repeat the evaluation.
-        confidence: The level of the interval.
+        confidence: The confidence level of `win_rate_interval`, between 0 and 1.
         on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
-        first_ready: Let each env go at its own pace. The policy then sees whichever are ready, in
-            place of all, and `batch.env_ids` says which.
-        return_episodes: Add `episode_list`: the counted episodes, by env and then as played.
+        first_ready: Lets each env go at its own pace. The policy then sees only the envs that are
+            ready, and `batch.env_ids` says which.
+        return_episodes: Adds `episode_list`, which has each counted `Episode`, in order of env and
+            then as played.
 
     Returns:
-        The keys of `stats.summary()`, for the counted episodes alone. Where there is a `win_rate`,
-        `win_rate_interval` is its Wilson score interval, as (low, high).
+        A dict with the keys of `stats.summary()`, for the counted episodes alone. Where there is a
+        `win_rate`, `win_rate_interval` is its Wilson score interval, as (low, high).
+
+    Raises:
+        ConfigError: An argument cannot be used, or a batched game cannot be played in this way. The
+            errors of `Runner.step` pass through too.
     """
     check_players(envs, policy)
     episodes = require_int("episodes", episodes)

@@ -71,47 +71,70 @@ def make(
     ray_actors: int | None = None,
     ray_options: Mapping[str, Any] | None = None,
 ) -> Runner:
-    """Start `num_envs` instances of a game, and return once all are built.
+    """Start `num_envs` instances of a game, and return their runner once all are built.
+
+    Call the runner's `reset` before its first step, and close it when you have finished.
 
     Args:
-        game: A name `source:id`; a factory; or a list with one of those per env. A factory gets
-            the env's seed if it has a parameter `seed` or `env_seed` that is required or `None`.
-        game_kwargs: Passed to the factory or the named game; or a list with one dict per env.
-        workers: Worker processes; by default one per usable CPU. 0 steps in the caller's thread,
-            where no deadline can be enforced.
-        standby: How many more instances of its game each env has, which reset while it plays.
-            Every instance then gets a worker of its own, whatever `workers` says.
-        seed: An int derives a seed per env; a list gives env i exactly `seed[i]`.
-        autoreset: "same_step", "next_step" or "disabled", as Gymnasium defines them.
-        copy: `False` lends views, which are valid until that env's next step or reset.
+        game: A name of the form `source:id`, a factory that builds one instance, or a list with one
+            of those for each env. A factory is given the env's seed if it has a parameter `seed` or
+            `env_seed` that is required or defaults to `None`.
+        num_envs: The number of envs. A list in `game` or `game_kwargs` sets it too.
+        game_kwargs: Keyword arguments for the factory or the named game, or a list with one dict
+            for each env. Every game gets its own copy.
+        workers: The number of worker processes, at most `num_envs`. `None` gives one for each
+            usable CPU. With 0 the games run in the caller's thread, where no deadline can be
+            enforced.
+        standby: How many spare instances of its game each env has, which reset while it plays.
+            Every instance then gets a worker of its own.
+        seed: An int from which each env's seed is derived, or a list that gives env i exactly
+            `seed[i]`. `None` takes fresh entropy.
+        autoreset: When an env whose episode has ended begins the next. "same_step" does so within
+            the step that ends it, "next_step" on the following step, and "disabled" only when you
+            call `reset`.
+        copy: If true, a batch's arrays are yours to keep. If false, they are views that hold only
+            until that env's next step or reset.
         pad: Pads unlike agents into one group, and envs with unlike rosters or sizes into one
             batch. Padded actions are masked.
-        infos: Keep the games' infos at episode ends ("final"), always ("all") or never ("none").
-            If it is left out, a trainer's adapter turns it to "all".
-        state: `False` leaves the game's global state out, and saves its cost.
-        family: Which statistics to keep; by default those that the game suggests.
-        max_episode_steps: Truncates longer episodes.
-        step_timeout_s, reset_timeout_s, start_timeout_s: Per env; `None` waits for ever. An
-            auto-reset, `call` and `render` get the reset deadline.
+        infos: Keeps the games' infos at episode ends ("final"), always ("all") or never ("none").
+            If you leave it out, a trainer's adapter turns it to "all".
+        state: `False` leaves the game's global state out of the batches, and saves its cost.
+        family: Which statistics to keep, as "smac", "football", "duel" or a `Family`. `None` keeps
+            those that the game suggests.
+        max_episode_steps: Truncates episodes at this length. It cannot raise the game's own limit.
+        step_timeout_s: How long one env's step may take before that counts as a fault. `None` waits
+            for ever, here and in the next two.
+        reset_timeout_s: The deadline for a reset, automatic or not, and for `call` and `render`.
+        start_timeout_s: The deadline for building a game.
         close_timeout_s: How long games have to close before their worker is killed.
-        max_restarts: Per env, in a row without a finished episode.
-        on_error: "restart" treats an exception in game code as a fault.
-        on_fault: "resume" plays the episode again in the new game and goes on, if it comes out as
-            before. It implies a journal.
-        journal: Gives each episode a seed of its own, and keeps its actions. With a folder, an
-            episode that ends in an error or a fault is saved there, for `vecenv.replay`.
-        check_finite: NaN or infinity in an observation, a state or a reward is a `GameError`.
-        check_masks: `False` lets masked actions through.
+        max_restarts: How many times in a row an env may be restarted without finishing an episode.
+            The next fault raises `RestartLimitError`.
+        on_error: What an exception in game code does. "raise" raises it in the caller as a
+            `GameError`, and "restart" treats it as a fault.
+        on_fault: What a fault does to the episode. "cut" truncates it. "resume" plays it again in
+            the new game and goes on, if it comes out as before; this turns the journal on.
+        journal: `True` gives each episode a seed of its own and keeps its actions. The path of a
+            folder does so too, and saves there the trace of each episode that ends in an error or a
+            fault.
+        check_finite: Makes NaN or infinity in an observation, a state or a reward a `GameError`.
+        check_masks: Refuses a masked `Discrete` action with `ActionError`. `False` lets it through.
         clip_actions: Clips continuous actions to their bounds.
-        backend: "local", or "ray" for workers on the nodes of a Ray cluster.
-        transforms: Applied to each game, in order, in its worker; see `vecenv.transforms`.
-        start_method: "spawn" and "forkserver" start fresh interpreters. "fork" is quicker and
-            shares memory, but is unsafe once the caller has threads.
-        recycle_after_episodes, recycle_above_mb: Replace a worker and its games, each between two
-            episodes, once a game has played so many or the worker's process tree is so large.
+        backend: "local" for workers on this machine, or "ray" for the nodes of a Ray cluster.
+        transforms: Applied to each game, in order, in its worker. See `vecenv.transforms`.
+        start_method: How workers start. "spawn" and "forkserver" start fresh interpreters. "fork"
+            is quicker and shares memory, but is unsafe once the caller has threads.
+        recycle_after_episodes: Replaces a worker and its games once one of them has played this
+            many episodes. Each game is replaced between two episodes.
+        recycle_above_mb: Does the same once a worker and its descendants use this much memory.
         stats_window: How many recent episodes `stats.recent()` covers.
-        ray_actors: How many actors the workers are dealt to; by default one per node with CPUs.
+        ray_actors: How many Ray actors share the workers. `None` gives one for each node with CPUs.
         ray_options: Ray's options for each actor, such as `num_cpus` or `resources`.
+
+    Raises:
+        ConfigError: An argument, the game's name or its spaces cannot be used.
+        MissingPackageError: A package or a program that is needed is not installed.
+        GameError: A game raised while it was being built.
+        RestartLimitError: A game kept crashing or hanging while it was being built.
     """
     given = dict(locals())
     builders = _builders(given)
@@ -168,19 +191,28 @@ def connect(
     recycle_above_mb: float | None = None,
     stats_window: int = 100,
 ) -> Runner:
-    """Like `make`, for a game that `vecenv serve` offers at `address`, which is "host:port".
+    """Return a runner whose games run on a server that `vecenv serve` has started.
 
-    A lost connection is a fault in every env, and each attempt to connect again is a restart.
+    The arguments that are not listed here mean what they do in `make`. A lost connection is a fault
+    in every env, and each attempt to connect again counts as a restart.
 
     Args:
-        game: A name, as the server's operator gave it.
-        token: The server's; by default that in the environment variable VECENV_TOKEN.
-        tls: True, False, or the path of a certificate to trust. By default, TLS is used for every
+        address: The server's address, as "host:port".
+        game: The name under which the server offers the game.
+        token: The server's token. `None` takes it from the environment variable `VECENV_TOKEN`.
+        tls: `True`, `False`, or the path of a certificate to trust. `None` uses TLS for every
             address but loopback.
-        connect_timeout_s: How long each attempt waits for the server to be there.
+        connect_timeout_s: How long each attempt to connect waits for the server.
         silence_timeout_s: The connection counts as lost when the server gives no sign of life for
-            so long. A slow game does not silence it.
-        workers: By default one per CPU of the server's. 0 gives one: no game runs in the server.
+            this long. A slow game does not silence it.
+        workers: The number of workers on the server. `None` gives one for each of its CPUs. 0 gives
+            one worker, because no game runs in the server's own process.
+
+    Raises:
+        ServiceError: The server cannot be reached, is full, or rejects the token.
+        ConfigError: An argument cannot be used, or the server refuses the game, an option or the
+            size.
+        GameError: A game raised while it was being built.
     """
     given = dict(locals())
     from vecenv.backends.remote.grpc.channels import Target

@@ -38,19 +38,26 @@ _leaked: list[bytes] = []  # not the game's, because a real leak outlasts it
 class Inject:
     """A transform that makes a game fail whenever all the given conditions hold.
 
-    Args:
-        kind: "crash" kills the worker, "hang" blocks for ever, "raise" raises `RuntimeError`,
-            "lose" raises `GameFault` as if the game's process had died, and "leak" loses `leak_mb`.
-        phase: "start" (just after the game is built), or just before "reset", "step" or "close".
-        step: The step of the episode, from 1.
-        episode: The episode since the game was built, from 1. A restart counts from 1 again.
-        probability: The chance each time. `seed` fixes the draws, which differ between envs and
-            after each restart.
-        env_ids: Default: every env.
-        once: Fire at most once for each env, however often its game is rebuilt.
-
-    `once` and `probability` keep count in the process that made this object, so they work only on
+    `once` and `probability` keep count in the process that made this object. So they work only on
     its machine, and go on counting if the object is used for a second runner.
+
+    Attributes:
+        kind: How to fail. "crash" kills the worker and "hang" blocks for ever, so both need
+            `workers` above 0. "raise" raises `RuntimeError`, "lose" raises `GameFault` as if the
+            game's process had died, and "leak" leaks memory.
+        phase: When to fail. "start" is just after the game is built, and "reset", "step" and
+            "close" are just before those calls.
+        step: Fail only on this step of an episode, counted from 1.
+        episode: Fail only in this episode, counted from 1 since the game was built. A restart
+            counts from 1 again.
+        probability: The chance of failing each time that the other conditions hold.
+        seed: Fixes the draws for `probability`, which differ between envs and after each restart.
+        env_ids: Fail only in these envs. `None` means every env.
+        once: Fail at most once in each env, however often its game is rebuilt.
+        leak_mb: How much memory "leak" loses each time.
+
+    Raises:
+        ConfigError: An argument is out of range, or `step` or `episode` does not go with `phase`.
     """
 
     kind: str
@@ -99,7 +106,13 @@ class Inject:
         return {"kind": self.kind, "phase": self.phase, "step": step or None}
 
     def around(self, factory: Callable[..., Any]) -> Callable[..., Any]:
-        """A factory like `factory`, whose envs fail in the same way and keep their own type."""
+        """Return a factory like `factory`, whose games fail in this way and keep their own type.
+
+        Use it where you can give a factory but no transforms.
+
+        Raises:
+            ConfigError: `factory` is not callable.
+        """
         return _FaultyFactory(self, factory)
 
 

@@ -35,16 +35,23 @@ def replay(
 ) -> Iterator[Batch]:
     """Play a trace in this process, and yield a batch of one row for its reset and for each step.
 
-    Python's and numpy's global generators are seeded for it, and put back when it ends.
+    The batches are yours to keep. Nothing is reset at the episode's end, so the last batch shows
+    its last frame. Python's and numpy's global generators are seeded for the replay, and put back
+    when it ends.
 
     Args:
-        game: A factory or a name, in place of the trace's. It gets the trace's `game_kwargs`.
-        transforms: In place of the trace's, which has only vecenv's own.
+        path: The trace, from `Runner.save_trace` or from the folder that `journal` named.
+        game: A factory or a name to play in place of the trace's. It gets the trace's
+            `game_kwargs`.
+        transforms: The transforms to use in place of the trace's. A trace can hold only those that
+            come with vecenv.
         trust: Lets the file import its game, call its methods, and name files and programs.
 
     Raises:
-        ConfigError: At once, if the file is damaged or needs `trust`.
-        GameError: The game fails, with its exception as the cause, or does not show what it did.
+        ConfigError: The file is damaged, or needs `trust` or `game`; this is raised at once. It is
+            raised on the first batch if the game's shapes are not those of the trace.
+        GameError: The game fails, with its exception as the cause, or does not show what it showed
+            when the trace was made.
     """
     return Replay(path, game, transforms, trust).batches()
 

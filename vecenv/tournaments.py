@@ -36,18 +36,30 @@ def tournament(
 ) -> Standings:
     """Let each pair of policies play `episodes` episodes, half of them on each side.
 
-    Each half is one `evaluate`, which takes the last four arguments. Of an odd number, the policy
-    that is named earlier plays one more on the first side. The family's outcome decides an episode,
-    as that of the first agent's side; without one, the higher mean return of a side's agents does.
+    Each half is one call of `evaluate`, which is given `seed`, `confidence`, `on_reset` and
+    `first_ready`. If `episodes` is odd, the policy that is named earlier plays one more on the
+    first side.
+
+    The family's outcome decides an episode, and is read as that of the first agent's side. Without
+    an outcome, the side whose agents have the higher mean return wins.
 
     Args:
-        policies: By name. Each answers for all agents, and only its own side's actions are used.
-        sides: Two lists that hold every agent between them. Not needed for two players, or where
-            the agents have two names but for their numbers, as in `red_0`, `red_1`, `blue_0`.
+        envs: The runner. The episodes that were under way in it are dropped.
+        policies: Two or more policies, by name. Each answers for all agents, and only the actions
+            of its own side are used.
+        episodes: How many episodes each pair plays.
+        sides: Two lists that hold every agent between them. They are not needed for two opponents,
+            or where the agents' names show two sides, as `red_0`, `red_1` and `blue_0` do.
 
     Returns:
-        A dict that prints as a table. `result[a][b]` has `wins`, `losses`, `draws`, `win_rate` and
-        `win_rate_interval` as a sees them, and in `by_side` the same for a on each side.
+        A dict that prints as a table. `result[a][b]` has the `wins`, `losses`, `draws`, `win_rate`
+        and `win_rate_interval` of policy a against policy b. Its `by_side` has the same for a on
+        each side.
+
+    Raises:
+        ConfigError: There are fewer than two policies, or the sides are wrong or cannot be told
+            from the roster. The errors of `evaluate` pass through too.
+        VecEnvError: An episode has no outcome and a return that is NaN, so nobody won.
     """
     check_runner(envs)
     check_policies(policies)

@@ -44,14 +44,21 @@ def wrap(
     agent_specific_state: bool = False,
     episode_num: float = math.inf,
 ) -> EnvManager:
-    """An env manager for DI-engine's collectors and evaluators. DI-engine is not needed.
+    """Return an `EnvManager` for DI-engine's collectors and evaluators. DI-engine is not needed.
 
     Args:
-        team: Observations are dicts of "agent_state", "global_state" and "action_mask", with a row
-            per agent. The default, unless the game has just one agent.
-        agent_specific_state: "global_state" has a row per agent too, as DI-engine's MAPPO needs:
-            its observation, then the state.
-        episode_num: An env leaves `ready_obs` once it has finished so many episodes.
+        envs: The runner, in any auto-reset mode.
+        team: Makes each observation a dict of "agent_state" (A, ...), "global_state" and, where
+            there are masks, "action_mask" (A, n). `None` does so unless the game has just one
+            agent.
+        agent_specific_state: Gives "global_state" a row for each agent, as DI-engine's MAPPO needs.
+            A row is the agent's observation followed by the state.
+        episode_num: An env leaves `ready_obs` once it has finished this many episodes.
+
+    Raises:
+        ConfigError: `envs` is not a runner, `team` is false for several agents, or `episode_num` is
+            below 1.
+        GroupError: The agents form several groups. Pass `pad=True` to `make`.
     """
     return EnvManager(
         envs, team=team, agent_specific_state=agent_specific_state, episode_num=episode_num
@@ -59,17 +66,28 @@ def wrap(
 
 
 def register() -> None:
-    """Let DI-engine's configs choose `env_manager=dict(type="vecenv")`."""
+    """Let DI-engine's configs choose `env_manager=dict(type="vecenv")`.
+
+    Raises:
+        MissingPackageError: DI-engine is not installed.
+    """
     registry = require("ding.utils", "pip install DI-engine").ENV_MANAGER_REGISTRY
     if "vecenv" not in registry:
         registry.register("vecenv", _Configured)
 
 
 class EnvManager:
-    """Get one from `wrap`. It has the members of `BaseEnvManager` that trainers use.
+    """A runner with the members of DI-engine's `BaseEnvManager` that trainers use.
+
+    Get one from `wrap`, and call `launch` before anything else but `seed`. No array that it returns
+    is ever reused.
 
     Attributes:
         runner: The runner underneath. Closing the manager closes it.
+        env_num: The number of envs.
+        observation_space: The space of one env's observation.
+        action_space: The space of one env's action, which for a team has a row for each agent.
+        reward_space: The space of one env's reward, which has shape (1,).
     """
 
     def __init__(
@@ -108,24 +126,27 @@ class EnvManager:
 
     @property
     def closed(self) -> bool:
-        """As in DI-engine, also true before `launch`."""
+        """Whether the runner is closed. As in DI-engine, it is also true before `launch`."""
         return self._episodes_before is None or self.runner.closed
 
     @property
     def ready_obs(self) -> dict[int, Any]:
-        """By env: what the next action should answer."""
+        """The observation of each env that waits for an action, by env id."""
         return dict(sorted(self._ready.items()))
 
     @property
     def ready_obs_id(self) -> list[int]:
+        """The ids of the envs that wait for an action, in ascending order."""
         return sorted(self._ready)
 
     @property
     def ready_imgs(self) -> dict[int, Any]:
+        """A picture of each env that waits for an action, by env id."""
         return dict(zip(self.ready_obs_id, self.runner.render(self.ready_obs_id), strict=True))
 
     @property
     def done(self) -> bool:
+        """Whether every env has finished its `episode_num` episodes."""
         return all(map(self.env_state_done, range(self.env_num)))
 
     def env_state_done(self, env_id: int) -> bool:
@@ -138,7 +159,15 @@ class EnvManager:
     def seed(
         self, seed: int | Sequence[int] | Mapping[int, int], dynamic_seed: bool | None = None
     ) -> None:
-        """For the next `reset`; with `dynamic_seed=False`, for every `reset` of all envs."""
+        """Set the seeds for the next `reset`, or with `dynamic_seed=False` for every full `reset`.
+
+        Args:
+            seed: An int from which each env's seed is derived, a list with one for each env, or a
+                dict by env id.
+
+        Raises:
+            ConfigError: A seed is not an int from 0 up, or the list has the wrong length.
+        """
         if isinstance(seed, Mapping):
             self._seeds.update(zip(seed, env_seeds(list(seed.values()), list(seed)), strict=True))
         else:
@@ -146,11 +175,24 @@ class EnvManager:
         self._seed_once = dynamic_seed is not False
 
     def launch(self, reset_param: Mapping[int, Any] | None = None) -> None:
+        """Begin an episode in every env, and count towards `episode_num` from now on.
+
+        `reset_param` holds reset options by env id.
+        """
         self._episodes_before = [summary["episodes"] for summary in self.runner.stats.per_env()]
         self.reset({**dict.fromkeys(range(self.env_num)), **reset_param} if reset_param else None)
 
     def reset(self, reset_param: Mapping[int, Any] | None = None) -> None:
-        """Begin episodes in all envs, or in those that are keys, with the values as options."""
+        """Begin new episodes, whose first observations are then in `ready_obs`.
+
+        Args:
+            reset_param: The ids of the envs to reset, each with its reset options or `None`.
+                Without it, every env is reset.
+
+        Raises:
+            NotSteppingError: `launch` has not been called.
+            ConfigError: There is no env with one of the ids.
+        """
         self._check_launched()
         chosen = dict.fromkeys(range(self.env_num)) if reset_param is None else reset_param
         self._check_ids(chosen)
@@ -176,7 +218,19 @@ class EnvManager:
 
     @all_or_reset
     def step(self, actions: Mapping[int, Any]) -> dict[int, EnvTimestep]:
-        """Step the envs that are keys. A fault gives a timestep with `info["abnormal"]`."""
+        """Step the envs whose ids are the keys of `actions`, and return their timesteps by id.
+
+        A timestep has `obs`, `reward`, `done` and `info`. The reward is the mean over the agents,
+        with shape (1,). The timestep that ends an episode has its last observation and
+        `info["eval_episode_return"]`, and `ready_obs` then has the next episode's first. A fault
+        ends the episode with `info["abnormal"]` instead.
+
+        Raises:
+            ActionError: `actions` is not a dict, or an action is refused. No env has stepped.
+            NotSteppingError: `launch` has not been called.
+            ConfigError: There is no env with one of the ids.
+            GameError: A game raised, or its data does not fit its spaces.
+        """
         self._check_launched()
         if not isinstance(actions, Mapping):
             raise ActionError(f"actions must be a dict by env id, not a {type(actions).__name__}")
@@ -205,11 +259,12 @@ class EnvManager:
         return timesteps
 
     def random_action(self) -> dict[int, Any]:
-        """Legal actions for the ready envs."""
+        """Return random legal actions for the envs in `ready_obs`, in the form `step` takes."""
         actions = self.runner.sample_actions(self.runner.observe(self.ready_obs_id))
         return {env: at(actions, row) for row, env in enumerate(self.ready_obs_id)}
 
     def close(self) -> None:
+        """Close the runner, with its games and workers. It is safe to repeat."""
         self.runner.close()
 
     def _check_launched(self) -> None:

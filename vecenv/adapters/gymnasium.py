@@ -32,7 +32,17 @@ _Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 
 
 def wrap(envs: Runner) -> AgentVectorEnv:
-    """Present `envs` in its own auto-reset mode. Closing the result closes `envs`."""
+    """Return a Gymnasium `VectorEnv` with a sub-env for each agent of each env.
+
+    Sub-env `env * A + agent` is that agent in that env, so arrays have `E * A` rows. The sub-envs
+    of one env end their episodes together, in the runner's own auto-reset mode. A fault truncates
+    them. The result's `action_masks()` gives the masks, its `runner` is `envs`, and closing it
+    closes `envs`.
+
+    Raises:
+        ConfigError: `envs` is not a runner.
+        GroupError: The agents form several groups. Pass `pad=True` to `make`.
+    """
     check_runner(envs, "A Gymnasium VectorEnv", resets_itself=True)
     return AgentVectorEnv(envs)
 

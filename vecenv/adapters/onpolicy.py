@@ -22,7 +22,19 @@ _Views = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def wrap(envs: Runner) -> ShareVecEnv:
-    """Present `envs` to on-policy's SMAC runner or to HARL. Closing the result closes `envs`."""
+    """Return the vector env that on-policy's SMAC runner and HARL train on.
+
+    Its `reset` returns `obs` (E, A, n), `share_obs` (E, A, s) and `available_actions` (E, A, k).
+    Its `step` returns `obs`, `share_obs`, `rewards` (E, A, 1), `dones` (E, A), `infos` and
+    `available_actions`. Every array is yours. An env whose episode has ended already shows its next
+    one, and agent 0's info has the last frame in `original_obs`, `original_state` and
+    `original_avail_actions`. The result's `runner` is `envs`, and closing it closes `envs`.
+
+    Raises:
+        ConfigError: `envs` is not a runner, has `autoreset="disabled"`, or shows something that is
+            not made of numbers, such as `Text`.
+        GroupError: The agents form several groups. Pass `pad=True` to `make`.
+    """
     check_runner(envs, "The share-vec-env convention")
     refuse_objects(envs.spec, "on-policy and HARL keep what they see as floats")
     return ShareVecEnv(envs)

@@ -31,16 +31,23 @@ def check(
     max_episode_steps: int | None = None,
     timeout_s: float = 120.0,
 ) -> Report:
-    """Play a game with legal random actions, in a process of its own, and report on it.
+    """Play a game with legal random actions, in a process of its own, and return a `Report`.
 
-    A flaw in the game is a finding, never an exception. A name or an option that cannot be used
-    raises, as in `make`.
+    A flaw in the game becomes a finding in the report, and is never raised.
 
     Args:
-        game, game_kwargs, max_episode_steps: As in `make`.
-        steps: How long to play. An episode of this length, with no known limit, counts as endless.
+        game: A name or a factory, as in `make`.
+        game_kwargs: Keyword arguments for the game, as in `make`.
+        steps: How many steps to play. An episode of this length, with no known limit, counts as
+            endless.
         seconds: A slow game stops playing after this long. A few short replays follow.
-        timeout_s: A start, reset, step or close that takes longer counts as a hang.
+        seed: The seed of the check.
+        max_episode_steps: Truncates episodes at this length, as in `make`.
+        timeout_s: A start, reset, step or close that takes longer than this counts as a hang.
+
+    Raises:
+        ConfigError: An argument, the game's name or one of its options cannot be used.
+        MissingPackageError: The named game is not installed.
     """
     from vecenv.checking.examiner import CheckPlan
     from vecenv.checking.replays import judge_replays

@@ -50,6 +50,7 @@ class Finding:
 
     @property
     def remedy(self) -> str:
+        """Advice on how to mend this kind of problem."""
         return _REMEDIES[self.kind]
 
     def __str__(self) -> str:
@@ -66,11 +67,14 @@ class Report:
     """The result of `check`. Print it to read it.
 
     Attributes:
-        steps, episodes: How much was played.
+        game: The name of the game or of its factory.
+        findings: A `Finding` for each problem.
+        steps: How many steps were played.
+        episodes: How many episodes were played.
         unchecked: A sentence for each thing that could not be judged.
-        replayable: Whether a journal can play its episodes again, or `None` if that was not
+        replayable: Whether a journal can play the game's episodes again, or `None` if that was not
             judged. It has no bearing on `sound`.
-        replay_note: Why it cannot be replayed, or on what condition it can.
+        replay_note: Why the game cannot be replayed, or on what condition it can.
     """
 
     game: str
@@ -83,6 +87,7 @@ class Report:
 
     @property
     def sound(self) -> bool:
+        """Whether the check found no problem."""
         return not self.findings
 
     def __str__(self) -> str:

@@ -15,15 +15,21 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class ProcessInfo:
-    """One worker or supervised game process.
+    """One worker or supervised game process, as it was when `processes()` was called.
 
     Attributes:
         kind: "worker" or "game".
-        env_ids: The envs that it serves.
+        pid: The process id, or `None` for a game that is not running.
+        state: A worker is "starting", "running", "retiring" or "exited". A game has the value of
+            its supervisor's `State`.
         restarts: How often it has been replaced.
-        cpu_s, memory_bytes: CPU time so far and resident memory, with its descendants'.
-        log_path: Where its output can be read while it runs.
-        standby: Its game is one that waits for its turn.
+        env_ids: The envs that it serves.
+        cpu_s: The CPU time that it and its descendants have used.
+        memory_bytes: The resident memory of it and its descendants.
+        command: A game's program and arguments.
+        ports: The ports that a game's command was given.
+        log_path: The file in which its output can be read while it runs, or `None`.
+        standby: Whether its game is a standby that waits for its turn.
     """
 
     kind: str
@@ -105,7 +111,7 @@ def current_context() -> EnvContext | None:
 
 
 def current_env_id() -> int | None:
-    """The env whose factory or game is running in this thread; `None` outside a runner."""
+    """Return the id of the env whose factory or game this thread is running, or else `None`."""
     scope = current_context()
     return None if scope is None else scope.env_id
 

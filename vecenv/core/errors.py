@@ -31,14 +31,20 @@ class ActionError(VecEnvError, ValueError):
 
 
 class GroupError(VecEnvError, ValueError):
-    """One array was asked for, but the agents have unlike spaces."""
+    """One array or space was asked for, but the agents form several groups.
+
+    Read each group's own from `groups`, or pass `pad=True` to `make`.
+    """
 
 
 class GameError(VecEnvError):
     """Game code raised, or returned data that does not fit its spaces.
 
+    The message holds the game's own traceback.
+
     Attributes:
-        trace: The path of the episode's trace, if the runner has a folder for those.
+        env_id: The env whose game failed, or `None` if no single env is known.
+        trace: The path of the episode's trace if `journal` names a folder, and otherwise `None`.
     """
 
     trace: str | None = None
@@ -59,7 +65,12 @@ class GameFault(VecEnvError):
 
 
 class RestartLimitError(VecEnvError):
-    """The restart budget is spent. `env_id` is `None` outside a runner; `trace` as above."""
+    """A game kept failing after `max_restarts` restarts in a row. Its runner has been closed.
+
+    Attributes:
+        env_id: The env whose game failed, or `None` from a `Supervisor` outside a runner.
+        trace: The path of the episode's trace if `journal` names a folder, and otherwise `None`.
+    """
 
     trace: str | None = None
 
@@ -79,7 +90,11 @@ class AlreadySteppingError(VecEnvError):
 
 
 class NotSteppingError(VecEnvError):
-    """No step is under way, or none can start because the env needs a reset or is closed."""
+    """A call came out of order.
+
+    There is no step to wait for, an env needs a reset first, or the runner is closed or belongs to
+    the process from which this one was forked.
+    """
 
 
 class ServiceError(VecEnvError, ConnectionError):

@@ -15,7 +15,10 @@ _SUMMARY_KEYS = frozenset(
 
 
 class Outcome(str, enum.Enum):
-    """How an episode ended for the team, or in a duel for the first player."""
+    """How an episode ended for the team, or in a duel for the first player.
+
+    The members are `WIN`, `LOSS` and `DRAW`. They compare equal to "win", "loss" and "draw".
+    """
 
     WIN = "win"
     LOSS = "loss"
@@ -24,18 +27,22 @@ class Outcome(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Family:
-    """The statistics of a kind of game, declared as info keys.
+    """The statistics to keep for a kind of game, declared as keys of its infos.
 
     A key is looked up in the env's info, and failing that in the infos by agent.
 
     Attributes:
+        name: What the family is called.
         last: Keys whose value on an episode's last step is that episode's figure.
         summed: Keys whose values are added over an episode's steps.
-        outcome: The figure or key that decides the episode. True or above zero is a win, anything
-            else a loss. Where the key is missing the outcome is unknown.
-        draws: Zero is a draw.
-        duel: Two players meet, and the summary counts wins for each. Where the `outcome` key is
-            missing, the higher return wins.
+        outcome: The figure or key that decides the episode. True or above zero is a win, and
+            anything else is a loss. Where the key is missing, the outcome is unknown.
+        draws: Whether an `outcome` of zero is a draw instead of a loss.
+        duel: Whether two players meet, so that the summary counts wins for each. Where the
+            `outcome` key is missing, the higher return then wins.
+
+    Raises:
+        ConfigError: A key is given twice, or is one that summaries have already, such as "steps".
     """
 
     name: str
@@ -58,6 +65,7 @@ class Family:
 
     @property
     def figures(self) -> tuple[str, ...]:
+        """The names of an episode's figures, which are the keys in `last` and then in `summed`."""
         return (*self.last, *self.summed)
 
 

@@ -18,26 +18,33 @@ from vecenv.core.old_spaces import from_gym
 
 @dataclass(frozen=True)
 class GameSpec:
-    """What a game declares before its first reset.
+    """What a game declares about itself before its first reset.
 
     Attributes:
-        agents: Everyone who can ever appear. All per-agent sequences follow this order.
-        observation_space, action_space: One space for all agents, or a sequence with one each.
+        agents: The roster, which names everyone who can ever take part. All per-agent sequences
+            follow this order.
+        observation_space: One space for all agents, or a sequence with one for each.
+        action_space: One space for all agents, or a sequence with one for each.
         state_space: The global state's space, or `None` if there is none.
         max_episode_steps: The runner truncates an episode that is still going at this length.
         family: Which statistics to keep, unless the caller chooses others.
         name: The exact game, version included, where it is known.
-        truncates_itself: The game keeps its own time limit, so `max_episode_steps` only informs.
+        truncates_itself: Whether the game keeps its own time limit, so that `max_episode_steps`
+            only informs.
         idle_action: The `Discrete` action that is legal for an agent who does not act, and that a
-            `BatchedGame` is given for it. Default: the first.
-        keeps_survivors: `alive` holds even for terminated agents, as after a battle won.
+            `BatchedGame` is given for it. By default it is the first action.
+        steps_subsets: False for a `BatchedGame` whose `step` must be given all rows.
+        resets_subsets: False for a `BatchedGame` whose `reset` must be given all rows.
+        resets_itself: For a `BatchedGame` that begins its next episodes itself. With "same_step",
+            the step that ends an episode writes its last frame to `out.final` and the next
+            episode's first to `out`. With "next_step", an ended row's next step ignores its action
+            and begins an episode. Either way, the game flags every agent on an episode's last step.
+        keeps_survivors: Whether terminated agents can still be `alive` in an episode's last frame,
+            as after a battle that was won.
 
-    The rest are for a `BatchedGame`:
-        steps_subsets, resets_subsets: False if `step`, or `reset`, must be given all rows.
-        resets_itself: "same_step" if the step that ends an episode writes its last frame to
-            `out.final` and the next episode's first to `out`. "next_step" if an ended row's next
-            step ignores its action and begins an episode. Either way, the game flags every agent
-            on an episode's last step.
+    Raises:
+        ConfigError: The roster is empty or repeats a name, the number of spaces does not match it,
+            or `idle_action` or `resets_itself` has a value that cannot be used.
     """
 
     agents: Sequence[Any]
@@ -105,25 +112,29 @@ def _converted(declared: Any, by_agent: bool) -> Any:
 
 
 class Timestep(NamedTuple):
-    """What a game shows after a reset or a step. Build it with keywords.
+    """What a `Game` returns from a reset or a step. Build it with keywords.
 
-    Per-agent values are sequences (or arrays) in roster order. The runner copies all of it before
-    it calls the same game again, so a game may reuse its arrays and dicts.
+    Per-agent values are sequences or arrays in roster order. The runner copies all of it before it
+    calls the same game again, so a game may reuse its arrays and dicts.
 
     Attributes:
-        obs: An observation per agent; `None` for one that has nothing to see, which shows as zeros.
-        rewards: A number per agent, or one number that every agent in the episode gets.
-        terminated, truncated: A flag per agent whose episode ends on this step, or one flag for
-            all. An agent that is flagged leaves: it is shown once more, and may return later.
+        obs: An observation for each agent. Give `None` for one that has nothing to see, which the
+            caller sees as zeros.
+        rewards: A number for each agent, or one number that every agent in the episode gets.
+        terminated: A flag for each agent, or one for all, that is true if the game's rules end its
+            episode on this step. A flagged agent leaves: it is shown once more, and may return
+            later.
+        truncated: The same for an episode that is cut short, as by a time limit.
         state: The global state, if the spec has a space for it.
-        avail_actions: A mask per agent over its actions: flat, or nested as its space's `sample`
-            takes it. `None`, for all or for one, allows everything, unless the observation has an
-            `action_mask` entry.
-        alive: Who is in the game. Default: those with an observation. An agent that stops being
-            alive without a flag still gets rewards, and its flag when the episode ends.
-        acting: Whose action the next step needs. Default: everyone alive.
-        info: Anything else. The family reads its figures here.
-        done: Whether the episode is over. Default: when nobody is left alive and unflagged.
+        avail_actions: A mask for each agent, either flat or nested as its action space's `sample`
+            takes it. `None`, for all agents or for one, allows everything, unless the observation
+            has an `action_mask` entry.
+        alive: Who is in the game; by default, those with an observation. An agent that stops being
+            alive without a flag still gets rewards, and gets its flag when the episode ends.
+        acting: Whose action the next step needs; by default, everyone who is alive.
+        info: A dict of anything else. The family reads its figures here.
+        done: Whether the episode is over. By default it is over once no agent is both alive and
+            unflagged.
     """
 
     obs: Sequence[Any] | np.ndarray
@@ -139,30 +150,49 @@ class Timestep(NamedTuple):
 
 
 class Game(abc.ABC):
-    """One instance of a game. Set `spec` in the constructor or on the class.
+    """The base class of a game of your own. One object is one instance.
 
-    Raise `GameFault` from any method when the process behind the game is lost.
+    Write `reset` and `step`, and set `spec`. Raise `GameFault` from any method when the process
+    behind the game is lost, and the runner builds a new instance. By default, any other exception
+    reaches the caller as a `GameError`.
+
+    Attributes:
+        spec: The game's `GameSpec`. Set it in the constructor or on the class.
     """
 
     spec: GameSpec
 
     @property
     def source(self) -> Any:
-        """The object that `call`, `get_attr` and `set_attr` reach: what an adapter wraps."""
+        """The object that the runner's `call`, `get_attr` and `set_attr` reach.
+
+        It is the game itself. Override this if your game wraps another object that they should
+        reach.
+        """
         return self
 
     @abc.abstractmethod
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        """Start an episode. `seed` (below 2**31 unless the caller chose it) comes on the first
-        reset; `None` means to go on with the same random stream."""
+        """Begin an episode and return its first frame.
+
+        Args:
+            seed: The seed for the game's random stream, or `None` to go on with the same stream.
+                The first reset gets one, and with a journal every reset does. It is below `2**31`
+                unless the caller chose it.
+            options: The caller's reset options, or `None`.
+        """
 
     @abc.abstractmethod
     def step(self, actions: Sequence[Any]) -> Timestep:
-        """Play one step. There is an action per agent, `None` for those not acting; a `Discrete`
-        action is a built-in int. Never called on an ended episode."""
+        """Play one step and return what came of it. It is never called on an ended episode.
+
+        Args:
+            actions: An action for each agent in roster order, with `None` for those who are not
+                acting. A `Discrete` action is a built-in int.
+        """
 
     def render(self) -> Any:
-        """An RGB picture (height, width, 3) of the game, or `None` if it has none."""
+        """Return a (height, width, 3) uint8 RGB picture of the game, or `None` if it has none."""
         return None
 
     def close(self) -> None:  # noqa: B027 - optional
@@ -170,7 +200,12 @@ class Game(abc.ABC):
 
 
 class GameWrapper(Game):
-    """Forwards everything to `game`; override what should differ."""
+    """The base class of a transform. It forwards everything, so override what should differ.
+
+    Attributes:
+        game: The `Game` that it wraps.
+        spec: That game's spec. Replace it if the wrapper changes a space.
+    """
 
     def __init__(self, game: Game) -> None:
         self.game = game
@@ -178,18 +213,23 @@ class GameWrapper(Game):
 
     @property
     def source(self) -> Any:
+        """The wrapped game's `source`."""
         return self.game.source
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        """Reset the wrapped game and return its first frame."""
         return self.game.reset(seed, options)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
+        """Step the wrapped game and return its `Timestep`."""
         return self.game.step(actions)
 
     def render(self) -> Any:
+        """Return the wrapped game's picture."""
         return self.game.render()
 
     def close(self) -> None:
+        """Close the wrapped game."""
         self.game.close()
 
 
@@ -206,20 +246,26 @@ class GroupArrays(NamedTuple):
 class BatchArrays:
     """The arrays that a `BatchedGame` writes in place, with a row for each of its N instances.
 
-    Values stay as written, except that `rewards`, `terminated` and `truncated` are cleared before
-    each step. Dict and Tuple spaces give dicts and tuples of arrays.
+    The runner makes them and gives them to `attach`. Values stay as written, except that `rewards`,
+    `terminated` and `truncated` are cleared before each step. Dict and Tuple spaces give dicts and
+    tuples of arrays. If the agents form several groups, `obs` and the masks are `None` here, and
+    you write to those in `groups`.
 
     Attributes:
-        obs: (N, A, ...). With unlike agents, this and `avail_actions` are `None`; see `groups`.
-        state: (N, ...), or `None` without a state space.
-        avail_actions: (N, A, n) bool, initially true; `None` unless actions are `Discrete`.
-        rewards: (N, A).
-        terminated, truncated: (N, A) bool, as in `Timestep`.
-        alive, acting: (N, A) bool, initially true. Only an agent that is alive acts.
-        groups: By name, as in a batch: each has `indices`, `obs` and both kinds of mask.
-        final: For a game that resets itself in the same step: arrays for ended episodes' last
-            frames. Its rewards and flags are those above.
-        action_masks: For any action space, as in a batch; initially true.
+        obs: (N, A, ...). The observations of the A agents.
+        state: (N, ...). The global state, or `None` without a state space.
+        avail_actions: (N, A, n) bool. The masks, which start out true, or `None` unless actions are
+            `Discrete`.
+        rewards: (N, A) float64. What each agent got on this step.
+        terminated: (N, A) bool. The game's rules end this agent's episode on this step.
+        truncated: (N, A) bool. This agent's episode is cut short on this step.
+        alive: (N, A) bool. Who is in the game. It starts out true.
+        acting: (N, A) bool. Whose action the next step needs. It starts out true, and counts only
+            for agents who are alive.
+        groups: Each group's `indices`, `obs`, `avail_actions` and `action_masks`, by its name.
+        final: For a game with `resets_itself="same_step"`, a second set of arrays for the last
+            frames of ended episodes. Rewards and flags still go in the first set.
+        action_masks: The masks for any action space, laid out as in `Batch`. They start out true.
     """
 
     obs: Any
@@ -240,18 +286,22 @@ Infos = Sequence[Mapping[Any, Any]] | Mapping[Any, Any] | None
 
 
 class BatchedGame(abc.ABC):
-    """Many instances in one object; each worker builds one.
+    """The base class of a game that steps many instances at once. Each worker builds one.
 
-    `rows` is an int array that names instances, in ascending order. `reset` and `step` must leave
-    the others alone, and may return infos: a dict for each row, or one dict of arrays. The spec
-    declares what an engine cannot do.
+    The game writes its frames and results into the arrays that `attach` is given. In `reset` and
+    `step`, `rows` is an int array that names instances in ascending order, and the others must be
+    left alone. Both may return infos for those rows, as a list of dicts or as one dict of arrays.
+
+    Attributes:
+        spec: The game's `GameSpec`, which also declares whether it can step or reset only some
+            rows, and whether it resets itself.
     """
 
     spec: GameSpec
 
     @abc.abstractmethod
     def attach(self, out: BatchArrays) -> None:
-        """Take the arrays to write to. `len(out.rewards)` is the number of instances."""
+        """Keep the arrays to write to. `len(out.rewards)` is the number of instances."""
 
     @abc.abstractmethod
     def reset(
@@ -260,15 +310,22 @@ class BatchedGame(abc.ABC):
         seeds: Sequence[int | None],
         options: Sequence[Mapping[str, Any] | None],
     ) -> Infos:
-        """Start an episode in each of `rows`, with a seed and options for each as in `Game`."""
+        """Begin an episode in each of `rows`, and write its first frame.
+
+        `seeds` and `options` have an entry for each of `rows`, which means what it does in
+        `Game.reset`.
+        """
 
     @abc.abstractmethod
     def step(self, rows: np.ndarray, actions: Any) -> Infos:
-        """Play one step. `actions` is (len(rows), A, ...), or with unlike agents a dict of such
-        by group. Ignore those of agents not acting."""
+        """Play one step in each of `rows`, and write its frame, rewards and flags.
+
+        `actions` has shape (len(rows), A, ...). With several groups it is a dict of such arrays by
+        group name. Ignore the actions of agents who are not acting.
+        """
 
     def render(self, row: int) -> Any:
-        """An RGB picture of one instance, or `None`."""
+        """Return a (height, width, 3) uint8 RGB picture of one instance, or `None`."""
         return None
 
     def close(self) -> None:  # noqa: B027 - optional

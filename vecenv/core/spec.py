@@ -39,7 +39,15 @@ class InfoPolicy(str, enum.Enum):
 
 @dataclass(frozen=True)
 class GroupSpec:
-    """Agents with equal spaces. `indices` are their places in the roster; spaces are per agent."""
+    """A group, which is the agents of a game that have equal observation and action spaces.
+
+    Attributes:
+        name: The group's key in `spec.groups` and `batch.groups`, made from its agents' names.
+        agents: Its agents, in roster order.
+        indices: Their places in the roster.
+        observation_space: The space of one agent's observation.
+        action_space: The space of one agent's action.
+    """
 
     name: str
     agents: tuple[Any, ...]
@@ -50,11 +58,15 @@ class GroupSpec:
 
 @dataclass(frozen=True)
 class Spec:
-    """The shape of a runner's data.
+    """What a runner's batches hold. It is the runner's `spec`.
 
     Attributes:
-        name: The exact game, version included, where it is known.
+        name: The exact game, version included, or `None` if that is not known.
+        agents: The roster, in the game's order.
+        groups: A `GroupSpec` for each group, by its name.
+        state_space: The global state's space, or `None` if batches have no state.
         max_episode_steps: The longest possible episode, or `None` if no limit is known.
+        family: The `Family` whose statistics are kept, or `None`.
     """
 
     name: str | None
@@ -66,12 +78,12 @@ class Spec:
 
     @property
     def observation_space(self) -> Space[Any]:
-        """One agent's observation space. Needs a single group."""
+        """One agent's observation space. With several groups, this raises `GroupError`."""
         return self.groups[only_group(self.groups, "observation_space")].observation_space
 
     @property
     def action_space(self) -> Space[Any]:
-        """One agent's action space. Needs a single group."""
+        """One agent's action space. With several groups, this raises `GroupError`."""
         return self.groups[only_group(self.groups, "action_space")].action_space
 
 

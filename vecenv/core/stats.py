@@ -18,16 +18,20 @@ _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 @dataclass(frozen=True)
 class Episode:
-    """A finished episode.
+    """The record of a finished episode. One that a fault or a reset cuts short has no record.
+
+    Only the first five attributes are dataclass fields, so `==` and `asdict` leave the others out.
 
     Attributes:
+        env: The env that played it.
+        length: Its number of steps.
         returns: Each agent's summed rewards, in roster order.
-        outcome: `None` where it is unknown.
-        figures: The family's figures that the game reported.
+        outcome: Its `Outcome`, or `None` if that is unknown.
+        figures: The family's figures that the game reported, by name.
         index: Its number in its env, from 0 when the env was last given a seed. Episodes that were
             cut short have used up numbers too.
-        seed: What it was reset with, or `None` if the game went on from the last episode.
-        tag: What `set_tag` had given its env when it ended, or `None`.
+        seed: The seed that it was reset with, or `None` if the game went on with its random stream.
+        tag: The tag that its env had when it ended, or `None`.
         step: In a rollout, the step at which it ended; otherwise `None`.
     """
 
@@ -46,13 +50,14 @@ class Episode:
 
 @dataclass(frozen=True)
 class Fault:
-    """One env's dead worker, dead game process or missed deadline.
+    """The record of a fault: an env's game or worker crashed, hung or became unreachable.
 
     Attributes:
-        time: When it was noticed, as `time.time()`.
-        cause: One line.
-        detail: The stack, traceback or end of the log, as far as known.
-        trace: The path of the episode's trace, if the runner has a folder for those.
+        env: The env that it struck.
+        time: When it was noticed, as `time.time()` gives it.
+        cause: What happened, in one line.
+        detail: The stack, the traceback or the end of the log, as far as they are known.
+        trace: The path of the episode's trace if `journal` names a folder, and otherwise `None`.
     """
 
     env: int
@@ -121,15 +126,19 @@ def summarise(
 
 
 class Stats:
-    """A runner's statistics. Memory use does not grow with the number of episodes.
+    """A runner's statistics, which are its `stats`. Their memory does not grow with the run.
 
-    Every summary is a plain dict. `steps` counts env steps, in unfinished episodes too; a family's
-    figures are totals; `battles_game` counts the episodes whose outcome is known; and a mean over
-    nothing is NaN. With a journal, `resumed` counts the faults that have cost nothing, which are
-    then not among `faults`.
+    Every summary is a new plain dict. It has `episodes` (those that finished), `steps` (env-steps,
+    in unfinished episodes too), `mean_return`, `mean_length` and `faults`. A mean over no episodes
+    is NaN.
+
+    A family adds the totals of its figures. If it has outcomes, it adds `battles_game` (the
+    episodes whose outcome is known), `battles_won` and `win_rate`, and where they apply `draws`,
+    `p1_wins` and `p2_wins`. With a journal, `resumed` counts the faults after which the episode
+    went on, and those are not among `faults`.
 
     Attributes:
-        faults: The most recent faults, oldest first.
+        faults: A deque with a `Fault` for each of the latest faults, oldest first.
     """
 
     def __init__(self, recorder: Recorder) -> None:
@@ -138,7 +147,7 @@ class Stats:
 
     @functools.cached_property
     def episodes(self) -> collections.deque[Episode]:
-        """The most recent episodes, oldest first."""
+        """A deque of the last `stats_window` episodes, oldest first, which the runner adds to."""
         recent = self._recorder.recent
         self._recorder.on_episode = self._keep  # whoever holds the deque sees the later ones too
         return collections.deque(map(as_episode, recent), recent.maxlen)
@@ -153,7 +162,11 @@ class Stats:
             self.episodes.extend(map(as_episode, self._recorder.recent))
 
     def summary(self, env_id: int | None = None) -> dict[str, Any]:
-        """Totals since the runner was made, over all envs or for one."""
+        """Return the summary of the whole run, over all envs or for one.
+
+        Raises:
+            ConfigError: There is no env with that id.
+        """
         recorder = self._recorder
         if env_id is not None and env_id not in range(len(recorder.tallies)):
             raise ConfigError(f"no env {env_id!r}; ids run from 0 to {len(recorder.tallies) - 1}")
@@ -164,15 +177,18 @@ class Stats:
         return {"resumed": tally.resumed} if self._recorder.counts_resumed else {}
 
     def per_env(self) -> list[dict[str, Any]]:
-        """The summary of each env."""
+        """Return a list with the summary of each env."""
         return [self.summary(env_id) for env_id in range(len(self._recorder.tallies))]
 
     def by_tag(self) -> dict[str, dict[str, Any]]:
-        """The summary for each tag that has been set, where `steps` counts finished episodes."""
+        """Return a summary for each tag that has been set. Its `steps` are of finished episodes."""
         family, tallies = self._recorder.family, self._recorder.by_tag
         return {tag: _summary(each, family) | self._resumed(each) for tag, each in tallies.items()}
 
     def recent(self) -> dict[str, Any]:
-        """The summary of `episodes`, the recent window. Faults are still the run's total."""
+        """Return the summary of just the episodes in `episodes`.
+
+        Its `faults` and `resumed` are still those of the whole run.
+        """
         total = self._recorder.overall()
         return summarise(self.episodes, self._recorder.family, total.faults) | self._resumed(total)

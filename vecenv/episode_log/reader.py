@@ -21,11 +21,20 @@ _TYPES = ("run", "episode", "fault", "record", "summary")
 
 
 def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[dict[str, Any]]:
-    """The records of a log, in order: all, or those of one `type`, such as "episode".
+    """Return the records of an episode log, in order, as a list of dicts.
 
-    A run that went on from a checkpoint reads as one that was left alone: what it had logged
-    beyond that checkpoint is left out. So is a line that a kill cut short, with a logged warning.
-    Any other damage raises `ConfigError` and names the line.
+    A run that went on from a checkpoint reads as if it had never stopped: what it had logged beyond
+    that checkpoint is left out. A line that a kill cut short is left out too, with a logged
+    warning.
+
+    Args:
+        path: The file that an `EpisodeLog` wrote.
+        type: Keeps only the records of one type, which is "run", "episode", "fault", "record" or
+            "summary".
+
+    Raises:
+        ConfigError: The type is unknown, or the file cannot be read or has a damaged line, which
+            the message names.
     """
     if type is not None and type not in _TYPES:
         raise ConfigError(f"type must be one of {', '.join(map(repr, _TYPES))}, not {type!r}")

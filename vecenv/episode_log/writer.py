@@ -33,14 +33,19 @@ class _Played(Protocol):
 
 
 class EpisodeLog:
-    """Adds a run to the log at `path`. What the file holds already is never changed.
+    """Logs a runner's episodes and faults to a JSON Lines file. `with` closes it.
 
-    The runner's `state_dict` keeps the log's place. If the runner has loaded such a state, or loads
-    one later, and the file holds that run, the log goes on with it from that place. So give a step
-    to `write` before you save the state that follows it.
+    A checkpoint of the runner remembers how far the log had got. If the runner has loaded a
+    checkpoint, or loads one later, and the file holds that run, the log goes on from there. So give
+    each batch to `write` before you save the checkpoint that follows it.
 
     Args:
+        envs: The runner to log.
+        path: The file, which is made if need be. What it holds already is never changed.
         settings: Anything to keep with the run, such as hyperparameters.
+
+    Raises:
+        ConfigError: The file cannot be written, is not an episode log, or is in use by another run.
     """
 
     def __init__(
@@ -69,6 +74,9 @@ class EpisodeLog:
         """Log a batch's finished episodes, and any new faults. Call it after every step.
 
         With a `Collector`, give it every rollout instead.
+
+        Raises:
+            ConfigError: The log is closed.
         """
         self._log(batch)
 
@@ -76,7 +84,11 @@ class EpisodeLog:
         """Log figures of your own, such as losses or `evaluate`'s result, at the present step.
 
         Args:
+            name: What to call the record, such as "eval".
             values: Numbers by name. Tensors, arrays, lists and dicts of numbers will do too.
+
+        Raises:
+            ConfigError: The name is empty, a value is not made of numbers, or the log is closed.
         """
         values = checked_values(name, values)
         self._log(None)
@@ -85,7 +97,10 @@ class EpisodeLog:
         self._append([line], place._replace(records=place.records + 1))
 
     def close(self) -> None:
-        """Log the runner's summary. Safe to repeat, and after the runner has closed."""
+        """Log the runner's summary and close the file.
+
+        It is safe to repeat, and to call after the runner has closed.
+        """
         if not self._file.closed:
             try:
                 self._log(None)

@@ -39,10 +39,18 @@ class _Unit:
 
 
 class Battle:
-    """Each agent is a marine; as many scripted marines advance and shoot at the nearest.
+    """The mock `mock:battle`, in which each agent is a marine who fights a scripted team.
 
-    Observations, state, actions, rewards and infos are laid out as in SMAC's map of the same name.
-    Unlike SMAC, `reset` also takes a seed.
+    The enemy has as many marines, who advance and shoot at the nearest agent. Observations, state,
+    actions, rewards and infos are laid out as in SMAC's map of the same name. The methods are
+    SMAC's too, except that `reset` also takes a seed. Arrays and lists that they return are yours.
+
+    Args:
+        map_name: "3m" has 3 marines a side and at most 60 steps; "8m" has 8 and at most 120.
+        seed: Seeds the starting places and the enemy's aim.
+
+    Raises:
+        ConfigError: There is no such map.
     """
 
     def __init__(self, map_name: str = "3m", *, seed: int | None = None) -> None:
@@ -67,6 +75,7 @@ class Battle:
         self._over = True
 
     def reset(self, *, seed: int | None = None) -> tuple[list[np.ndarray], np.ndarray]:
+        """Begin a battle, seeded anew if `seed` is given. Return the observations and state."""
         if seed is not None:
             self._seed, self._random = seed, _generator(seed)
         self._allies, self._enemies = self._deploy(9.0), self._deploy(23.0)
@@ -77,7 +86,16 @@ class Battle:
         return self.get_obs(), self.get_state()
 
     def step(self, actions: Sequence[int]) -> tuple[float, bool, dict[str, Any]]:
-        """Returns the team's reward, whether the battle is over (by time, too), and the info."""
+        """Play one step, with an action for each agent.
+
+        Returns:
+            The team's reward, whether the battle is over (also by its time limit), and an info with
+            `battle_won`, `dead_allies` and `dead_enemies`.
+
+        Raises:
+            ActionError: The number of actions is wrong, or one is not allowed.
+            NotSteppingError: No battle is under way. Call `reset` first, and after each battle.
+        """
         self._last_actions = self._checked(actions)
         self._command_enemies()
         for unit, action in zip(self._allies, self._last_actions, strict=True):
@@ -102,12 +120,20 @@ class Battle:
         return (reward + won * _REWARD_WIN) * _BEST_RETURN / self.max_reward, self._over, info
 
     def get_obs(self) -> list[np.ndarray]:
-        """Per agent: 4 possible moves; then for each enemy and each other ally (in range or
-        visible, distance, dx, dy, health); then its own health. Zeros for the dead."""
+        """Return a float32 vector for each agent, which is all zeros if the agent is dead.
+
+        It begins with four flags for the possible moves. Then each enemy and each other ally has
+        five numbers: whether the enemy is in range or the ally is visible, its distance, dx, dy and
+        health. The agent's own health comes last.
+        """
         return list(np.array(self._obs, np.float32).reshape(self.n_agents, -1))
 
     def get_state(self) -> np.ndarray:
-        """Allies (health, just fired, x, y), enemies (health, x, y), last actions one-hot."""
+        """Return the global state as a float32 vector.
+
+        It has each ally's health, whether it has just fired, x and y; then each enemy's health, x
+        and y; and then each agent's last action, one-hot.
+        """
         values: list[float] = []
         for unit in self._allies:
             x, y = unit.x / _SIDE - 0.5, unit.y / _SIDE - 0.5
@@ -123,24 +149,34 @@ class Battle:
         return state
 
     def get_avail_actions(self) -> list[list[int]]:
+        """Return each agent's mask, as a list with 1 for an allowed action and 0 for another."""
         return [mask.copy() for mask in self._masks]
 
     def get_obs_agent(self, agent_id: int) -> np.ndarray:
+        """Return one agent's entry of `get_obs`."""
         return self.get_obs()[agent_id]
 
     def get_avail_agent_actions(self, agent_id: int) -> list[int]:
+        """Return one agent's entry of `get_avail_actions`."""
         return self._masks[agent_id].copy()
 
     def get_obs_size(self) -> int:
+        """Return the length of one agent's observation."""
         return 4 + 5 * self.n_enemies + 5 * (self.n_agents - 1) + 1
 
     def get_state_size(self) -> int:
+        """Return the length of the state."""
         return (4 + self.n_actions) * self.n_agents + 3 * self.n_enemies
 
     def get_total_actions(self) -> int:
+        """Return the number of actions: no-op, stop, four moves, and an attack on each enemy."""
         return self.n_actions
 
     def get_env_info(self) -> dict[str, int]:
+        """Return `state_shape`, `obs_shape`, `n_actions`, `n_agents` and `episode_limit`.
+
+        They are ints in a dict, as in SMAC.
+        """
         return {
             "state_shape": self.get_state_size(),
             "obs_shape": self.get_obs_size(),
@@ -150,6 +186,7 @@ class Battle:
         }
 
     def get_stats(self) -> dict[str, float]:
+        """Return this instance's totals under SMAC's keys, such as `battles_won` and `win_rate`."""
         return {
             "battles_won": self.battles_won,
             "battles_game": self.battles_game,
@@ -160,11 +197,14 @@ class Battle:
         }
 
     def seed(self) -> int | None:
-        """The seed in use: a getter, as in SMAC."""
+        """Return the seed that was last given, or `None`. As in SMAC, this sets nothing."""
         return self._seed
 
     def render(self, mode: str = "rgb_array") -> np.ndarray:
-        """The map from above, (256, 256, 3): allies blue, enemies red, shots as lines."""
+        """Return a (256, 256, 3) uint8 picture of the map from above, whatever the `mode`.
+
+        Allies are blue, enemies are red, and shots are lines.
+        """
         scale = 8
         sketch = Sketch(int(_SIDE) * scale, int(_SIDE) * scale, (38, 36, 44))
 
@@ -188,6 +228,7 @@ class Battle:
         return sketch.pixels
 
     def close(self) -> None:
+        """End the battle that is under way. There is nothing to release."""
         self._over = True
 
     def _deploy(self, x: float) -> list[_Unit]:
@@ -277,8 +318,10 @@ def _generator(seed: int | None) -> random.Random:
 
 
 def scripted_policy(batch: Any) -> np.ndarray:
-    """Actions (E, A) from `batch.obs` and `batch.avail_actions`: shoot at the weakest enemy in
-    range, and wait for one otherwise."""
+    """Return (E, A) actions for a batch of `mock:battle`, from its observations and masks.
+
+    Each agent shoots at the weakest enemy in range, and waits if there is none.
+    """
     masks = np.asarray(batch.avail_actions, bool)
     in_range = masks[..., _ATTACK:]
     health = np.asarray(batch.obs)[..., 8 : 4 + 5 * in_range.shape[-1] : 5]

@@ -51,10 +51,23 @@ class _Body:
 
 
 class Football:
-    """After `academy_3_vs_1_with_keeper`: a goal, a lost ball, a ball out or 100 steps end it.
+    """The mock `mock:football`, in which three attackers play against a defender and a goalkeeper.
 
-    The options are those of gfootball's `create_environment`. Attackers that no agent controls
-    stand still. The three passes are alike, and sliding does nothing. `reset` also takes a seed.
+    It follows gfootball's `academy_3_vs_1_with_keeper` and has gfootball's interface, except that
+    `reset` also takes a seed. An episode ends with a goal, a lost ball or a ball out of play, or
+    after 100 steps. The three passes are alike, and sliding does nothing.
+
+    Args:
+        number_of_left_players_agent_controls: The number of agents A, from 1 to 3. The other
+            attackers stand still.
+        representation: "simple115v2" gives observations as an (A, 115) array, or (115,) for one
+            agent. "raw" gives what `observation` does.
+        rewards: "scoring" gives 1 for a goal. "scoring,checkpoints" also rewards carrying the ball
+            towards the goal.
+        seed: Seeds the starting places, shots and tackles.
+
+    Raises:
+        ConfigError: An option has none of these values.
     """
 
     def __init__(
@@ -91,9 +104,11 @@ class Football:
 
     @property
     def unwrapped(self) -> Football:
+        """The game itself, since it has no wrappers."""
         return self
 
     def reset(self, *, seed: int | None = None) -> Any:
+        """Begin an episode and return its first observations. A `seed` seeds the game anew."""
         if seed is not None:
             self._random = random.Random(int(seed))
         self._line_up()
@@ -101,7 +116,17 @@ class Football:
         return self._represent()
 
     def step(self, action: Any) -> tuple[Any, Any, bool, dict[str, Any]]:
-        """Returns observations, a reward per player, one done flag and the info."""
+        """Play one step, with an action from 0 to 18 for each agent.
+
+        Returns:
+            The observations, the rewards as an (A,) array or as one number for one agent, whether
+            the episode is over (also by its time limit), and an info whose `score_reward` is 1 for
+            a goal.
+
+        Raises:
+            ActionError: The number of actions is wrong, or one is out of range.
+            NotSteppingError: No episode is under way. Call `reset` first, and after each episode.
+        """
         actions = self._checked(action)
         for player, chosen in zip(self._left[1:], actions, strict=False):
             self._obey(player, chosen)
@@ -120,7 +145,11 @@ class Football:
         return self._represent(), reward, self._over, {"score_reward": goal}
 
     def observation(self) -> list[dict[str, Any]]:
-        """A raw observation for each controlled player. They share their arrays."""
+        """Return gfootball's raw observation, a dict, for each agent.
+
+        The dicts share their arrays with each other, and with other calls on the same step, so do
+        not change them.
+        """
         if self._view is None:
             ball, owner = self._ball, self._owner
             side = -1 if owner is None else int(owner in self._right)
@@ -145,9 +174,11 @@ class Football:
         return self._view
 
     def render(self, mode: str = "rgb_array") -> np.ndarray:
+        """Return a (192, 432, 3) uint8 picture of the pitch from above, whatever the `mode`."""
         return observations.picture(self.observation()[0])
 
     def close(self) -> None:
+        """End the episode that is under way. There is nothing to release."""
         self._over = True
 
     def _line_up(self) -> None:
@@ -263,7 +294,10 @@ def _sticky_actions(player: _Body) -> np.ndarray:
 
 
 def scripted_policy(batch: Any) -> np.ndarray:
-    """Actions (E, A) from `batch.obs`: sprint at the goal, round the defender, shoot from near."""
+    """Return (E, A) actions for a batch of `mock:football`, from its 115-number observations.
+
+    Each agent sprints at the goal, goes round the defender, and shoots from close by.
+    """
     obs = np.asarray(batch.obs)
     me = obs[..., 97:108].argmax(-1)[..., None]
     x, y, dx, dy = (np.take_along_axis(obs, 2 * me + i, -1)[..., 0] for i in (0, 1, 22, 23))

@@ -21,21 +21,30 @@ def gae(
     gamma: float = 0.99,
     lam: float = 0.95,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Generalised advantage estimates and value targets, each (T, E, A) float32.
+    """Return generalised advantage estimates and value targets, as new (T, E, A) float32 arrays.
 
-    A termination ends the sum; a truncation ends it with the value of the frame it led to; a fault
-    ends it with the value of the last good frame. Rewards that arrive while an agent is not acting
-    (it is dead, or it is another's turn) go, discounted, to its latest action. Where the rollout is
-    not `valid`, the advantage is zero and the target is the value itself.
+    An agent's sum of rewards stops when its episode ends. After a termination nothing is added.
+    After a truncation the value of the frame that it led to is added, and after a fault the value
+    of the last good frame. Rewards that arrive while an agent is not acting, because it is dead or
+    it is another's turn, are discounted and go to its latest action. Where the rollout is not
+    `valid`, the advantage is zero and the target is the value itself.
 
     In a game without a state, a player who waits for its turn sees zeros. Where its sum is cut off
-    at such a frame, it ends with the value of the player's own latest move.
+    at such a frame, the value of the player's own latest move is added instead.
 
     Args:
-        values: (T, E, A), the critic on `obs` or `state`. For one value per team, leave out the
-            agents' axis or give it length 1, here and below. Tensors work too.
-        last_values: (E, A), the critic on `last_obs` or `last_state`.
-        final_values: (T, E, A), the critic on `final_obs` or `final_state`. Read only where `done`.
+        rollout: A `Rollout` of T steps, E envs and A agents.
+        values: (T, E, A). The critic's values of `obs` or `state`, as an array or a tensor. For one
+            value per team, leave out the agents' axis or give it length 1, here and in the next
+            two.
+        last_values: (E, A). Its values of `last_obs` or `last_state`.
+        final_values: (T, E, A). Its values of `final_obs` or `final_state`. They are read only
+            where `done` is set.
+        gamma: The discount, from 0 to 1.
+        lam: GAE's lambda, from 0 to 1.
+
+    Raises:
+        ConfigError: An array has the wrong shape, or `gamma` or `lam` is out of range.
     """
     for name, factor in (("gamma", gamma), ("lam", lam)):
         if not isinstance(factor, numbers.Real) or not 0 <= factor <= 1:

@@ -37,22 +37,31 @@ class _Part:
 
 
 class Collector:
-    """Plays a policy in a runner of any auto-reset mode, going on from one rollout to the next.
+    """Plays a policy in a runner and collects rollouts, each going on where the last one stopped.
 
     It resets the envs before the first rollout, and again only after an error or if something else
-    has stepped or reset them in between. After `load_state_dict` it goes on from the loaded batch,
-    unless something else had stepped the envs between the saved run's last rollout and saving.
+    has stepped or reset them in between. After the runner's `load_state_dict` it goes on from the
+    loaded batch, unless something else had stepped the envs between the saved run's last rollout
+    and its checkpoint.
+
+    No step is under way between two calls of `collect`, so every action of a rollout comes from the
+    policy as it is during that call.
 
     Args:
-        policy: Takes a same-step batch. Gives actions, or a pair of actions and a dict of arrays or
-            tensors to keep, each with a row for every env in that batch.
-        overlap: Let one half of the envs step while the policy works on the other;
-            `batch.env_ids` says which. No step is under way between two calls of `collect`, so
-            every action of a rollout comes from the policy as it is during that call.
-        first_ready: Let each env take its steps at its own pace. The policy sees whichever are
-            ready; as with `overlap`, no step is under way between two calls of `collect`.
+        envs: The runner, in any auto-reset mode.
+        policy: A function that takes a batch, which always looks as it does in same-step mode. It
+            returns actions, or a pair of actions and a dict of extras to keep. Each extra is an
+            array or a tensor with a row for every env in that batch.
+        overlap: Lets one half of the envs step while the policy works on the other half.
+            `batch.env_ids` says which envs the policy sees.
+        first_ready: Lets each env take its steps at its own pace. The policy sees whichever envs
+            are ready.
         on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
             This is where a recurrent policy clears its state.
+
+    Raises:
+        ConfigError: An argument cannot be used, both `overlap` and `first_ready` are set, or a
+            batched game cannot be played in this way.
     """
 
     def __init__(
@@ -86,7 +95,14 @@ class Collector:
             control.notes(envs).setdefault(_NOTE, 0)
 
     def collect(self, steps: int) -> Rollout:
-        """Step every env `steps` times."""
+        """Step every env `steps` times, and return a new `Rollout` that is yours to keep.
+
+        An env whose episode ends goes on with its next. Errors of the policy and of `Runner.step`
+        pass through, and the next call then begins with a reset.
+
+        Raises:
+            ConfigError: `steps` is not a positive int, or an extra lacks a row for each env.
+        """
         steps = require_int("steps", steps)
         if self._left_at != control.version(self._envs):
             if self._left_at is None and self._parts:  # a second Ctrl-C may have cut this short

@@ -17,19 +17,24 @@ _LEAST_VARIANCE = 1e-8
 
 
 class Normaliser:
-    """Brings each entry to mean 0 and variance 1. Until its first update it changes no value.
+    """Scales values so that each entry has a running mean of 0 and a variance of 1.
 
-    Values are arrays or tensors of shape (..., *shape). `present` is a bool array over their
-    leading axes, such as `batch.acting` or `rollout.valid`.
+    Call it to scale values, and call `update` to teach it. Until its first update it changes no
+    value.
+
+    In its methods, `values` is an array or a tensor whose last axes are `shape`. `present` is a
+    bool array over the axes before those, such as `batch.acting` or `rollout.valid`. Neither is
+    changed, and any other shape raises `ConfigError`.
 
     Args:
-        shape: Of one value, such as an observation space's `shape`; `()` for returns.
-        clip: The largest size of a result, or `None` for no limit.
+        shape: The shape of one value, such as an observation space's `shape`, or `()` for returns.
+        clip: Results are clipped to lie between `-clip` and `clip`. `None` sets no limit.
 
     Attributes:
-        frozen: While this is true, `update` does nothing. It is no part of the saved state.
+        frozen: While this is true, `update` does nothing. It is not saved by `state_dict`.
         count: How many values it has seen.
-        mean, variance: Of those, as float64 arrays of `shape`.
+        mean: Their mean, as a float64 array of `shape`.
+        variance: Their variance, likewise.
     """
 
     def __init__(self, shape: Sequence[int] = (), *, clip: float | None = 10.0) -> None:
@@ -45,7 +50,11 @@ class Normaliser:
         self.mean, self.variance = np.zeros(self._shape), np.ones(self._shape)
 
     def update(self, values: Any, present: Any = None) -> None:
-        """Add the values that are `present`, or all of them, to the statistics."""
+        """Add the values that are `present`, or all of them, to the statistics.
+
+        Raises:
+            ConfigError: One of those values is NaN or infinite. The statistics stay as they were.
+        """
         if self.frozen:
             return
         array = self._checked(values)
@@ -74,7 +83,7 @@ class Normaliser:
         return result.astype(np.float32)
 
     def restore(self, values: Any) -> np.ndarray:
-        """Normalised values, such as a critic's, in their own units again."""
+        """Return normalised values, such as a critic's, in their own units as a float32 array."""
         return np.asarray(self._checked(values) * self._deviation() + self.mean, np.float32)
 
     def state_dict(self) -> dict[str, Any]:
@@ -89,7 +98,11 @@ class Normaliser:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Raises `ConfigError`, and changes nothing, if it is damaged or of another shape."""
+        """Take over the statistics that `state_dict` gave.
+
+        Raises:
+            ConfigError: The state is damaged, or is for another shape. Nothing has changed.
+        """
         stored.check_format(state, _FORMAT, _VERSION, "the state")
         with stored.reading("the state"):
             shape, count = tuple(stored.typed(state, "shape", list)), stored.count(state, "count")

@@ -12,25 +12,44 @@ from vecenv.core.stats import Episode
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rollout:
-    """T steps of every env. Row t holds what the policy saw, what it did, and what came of it.
+    """T steps of each of E envs with A agents, as `Collector.collect` returns them.
 
-    The arrays are the caller's, contiguous and writable, so `torch.from_numpy` shares their memory.
-    With several groups, observations and masks are dicts by group name.
+    Index t holds the frame that the policy saw, the actions that it chose, and what came of them.
+    Where `done[t]` is set, the `final_*` fields hold the ended episode's last frame, and index t +
+    1 is the next episode's first. Elsewhere the `final_*` fields are zeros. The `last_*` fields
+    hold the frame after the last step, with which the next rollout begins.
+
+    The arrays are yours, contiguous and writable, so `torch.from_numpy` shares their memory. With
+    several groups, observations and masks are dicts by group name.
 
     Attributes:
-        obs, avail_actions, action_masks, alive, acting: (T, E, A, ...), as in `Batch`.
-        state: (T, E, ...), or `None`.
+        obs: (T, E, A, ...). The observations.
+        state: (T, E, ...). The global state, or `None` if there is none.
+        avail_actions: (T, E, A, n) bool. The masks, or `None` unless actions are `Discrete`.
+        action_masks: The masks for any action space, as in `Batch` but with T in front.
+        alive: (T, E, A) bool. Who is in the game.
+        acting: (T, E, A) bool. Whose action the step used.
         first: (T, E) bool. This frame is the first of its episode.
-        actions: (T, E, A, ...), as the policy gave them.
-        extras: The dict that the policy returned beside them; each array is (T, E, ...).
-        rewards, terminated, truncated: (T, E, A).
-        done, faulted: (T, E) bool.
-        valid: (T, E, A) bool. The agent acted and the step did not fault: what a loss may use.
-        final_obs, final_state, final_avail_actions, final_action_masks, final_alive: (T, E, ...).
-            The ended episode's last frame where `done`, and zero elsewhere.
-        last_obs, last_state, last_avail_actions, last_action_masks, last_alive: (E, ...). The frame
-            after step T - 1, with which the next rollout begins.
-        episodes: The episodes that finished, in order of step and env; each has its `step`.
+        actions: (T, E, A, ...). The actions, as the policy gave them.
+        extras: The dict that the policy returned beside them. Each array is (T, E, ...).
+        rewards: (T, E, A) float32. What each agent got for the step.
+        terminated: (T, E, A) bool. The game's rules ended this agent's episode on the step.
+        truncated: (T, E, A) bool. This agent's episode was cut short on the step.
+        done: (T, E) bool. The env's episode ended on the step.
+        faulted: (T, E) bool. A fault cut the episode.
+        valid: (T, E, A) bool. The agent acted and the step did not fault, so a loss may use it.
+        final_obs: Shaped like `obs`.
+        final_state: Shaped like `state`.
+        final_avail_actions: Shaped like `avail_actions`.
+        final_action_masks: Shaped like `action_masks`.
+        final_alive: Shaped like `alive`.
+        last_obs: (E, A, ...).
+        last_state: (E, ...), or `None`.
+        last_avail_actions: (E, A, n) bool, or `None`.
+        last_action_masks: Shaped like `action_masks` without its first axis.
+        last_alive: (E, A) bool.
+        episodes: An `Episode` for each that finished, in order of step and env. Each has its
+            `step`.
     """
 
     obs: Any

@@ -79,17 +79,33 @@ def _found(frame: Frame, places: Sequence[int | None]) -> list[Any]:
 
 
 class Batch:
-    """Rows for some envs. Unless `copy=False`, every array is the caller's and never changes.
+    """What `reset`, `step` and `recv` return: arrays with one row for each env.
+
+    E is the number of rows, which is `len(batch)`, and A is the number of agents in the roster.
+
+    Every array is yours, and the runner never changes it. With `copy=False` the arrays are views
+    instead, which hold only until that env's next step or reset.
+
+    Where `done` is set, the `final_*` fields hold the ended episode's last frame; their other rows
+    are zeros. In same-step mode, `obs`, `state`, the masks, `alive` and `acting` then show the next
+    episode's first frame, while the rewards and the other flags belong to the episode that ended.
+
+    If the agents form several groups, reading observations or masks here raises `GroupError`. Read
+    them from `groups`, or pass `pad=True` to `make`.
 
     Attributes:
-        env_ids: (E,) Which env each row is.
-        state: (E, ...), or `None` if the game has no global state.
-        rewards: (E, A) float32.
-        terminated, truncated: (E, A) bool. True on the step on which that agent's episode ends.
-        alive, acting: (E, A) bool. Who is in the game, and whose action the next step uses.
-        done, faulted: (E,) bool. The episode ended; it was cut by a crash or a hang.
-
-    Row i of a `final_*` field is the ended episode's last frame where `done[i]`, else zeros.
+        env_ids: (E,) int64. Which env each row is.
+        state: (E, ...). The global state, or `None` if the game has none or `state=False`.
+        rewards: (E, A) float32. What each agent got on this step.
+        terminated: (E, A) bool. True on the step on which the game's rules end that agent's
+            episode.
+        truncated: (E, A) bool. True on the step on which that agent's episode is cut short, as by a
+            time limit or a fault.
+        alive: (E, A) bool. Who is in the game, in the frame that `obs` shows.
+        acting: (E, A) bool. Whose action the next step uses.
+        done: (E,) bool. The env's episode ended on this step.
+        faulted: (E,) bool. A fault cut the episode. The row is `done`, its rewards are zero, and
+            its `final_*` fields hold the last good frame.
     """
 
     def __init__(
@@ -135,30 +151,37 @@ class Batch:
 
     @cached_property
     def groups(self) -> dict[str, GroupBatch]:
-        """The same data by group of agents with equal spaces."""
+        """A `GroupBatch` for each group of agents, by the group's name."""
         return {name: GroupBatch(self, group) for name, group in self._reader.groups.items()}
 
     @cached_property
     def obs(self) -> Any:
-        """(E, A, ...). Dict and Tuple spaces give dicts and tuples of arrays."""
+        """The observations, (E, A, ...). Dict and Tuple spaces give dicts and tuples of arrays.
+
+        An agent that has left shows its last observation once, and zeros after that.
+        """
         return self._reader.obs(self._frame, only_group(self._reader.groups, "obs"))
 
     @cached_property
     def avail_actions(self) -> Any:
-        """(E, A, n) bool, where column i is action `start + i`; `None` unless `Discrete`."""
+        """The masks of `Discrete` actions, (E, A, n) bool, or `None` for any other action space.
+
+        Column i says whether the action `start + i` is allowed.
+        """
         return self._reader.avail(self._frame, only_group(self._reader.groups, "avail_actions"))
 
     @cached_property
     def action_masks(self) -> Any:
-        """Nested like the action space: (E, A, n) bool with a leaf's branches end to end.
+        """The masks for any action space, nested like that space.
 
-        A leaf without choices has `None`.
+        Each `Discrete`, `MultiDiscrete` or `MultiBinary` part has an (E, A, n) bool array, with the
+        flags of its branches end to end. A part without a mask, such as a `Box`, has `None`.
         """
         return self._reader.masks(self._frame, only_group(self._reader.groups, "action_masks"))
 
     @cached_property
     def episodes(self) -> list[Episode]:
-        """A record for each episode that finished on this step, in order of env."""
+        """An `Episode` for each that finished on this step, in order of env. A fault gives none."""
         return list(map(as_episode, self._delivery.records))
 
     @cached_property
@@ -176,46 +199,76 @@ class Batch:
 
     @cached_property
     def final_obs(self) -> Any:
-        """As `obs`, for the episodes that have ended."""
+        """The last `obs` of each episode that has ended, and zeros in the other rows."""
         return self._reader.obs(self._final, only_group(self._reader.groups, "final_obs"))
 
     @cached_property
     def final_avail_actions(self) -> Any:
-        """As `avail_actions`, for the episodes that have ended."""
+        """The last `avail_actions` of each episode that has ended, and false in the other rows."""
         name = only_group(self._reader.groups, "final_avail_actions")
         return self._reader.avail(self._final, name)
 
     @cached_property
     def final_action_masks(self) -> Any:
-        """As `action_masks`, for the episodes that have ended."""
+        """The last `action_masks` of each episode that has ended, and false in the other rows."""
         name = only_group(self._reader.groups, "final_action_masks")
         return self._reader.masks(self._final, name)
 
     @cached_property
     def final_state(self) -> Any:
-        """As `state`, for the episodes that have ended."""
+        """The last `state` of each episode that has ended, and zeros in the other rows."""
         return self._reader.state(self._final)
 
     @cached_property
     def final_alive(self) -> np.ndarray:
-        """(E, A) bool: the truncated agents and the survivors of the episodes that have ended."""
+        """Who was alive when the episode ended, (E, A) bool, and false in the other rows.
+
+        Truncated agents and a battle's survivors count as alive. Other terminated agents do not.
+        """
         return self._final[ALIVE]
 
     @cached_property
     def infos(self) -> list[dict[Any, Any]]:
-        """A dict per env, empty where the info policy drops it. Where `done`, the last step's."""
+        """The game's info for each row, or an empty dict where `make` was told not to keep it.
+
+        Where `done` is set, it is the info of the ended episode's last step. After a fault it has
+        the cause under "fault".
+        """
         delivery = self._delivery
         by_env = delivery.reset_infos | dict.fromkeys(delivery.ended) | delivery.infos
         return [info or {} for info in map(by_env.get, self._envs)]
 
     @cached_property
     def reset_infos(self) -> list[dict[Any, Any]]:
-        """With `infos="all"`, the info of the reset whose frame a row shows; else empty dicts."""
+        """For each row that shows an episode's first frame, the info of that reset.
+
+        The other rows have empty dicts, and so do all rows unless `infos="all"`.
+        """
         return [self._delivery.reset_infos.get(env, {}) for env in self._envs]
 
 
 class GroupBatch:
-    """One group's part of a `Batch`: the same fields, with the group's agents on axis 1."""
+    """One group's part of a `Batch`, from `batch.groups`.
+
+    Each array means what it does in the batch, and holds for as long. Axis 1 has only the G agents
+    of the group.
+
+    Attributes:
+        agents: The group's agents, in the order of axis 1.
+        indices: Their places in the roster.
+        obs: (E, G, ...). The observations.
+        avail_actions: (E, G, n) bool. The masks, or `None` unless actions are `Discrete`.
+        action_masks: The masks for any action space, nested like that space.
+        rewards: (E, G) float32.
+        terminated: (E, G) bool.
+        truncated: (E, G) bool.
+        alive: (E, G) bool.
+        acting: (E, G) bool.
+        final_obs: The last `obs` of each episode that has ended.
+        final_avail_actions: The last `avail_actions` of each.
+        final_action_masks: The last `action_masks` of each.
+        final_alive: (E, G) bool. Who was alive when the episode ended.
+    """
 
     def __init__(self, batch: Batch, group: GroupSpec) -> None:
         self.agents = group.agents

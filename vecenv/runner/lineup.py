@@ -21,20 +21,24 @@ from vecenv.runner.runner import EnvIds, Runner
 
 
 class Lineup:
-    """A policy that leaves each seat, which is one agent of one env, to a policy of its own.
+    """A policy made of several others, each of which plays the seats that `assign` gives it.
 
-    Each is called once a step, on the whole rows of the envs where it has a seat, and answers as if
-    it played them alone. Only the actions of its own seats are used. With several groups of agents
-    it may leave out those where it has none.
+    On each step, a policy is called once with the whole rows of the envs where it has a seat, and
+    answers as if it played all their agents. Only the actions of its own seats are used. If there
+    are several groups, it may leave out those in which it has no seat.
 
     Args:
-        learners: The names of the policies whose extras are kept. For each, the lineup's own extras
-            have a dict under that name: those extras, with zeros in envs where it has no seat, and
-            `seats`, (E, A) bool. A learner without a seat in the very first batch is called on one
-            row of it, to find the form of its extras.
+        envs: The runner whose batches the lineup will be given.
+        policies: The policies, by name. Each takes a batch and returns actions, or a pair of
+            actions and a dict of extras.
+        learners: The names of the policies whose extras are kept. A learner that has no seat in the
+            very first batch is called on one row of it, to find the form of its extras.
 
     Attributes:
-        policies: By name. Add more at any time, and remove any that has no seat.
+        policies: The policies, by name. Add more at any time, and remove any that has no seat.
+
+    Raises:
+        ConfigError: A policy is not callable, or a learner is not among the policies.
     """
 
     def __init__(
@@ -49,9 +53,16 @@ class Lineup:
         self._no_extras: dict[str, Any] = {}  # by learner, with no rows
 
     def assign(self, names: str | Sequence[str], env_ids: EnvIds = None) -> None:
-        """Seat a policy for each agent, in roster order, or one for all, from the next call on.
+        """Choose the policies that play in these envs, from the lineup's next call on.
 
         Call it from `on_reset`, so that no episode changes hands while it runs.
+
+        Args:
+            names: A policy's name for each agent, in roster order, or one name for all agents.
+            env_ids: The envs, as in `Runner`.
+
+        Raises:
+            ConfigError: A name is not in `policies`, or the list has the wrong length.
         """
         chosen, agents = self._names("names", names), self._envs.agents
         if not isinstance(names, str) and len(chosen) != len(agents):
@@ -59,7 +70,16 @@ class Lineup:
         self._seats[list(self._envs._select(env_ids))] = chosen
 
     def __call__(self, batch: Batch) -> tuple[Any, dict[str, Any]]:
-        """The actions, in the form that `sample_actions` gives, and the learners' extras."""
+        """Ask the policies, and return a pair of the actions and the learners' extras.
+
+        The actions have the form that `Runner.step` takes. The extras have a dict under each
+        learner's name. It holds that learner's own extras, with zeros in envs where it has no seat,
+        and `seats`, an (E, A) bool array that marks its seats.
+
+        Raises:
+            ConfigError: An env has not been assigned, or an extra lacks a row for each env.
+            ActionError: A policy's actions do not fit the action space.
+        """
         seating, groups = self._seats[batch.env_ids], self._envs.spec.groups
         if (empty := np.equal(seating[:, 0], np.array(None))).any():
             raise ConfigError(

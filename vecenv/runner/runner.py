@@ -89,14 +89,27 @@ class RunnerConfig:
 
 
 class Runner:
-    """Many instances of a game. Get one from `make`; use it from one thread at a time.
+    """Plays many instances of a game, one in each env. Get a runner from `make` or `connect`.
 
-    Wherever `env_ids` is taken it is an id, a sequence of ids or a boolean mask over all envs.
-    `None` means all. Rows and results come in the order given.
+    Use it from one thread at a time, and close it when you have finished, as `with` does. In
+    shapes, E is the number of envs in a call and A the number of agents in the roster.
+
+    Wherever a method takes `env_ids`, that is an id, a sequence of distinct ids or a boolean mask
+    over all envs, and `None` means all. Anything else raises `ConfigError`. Rows and results come
+    in the order given.
+
+    Methods that reach the games share three more errors. `NotSteppingError` means that the runner
+    is closed, or belongs to the process from which this one was forked. `AlreadySteppingError`
+    means that a chosen env has a step which you have not received. `RestartLimitError` means that
+    an env keeps faulting, and closes the runner.
 
     Attributes:
-        agents: The fixed roster, in the game's order.
-        autoreset, infos: The modes, as given to `make`.
+        num_envs: The number of envs. Their ids run from 0.
+        agents: The roster, as a list in the game's order.
+        spec: The `Spec`, which has the groups and their spaces.
+        stats: The `Stats` of the episodes and faults so far.
+        autoreset: The auto-reset mode. It compares equal to the string that `make` takes.
+        infos: Which infos are kept, likewise.
     """
 
     def __init__(self, backend: Backend, config: StepperConfig, settings: RunnerConfig) -> None:
@@ -213,10 +226,20 @@ class Runner:
     def reset(
         self, seed: Seed = None, options: Mapping[str, Any] | None = None, env_ids: EnvIds = None
     ) -> Batch:
-        """Begin new episodes, and give a batch of just those envs.
+        """Begin new episodes in the chosen envs, and return a batch of just those envs.
 
-        Without `seed`, a game that has been seeded goes on with its random stream. `options` go to
-        the games, and again at every later reset of these envs until others replace them.
+        An episode that was under way is dropped, and is not counted as finished.
+
+        Args:
+            seed: An int from which each env's seed is derived, or a list with a seed for each
+                chosen env. Without it, a game that has been seeded goes on with its random stream.
+            options: A dict for the games' `reset`. These envs get it at every later reset too,
+                until another replaces it. Pass `{}` to clear it.
+
+        Raises:
+            ConfigError: The seed or the options cannot be used, or a batched game cannot reset
+                these envs without the others.
+            GameError: A game raised, or its data does not fit its spaces. Reset the envs again.
         """
         with self._guard.call():
             batch = self._start_reset(self._idle(env_ids), seed, options)()
@@ -253,18 +276,24 @@ class Runner:
         return self._presenter.present(envs, delivery)
 
     def step(self, actions: Any) -> Batch:
-        """Step every env, and give the results with what the envs show next.
+        """Step every env, wait for all of them, and return the batch.
 
-        `actions` is (E, A, ...), or a dict of such by group name. Those of agents that are not
-        `acting` are ignored. Where an episode ends, `done` is set and `final_*` hold its last
-        frame; `autoreset` decides whether `obs` is that frame too, or the next episode's first.
-        A crash or a hang ends the episode in the same way, with `faulted` set.
+        Where an episode ends, the batch has `done` set and the last frame in its `final_*` fields.
+        With `autoreset="same_step"`, that row already shows the next episode's first frame. In the
+        other modes it shows the last frame, with nobody acting. Then "next_step" resets the env on
+        its next step and ignores that action, while "disabled" waits for you to call `reset`. A
+        fault ends an episode in the same way, and sets `faulted` too.
+
+        Args:
+            actions: An array, list or tensor of shape (E, A, ...), nested like the action space.
+                With several groups, give a dict of these by group name. They are copied, and those
+                of agents who are not `acting` are ignored.
 
         Raises:
-            ActionError: An action is illegal. No env has stepped.
-            GameError: A game raised, or its data does not fit. Every env then needs a reset.
-            NotSteppingError, AlreadySteppingError: An env needs a reset, or is still stepping.
-            RestartLimitError: An env keeps failing. The runner is then closed.
+            ActionError: An action has the wrong shape or is not allowed. No env has stepped.
+            GameError: A game raised, or its data does not fit its spaces. Every env then needs a
+                reset.
+            NotSteppingError: An env needs a reset first.
         """
         with self._guard.call():
             self._send(actions, self._everyone)
@@ -273,11 +302,20 @@ class Runner:
         return batch
 
     def step_async(self, actions: Any) -> None:
-        """The first half of `step`: start it and return at once."""
+        """Start a step in every env and return at once. `step_wait` gives the batch.
+
+        The actions, and the errors for refusing them, are those of `step`.
+        """
         self.send(actions)
 
     def step_wait(self) -> Batch:
-        """The second half of `step`. After a `GameError`, every env needs a reset."""
+        """Wait for the step that `step_async` started, and return its batch as `step` does.
+
+        Raises:
+            NotSteppingError: Some env is not stepping.
+            GameError: A game raised, or its data does not fit its spaces. Every env then needs a
+                reset.
+        """
         with self._guard.call():
             self._scheduler.check_open()
             if self._scheduler.having(NOT_AWAITED, self._everyone):
@@ -299,7 +337,15 @@ class Runner:
         return self._presenter.present(envs, scheduler.hand_over(envs))
 
     def send(self, actions: Any, env_ids: EnvIds = None) -> None:
-        """Start a step in some envs, with a row of actions for each, and return at once."""
+        """Start a step in the chosen envs and return at once. `recv` gives the results.
+
+        `actions` is as for `step`, with a row for each chosen env.
+
+        Raises:
+            ActionError: An action has the wrong shape or is not allowed. No env has stepped.
+            NotSteppingError: A chosen env needs a reset first.
+            ConfigError: A batched game cannot step these envs without the others.
+        """
         with self._guard.call():
             self._send(actions, self._select(env_ids))
         self._guard.unfinished = None
@@ -315,10 +361,18 @@ class Runner:
     def recv(
         self, min_envs: int = 1, *, env_ids: EnvIds = None, timeout_s: float | None = None
     ) -> Batch:
-        """Wait for `min_envs` steps, and give all that are ready; `batch.env_ids` says whose.
+        """Wait until `min_envs` envs have answered, and return a batch of all that have.
 
-        With `env_ids`, wait for exactly those instead. After `timeout_s`, give whatever is ready,
-        which may be nothing. A `GameError` costs only its own env, which then needs a reset.
+        `batch.env_ids` says which env each row is. Episodes end as they do in `step`.
+
+        Args:
+            env_ids: Wait for exactly these envs, whatever `min_envs` says.
+            timeout_s: After this long, return the envs that have answered. There may be none.
+
+        Raises:
+            NotSteppingError: Fewer than `min_envs` envs are stepping, or one of `env_ids` is not.
+            GameError: A game raised, or its data does not fit its spaces. Only its own env then
+                needs a reset, and the others can still be received.
         """
         with self._guard.call():
             self._guard.unfinished = batch = self._receive(min_envs, env_ids, timeout_s)
@@ -347,35 +401,71 @@ class Runner:
         return self._presenter.present(ready, delivery)
 
     def observe(self, env_ids: EnvIds = None) -> Batch:
-        """What the envs showed last, as a batch with no rewards or flags. Nothing steps."""
+        """Return the frames that the envs showed last, without stepping them.
+
+        The batch's arrays are copies. Its rewards are zero and it marks no episode as ended. You
+        may call this while envs are stepping.
+        """
         with self._guard.call():
             self._scheduler.check_open()
             return self._presenter.observe(self._select(env_ids))
 
     def sample_actions(self, batch: Batch | None = None) -> Any:
-        """Seeded random actions for a batch's envs, legal under its masks. Default: the latest."""
+        """Return random actions that a batch's masks allow, in the form that `step` takes.
+
+        They have shape (E, A, ...), with a row for each row of the batch, and follow from the
+        runner's seed.
+
+        Args:
+            batch: By default, the batch of the latest reset or step.
+
+        Raises:
+            NotSteppingError: No batch was given, and the runner has not been reset yet.
+        """
         batch = self._presenter.latest if batch is None else batch
         if batch is None:
             raise NotSteppingError("there is no batch to sample actions for; call reset() first")
         return self._sampler.sample(batch._frame, batch._envs, self._rng)
 
     def call(self, name: str, /, *args: Any, env_ids: EnvIds = None, **kwargs: Any) -> list[Any]:
-        """Call a method of each env's own game object or of a transform, and give the results."""
+        """Call the method `name` of each chosen env's game, and return a list of the results.
+
+        The method is looked for on the object that the factory returned, then on the envs that this
+        wraps, and then on the transforms. Each game gets its own copy of the arguments.
+
+        Raises:
+            GameError: The method is missing or raised. The runner stays usable.
+        """
         return self._ask(env_ids, Request(Verb.CALL, name, args, kwargs))
 
     def get_attr(self, name: str, env_ids: EnvIds = None) -> list[Any]:
-        """An attribute of each env's own game object, found through its wrappers and transforms."""
+        """Return a list with the attribute `name` of each chosen env's game, found as in `call`.
+
+        Raises:
+            GameError: A game has no such attribute.
+        """
         return self._ask(env_ids, Request(Verb.GET, name))
 
     def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
-        """Give every chosen env a copy of the one `value`. It is set again after a restart."""
+        """Set the attribute `name` of each chosen env's game, found as in `call`.
+
+        Every game gets its own copy of the one `value`, and gets it again after a restart.
+
+        Raises:
+            ConfigError: The value cannot be copied.
+            GameError: A game refused to have the attribute set.
+        """
         self._ask(env_ids, Request(Verb.SET, name, (_own_copy(value),)))
 
     def set_options(self, options: Mapping[str, Any] | None, env_ids: EnvIds = None) -> None:
-        """Replace the options of these envs' later resets. No episode is cut.
+        """Replace the options that the chosen envs' later resets get. No episode is cut.
 
         An env whose row is `done` in same-step mode, or that `on_reset` names, has begun its next
         episode already, so the options reach the one after that.
+
+        Raises:
+            ConfigError: The options are not a dict or `None`, a batched game cannot reset single
+                envs, or the server is too old for this call.
         """
         mapping("options", options)
         if not self._game.resets_subsets and self.num_envs > 1:
@@ -392,10 +482,12 @@ class Runner:
             ) from None
 
     def set_tag(self, tag: str | None, env_ids: EnvIds = None) -> None:
-        """Name the episode under way and those after it, for `Episode.tag` and `stats.by_tag()`.
+        """Tag the chosen envs' present and later episodes, or stop tagging them with `None`.
+
+        The tag appears in `Episode.tag`, and `stats.by_tag()` splits the statistics by it.
 
         Raises:
-            ConfigError: It is no short line of text, or the runner has had 1,000 other tags.
+            ConfigError: The tag is not a short line of text, or the runner has had 1,000 others.
         """
         if tag is not None and not is_tag(tag):
             raise ConfigError(
@@ -413,11 +505,17 @@ class Runner:
                 self._try_asking(envs, Request(Verb.SET, TAG, (tag,)))
 
     def render(self, env_ids: EnvIds = None) -> list[Any]:
-        """A picture per env: (height, width, 3) uint8, or `None` from a game that has none."""
+        """Return a list with a picture of each chosen env.
+
+        A picture is a (height, width, 3) uint8 array, or `None` if the game draws none.
+
+        Raises:
+            GameError: A game raised while it was drawing.
+        """
         return self._ask(env_ids, Request(Verb.RENDER))
 
     def state_dict(self) -> dict[str, Any]:
-        """All that `load_state_dict` needs to go on from here, as data that `json` can write.
+        """Return a checkpoint for `load_state_dict`, as plain data that `json` can write.
 
         Raises:
             AlreadySteppingError: An env is stepping; receive its step first.
@@ -427,16 +525,18 @@ class Runner:
             return self._checkpoints.write(self.spec, self._rng, self._notes)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Batch:
-        """Take over a saved run's seeds, options, attributes and statistics.
+        """Go on from a checkpoint, with its seeds, options, attributes and statistics.
 
-        With a journal, each env is played back to where it was. Without one, or where its game
-        does not repeat, it begins an episode that the run has not seen.
+        With a journal, each env is played back to where it was. Without one, or where its game does
+        not repeat, it begins an episode that the run has not seen.
 
         Returns:
-            What every env shows, without rewards. `done` marks those that wait for their reset.
+            A batch of what every env shows, without rewards. Its `done` marks the envs that wait
+            for their reset.
 
         Raises:
-            ConfigError: It is damaged, or from another game or number of envs. Nothing has changed.
+            ConfigError: The checkpoint is damaged, or is from another game or number of envs.
+                Nothing has changed.
         """
         with self._guard.call():
             scheduler, envs = self._scheduler, self._idle(None)
@@ -456,10 +556,14 @@ class Runner:
         return batch
 
     def save_trace(self, path: str | os.PathLike[str], episode: Episode | int) -> None:
-        """Write a file for `vecenv.replay`: of a recent episode, or of an env's so far, by its id.
+        """Write the trace of an episode to a file, which `vecenv.replay` can play.
+
+        Args:
+            episode: A recent `Episode`, or an env's id for that env's episode so far.
 
         Raises:
-            ConfigError: The runner has no journal, or that no longer has the episode.
+            ConfigError: The runner has no journal, or the journal no longer has the episode or
+                cannot play it again.
         """
         with self._guard.call():
             if self._origin is None:
@@ -475,7 +579,10 @@ class Runner:
             trace.write(trace.describe(tape, None, self._origin, layout), Path(path))
 
     def processes(self) -> list[ProcessInfo]:
-        """Each worker and each supervised game process, measured now, in order of env."""
+        """Measure each worker and each supervised game process, and list them in order of env.
+
+        The list is empty once the runner is closed.
+        """
         with self._guard.call():
             found = [] if self.closed else self._backend.processes()
         found.sort(key=lambda info: info.env_ids[:1])
@@ -490,7 +597,10 @@ class Runner:
         return dataclasses.replace(info, restarts=restarts, state="failed" if gone else info.state)
 
     def close(self) -> None:
-        """Close every game and end every process. Safe to repeat; `stats` stays readable."""
+        """Close every game and end every process, within a bounded time.
+
+        It is safe to repeat, and `stats` stays readable. It also runs when the caller exits.
+        """
         with Hold():
             self._close.detach()
             self._guard.close()

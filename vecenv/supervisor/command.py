@@ -19,11 +19,12 @@ def fill(template: str, ports: Mapping[str, int]) -> str:
 
 @dataclass(frozen=True)
 class Listening:
-    """Ready once the command listens on a TCP port, and accepts a connection over loopback.
+    """A command is ready once it listens on a TCP port and accepts a connection over loopback.
 
     Attributes:
-        port: A placeholder's name. Default: the command's first that no earlier command of the
-            match has; if there is none, the command is ready as soon as it runs.
+        port: The name of a port placeholder, without braces. By default it is the command's first
+            that no earlier command of the match has. If there is none, the command is ready as soon
+            as it runs.
         connect: `False` only looks for the listener, for a game that accepts a single client.
     """
 
@@ -34,7 +35,12 @@ class Listening:
 
 @dataclass(frozen=True)
 class Prints:
-    """Ready once `text`, which may hold port placeholders, appears in stdout or stderr."""
+    """A command is ready once `text` appears in its stdout or stderr.
+
+    Attributes:
+        text: The text to wait for, which may hold port placeholders. If it is empty, `ConfigError`
+            is raised.
+    """
 
     text: str
 
@@ -45,18 +51,23 @@ class Prints:
 
 @dataclass(frozen=True)
 class Command:
-    """One process of a game.
+    """How a `Supervisor` starts one process of a game.
 
-    `{port}`, `{port2}`, `{port_NAME}` and `{NAME_port}` in `argv` and in the values of `env` stand
-    for free ports. A name means the same port in every command of a match. Other braces are kept.
+    The placeholders `{port}`, `{port2}`, `{port_NAME}` and `{NAME_port}` stand for free ports, in
+    `argv` and in the values of `env`. A name means the same port in every command of one
+    supervisor. Other braces are kept.
 
     Attributes:
-        argv: The program and its arguments. No shell is involved.
-        cwd: Its working folder, in which a program such as `./game` is looked for.
-        env: Variables to add to ours. A value of `None` removes one.
-        ready: `Listening`, `Prints`, `None` not to wait, or a probe: a function that is given the
-            ports by name, again and again on another thread, until it returns something true.
-        name: For messages and the log file. Default: the program's.
+        argv: A list of the program and its arguments. No shell is involved.
+        cwd: The working folder, in which a program such as `./game` is looked for.
+        env: Environment variables to add to those of this process. A value of `None` removes one.
+        ready: How to tell that the process is ready. Give `Listening`, `Prints`, `None` not to
+            wait, or a function. The function is called with the ports by name, again and again on
+            another thread, until it returns something true.
+        name: The name in messages and of the log file. By default it is the program's.
+
+    Raises:
+        ConfigError: An argument has the wrong form, such as one string for `argv`.
     """
 
     argv: Sequence[str | os.PathLike[str]]

@@ -26,7 +26,17 @@ _PORT_TRIES = 5
 
 
 class State(str, enum.Enum):
-    """Where a `Supervisor` is in its life."""
+    """Where a `Supervisor` is in its life. Each member equals its name in lower case.
+
+    Attributes:
+        STOPPED: It has not been started yet, or was stopped on purpose.
+        STARTING: It is waiting for its turn to start, or for a command to become ready.
+        RUNNING: Every command is running and ready.
+        STOPPING: It is ending its processes.
+        FAILED: A process ended or a launch failed, and the other processes were killed.
+        BACKOFF: It is pausing before the next try.
+        FATAL: It has used up `max_restarts` and given up.
+    """
 
     STOPPED = "stopped"  # not started yet, or stopped on purpose
     STARTING = "starting"  # waiting for a turn to start, or to become ready
@@ -38,27 +48,35 @@ class State(str, enum.Enum):
 
 
 class Supervisor:
-    """Runs a command, or several that live and die as one match. `with` starts and stops it.
+    """Starts, watches and stops a game's programs. `with` calls `start` and `stop`.
 
-    Built in a game's code under a runner, it belongs to that env: a failure raises `GameFault`, and
-    the runner restarts the game on its own budget. Built anywhere else, it retries by itself.
+    Its commands form a *match*: they start together, and if one ends, all are ended.
+
+    A supervisor that is built in a game's code under a runner belongs to that env. A failure then
+    raises `GameFault`, and the runner restarts the game within its own `max_restarts`. A supervisor
+    that is built anywhere else retries by itself.
 
     Args:
-        commands: They start in order, each once the one before it is ready.
+        commands: One `Command` or several. They start in order, each once the one before is ready.
         port_range: The lowest and highest port to use. Every launch picks its ports afresh.
-        check_listener: Whether a listener from outside the match means a lost race for the port.
-        start_timeout_s: For each command to become ready. `None` waits for ever.
-        max_restarts: Failures in a row that are retried, outside a runner.
+        check_listener: If a process outside the match turns out to listen on a chosen port, launch
+            again on other ports.
+        start_timeout_s: How long each command has to become ready. `None` waits for ever.
+        max_restarts: How many failures in a row are retried, outside a runner.
         stable_after_s: Once a match has run this long, its earlier failures no longer count.
-        max_concurrent_starts: How many commands with the same `start_key` may be starting at
-            once, counted over all workers and jobs on this machine.
-        start_key: Default: the program's path.
-        queue_timeout_s: For a command's turn to start.
-        log_dir: Where to keep each process's present and previous log. Default: keep none after
-            the process has ended.
+        max_concurrent_starts: How many commands with the same `start_key` may be starting at once,
+            counted over all workers and jobs on this machine.
+        start_key: The name under which starts are counted. By default it is the program's path.
+        queue_timeout_s: How long a command may wait for its turn to start.
+        log_dir: The folder in which to keep each process's present and previous log. Without one,
+            no log is kept after its process has ended.
         max_log_bytes: A log that reaches this size loses its older half.
-        ask_to_quit: Called with the ports, on another thread, to end a running match politely.
-        stop_timeout_s: How long to wait after asking, and again after SIGTERM.
+        ask_to_quit: A function that asks a running match to end. `stop` calls it with the ports by
+            name, on another thread, before it sends any signal.
+        stop_timeout_s: How long `stop` waits after asking, and again after SIGTERM.
+
+    Raises:
+        ConfigError: An argument cannot be used, or the system is Windows.
     """
 
     def __init__(
@@ -126,6 +144,7 @@ class Supervisor:
 
     @property
     def state(self) -> State:
+        """The present `State`. Reading it notices an ended process, but restarts nothing."""
         self.failure()
         return self._state
 
@@ -136,14 +155,21 @@ class Supervisor:
 
     @property
     def ports(self) -> dict[str, int]:
-        """The latest launch's ports, by placeholder name. Read them again after a restart."""
+        """The latest launch's ports, by placeholder name. Read them again after a restart.
+
+        Before the first `start`, this raises `NotSteppingError`.
+        """
         if self._match is None:
             raise NotSteppingError("the game has no ports until it is started; call start() first")
         return dict(self._match.ports)
 
     @property
     def port(self) -> int:
-        """The port for `{port}`, or else for the first placeholder."""
+        """The port for `{port}`, or else for the first placeholder.
+
+        This raises `NotSteppingError` before the first `start`, and `ConfigError` if no command has
+        a placeholder.
+        """
         ports = self.ports
         if not ports:
             raise ConfigError("the command has no port; put {port} in its argv or env")
@@ -151,7 +177,7 @@ class Supervisor:
 
     @property
     def pids(self) -> tuple[int, ...]:
-        """One for each command while the match runs."""
+        """The process id of each command that is running."""
         return tuple(info.pid for info in self.describe() if info.pid is not None)
 
     def tail(self) -> str:
@@ -190,12 +216,13 @@ class Supervisor:
         return [measure(info) for info in self.describe()]
 
     def start(self) -> Supervisor:
-        """Launch the match and wait until it is ready, unless it is running already.
+        """Launch the match unless it is running, wait until it is ready, and return `self`.
 
         Raises:
-            GameFault: Under a runner, the launch failed.
-            RestartLimitError: Elsewhere, every try failed.
-            MissingPackageError, ConfigError: The program cannot be run; this is not retried.
+            GameFault: The launch failed, under a runner.
+            RestartLimitError: Every try failed, outside a runner.
+            MissingPackageError: The program is missing. This is not retried.
+            ConfigError: The command cannot be run as it was given. This is not retried either.
         """
         with self._lock:
             if self.state is not State.RUNNING:
@@ -206,17 +233,17 @@ class Supervisor:
         return self
 
     def restart(self) -> None:
-        """Stop and start on purpose. This is no failure, and costs no budget."""
+        """Call `stop` and then `start`. This is no failure, so `max_restarts` does not count it."""
         with self._lock:
             self.stop()
             self._restarts += 1
             self.start()
 
     def failure(self, wait_s: float = 0.0) -> str | None:
-        """The report on why the match is down though it should run, or `None`. Restarts nothing.
+        """Return a report on why the match is down although it should run, or else `None`.
 
-        A dying process closes its sockets a moment before its end is reported, so pass a `wait_s`
-        of about 0.2 after a connection has broken.
+        This restarts nothing. A dying process closes its sockets a moment before its end is
+        reported, so pass a `wait_s` of about 0.2 after a connection has broken.
         """
         news = self._news
         if news is None:
@@ -239,10 +266,14 @@ class Supervisor:
         return self._failure
 
     def check(self, wait_s: float = 0.0) -> bool:
-        """Deal with a failure, if there is one. `wait_s` is as for `failure`.
+        """Return `False` if the match has not failed, and otherwise deal with the failure.
 
-        Under a runner this raises `GameFault`. Elsewhere it restarts the match and returns `True`,
-        to say that clients must connect again, or raises `RestartLimitError`.
+        Outside a runner, it restarts the match and returns `True`, to say that clients must connect
+        again. `wait_s` is as for `failure`.
+
+        Raises:
+            GameFault: The match has failed, under a runner.
+            RestartLimitError: The match has failed too often in a row, outside a runner.
         """
         if self.failure(wait_s) is None:
             return False
@@ -253,7 +284,13 @@ class Supervisor:
         return True
 
     def fail(self, reason: str) -> None:
-        """Declare the match hung or broken: kill it, and go on as `check` does after a crash."""
+        """Declare the match hung or broken, kill it, and go on as `check` does after a crash.
+
+        `reason` goes into the report.
+
+        Raises:
+            NotSteppingError: The match has not been started, or has been stopped.
+        """
         with self._lock:
             if self.failure() is None:
                 if self._match is None or self._state is not State.RUNNING:
@@ -262,9 +299,10 @@ class Supervisor:
             self.check()
 
     def stop(self) -> None:
-        """Ask, SIGTERM, then SIGKILL the whole of every tree. Bounded, and safe to repeat.
+        """End every process and its descendants, within a bounded time. It is safe to repeat.
 
-        From another thread, it makes a `start` that is under way raise `GameFault`.
+        It tries `ask_to_quit`, then SIGTERM, and then SIGKILL. From another thread, it makes a
+        `start` that is under way raise `GameFault`.
         """
         if os.getpid() != self._owner:  # a forked copy must not ask the owner's game to quit
             return

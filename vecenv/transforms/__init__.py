@@ -30,10 +30,17 @@ class _BuiltIn:
 
 @dataclass(frozen=True)
 class FrameStack(_BuiltIn):
-    """Shows an agent's last `frames` observations, oldest first; at the start, its first repeated.
+    """Shows each agent its last few observations, oldest first.
 
-    They lie along a new first axis. `join` puts them end to end along the last axis instead, which
-    keeps a vector a vector and adds channels to an image.
+    At the start of an episode, the first observation is repeated to fill the stack.
+
+    Attributes:
+        frames: How many observations to show. They lie along a new first axis.
+        join: Puts them end to end along the last axis instead, which keeps a vector a vector and
+            adds channels to an image.
+
+    Raises:
+        ConfigError: `frames` is not a positive int.
     """
 
     frames: int
@@ -49,9 +56,15 @@ class FrameStack(_BuiltIn):
 
 @dataclass(frozen=True)
 class Downsample(_BuiltIn):
-    """Shrinks images (height, width, channels) by averaging; `grayscale` leaves one channel.
+    """Shrinks the images in an observation by averaging their pixels.
 
-    An image is any 3-D `Box` in the observation, or a 2-D `Box` that is the whole of it.
+    An image is any `Box` of shape (height, width, channels) in the observation, or a 2-D `Box` that
+    is the whole observation. A game without one is refused with `ConfigError`.
+
+    Attributes:
+        height: The new height, in pixels.
+        width: The new width, in pixels.
+        grayscale: Leaves one channel.
     """
 
     height: int
@@ -81,10 +94,18 @@ class Downsample(_BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class PreviousStep(_BuiltIn):
-    """Adds an agent's last action (one-hot if discrete) and its rewards since; zeros at the start.
+    """Adds to each agent's observation its last action, and the rewards that it has had since.
 
-    A vector grows. Any other observation becomes a dict, with `previous_action` and
-    `previous_reward` beside `observation` or beside its own entries.
+    Both are zeros at the start of an episode. A vector observation grows longer. Any other becomes
+    a dict, with `previous_action` and `previous_reward` beside `observation` or beside its own
+    entries.
+
+    Attributes:
+        action: Whether to add the action, which is one-hot if it is discrete.
+        reward: Whether to add the reward.
+
+    Raises:
+        ConfigError: Both are false.
     """
 
     action: bool = True
@@ -105,7 +126,10 @@ class PreviousStep(_BuiltIn):
 
 @dataclass(frozen=True)
 class AgentId(_BuiltIn):
-    """Adds the agent's place in the roster, one-hot: to a vector's end, or else as `agent_id`."""
+    """Adds to each agent's observation its place in the roster, as A one-hot numbers.
+
+    A vector observation grows longer. Any other becomes a dict with the entry `agent_id`.
+    """
 
     def __call__(self, game: Any) -> Any:
         def observer(agent: int, space: Space[Any]) -> Observer:
@@ -118,10 +142,13 @@ class AgentId(_BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class StateFromObservations(_BuiltIn):
-    """Gives a game a global state: all observations flattened, in roster order.
+    """Gives a game a global state, which is all observations flattened and joined in roster order.
 
-    An agent without an observation shows as zeros. A game that has a state of its own is refused
-    unless `replace` is set.
+    An agent without an observation shows as zeros.
+
+    Attributes:
+        replace: Replaces a state that the game has already. Without this, such a game is refused
+            with `ConfigError`.
     """
 
     replace: bool = False

@@ -14,13 +14,18 @@ _TAKEN = ("game", "game_kwargs", "num_envs", "seed", "autoreset", "infos")
 
 
 def register(**settings: Any) -> None:
-    """Add `runner=vecenv` to EPyMARL's registry; its own entries stay as they are.
+    """Add `runner=vecenv` to EPyMARL's registry, beside EPyMARL's own entries.
 
-    That runner plays any of EPyMARL's envs. With `env=vecenv`, `env_args.key` is one of our games'
-    names instead, and the other `env_args` are that game's options.
+    That runner plays any of EPyMARL's envs. With `env=vecenv`, `env_args.key` is the name of one of
+    vecenv's games instead, and the other `env_args` are that game's options.
 
     Args:
-        settings: Arguments of `make`, such as `workers`. A later call replaces them.
+        **settings: Arguments of `make`, such as `workers`. A later call replaces them.
+
+    Raises:
+        ConfigError: A setting is one that EPyMARL decides. Those are `game`, `game_kwargs`,
+            `num_envs`, `seed`, `autoreset` and `infos`.
+        MissingPackageError: EPyMARL's `runners` package cannot be imported.
     """
     if taken := sorted(settings.keys() & _TAKEN):
         raise ConfigError(f"EPyMARL's config and its runner decide {taken}; leave that out")

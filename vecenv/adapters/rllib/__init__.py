@@ -17,14 +17,21 @@ __all__ = ["EnvRunner", "GameEnv", "wrap"]
 
 
 def wrap(envs: Runner, *, masks: bool = False, state: bool = False) -> VectorEnv:
-    """A `VectorMultiAgentEnv` that resets on the next step, as RLlib expects, in any mode.
+    """Return an RLlib `VectorMultiAgentEnv`, whose results are lists of dicts by agent.
 
-    Its `runner` attribute is `envs`, and closing it closes them. Its `envs[i]` is env i as a
-    `MultiAgentEnv`.
+    In every auto-reset mode, an env whose episode has ended begins the next on its following step,
+    as RLlib expects. No array is ever reused. The result's `envs[i]` is env i as a `MultiAgentEnv`,
+    its `runner` is the runner, and closing it closes the runner.
 
     Args:
-        masks, state: With either, an observation is a dict of "observations", and "action_mask"
-            or "state" or both.
+        envs: The runner.
+        masks: Makes each observation a dict of "observations" and "action_mask".
+        state: Makes each observation a dict of "observations" and "state". With `masks` too, the
+            dict has all three.
+
+    Raises:
+        ConfigError: `envs` is not a runner, or the game lacks the masks or the state asked for.
+        MissingPackageError: RLlib is not installed.
     """
     wrapped: VectorEnv = _classes().VectorEnv(AgentDicts(envs, masks, state))
     return wrapped

@@ -51,10 +51,17 @@ class _OneEnv(MultiAgentEnv):
 
 
 class GameEnv(_OneEnv):
-    """One instance of any game, as a `MultiAgentEnv`.
+    """One instance of any game, as an RLlib `MultiAgentEnv`.
+
+    An agent has an observation when it acts next, and once more when its episode ends. After an
+    episode's end, call `reset` to begin the next.
 
     Args:
-        config: RLlib's `env_config`: "game" and other arguments of `make`, and those of `wrap`.
+        config: RLlib's `env_config`. It holds "game", any other arguments of `make`, and the
+            `masks` and `state` of `wrap`.
+
+    Raises:
+        ConfigError: The config lacks "game", or has "num_envs" or "seed", which RLlib decides.
     """
 
     def __init__(self, config: Mapping[str, Any]) -> None:
@@ -62,6 +69,7 @@ class GameEnv(_OneEnv):
         super().__init__(_start(config, 1, autoreset="disabled"), 0)
 
     def close(self) -> None:
+        """Close the game and its runner. It is safe to repeat."""
         self.runner.close()
 
 
@@ -117,14 +125,16 @@ class VectorEnv(VectorMultiAgentEnv):
 
 
 class EnvRunner(MultiAgentEnvRunner):
-    """For `env_runner_cls`: steps `num_envs_per_env_runner` games through one runner.
+    """An RLlib env runner that steps all of its games in parallel, through one vecenv runner.
 
-    It reads `env_config` as `GameEnv` does.
+    Give it as `env_runner_cls`. It plays `num_envs_per_env_runner` instances, and reads
+    `env_config` as `GameEnv` does.
     """
 
     env: Any
 
     def make_env(self) -> None:
+        """Close any earlier games and start new ones from the config. RLlib calls this itself."""
         if self.env is not None:
             self.env.close()
         config = self.config

@@ -15,7 +15,18 @@ __all__ = ["wrap"]
 
 
 def wrap(envs: Runner) -> Monitored:
-    """Present `envs` to SB3, or with its masks to MaskablePPO. Closing the result closes `envs`."""
+    """Return a Stable-Baselines3 `VecEnv` with a sub-env for each agent of each env.
+
+    Arrays have `E * A` rows, and no later step changes them. The sub-envs of one env end their
+    episodes together. That step shows the next episode, and its infos have `terminal_observation`.
+    The result is a `VecMonitor` already, and has the masks that MaskablePPO asks for. Closing it
+    closes `envs`.
+
+    Raises:
+        ConfigError: `envs` is not a runner, or has `autoreset="disabled"`.
+        GroupError: The agents form several groups. Pass `pad=True` to `make`.
+        MissingPackageError: Stable-Baselines3 is not installed.
+    """
     check_runner(envs, "Stable-Baselines3")
     require("stable_baselines3", "pip install 'vecenv[sb3]'")
     from vecenv.adapters.sb3.monitor import Monitored

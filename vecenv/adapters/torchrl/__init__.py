@@ -20,15 +20,23 @@ def wrap(
     info_keys: Sequence[str] | Mapping[str, Sequence[int]] | None = None,
     agent_info_keys: Sequence[str] | Mapping[str, Sequence[int]] = (),
 ) -> EnvBase:
-    """An `EnvBase` of batch size (E,), with a nested tensordict of shape (E, A) for each group.
+    """Return a TorchRL `EnvBase` of batch size (E,), with an (E, A) tensordict for each group.
 
-    Its `runner` attribute is `envs`, and closing it closes them. No tensor is ever reused.
+    In every auto-reset mode, the step that ends an episode returns its last frame, and TorchRL's
+    reset then shows the next episode. No tensor is ever reused. The result's `runner` is `envs`,
+    and closing it closes `envs`.
 
     Args:
-        info_keys: The entries of the games' infos to show under "info", as float32: a list of
-            names of numbers, or a dict from name to shape. "has_info" says where each was given.
-            Default: those that the game's family reads, such as "battle_won".
-        agent_info_keys: The same for each agent's own info, shown in its group.
+        envs: The runner.
+        info_keys: The entries of the games' infos to show under "info", as float32. Give a list of
+            the names of numbers, or a dict from name to shape. "has_info" says where the game gave
+            each. `None` shows those that the game's family reads, such as "battle_won".
+        agent_info_keys: The same for each agent's own info, which is shown in its group.
+
+    Raises:
+        ConfigError: `envs` is not a runner, a group has a name that TorchRL uses, or an observation
+            or the state has a part that makes no tensor, such as `Text`.
+        MissingPackageError: TorchRL is not installed.
     """
     require("torchrl", "pip install torchrl")
     from vecenv.adapters.torchrl.env import RunnerEnv

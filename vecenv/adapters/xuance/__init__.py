@@ -29,15 +29,18 @@ _CLASSES = {
 
 
 def register(**settings: Any) -> None:
-    """Add our classes and games to xuance's registries; its own entries stay as they are.
+    """Add vecenv's vector envs and games to xuance's registries, beside xuance's own.
 
-    Afterwards a config's `vectorize` may be "vecenv", or xuance's name for a multi-agent class
-    with "vecenv_" before it. With `env_name: vecenv`, its `env_id` is any of our games' names, and
-    its `game_kwargs`, if it has them, are that game's options.
+    Afterwards a config's `vectorize` may be "vecenv", or xuance's name for a multi-agent class with
+    `vecenv_` before it. With `env_name: vecenv`, its `env_id` is the name of any of vecenv's games,
+    and its `game_kwargs`, if it has them, are that game's options.
 
     Args:
-        settings: For the classes, to which xuance passes none: `context`, `in_series` or arguments
-            of `make`. A later call replaces them.
+        **settings: Arguments for the vector envs, since xuance passes them none. These are
+            `context`, `in_series` or arguments of `make`. A later call replaces them.
+
+    Raises:
+        MissingPackageError: xuance is not installed.
     """
     environment = require("xuance.environment", "pip install xuance")
     for name, kind in _CLASSES.items():

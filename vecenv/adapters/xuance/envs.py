@@ -34,20 +34,33 @@ _FIXED = {"autoreset": "same_step", "copy": True, "pad": False, "state": True}
 
 
 class SubprocVecMultiAgentEnv:
-    """A drop-in for xuance's class of this name, with vecenv's speed and supervision.
+    """Takes the place of xuance's class of this name, and plays its games in a runner's workers.
 
-    The step that ends an episode returns its terminal observation, and the next episode's first in
-    `info["reset_obs"]`. A fault ends the episode as truncated, with its cause in `info["fault"]`.
+    Results are lists with an entry for each env. They are yours, and no later step changes them.
+    The step that ends an episode returns its last observations, and its info has the next episode's
+    first frame in `reset_obs`, `reset_state` and `reset_avail_actions`. A fault truncates the
+    episode, with its cause in `info["fault"]`. Errors are those of `make` and `Runner`.
 
     Args:
-        env_fns: Factory i is called with `env_seed=env_seed + i`. It returns a xuance env or any
-            other game. A game's name may stand in for a factory.
-        context: How workers start; see `start_method` in `make`.
-        in_series: The most envs in one worker. By default there is a worker per usable CPU.
-        settings: Further arguments for `make`, such as deadlines.
+        env_fns: A factory or a game's name for each env. A factory returns a xuance env or any
+            other game.
+        env_seed: Factory i is called with `env_seed=env_seed + i`. `None` fixes no seed.
+        context: How workers start, as `start_method` in `make`.
+        in_series: The most envs in one worker. `None` gives a worker for each usable CPU.
+        **settings: Further arguments of `make`, such as deadlines. xuance's conventions decide
+            `num_envs`, `seed`, `autoreset`, `copy`, `pad` and `state`, so these raise
+            `ConfigError`.
 
     Attributes:
         runner: The runner underneath, for its `stats`, `processes()` and `call`.
+        buf_obs: The observations that were last returned. As in xuance, you may assign into this
+            list and the next three.
+        buf_state: The `state` of each info that was last returned.
+        buf_avail_actions: The `avail_actions` of each.
+        buf_info: Those infos.
+
+    It also has xuance's `num_envs`, `agents`, `num_agents`, `observation_space`, `action_space`,
+    `state_space`, `max_episode_steps`, `env_info` and `groups_info`.
     """
 
     _family: Family | str | None = None
@@ -109,14 +122,23 @@ class SubprocVecMultiAgentEnv:
 
     @property
     def closed(self) -> bool:
+        """Whether the runner is closed."""
         return self.runner.closed
 
     @property
     def waiting(self) -> bool:
+        """Whether `step_async` has started a step that `step_wait` has not returned yet."""
         return control.status(self.runner, 0).stepping
 
     @all_or_reset
     def reset(self) -> tuple[list[ByAgent], list[Info]]:
+        """Begin a new episode in every env, and drop any step that is under way.
+
+        Returns:
+            A list of observations, each a dict by agent, and a list of infos. An info has `state`,
+            `avail_actions`, `agent_mask`, `episode_step` and `episode_score` beside the game's own
+            entries.
+        """
         try:
             control.cancel_pending(self.runner)
             batch = self.runner.reset()
@@ -130,20 +152,29 @@ class SubprocVecMultiAgentEnv:
 
     @all_or_reset
     def step(self, actions: Sequence[ByAgent]) -> tuple[list[Any], ...]:
-        """Gives lists of observations, rewards, terminated, truncated and infos."""
+        """Step every env, given a list with a dict of actions by agent for each.
+
+        Returns:
+            Five lists, of observations, rewards, terminated, truncated and infos. The first three
+            have a dict by agent for each env, and truncated has one bool for each.
+        """
         return self._present(self.runner.step(self._stack(actions)))
 
     def step_async(self, actions: Sequence[ByAgent]) -> None:
+        """Start a step, with actions as for `step`, and return at once."""
         self.runner.step_async(self._stack(actions))
 
     @all_or_reset
     def step_wait(self) -> tuple[list[Any], ...]:
+        """Wait for the step that `step_async` started, and return what `step` does."""
         return self._present(self.runner.step_wait())
 
     def render(self, mode: str = "rgb_array") -> list[Any]:
+        """Return a list of what each env draws in this `mode`."""
         return self.runner.call("render_as", mode)
 
     def close(self) -> None:
+        """Close the runner, with its games and workers. It is safe to repeat."""
         self.runner.close()
 
     def _stack(self, actions: Any) -> Any:
@@ -240,55 +271,69 @@ class _Counting(SubprocVecMultiAgentEnv):
 
     @property
     def battles_game(self) -> np.ndarray:
+        """How many episodes with a known outcome each env has finished, as an (E,) int32 array."""
         return self._totals("battles_game")
 
     @property
     def battles_won(self) -> np.ndarray:
+        """How many episodes each env has won, as an (E,) int32 array."""
         return self._totals("battles_won")
 
 
 class SubprocVecEnv_StarCraft2(_Counting):
-    """Adds counters with an entry per env, which are never cleared."""
+    """A `SubprocVecMultiAgentEnv` with xuance's counters for StarCraft II.
+
+    The counters are never cleared, and leave out episodes that a fault has cut. Each read gives a
+    new array.
+    """
 
     _family = "smac"
 
     @property
     def num_enemies(self) -> int:
+        """The number of enemy units, or 0 if the game's `env_info` does not say."""
         return int(self.env_info.get("num_enemies", 0))
 
     @property
     def dead_allies_count(self) -> np.ndarray:
+        """How many allies have died in each env's finished episodes, as an (E,) int32 array."""
         return self._totals("dead_allies")
 
     @property
     def dead_enemies_count(self) -> np.ndarray:
+        """How many enemies have died in each env's finished episodes, as an (E,) int32 array."""
         return self._totals("dead_enemies")
 
 
 class SubprocVecEnv_Football(_Counting):
-    """Adds counters with an entry per env, which are never cleared."""
+    """A `SubprocVecMultiAgentEnv` with xuance's counters for Football.
+
+    An episode is won if the `score_reward` of its last step is above 0. The counters are never
+    cleared, and leave out episodes that a fault has cut. Each read gives a new array.
+    """
 
     _family = _LAST_GOAL
 
     @property
     def num_adversaries(self) -> int:
+        """The number of adversaries, or 0 if the game's `env_info` does not say."""
         return int(self.env_info.get("num_adversaries", 0))
 
 
 class DummyVecMultiAgentEnv(SubprocVecMultiAgentEnv):
-    """The same results, stepped in the caller's process."""
+    """A `SubprocVecMultiAgentEnv` whose games run in the caller's process, without deadlines."""
 
     _in_process = True
 
     @property
     def envs(self) -> list[Any]:
-        """The envs themselves, each with xuance's interface."""
+        """A list of the games themselves, each with xuance's interface."""
         return self.runner.get_attr("env")
 
 
 class DummyVecEnv_StarCraft2(DummyVecMultiAgentEnv, SubprocVecEnv_StarCraft2):
-    """`SubprocVecEnv_StarCraft2`, stepped in the caller's process."""
+    """A `SubprocVecEnv_StarCraft2` whose games run in the caller's process, and are in `envs`."""
 
 
 class DummyVecEnv_Football(DummyVecMultiAgentEnv, SubprocVecEnv_Football):
-    """`SubprocVecEnv_Football`, stepped in the caller's process."""
+    """A `SubprocVecEnv_Football` whose games run in the caller's process, and are in `envs`."""
