@@ -152,6 +152,7 @@ CASES = {
         functools.partial(runner, simple_spread),
         BARE,
         lambda count: loops.bare(WORKLOADS["spread"]._replace(envs=count)),
+        shows_rate=False,
     ),
     "battle": Case(
         "`mock:battle`",

@@ -23,6 +23,7 @@ import vecenv
 from vecenv.bench.machine import describe_machine
 
 VERSION = 1
+CHARTED = "spread"  # the row that the README shows
 SWEEP_SHARE = 0.5
 # A peer below this share of the best cannot decide a ratio, so it plays fewer rounds.
 FAR_BEHIND, FEW_ROUNDS = 0.5, 2
@@ -198,7 +199,8 @@ def main():
                 path.write_text(json.dumps(results, indent=1) + "\n")
     if saving and results["rows"]:
         report.write_between(docs / "performance.md", "results", report.as_markdown(results))
-        report.draw(results, docs / "performance.png")
+        if CHARTED in results["rows"]:
+            report.draw(results["rows"][CHARTED], docs / "images/speed.png")
     return f"failed rows: {', '.join(failed)}" if failed else 0
 
 

@@ -114,6 +114,7 @@ CASES = {
         functools.partial(runner, "mpe:simple_spread"),
         "VMAS's simple_spread",
         functools.partial(bare_vmas, "simple_spread", SPREAD),
+        shows_rate=False,
     ),
 }
 

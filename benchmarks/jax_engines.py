@@ -142,6 +142,7 @@ CASES = {
         functools.partial(runner, "mpe:simple_spread"),
         "Bare JaxMARL's simple_spread",
         _spread,
+        shows_rate=False,
     ),
 }
 

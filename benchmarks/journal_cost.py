@@ -14,7 +14,7 @@ from environments import ROOT
 
 def case(title, game, choose=None, envs=64, **settings):
     side = functools.partial(pairs.runner, game, choose=choose, **settings)
-    return pairs.Case(title, envs, functools.partial(side, journal=True), "no journal", side)
+    return pairs.Case(title, envs, functools.partial(side, journal=True), "No journal", side)
 
 
 CASES = {

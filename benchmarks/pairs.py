@@ -66,7 +66,10 @@ def first_legal(masks):
 
 
 class Case(NamedTuple):
-    """`ours` and `theirs` take the number of envs, and give a side of `steps` steps a `next`."""
+    """`ours` and `theirs` take the number of envs, and give a side of `steps` steps a `next`.
+
+    `shows_rate` is false where another table of the page has our rate on the same game.
+    """
 
     title: str
     envs: int
@@ -75,6 +78,7 @@ class Case(NamedTuple):
     theirs: Callable
     their_envs: int | None = None
     steps: int = 1
+    shows_rate: bool = True
 
 
 def steps_per_second(side, seconds):
@@ -98,12 +102,12 @@ def measure(case, pairs, seconds):
                     counts[side] * case.steps * steps_per_second(sides[side], seconds)
                 )
     against = case.against + (f", {case.their_envs} envs" if case.their_envs else "")
-    return line(case.title, case.envs, rates[0], against, rates[1])
+    return line(case.title, case.envs, rates[0], against, rates[1], case.shows_rate)
 
 
-def line(title, envs, our_rates, against, their_rates):
+def line(title, envs, our_rates, against, their_rates, shows_rate=True):
     low, median, high = statistics.quantiles(np.divide(our_rates, their_rates))
-    rate = report.figure(statistics.median(our_rates))
+    rate = report.figure(statistics.median(our_rates)) if shows_rate else ""
     return [title, envs, rate, against, _ratio(median), f"{_ratio(low)} to {_ratio(high)}"]
 
 

@@ -42,7 +42,8 @@ def alone(count):
 def _against_mpe2(name):
     ours = functools.partial(runner, f"mpe:{name}")
     theirs = functools.partial(runner, f"pettingzoo:{name}")
-    return Case(f"`mpe:{name}`", ENVS, ours, f"`pettingzoo:{name}`", theirs, MPE2_ENVS)
+    case = Case(f"`mpe:{name}`", ENVS, ours, f"`pettingzoo:{name}`", theirs, MPE2_ENVS)
+    return case._replace(shows_rate=name != "simple_spread")
 
 
 CASES = {name: _against_mpe2(name) for name in GAMES}

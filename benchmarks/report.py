@@ -1,11 +1,11 @@
 """Turns results into ratios, tables and a chart."""
 
-from rows import ASIDE, BEST_PEER, OURS, PEER, REFERENCE
+from rows import BEST_PEER, OURS, PEER
 
 from vecenv.bench.machine import machine_in_words
 
 BUSY_PERCENT = 20
-_COLOURS = {OURS: "#0b6fb8", PEER: "#8d949b", ASIDE: "#cfd3d7", REFERENCE: "#e2a33b"}
+_COLOURS = {OURS: "#0b6fb8", PEER: "#8d949b"}
 _LACKS = {"state": "no state", "masks": "masks ride in the observation"}
 
 
@@ -73,28 +73,21 @@ def table(header, lines):
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in cells)
 
 
+def _named(name, entry):
+    notes = [_settings(entry["settings"]), *[_LACKS[field] for field in entry["lacks"]]]
+    return f"{name} ({'; '.join(filter(None, notes))})" if any(notes) else name
+
+
 def _ratios_table(rows):
-    lines = [
-        ["" if index else row["title"], each["ours"], each["against"], f"{each['ratio']:.2f}"]
-        for row in rows
-        for index, each in enumerate(row["ratios"])
-    ]
-    return table(["Workload", "Ours", "Against", "Ratio"], lines)
-
-
-def _row_table(row):
-    lines = [
-        [
-            f"**{name}**" if entry["kind"] == OURS else name,
-            figure(entry["median"]),
-            f"{figure(entry['low'])} to {figure(entry['high'])} ({len(entry['rates'])})",
-            _settings(entry["settings"]),
-            _tried(entry),
-            "; ".join(_LACKS[field] for field in entry["lacks"]),
-        ]
-        for name, entry in _ranked(row)
-    ]
-    return table(["Runner", "Median", "Range (rounds)", "Setting", "Also tried", "Note"], lines)
+    lines = []
+    for row in rows:
+        for index, each in enumerate(row["ratios"]):
+            ours, theirs = row["contenders"][each["ours"]], row["contenders"][each["against"]]
+            repeated = index and each["ours"] == row["ratios"][index - 1]["ours"]
+            sides = ["", ""] if repeated else [each["ours"], figure(ours["median"])]
+            against = _named(each["against"], theirs)
+            lines.append(["" if index else row["title"], *sides, against, f"{each['ratio']:.2f}"])
+    return table(["Workload", "Runner", "Env-steps/s", "Against", "Ratio"], lines)
 
 
 def _versions(rows):
@@ -112,13 +105,9 @@ def as_markdown(results):
     parts = [
         _ratios_table(rows),
         *sorted({caveat for row in rows for caveat in _caveats(row)})[:1],
-        "![Env-steps per second of each runner on each workload](performance.png)",
-        f"Measured by `make bench` on {' and on '.join(machines)}. Versions: {_versions(rows)}; "
-        "`benchmarks/results.json` says which runner had which.",
+        f"Measured by `make bench` on {' and on '.join(machines)}, with {_versions(rows)}. "
+        "`benchmarks/results.json` has every runner's rounds, settings and versions.",
     ]
-    for row in rows:
-        details = [f"<details><summary>{row['title']}</summary>", _row_table(row), *_caveats(row)]
-        parts += [*details, "</details>"]
     return "\n\n".join(parts)
 
 
@@ -135,33 +124,20 @@ def write_between(page, name, text):
     page.write_text(f"{before}{opening}\n{text}\n{closing}{after}")
 
 
-def draw(results, path):
+def draw(row, path):
+    """A bar for each runner in one row. The references, which are no runners, are left out."""
     from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
 
-    rows = sorted(results["rows"].values(), key=lambda row: -len(row["contenders"]))
-    heights = [len(row["contenders"]) + 1.5 for row in rows[::2]]
-    chart = Figure(figsize=(13, 0.25 * sum(heights) + 0.9), layout="constrained")
-    panels = chart.subplots(len(heights), 2, squeeze=False, height_ratios=heights).ravel()
-    for panel in panels[len(rows) :]:
-        panel.set_visible(False)
-    for panel, row in zip(panels, rows, strict=False):
-        names, entries = zip(*reversed(_ranked(row)), strict=True)
-        medians = [entry["median"] for entry in entries]
-        spread = [[abs(e[end] - e["median"]) for e in entries] for end in ("low", "high")]
-        colours = [_COLOURS[entry["kind"]] for entry in entries]
-        panel.barh(names, medians, xerr=spread, color=colours, error_kw={"linewidth": 0.8})
-        widest = max(entry["high"] for entry in entries)
-        for place, entry in enumerate(entries):
-            label = figure(entry["median"]) + (" (no state)" if "state" in entry["lacks"] else "")
-            panel.text(entry["high"] + 0.015 * widest, place, label, va="center", fontsize=9)
-        panel.set(xlim=(0, 1.4 * widest), xticks=[])
-        title = row["title"].replace(": ", ":\n") if len(row["title"]) > 55 else row["title"]
-        panel.set_title(title, loc="left", fontsize=9, fontweight="bold")
-        panel.tick_params(length=0, labelsize=9)
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-    labels = {OURS: "vecenv", PEER: "peer", ASIDE: "peer, other form", REFERENCE: "no runner"}
-    keys = [Patch(color=_COLOURS[kind], label=label) for kind, label in labels.items()]
-    chart.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
-    chart.suptitle("Env-steps per second: the median and the range of the rounds")
-    chart.savefig(path, dpi=100)
+    shown = [(name, entry) for name, entry in reversed(_ranked(row)) if entry["kind"] in _COLOURS]
+    names, entries = zip(*shown, strict=True)
+    medians = [entry["median"] for entry in entries]
+    chart = Figure(figsize=(7, 0.28 * len(shown) + 0.7), layout="constrained")
+    panel = chart.subplots()
+    bars = panel.barh(names, medians, color=[_COLOURS[entry["kind"]] for entry in entries])
+    panel.bar_label(bars, map(figure, medians), padding=4)
+    panel.set(xlim=(0, 1.12 * max(medians)), xticks=[])
+    panel.set_title(f"Env-steps a second: {row['title']}", loc="left", fontweight="bold", size=11)
+    panel.tick_params(length=0)
+    panel.spines[["top", "right", "bottom"]].set_visible(False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    chart.savefig(path, dpi=110)

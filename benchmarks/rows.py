@@ -102,9 +102,9 @@ def _synthetic(title, workload, envs):
         ],
         [
             Ratio("vecenv", BEST_PEER),
-            Ratio(AS_PETTINGZOO, BEST_PEER),
-            Ratio(IN_PROCESS, BEST_PEER),
             Ratio("vecenv", IN_PLACE),
+            Ratio(IN_PROCESS, BEST_PEER),
+            Ratio(AS_PETTINGZOO, BEST_PEER),
         ],
     )
 
@@ -121,7 +121,7 @@ _NO_OP.ratios.append(Ratio(AS_PETTINGZOO, "a tuned loop"))
 _NO_OP.contenders.append(Contender(PLAIN, REFERENCE, "loops.stacking"))
 _NO_OP.ratios.append(Ratio(AS_PETTINGZOO, PLAIN))
 _SPREAD = Row(
-    "simple_spread, 16 envs",
+    "PettingZoo's simple_spread, 16 envs",
     "spread",
     [
         _ours("vecenv", interface="PettingZoo"),
@@ -130,10 +130,10 @@ _SPREAD = Row(
         _limit(min(16, CPUS)),
     ],
     [
-        Ratio("vecenv", LIMIT),
-        Ratio(FIRST_READY, LIMIT),
         Ratio("vecenv", BEST_PEER),
+        Ratio("vecenv", LIMIT),
         Ratio(FIRST_READY, BEST_PEER),
+        Ratio(FIRST_READY, LIMIT),
     ],
     seconds=0.6,
 )

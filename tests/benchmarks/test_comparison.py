@@ -30,11 +30,11 @@ def test_a_partial_run_keeps_the_rest_and_is_judged_against_the_best_peer(load, 
     rates = {"vecenv": 249.9, "Gymnasium": 100, "TorchRL": 7, load("rows").IN_PLACE: 500}
     compare.merge(results, "pixels", measured(load, "pixels", rates))
     compare.merge(results, "mappo", measured(load, "mappo", {"vecenv": 2, "xuance Dummy": 1}))
-    assert "| vecenv | Gymnasium | 2.50 |" in report.as_markdown(results)
+    assert "| vecenv | 250 | Gymnasium | 2.50 |" in report.as_markdown(results)
     other = json.dumps(results["rows"]["mappo"])
     compare.merge(results, "pixels", measured(load, "pixels", {"vecenv": 300}, "tomorrow"))
     text = report.as_markdown(results)
-    assert "| vecenv | Gymnasium | 3.00 |" in text
+    assert "| vecenv | 300 | Gymnasium | 3.00 |" in text
     assert "more than one run" in text
     assert json.dumps(results["rows"]["mappo"]) == other
 
