@@ -343,16 +343,19 @@ def test_make_takes_a_xuance_env_by_our_own_rules(factory):
 def test_no_adapter_loads_its_trainer_on_import_and_each_says_what_to_install():
     script = """
 import sys
-trainers = ("xuance", "torchrl", "ray", "ding")
+trainers = ("xuance", "torchrl", "ray", "ding", "benchmarl")
 sys.modules.update(dict.fromkeys(trainers))
 import vecenv
-from vecenv.adapters import ding, rllib, torchrl, xuance
+from vecenv.adapters import benchmarl, ding, rllib, torchrl, xuance
 envs = vecenv.make("mock:battle", workers=0)
-for use in (xuance.register, lambda: torchrl.wrap(envs), lambda: rllib.GameEnv, ding.register):
+uses = xuance.register, lambda: torchrl.wrap(envs), lambda: rllib.GameEnv, benchmarl.register
+for use in (*uses, ding.register):
     try:
         use()
     except vecenv.MissingPackageError as error:
         print(str(error).rpartition("pip install ")[2])
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-    assert printed.decode().split() == ["xuance", "torchrl", "'ray[rllib]'", "DI-engine"]
+    *plain, for_ding = printed.decode().splitlines()
+    assert plain == ["xuance", "'vecenv[torchrl]'", "'vecenv[rllib]'", "'vecenv[benchmarl]'"]
+    assert for_ding.startswith("--no-deps DI-engine")

@@ -27,6 +27,11 @@ from vecenv.runner.runner import Runner
 
 __all__ = ["EnvManager", "register", "wrap"]
 
+_REMEDY = (
+    "DI-engine's pins conflict with current torch, so run `pip install --no-deps DI-engine` and "
+    "add its other packages as vecenv's docs/trainers/ding.md says"
+)
+
 
 class EnvTimestep(NamedTuple):
     """Has the fields of DI-engine's `BaseEnvTimestep`."""
@@ -71,7 +76,7 @@ def register() -> None:
     Raises:
         MissingPackageError: DI-engine is not installed.
     """
-    registry = require("ding.utils", "pip install DI-engine").ENV_MANAGER_REGISTRY
+    registry = require("ding.utils", _REMEDY).ENV_MANAGER_REGISTRY
     if "vecenv" not in registry:
         registry.register("vecenv", _Configured)
 
@@ -349,7 +354,7 @@ class _Configured(EnvManager):
     @classmethod
     def default_config(cls) -> Any:
         defaults = {"episode_num": math.inf, "team": None, "agent_specific_state": False}
-        easydict = require("easydict", "pip install DI-engine")
+        easydict = require("easydict", _REMEDY)
         return easydict.EasyDict(**defaults, settings={}, cfg_type="VecEnvManagerDict")
 
     def __init__(self, env_fn: Sequence[Callable[..., Any]], cfg: Mapping[str, Any]) -> None:

@@ -15,7 +15,7 @@ from vecenv.bench.tables import subject
 from vecenv.bench.timing import LOCK_STEP
 from vecenv.core.errors import ConfigError, require
 
-_REMEDY = "`pip install matplotlib`, or install vecenv with its extra `plot`"
+_REMEDY = "run: pip install 'vecenv[plot]'"
 _KINDS = (".png", ".svg", ".pdf")
 _PART_COLOURS = ("#3a8f5c", "#a3d1a0", "#0b6fb8", "#e2a33b", "#d5d8db")
 

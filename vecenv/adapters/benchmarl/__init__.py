@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["register", "task"]
 
-_REMEDY = "pip install benchmarl"
+_REMEDY = "pip install 'vecenv[benchmarl]'"
 
 
 def task(game: str | Callable[..., Any], **settings: Any) -> TaskClass:

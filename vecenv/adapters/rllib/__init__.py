@@ -44,5 +44,5 @@ def __getattr__(name: str) -> Any:
 
 
 def _classes() -> ModuleType:
-    require("ray.rllib", "pip install 'ray[rllib]'")
+    require("ray.rllib", "pip install 'vecenv[rllib]'")
     return importlib.import_module("vecenv.adapters.rllib.envs")

@@ -38,7 +38,7 @@ def wrap(
             or the state has a part that makes no tensor, such as `Text`.
         MissingPackageError: TorchRL is not installed.
     """
-    require("torchrl", "pip install torchrl")
+    require("torchrl", "pip install 'vecenv[torchrl]'")
     from vecenv.adapters.torchrl.env import RunnerEnv
 
     return RunnerEnv(envs, info_keys, agent_info_keys)
