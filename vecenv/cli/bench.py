@@ -41,7 +41,9 @@ def _counts_option(name: str, least: int, text: str) -> Callable[[Any], Any]:
 
 @click.command()
 @options.game_argument
-@_counts_option("--envs", 1, "Numbers of envs to try.  [default: 2, 8 and 32 per CPU]")
+@_counts_option(
+    "--envs", 1, "Numbers of envs to try.  [default: 2, 8 and 32 per CPU; the last at most 512]"
+)
 @_counts_option("--workers", 0, "Numbers of workers to try.  [default: 0, 1 and 2 per CPU]")
 @_counts_option(
     "--standby", 0, "Numbers of standby games to try.  [default: 0; 1 and 2 too if resets are slow]"

@@ -35,7 +35,14 @@ from vecenv.episode_log import to_json
     show_default=True,
     help="A slow game stops playing after this long.",
 )
-@options.seed_option
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    default=0,
+    show_default=True,
+    help="Another seed plays other episodes.",
+)
 @options.episode_limit_option
 @click.option(
     "--timeout",
@@ -46,7 +53,7 @@ from vecenv.episode_log import to_json
     help="A call into the game that takes more seconds is a hang.",
 )
 @options.json_option
-def check(game: str, seed: int | None, as_json: bool, **settings: Any) -> None:
+def check(game: str, as_json: bool, **settings: Any) -> None:
     """Report what in GAME would spoil training.
 
     GAME is python:module.factory for your own, or a name from `vecenv list`. The exit code is 0
@@ -55,7 +62,7 @@ def check(game: str, seed: int | None, as_json: bool, **settings: Any) -> None:
     if sys.stderr.isatty():
         echo(f"Playing {game} with random actions...", err=True)
     with stdout_reserved(as_json), unlogged():
-        report = checking.check(game, seed=seed or 0, **settings)
+        report = checking.check(game, **settings)
     findings = [{**dataclasses.asdict(found), "remedy": found.remedy} for found in report.findings]
     fields = {**dataclasses.asdict(report), "findings": findings, "sound": report.sound}
     echo(to_json(fields) if as_json else str(report))
