@@ -10,8 +10,10 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from vecenv.adapters.common.float_masks import FloatMasks
-from vecenv.adapters.common.forms import action_array, has_objects, objects_as_tuples
+from vecenv.adapters.common.actions import action_array
+from vecenv.adapters.common.masks import FloatMasks
+from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
+from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, require
 from vecenv.core.nested import at
@@ -364,8 +366,5 @@ class _Configured(EnvManager):
         deadlines = {key: value for key, value in theirs.items() if value is not None}
         runner = make(list(env_fn), **{**deadlines, **cfg.get("settings", {})})
         options = cfg.keys() & {"team", "agent_specific_state", "episode_num"}
-        try:
+        with closed_on_error(runner):
             super().__init__(runner, **{key: cfg[key] for key in options})
-        except BaseException:
-            runner.close()
-            raise

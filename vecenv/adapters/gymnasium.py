@@ -13,8 +13,9 @@ from gymnasium import Space
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
-from vecenv.adapters.common.agent_slots import Slots, check_runner
-from vecenv.adapters.common.forms import has_objects, objects_as_tuples
+from vecenv.adapters.common.agent_slots import Slots
+from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
+from vecenv.adapters.common.runners import check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.core.arguments import mapping
 from vecenv.core.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters.common.agent_slots import agent_infos, check_runner, from_zero
-from vecenv.adapters.common.forms import action_array, flat_floats, refuse_objects
+from vecenv.adapters.common.actions import action_array, from_zero
+from vecenv.adapters.common.agent_slots import agent_infos
+from vecenv.adapters.common.object_parts import refuse_objects
+from vecenv.adapters.common.runners import check_runner
 from vecenv.core.errors import ActionError
 from vecenv.core.family import Outcome
 from vecenv.runner import adapter_access, control
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.transforms.flattening import flatten_rows
 
 __all__ = ["wrap"]
 
@@ -153,4 +156,4 @@ def _box(space: Space[Any]) -> spaces.Box:
 
 
 def _floats(space: Space[Any], value: Any, lead: tuple[int, ...]) -> np.ndarray:
-    return value.astype(np.float32) if _is_picture(space) else flat_floats(space, value, lead)
+    return value.astype(np.float32) if _is_picture(space) else flatten_rows(space, value, lead)

@@ -13,7 +13,7 @@ from vecenv.core.batch_arrays import BatchedWrapper, allocate
 from vecenv.core.game import BatchArrays, BatchedGame, Game, GameWrapper, Infos, Timestep
 from vecenv.core.nested import at
 from vecenv.core.spaces import array_leaves
-from vecenv.transforms.observers import flatten_rows
+from vecenv.transforms.flattening import flatten_rows
 from vecenv.transforms.wrappers import split_space, without_tensors
 
 
@@ -78,6 +78,7 @@ class JointStates(BatchedWrapper):
         for group in out.groups.values():
             for member, agent in enumerate(group.indices):
                 start, end = self._edges[agent : agent + 2]
-                flat = flatten_rows(self._parts[agent], at(group.obs, (rows, member)))
+                obs = at(group.obs, (rows, member))
+                flat = flatten_rows(self._parts[agent], obs, rows.shape, np.float64)
                 out.state[rows, start:end] = np.where(shown[:, agent, None], flat, 0)
         return infos

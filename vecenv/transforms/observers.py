@@ -12,8 +12,9 @@ from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
 from vecenv.core.errors import ConfigError
-from vecenv.core.spaces import choices, is_object, leaves, pick
+from vecenv.core.spaces import is_object
 from vecenv.core.spec import OBSERVATION_KEY
+from vecenv.transforms.flattening import flatten_rows
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -220,7 +221,8 @@ class Recaller(Appender):
     ) -> None:
         self.forget_rows(rows[acted])
         if (previous := self._rows.get("previous_action")) is not None:
-            previous[rows[acted]] = flatten_rows(self._action_space, actions)[acted]
+            flat = flatten_rows(self._action_space, actions, rows.shape, np.float64)
+            previous[rows[acted]] = flat[acted]
         if (previous := self._rows.get("previous_reward")) is not None:
             previous[rows, 0] += rewards
 
@@ -249,18 +251,3 @@ def map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any) -> A
             for part, *parts in zip(space.spaces, *values, strict=True)
         )
     return values[-1] if is_object(space) else change(space, *values)
-
-
-def flatten_rows(space: Space[Any], value: Any) -> np.ndarray:
-    """What `spaces.flatten` gives for each row of nested arrays, as float64."""
-    columns = []
-    for leaf in leaves(space):
-        array = pick(value, leaf.path)
-        array = array.reshape(len(array), -1)
-        if isinstance(leaf.space, (spaces.Discrete, spaces.MultiDiscrete)):
-            starts, counts = map(np.ravel, choices(leaf.space) or ())
-            for column, start, count in zip(array.T, starts, counts, strict=True):
-                columns.append(column[:, None] == start + np.arange(count))
-        else:
-            columns.append(array)
-    return np.concatenate(columns, axis=1, dtype=np.float64)

@@ -16,6 +16,7 @@ from gymnasium import spaces
 from torchrl.data import Composite
 from torchrl.envs import ActionMask, DTypeCastTransform, UnsqueezeTransform
 
+from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.torchrl.env import RunnerEnv
 from vecenv.core.errors import ConfigError
 from vecenv.core.spaces import children
@@ -149,11 +150,8 @@ class GameTask(TaskClass):
 
 def _make_env(arguments: Mapping[str, Any]) -> RunnerEnv:
     runner = make(**arguments)
-    try:
+    with closed_on_error(runner):
         return RunnerEnv(runner)
-    except BaseException:
-        runner.close()
-        raise
 
 
 def _is_choice(space: Any) -> bool:

@@ -7,46 +7,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
-from vecenv.adapters.common.forms import action_array
-from vecenv.core.errors import ActionError, ConfigError, GroupError
+from vecenv.adapters.common.actions import action_array
+from vecenv.core.errors import ActionError
 from vecenv.core.nested import map_arrays
 from vecenv.core.spaces import Leaf, children, format_path, leaves, nester, pick
-from vecenv.core.spec import Autoreset
 from vecenv.runner import adapter_access, control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
 
-def check_runner(envs: Runner, trainer: str, *, resets_itself: bool = False) -> None:
-    """Refuse a runner whose data the trainer's convention cannot hold."""
-    if not isinstance(envs, Runner):
-        raise ConfigError(f"wrap() takes what vecenv.make() returns, not a {type(envs).__name__}")
-    if len(envs.spec.groups) > 1:
-        raise GroupError(
-            f"{trainer} needs the same spaces for all agents, but they form the groups "
-            f"{list(envs.spec.groups)}; pass pad=True to make()"
-        )
-    if envs.autoreset is Autoreset.DISABLED and not resets_itself:
-        raise ConfigError(
-            f"{trainer} never resets an env whose episode has ended, so it cannot work with "
-            "autoreset='disabled'; leave that argument of make() out"
-        )
-
-
 def own(value: Any) -> Any:
     """Arrays that no later step changes: those that the runner only lent are copied."""
     return map_arrays(lambda array: array if array.base is None else array.copy(), value)
-
-
-def from_zero(space: Space[Any]) -> tuple[Space[Any], Any]:
-    """An action space for trainers that count from 0, and what to add to their actions."""
-    if isinstance(space, spaces.Discrete) and space.start:
-        return spaces.Discrete(int(space.n)), space.start
-    if isinstance(space, spaces.MultiDiscrete) and space.start.any():
-        return spaces.MultiDiscrete(space.nvec), space.start
-    return space, None
 
 
 def agent_infos(info: Mapping[Any, Any], agents: Sequence[Any]) -> list[dict[Any, Any]]:

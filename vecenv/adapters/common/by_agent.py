@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.adapters.common.forms import action_array
+from vecenv.adapters.common.actions import action_array
 from vecenv.core.errors import ActionError
 from vecenv.core.field import Field
 from vecenv.core.nested import at

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.core.errors import ConfigError, NotSteppingError
+from vecenv.adapters.common.runners import require_runner
+from vecenv.core.errors import NotSteppingError
 from vecenv.core.nested import map_arrays
 from vecenv.core.seeding import Seed
 from vecenv.core.spec import Autoreset
@@ -36,10 +37,7 @@ class TerminalFirst:
     """
 
     def __init__(self, runner: Runner) -> None:
-        if not isinstance(runner, Runner):
-            raise ConfigError(
-                f"wrap() takes a runner from vecenv.make(), not a {type(runner).__name__}"
-            )
+        require_runner(runner)
         control.check_begins_episodes(runner)
         self.runner = runner
         self.ended = np.zeros(runner.num_envs, bool)

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.adapters.common.forms import flat_floats, refuse_objects
+from vecenv.adapters.common.object_parts import refuse_objects
+from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.epymarl.game import RegisteredGame
 from vecenv.core.errors import ConfigError, require
 from vecenv.core.nested import to_array
@@ -23,6 +24,7 @@ from vecenv.factory import make
 from vecenv.games.common.naming import suggest
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.transforms.flattening import flatten_rows
 
 CLONE = "call this from EPyMARL's src/main.py, in a clone of https://github.com/uoe-agents/epymarl"
 # SMAC and SMACv2 cannot both be imported, so EPyMARL registers either on demand.
@@ -58,12 +60,9 @@ class EpisodeRunner:
         self.runner = make(
             num_envs=self.batch_size, seed=seeds, autoreset="disabled", **{**game, **settings}
         )
-        try:
+        with closed_on_error(self.runner):
             own = {} if self._is_named else self.runner.call("get_env_info", env_ids=0)[0]
             self.env_info = {**own, **_sizes(self.runner)}
-        except BaseException:
-            self.runner.close()
-            raise
         self.episode_limit = self.env_info["episode_limit"]
         spec = self.runner.spec
         # Where every agent is shown the team's one reward, their sum would count it many times.
@@ -174,11 +173,11 @@ class EpisodeRunner:
 
     def _frames(self, shown: Batch) -> dict[str, Any]:
         spec, lead = self.runner.spec, (len(shown.env_ids), self._agents)
-        obs = flat_floats(spec.observation_space, shown.obs, lead)
+        obs = flatten_rows(spec.observation_space, shown.obs, lead)
         if spec.state_space is None:
             state = obs.reshape(lead[0], -1)
         else:
-            state = flat_floats(spec.state_space, shown.state, lead[:1])
+            state = flatten_rows(spec.state_space, shown.state, lead[:1])
         masks = shown.avail_actions
         if shown.done.any():  # nobody acts in those rows, but learners read their real masks
             masks = np.where(shown.done[:, None, None], shown.final_avail_actions, masks)

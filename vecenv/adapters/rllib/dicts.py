@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.adapters.common.by_agent import ActionStacker
-from vecenv.adapters.common.float_masks import FloatMasks
+from vecenv.adapters.common.masks import FloatMasks
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.core.nested import at

@@ -13,6 +13,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 
+from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.rllib.dicts import AgentDicts, ByAgent, DictStep
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.factory import make
@@ -171,8 +172,5 @@ def _start(config: Mapping[str, Any], num_envs: int, **defaults: Any) -> AgentDi
         )
     masks, state = settings.pop("masks", False), settings.pop("state", False)
     runner = make(num_envs=num_envs, **settings)
-    try:
+    with closed_on_error(runner):
         return AgentDicts(runner, masks, state)
-    except BaseException:
-        runner.close()
-        raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from vecenv.adapters.common.agent_slots import check_runner
+from vecenv.adapters.common.runners import check_runner
 from vecenv.core.errors import require
 from vecenv.runner.runner import Runner
 

@@ -10,7 +10,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import tile_images
 
-from vecenv.adapters.common.agent_slots import Slots, from_zero
+from vecenv.adapters.common.actions import from_zero
+from vecenv.adapters.common.agent_slots import Slots
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.core.errors import ConfigError
 from vecenv.core.masks import has_masks

@@ -11,7 +11,9 @@ from tensordict import TensorDict
 from torchrl import data
 from torchrl.envs import EnvBase
 
-from vecenv.adapters.common.forms import action_array, mask_parts, mask_width, refuse_objects
+from vecenv.adapters.common.actions import action_array
+from vecenv.adapters.common.masks import mask_parts, mask_width
+from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.adapters.torchrl.infos import InfoKeys, InfoReader
 from vecenv.core.errors import ConfigError

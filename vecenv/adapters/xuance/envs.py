@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.adapters.common.by_agent import ActionStacker, unstack
+from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.xuance.factories import runner_factories
 from vecenv.core.arguments import mapping, require_int
 from vecenv.core.errors import ConfigError, VecEnvError
@@ -94,11 +95,8 @@ class SubprocVecMultiAgentEnv:
             "family": self._family,
         }
         self.runner = make(factories, **{**defaults, **settings, **_FIXED})
-        try:
+        with closed_on_error(self.runner):
             (description,) = self.runner.call("describe", env_ids=0)
-        except BaseException:
-            self.close()
-            raise
         self.env_info, self.groups_info, self._boxed = description
         self.agents = list(self.env_info["agents"])
         self._dicts = AgentDicts(self.agents)
