@@ -8,7 +8,7 @@ from xuance_stand_in import Skirmish
 
 import vecenv
 from vecenv.adapters import ding, gymnasium, onpolicy
-from vecenv.adapters.rllib.dicts import AgentDicts
+from vecenv.adapters.rllib.dicts import DictRunner
 from vecenv.faults import Inject
 
 AGENT = "agent_0"
@@ -79,7 +79,7 @@ def through_ding(game, **settings):
 
 
 def through_rllib(game, **settings):
-    dicts = AgentDicts(runner(game, **settings), False, False)
+    dicts = DictRunner(runner(game, **settings), False, False)
 
     def step(actions):
         steps = dicts.step([{AGENT: action} for action in actions], [0, 1])
@@ -178,7 +178,7 @@ def test_masks_beyond_discrete(actions, sizes):
     obs = manager.step(manager.random_action())[1].obs
     assert move(obs["action_mask"]) == [second] and obs in manager.observation_space
 
-    dicts = AgentDicts(runner(game), True, False)
+    dicts = DictRunner(runner(game), True, False)
     obs = dicts.begin([0, 1])[1].obs[AGENT]
     assert move(obs["action_mask"]) == first and obs in dicts.observation_spaces[AGENT]
 
@@ -227,7 +227,7 @@ def test_onpolicy_refuses_what_is_no_number():
 
 
 def test_empty_options_clear_earlier_ones():
-    manager, dicts = launched(runner(Walk)), AgentDicts(runner(Walk), False, False)
+    manager, dicts = launched(runner(Walk)), DictRunner(runner(Walk), False, False)
     for options in ({"level": 1}, {}):
         manager.reset({0: options})
         dicts.begin([0], None, options)
@@ -236,6 +236,6 @@ def test_empty_options_clear_earlier_ones():
 
 
 def test_rllibs_envs_have_their_own_bounds():
-    dicts = AgentDicts(runner(Reach), False, False)
+    dicts = DictRunner(runner(Reach), False, False)
     highs = [[spaces[AGENT].high.item() for spaces in pair] for pair in dicts.spaces_by_env]
     assert highs == [[10, 1], [20, 2]]

@@ -105,7 +105,7 @@ class EnvManager:
         agent_specific_state: bool = False,
         episode_num: float = math.inf,
     ) -> None:
-        self._cursor = TerminalFirst(envs)
+        self._terminal_first = TerminalFirst(envs)
         self._group = only_group(envs.spec.groups, "observation_space")
         self._team = len(envs.agents) > 1 if team is None else team
         if len(envs.agents) > 1 and not self._team:
@@ -121,8 +121,8 @@ class EnvManager:
         self._seeds: dict[int, int] = {}
         self._seed_once = True
         self._masks = FloatMasks(envs.spec.action_space, (len(envs.agents),))
-        self._obs_leaves = _numbers(envs.spec.observation_space)
-        self._state_leaves = _numbers(envs.spec.state_space)
+        self._obs_leaves = _numeric_leaves(envs.spec.observation_space)
+        self._state_leaves = _numeric_leaves(envs.spec.state_space)
         self._has_objects = has_objects(envs.spec.observation_space)
         self.observation_space = self._observation_space()
         self.action_space = envs.spec.action_space
@@ -210,16 +210,16 @@ class EnvManager:
 
     @all_or_reset
     def _begin_episodes(self, chosen: Mapping[int, Any], seeds: Mapping[int, int]) -> None:
-        plain = [env for env, options in chosen.items() if not self._is_news(env, options)]
+        plain = [env for env, options in chosen.items() if not self._changes_options(env, options)]
         unseeded = [env for env in plain if env not in seeds]
         seeded = [env for env in plain if env in seeds]
         # Envs that are reset in one call are reset at the same time.
         for envs in (unseeded, seeded, *([env] for env in chosen if env not in plain)):
             if envs:
                 own = [seeds[env] for env in envs] if envs[0] in seeds else None
-                self._make_ready(self._cursor.begin(envs, own, chosen[envs[0]]))
+                self._make_ready(self._terminal_first.begin(envs, own, chosen[envs[0]]))
 
-    def _is_news(self, env: int, options: Any) -> bool:
+    def _changes_options(self, env: int, options: Any) -> bool:
         """As in DI-engine, options last until others, or empty ones, replace them."""
         return bool(options) or (options == {} and adapter_access.has_options(self.runner, env))
 
@@ -244,7 +244,7 @@ class EnvManager:
         self._check_ids(actions)
         if not actions:
             return {}
-        shown, batch = self._cursor.step(self._stack(list(actions.values())), list(actions))
+        shown, batch = self._terminal_first.step(self._stack(list(actions.values())), list(actions))
         rewards = batch.rewards.mean(axis=1, keepdims=True)
         episodes = {episode.env: episode for episode in batch.episodes}
         timesteps = {}
@@ -262,7 +262,7 @@ class EnvManager:
         if due := [
             env for env in actions if env not in self._ready and not self.env_state_done(env)
         ]:
-            self._make_ready(self._cursor.begin(due))
+            self._make_ready(self._terminal_first.begin(due))
         return timesteps
 
     def random_action(self) -> dict[int, Any]:
@@ -324,14 +324,14 @@ class EnvManager:
         width = _width(self._obs_leaves)
         state = _floats(size * width) if spec.state_space is None else spec.state_space
         if self._agent_specific_state:
-            state = _floats(size, width + _width(_numbers(state)))
+            state = _floats(size, width + _width(_numeric_leaves(state)))
         parts = {"agent_state": obs, "global_state": state}
         if self._masks.space is not None:
             parts["action_mask"] = self._masks.space
         return spaces.Dict(parts)
 
 
-def _numbers(space: Space[Any] | None) -> list[Leaf]:
+def _numeric_leaves(space: Space[Any] | None) -> list[Leaf]:
     """The parts that can go into a flat state."""
     return [] if space is None else [leaf for leaf in leaves(space) if not leaf.dtype.hasobject]
 

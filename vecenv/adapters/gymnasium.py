@@ -141,12 +141,12 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
     @all_or_reset
     def step(self, actions: Any) -> _Step:
         self._check_free("step")
-        return self._present(self.runner.step(self._slots.actions(actions, False)))
+        return self._present(self.runner.step(self._slots.actions(actions, lists_hold_rows=False)))
 
     @all_or_reset
     def step_async(self, actions: Any) -> None:
         self._check_free("step_async")
-        self.runner.step_async(self._slots.actions(actions, False))
+        self.runner.step_async(self._slots.actions(actions, lists_hold_rows=False))
         self._pending = "step", self.runner.step_wait
 
     @all_or_reset

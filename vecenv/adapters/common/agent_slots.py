@@ -18,11 +18,6 @@ from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
 
-def own(value: Any) -> Any:
-    """Arrays that no later step changes: those that the runner only lent are copied."""
-    return map_arrays(lambda array: array if array.base is None else array.copy(), value)
-
-
 def agent_infos(info: Mapping[Any, Any], agents: Sequence[Any]) -> list[dict[Any, Any]]:
     """A dict per agent: the game's own entries, and then those filed under that agent's name."""
     if not info:
@@ -44,9 +39,9 @@ class Slots:
         self._parts = children(self._space)
 
     def flat(self, value: Any) -> Any:
-        return map_arrays(lambda array: array.reshape(self.count, *array.shape[2:]), own(value))
+        return map_arrays(lambda array: array.reshape(self.count, *array.shape[2:]), _owned(value))
 
-    def actions(self, actions: Any, lists_hold_rows: bool) -> Any:
+    def actions(self, actions: Any, *, lists_hold_rows: bool) -> Any:
         """A trainer's actions, as the runner takes them.
 
         Those of a Dict or Tuple space are nested arrays, or a sequence with an action per slot.
@@ -105,13 +100,13 @@ class Slots:
     def final_obs(self, batch: Batch) -> dict[int, Any]:
         """The last observation of each slot whose episode has ended."""
         return {
-            game * self.width + agent: _one(batch.final_obs, game, agent)
+            game * self.width + agent: _copy_slot(batch.final_obs, game, agent)
             for game in np.flatnonzero(batch.done).tolist()
             for agent in range(self.width)
         }
 
     def masks(self) -> Any:
-        """For what the games show now."""
+        """The masks for what the games show now, with a row for each slot."""
         return self.flat(self.envs.observe().action_masks)
 
     def start_reset(
@@ -119,7 +114,7 @@ class Slots:
     ) -> Callable[[], tuple[Any, list[dict[Any, Any]]]]:
         """Pass on a trainer's reset, with a seed and options for every game of the runner.
 
-        The function that this gives waits for it. That gives the observations of all slots, and an
+        Call the returned function to wait for it. That gives the observations of all slots, and an
         info for each.
         """
         control.cancel_pending(self.envs)
@@ -154,5 +149,10 @@ class _LoneAction(ActionError, TypeError):
     """Gymnasium raises a `TypeError` for actions that cannot be iterated over."""
 
 
-def _one(value: Any, game: int, agent: int) -> Any:
+def _owned(value: Any) -> Any:
+    """Arrays that no later step changes: those that the runner only lent are copied."""
+    return map_arrays(lambda array: array if array.base is None else array.copy(), value)
+
+
+def _copy_slot(value: Any, game: int, agent: int) -> Any:
     return map_arrays(lambda array: array[game, agent : agent + 1].copy()[0], value)

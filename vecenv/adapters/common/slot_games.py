@@ -14,8 +14,8 @@ from vecenv.core.spec import GroupSpec
 from vecenv.runner import adapter_access
 from vecenv.runner.runner import Runner
 
-# What holds for any game of a server that is too old to tell.
-_UNTOLD = {"wrappers": None, "render_mode": PICTURES, "metadata": None}
+# An older server cannot describe its games, so this is assumed of them.
+_ASSUMED = {"wrappers": None, "render_mode": PICTURES, "metadata": None}
 
 
 class MissingAttribute(GameError, AttributeError):
@@ -40,6 +40,7 @@ class SlotGames:
         self._width = len(envs.agents)
 
     def of(self, slots: Iterable[int]) -> list[int]:
+        """The games that these slots belong to, each once."""
         return list(dict.fromkeys(slot // self._width for slot in slots))
 
     def spread(self, results: Sequence[Any], slots: Sequence[int]) -> list[Any]:
@@ -71,7 +72,7 @@ class SlotGames:
     def about(self, slots: Sequence[int]) -> list[dict[str, Any]]:
         games = self.of(slots)
         told = adapter_access.try_asking(self._envs, Request(Verb.CALL, ABOUT), games)
-        return self.spread(told or [_UNTOLD] * len(games), slots)
+        return self.spread(told or [_ASSUMED] * len(games), slots)
 
     def metadata(self, slots: Sequence[int]) -> list[dict[str, Any]]:
         """A game that has none gets what Gymnasium's and SB3's wrappers need."""

@@ -43,10 +43,10 @@ class TerminalFirst:
         self.ended = np.zeros(runner.num_envs, bool)
         # The reset info of each env whose episode the runner has begun and nobody has played.
         self._unplayed: dict[int, dict[Any, Any]] = {}
-        self._left_at: int | None = None
+        self._version: int | None = None  # the runner's, when this last moved it
 
     def step(self, actions: Any, env_ids: Sequence[int]) -> tuple[Shown, Batch]:
-        """The batch's arrays may be lent: copy what is kept."""
+        """Step these envs. The batch's arrays may be lent, so copy whatever you keep."""
         runner = self.runner
         if stuck := [env for env in env_ids if self.ended[env]]:
             raise NotSteppingError(f"env {stuck[0]} has ended its episode; reset it first")
@@ -56,7 +56,7 @@ class TerminalFirst:
         else:
             runner.send(actions, env_ids)
             batch = runner.recv(env_ids=env_ids)
-        self._left_at = control.version(runner)
+        self._version = control.version(runner)
         self.ended[batch.env_ids] = batch.done
         for row, env in enumerate(env_ids):
             if batch.done[row] and runner.autoreset is Autoreset.SAME_STEP:
@@ -68,7 +68,7 @@ class TerminalFirst:
     def begin(
         self, env_ids: Sequence[int], seed: Seed = None, options: Mapping[str, Any] | None = None
     ) -> Shown:
-        """First frames. An episode that the runner has just begun is not begun again.
+        """Show first frames. An episode that the runner has just begun is not begun again.
 
         Empty `options` only clear earlier ones.
         """
@@ -85,13 +85,13 @@ class TerminalFirst:
         infos = dict(self._unplayed)
         if due := [env for env in env_ids if env not in self._unplayed]:
             infos.update(zip(due, runner.reset(seed, options, due).infos, strict=True))
-        self._left_at = control.version(runner)
+        self._version = control.version(runner)
         self.ended[list(env_ids)] = False
         return self._show(runner.observe(env_ids), [infos[env] for env in env_ids])
 
     def _catch_up(self) -> None:
         """Forget the episodes that an error has ended, or that `evaluate` may have played."""
-        if control.version(self.runner) != self._left_at:
+        if control.version(self.runner) != self._version:
             self._unplayed.clear()
         for env in [env for env in self._unplayed if control.status(self.runner, env).needs_reset]:
             del self._unplayed[env]
@@ -99,7 +99,8 @@ class TerminalFirst:
     def _let_runner_begin(self, env_ids: list[int]) -> None:
         if env_ids:
             runner = self.runner
-            runner.send(runner.sample_actions(runner.observe(env_ids)), env_ids)  # ignored
+            # In next-step mode, this step ignores its actions and begins the next episode.
+            runner.send(runner.sample_actions(runner.observe(env_ids)), env_ids)
             self._unplayed.update(zip(env_ids, runner.recv(env_ids=env_ids).infos, strict=True))
 
     def _show(self, batch: Batch, infos: list[dict[Any, Any]]) -> Shown:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from vecenv.adapters.epymarl.runner import CLONE, EpisodeRunner
+from vecenv.adapters.epymarl.runner import REMEDY, EpisodeRunner
 from vecenv.core.errors import ConfigError, require
 
 __all__ = ["register"]
@@ -29,4 +29,4 @@ def register(**settings: Any) -> None:
     """
     if taken := sorted(settings.keys() & _TAKEN):
         raise ConfigError(f"EPyMARL's config and its runner decide {taken}; leave that out")
-    require("runners", CLONE).REGISTRY["vecenv"] = functools.partial(EpisodeRunner, **settings)
+    require("runners", REMEDY).REGISTRY["vecenv"] = functools.partial(EpisodeRunner, **settings)

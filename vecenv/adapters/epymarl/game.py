@@ -38,7 +38,7 @@ class RegisteredGame(Game):
         built_with, self._built_with = self._built_with, None
         if seed is None or seed == built_with:
             self._env.reset()
-        elif self._is_smac:  # whose wrapper would pass it to a method that takes none
+        elif self._is_smac:  # its wrapper would pass the seed to a method that takes none
             report_dropped_seed("SMAC takes a seed only as it is built")
             self._env.reset()
         else:

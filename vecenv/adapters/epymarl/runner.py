@@ -26,14 +26,14 @@ from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 from vecenv.transforms.flattening import flatten_rows
 
-CLONE = "call this from EPyMARL's src/main.py, in a clone of https://github.com/uoe-agents/epymarl"
+REMEDY = "call this from EPyMARL's src/main.py, in a clone of https://github.com/uoe-agents/epymarl"
 # SMAC and SMACv2 cannot both be imported, so EPyMARL registers either on demand.
 _ON_DEMAND = {"sc2": "register_smac", "sc2v2": "register_smacv2"}
 
 
 @dataclass
 class _Totals:
-    """Of the training or the test episodes since they were last logged."""
+    """The figures of the training or the test episodes since they were last logged."""
 
     returns: list[np.ndarray] = field(default_factory=list)
     sums: dict[str, float] = field(default_factory=lambda: collections.defaultdict(float))
@@ -76,7 +76,7 @@ class EpisodeRunner:
     def setup(self, scheme: Any, groups: Any, preprocess: Any, mac: Any) -> None:
         self.scheme, self.groups, self.preprocess, self.mac = scheme, groups, preprocess, mac
         self.new_batch = functools.partial(
-            require("components.episode_buffer", CLONE).EpisodeBatch,
+            require("components.episode_buffer", REMEDY).EpisodeBatch,
             scheme,
             groups,
             self.batch_size,
@@ -100,7 +100,7 @@ class EpisodeRunner:
         totals = self._test if test_mode else self._train
         returns = np.zeros((self.batch_size, 1 if self.args.common_reward else self._agents))
         due, steps = list(range(self.batch_size)), 0
-        while True:  # until the runner's restart budget is spent, at the most
+        while True:  # the runner raises once its restart budget is spent, so this ends
             due, played = self._play(due, test_mode, returns, totals)
             steps += played
             if not due:
@@ -123,7 +123,7 @@ class EpisodeRunner:
     def _play(
         self, envs: list[int], test_mode: bool, returns: np.ndarray, totals: _Totals
     ) -> tuple[list[int], int]:
-        """An episode in each of `envs`. Gives the faulted ones, and the steps of the others."""
+        """Play an episode in each of `envs`. Give the faulted ones, and the others' steps."""
         runner, steps, self.t = self.runner, 0, 0
         faulted: list[int] = []
         shown = runner.reset(env_ids=envs)
@@ -155,7 +155,8 @@ class EpisodeRunner:
                 runner.call("render", env_ids=0)
 
     def _store(self, data: dict[str, Any], envs: list[int], mark_filled: bool = True) -> None:
-        rows = slice(None) if len(envs) == self.batch_size else envs  # a list is copied through
+        # Indexing with a list makes a copy, which a slice does not.
+        rows = slice(None) if len(envs) == self.batch_size else envs
         self.batch.update(data, bs=rows, ts=self.t, mark_filled=mark_filled)
 
     def _store_results(self, shown: Batch, envs: list[int]) -> np.ndarray:
@@ -212,8 +213,8 @@ class EpisodeRunner:
 
 
 def _registered_game(args: Any) -> dict[str, Any]:
-    """Arguments of `make`."""
-    envs = require("envs", CLONE)
+    """The arguments of `make` for an env from EPyMARL's own registry."""
+    envs = require("envs", REMEDY)
     if args.env in _ON_DEMAND:
         getattr(envs, _ON_DEMAND[args.env])()
     if args.env not in envs.REGISTRY:
@@ -225,7 +226,7 @@ def _registered_game(args: Any) -> dict[str, Any]:
 
 
 def _named_game(env_args: Mapping[str, Any]) -> dict[str, Any]:
-    """Arguments of `make`. The keys are those of EPyMARL's gymma.yaml."""
+    """The arguments of `make` for `env=vecenv`, whose keys are those of EPyMARL's gymma.yaml."""
     options = {key: value for key, value in env_args.items() if key != "seed"}
     name, limit = options.pop("key", None), options.pop("time_limit", None)
     if not name:

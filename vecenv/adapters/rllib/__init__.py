@@ -6,7 +6,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from vecenv.adapters.rllib.dicts import AgentDicts
+from vecenv.adapters.rllib.dicts import DictRunner
 from vecenv.core.errors import require
 from vecenv.runner.runner import Runner
 
@@ -33,7 +33,7 @@ def wrap(envs: Runner, *, masks: bool = False, state: bool = False) -> VectorEnv
         ConfigError: `envs` is not a runner, or the game lacks the masks or the state asked for.
         MissingPackageError: RLlib is not installed.
     """
-    wrapped: VectorEnv = _classes().VectorEnv(AgentDicts(envs, masks, state))
+    wrapped: VectorEnv = _classes().VectorEnv(DictRunner(envs, masks, state))
     return wrapped
 
 

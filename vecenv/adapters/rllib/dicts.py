@@ -33,26 +33,33 @@ class DictStep(NamedTuple):
     present: list[Any]
 
 
-class AgentDicts:
-    """RLlib asks an action of whoever has an observation, so only the acting and leaving do."""
+class DictRunner:
+    """Steps a runner with RLlib's dicts by agent.
+
+    RLlib asks for an action from every agent that has an observation. So an agent gets one only
+    when it acts next, or when its episode ends.
+    """
 
     def __init__(self, runner: Runner, masks: bool, state: bool) -> None:
-        self._cursor = TerminalFirst(runner)
+        self._terminal_first = TerminalFirst(runner)
         self.runner = runner
-        self.ended = self._cursor.ended
+        self.ended = self._terminal_first.ended
         self._stacker = ActionStacker(runner.spec)
-        self._masks, self._state = masks, state
+        self._has_state, self._has_extras = state, masks or state
         groups = runner.spec.groups.values()
-        made = {group.name: FloatMasks(group.action_space) for group in groups if masks}
-        self._group_masks = {name: each for name, each in made.items() if each.space is not None}
-        if masks and not self._group_masks:
+        # By agent, since an env with other bounds has the same masks but may have other groups.
+        self._masks: dict[Any, FloatMasks] = {}
+        for group in groups:
+            if masks and (floats := FloatMasks(group.action_space)).space is not None:
+                self._masks.update(dict.fromkeys(group.agents, floats))
+        if masks and not self._masks:
             raise ConfigError(
                 "masks=True needs Discrete, MultiDiscrete or MultiBinary actions, and this game "
                 "has none"
             )
         if state and runner.spec.state_space is None:
             raise ConfigError("state=True needs a global state, and this game has none")
-        found = {agent: (group, at) for group in groups for at, agent in enumerate(group.agents)}
+        found = {agent: (group, i) for group in groups for i, agent in enumerate(group.agents)}
         self._places = [found[agent] for agent in runner.agents]
         self.observation_spaces, self.action_spaces = common = self._spaces(groups)
         own = {env: self._spaces(each) for env, each in adapter_access.own_groups(runner).items()}
@@ -62,7 +69,7 @@ class AgentDicts:
         adapter_access.keep_every_info(runner)
 
     def _spaces(self, groups: Iterable[GroupSpec]) -> tuple[ByAgent, ByAgent]:
-        """Those of observations, and those of actions."""
+        """The observation spaces and the action spaces, each by agent in roster order."""
         found = {}
         for group in groups:
             pair = self._observation_space(group), group.action_space
@@ -71,19 +78,19 @@ class AgentDicts:
         return {one: found[one][0] for one in agents}, {one: found[one][1] for one in agents}
 
     def _observation_space(self, group: GroupSpec) -> Space[Any]:
-        if not (self._masks or self._state):
+        if not self._has_extras:
             return group.observation_space
         parts: dict[str, Any] = {"observations": group.observation_space}
-        if self._masks and (masks := FloatMasks(group.action_space).space) is not None:
-            parts["action_mask"] = masks
-        if self._state:
+        if (masks := self._masks.get(group.agents[0])) is not None:
+            parts["action_mask"] = masks.space
+        if self._has_state:
             parts["state"] = self.runner.spec.state_space
         return spaces.Dict(parts)
 
     def begin(
         self, env_ids: Sequence[int], seed: Seed = None, options: Mapping[str, Any] | None = None
     ) -> list[DictStep]:
-        shown = self._cursor.begin(env_ids, seed, options)
+        shown = self._terminal_first.begin(env_ids, seed, options)
         rewards = np.zeros(shown.alive.shape)
         never = rewards.astype(bool)
         return self._translate(shown, rewards, never, never)
@@ -94,16 +101,17 @@ class AgentDicts:
             if missing := [agent for agent in self._acting[env] if agent not in given]:
                 raise ActionError(f"env {env} needs an action for {missing}, whose turn it is")
             filled.append({**self._idle_actions, **given})
-        shown, batch = self._cursor.step(self._stacker.stack(filled), env_ids)
+        shown, batch = self._terminal_first.step(self._stacker.stack(filled), env_ids)
         return self._translate(shown, batch.rewards, batch.terminated, batch.truncated)
 
     def _translate(self, shown: Shown, *results: np.ndarray) -> list[DictStep]:
         columns = [array.tolist() for array in (shown.alive, shown.acting, *results)]
         return [
-            self._one(shown, row, *lists) for row, lists in enumerate(zip(*columns, strict=True))
+            self._env_step(shown, row, *lists)
+            for row, lists in enumerate(zip(*columns, strict=True))
         ]
 
-    def _one(
+    def _env_step(
         self,
         shown: Shown,
         row: int,
@@ -138,11 +146,11 @@ class AgentDicts:
     def _observation(self, shown: Shown, row: int, index: int) -> Any:
         group, member = self._places[index]
         obs = at(shown.obs[group.name], (row, member))
-        if not (self._masks or self._state):
+        if not self._has_extras:
             return obs
         parts = {"observations": obs}
-        if (masks := self._group_masks.get(group.name)) is not None:
+        if (masks := self._masks.get(group.agents[member])) is not None:
             parts["action_mask"] = masks.at(shown.masks[group.name], (row, member))
-        if self._state:
+        if self._has_state:
             parts["state"] = at(shown.state, row)
         return parts

@@ -14,7 +14,7 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 
 from vecenv.adapters.common.runners import closed_on_error
-from vecenv.adapters.rllib.dicts import AgentDicts, ByAgent, DictStep
+from vecenv.adapters.rllib.dicts import ByAgent, DictRunner, DictStep
 from vecenv.core.errors import ActionError, ConfigError
 from vecenv.factory import make
 from vecenv.runner import control
@@ -24,7 +24,7 @@ from vecenv.runner.adapter_access import all_or_reset
 class _OneEnv(MultiAgentEnv):
     """One env of a runner."""
 
-    def __init__(self, dicts: AgentDicts, env_id: int) -> None:
+    def __init__(self, dicts: DictRunner, env_id: int) -> None:
         self.runner = dicts.runner
         self.possible_agents = list(dicts.runner.agents)
         self.agents = list(self.possible_agents)
@@ -77,7 +77,7 @@ class GameEnv(_OneEnv):
 class VectorEnv(VectorMultiAgentEnv):
     """All the envs of a runner, as RLlib's `VectorMultiAgentEnv`."""
 
-    def __init__(self, dicts: AgentDicts) -> None:
+    def __init__(self, dicts: DictRunner) -> None:
         self.runner = dicts.runner
         self.num_envs = dicts.runner.num_envs
         self.envs = [_OneEnv(dicts, env) for env in range(self.num_envs)]
@@ -158,7 +158,7 @@ class EnvRunner(MultiAgentEnvRunner):
         )
 
 
-def _start(config: Mapping[str, Any], num_envs: int, **defaults: Any) -> AgentDicts:
+def _start(config: Mapping[str, Any], num_envs: int, **defaults: Any) -> DictRunner:
     settings = {**defaults, **config}
     if "game" not in settings or "num_envs" in settings:
         raise ConfigError(
@@ -173,4 +173,4 @@ def _start(config: Mapping[str, Any], num_envs: int, **defaults: Any) -> AgentDi
     masks, state = settings.pop("masks", False), settings.pop("state", False)
     runner = make(num_envs=num_envs, **settings)
     with closed_on_error(runner):
-        return AgentDicts(runner, masks, state)
+        return DictRunner(runner, masks, state)

@@ -56,7 +56,7 @@ class AgentVecEnv(VecEnv):
 
     def reset(self) -> Any:
         obs = self._begin_episodes()
-        # Only now, so that a reset which is repeated after an interrupt still has them.
+        # These are cleared last, so that a reset repeated after an interrupt still has them.
         self._reset_seeds()
         self._reset_options()
         return obs
@@ -73,7 +73,7 @@ class AgentVecEnv(VecEnv):
         return obs
 
     def step_async(self, actions: Any) -> None:
-        chosen = self._slots.actions(actions, True)
+        chosen = self._slots.actions(actions, lists_hold_rows=True)
         self.runner.step_async(
             chosen if self._first_action is None else chosen + self._first_action
         )

@@ -18,8 +18,11 @@ from vecenv.runner.runner import Runner
 
 
 class Monitored(VecMonitor):
-    """Being a `VecMonitor` makes `evaluate_policy` count only the episodes that have a record,
-    which leaves out those that a fault cut short. The runner has the sums, so it keeps none."""
+    """Adds a record to the info of each finished episode, from the runner's own sums.
+
+    Being a `VecMonitor` makes `evaluate_policy` count only the episodes that have a record, which
+    leaves out those that a fault cut short.
+    """
 
     def __init__(self, envs: Runner) -> None:
         self.runner = envs

@@ -32,7 +32,7 @@ class RunnerEnv(EnvBase):
     def __init__(
         self, envs: Runner, info_keys: InfoKeys | None = None, agent_info_keys: InfoKeys = ()
     ) -> None:
-        cursor = TerminalFirst(envs)
+        terminal_first = TerminalFirst(envs)
         infos = InfoReader(envs.spec, info_keys, agent_info_keys)
         if clash := envs.spec.groups.keys() & {*_ROOT_KEYS, *(path[0] for path in infos.of_env)}:
             raise ConfigError(f"TorchRL has its own use for the key {clash}; rename those agents")
@@ -40,7 +40,7 @@ class RunnerEnv(EnvBase):
         super().__init__(device="cpu", batch_size=(envs.num_envs,))
         self.runner = envs
         self.group_map = {name: list(group.agents) for name, group in envs.spec.groups.items()}
-        self._cursor, self._infos = cursor, infos
+        self._terminal_first, self._infos = terminal_first, infos
         if infos.of_env or infos.of_agents:
             adapter_access.keep_every_info(envs)
         self._groups = envs.spec.groups
@@ -88,6 +88,7 @@ class RunnerEnv(EnvBase):
             parent[path] = _spec(space, tuple(parent.shape), bounded=False)
 
     def _bound_each_env(self, action: Any) -> None:
+        """Where the envs' Box actions differ in their bounds, give each row its own."""
         unlike = {
             env: {agent: group.action_space for group in own for agent in group.agents}
             for env, own in adapter_access.own_groups(self.runner).items()
@@ -115,7 +116,7 @@ class RunnerEnv(EnvBase):
 
     @all_or_reset
     def _begin_episodes(self, rows: list[int], options: Any) -> TensorDict:
-        shown = self._cursor.begin(rows, self._next_seed, options)
+        shown = self._terminal_first.begin(rows, self._next_seed, options)
         return self._remember(shown, np.zeros(len(rows), bool))
 
     @all_or_reset
@@ -133,7 +134,7 @@ class RunnerEnv(EnvBase):
             for name, group in self._groups.items()
         }
         only = next(iter(actions.values()))
-        shown, batch = self._cursor.step(actions if len(actions) > 1 else only, rows)
+        shown, batch = self._terminal_first.step(actions if len(actions) > 1 else only, rows)
         result = self._remember(shown, batch.faulted)
         cut = batch.done & batch.truncated.any(axis=1)
         fields: dict[tuple[str, ...], np.ndarray] = {
@@ -201,7 +202,7 @@ def _keys(leaf: Leaf) -> tuple[str, ...]:
 
 
 def _mask_shape(leaf: Leaf) -> tuple[int, ...]:
-    """As the leaf's spec takes it."""
+    """The shape in which TorchRL's spec for the leaf takes a mask."""
     if isinstance(leaf.space, spaces.MultiBinary):
         return *leaf.shape, 2
     return (mask_width(leaf),)

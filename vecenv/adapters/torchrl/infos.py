@@ -26,7 +26,8 @@ class InfoReader:
     """
 
     def __init__(self, spec: Spec, keys: InfoKeys | None, agent_keys: InfoKeys) -> None:
-        self._is_unasked = keys is None  # then a value that is no number counts as missing
+        # Nobody asked for the default keys, so there a value that does not fit counts as missing.
+        self._has_default_keys = keys is None
         if keys is None:
             family = spec.family
             keys = [key for key in (family.outcome, *family.figures) if key] if family else []
@@ -41,7 +42,7 @@ class InfoReader:
         agents = self._spec.agents
         for key, shape in self._shapes.items():
             found = [_look_up(info, key, agents) for info in infos]
-            if self._is_unasked:
+            if self._has_default_keys:
                 found = [value if _fitting(value, shape) is not None else None for value in found]
             arrays["info", key], arrays["has_info", key] = _stack(key, shape, found, env_ids)
         if not self._agent_shapes:
@@ -53,10 +54,9 @@ class InfoReader:
                     _stack(key, shape, [row[agent].get(key) for row in by_agent], env_ids)
                     for agent in group.indices
                 ]
-                for part, each in zip(
-                    ("info", "has_info"), zip(*columns, strict=True), strict=True
-                ):
-                    arrays[name, part, key] = np.stack(each, axis=1)
+                values, given = zip(*columns, strict=True)
+                arrays[name, "info", key] = np.stack(values, axis=1)
+                arrays[name, "has_info", key] = np.stack(given, axis=1)
         return arrays
 
 

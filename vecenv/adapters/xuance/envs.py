@@ -182,40 +182,43 @@ class SubprocVecMultiAgentEnv:
 
     def _present(self, batch: Batch) -> tuple[list[Any], ...]:
         obs, infos = self._read(batch)
-        books = batch.state[0]
+        ledgers = batch.state[0]
         if (ended := np.flatnonzero(batch.done)).size:
-            last_books = batch.final_state[0]
+            last_ledgers = batch.final_state[0]
             # A fault repeats the last good frame. xuance files transitions by `episode_step`.
-            last_books[batch.faulted, ledger.REWARD] = 0
-            last_books[batch.faulted, ledger.STEP] += 1
-            books = books.copy()  # the original may be on loan from the runner's own rows
-            books[ended] = last_books[ended]
+            last_ledgers[batch.faulted, ledger.REWARD] = 0
+            last_ledgers[batch.faulted, ledger.STEP] += 1
+            ledgers = ledgers.copy()  # the original may be on loan from the runner's own rows
+            ledgers[ended] = last_ledgers[ended]
             for env, seen, info in zip(ended.tolist(), *self._read(batch, ended), strict=True):
                 info["reset_obs"] = obs[env]
                 for key in ("avail_actions", "state"):
                     info[f"reset_{key}"] = batch.reset_infos[env].get(key, infos[env][key])
                 obs[env], infos[env] = seen, info
         self._publish(obs, infos, batch)
-        rewards = self._dicts.split(books[:, ledger.REWARD])
-        terminated = self._dicts.split(books[:, ledger.TERMINATED].astype(bool))
+        rewards = self._dicts.split(ledgers[:, ledger.REWARD])
+        terminated = self._dicts.split(ledgers[:, ledger.TERMINATED].astype(bool))
         return obs, rewards, terminated, batch.truncated[:, 0].tolist(), infos
 
     def _read(
         self, batch: Batch, ended: np.ndarray | None = None
     ) -> tuple[list[ByAgent], list[Info]]:
-        """The observations, and the infos that xuance's wrapper adds; with `ended`, the last."""
-        books, masks, state = batch.state if ended is None else at(batch.final_state, ended)
-        count = len(books)
+        """The observations, and the infos that xuance's wrapper adds.
+
+        With `ended`, they are those of the last frames of these envs.
+        """
+        ledgers, masks, state = batch.state if ended is None else at(batch.final_state, ended)
+        count = len(ledgers)
         if isinstance(masks, np.ndarray):
             masks = self._dicts.split(masks)
-        else:  # an array per agent, or none
-            masks = (
-                list(map(self._dicts.keyed, zip(*masks, strict=True))) if masks else [None] * count
-            )
+        elif masks:  # an array for each agent
+            masks = list(map(self._dicts.keyed, zip(*masks, strict=True)))
+        else:
+            masks = [None] * count
         columns = zip(
-            books[:, ledger.STEP, 0].astype(int).tolist(),
-            self._dicts.split(books[:, ledger.SCORE]),
-            self._dicts.split(books[:, ledger.ALIVE].astype(bool)),
+            ledgers[:, ledger.STEP, 0].astype(int).tolist(),
+            self._dicts.split(ledgers[:, ledger.SCORE]),
+            self._dicts.split(ledgers[:, ledger.ALIVE].astype(bool)),
             masks,
             [None] * count if self.state_space is None else unstack(state, count),
             strict=True,

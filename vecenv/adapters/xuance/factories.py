@@ -50,11 +50,20 @@ def _build(
         return PassthroughGame(env, arguments.get("env_seed"))
     # A xuance env has had its seed from the factory, and its reset gets none.
     first_seed = None if is_xuance(env) else seed
-    # `again` asks for what the factory was given, which tells its game whether it has its seed.
-    again: Any = (lambda env_seed: env) if "env_seed" in arguments else (lambda: env)
-    again = (lambda num_envs: env) if "num_envs" in arguments else again
-    raw = RawEnv(single_game(again, transforms, seed), first_seed)
+    raw = RawEnv(single_game(_factory_of(env, arguments), transforms, seed), first_seed)
     return PassthroughGame(raw, arguments.get("env_seed", first_seed))
+
+
+def _factory_of(env: Any, arguments: Mapping[str, Any]) -> Callable[..., Any]:
+    """A factory that returns `env`, and asks for the argument with which that was built.
+
+    `GameBuilder` reads from a factory's signature whether its game is batched or has been seeded.
+    """
+    if "num_envs" in arguments:
+        return lambda num_envs: env
+    if "env_seed" in arguments:
+        return lambda env_seed: env
+    return lambda: env
 
 
 def single_game(
