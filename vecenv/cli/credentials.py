@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from vecenv.backends.remote.grpc.channels import find_token, read_file
+import click
+
+from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, find_token, read_file
 from vecenv.core.errors import ConfigError
+
+token_file_option = click.option(
+    "--token-file", metavar="FILE", help=f"Else the token is in {TOKEN_VARIABLE}."
+)
 
 
 def read_text(path: str, what: str) -> str:
@@ -15,5 +21,5 @@ def read_text(path: str, what: str) -> str:
 
 
 def read_token(path: str | None) -> str | None:
-    """The file's, or without one the environment's."""
+    """The token in the file, or without a file the one in the environment."""
     return find_token(None if path is None else read_text(path, "the token file"))

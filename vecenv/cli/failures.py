@@ -13,6 +13,7 @@ from vecenv.runner.policy_calls import ask
 FAILURE, MISTAKE, INTERRUPTED = 1, 2, 130
 
 _HINT = "For the traceback, put --traceback before the command."
+_CHECK_OPTIONS = "Check the options given with --set."
 _USER_CODE = {names.load.__code__: "importing your code", ask.__code__: "the policy"}
 
 
@@ -57,5 +58,6 @@ def _explain_game(
     if game.startswith("python:") and (theirs := from_game_code(detail)):
         return f"{headline}\n{theirs}", FAILURE
     if building and (has_options or failure.code is FailureCode.MISSING_ARGUMENT):
-        return f"{headline}\nCheck the options given with --set. {_HINT}", MISTAKE
-    return f"{headline}\n{'Check the options given with --set. ' * has_options}{_HINT}", FAILURE
+        return f"{headline}\n{_CHECK_OPTIONS} {_HINT}", MISTAKE
+    advice = f"{_CHECK_OPTIONS} {_HINT}" if has_options else _HINT
+    return f"{headline}\n{advice}", FAILURE

@@ -16,7 +16,7 @@ from vecenv.cli.streams import stdout_reserved
 from vecenv.cli.terminal import echo
 from vecenv.games.registry import names
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 # Keys of `ctx.meta`, by which an error's message is chosen.
 GAME, GAME_OPTIONS = "vecenv.game", "vecenv.game_options"
@@ -62,7 +62,7 @@ def _note_game(ctx: click.Context, _param: Any, name: str | None) -> str | None:
 
 
 def split_setting(pair: str, flag: str | None = None) -> tuple[str, str]:
-    """In an option's callback, click knows the `flag`."""
+    """Give the key and the text of its value. Only outside a callback does click need `flag`."""
     key, equals, text = pair.partition("=")
     if not (equals and key.strip()):
         raise click.BadParameter(f"{pair!r} is not of the form key=value", param_hint=flag)
@@ -81,7 +81,7 @@ def _load_policy(ctx: click.Context, _param: Any, path: str | None) -> Any:
     if _FILE_NAME.fullmatch(path := path.removeprefix("python:")):
         raise click.BadParameter("for the function `act` in my_policy.py, write my_policy.act")
     import_from_current_folder()
-    with stdout_reserved(True):  # --json may be yet to come
+    with stdout_reserved(True):  # click may not have read --json yet
         policy = names.load(path)
     if not callable(policy):
         raise click.BadParameter(f"{path} is not callable; name a function that takes a batch")
@@ -106,35 +106,15 @@ class Positive(click.ParamType):
         return number
 
 
-def game_argument(command: Command) -> Command:
-    """`GAME`, passed as `game`."""
-    return click.argument("game", callback=_note_game)(command)
+def mention_twin(game: str, game_kwargs: Mapping[str, Any]) -> None:
+    if game.startswith("pettingzoo:"):
+        from vecenv.games.mpe import twin_of
+
+        if (twin := twin_of(game, game_kwargs)) is not None:
+            echo(f"{twin} is built in, and plays the same episodes far faster.", err=True)
 
 
-def stand_in_option(command: Command) -> Command:
-    """`--game`, passed as `game`."""
-    return click.option(
-        "--game",
-        metavar="NAME",
-        callback=_note_game,
-        help="A game to play it in, in place of the one that FILE names.",
-    )(command)
-
-
-def set_option(command: Command) -> Command:
-    """`--set key=value`, passed as the dict `game_kwargs`."""
-    return click.option(
-        "--set",
-        "game_kwargs",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=_parse_settings,
-        help="An option of the game; repeatable. VALUE is JSON, or else a string.",
-    )(command)
-
-
-def envs_option(default: int) -> Callable[[Command], Command]:
-    """`--envs`, passed as `envs`."""
+def envs_option(default: int) -> Callable[[_Command], _Command]:
     return click.option(
         "--envs",
         type=click.IntRange(1),
@@ -145,58 +125,38 @@ def envs_option(default: int) -> Callable[[Command], Command]:
     )
 
 
-def workers_option(command: Command) -> Command:
-    """`--workers`, passed as `workers`."""
-    return click.option(
-        "--workers",
-        type=click.IntRange(0),
-        metavar="N",
-        help="Worker processes; 0 steps in this one.  [default: one per CPU]",
-    )(command)
-
-
-def seed_option(command: Command) -> Command:
-    """`--seed`, passed as `seed`."""
-    return click.option(
-        "--seed", type=click.IntRange(0), metavar="N", help="Makes the result repeatable."
-    )(command)
-
-
-def policy_option(command: Command) -> Command:
-    """`--policy`, passed as `policy`: the imported function, or `None`."""
-    return click.option(
-        "--policy",
-        metavar="MODULE.FUNCTION",
-        callback=_load_policy,
-        help="Takes a batch and gives actions.  [default: legal random actions]",
-    )(command)
-
-
-def pad_option(command: Command) -> Command:
-    """`--pad`, passed as `pad`."""
-    return click.option("--pad", is_flag=True, help="Pad unlike agents into one group.")(command)
-
-
-def episode_limit_option(command: Command) -> Command:
-    """`--max-episode-steps`, passed as `max_episode_steps`."""
-    return click.option(
-        "--max-episode-steps",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Truncate longer episodes.",
-    )(command)
-
-
-def json_option(command: Command) -> Command:
-    """`--json`, passed as `as_json`."""
-    return click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(
-        command
-    )
-
-
-def mention_twin(game: str, game_kwargs: Mapping[str, Any]) -> None:
-    if game.startswith("pettingzoo:"):
-        from vecenv.games.mpe import twin_of
-
-        if (twin := twin_of(game, game_kwargs)) is not None:
-            echo(f"{twin} is built in, and plays the same episodes far faster.", err=True)
+game_argument = click.argument("game", callback=_note_game)
+replacement_game_option = click.option(
+    "--game",
+    metavar="NAME",
+    callback=_note_game,
+    help="A game to play it in, in place of the one that FILE names.",
+)
+set_option = click.option(
+    "--set",
+    "game_kwargs",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_settings,
+    help="An option of the game; repeatable. VALUE is JSON, or else a string.",
+)
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Worker processes; 0 steps in this one.  [default: one per CPU]",
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(0), metavar="N", help="Makes the result repeatable."
+)
+policy_option = click.option(
+    "--policy",
+    metavar="MODULE.FUNCTION",
+    callback=_load_policy,
+    help="Takes a batch and gives actions.  [default: legal random actions]",
+)
+pad_option = click.option("--pad", is_flag=True, help="Pad unlike agents into one group.")
+episode_limit_option = click.option(
+    "--max-episode-steps", type=click.IntRange(1), metavar="N", help="Truncate longer episodes."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

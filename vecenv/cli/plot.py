@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from vecenv.cli.record import mention_files
+from vecenv.cli.terminal import mention_files
 from vecenv.episode_log import curves, drawing
 
 

@@ -9,7 +9,7 @@ import click
 
 from vecenv.cli import options
 from vecenv.cli.streams import until_stopped
-from vecenv.cli.terminal import echo
+from vecenv.cli.terminal import mention_files
 from vecenv.factory import make_in_a_working_mode
 from vecenv.runner.policy_calls import Policy, ask
 
@@ -76,8 +76,3 @@ def record(
             recording.capture()
     mention_files(recording.paths)
     click.get_current_context().exit(stop.exit_code)
-
-
-def mention_files(paths: list[Path]) -> None:
-    for path in paths:
-        echo(f"Wrote {path} ({path.stat().st_size / 1000:,.0f} kB)")

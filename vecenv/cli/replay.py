@@ -16,9 +16,8 @@ from vecenv.checking.tracebacks import from_game_code, until_game_code
 from vecenv.checking.unlogged import unlogged
 from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
-from vecenv.cli.record import mention_files
 from vecenv.cli.streams import Terminated, until_stopped
-from vecenv.cli.terminal import echo, one_line
+from vecenv.cli.terminal import echo, mention_files, one_line
 from vecenv.core.errors import GameError, VecEnvError
 from vecenv.core.failures import FailureCode, Phase
 from vecenv.core.own_requests import SOURCE
@@ -31,13 +30,13 @@ if TYPE_CHECKING:
     from vecenv.recording import Recording
 
 _FPS = 10.0
-# What differs between two tellings of one error.
-_INCIDENTAL = re.compile(r"0x[0-9a-f]{6,}")
+# Memory addresses differ between two runs that meet the same error.
+_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
 
 @click.command()
 @click.argument("file")
-@options.stand_in_option
+@options.replacement_game_option
 @click.option(
     "--trust",
     is_flag=True,
@@ -182,7 +181,7 @@ class _Session:
                 place = f"after step {self._shown - 1}" if self._shown else "before the reset"
             if self._trace.failure is None:
                 verdict = f"The game failed {place}: {cause}"
-            elif _INCIDENTAL.sub("", cause) == _INCIDENTAL.sub("", self._trace.failure):
+            elif _ADDRESS.sub("", cause) == _ADDRESS.sub("", self._trace.failure):
                 verdict = f"The failure came again {place}."
             else:
                 verdict = f"The game failed {place}, in other words than were recorded: {cause}"
@@ -206,6 +205,7 @@ class _Session:
 
 
 def _with_frame(game: Any, batch: Batch | None) -> Exception:
+    """An error whose one frame has these two arguments, for the debugger to open."""
     try:
         raise RuntimeError("look at `game` and `batch`")
     except RuntimeError as error:

@@ -104,7 +104,8 @@ def run(
     """
     if not as_json and not vary:
         options.mention_twin(game, settings["game_kwargs"])
-    if (variants := Variants.parse(vary, envs) if vary else None) is not None:
+    variants = Variants.parse(vary, envs) if vary else None
+    if variants is not None:
         settings["game_kwargs"] = variants.game_kwargs(settings["game_kwargs"], envs)
         click.get_current_context().meta[options.GAME_OPTIONS] = settings["game_kwargs"]
     clock = Clock(steps, _DEFAULT_SECONDS if steps is None and seconds is None else seconds)

@@ -14,14 +14,14 @@ from typing import Any
 import click
 
 from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE
-from vecenv.cli.credentials import read_text, read_token
+from vecenv.cli.credentials import read_text, read_token, token_file_option
 from vecenv.cli.options import parse_value, prepare_game
 from vecenv.cli.terminal import echo
 from vecenv.core.errors import ConfigError
 from vecenv.core.messages import Verb
 
 
-class _Number(click.FloatRange):
+class _RangeWithoutNan(click.FloatRange):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         if math.isnan(number := super().convert(value, param, ctx)):  # no range keeps NaN out
             self.fail(f"{value} is not a number", param, ctx)
@@ -30,8 +30,8 @@ class _Number(click.FloatRange):
 
 _PORT = click.IntRange(0, 65535)
 _COUNT = click.IntRange(1)
-_SECONDS = _Number(0, 86400)
-_MEGABYTES = _Number(0.001, 2000)  # protobuf ends at 2 GB
+_SECONDS = _RangeWithoutNan(0, 86400)
+_MEGABYTES = _RangeWithoutNan(0.001, 2000)  # protobuf ends at 2 GB
 _FILES_PER_WORKER = 8
 
 
@@ -41,7 +41,7 @@ _FILES_PER_WORKER = 8
 @click.option("--port", type=_PORT, default=7470, help="0 picks a free one.")
 @click.option("--tls-cert", metavar="FILE", help="The certificate chain, as PEM.")
 @click.option("--tls-key", metavar="FILE", help="Its private key, as PEM.")
-@click.option("--token-file", metavar="FILE", help=f"Else the token is in {TOKEN_VARIABLE}.")
+@token_file_option
 @click.option("--insecure", is_flag=True, help="Allow any address without TLS or a token.")
 @click.option(
     "--set",

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, Target
-from vecenv.cli.credentials import read_token
+from vecenv.backends.remote.grpc.channels import Target
+from vecenv.cli.credentials import read_token, token_file_option
 from vecenv.cli.tag_table import tag_table
 from vecenv.cli.terminal import echo
 
@@ -18,7 +18,7 @@ _MOST_TAGS_SHOWN = 20
 
 @click.command()
 @click.argument("address")
-@click.option("--token-file", metavar="FILE", help=f"Else the token is in {TOKEN_VARIABLE}.")
+@token_file_option
 @click.option("--tls/--no-tls", default=None, help="[default: TLS for all but loopback]")
 @click.option("--tls-ca", metavar="FILE", help="A certificate to trust; implies --tls.")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")

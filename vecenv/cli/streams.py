@@ -42,7 +42,7 @@ class Stop:
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM has come, in `until_stopped`."""
+    """Raised inside `until_stopped` when SIGTERM arrives."""
 
 
 def _terminate(signum: int, frame: object) -> None:

@@ -42,7 +42,7 @@ def tag_table(
 
 
 def _fit(tag: str, room: int) -> str:
-    """It loses its middle, since tags tend to differ at an end."""
+    """A tag that is too long loses its middle, since tags tend to differ at an end."""
     if len(tag) <= room:
         return tag.ljust(room)
     head = (room - 3) // 3

@@ -7,6 +7,7 @@ import logging
 import re
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 from types import TracebackType
 
 import click
@@ -27,6 +28,11 @@ def one_line(text: str, longest: int = 500) -> str:
 
 def echo(text: str, *, err: bool = False) -> None:
     click.echo(printable(text), err=err)
+
+
+def mention_files(paths: list[Path]) -> None:
+    for path in paths:
+        echo(f"Wrote {path} ({path.stat().st_size / 1000:,.0f} kB)")
 
 
 def echo_traceback(

@@ -14,21 +14,18 @@ from vecenv.cli import options
 from vecenv.core.limits import LONGEST_TAG, MOST_TAGS, is_tag
 from vecenv.runner.runner import Runner
 
-
-def vary_option(command: options.Command) -> options.Command:
-    """`--vary key=value`, passed as the tuple `vary`."""
-    return click.option(
-        "--vary",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="As --set, but the values of a KEY are dealt to the envs in turn, and each gets "
-        "statistics of its own.",
-    )(command)
+vary_option = click.option(
+    "--vary",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="As --set, but the values of a KEY are dealt to the envs in turn, and each gets "
+    "statistics of its own.",
+)
 
 
 @dataclass(frozen=True)
 class Variants:
-    """The options of each kind of env, by its tag. Env i is of the i-th kind, round and round."""
+    """The options of each kind of env, by its tag. The kinds are dealt to the envs in turn."""
 
     by_tag: dict[str, dict[str, Any]]
 
