@@ -31,6 +31,7 @@ def recommendations(results: Sequence[Result]) -> list[Result]:
 
 
 def _worth_its_cost(results: Sequence[Result]) -> Result:
+    """From the simplest setting up, a more complex one wins only if it is clearly faster."""
     best, *others = sorted(
         results, key=lambda r: (MODES.index(r["mode"]), r["standby"], r["envs"], r["workers"])
     )

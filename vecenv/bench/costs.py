@@ -8,7 +8,7 @@ import psutil
 
 from vecenv.bench.settings import Setting
 
-# With its keeper, and before any game is built.
+# What a worker and its keeper take before any game is built.
 _WORKER_MB = 50
 
 
@@ -18,7 +18,7 @@ class _Cost(NamedTuple):
 
 
 class Costs:
-    """Those of the runners so far."""
+    """Keeps what each measured setting has cost, in order to judge the next."""
 
     def __init__(self) -> None:
         self._known: dict[Setting, _Cost] = {}
@@ -27,12 +27,12 @@ class Costs:
         self._known[setting] = _Cost(overhead_s, memory_mb)
 
     def objection(self, setting: Setting, spare_s: float) -> str | None:
-        """Why not to start it, with so much time beyond that for its rounds."""
+        """Why to skip the setting, if at all. `spare_s` is the time left beyond its rounds."""
         cost = self._foresee(setting)
         options = "--envs and --standby" if setting.standby else "--envs"
         if cost.memory_mb * 1e6 > psutil.virtual_memory().available:
             return f"might not fit in memory; name it with {options} to try it"
-        # The runner whose time is shared out is started again, and may be the dearest of all.
+        # The recommended setting is started again for its shares, and may be the slowest to start.
         again_s = max(each.overhead_s for each in (cost, *self._known.values()))
         if self._known and cost.overhead_s + again_s > spare_s:
             return f"would take too long; name it with {options} to try it"

@@ -9,9 +9,9 @@ from typing import Any
 
 from vecenv.bench.advice import rate
 from vecenv.bench.saved import Report
-from vecenv.bench.settings import Result, Setting
+from vecenv.bench.settings import Result
 from vecenv.bench.shares import PARTS
-from vecenv.bench.tables import subject
+from vecenv.bench.tables import shares_by_label, subject
 from vecenv.bench.timing import LOCK_STEP
 from vecenv.core.errors import ConfigError, require
 
@@ -69,11 +69,7 @@ def _draw_sweep(speed: Any, latency: Any, results: Sequence[Result]) -> None:
 
 
 def _draw_shares(panel: Any, results: Sequence[Result]) -> None:
-    bars = {
-        f"{Setting.of(result)}: {who}": shares
-        for result in results
-        for who, shares in (result["time_shares"] or {}).items()
-    }
+    bars = shares_by_label(results)
     for index, (part, colour) in enumerate(zip(PARTS, _PART_COLOURS, strict=True)):
         left = [100 * sum(shares[each] for each in PARTS[:index]) for shares in bars.values()]
         widths = [100 * shares[part] for shares in bars.values()]

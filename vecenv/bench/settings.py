@@ -76,7 +76,7 @@ def plan(
     for count, standby in itertools.product(envs, standbys or [0]):
         # Twice as many workers as CPUs pays when a game waits for a process of its own.
         counts = workers or [0, min(cpus, count), min(2 * cpus, count)]
-        if standby:  # all numbers above 0 come to the same, and `make` says why 0 will not do
+        if standby:  # each game then has a worker; 0 is kept so that `make` refuses it
             counts = [count if any(counts) else 0]
         for each, mode in itertools.product(counts, modes or MODES):
             if each <= count and (modes or mode == LOCK_STEP or each > 1):

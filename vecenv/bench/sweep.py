@@ -73,7 +73,7 @@ class Sweep:
                 self.skipped.append({**Setting.of(result)._asdict(), "reason": reason})
 
     def _try(self, settings: Sequence[Setting], spent_s: float) -> str | None:
-        """Gives the reason if not all were measured."""
+        """Measure settings that share one runner. Give the reason if not all were measured."""
         first = settings[0]
         if first.standby and self._standby_refusal:
             return self._standby_refusal
@@ -128,7 +128,7 @@ class Sweep:
                 self.results.append(
                     {**setting._asdict(), **figures, "start_s": start_s, "time_shares": None}
                 )
-            # Now rather than from the shares at the end, when the budget would be spent.
+            # The shares would show slow resets too, but only once the budget is spent.
             if is_the_start and self._for_slow_resets:
                 reset_s = time_a_reset(runner, first.workers)
                 if resets_are_slow(reset_s, self.results[0]["episodes"] / job.seconds):

@@ -33,15 +33,25 @@ def subject(report: Report) -> str:
     return str(report["game"]) + (f" played by {report['policy']}" if report["policy"] else "")
 
 
+def shares_by_label(results: Sequence[Result]) -> dict[str, dict[str, float]]:
+    """Where the time goes, for the caller and the workers of each setting that has shares."""
+    return {
+        f"{Setting.of(result)}: {who}": shares
+        for result in results
+        for who, shares in (result["time_shares"] or {}).items()
+    }
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _columns(lines: Sequence[Sequence[str]], left: int) -> str:
+def _columns(lines: Sequence[Sequence[str]]) -> str:
+    """The first column is aligned to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
         "  ".join(
-            cell.ljust(width) if index < left else cell.rjust(width)
+            cell.ljust(width) if index == 0 else cell.rjust(width)
             for index, (cell, width) in enumerate(zip(line, widths, strict=True))
         ).rstrip()
         for line in lines
@@ -67,12 +77,12 @@ def _sweep(results: Sequence[Result], width: float) -> str:
         ]
         for result in results
     ]
-    table = _columns([header, *lines], left=1)
+    table = _columns([header, *lines])
     if max(map(len, table.splitlines())) <= width:
         return table
     cut = len(names) + 2
-    rates = _columns([line[:cut] for line in (header, *lines)], left=1)
-    costs = _columns([line[: len(names)] + line[cut:] for line in (header, *lines)], left=1)
+    rates = _columns([line[:cut] for line in (header, *lines)])
+    costs = _columns([line[: len(names)] + line[cut:] for line in (header, *lines)])
     return f"{rates}\n\n{costs}"
 
 
@@ -100,11 +110,10 @@ def _remarks(report: Report) -> Iterator[str]:
 
 def _shares(results: Sequence[Result]) -> str:
     lines = [
-        [f"{Setting.of(result)}: {who}", *[f"{shares[p]:.0%}" if shares[p] else "-" for p in PARTS]]
-        for result in results
-        for who, shares in (result["time_shares"] or {}).items()
+        [label, *[f"{shares[part]:.0%}" if shares[part] else "-" for part in PARTS]]
+        for label, shares in shares_by_label(results).items()
     ]
-    return _columns([["Where the time goes", *PARTS], *lines], left=1) if lines else ""
+    return _columns([["Where the time goes", *PARTS], *lines]) if lines else ""
 
 
 def _comparison(comparison: Mapping[str, Any]) -> str:
@@ -116,7 +125,7 @@ def _comparison(comparison: Mapping[str, Any]) -> str:
             outcome = [_number(now), change, "ok" if row["passed"] else "SLOWER"]
         lines.append([str(Setting.of(row)), _number(row["saved"]), *outcome])
     verdict = "Passed" if comparison["passed"] else "Failed"
-    text = f"{_columns(lines, left=1)}\n{verdict}, allowing {comparison['tolerance_percent']:g}%."
+    text = f"{_columns(lines)}\n{verdict}, allowing {comparison['tolerance_percent']:g}%."
     if not comparison["same_machine"]:
         text += " The saved result is from a different machine or Python."
     return text

@@ -105,7 +105,7 @@ def time_a_reset(runner: Runner, workers: int) -> float:
 
 
 def memory_bytes() -> int:
-    """Of this process and its descendants. On Linux, a page that they share counts once."""
+    """The memory of this process and its descendants. On Linux, a shared page counts once."""
     us, total = psutil.Process(), 0
     for process in (us, *us.children(recursive=True)):
         with contextlib.suppress(psutil.Error):

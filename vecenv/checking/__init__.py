@@ -110,5 +110,5 @@ def _carry_out(plan: CheckPlan, timeout_s: float) -> CheckProgress:
             else:
                 kind, problem = "crash", f"The game ended its process ({fault.cause})."
             progress.findings[kind, ""] = Finding(kind, problem, fault.detail)
-            progress.unchecked.append("whatever comes after the problem that stopped play.")
+            progress.note_early_stop()
     return progress

@@ -63,7 +63,7 @@ class TraceStep(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckPlan:
-    """With a `trace`, only replay it."""
+    """What an `Examiner` is to do. With a `trace`, it only replays that."""
 
     factory: Callable[..., Any]
     options: list[str]
@@ -84,7 +84,8 @@ class CheckProgress:
         unrepeated: Where a second instance with the same seed first differed.
         trace: Only filled in when `unrepeated` is.
         mistake: Why the game could not be built as it was asked for.
-        played_through: Nothing has stopped play. Only then are the two after it known.
+        played_through: Nothing has stopped play. Only then are `is_batched` and
+            `takes_any_rows` known.
     """
 
     findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
@@ -98,6 +99,9 @@ class CheckProgress:
     is_batched: bool = False
     takes_any_rows: bool = True
     finished: bool = False
+
+    def note_early_stop(self) -> None:
+        self.unchecked.append("whatever comes after the problem that stopped play.")
 
 
 class Examiner(Game):
@@ -150,7 +154,7 @@ class Examiner(Game):
             kind, fact, detail = _refusal(error)
             if kind != "missing-agent" or all(k != kind for k, _ in self._progress.findings):
                 self._find(kind, fact, "refused", detail)
-            self._progress.unchecked.append("whatever comes after the problem that stopped play.")
+            self._progress.note_early_stop()
 
     def _build(self, seed: int) -> Game | BatchedGame:
         try:
@@ -179,7 +183,8 @@ class Examiner(Game):
     @contextlib.contextmanager
     def _runner(self, seeds: list[int]) -> Iterator[Runner]:
         self._games = []
-        np.random.random(), random.random()  # so that only seeding makes them agree again
+        # The global generators move on, so that two plays agree only if the game seeds them.
+        np.random.random(), random.random()
         try:
             with (
                 _close_errors_to(lambda cause: self._find("error", cause, "close")),
@@ -276,7 +281,8 @@ class Examiner(Game):
         first, second = self._plan.seeds
         self._progress.unrepeated, _ = yield from self._replay([first])
         difference, others = yield from self._replay([second])
-        # Without a generator that stood still, it is a game without chance, which is sound.
+        # A game without chance also plays alike, and is sound. So it is a flaw only if one of its
+        # generators is in the same state after both seeds.
         if difference is None and generators & others:
             self._find(
                 "seed",
@@ -317,7 +323,7 @@ class Examiner(Game):
             return None, self._generator_states()
 
     def _generator_states(self) -> set[bytes]:
-        """Of the global generators, and of those that the game keeps as attributes."""
+        """The states of the global generators, and of those that the game keeps as attributes."""
         game = self._games[0]
         states: list[Any] = [np.random.get_state(), random.getstate()]
         for layer in layers(getattr(game, "source", game)):

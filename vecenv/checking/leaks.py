@@ -17,14 +17,14 @@ _LEAST_SAMPLES = 5
 _LEAST_GROWTH = 2 * _MB
 _LEAST_GROWTH_WITHIN_EPISODES = 32 * _MB
 _JUMP = 16 * _MB
-_PLAIN_GROWTH = 200 * _MB
+_ALARMING_GROWTH = 200 * _MB
 _LISTING_INTERVAL_S = 0.2
 _EXIT_WAIT_S = 2.0
 _PYTHON_HELPERS = ("resource_tracker", "forkserver")
 
 
-def _is_ours(process: psutil.Process) -> bool:
-    """Running, and none of the helpers that Python keeps until it exits."""
+def _may_be_a_leak(process: psutil.Process) -> bool:
+    """Whether it is running, and is none of the helpers that Python keeps until it exits."""
     try:
         command = " ".join(process.cmdline())
         return process.status() != psutil.STATUS_ZOMBIE and not any(
@@ -46,7 +46,7 @@ class ChildProcesses:
 
     def running(self) -> list[psutil.Process]:
         fresh = set(self._root.children(recursive=True)) - self._known
-        return sorted(filter(_is_ours, fresh), key=lambda process: process.pid)
+        return sorted(filter(_may_be_a_leak, fresh), key=lambda process: process.pid)
 
     def survivors(self) -> list[str]:
         """The commands of those that do not end in a moment. Each is given only once."""
@@ -62,10 +62,10 @@ class ChildProcesses:
 
 
 class MemoryWatch:
-    """Samples the memory of this process and its offspring, about every `interval` steps."""
+    """Samples the memory of this process and its children, about every `interval` steps."""
 
-    def __init__(self, offspring: ChildProcesses, interval: int) -> None:
-        self._children = offspring
+    def __init__(self, children: ChildProcesses, interval: int) -> None:
+        self._children = children
         self._interval = interval
         self._process = psutil.Process()
         self._others: list[psutil.Process] = []
@@ -95,16 +95,19 @@ class MemoryWatch:
         return max(map(len, self._samples.values())) >= _LEAST_SAMPLES
 
     @property
+    def _judges_by_episode(self) -> bool:
+        return len(self._samples[True]) >= _LEAST_SAMPLES
+
+    @property
     def is_alarming(self) -> bool:
         """Whether to stop playing, before the check itself exhausts the machine."""
         grown = max((s[-1][1] - s[0][1] for s in self._samples.values() if s), default=0)
-        by_episode = len(self._samples[True]) >= _LEAST_SAMPLES
-        return grown > _PLAIN_GROWTH * (1 if by_episode else 3) and self.growth() is not None
+        limit = _ALARMING_GROWTH * (1 if self._judges_by_episode else 3)
+        return grown > limit and self.growth() is not None
 
     def growth(self) -> str | None:
         """A description, if memory rose all along rather than once."""
-        by_episode = len(self._samples[True]) >= _LEAST_SAMPLES
-        samples = self._samples[by_episode]
+        samples = self._samples[self._judges_by_episode]
         if len(samples) < _LEAST_SAMPLES:
             return None
         samples = samples[len(samples) // 5 :]  # caches fill at first
@@ -113,7 +116,7 @@ class MemoryWatch:
             statistics.median(size for _, size in samples[start:stop])
             for start, stop in itertools.pairwise(cuts)
         ]
-        least = _LEAST_GROWTH if by_episode else _LEAST_GROWTH_WITHIN_EPISODES
+        least = _LEAST_GROWTH if self._judges_by_episode else _LEAST_GROWTH_WITHIN_EPISODES
         if any(after - before < least / 4 for before, after in itertools.pairwise(levels)):
             return None
         (first, low), (last, high) = samples[0], samples[-1]

@@ -71,8 +71,8 @@ class _Trials:
         if self._difference(tapes) is not None:
             return _ENTROPY if rows == 1 else self._cause_in_batch()
         first, other = tapes[0], self._plan.seeds[1]
-        is_deaf = self._difference([{**first, "seed": other}]) is None
-        if is_deaf and self._difference([{**first, "built_with": other}]) is not None:
+        ignores_seed = self._difference([{**first, "seed": other}]) is None
+        if ignores_seed and self._difference([{**first, "built_with": other}]) is not None:
             return _SEEDED_ONCE
         return _LEFTOVERS
 

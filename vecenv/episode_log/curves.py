@@ -47,7 +47,7 @@ class Panel(NamedTuple):
 
 @dataclass(eq=False)
 class _Run:
-    """`points` are by figure, and then by tag."""
+    """One run of a log. `points` are by figure, and then by tag."""
 
     log: str
     id: str

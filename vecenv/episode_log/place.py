@@ -34,7 +34,7 @@ def note(envs: Runner, place: Place) -> None:
 
 
 def noted(envs: Runner) -> list[Place]:
-    """One that is damaged counts as missing, so that its log begins a new run."""
+    """The places that the runner keeps. A damaged one is left out, so its log begins a new run."""
     notes = control.notes(envs).get(_NOTE)
     kinds = dict(zip(Place._fields, (str, str, int, int), strict=True))
     return [

@@ -52,11 +52,11 @@ def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[d
 
 @dataclass(eq=False)
 class _Part:
-    """`places` are those of its records in the file, without the one that begins it."""
+    """`positions` are those of its records in the file, without the one that begins it."""
 
     follows: _Part | None = None
     keeps: int = 0
-    places: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
 
 
 class _History:
@@ -68,21 +68,21 @@ class _History:
         self._headers: dict[str, int] = {}
 
     def add(self, record: Record, wanted: bool) -> None:
-        kind, run, place = record["type"], str(record.get("run")), len(self._records)
+        kind, run, position = record["type"], str(record.get("run")), len(self._records)
         self._records.append(record if wanted and kind != "resume" else None)
         # A log that is opened before the state is loaded has begun a run that it never uses.
         if (unused := str(record.get("instead_of"))) != run and unused in self._headers:
             self._records[self._headers[unused]] = None
         if kind == "run":
             self._earlier.append(self._runs.get(run, []))
-            self._parts[run], self._headers[run] = _Part(), place
+            self._parts[run], self._headers[run] = _Part(), position
             self._runs[run] = [self._parts[run]]
         elif kind == "resume":
             part = _Part(self._parts.get(record["follows"]), record["keeps"])
             self._parts[record["part"]] = part
             self._runs.setdefault(run, []).append(part)
         elif run in self._runs:
-            self._runs[run][-1].places.append(place)
+            self._runs[run][-1].positions.append(position)
 
     def standing(self) -> list[Record]:
         void: set[int] = set()
@@ -93,8 +93,8 @@ class _History:
 
 def _taken_back(parts: Sequence[_Part]) -> set[int]:
     part = parts[-1]
-    kept = {part: len(part.places)}
+    kept = {part: len(part.positions)}
     while part.follows is not None:
         kept[part.follows] = part.keeps
         part = part.follows
-    return {place for part in parts for place in part.places[kept.get(part, 0) :]}
+    return {position for part in parts for position in part.positions[kept.get(part, 0) :]}

@@ -198,5 +198,5 @@ def _episode_fields(episode: Episode) -> Record:
 
 def _line(run: str, kind: str, /, **fields: Any) -> str:
     own = {"version": version_of(kind), "type": kind, "run": run}
-    # `own` twice: first in the line, and proof against a family's figure of the same name.
+    # `own` comes first to open the line, and last so that no figure of the same name replaces it.
     return to_json({**own, "time": round(time.time(), 3), **fields, **own}) + "\n"
