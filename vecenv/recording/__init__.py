@@ -7,16 +7,16 @@ import logging
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from vecenv.core.arguments import optional, positive, require_int
 from vecenv.core.errors import ConfigError, GameError
-from vecenv.recording.video import Video, check_format
+from vecenv.recording.film import Film, as_image
+from vecenv.recording.video import check_format
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.policy_calls import Policy
@@ -26,10 +26,6 @@ __all__ = ["Recording"]
 
 logger = logging.getLogger("vecenv")
 
-_GAP = 4
-_BACKGROUND = (128, 128, 128)
-_SMALLEST_CELL = 256
-_LARGEST_SIDE = 960
 # What pyglet, SDL, Tk and GLFW say when there is no display to open a window on.
 _NO_DISPLAY = re.compile(
     r"NoSuchDisplay|No available video device|no display name|DISPLAY environment variable"
@@ -79,7 +75,7 @@ class Recording:
             raise ConfigError("envs end their episodes apart, so {episode} needs {env} in the path")
         self._is_chosen, self._last_chosen = _choice(episodes)
         self._counts = {env: _EpisodeCount(envs, env) for env in self._env_ids}
-        self._films: dict[int | None, _Film] = {}
+        self._films: dict[int | None, Film] = {}
         self._closed = False
 
     def __enter__(self) -> Recording:
@@ -106,15 +102,15 @@ class Recording:
         idle = [env for env in self._env_ids if not control.status(self._envs, env).stepping]
         images = self._render([env for env in idle if self._is_chosen(episodes[env])])
         for key in self._env_ids if self._by_env else [None]:
-            cast = self._env_ids if key is None else [key]
+            env_ids = self._env_ids if key is None else [key]
             name = self._pattern.replace("{env}", str(key))
-            path = Path(name.replace("{episode}", str(episodes[cast[0]])))
+            path = Path(name.replace("{episode}", str(episodes[env_ids[0]])))
             if key in self._films and self._films[key].video.path != path:
                 self._finish(key)
-            if shown := {env: images[env] for env in cast if env in images}:
+            if shown := {env: images[env] for env in env_ids if env in images}:
                 if key not in self._films:
                     first = next(iter(shown.values()))
-                    self._films[key] = _Film(path, cast, first.size, self._size, self._fps)
+                    self._films[key] = Film(path, env_ids, first.size, self._size, self._fps)
                 self._films[key].add(shown)
         self.frames += bool(images)
 
@@ -142,7 +138,7 @@ class Recording:
         self.paths.append(video.path)
 
     def _render(self, chosen: list[int]) -> dict[int, Image.Image]:
-        """Nothing if a game turns out to be lost: that is a fault, which the next step reports."""
+        """Give no pictures if a game is lost: that is a fault, which the next step reports."""
         if not chosen:
             return {}
         try:
@@ -159,7 +155,7 @@ class Recording:
                 raise
             return {}
         return {
-            env: _as_image(env, picture)
+            env: as_image(env, picture)
             for env, picture in zip(chosen, pictures, strict=True)
             if not self._counts[env].has_new_fault()  # or else it is the next game's picture
         }
@@ -206,54 +202,3 @@ def _choice(episodes: Any) -> tuple[Callable[[int], bool], float]:
         )
     numbers = {require_int("an episode's number", number, least=0) for number in listed}
     return numbers.__contains__, max(numbers)
-
-
-def _as_image(env: int, picture: Any) -> Image.Image:
-    if picture is None:
-        raise ConfigError(
-            f"env {env} has no picture to record. Its render() must return an RGB array; some "
-            "games need the option render_mode=rgb_array for that"
-        )
-    array = np.asarray(picture) if hasattr(picture, "__array__") else np.empty(0)
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    if not array.size or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
-        got = f"shape {array.shape}" if array.size else f"a {type(picture).__name__}"
-        raise ConfigError(f"env {env}: render() gave {got}; it must give (height, width, 3)")
-    if array.dtype != np.uint8:
-        scale = 255 if array.dtype.kind in "fb" and array.max() <= 1 else 1
-        array = np.nan_to_num(array * scale).clip(0, 255).astype(np.uint8)
-    return Image.fromarray(array).convert("RGB")
-
-
-class _Film:
-    """One file: a grid with a cell for each env, which keeps the last picture put there."""
-
-    def __init__(
-        self, path: Path, cast: Sequence[int], shape: tuple[int, int], size: int | None, fps: float
-    ) -> None:
-        columns = math.ceil(math.sqrt(len(cast)))
-        rows = math.ceil(len(cast) / columns)
-        if size is None:
-            fitting = _LARGEST_SIDE / max(columns * shape[0], rows * shape[1])
-            scale = min(max(_SMALLEST_CELL // max(shape), 1), fitting)
-        else:
-            scale = size / max(shape)
-        self._cell = width, height = (
-            max(round(shape[0] * scale), 1),
-            max(round(shape[1] * scale), 1),
-        )
-        self._corners = {
-            env: (index % columns * (width + _GAP), index // columns * (height + _GAP))
-            for index, env in enumerate(cast)
-        }
-        whole = columns * (width + _GAP) - _GAP, rows * (height + _GAP) - _GAP
-        self._canvas = Image.new("RGB", whole, _BACKGROUND)
-        self.video = Video(path, whole, fps)
-
-    def add(self, images: Mapping[int, Image.Image]) -> None:
-        for env, image in images.items():
-            shrinks = image.width > self._cell[0]
-            method = Image.Resampling.BOX if shrinks else Image.Resampling.NEAREST
-            self._canvas.paste(image.resize(self._cell, method), self._corners[env])
-        self.video.add(self._canvas.copy())

@@ -17,7 +17,7 @@ from gymnasium import Space, spaces
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchedGame
-from vecenv.transforms.joint_state import JointState, JointStates
+from vecenv.transforms.joint_state import JointStateBatch, JointStateGame
 from vecenv.transforms.observers import Appender, Observer, Recaller, Shrinker, Stacker
 from vecenv.transforms.wrappers import ObserverBatch, ObserverGame, checked
 
@@ -159,7 +159,7 @@ class StateFromObservations(_BuiltIn):
                 "the game has a global state already; drop StateFromObservations, or give it "
                 "replace=True"
             )
-        return JointStates(game) if isinstance(game, BatchedGame) else JointState(game)
+        return JointStateBatch(game) if isinstance(game, BatchedGame) else JointStateGame(game)
 
 
 def _observed(game: Any, make: Callable[[int, Space[Any]], Observer]) -> Any:

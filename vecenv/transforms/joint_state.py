@@ -27,8 +27,8 @@ def _joined(parts: Sequence[Space[Any]]) -> tuple[spaces.Box, np.ndarray]:
     return spaces.Box(-np.inf, np.inf, (int(edges[-1]),), np.float32), edges
 
 
-class JointState(GameWrapper):
-    """For a `Game`."""
+class JointStateGame(GameWrapper):
+    """Adds the state to a `Game`."""
 
     def __init__(self, game: Game) -> None:
         super().__init__(game)
@@ -51,8 +51,8 @@ class JointState(GameWrapper):
         return shown._replace(state=state)
 
 
-class JointStates(BatchedWrapper):
-    """For a `BatchedGame`. An agent's part is zeros from the step after that on which it leaves."""
+class JointStateBatch(BatchedWrapper):
+    """Adds the state to a `BatchedGame`. An agent's part is zeros from the step after it leaves."""
 
     def __init__(self, game: BatchedGame) -> None:
         super().__init__(game)

@@ -36,8 +36,8 @@ class Observer(abc.ABC):
 
     # For a batched game. Arrays have a first axis for `rows`, which are among `count`.
 
-    def hold(self, count: int) -> None:  # noqa: B027 - optional
-        """Called once, before the other three."""
+    def allocate_rows(self, count: int) -> None:  # noqa: B027 - optional
+        """Make room for `count` rows. It is called once, before the three methods below."""
 
     @abc.abstractmethod
     def observe_rows(self, rows: np.ndarray, obs: Any) -> Any: ...
@@ -73,7 +73,7 @@ class Appender(Observer):
     def observe(self, obs: Any) -> Any:
         return self._append(obs, self._values)
 
-    def hold(self, count: int) -> None:
+    def allocate_rows(self, count: int) -> None:
         self._rows = {key: np.tile(value, (count, 1)) for key, value in self._values.items()}
 
     def observe_rows(self, rows: np.ndarray, obs: Any) -> Any:
@@ -87,10 +87,12 @@ class Appender(Observer):
 
 
 class Stacker(Observer):
+    """Keeps the last few observations, for `FrameStack`."""
+
     def __init__(self, space: Space[Any], frames: int, join: bool) -> None:
         self._inner, self._frames, self._join = space, frames, join
         self._past: deque[Any] = deque(maxlen=frames)
-        self.space = map_space(space, self._stacked)
+        self.space = _map_space(space, self._stacked)
 
     def _stacked(self, leaf: Space[Any]) -> Space[Any]:
         if not self._join:
@@ -104,16 +106,16 @@ class Stacker(Observer):
         self._past.clear()
 
     def observe(self, obs: Any) -> Any:
-        frame = map_leaves(self._inner, lambda leaf, value: np.array(value), obs)
+        frame = _map_leaves(self._inner, lambda leaf, value: np.array(value), obs)
         self._past.extend([frame] * (1 if self._past else self._frames))
-        return map_leaves(self._inner, self._combine, *self._past)
+        return _map_leaves(self._inner, self._combine, *self._past)
 
     def _combine(self, leaf: Space[Any], *frames: np.ndarray) -> np.ndarray:
         return np.concatenate(frames, axis=-1) if self._join else np.array(frames)
 
-    def hold(self, count: int) -> None:
+    def allocate_rows(self, count: int) -> None:
         self._fresh = np.ones(count, bool)
-        self._stacks = map_leaves(
+        self._stacks = _map_leaves(
             self._inner, lambda leaf: np.zeros((count, self._frames, *leaf.shape), leaf.dtype)
         )
 
@@ -129,20 +131,22 @@ class Stacker(Observer):
             stacks[rows] = stack
             return np.concatenate(stack.swapaxes(0, 1), axis=-1) if self._join else stack
 
-        return map_leaves(self._inner, push, self._stacks, obs)
+        return _map_leaves(self._inner, push, self._stacks, obs)
 
 
 class Shrinker(Observer):
+    """Averages the pixels of each image, for `Downsample`."""
+
     def __init__(self, space: Space[Any], height: int, width: int, grayscale: bool) -> None:
         self._inner, self._size, self._grayscale = space, (height, width), grayscale
         self.has_image = False
-        self.space = map_space(space, self._shrunk_space)
+        self.space = _map_space(space, self._shrunk_space)
 
     def observe(self, obs: Any) -> Any:
-        return map_leaves(self._inner, self._shrunk, obs)
+        return _map_leaves(self._inner, self._shrunk, obs)
 
     def observe_rows(self, rows: np.ndarray, obs: Any) -> Any:
-        return map_leaves(self._inner, lambda leaf, value: self._shrunk(leaf, value, 1), obs)
+        return _map_leaves(self._inner, lambda leaf, value: self._shrunk(leaf, value, 1), obs)
 
     def _is_image(self, leaf: Space[Any]) -> bool:
         axes = len(leaf.shape) if isinstance(leaf, spaces.Box) else 0
@@ -186,6 +190,8 @@ class Shrinker(Observer):
 
 
 class Recaller(Appender):
+    """Adds the last action and the rewards since, for `PreviousStep`."""
+
     def __init__(
         self, space: Space[Any], action_space: Space[Any], action: bool, reward: bool
     ) -> None:
@@ -227,27 +233,27 @@ class Recaller(Appender):
             previous[rows, 0] += rewards
 
 
-def map_space(space: Space[Any], change: Callable[[Space[Any]], Space[Any]]) -> Space[Any]:
+def _map_space(space: Space[Any], change: Callable[[Space[Any]], Space[Any]]) -> Space[Any]:
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, map_space(part, change)) for key, part in space.spaces.items()])
+        return spaces.Dict([(key, _map_space(part, change)) for key, part in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([map_space(part, change) for part in space.spaces])
+        return spaces.Tuple([_map_space(part, change) for part in space.spaces])
     return space if is_object(space) else change(space)
 
 
-def map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any) -> Any:
+def _map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any) -> Any:
     """`change(leaf space, *leaf values)` for each leaf of some values of `space`.
 
     A leaf that is no array, such as text, keeps the last of the values.
     """
     if isinstance(space, spaces.Dict):
         return {
-            key: map_leaves(part, change, *(value[key] for value in values))
+            key: _map_leaves(part, change, *(value[key] for value in values))
             for key, part in space.spaces.items()
         }
     if isinstance(space, spaces.Tuple):
         return tuple(
-            map_leaves(part, change, *parts)
+            _map_leaves(part, change, *parts)
             for part, *parts in zip(space.spaces, *values, strict=True)
         )
     return values[-1] if is_object(space) else change(space, *values)

@@ -19,7 +19,7 @@ from vecenv.transforms.observers import Observer
 
 
 class ObserverGame(GameWrapper):
-    """For a `Game`."""
+    """Applies observers to a `Game`."""
 
     def __init__(self, game: Game, make: Callable[[int, Space[Any]], Observer]) -> None:
         super().__init__(checked(game))
@@ -75,7 +75,10 @@ class ObserverGame(GameWrapper):
 
 
 class ObserverBatch(BatchedWrapper):
-    """For a `BatchedGame`, which gets observations of its own and shares all other arrays."""
+    """Applies observers to a `BatchedGame`.
+
+    That game writes its observations to arrays of its own, and shares all the others.
+    """
 
     def __init__(self, game: BatchedGame, make: Callable[[int, Space[Any]], Observer]) -> None:
         super().__init__(game)
@@ -92,7 +95,7 @@ class ObserverBatch(BatchedWrapper):
         self._out, self._inner = out, dataclasses.replace(out, obs=own.obs, groups=groups)
         self._present = np.zeros_like(out.alive)
         for observer in self._observers:
-            observer.hold(len(out.rewards))
+            observer.allocate_rows(len(out.rewards))
         self.env.attach(self._inner)
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
