@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from adapter_games import Errand, Locks, Reach, Walk, assert_errand, open_values
+from gymnasium import spaces
 from interrupting import check_interrupts
 from xuance_stand_in import Skirmish
 
@@ -237,5 +238,26 @@ def test_empty_options_clear_earlier_ones():
 
 def test_rllibs_envs_have_their_own_bounds():
     dicts = DictRunner(runner(Reach), False, False)
-    highs = [[spaces[AGENT].high.item() for spaces in pair] for pair in dicts.spaces_by_env]
+    highs = [[each[AGENT].high.item() for each in pair] for pair in dicts.spaces_by_env]
     assert highs == [[10, 1], [20, 2]]
+
+
+class Uneven(vecenv.Game):
+    """Its agents have equal bounds in env 0 only, so in env 1 they form two groups."""
+
+    def __init__(self):
+        seen = [spaces.Box(0, high, (1,)) for high in (1, 1 + vecenv.current_env_id())]
+        self.spec = vecenv.GameSpec(["red", "blue"], seen, spaces.Discrete(3))
+
+    def reset(self, seed, options):
+        return vecenv.Timestep(np.zeros((2, 1), np.float32))
+
+    def step(self, actions):
+        return self.reset(None, None)
+
+
+def test_rllibs_masks_are_declared_in_an_env_whose_agents_group_differently():
+    dicts = DictRunner(runner(Uneven), True, False)
+    for step, (seen, _) in zip(dicts.begin([0, 1]), dicts.spaces_by_env, strict=True):
+        for agent in ("red", "blue"):
+            assert "action_mask" in step.obs[agent] and step.obs[agent] in seen[agent]

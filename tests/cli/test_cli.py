@@ -262,3 +262,8 @@ def test_a_bug_in_ones_own_game_keeps_its_traceback(cli, flaw):
     assert result.exit_code == 1 and "flawed_games.py" in result.output
     with pytest.raises(ZeroDivisionError):
         cli(f"--traceback run mock:battle --policy my_code.wrong {HERE}")
+
+
+def test_the_help_of_check_shows_its_default_seed():
+    text = CliRunner().invoke(main, ["check", "--help"]).output
+    assert "default: 0" in " ".join(text.partition("--seed")[2].partition("--")[0].split())
