@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from adapter_games import Errand, Locks, Reach, Walk, assert_errand, open_values
+from gymnasium import spaces
 from interrupting import check_interrupts
 from xuance_stand_in import Skirmish
 
 import vecenv
 from vecenv.adapters import ding, gymnasium, onpolicy
-from vecenv.adapters.rllib.dicts import AgentDicts
+from vecenv.adapters.rllib.dicts import DictRunner
 from vecenv.faults import Inject
 
 AGENT = "agent_0"
@@ -79,7 +80,7 @@ def through_ding(game, **settings):
 
 
 def through_rllib(game, **settings):
-    dicts = AgentDicts(runner(game, **settings), False, False)
+    dicts = DictRunner(runner(game, **settings), False, False)
 
     def step(actions):
         steps = dicts.step([{AGENT: action} for action in actions], [0, 1])
@@ -178,7 +179,7 @@ def test_masks_beyond_discrete(actions, sizes):
     obs = manager.step(manager.random_action())[1].obs
     assert move(obs["action_mask"]) == [second] and obs in manager.observation_space
 
-    dicts = AgentDicts(runner(game), True, False)
+    dicts = DictRunner(runner(game), True, False)
     obs = dicts.begin([0, 1])[1].obs[AGENT]
     assert move(obs["action_mask"]) == first and obs in dicts.observation_spaces[AGENT]
 
@@ -227,7 +228,7 @@ def test_onpolicy_refuses_what_is_no_number():
 
 
 def test_empty_options_clear_earlier_ones():
-    manager, dicts = launched(runner(Walk)), AgentDicts(runner(Walk), False, False)
+    manager, dicts = launched(runner(Walk)), DictRunner(runner(Walk), False, False)
     for options in ({"level": 1}, {}):
         manager.reset({0: options})
         dicts.begin([0], None, options)
@@ -236,6 +237,27 @@ def test_empty_options_clear_earlier_ones():
 
 
 def test_rllibs_envs_have_their_own_bounds():
-    dicts = AgentDicts(runner(Reach), False, False)
-    highs = [[spaces[AGENT].high.item() for spaces in pair] for pair in dicts.spaces_by_env]
+    dicts = DictRunner(runner(Reach), False, False)
+    highs = [[each[AGENT].high.item() for each in pair] for pair in dicts.spaces_by_env]
     assert highs == [[10, 1], [20, 2]]
+
+
+class Uneven(vecenv.Game):
+    """Its agents have equal bounds in env 0 only, so in env 1 they form two groups."""
+
+    def __init__(self):
+        seen = [spaces.Box(0, high, (1,)) for high in (1, 1 + vecenv.current_env_id())]
+        self.spec = vecenv.GameSpec(["red", "blue"], seen, spaces.Discrete(3))
+
+    def reset(self, seed, options):
+        return vecenv.Timestep(np.zeros((2, 1), np.float32))
+
+    def step(self, actions):
+        return self.reset(None, None)
+
+
+def test_rllibs_masks_are_declared_in_an_env_whose_agents_group_differently():
+    dicts = DictRunner(runner(Uneven), True, False)
+    for step, (seen, _) in zip(dicts.begin([0, 1]), dicts.spaces_by_env, strict=True):
+        for agent in ("red", "blue"):
+            assert "action_mask" in step.obs[agent] and step.obs[agent] in seen[agent]

@@ -10,8 +10,10 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from vecenv.adapters.common.float_masks import FloatMasks
-from vecenv.adapters.common.forms import action_array, has_objects, objects_as_tuples
+from vecenv.adapters.common.actions import action_array
+from vecenv.adapters.common.masks import FloatMasks
+from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
+from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, require
 from vecenv.core.nested import at
@@ -26,6 +28,11 @@ from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
 
 __all__ = ["EnvManager", "register", "wrap"]
+
+_REMEDY = (
+    "DI-engine's pins conflict with current torch, so run `pip install --no-deps DI-engine` and "
+    "add its other packages as vecenv's docs/trainers/ding.md says"
+)
 
 
 class EnvTimestep(NamedTuple):
@@ -71,7 +78,7 @@ def register() -> None:
     Raises:
         MissingPackageError: DI-engine is not installed.
     """
-    registry = require("ding.utils", "pip install DI-engine").ENV_MANAGER_REGISTRY
+    registry = require("ding.utils", _REMEDY).ENV_MANAGER_REGISTRY
     if "vecenv" not in registry:
         registry.register("vecenv", _Configured)
 
@@ -98,7 +105,7 @@ class EnvManager:
         agent_specific_state: bool = False,
         episode_num: float = math.inf,
     ) -> None:
-        self._cursor = TerminalFirst(envs)
+        self._terminal_first = TerminalFirst(envs)
         self._group = only_group(envs.spec.groups, "observation_space")
         self._team = len(envs.agents) > 1 if team is None else team
         if len(envs.agents) > 1 and not self._team:
@@ -114,8 +121,8 @@ class EnvManager:
         self._seeds: dict[int, int] = {}
         self._seed_once = True
         self._masks = FloatMasks(envs.spec.action_space, (len(envs.agents),))
-        self._obs_leaves = _numbers(envs.spec.observation_space)
-        self._state_leaves = _numbers(envs.spec.state_space)
+        self._obs_leaves = _numeric_leaves(envs.spec.observation_space)
+        self._state_leaves = _numeric_leaves(envs.spec.state_space)
         self._has_objects = has_objects(envs.spec.observation_space)
         self.observation_space = self._observation_space()
         self.action_space = envs.spec.action_space
@@ -203,16 +210,16 @@ class EnvManager:
 
     @all_or_reset
     def _begin_episodes(self, chosen: Mapping[int, Any], seeds: Mapping[int, int]) -> None:
-        plain = [env for env, options in chosen.items() if not self._is_news(env, options)]
+        plain = [env for env, options in chosen.items() if not self._changes_options(env, options)]
         unseeded = [env for env in plain if env not in seeds]
         seeded = [env for env in plain if env in seeds]
         # Envs that are reset in one call are reset at the same time.
         for envs in (unseeded, seeded, *([env] for env in chosen if env not in plain)):
             if envs:
                 own = [seeds[env] for env in envs] if envs[0] in seeds else None
-                self._make_ready(self._cursor.begin(envs, own, chosen[envs[0]]))
+                self._make_ready(self._terminal_first.begin(envs, own, chosen[envs[0]]))
 
-    def _is_news(self, env: int, options: Any) -> bool:
+    def _changes_options(self, env: int, options: Any) -> bool:
         """As in DI-engine, options last until others, or empty ones, replace them."""
         return bool(options) or (options == {} and adapter_access.has_options(self.runner, env))
 
@@ -237,7 +244,7 @@ class EnvManager:
         self._check_ids(actions)
         if not actions:
             return {}
-        shown, batch = self._cursor.step(self._stack(list(actions.values())), list(actions))
+        shown, batch = self._terminal_first.step(self._stack(list(actions.values())), list(actions))
         rewards = batch.rewards.mean(axis=1, keepdims=True)
         episodes = {episode.env: episode for episode in batch.episodes}
         timesteps = {}
@@ -255,7 +262,7 @@ class EnvManager:
         if due := [
             env for env in actions if env not in self._ready and not self.env_state_done(env)
         ]:
-            self._make_ready(self._cursor.begin(due))
+            self._make_ready(self._terminal_first.begin(due))
         return timesteps
 
     def random_action(self) -> dict[int, Any]:
@@ -317,14 +324,14 @@ class EnvManager:
         width = _width(self._obs_leaves)
         state = _floats(size * width) if spec.state_space is None else spec.state_space
         if self._agent_specific_state:
-            state = _floats(size, width + _width(_numbers(state)))
+            state = _floats(size, width + _width(_numeric_leaves(state)))
         parts = {"agent_state": obs, "global_state": state}
         if self._masks.space is not None:
             parts["action_mask"] = self._masks.space
         return spaces.Dict(parts)
 
 
-def _numbers(space: Space[Any] | None) -> list[Leaf]:
+def _numeric_leaves(space: Space[Any] | None) -> list[Leaf]:
     """The parts that can go into a flat state."""
     return [] if space is None else [leaf for leaf in leaves(space) if not leaf.dtype.hasobject]
 
@@ -349,7 +356,7 @@ class _Configured(EnvManager):
     @classmethod
     def default_config(cls) -> Any:
         defaults = {"episode_num": math.inf, "team": None, "agent_specific_state": False}
-        easydict = require("easydict", "pip install DI-engine")
+        easydict = require("easydict", _REMEDY)
         return easydict.EasyDict(**defaults, settings={}, cfg_type="VecEnvManagerDict")
 
     def __init__(self, env_fn: Sequence[Callable[..., Any]], cfg: Mapping[str, Any]) -> None:
@@ -359,8 +366,5 @@ class _Configured(EnvManager):
         deadlines = {key: value for key, value in theirs.items() if value is not None}
         runner = make(list(env_fn), **{**deadlines, **cfg.get("settings", {})})
         options = cfg.keys() & {"team", "agent_specific_state", "episode_num"}
-        try:
+        with closed_on_error(runner):
             super().__init__(runner, **{key: cfg[key] for key in options})
-        except BaseException:
-            runner.close()
-            raise

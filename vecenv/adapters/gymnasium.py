@@ -13,8 +13,9 @@ from gymnasium import Space
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
-from vecenv.adapters.common.agent_slots import Slots, check_runner
-from vecenv.adapters.common.forms import has_objects, objects_as_tuples
+from vecenv.adapters.common.agent_slots import Slots
+from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
+from vecenv.adapters.common.runners import check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.core.arguments import mapping
 from vecenv.core.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError
@@ -140,12 +141,12 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
     @all_or_reset
     def step(self, actions: Any) -> _Step:
         self._check_free("step")
-        return self._present(self.runner.step(self._slots.actions(actions, False)))
+        return self._present(self.runner.step(self._slots.actions(actions, lists_hold_rows=False)))
 
     @all_or_reset
     def step_async(self, actions: Any) -> None:
         self._check_free("step_async")
-        self.runner.step_async(self._slots.actions(actions, False))
+        self.runner.step_async(self._slots.actions(actions, lists_hold_rows=False))
         self._pending = "step", self.runner.step_wait
 
     @all_or_reset

@@ -13,7 +13,7 @@ from vecenv.core.batch_arrays import BatchedWrapper, allocate
 from vecenv.core.game import BatchArrays, BatchedGame, Game, GameWrapper, Infos, Timestep
 from vecenv.core.nested import at
 from vecenv.core.spaces import array_leaves
-from vecenv.transforms.observers import flatten_rows
+from vecenv.transforms.flattening import flatten_rows
 from vecenv.transforms.wrappers import split_space, without_tensors
 
 
@@ -27,8 +27,8 @@ def _joined(parts: Sequence[Space[Any]]) -> tuple[spaces.Box, np.ndarray]:
     return spaces.Box(-np.inf, np.inf, (int(edges[-1]),), np.float32), edges
 
 
-class JointState(GameWrapper):
-    """For a `Game`."""
+class JointStateGame(GameWrapper):
+    """Adds the state to a `Game`."""
 
     def __init__(self, game: Game) -> None:
         super().__init__(game)
@@ -51,8 +51,8 @@ class JointState(GameWrapper):
         return shown._replace(state=state)
 
 
-class JointStates(BatchedWrapper):
-    """For a `BatchedGame`. An agent's part is zeros from the step after that on which it leaves."""
+class JointStateBatch(BatchedWrapper):
+    """Adds the state to a `BatchedGame`. An agent's part is zeros from the step after it leaves."""
 
     def __init__(self, game: BatchedGame) -> None:
         super().__init__(game)
@@ -78,6 +78,7 @@ class JointStates(BatchedWrapper):
         for group in out.groups.values():
             for member, agent in enumerate(group.indices):
                 start, end = self._edges[agent : agent + 2]
-                flat = flatten_rows(self._parts[agent], at(group.obs, (rows, member)))
+                obs = at(group.obs, (rows, member))
+                flat = flatten_rows(self._parts[agent], obs, rows.shape, np.float64)
                 out.state[rows, start:end] = np.where(shown[:, agent, None], flat, 0)
         return infos

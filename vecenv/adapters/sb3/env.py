@@ -10,7 +10,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import tile_images
 
-from vecenv.adapters.common.agent_slots import Slots, from_zero
+from vecenv.adapters.common.actions import from_zero
+from vecenv.adapters.common.agent_slots import Slots
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.core.errors import ConfigError
 from vecenv.core.masks import has_masks
@@ -55,7 +56,7 @@ class AgentVecEnv(VecEnv):
 
     def reset(self) -> Any:
         obs = self._begin_episodes()
-        # Only now, so that a reset which is repeated after an interrupt still has them.
+        # These are cleared last, so that a reset repeated after an interrupt still has them.
         self._reset_seeds()
         self._reset_options()
         return obs
@@ -72,7 +73,7 @@ class AgentVecEnv(VecEnv):
         return obs
 
     def step_async(self, actions: Any) -> None:
-        chosen = self._slots.actions(actions, True)
+        chosen = self._slots.actions(actions, lists_hold_rows=True)
         self.runner.step_async(
             chosen if self._first_action is None else chosen + self._first_action
         )
