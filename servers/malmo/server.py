@@ -16,7 +16,8 @@ from collections.abc import Callable
 from typing import Any
 
 from vecenv.core.errors import ConfigError
-from vecenv.games.common.endpoints import LOOPBACK, Address, Deadline
+from vecenv.games.common.deadline import Deadline
+from vecenv.games.common.endpoints import LOOPBACK, Address
 from vecenv.games.malmo.document import Document
 from vecenv.games.malmo.mission import ends_together, read_roles
 from vecenv.games.malmo.wire import HELLO, NUMBER, STEP_RESULT, Connection

@@ -15,7 +15,8 @@ from malmo_missions import MOVES, STATS, TURNS, agent, mission, save
 import vecenv
 from vecenv.core.errors import ConfigError, GameError, GameFault
 from vecenv.games import malmo
-from vecenv.games.common.endpoints import Address, Deadline
+from vecenv.games.common.deadline import Deadline
+from vecenv.games.common.endpoints import Address
 from vecenv.games.malmo.log import check_ending
 from vecenv.games.malmo.wire import NUMBER, STEP_RESULT, Connection
 from vecenv.servers.malmo.server import Instance

@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from vecenv.core.errors import ActionError, ConfigError, NotSteppingError
 from vecenv.games.football import observations
+from vecenv.games.football.drawing import draw
 
 __all__ = ["Football", "scripted_policy"]
 
@@ -175,7 +176,7 @@ class Football:
 
     def render(self, mode: str = "rgb_array") -> np.ndarray:
         """Return a (192, 432, 3) uint8 picture of the pitch from above, whatever the `mode`."""
-        return observations.picture(self.observation()[0])
+        return draw(self.observation()[0])
 
     def close(self) -> None:
         """End the episode that is under way. There is nothing to release."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
     from vecenv.supervisor import Supervisor
 
 LOOPBACK = "127.0.0.1"
-# Sockets overflow on a much longer timeout, and gRPC takes it for one that has passed.
-_LONGEST_WAIT_S = 2e6
 
 
 class Address(NamedTuple):
@@ -56,27 +53,6 @@ def find_program(program: str | os.PathLike[str], remedy: str) -> str:
     if not os.access(path, os.X_OK):
         raise ConfigError(f"{path} is not executable; run chmod +x on it")
     return os.path.abspath(path)
-
-
-class Deadline:
-    """A time limit for something that takes several calls, or the same call many times."""
-
-    def __init__(self, limit_s: float, option: str) -> None:
-        self._text = f"{limit_s:g} s ({option})"
-        self._until = time.monotonic() + limit_s
-        self._pause_s = 0.001
-
-    def __str__(self) -> str:
-        return self._text
-
-    def left_s(self) -> float:
-        return min(max(0.0, self._until - time.monotonic()), _LONGEST_WAIT_S)
-
-    def pause(self, wait: Callable[[float], object] = time.sleep) -> bool:
-        """Wait before another try, a little longer each time. False once the time is up."""
-        wait(min(self._pause_s, self.left_s()))
-        self._pause_s = min(self._pause_s * 1.5, 0.1)
-        return self.left_s() > 0
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,13 @@ from vecenv.core.env_context import has_standbys
 from vecenv.core.game import Game
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
-    building_seed,
     options_for,
     render_rgb,
     reset_takes_seed,
     takes,
     takes_any,
 )
-from vecenv.games.common.seeding import Seeding
+from vecenv.games.common.seeding import Seeding, building_seed
 from vecenv.games.common.smac_guard import guard_client
 
 _LIMIT_NAMES = (

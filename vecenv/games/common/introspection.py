@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from contextvars import ContextVar
 from typing import Any
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.wrappers import layers
-
-# The seed of the env whose game is being built.
-building_seed: ContextVar[int | None] = ContextVar("building_seed", default=None)
 
 
 def has_methods(env: Any, *names: str) -> bool:

@@ -7,12 +7,16 @@ import dis
 import functools
 import inspect
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from vecenv.core.env_context import factory_seed, notify
 from vecenv.core.logs import DROPPED_SEED, SHARED_SEED
 from vecenv.core.wrappers import has_own, layers
 from vecenv.games.common.introspection import takes
+
+# The seed of the env whose game is being built.
+building_seed: ContextVar[int | None] = ContextVar("building_seed", default=None)
 
 _BASES = ("Env", "Wrapper", "AECEnv", "ParallelEnv", "BaseWrapper")
 _NO_WAY_IN = (

@@ -23,6 +23,7 @@ from vecenv.games.common.introspection import (
 from vecenv.games.common.old_interfaces import says_timed_out
 from vecenv.games.common.seeding import Seeding
 from vecenv.games.football import observations
+from vecenv.games.football.drawing import draw
 
 _TEAM_ORDER = "reverse_team_processing"
 
@@ -142,7 +143,7 @@ class FootballGame(Game):
     def render(self) -> Any:
         # The engine's renderer takes seconds a frame, and a second one in a process loses its game.
         if self._engine and not self._engine.renders:
-            return observations.picture(self._core.observation()[0])
+            return draw(self._core.observation()[0])
         return render_rgb(self._env)
 
     def close(self) -> None:

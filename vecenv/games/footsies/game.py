@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.games.common.endpoints import Deadline, Endpoints
+from vecenv.games.common.deadline import Deadline
+from vecenv.games.common.endpoints import Endpoints
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.footsies.client import Client
 from vecenv.games.footsies.controls import ACTIONS, Controller

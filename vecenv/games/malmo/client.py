@@ -14,7 +14,8 @@ from typing import NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
 from vecenv.core.errors import GameFault
-from vecenv.games.common.endpoints import LOOPBACK, Address, Deadline
+from vecenv.games.common.deadline import Deadline
+from vecenv.games.common.endpoints import LOOPBACK, Address
 from vecenv.games.malmo.document import NAMESPACE
 from vecenv.games.malmo.mission import Role
 from vecenv.games.malmo.wire import NUMBER, STEP_RESULT, VERSION, Connection

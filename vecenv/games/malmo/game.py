@@ -18,7 +18,8 @@ from gymnasium import spaces
 
 from vecenv.core.errors import GameFault
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.games.common.endpoints import Deadline, Endpoints
+from vecenv.games.common.deadline import Deadline
+from vecenv.games.common.endpoints import Endpoints
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.malmo.client import Client, Experiment

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from vecenv.core.errors import GameFault
-from vecenv.games.common.endpoints import Deadline
+from vecenv.games.common.deadline import Deadline
 
 _ENTERS = "CLIENT enter state: "
 _LAG_S = 1.0  # the line is printed before the client is told, but has pipes to get through

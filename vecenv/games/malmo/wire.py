@@ -6,7 +6,8 @@ import contextlib
 import socket
 import struct
 
-from vecenv.games.common.endpoints import Address, Deadline
+from vecenv.games.common.deadline import Deadline
+from vecenv.games.common.endpoints import Address
 
 VERSION = "0.37.0"
 HELLO = f"<MalmoEnv{VERSION}/>".encode()

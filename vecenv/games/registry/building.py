@@ -17,7 +17,7 @@ from vecenv.core.game import BatchedGame, Game, GameSpec
 from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
 from vecenv.games.batched.single import SingleRow
-from vecenv.games.common.introspection import building_seed
+from vecenv.games.common.seeding import building_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
 _ADAPTERS = (
