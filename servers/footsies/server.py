@@ -16,6 +16,7 @@ from vecenv.games.common.endpoints import LOOPBACK
 from vecenv.games.footsies.encoder import Encoder
 from vecenv.games.footsies.wire import SCHEMA, SERVICE
 
+from ..command_line import parse_port
 from .fight import Fight
 
 _MAX_FRAMES = 100_000
@@ -86,12 +87,9 @@ def serve(service: Service, port: int = 0) -> tuple[Any, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m vecenv.servers.footsies")
-    parser.add_argument("--port", type=int, default=0)
     for flag in ("-batchmode", "-nographics", "--grpc"):
         parser.add_argument(flag, action="store_true", help="accepted and ignored")
-    wanted = parser.parse_args().port
-    if not 0 <= wanted < 65536:
-        parser.error(f"a port is from 0 to 65535, not {wanted}")
+    wanted = parse_port(parser, "--port")
     try:
         server, port = serve(Service(), wanted)
     except RuntimeError:

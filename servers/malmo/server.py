@@ -22,6 +22,7 @@ from vecenv.games.malmo.document import Document
 from vecenv.games.malmo.mission import ends_together, read_roles
 from vecenv.games.malmo.wire import HELLO, NUMBER, STEP_RESULT, Connection
 
+from ..command_line import parse_port
 from .world import WAIT_S, Answer, World
 
 _STEP = re.compile(r"<Step([0-3])>(.*)</Step\1 >", re.DOTALL)
@@ -246,12 +247,9 @@ class Instance:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m vecenv.servers.malmo")
-    parser.add_argument("-port", "--port", type=int, default=0)
     parser.add_argument("-env", action="store_true", help="accepted and ignored")
     parser.add_argument("-scorepolicy", help="accepted and ignored")
-    port = parser.parse_args().port
-    if not 0 <= port < 65536:
-        parser.error(f"a port is from 0 to 65535, not {port}")
+    port = parse_port(parser, "-port", "--port")
     try:
         instance = Instance(port)
     except OSError as error:

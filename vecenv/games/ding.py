@@ -14,7 +14,7 @@ from vecenv.core.family import FAMILIES, Family
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.nested import to_array
 from vecenv.core.old_spaces import from_gym
-from vecenv.games.common.introspection import has_methods, options_for, render_rgb, takes
+from vecenv.games.common.introspection import close_env, has_methods, options_for, render_rgb, takes
 
 _RETURN = "eval_episode_return"
 _TEAM_OBS, _STATE, _MASK = "agent_state", "global_state", "action_mask"
@@ -101,8 +101,7 @@ class DingGame(Game):
         return render_rgb(self._env)
 
     def close(self) -> None:
-        if has_methods(self._env, "close"):
-            self._env.close()
+        close_env(self._env)
 
     def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # They seed numpy's global generator and draw from it. With one of its own for each env,

@@ -106,8 +106,7 @@ class VmasGame(BatchedGame):
         self._places = [places[agent] for agent in sorted(places)]
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
-        for chosen in filter(None, options):
-            refuse_reset_options(chosen, self.spec.name)
+        refuse_reset_options(self.spec.name, *options)
         with self._own_stream():
             if (seed := first_seed(seeds)) is not None:
                 self.env.seed(_numpy_seed(seed))

@@ -9,6 +9,7 @@ from vecenv.core.env_context import has_standbys
 from vecenv.core.game import Game
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
+    close_env,
     options_for,
     render_rgb,
     reset_takes_seed,
@@ -102,8 +103,7 @@ class ForeignGame(Game):
         return modules == {"gymnasium"} and takes(core, "mode")
 
     def close(self) -> None:
-        if callable(close := getattr(self.env, "close", None)):
-            close()
+        close_env(self.env)
 
 
 def any_limit(core: Any) -> int | None:

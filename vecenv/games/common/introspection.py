@@ -1,4 +1,4 @@
-"""Questions about a foreign env object that several adapters ask."""
+"""Finds out which methods and parameters another library's env has, and calls it accordingly."""
 
 from __future__ import annotations
 
@@ -48,6 +48,12 @@ def options_for(env: Any, options: Mapping[str, Any] | None) -> dict[str, Any]:
     if options:
         raise ConfigError(f"{type(env).__name__}.reset() takes no options, so it cannot use these")
     return {}
+
+
+def close_env(env: Any) -> None:
+    """Call the env's `close`, if it has one."""
+    if has_methods(env, "close"):
+        env.close()
 
 
 def render_rgb(env: Any) -> Any:

@@ -50,8 +50,17 @@ def check_positive(options: object, *names: str) -> None:
             raise ConfigError(f"option {name} must be finite and above 0, not {value!r}")
 
 
-def refuse_reset_options(options: Mapping[str, Any] | None, game_name: str | None) -> None:
-    if options:
+def check_attach_or_launch(options: Any, game_name: str) -> None:
+    if options.attach is not None and (options.binary is not None or options.extra_args):
+        raise ConfigError(
+            f"{game_name}: attach uses a game that is already running, while binary and "
+            "extra_args launch one; pass one or the other"
+        )
+
+
+def refuse_reset_options(game_name: str | None, *options: Mapping[str, Any] | None) -> None:
+    """Raise if a reset was given any options. A batched game passes those of each row."""
+    if any(options):
         raise ConfigError(
             f"{game_name} takes no options at a reset; give them to make() as game_kwargs"
         )

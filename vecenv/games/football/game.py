@@ -15,6 +15,7 @@ from vecenv.core.nested import to_array
 from vecenv.core.old_spaces import from_gym
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
+    close_env,
     has_methods,
     options_for,
     render_rgb,
@@ -147,8 +148,7 @@ class FootballGame(Game):
         return render_rgb(self._env)
 
     def close(self) -> None:
-        if has_methods(self._env, "close"):
-            self._env.close()
+        close_env(self._env)
 
     def _show(self, obs: Any, raw: Sequence[observations.Raw], info: Mapping[str, Any]) -> Timestep:
         if self._raw_in_info:

@@ -51,7 +51,7 @@ class Footsies(Game):
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         """The game has no randomness, so `seed` is unused."""
-        refuse_reset_options(options, self.spec.name)
+        refuse_reset_options(self.spec.name, options)
         skip = self._options.frame_skip
         self._controllers = [
             Controller(faces_right=side, frame_skip=skip) for side in (True, False)

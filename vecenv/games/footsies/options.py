@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from os import PathLike
 
 from vecenv.core.errors import ConfigError
-from vecenv.games.common.options import check_positive
+from vecenv.games.common.options import check_attach_or_launch, check_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +44,4 @@ class FootsiesOptions(MockOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.attach is not None and (self.binary is not None or self.extra_args):
-            raise ConfigError(
-                "footsies: attach uses a running game, while binary and extra_args launch one; "
-                "pass one or the other"
-            )
+        check_attach_or_launch(self, "footsies")

@@ -12,7 +12,7 @@ from vecenv.core.env_context import notify, wants_state
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.masks import has_masks, masks_if_given
 from vecenv.core.old_spaces import from_gym
-from vecenv.core.spaces import zeros
+from vecenv.core.spec import idle_action
 from vecenv.core.wrappers import owner
 from vecenv.games.common.foreign_game import ForeignGame, any_limit, declared_limit
 from vecenv.games.common.introspection import has_methods
@@ -101,10 +101,4 @@ class TupleGame(TupleSteps, _GymnasiumGame):
         _GymnasiumGame.__init__(self, env, observations, actions)
         # `step` knows better what to make of `own_limit`.
         self.old = OldInterface(None if self.own_limit else any_limit(self.core), observations)
-        self.idle_actions = [_idle_action(space) for space in actions]
-
-
-def _idle_action(space: Any) -> Any:
-    if isinstance(space, spaces.Discrete):
-        return int(space.start)
-    return zeros(space)
+        self.idle_actions = [idle_action(self.spec, space) for space in actions]

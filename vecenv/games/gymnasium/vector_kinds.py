@@ -129,7 +129,7 @@ class _Atari(VectorGame):
         super().__init__(env)
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
-        refuse_reset_options(next(filter(None, options), None), "AtariVectorEnv")
+        refuse_reset_options("AtariVectorEnv", *options)
         return super().reset(rows, seeds, options)
 
     def _seed(self, rows: np.ndarray, seeds: Sequence[Any]) -> Any:
@@ -158,7 +158,7 @@ class _Pool(VectorGame):
         return None if limit == np.iinfo(np.int32).max else limit
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
-        refuse_reset_options(next(filter(None, options), None), "EnvPool")
+        refuse_reset_options("EnvPool", *options)
         whole = len(rows) == self._count
         if whole and None not in seeds:
             self._reseed([_int32(seed) for seed in seeds])

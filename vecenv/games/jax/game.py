@@ -57,7 +57,7 @@ class JaxGame(BatchedGame):
         self._view = View(obs, masks, out.state, out.alive, out.acting)
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
-        refuse_reset_options(next(filter(None, options), None), self.spec.name)
+        refuse_reset_options(self.spec.name, *options)
         tickets = self._tickets
         for position, seed in enumerate(seeds):
             if seed is not None:

@@ -78,7 +78,7 @@ class Malmo(Game):
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         """`seed` fills in the seeds that the mission leaves to chance."""
-        refuse_reset_options(options, self.spec.name)
+        refuse_reset_options(self.spec.name, options)
         mission = self._plan.mission
         if seed is not None:
             self._rng.seed(int(seed))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from os import PathLike
 
 from vecenv.core.errors import ConfigError
-from vecenv.games.common.options import check_positive
+from vecenv.games.common.options import check_attach_or_launch, check_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +57,7 @@ class MalmoOptions(PlayOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.attach is not None and (self.binary is not None or self.extra_args):
-            raise ConfigError(
-                "malmo: attach uses running instances, while binary and extra_args launch them; "
-                "pass one or the other"
-            )
+        check_attach_or_launch(self, "malmo")
         if "-replaceable" in self.extra_args:
             raise ConfigError(
                 "malmo: -replaceable would hide crashes from the supervisor, which restarts "

@@ -17,6 +17,7 @@ from vecenv.core.game import BatchedGame, Game, GameSpec
 from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
 from vecenv.games.batched.single import SingleRow
+from vecenv.games.common.introspection import close_env
 from vecenv.games.common.seeding import building_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
@@ -68,8 +69,7 @@ class GameBuilder:
             for transform in self._transforms:
                 game = _transformed(game, transform)
         except BaseException:
-            if callable(close := getattr(built, "close", None)):
-                close()
+            close_env(built)
             raise
         return game
 

@@ -13,7 +13,13 @@ from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.nested import to_array
 from vecenv.core.wrappers import layers
 from vecenv.games.common.global_state import read_state
-from vecenv.games.common.introspection import has_methods, options_for, render_rgb, reset_takes_seed
+from vecenv.games.common.introspection import (
+    close_env,
+    has_methods,
+    options_for,
+    render_rgb,
+    reset_takes_seed,
+)
 from vecenv.games.common.seeding import Seeding, report_dropped_seed
 from vecenv.games.common.smac_guard import guard_client
 from vecenv.games.smac.steps import MaskReader, SmacSteps
@@ -72,8 +78,7 @@ class SmacGame(SmacSteps, Game):
         return render_rgb(self.env)
 
     def close(self) -> None:
-        if has_methods(self.env, "close"):
-            self.env.close()
+        close_env(self.env)
 
 
 class SmacLiteGame(Game):

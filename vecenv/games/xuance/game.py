@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gymnasium import spaces
-
 from vecenv.core.env_context import wants_state
 from vecenv.core.figures import read_figure
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.masks import has_masks
 from vecenv.core.old_spaces import from_gym
-from vecenv.core.spaces import zeros
+from vecenv.core.spec import idle_action
 from vecenv.core.wrappers import has_own, layers
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import ForeignGame, declared_limit
@@ -71,10 +69,7 @@ class XuanceGame(XuanceEnv):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._masked = any(map(has_masks, self.action_spaces))
-        self._idle_actions = [
-            int(space.start) if isinstance(space, spaces.Discrete) else zeros(space)
-            for space in self.action_spaces
-        ]
+        self._idle_actions = [idle_action(self.spec, space) for space in self.action_spaces]
         self._steps = 0
 
     def accepts_seed(self) -> bool:
