@@ -1,6 +1,7 @@
 """The Football adapter on mocks. tests/suites/football has the real engine."""
 
 import importlib.util
+import sys
 from types import SimpleNamespace
 
 import gymnasium
@@ -170,6 +171,41 @@ def test_other_interfaces_are_not_claimed():
 
     for env in (Modern(), gymnasium.make("CartPole-v1"), object()):
         assert football.adapt(env) is None
+
+
+class OldGym:
+    """Has the interface of old Gym, and by chance as many actions as Football."""
+
+    def __init__(self, action_space, shape):
+        self.action_space, self.observation_space = action_space, spaces.Box(0, 1, shape)
+
+    def reset(self):
+        return np.zeros(self.observation_space.shape)
+
+    def step(self, action):
+        return self.reset(), 1.0, True, {}
+
+
+@pytest.mark.parametrize("actions", [spaces.Discrete(19), spaces.MultiDiscrete([19, 19])])
+def test_nineteen_actions_alone_do_not_make_a_game_football(actions):
+    with vecenv.make(lambda: OldGym(actions, (4,)), workers=0) as envs:
+        assert list(envs.agents) == ["agent_0"]
+        envs.reset()
+        assert envs.step(envs.sample_actions()).done.all()
+        assert "score_reward" not in envs.stats.summary()
+
+
+@pytest.mark.parametrize("shape", [(115,), (460,), (72, 96, 4)])
+def test_a_wrapper_is_known_by_footballs_observations(shape):
+    assert football.adapt(OldGym(spaces.Discrete(19), shape))
+
+
+def test_a_wrapper_with_observations_of_its_own_is_still_football(monkeypatch):
+    around_the_mock, opaque = (OldGym(spaces.Discrete(19), (4,)) for _ in range(2))
+    around_the_mock.env = Football(**{PLAYERS: 1})
+    assert football.adapt(around_the_mock)
+    monkeypatch.setitem(sys.modules, "gfootball", SimpleNamespace())
+    assert football.adapt(opaque)
 
 
 @pytest.mark.parametrize(

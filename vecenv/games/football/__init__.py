@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,12 @@ import gymnasium
 from vecenv.core.env_context import current_env_id
 from vecenv.core.errors import ConfigError, MissingPackageError, require
 from vecenv.core.game import Game
+from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import has_methods, takes, takes_any
 from vecenv.games.common.naming import WithOptions, suggest
 from vecenv.games.common.options import parse_options
 from vecenv.games.football.game import FootballGame, action_counts
+from vecenv.games.football.observations import VECTOR_SIZE
 from vecenv.games.football.options import FootballOptions
 
 _REMEDY = (
@@ -27,28 +30,44 @@ _REMEDY = (
 )
 _GOALKEEPER = 0
 _DEFAULT_ACTION_COUNT = 19
+_VECTOR_SHAPES = ((VECTOR_SIZE,), (4 * VECTOR_SIZE,))  # plain and stacked
+_MINIMAP_SIZE = (72, 96)
 
 
 def adapt(env: Any) -> Game | None:
     if not has_methods(env, "reset", "step") or hasattr(env, "possible_agents"):
         return None
     counts = action_counts(env)
-    if not counts:
-        return None
-    # A Gymnasium env resets with a seed and options and steps to five values, whatever it wraps.
-    modern = isinstance(env, gymnasium.Env) and (
-        takes(env.reset, "options") or takes_any(env.reset) or takes(env.reset, "seed")
-    )
-    if modern or takes(env.reset, "options"):
+    if not counts or _resets_as_gymnasium(env):
         return None
     if _shows_players(getattr(env, "unwrapped", env), counts):
         return FootballGame(env)
     old_style = not takes(env.reset, "seed") and set(counts) == {_DEFAULT_ACTION_COUNT}
-    return FootballGame(env) if old_style else None
+    return FootballGame(env) if old_style and _may_wrap_football(env, counts) else None
+
+
+def _resets_as_gymnasium(env: Any) -> bool:
+    """Such an env also steps to five values, so it is not played as Football whatever it wraps."""
+    if takes(env.reset, "options"):
+        return True
+    return isinstance(env, gymnasium.Env) and (takes(env.reset, "seed") or takes_any(env.reset))
+
+
+def _may_wrap_football(env: Any, counts: Sequence[int]) -> bool:
+    """Whether more than its number of actions suggests that `env` is a wrapper around Football."""
+    # A wrapper can hide the real game entirely, but not the import of its package.
+    if "gfootball" in sys.modules or _shows_players(layers(env)[-1], counts):
+        return True
+    if (space := getattr(env, "observation_space", None)) is None:  # raw observations have none
+        return True
+    shape = tuple(getattr(space, "shape", None) or ())
+    if len(counts) > 1:
+        return shape[:1] == (len(counts),)
+    return shape in _VECTOR_SHAPES or shape[:2] == _MINIMAP_SIZE
 
 
 def _shows_players(core: Any, counts: Sequence[int]) -> bool:
-    """Any other env of the old `gym` package may have an `observation()` of its own, too."""
+    """Whether its `observation()` gives a dict for each player. Other envs have the method too."""
     if not has_methods(core, "observation"):
         return False
     try:
