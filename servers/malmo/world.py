@@ -85,8 +85,8 @@ class World:
             answer = Answer(seat.image, seat.reward, seat.done, taken, seat.info, key)
             # Malmo takes a command that comes without a key between turns, and then drops it.
             is_dropped = seat.role.turn_based and not key
-            # So it does an empty one, with which a client gets the first info. Later on that is a
-            # way of idling, for which this world has to tick.
+            # It also drops an empty command, with which a client gets the first info. Later on, an
+            # empty command is a way of idling, for which this world has to tick.
             is_first_look = not commands and seat.role.sees_clock and not seat.stepped
             seat.stepped |= taken
             if taken and (is_dropped or is_first_look):

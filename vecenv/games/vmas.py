@@ -32,7 +32,7 @@ _MAX_STEPS = 100
 
 
 def scenarios() -> list[str]:
-    """Read from its folder, since importing VMAS loads torch."""
+    """The names of VMAS's scenarios, read from its folder because importing it loads torch."""
     package = importlib.util.find_spec("vmas")
     if package is None or package.origin is None:
         raise MissingPackageError(f"VMAS is not installed; {_INSTALL}")
@@ -88,7 +88,7 @@ class VmasGame(BatchedGame):
 
     @contextlib.contextmanager
     def _own_stream(self) -> Iterator[None]:
-        """All of a process's VMAS envs would draw from one random stream."""
+        """Swap in this game's random stream, since a process's VMAS envs would all share one."""
         others, self._shared_stream[:] = list(self._shared_stream), self._stream
         try:
             yield

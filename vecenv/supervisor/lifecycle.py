@@ -38,13 +38,13 @@ class State(str, enum.Enum):
         FATAL: It has used up `max_restarts` and given up.
     """
 
-    STOPPED = "stopped"  # not started yet, or stopped on purpose
-    STARTING = "starting"  # waiting for a turn to start, or to become ready
+    STOPPED = "stopped"
+    STARTING = "starting"
     RUNNING = "running"
     STOPPING = "stopping"
-    FAILED = "failed"  # a process ended or a launch failed, and the rest were killed
-    BACKOFF = "backoff"  # pausing before the next try
-    FATAL = "fatal"  # the restart budget is spent
+    FAILED = "failed"
+    BACKOFF = "backoff"
+    FATAL = "fatal"
 
 
 class Supervisor:
@@ -130,7 +130,7 @@ class Supervisor:
         self._state = State.STOPPED
         self._failure: str | None = None
         self._match: Match | None = None
-        self._news: Callable[[int], object] | None = None
+        self._poll_keepers: Callable[[int], object] | None = None
         self._running_since = 0.0
         self._restarts = 0
         if self._context is not None:
@@ -245,19 +245,19 @@ class Supervisor:
         This restarts nothing. A dying process closes its sockets a moment before its end is
         reported, so pass a `wait_s` of about 0.2 after a connection has broken.
         """
-        news = self._news
-        if news is None:
+        poll = self._poll_keepers
+        if poll is None:
             return self._failure
         try:
-            if not wait_s and not news(0):
+            if not wait_s and not poll(0):
                 return None
         except RuntimeError:  # another thread is in the same poll object
             pass
         until = time.monotonic() + wait_s
-        while (match := self._match) and self._news is news and os.getpid() == self._owner:
+        while (match := self._match) and self._poll_keepers is poll and os.getpid() == self._owner:
             if report := match.death():
                 with self._lock:
-                    if self._news is news:  # or else it was stopped on purpose meanwhile
+                    if self._poll_keepers is poll:  # or else it was stopped on purpose meanwhile
                         self._fail(report)
             elif (left_s := until - time.monotonic()) > 0:
                 match.wait_for_news(left_s)
@@ -323,13 +323,13 @@ class Supervisor:
         ask_to_quit = self._ask_to_quit
         if ask and ask_to_quit is not None:
             until = time.monotonic() + self._stop_timeout_s
-            errand = BackgroundCall(lambda: ask_to_quit(dict(match.ports)))
-            errand.finished(self._stop_timeout_s)
+            request = BackgroundCall(lambda: ask_to_quit(dict(match.ports)))
+            request.finished(self._stop_timeout_s)
             # A game that obeys often breaks the connection that asked it, so wait all the same.
             for tree in trees:
                 tree.wait(until - time.monotonic())
-            if errand.error is not None and any(tree.poll() is None for tree in trees):
-                _log.warning("ask_to_quit raised %r; ending the game by signal", errand.error)
+            if request.error is not None and any(tree.poll() is None for tree in trees):
+                _log.warning("ask_to_quit raised %r; ending the game by signal", request.error)
         until = time.monotonic() + self._stop_timeout_s
         for tree in trees:
             tree.terminate(self._stop_timeout_s)
@@ -339,12 +339,12 @@ class Supervisor:
     def _enter(self, state: State, failure: str | None = None) -> None:
         """The only place where the state changes."""
         changed = state is not self._state
-        self._state, self._failure, self._news = state, failure, None
+        self._state, self._failure, self._poll_keepers = state, failure, None
         descriptors = []
         if state is State.RUNNING:
             assert self._match is not None
             descriptors = [member.tree.fileno() for member in self._match.members]
-            self._news = poller_for(descriptors)
+            self._poll_keepers = poller_for(descriptors)
             self._running_since = time.monotonic()
         if self._context is not None:
             self._context.watch(self, descriptors if failure is None else None)

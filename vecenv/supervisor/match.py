@@ -19,9 +19,9 @@ from vecenv.supervisor.ports import PortOwner, accepts, can_bind, default_ports,
 from vecenv.supervisor.tree import ProcessTree, describe_exit, wait_readable
 from vecenv.supervisor.waiting import BackgroundCall, Countdown
 
-# Waiting longer does not cure these in a probe.
+# A probe that raises one of these has a bug, which waiting longer would not cure.
 _PROBE_BUGS = (AttributeError, ConfigError, ImportError, NameError, TypeError)
-_PASSING_ERRNOS = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.ETXTBSY)
+_TRANSIENT_ERRNOS = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.ETXTBSY)
 
 
 class LostPort(GameFault):
@@ -286,27 +286,27 @@ class _Probe:
     def __init__(self, function: Callable[[dict[str, int]], object], ports: dict[str, int]) -> None:
         self.lacking = "its probe had not returned"
         self._ask = lambda: bool(function(dict(ports)))
-        self._errand: BackgroundCall | None = None
+        self._call: BackgroundCall | None = None
 
     def passed(self) -> bool:
-        errand = self._errand = self._errand or BackgroundCall(self._ask)
-        if not errand.finished(0.05):
+        call = self._call = self._call or BackgroundCall(self._ask)
+        if not call.finished(0.05):
             return False
-        self._errand = None
-        if isinstance(errand.error, _PROBE_BUGS):
-            raise errand.error
-        if errand.error is None:
+        self._call = None
+        if isinstance(call.error, _PROBE_BUGS):
+            raise call.error
+        if call.error is None:
             self.lacking = "its probe kept saying no"
         else:
-            text = " ".join(str(errand.error).split())
-            self.lacking = f"its probe raised {type(errand.error).__name__}: {text}"
-        return bool(errand.result)
+            text = " ".join(str(call.error).split())
+            self.lacking = f"its probe raised {type(call.error).__name__}: {text}"
+        return bool(call.result)
 
 
 def _explain_launch_error(member: Member) -> None:
     """Raise if the program cannot be executed, which no retry would change."""
     number, program = member.tree.launch_errno, member.argv[0]
-    if number is None or number in _PASSING_ERRNOS:
+    if number is None or number in _TRANSIENT_ERRNOS:
         return
     path = os.path.abspath(os.path.join(member.command.cwd or "", program))
     if number not in (errno.ENOENT, errno.ENOTDIR):

@@ -57,7 +57,7 @@ def lease(candidates: Sequence[int]) -> tuple[int, Claim]:
 
 
 def can_bind(port: int, *, reuse: bool) -> bool:
-    """Holds the port for a moment, so never ask while a game may be about to bind it."""
+    """Whether the port is free. This holds it for a moment, so never ask while a game starts."""
     for family, kind, host in (
         (socket.AF_INET, socket.SOCK_STREAM, ""),
         (socket.AF_INET, socket.SOCK_STREAM, "127.0.0.1"),  # BSD lets the two overlap

@@ -141,7 +141,7 @@ class ProcessTree:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             try:
                 process = multiprocess.get_context("fork").Process(
-                    target=tree._split, args=(target, orders, orders_fd)
+                    target=tree._become_keeper, args=(target, orders, orders_fd)
                 )
                 process.start()
                 tree._keeper_pid = process.pid
@@ -179,7 +179,9 @@ class ProcessTree:
             self.kill()
             raise
 
-    def _split(self, target: Callable[[], None], orders: dict[str, Any], orders_fd: int) -> None:
+    def _become_keeper(
+        self, target: Callable[[], None], orders: dict[str, Any], orders_fd: int
+    ) -> None:
         """In the forked child: fork the command, and become its keeper."""
         os.setsid()
         keeper.adopt_orphans()

@@ -16,9 +16,10 @@ from vecenv.core.nested import at, map_arrays, put
 
 
 class Engine(BatchedWrapper):
-    """An episode that the engine has *begun* unasked is kept from the runner until `reset`.
+    """Keeps an episode that the engine has *begun* unasked from the runner until `reset`.
 
-    The runner refuses what cannot be honoured, so a refused reset means a client of another make.
+    The runner never asks for a reset that the engine cannot honour. One is refused here as well,
+    for clients other than vecenv's own.
 
     Args:
         seeds: One per row. The first reset takes in all rows, even if it is asked for only some.

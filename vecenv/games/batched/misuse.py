@@ -46,7 +46,7 @@ def _refuse_bare(env: Any) -> None:
 
 
 def check_instance(game: Any) -> None:
-    """For an object that was given in place of a name or a factory."""
+    """Raise if an object that was given in place of a name or a factory is a batched engine."""
     _refuse_bare(game)
     fact = "and each worker must build its own"
     if isinstance(game, VectorEnv):
@@ -56,8 +56,11 @@ def check_instance(game: Any) -> None:
 
 
 def check_returned(built: Any, num_envs: int | None) -> None:
-    """`num_envs` is what the factory was told. If nothing, a `VectorEnv` of one passes for a plain
-    env, except for a pool, whose spaces lack the extra axis."""
+    """Raise if a factory has returned a batched engine that cannot be used.
+
+    `num_envs` is what the factory was told, if anything. Without it, a `VectorEnv` of one passes
+    for a plain env, except for an EnvPool pool, whose spaces lack the extra axis.
+    """
     _refuse_bare(built)
     if not isinstance(built, VectorEnv):
         return

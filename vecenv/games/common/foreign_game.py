@@ -34,7 +34,7 @@ class ForeignGame(Game):
     def __init__(self, env: Any) -> None:
         self.env = env
         self.core = getattr(env, "unwrapped", env)
-        self._probe: tuple[int | None, Any] | None = None
+        self._early_reset: tuple[int | None, Any] | None = None  # its seed and its result
         self._seeding = Seeding(env)
         self._takes_seed: bool | None = None
         self._smac = guard_client(env)
@@ -46,14 +46,16 @@ class ForeignGame(Game):
 
     def reset_env(self, seed: int | None, options: Mapping[str, Any] | None) -> Any:
         """Call the env's `reset` with what it accepts."""
-        if seed is None and options is None and self._probe is None and self._smac is None:
+        if seed is None and options is None and self._early_reset is None and self._smac is None:
             return self.env.reset()
-        probe, self._probe = self._probe, None
-        if probe is not None and probe[0] == seed and options is None:
-            return probe[1]
+        early, self._early_reset = self._early_reset, None
+        if early is not None and early[0] == seed and options is None:
+            return early[1]
         is_unplayed = self._smac is not None and self._smac.is_unplayed
         if is_unplayed and self._latest_reset is not None and has_standbys() and not options:
-            return self._latest_reset  # a standby is prepared again, and SMAC must not be
+            # The runner resets a standby again after a change, but SMAC is never reset twice in a
+            # row. A wrapper's result cannot be read again as SMAC's own can, so it was kept.
+            return self._latest_reset
         arguments = options_for(self.env, options)
         if seed is not None:
             if self._takes_seed is None:
@@ -68,8 +70,8 @@ class ForeignGame(Game):
     def reset_early(self) -> Any:
         """Reset in order to learn a shape. If it can, this also serves as the first reset."""
         seed = building_seed.get()
-        self._probe = seed, self.reset_env(seed, None)
-        return self._probe[1]
+        self._early_reset = seed, self.reset_env(seed, None)
+        return self._early_reset[1]
 
     def accepts_seed(self) -> bool:
         resets = [getattr(layer, "reset", None) for layer in layers(self.env)]
@@ -107,7 +109,7 @@ class ForeignGame(Game):
 
 
 def any_limit(core: Any) -> int | None:
-    """For `OldInterface`: the limit under whichever name."""
+    """The env's own time limit, under any of the names that games give it."""
     return declared_limit(core, *_LIMIT_NAMES)
 
 

@@ -30,7 +30,7 @@ def _is_true(flag: Any) -> bool:
 
 
 class OldInterface:
-    """For one env. Results of today's form pass through.
+    """Converts one env's results. Those that already have today's form pass through.
 
     Args:
         limit: The env's own time limit. An unexplained `done` at that step is a truncation.
@@ -52,7 +52,7 @@ class OldInterface:
         return result, {}
 
     def _is_obs(self, second: Any) -> bool:
-        """Whether a pair that ends so is an observation with two parts."""
+        """Whether `second` is the second part of an observation, rather than an info."""
         space = self._space
         if isinstance(space, spaces.Tuple):
             if len(space) != 2:
@@ -81,14 +81,14 @@ class OldInterface:
         """`terminated` and `truncated`, by agent if `done` is. Call it once for each step."""
         self._steps += steps
         if not isinstance(done, Mapping):
-            return (False, done) if self._is_late(info) else (done, False)
+            return (False, done) if self._timed_out(info) else (done, False)
         infos = info if isinstance(info, Mapping) else {}
         # xuance has one info for all agents.
-        late = {a: bool(done[a]) and self._is_late(infos.get(a, infos)) for a in done}
-        if done.get("__all__"):  # RLlib's
-            late["__all__"] = any(map(self._is_late, [infos, *infos.values()]))
-        return {agent: bool(done[agent]) and not late[agent] for agent in done}, late
+        cut = {a: bool(done[a]) and self._timed_out(infos.get(a, infos)) for a in done}
+        if done.get("__all__"):  # RLlib's flag for the whole episode
+            cut["__all__"] = any(map(self._timed_out, [infos, *infos.values()]))
+        return {agent: bool(done[agent]) and not cut[agent] for agent in done}, cut
 
-    def _is_late(self, info: Any) -> bool:
+    def _timed_out(self, info: Any) -> bool:
         explained = isinstance(info, Mapping) and _MARK in info
         return says_timed_out(info) or (self._steps == self._limit and not explained)

@@ -43,19 +43,19 @@ def first_seed(seeds: Sequence[int | None]) -> int | None:
 
 
 class Seeding:
-    """Make it while the env's game is being built."""
+    """Seeds one env. Make it while that env is being built, when its factory's seed is known."""
 
     def __init__(self, env: Any) -> None:
         self._env = env
         self._built_with = factory_seed.get()
 
     def give(self, seed: int, reset_accepts_it: bool) -> bool:
-        """Call it before a seeded reset, which must be given `seed=` if it accepts that.
+        """Pass the seed on if `reset` will not, and return whether it has a way into the game.
 
-        True if the seed has a way into the game at this reset.
+        Call this before a seeded reset, and still give that reset `seed=` if it accepts it.
         """
         built_with, self._built_with = self._built_with, None
-        if reset_accepts_it and self._deaf_reset is None:
+        if reset_accepts_it and self._reset_ignoring_seed is None:
             return True
         if (method := self._seed_method) is not None:
             with contextlib.suppress(NotImplementedError):
@@ -68,18 +68,18 @@ class Seeding:
     # These three are slow to find, and with a journal every reset has a seed.
 
     @functools.cached_property
-    def _deaf_reset(self) -> Any:
+    def _reset_ignoring_seed(self) -> Any:
         resets = [getattr(layer, "reset", None) for layer in layers(self._env)]
         return next(filter(_ignores_seed, resets), None)
 
     @functools.cached_property
     def _needs_no_seed(self) -> bool:
         """A game without chance names the parameter and has no use for it."""
-        return takes(self._deaf_reset, "seed")
+        return takes(self._reset_ignoring_seed, "seed")
 
     @functools.cached_property
     def _seed_method(self) -> Any:
-        """The outermost, provided that some layer does more than pass the seed on."""
+        """The outermost `seed` method, provided that some layer does more than pass the seed on."""
         stack = layers(self._env)
         own = [layer.seed for layer in stack if has_own(layer, "seed")]
         usable = list(filter(_takes_one_argument, own or [getattr(self._env, "seed", None)]))
@@ -87,7 +87,7 @@ class Seeding:
 
 
 def _takes_one_argument(method: Any) -> bool:
-    """SMAC's `seed()` only tells the seed."""
+    """SMAC's `seed()` takes none, because it returns the seed instead of setting it."""
     try:
         inspect.signature(method).bind(0)
     except (TypeError, ValueError):
@@ -96,8 +96,11 @@ def _takes_one_argument(method: Any) -> bool:
 
 
 def _has_effect(method: Any, core: Any) -> bool:
-    """The `seed` of a library's base class does nothing or passes the seed on, except that from
-    gym 0.22 it seeds `np_random`, which a game need not use."""
+    """Whether this `seed` method changes what the game draws.
+
+    That of a library's base class does nothing or passes the seed on. From gym 0.22 it seeds
+    `np_random`, which counts only if the game uses that.
+    """
     if getattr(method, "__qualname__", "").removesuffix(".seed") not in _BASES:
         return True
     own_classes = [kind for kind in type(core).__mro__ if kind.__name__ not in _BASES]

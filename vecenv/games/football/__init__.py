@@ -113,7 +113,7 @@ def _build(scenario: str, options: FootballOptions) -> Game:
     arguments = dict(vars(options))
     del arguments["dump_env_ids"], arguments["raw_in_info"]
     arguments["number_of_left_players_agent_controls"] = _left_players(engine, scenario, options)
-    # Last, since the options before it are the ones that `FootballGame` takes for the user's.
+    # `episode_number` goes last, because `FootballGame` takes the keys before it for the user's.
     config = arguments["other_config_options"] = dict(options.other_config_options)
     config["episode_number"] = config.pop("episode_number", 0)
     env_id = current_env_id() or 0
@@ -130,7 +130,7 @@ def _build(scenario: str, options: FootballOptions) -> Game:
 
 
 def _left_players(engine: Any, scenario: str, options: FootballOptions) -> int:
-    """How many to control: by default, all who can be but the keeper."""
+    """How many left players the agents control. By default, all that they can but the keeper."""
     teams = engine.config.Config({"level": scenario}).ScenarioConfig()
     left = options.number_of_left_players_agent_controls
     if left is None:

@@ -12,7 +12,7 @@ from vecenv.core.errors import ConfigError
 
 @dataclass(frozen=True)
 class FootballOptions:
-    """Those of gfootball's `create_environment`, then vecenv's own two."""
+    """The arguments of gfootball's `create_environment`, and last two of vecenv's own."""
 
     number_of_left_players_agent_controls: int | None = None
     number_of_right_players_agent_controls: int = 0

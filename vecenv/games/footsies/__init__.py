@@ -12,7 +12,7 @@ from vecenv.core.game import Game
 from vecenv.games.common.endpoints import Attached, Launched, find_program, parse_addresses
 from vecenv.games.common.naming import suggest
 from vecenv.games.common.options import parse_options
-from vecenv.games.footsies.options import FootsiesOptions, MockOptions
+from vecenv.games.footsies.options import FootsiesOptions, PlayOptions
 
 _BUILDS = ("rllib", "gym")
 _HOW_TO_GET = (
@@ -41,16 +41,16 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Callable[[], Game]:
 
 def resolve_mock(kwargs: Mapping[str, Any]) -> Callable[[], Game]:
     """The factory for `mock:footsies`."""
-    options = parse_options(MockOptions, kwargs, "mock:footsies")
+    options = parse_options(PlayOptions, kwargs, "mock:footsies")
     return _launching("mock:footsies", options, None)
 
 
-def _launching(name: str, options: MockOptions, argv: Sequence[str] | None) -> Callable[[], Game]:
+def _launching(name: str, options: PlayOptions, argv: Sequence[str] | None) -> Callable[[], Game]:
     servers = Launched(functools.partial(_supervise, options, argv))
     return functools.partial(_build, name, options, servers)
 
 
-def _supervise(options: MockOptions, argv: Sequence[str] | None) -> Any:
+def _supervise(options: PlayOptions, argv: Sequence[str] | None) -> Any:
     from vecenv.supervisor import Command, Supervisor
 
     # The mock's interpreter is looked up here, since the worker may be on another machine.
@@ -62,7 +62,7 @@ def _supervise(options: MockOptions, argv: Sequence[str] | None) -> Any:
     )
 
 
-def _build(name: str, options: MockOptions, servers: Attached | Launched) -> Game:
+def _build(name: str, options: PlayOptions, servers: Attached | Launched) -> Game:
     from vecenv.games.footsies.game import Footsies
 
     return Footsies(name, options, servers.open())

@@ -16,15 +16,15 @@ from vecenv.games.footsies.client import Client
 from vecenv.games.footsies.controls import ACTIONS, Controller
 from vecenv.games.footsies.drawing import draw
 from vecenv.games.footsies.encoder import SIZE, Encoder
-from vecenv.games.footsies.options import MockOptions
+from vecenv.games.footsies.options import PlayOptions
 
 GUARD_REWARD = 0.3
 
 
 class Footsies(Game):
-    """Owns `endpoints`."""
+    """Plays both fighters on one server. Closing it closes `endpoints`."""
 
-    def __init__(self, name: str, options: MockOptions, endpoints: Endpoints) -> None:
+    def __init__(self, name: str, options: PlayOptions, endpoints: Endpoints) -> None:
         vector = spaces.Box(-np.inf, np.inf, (SIZE,), np.float32)
         self.spec = GameSpec(
             agents=("p1", "p2"),
@@ -93,7 +93,7 @@ class Footsies(Game):
 
 
 def _plain(value: Any) -> Any:
-    """Our message classes belong to no module, so they cannot be pickled."""
+    """A message as dicts and lists, since its class belongs to no module and cannot be pickled."""
     if hasattr(value, "DESCRIPTOR"):
         return {field.name: _plain(getattr(value, field.name)) for field in value.DESCRIPTOR.fields}
     return value if isinstance(value, int | float) else list(value)

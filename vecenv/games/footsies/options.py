@@ -11,7 +11,7 @@ from vecenv.games.common.options import check_attach_or_launch, check_positive
 
 
 @dataclass(frozen=True, kw_only=True)
-class MockOptions:
+class PlayOptions:
     """What holds for any Footsies server."""
 
     frame_skip: int = 4
@@ -34,7 +34,7 @@ class MockOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FootsiesOptions(MockOptions):
+class FootsiesOptions(PlayOptions):
     """Adds where the real game is."""
 
     binary: str | PathLike[str] | None = None

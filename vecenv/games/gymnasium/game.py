@@ -99,6 +99,6 @@ class TupleGame(TupleSteps, _GymnasiumGame):
 
     def __init__(self, env: Any, observations: Any, actions: Any) -> None:
         _GymnasiumGame.__init__(self, env, observations, actions)
-        # `step` knows better what to make of `own_limit`.
+        # `TupleSteps.step` judges `own_limit` itself, since a game may be solved on its last step.
         self.old = OldInterface(None if self.own_limit else any_limit(self.core), observations)
         self.idle_actions = [idle_action(self.spec, space) for space in actions]

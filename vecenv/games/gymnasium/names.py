@@ -36,7 +36,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
 
 
 def _old_ids() -> Container[str]:
-    """Nothing can have been registered there unless `gym` has been imported."""
+    """The ids in the old `gym` package's registry, which has none unless it has been imported."""
     registry = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
     return registry if isinstance(registry, dict) else {spec.id for spec in registry.all()}
 

@@ -174,7 +174,7 @@ class VectorGame(BatchedGame):
 
 
 def _resets_itself(env: Any) -> str | None:
-    """The attribute comes first: some classes write the mode to metadata that they all share."""
+    # The attribute comes first, because some classes write the mode to metadata that they share.
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
     name = getattr(mode, "value", mode) or "NextStep"  # the only mode before Gymnasium 1.1
     if name not in _RESETS_ITSELF:

@@ -37,6 +37,8 @@ def adapt(env: Any) -> VectorGame:
 
 
 class _OfSingleEnvs(VectorGame):
+    """Gymnasium's own two kinds, which hold ordinary envs and take a seed for each."""
+
     knows_reset_mask = hasattr(vector, "AutoresetMode")  # both came with Gymnasium 1.1
 
     def _seed(self, rows: np.ndarray, seeds: Sequence[Any]) -> Any:
@@ -52,7 +54,8 @@ class _Sync(_OfSingleEnvs):
 
     def _masks(self, out: BatchArrays, index: Any, infos: Infos) -> Sequence[Any] | None:
         found = super()._masks(out, index, infos)
-        if found is None and self._mask_methods and out is self._out:  # it is too late for `final`
+        # The methods cannot give a final frame's masks, since those envs have been reset by now.
+        if found is None and self._mask_methods and out is self._out:
             return [
                 masks_if_given(self._mask_methods[row]) for row in np.arange(self._count)[index]
             ]

@@ -48,7 +48,7 @@ class JaxGame(BatchedGame):
         self._restock = _compiled(self._restock_one, *held)
         self._step = _compiled(self._step_one, *held, self._actions)
         self._worlds, self._spares, view = self._restock(*held)
-        self._spare_view = _arrived(view)
+        self._spare_view = _to_numpy(view)
 
     def attach(self, out: BatchArrays) -> None:
         self._out = out
@@ -65,7 +65,7 @@ class JaxGame(BatchedGame):
                 self._has_spare[rows[position]] = False
         if not self._has_spare[rows].all():
             self._worlds, self._spares, view = self._restock(self._worlds, self._spares, tickets)
-            self._spare_view = _arrived(view)
+            self._spare_view = _to_numpy(view)
             self._has_spare[:], tickets[:, _SWAPS] = True, False
         self._show(self._spare_view, self._index(rows))
         self._has_spare[rows], tickets[rows, _SWAPS] = False, True
@@ -78,7 +78,7 @@ class JaxGame(BatchedGame):
         tickets[:, _PLAYS] = False
         tickets[index, _PLAYS] = True
         self._worlds, shown = self._step(self._worlds, self._spares, tickets, self._actions)
-        view, result = _arrived(shown)
+        view, result = _to_numpy(shown)
         tickets[index, _STEPS] += 1
         tickets[:, _SWAPS] = False
         self._show(view, index)
@@ -149,6 +149,6 @@ def _compiled(function: Any, *arguments: Any) -> Any:
     return jax.jit(jax.vmap(function), donate_argnums=0).lower(*arguments).compile()
 
 
-def _arrived(outputs: Any) -> Any:
-    """As numpy arrays. It waits for the call, which until then may still read its arguments."""
+def _to_numpy(outputs: Any) -> Any:
+    """Wait for a call's outputs, as numpy arrays. Until then it may still read its arguments."""
     return jax.tree.map(np.asarray, outputs)

@@ -36,7 +36,7 @@ _CLASSES = {
 }
 GAMES = (*MAPS, *_CLASSES)
 
-# By how their ids begin.
+# Why some games cannot be played, by how their ids begin.
 _REFUSED = {
     ("LearnedPolicyEnemySMAX",): "it needs a Flax policy; play both teams in jaxmarl:SMAX",
     ("ant_", "halfcheetah_", "hopper_", "humanoid_", "walker2d_"): (

@@ -54,7 +54,7 @@ def build_env(name: str, class_name: str, options: Mapping[str, Any]) -> Any:
 
 
 def _defaults(kind: Any) -> dict[str, Any]:
-    """Of its constructor, and of the one to which that hands its other arguments."""
+    """The defaults of a class's constructor, and of the one to which it hands its `**kwargs`."""
     parameters = inspect.signature(kind).parameters.values()
     own = {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
     if len(own) == len(parameters):

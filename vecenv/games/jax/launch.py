@@ -28,7 +28,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def factory(package: str, device: Any, *arguments: Any) -> Factory:
-    """Its game is played by `rules_for(*arguments)` of the module `{package}_rules` here."""
+    """The factory of a game whose rules are `rules_for(*arguments)` in `{package}_rules.py`."""
     if not (device is None or (isinstance(device, str) and re.fullmatch(r"[a-z]+(:\d+)?", device))):
         raise ConfigError(f'device must be a name such as "cpu", "gpu" or "gpu:1", not {device!r}')
     if importlib.util.find_spec(package) is None:

@@ -34,7 +34,7 @@ _UNUSED_SETTINGS = "".join(
 )
 
 
-class Experiment(NamedTuple):
+class SharedEpisode(NamedTuple):
     """What all roles of one episode agree on."""
 
     experiment: str
@@ -108,7 +108,7 @@ class Client:
                 self._pause(deadline)
         self._playing = False
 
-    def begin(self, episode: Experiment, deadline: Deadline) -> bytes:
+    def begin(self, episode: SharedEpisode, deadline: Deadline) -> bytes:
         """Start or join the mission and return its first image.
 
         It waits for the other roles, so all must call it at the same time.
@@ -120,8 +120,8 @@ class Client:
             while self._index and not (world_port := self._ask_number(self._head, deadline, find)):
                 self._pause(deadline)
         request = self._mission_init(episode, world_port), f"{self._token}:{episode.role_count}"
-        doubt = "accept the mission (it is busy, or its log says why the XML is not valid)"
-        with self._doing(doubt, deadline):
+        task = "accept the mission (it is busy, or its log says why the XML is not valid)"
+        with self._doing(task, deadline):
             while True:
                 accepted, _ = self._ask(self._address, deadline, *map(str.encode, request), count=2)
                 if NUMBER.unpack(accepted)[0]:
@@ -217,7 +217,7 @@ class Client:
         if not deadline.pause(self._interrupted.wait):
             raise TimeoutError
 
-    def _mission_init(self, episode: Experiment, world_port: int) -> str:
+    def _mission_init(self, episode: SharedEpisode, world_port: int) -> str:
         host = quoteattr(self._head.host)
         world = f'<MinecraftServerConnection address={host} port="{world_port}"/>'
         return (

@@ -44,7 +44,7 @@ class Document:
         return ConfigError(f"{self.source}, line {line}: {cause}")
 
     def _decode(self, data: bytes) -> str:
-        # It goes by the byte order mark or the first zero bytes, which tell as much in XML.
+        # JSON's detector goes by the byte order mark or the first zero bytes, so it suits XML too.
         encodings: list[str] = [json.detect_encoding(data)]
         if encodings == ["utf-8"]:
             declared = _DECLARED.search(data[:4096])

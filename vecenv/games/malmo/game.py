@@ -22,7 +22,7 @@ from vecenv.games.common.deadline import Deadline
 from vecenv.games.common.endpoints import Endpoints
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import report_dropped_seed
-from vecenv.games.malmo.client import Client, Experiment
+from vecenv.games.malmo.client import Client, SharedEpisode
 from vecenv.games.malmo.log import check_ending
 from vecenv.games.malmo.mission import Mission
 from vecenv.games.malmo.options import PlayOptions
@@ -44,7 +44,7 @@ class MissionPlan:
 
 
 class Malmo(Game):
-    """Owns `endpoints`, which has an instance for each role.
+    """Plays a mission on `endpoints`, which has an instance for each role and is closed with it.
 
     Attributes:
         commands: By agent, the command that each action sends.
@@ -94,7 +94,7 @@ class Malmo(Game):
             self._resets_since_resync += 1
             self._together(lambda i: self._clients[i].quit(self._within("mission_timeout_s")))
             self.episode += 1
-            episode = Experiment(
+            episode = SharedEpisode(
                 self.experiment, self.episode, mission.text(self._rng), len(mission.roles)
             )
             begun = self._together(lambda i: self._begin(i, episode))
@@ -160,7 +160,7 @@ class Malmo(Game):
             self._threads.shutdown(wait=False)
             self._endpoints.close()
 
-    def _begin(self, index: int, episode: Experiment) -> MissionProgress:
+    def _begin(self, index: int, episode: SharedEpisode) -> MissionProgress:
         client, role = self._clients[index], self._plan.mission.roles[index]
         deadline = self._within("mission_timeout_s")
         image = client.begin(episode, deadline)

@@ -18,7 +18,7 @@ _SLACK_SHARE, _SLACK_TICKS = 0.01, 4
 
 
 class MissionProgress:
-    """One role's. `image` and `info` are the latest that it got.
+    """One role's progress through an episode. `image` and `info` are the latest that it got.
 
     Attributes:
         first_tick, last_tick: The world's time in its first and latest infos, if they have it.

@@ -40,7 +40,7 @@ def _bases(env: Any) -> set[str]:
 
 
 def _spaces(env: Any, kind: str) -> list[Any]:
-    """The earliest releases have only dicts of spaces."""
+    """Each agent's space. The earliest releases have dicts of spaces instead of methods."""
     if has_methods(env, f"{kind}_space"):
         return list(map(getattr(env, f"{kind}_space"), env.possible_agents))
     return [getattr(env, f"{kind}_spaces")[agent] for agent in env.possible_agents]

@@ -33,7 +33,7 @@ _ADAPTERS = (
 
 
 class GameBuilder:
-    """Picklable whenever the factory and the transforms are.
+    """Builds an env's game from its seed. It can be pickled if the factory and transforms can.
 
     Args:
         alone: Other envs have other factories or options, so a batched game gets only this one.
@@ -95,7 +95,7 @@ def _transformed(game: Any, transform: Callable[[Any], Any]) -> Game | BatchedGa
 
 
 def _open_parameters(factory: Callable[..., Any], *defaults: Any) -> list[str]:
-    """Those that can be given by name, and are required or have one of `defaults`."""
+    """The parameters that can be given by name, and are required or have one of `defaults`."""
     try:
         parameters = inspect.signature(factory).parameters.values()
     except (TypeError, ValueError):

@@ -55,10 +55,10 @@ class SmacGame(SmacSteps, Game):
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         env, arguments = self.env, options_for(self.env, options)
-        if (reseed := seed is not None and self._give(seed)) and self._seedable:
+        reseed = seed is not None and self._give_seed(seed)
+        if reseed and self._seedable:
             arguments["seed"] = seed
-        stale = self._guard is not None and self._guard.is_stale
-        if reseed or stale or self.steps != 0 or (options or None) != (self._options or None):
+        if reseed or not self._has_unplayed_battle(options):
             # The result is of no use: SMACv2's is None whenever it had to try again.
             env.reset(**arguments)
             self.steps, self._options = 0, options
@@ -66,7 +66,16 @@ class SmacGame(SmacSteps, Game):
         obs, state = env.get_obs(), read_state(env.get_state, self.state_space, False)
         return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive)
 
-    def _give(self, seed: int) -> bool:
+    def _has_unplayed_battle(self, options: Mapping[str, Any] | None) -> bool:
+        """Whether the last reset had these options, and its battle has not begun.
+
+        This counts its own steps, since an env that only has SMAC's interface has no guard.
+        """
+        is_stale = self._guard is not None and self._guard.is_stale
+        return self.steps == 0 and not is_stale and (options or None) == (self._options or None)
+
+    def _give_seed(self, seed: int) -> bool:
+        """Return whether the seed has a way into the game at this reset."""
         if self._is_v2:
             report_dropped_seed(
                 "SMACv2 draws teams and positions from generators that no seed reaches, so its "
@@ -155,8 +164,11 @@ def _sizes(env: Any, client: Any) -> dict[str, Any]:
 
 
 def _appends_uncounted_timestep(client: Any) -> bool:
-    """SMAC leaves a slot for it among a unit's own features, and then appends it. SMACv2 has no
-    such slot, and counts right."""
+    """Whether the client's observations are one longer than it says, because of the timestep.
+
+    SMAC counts a slot for it among a unit's own features, but appends it instead. SMACv2 has no
+    such slot, and counts right.
+    """
     if not getattr(client, "obs_timestep_number", False):
         return False
     if not has_methods(client, "get_obs_own_feats_size"):

@@ -34,7 +34,11 @@ class Description(NamedTuple):
 
 
 class PassthroughGame(XuanceEnv):
-    """A xuance env as a game whose agents all stay to the end. `seed` is any that it has had."""
+    """A xuance env as a game whose agents all stay to the end.
+
+    Args:
+        seed: The seed that the env has been given already, if any.
+    """
 
     def __init__(self, env: Any, seed: int | None) -> None:
         super().__init__(env)

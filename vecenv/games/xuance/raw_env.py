@@ -22,7 +22,7 @@ ByAgent = dict[Any, Any]
 
 
 class RawEnv:
-    """`seed` goes to the game's first reset."""
+    """A `Game` behind xuance's interface. `seed` goes to the game's first reset."""
 
     def __init__(self, game: Game, seed: int | None) -> None:
         self.game = game
@@ -139,7 +139,7 @@ class RawEnv:
 
 
 def groups_info(groups: Sequence[Sequence[Any]], env_info: Mapping[str, Any]) -> dict[str, Any]:
-    """xuance's dict of this name."""
+    """The dict that xuance's envs return from `get_groups_info`."""
     about = {
         "num_groups": len(groups),
         "agent_groups": groups,
@@ -151,7 +151,7 @@ def groups_info(groups: Sequence[Sequence[Any]], env_info: Mapping[str, Any]) ->
 
 
 def _own(value: Any, space: Space[Any] | None) -> Any:
-    """A game may reuse its arrays, and xuance's own vector envs would not copy them in time."""
+    """A copy, since a game may reuse its arrays before xuance's own vector envs copy them."""
     if space is None or is_object(space):
         return copy.deepcopy(value)
     if (parts := children(space)) is None:
