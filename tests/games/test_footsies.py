@@ -248,7 +248,7 @@ def test_a_reset_waits_for_a_new_round_and_none_is_a_fault(stack, monkeypatch, s
         game.reset(None, None)
         assert game.game_state["player2"]["vital_health"] == 1 > game.game_state["frame_count"]
         game.step([NONE, NONE])
-    monkeypatch.setattr("vecenv.games.common.endpoints.Deadline.pause", lambda self: False)
+    monkeypatch.setattr("vecenv.games.common.deadline.Deadline.pause", lambda self: False)
     with pytest.raises(GameFault, match=cause):
         game.reset(None, None)
 
