@@ -254,6 +254,11 @@ def test_a_name_that_pettingzoo_has_dropped_says_where_it_is(name, text, monkeyp
         vecenv.make(f"pettingzoo:{name}")
 
 
+def test_a_name_that_still_has_its_line_ending_is_an_unknown_game():
+    with pytest.raises(vecenv.ConfigError, match="Did you mean 'tictactoe'"):
+        vecenv.make("pettingzoo:tictactoe\n")
+
+
 @pytest.mark.parametrize(
     ("name", "package", "remedy"),
     [

@@ -25,7 +25,7 @@ _PACKAGES = (
     "magent2.environments",
     *[f"pettingzoo.{kind}" for kind in ("sisl", "classic", "butterfly", "atari", "mpe", "magent")],
 )
-_NAME = re.compile(r"(?:(?P<kind>\w+)[/.])?(?P<stem>.*?)(?:[_-]v(?P<version>\d+))?")
+_NAME = re.compile(r"(?:(?P<kind>\w+)[/.])?(?P<stem>.*?)(?:[_-]v(?P<version>\d+))?", re.DOTALL)
 
 
 def installed_games() -> dict[str, dict[int, str]]:
