@@ -134,6 +134,16 @@ def test_large_batches_arrive_whole_up_to_the_limit(server):
         too_many.reset()
 
 
+@pytest.mark.parametrize("part", ["observation", "state", "action", "mask"])
+def test_connect_refuses_a_server_that_describes_a_batch_past_the_limit(part):
+    # A server applies its own limit only at the first reset, so this refusal is the client's.
+    game = "python:service_games.Vast"
+    with Server(game, "--allow-option", "part") as server:
+        with pytest.raises(vecenv.ConfigError, match="2,048 GiB, past vecenv's limit of 64;"):
+            vecenv.connect(server.address, game, 2, workers=1, game_kwargs={"part": part})
+        until(lambda: not server.status()["clients"])
+
+
 def test_values_cross_as_they_are_or_not_at_all(bystander, caplog):
     assert_same(bystander.call("echo", SAMPLE), [SAMPLE])
     info = [bystander.step([[0]]) for _ in range(3)][-1].infos[0]

@@ -83,3 +83,22 @@ class Screen(vecenv.Game):
     def step(self, actions):
         self.shade += 1
         return vecenv.Timestep([np.full((600, 800, 3), self.shade, np.uint8)])
+
+
+class Vast(vecenv.Game):
+    """One `part` of it takes a TiB for each env. Its spec takes only a few bytes."""
+
+    def __init__(self, part):
+        small, vast = spaces.Discrete(2), spaces.MultiBinary(2**40)
+        self.spec = {
+            "observation": vecenv.GameSpec(["a"], vast, small),
+            "state": vecenv.GameSpec(["a"], small, small, vast),
+            "action": vecenv.GameSpec(["a"], small, vast),
+            "mask": vecenv.GameSpec(["a"], small, spaces.Discrete(2**40)),
+        }[part]
+
+    def reset(self, seed, options):
+        raise AssertionError("it must be refused before it is played")
+
+    def step(self, actions):
+        raise AssertionError("it must be refused before it is played")

@@ -6,6 +6,7 @@ a `MultiBinary` has one of two values for each bit. Its mask holds the branches 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,7 +24,8 @@ WIDEST_MASK = 1 << 16
 
 def branch_sizes(leaf: Leaf) -> np.ndarray | None:
     """How many values each branch has; `None` if the leaf has no mask."""
-    if (bounds := choices(leaf.space)) is None:
+    # The branches are counted first, because a vast `MultiBinary` has too many to list.
+    if math.prod(leaf.shape) > WIDEST_MASK or (bounds := choices(leaf.space)) is None:
         return None
     sizes = np.broadcast_to(bounds[1], leaf.shape).ravel()
     return sizes if 0 < sizes.sum(dtype=np.float64) <= WIDEST_MASK else None
