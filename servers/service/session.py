@@ -221,7 +221,7 @@ class Session:
         reply, played = answer.reply, len(answer.shown)
         if self._resting:  # their step was spent on a reset
             played -= len(self._resting.intersection(answer.shown))
-            self._resting.difference_update(reply.env_ids)
+            self._resting.difference_update(answer.shown)
         if answer.results:
             self._totals.add_step(played, answer.latency_s)
         if reply.is_ordinary():

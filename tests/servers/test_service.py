@@ -315,6 +315,19 @@ def test_the_standard_clients_find_health_and_reflection(server):
             pool.FindServiceByName("other.Service")
 
 
+def test_a_step_spent_on_a_reset_is_not_counted_even_after_a_call(server):
+    def counted():
+        return server.status()["games"][DIARY]["stats"]["steps"]
+
+    before = counted()
+    with vecenv.connect(server.address, DIARY, autoreset="next_step", infos="none") as envs:
+        envs.reset()
+        for _ in range(8):  # two episodes of three steps, and a reset after each
+            envs.step([[0]])
+            envs.get_attr("t")
+    assert counted() - before == envs.stats.summary()["steps"] == 6
+
+
 def test_metrics_and_status_tell_what_the_clients_did():
     with Server(BATTLE, DIARY, "--metrics-port", 0, "--max-clients", 2) as server:
         battle = vecenv.connect(server.address, BATTLE, 2, workers=1, autoreset="next_step")
