@@ -247,3 +247,28 @@ def test_infos_without_a_row_each_are_named(infos):
 def test_a_spec_that_makes_no_sense_is_refused(field):
     with pytest.raises(ConfigError, match=next(iter(field))):
         vecenv.GameSpec("a", SPEC.state_space, spaces.Discrete(3), **field)
+
+
+@pytest.mark.parametrize(
+    ("observation", "factories", "message"),
+    [
+        (spaces.Discrete(2), 2, "pass one factory, not a list"),
+        (spaces.Text(4), 1, "cannot write to its arrays"),
+    ],
+)
+def test_a_batched_game_that_is_refused_is_closed(observation, factories, message):
+    built, closed = [], []
+
+    class Refused(vecenv.BatchedGame):
+        spec = vecenv.GameSpec(["a"], observation, spaces.Discrete(2))
+        attach = reset = step = None
+
+        def __init__(self):
+            built.append(self)
+
+        def close(self):
+            closed.append(self)
+
+    with pytest.raises(vecenv.VecEnvError, match=message):
+        vecenv.make([lambda: Refused() for _ in range(factories)], workers=0)
+    assert built and closed == built

@@ -99,19 +99,27 @@ class GameStore:
             worker_seeds.reset(token)
         self._factory_takes_seed |= factory_seed.get() is not None
         if isinstance(game, BatchedGame):
-            if self._monitor.config.games_per_env > 1:
-                game.close()
-                raise ConfigError(
-                    "a batched game resets its envs inside one object, so it cannot have standby "
-                    "games; pass standby=0",
-                    code=FailureCode.BATCHED,
-                )
-            if len(set(map(id, self._builders.values()))) > 1:
-                raise ConfigError("a BatchedGame serves many envs: pass one factory, not a list")
-            self._hold(SharedBatchedGame(self._monitor, game, list(self._builders), env))
+            try:
+                shared = self._share(game, env)
+            except Exception:
+                self._monitor.close(env, game)  # nobody else holds it yet
+                raise
+            self._hold(shared)
         self.games.add(env, game)
         self._pad(env)
         return game.spec
+
+    def _share(self, game: BatchedGame, owner: int) -> SharedBatchedGame:
+        """Raises `ConfigError` if the game cannot serve all of this stepper's envs."""
+        if self._monitor.config.games_per_env > 1:
+            raise ConfigError(
+                "a batched game resets its envs inside one object, so it cannot have standby "
+                "games; pass standby=0",
+                code=FailureCode.BATCHED,
+            )
+        if len(set(map(id, self._builders.values()))) > 1:
+            raise ConfigError("a BatchedGame serves many envs: pass one factory, not a list")
+        return SharedBatchedGame(self._monitor, game, list(self._builders), owner)
 
     def _shown(self, spec: GameSpec) -> GameSpec:
         if wants_state() or spec.state_space is None:
