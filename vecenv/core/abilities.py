@@ -60,11 +60,10 @@ def check_settings(game: GameSpec, config: StepperConfig) -> None:
         game.steps_subsets or config.autoreset is Autoreset.SAME_STEP
     )
     if cut and not can_cut and config.autoreset is not Autoreset.DISABLED:
+        other_way = ', or pass autoreset="same_step"' if game.resets_subsets else ""
         raise ConfigError(
             f"{fact}, so the runner cannot cut an episode short; in place of max_episode_steps, "
-            "give the game a time limit of its own"
-            + ', or pass autoreset="same_step"'
-            * game.resets_subsets
+            f"give the game a time limit of its own{other_way}"
         )
 
 

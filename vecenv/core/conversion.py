@@ -23,6 +23,11 @@ def describe_value(value: Any) -> str:
     return reprlib.repr(value)
 
 
+def not_one_per_agent(values: Any, count: int, what: str) -> SpaceMismatch:
+    got = describe_value(values)
+    return SpaceMismatch(f"expected a sequence of {count} {what}, one per agent, got {got}")
+
+
 def changed_by_cast(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
     """Where casting would change a number; `None` if it would change none."""
     if dtype.kind == "f" or np.can_cast(values.dtype, dtype):

@@ -95,9 +95,8 @@ def poller_for(descriptors: Iterable[int]) -> Callable[[int], object]:
     return poller.poll
 
 
+# While a stepper carries out a command: the function that gives the present env's context.
 provider: ContextVar[Callable[[], EnvContext] | None] = ContextVar("vecenv_scope", default=None)
-
-
 # While a factory runs: a seed for each env of its worker, all of which a batched game would hold.
 worker_seeds: ContextVar[Mapping[int, int] | None] = ContextVar("vecenv_seeds", default=None)
 # The seed of the env whose game was built last, if its factory has been given it.
@@ -105,33 +104,33 @@ factory_seed: ContextVar[int | None] = ContextVar("factory_seed", default=None)
 
 
 def current_context() -> EnvContext | None:
-    """The scope of the env whose game code this thread is running, if any."""
+    """The context of the env whose game code this thread is running, if any."""
     provide = provider.get()
     return None if provide is None else provide()
 
 
 def current_env_id() -> int | None:
     """Return the id of the env whose factory or game this thread is running, or else `None`."""
-    scope = current_context()
-    return None if scope is None else scope.env_id
+    context = current_context()
+    return None if context is None else context.env_id
 
 
 def notify(topic: str, text: str) -> None:
     """Warn the user about the present env's game. A runner says each topic once."""
-    if (scope := current_context()) is not None:
-        scope.notify(topic, text)
+    if (context := current_context()) is not None:
+        context.notify(topic, text)
 
 
 def wants_state() -> bool:
-    scope = current_context()
-    return scope is None or scope.wants_state
+    context = current_context()
+    return context is None or context.wants_state
 
 
 def has_standbys() -> bool:
-    scope = current_context()
-    return scope is not None and scope.has_standbys
+    context = current_context()
+    return context is not None and context.has_standbys
 
 
 def current_instance() -> int:
-    scope = current_context()
-    return 0 if scope is None else scope.instance
+    context = current_context()
+    return 0 if context is None else context.instance

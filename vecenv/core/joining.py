@@ -43,10 +43,9 @@ def joined_spec(specs: Sequence[GameSpec], family: Family | None = None) -> Join
     agents = list(dict.fromkeys(agent for roster in rosters for agent in roster))
     by_agent: dict[Any, list[tuple[Space[Any], Space[Any]]]] = {agent: [] for agent in agents}
     for spec in specs:
-        for agent, *pair in zip(
-            spec.agents, spec.observation_spaces, spec.action_spaces, strict=True
-        ):
-            by_agent[agent].append((pair[0], pair[1]))
+        pairs = zip(spec.observation_spaces, spec.action_spaces, strict=True)
+        for agent, pair in zip(spec.agents, pairs, strict=True):
+            by_agent[agent].append(pair)
     names = {spec.name for spec in specs}
     return JoinedSpec(
         agents,
@@ -97,7 +96,7 @@ def _same(what: str, values: Sequence[Any]) -> Any:
 
 
 def checked_cover(joined: GameSpec, specs: Sequence[GameSpec]) -> GameSpec:
-    """`joined`, which has been stored, if it holds these."""
+    """The stored spec `joined` for the one game in `specs`. Raises if that game does not fit."""
     (own,) = specs
     like = dataclasses.replace(
         joined, family=own.family, idle_action=own.idle_action, keeps_survivors=own.keeps_survivors

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from vecenv.core.game import BatchedGame, Game
-from vecenv.core.wrappers import find, has_own, layers, owner
+from vecenv.core.wrappers import find, has_own, layers, owner, source_of
 
 # For the stepper. `OPTIONS` is a call with those for later resets. The others are set as
 # attributes, so that they are set again after a restart. Only a server has a use for the tag.
@@ -39,13 +39,9 @@ def class_name(kind: type) -> str:
     return f"{kind.__module__.replace('__mp_main__', '__main__')}.{kind.__qualname__}"
 
 
-def _source(game: Any) -> Any:
-    return game.source if isinstance(game, Game) else game
-
-
 def _about(game: Any) -> dict[str, Any]:
     """`wrappers` names the classes of the game's wrappers, and their bases."""
-    source = _source(game)
+    source = source_of(game)
     wrappers = {class_name(kind) for layer in layers(source)[:-1] for kind in type(layer).__mro__}
     metadata = getattr(owner(source, "metadata"), "metadata", None)
     return {
@@ -75,6 +71,6 @@ def _kind(game: Any, name: str) -> str | None:
 QUESTIONS: dict[str, Callable[..., Any]] = {
     ABOUT: _about,
     KIND: _kind,
-    SOURCE: _source,
+    SOURCE: source_of,
     IS_BATCHED: lambda game: isinstance(game, BatchedGame),
 }

@@ -76,7 +76,7 @@ def instance_seeds(env_seed: int, count: int) -> list[int]:
 
 @functools.lru_cache(MOST_WORKERS)  # it is asked for at every swap
 def instance_restart_seed(seed: int, restarts: int) -> int:
-    """Apart from `restart_seed`, whose count for the whole env goes its own way."""
+    """As `restart_seed` for one instance. Its restarts are counted apart from its env's."""
     return _derive(seed, _STANDBY, 0, restarts)
 
 

@@ -40,7 +40,7 @@ class Episode:
     returns: tuple[float, ...]
     outcome: Outcome | None
     figures: Mapping[str, float]
-    # No fields, so that `astuple`, `asdict` and `==` go by the five above.
+    # `ClassVar` keeps these out of `astuple`, `asdict` and `==`. `as_episode` sets them.
     index: ClassVar[int] = 0
     seed: ClassVar[int | None] = None
     tag: ClassVar[str | None] = None
@@ -64,7 +64,7 @@ class Fault:
     time: float
     cause: str
     detail: str
-    trace: ClassVar[str | None] = None  # no field, as in `Episode`
+    trace: ClassVar[str | None] = None  # kept out of the fields, as in `Episode`
 
 
 def as_fault(env: int, time: float, cause: str, detail: str, trace: str | None) -> Fault:
@@ -156,7 +156,7 @@ class Stats:
         self.episodes.append(as_episode(record))
 
     def _forget_episodes(self) -> None:
-        """After the recorder's have been replaced."""
+        """Bring `episodes` up to date after the recorder's episodes have been replaced."""
         if self._recorder.on_episode is not None:
             self.episodes.clear()
             self.episodes.extend(map(as_episode, self._recorder.recent))

@@ -66,15 +66,19 @@ def _transforms(game: Any) -> list[Any]:
     return found
 
 
+def source_of(game: Any) -> Any:
+    """The object that requests reach. A `BatchedGame` is its own."""
+    return game.source if isinstance(game, Game) else game
+
+
 def find(game: Any, name: str) -> Any:
     """The game's own object, unless only a transform has `name`."""
-    source = game.source if isinstance(game, Game) else game
+    source = source_of(game)
     found = owner(source, name)
     if has_own(found, name) or name in _WRAPPERS_OWN:
         return found
-    presented = [
-        held(layer, "game") for layer in layers(source)
-    ]  # by an env that presents a `Game`
+    # A layer may be an env that presents a `Game`, which can have transforms of its own.
+    presented = [held(layer, "game") for layer in layers(source)]
     having = [
         each for outer in (game, *presented) for each in _transforms(outer) if has_own(each, name)
     ]

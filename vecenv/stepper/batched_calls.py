@@ -152,10 +152,8 @@ class SharedBatchedGame(Games):
     def show(self, progress: EnvProgress, row: int) -> None:
         raw, own = self._raw, progress.env - self._first_env
         raw.rewards = self._rewards.doubles_at(own)
-        raw.terminated, raw.truncated = (
-            self._terminated.bytes_at(own),
-            self._truncated.bytes_at(own),
-        )
+        raw.terminated = self._terminated.bytes_at(own)
+        raw.truncated = self._truncated.bytes_at(own)
         raw.keeps_survivors, raw.done = self._keeps_survivors, None
 
     def info_of(self, progress: EnvProgress) -> Any:

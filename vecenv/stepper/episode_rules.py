@@ -111,12 +111,8 @@ class EpisodeRules:
         terminated, truncated = buffers.terminated.bytes_at(env), buffers.truncated.bytes_at(env)
         in_episode, rewards = buffers.in_episode.bytes_at(row), buffers.rewards.floats_at(env)
         # In locals, or the C compiler would load each again after every byte that is stored.
-        presence, returns, shown, count = (
-            progress.presence,
-            progress.returns,
-            self._shown,
-            buffers.num_agents,
-        )
+        presence, returns = progress.presence, progress.returns
+        shown, count = self._shown, buffers.num_agents
         ends, cuts, earned = raw.terminated, raw.truncated, raw.rewards
         played, total = progress.played, 0.0
         anyone_remains = anyone_truncated = False
@@ -143,7 +139,7 @@ class EpisodeRules:
             done[0] = progress.ended
         if progress.ended:
             self._end(progress, row, anyone_truncated or not over)
-            return total - total == 0
+            return total - total == 0  # false for NaN and infinity, without a call
         will_act = progress.acting
         for agent in range(count):
             is_alive = presence[agent] == ALIVE

@@ -58,10 +58,9 @@ class GameStore:
             self._pad(env)
 
     def _pad(self, env: int) -> None:
-        if self._memory is not None and isinstance(
-            joined := self._memory[0].layout.game, JoinedSpec
-        ):
-            self.games.by_env[env] = PaddedGame(self.games.by_env[env], joined)
+        spec = None if self._memory is None else self._memory[0].layout.game
+        if isinstance(spec, JoinedSpec):
+            self.games.by_env[env] = PaddedGame(self.games.by_env[env], spec)
 
     def start(self, command: Start, reply: Reply) -> None:
         given = dict(zip(command.env_ids, command.seeds, strict=True))
@@ -188,7 +187,7 @@ class GameStore:
         for env, failure in list(reply.failures.items()):
             if failure.kind is FailureKind.FAULT:
                 reply.episodes.pop(env, None)
-            if failure.kind is not FailureKind.ERROR or failure.phase is Phase.START:
+            if failure.loses_game:
                 for owner, game in self.games.remove(env):
                     self._monitor.enter(owner, Phase.CLOSE)
                     self._monitor.close(owner, game)

@@ -16,14 +16,14 @@ def seed_globals(seeds: Sequence[int]) -> None:
 
 
 def seed_globals_quickly(seed: int) -> None:
-    """For every episode. Apart from the streams of a game's own `Random(seed)`."""
+    """Quick enough for every episode. The offset avoids the stream of a game's `Random(seed)`."""
     np.random.seed((seed + 2**31) % 2**32)
     random.seed(seed + 2**31)
 
 
 @contextlib.contextmanager
 def keeping_globals(keep: bool) -> Iterator[None]:
-    """A game that restarts beside others may seed them, and must not change the others' luck."""
+    """A game that restarts beside others may seed them, but must not change the others' draws."""
     states = (random.getstate(), np.random.get_state(legacy=False)) if keep else None
     try:
         yield

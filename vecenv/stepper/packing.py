@@ -16,7 +16,14 @@ import numpy as np
 from gymnasium import Space
 
 from vecenv.core.buffers import Buffers, GroupFields
-from vecenv.core.conversion import SpaceMismatch, as_numbers, convert, describe_value, is_one_number
+from vecenv.core.conversion import (
+    SpaceMismatch,
+    as_numbers,
+    convert,
+    describe_value,
+    is_one_number,
+    not_one_per_agent,
+)
 from vecenv.core.env_context import notify
 from vecenv.core.field import Field
 from vecenv.core.game import Timestep
@@ -224,8 +231,7 @@ class Packer:
     def _per_agent(self, values: Any, what: str) -> Any:
         count = self._buffers.num_agents
         if type(values) is dict or _length(values) != count:
-            got = describe_value(values)
-            raise SpaceMismatch(f"expected a sequence of {count} {what}, one per agent, got {got}")
+            raise not_one_per_agent(values, count, what)
         if type(values) is list or type(values) is tuple:
             return values
         return list(np.asarray(values) if isinstance(values, (np.ndarray, memoryview)) else values)

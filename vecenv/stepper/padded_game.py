@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.conversion import SpaceMismatch, convert, describe_value, is_one_number
+from vecenv.core.conversion import (
+    SpaceMismatch,
+    convert,
+    describe_value,
+    is_one_number,
+    not_one_per_agent,
+)
 from vecenv.core.covering import corner
 from vecenv.core.game import Game, GameSpec, GameWrapper, Timestep
 from vecenv.core.spaces import Leaf, format_path, leaves, nester, pick
@@ -66,9 +72,8 @@ class _Seat:
         self._mask_is_in_obs = carries_mask(obs, self._action)
 
     def mask(self, given: Any) -> Any:
-        if not isinstance(self._action, spaces.Discrete) or (
-            given is None and self._mask_is_in_obs
-        ):
+        is_left_to_obs = given is None and self._mask_is_in_obs
+        if is_left_to_obs or not isinstance(self._action, spaces.Discrete):
             return given
         count, mask = int(self._action.n), np.zeros(self._padded_action.n, bool)
         what = f"agent {self.name!r}: the action mask"
@@ -117,8 +122,7 @@ class PaddedGame(GameWrapper):
     def _by_seat(self, values: Any, what: str) -> list[tuple[_Seat, Any]]:
         count = len(self._seats)
         if isinstance(values, dict) or not hasattr(values, "__len__") or len(values) != count:
-            got = describe_value(values)
-            raise SpaceMismatch(f"expected a sequence of {count} {what}, one per agent, got {got}")
+            raise not_one_per_agent(values, count, what)
         return list(zip(self._seats, values, strict=True))
 
     def _numbers(self, values: Any, what: str, may_be_shared: bool = False) -> Any:

@@ -55,10 +55,12 @@ def _members(value: Any) -> list[Any]:
 
 
 def _is_game(part: Any) -> bool:
-    """Not so a scheduler, a scripted player or an engine that is passed its state."""
+    """False for a scheduler, a scripted player or an engine that is passed its state."""
+    if isinstance(part, Game):
+        return True
     step = on_class(part, "step")
-    if isinstance(part, Game) or not callable(step) or not has_own(part, "reset"):
-        return isinstance(part, Game)
+    if not callable(step) or not has_own(part, "reset"):
+        return False
     try:
         inspect.signature(step).bind(part, None)
     except (TypeError, ValueError):

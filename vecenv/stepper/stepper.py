@@ -30,7 +30,7 @@ _IDLE, _RESET, _STEP = int(Phase.IDLE), int(Phase.RESET), int(Phase.STEP)
 
 
 def _next_seed(progress: EnvProgress) -> int | None:
-    """A client of another make may have given none."""
+    """`None` if the last reset had no seed, which a client other than vecenv's may leave out."""
     return None if progress.seed is None else episode_seed(progress.seed, 1)
 
 
