@@ -157,7 +157,7 @@ class Service(grpc.ServerInterceptor):
         session = Session(context.peer(), self._policy, self._limits, self._totals_by_game)
         try:
             self._admit(session)
-            threading.Thread(target=self._keep, args=(session, requests), daemon=True).start()
+            threading.Thread(target=self._attend, args=(session, requests), daemon=True).start()
             if context.add_callback(session.over.set):
                 yield from session.responses()
         except Refusal as refusal:
@@ -176,8 +176,8 @@ class Service(grpc.ServerInterceptor):
                 )
             self._sessions.append(session)
 
-    def _keep(self, session: Session, requests: Iterator[bytes]) -> None:
-        """A session's life. Its games are closed here, so that no refusal waits for that."""
+    def _attend(self, session: Session, requests: Iterator[bytes]) -> None:
+        """Read a session's requests, then close its games here, so that no refusal waits."""
         try:
             session.read(requests)
             session.over.wait()

@@ -71,7 +71,7 @@ class Session:
         self._draining = False
         self._processes_wanted = False
         self._heartbeat_s = 0.0
-        self._resting: set[int] = set()
+        self._due_for_reset: set[int] = set()  # their next step plays nothing and is not counted
         self._tags: dict[int, str | None] = {}
         self._logs = LogRelay()
 
@@ -142,7 +142,7 @@ class Session:
         limits, count = self._limits, message.num_envs
         workers = message.workers or min(usable_cpus(), count, limits.max_workers)
         given, settings = codec.read_open(message)
-        counting = ", counting standby games," * ("games_per_env" in settings)
+        counting = ", counting standby games," if "games_per_env" in settings else ""
         for what, asked, most in (
             ("envs", count, limits.max_envs),
             ("workers", workers, limits.max_workers),
@@ -165,11 +165,8 @@ class Session:
             raise ConfigError(str(error)) from error
         if message.heartbeat_s > 0:
             self._heartbeat_s = max(message.heartbeat_s, _SHORTEST_PERIOD_S)
-        self.game, self.num_envs, self._totals = (
-            message.game,
-            count,
-            self._totals_by_game[message.game],
-        )
+        self.game, self.num_envs = message.game, count
+        self._totals = self._totals_by_game[message.game]
         builders = {env: built[env % len(built)] for env in range(count)}
         self.host = RemoteHost(
             config, builders, workers, limits.max_batch_mb * 2**20, limits.max_workers
@@ -219,9 +216,9 @@ class Session:
 
     def _count(self, answer: HostReply, host: RemoteHost) -> None:
         reply, played = answer.reply, len(answer.shown)
-        if self._resting:  # their step was spent on a reset
-            played -= len(self._resting.intersection(answer.shown))
-            self._resting.difference_update(answer.shown)
+        if self._due_for_reset:
+            played -= len(self._due_for_reset.intersection(answer.shown))
+            self._due_for_reset.difference_update(answer.shown)
         if answer.results:
             self._totals.add_step(played, answer.latency_s)
         if reply.is_ordinary():
@@ -230,7 +227,7 @@ class Session:
             if entry["levelno"] >= logging.WARNING:  # the client chooses the levels
                 self._logs.deliver(entry)
         if self._config.autoreset is Autoreset.NEXT_STEP:
-            self._resting.update(reply.episodes)
+            self._due_for_reset.update(reply.episodes)
         declared = None if host.game is None else host.game.family
         own = FAMILIES.get(declared) if isinstance(declared, str) else declared
         self._totals.add_news(reply, own, self._config.family in (None, own), self._tags)

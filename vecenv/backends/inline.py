@@ -15,7 +15,7 @@ from vecenv.core.reply import Reply
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import measure
 
-_LONGEST_SLEEP_S = 0.05  # the caller delivers signals between two
+_LONGEST_SLEEP_S = 0.05  # the caller delivers signals only between two sleeps
 
 
 class InlineBackend:

@@ -53,7 +53,7 @@ def runners_bell(memory_fd: int) -> Bell:
 
 
 def shared_pipe(status_fd: int, runners: Bell | None) -> tuple[Pipe, Bell]:
-    """An end of a worker's pipe, and the worker's bell. Only the worker gives `runners` bell."""
+    """An end of a worker's pipe, and the worker's bell. Only the worker passes `runners`."""
     from vecenv.backends.local import futex
 
     memory = memoryview(map_shared(status_fd, futex.BELL_BYTES + futex.PIPE_BYTES, PIPE_AT))

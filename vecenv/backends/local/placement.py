@@ -19,7 +19,7 @@ _PAUSE_FACTOR = 100
 
 
 def deal_cpus(workers: int) -> list[tuple[int, ...]]:
-    """The CPUs that each worker should keep to. None if they cannot each have their own."""
+    """The CPUs that each worker should keep to. Empty if they cannot each have their own."""
     cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     return [tuple(cpus[own::workers]) if workers <= len(cpus) else () for own in range(workers)]
 

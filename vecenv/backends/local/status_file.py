@@ -24,6 +24,7 @@ _TAILS_AT = 1 << 25
 
 
 def stack_signal() -> int:
+    """A function, because Windows has no such signal and must still import this module."""
     return signal.SIGUSR1
 
 

@@ -212,11 +212,9 @@ class _Worker:
 
 
 def _encode(reply: Reply) -> bytes:
-    return (
-        packets.DONE_PACKET
-        if reply.is_ordinary()
-        else packets.packet(packets.REPLY, _pickle(reply))
-    )
+    if reply.is_ordinary():
+        return packets.DONE_PACKET
+    return packets.packet(packets.REPLY, _pickle(reply))
 
 
 def _pickle(reply: Reply) -> bytes:

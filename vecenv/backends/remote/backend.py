@@ -30,6 +30,7 @@ from vecenv.core.reply import Reply
 from vecenv.supervisor.waiting import Countdown
 
 _TICK_S = 0.25
+_CLOSE_TRAVEL_S = 2.0  # for the request to close to reach a host, and for its answer to come back
 # A back end is not told whether its caller steps in lock-step. It takes this many steps of all
 # envs in a row as the sign, and then lets each host gather its workers' answers.
 _LOCK_STEP_RUN = 3
@@ -144,9 +145,8 @@ class RemoteBackend:
         elif phase is Phase.STEP:
             whole = len(command.env_ids) == len(self._lane_of)
             self._whole_steps = self._whole_steps + 1 if whole else 0
-            pace = (
-                ReplyBatching.SOON if self._whole_steps > _LOCK_STEP_RUN else ReplyBatching.AT_ONCE
-            )
+            if self._whole_steps > _LOCK_STEP_RUN:
+                pace = ReplyBatching.SOON
         parcels = [
             (lane, part.env_ids, None if lane is None else self._prepare(lane, part, pace))
             for lane, part in self._split(command)
@@ -298,7 +298,7 @@ class RemoteBackend:
         links = [lane.link for lane in self._lanes if lane.link is not None]
         for lane in self._lanes:
             lane.link = None
-        until = time.monotonic() + self._close_timeout_s + 2.0  # and the messages' time
+        until = time.monotonic() + self._close_timeout_s + _CLOSE_TRAVEL_S
         for link in links:
             link.hang_up()
         for link in links:

@@ -45,7 +45,7 @@ _ELSEWHERE, _HOSTED, _BUILT, _PLAYING = range(4)
 
 
 @dataclass(eq=False)
-class _Ticket:
+class _PendingOrder:
     """An order under way. `replies` are held until `due`."""
 
     phase: Phase
@@ -60,7 +60,7 @@ class RemoteHost:
     """Hosts the envs of `builders`. One thread at a time may be in `answers`; any, in the rest.
 
     Args:
-        max_batch_bytes: The most that one frame of every env may take.
+        max_batch_bytes: The most that the frames, results and actions of one step may take.
     """
 
     def __init__(
@@ -82,8 +82,8 @@ class RemoteHost:
         self._stages = np.full(config.num_envs, _ELSEWHERE, np.int8)
         self._stages[list(builders)] = _HOSTED
         self._asked = np.zeros(config.num_envs, bool)
-        self._tickets = np.full(config.num_envs, None)  # each env's latest
-        self._holding: list[_Ticket] = []
+        self._orders = np.full(config.num_envs, None)  # each env's latest
+        self._holding: list[_PendingOrder] = []
         self._first_spec: tuple[int, GameSpec] | None = None
         self._buffers: Buffers | None = None
         self._unsent_columns: Columns | None = None
@@ -107,12 +107,12 @@ class RemoteHost:
             if self._closed:
                 return
             self._check(command)
-            ticket = _Ticket(phase, order.pace, len(envs), time.monotonic())
+            pending = _PendingOrder(phase, order.pace, len(envs), time.monotonic())
             if refusal is None:
                 self._prepare(order)
                 self._backend.submit(command)
             at = as_index(envs)
-            self._tickets[at], self._asked[at] = ticket, True
+            self._orders[at], self._asked[at] = pending, True
             if refusal is not None:
                 failure = Failure(FailureKind.ERROR, phase, refusal)
                 self._absorb(Reply(envs, dict.fromkeys(envs, failure)))
@@ -146,7 +146,7 @@ class RemoteHost:
         buffers = self._buffers or self._attach(order.joined or self.game)
         if not isinstance(order.command, Step):
             return
-        try:  # games may count on a runner's checks, which a client of another make has not made
+        try:  # games may count on a runner's checks, which other clients may have left out
             self._actions.write(protocol.as_arrays(order.actions, buffers.actions, len(envs)), envs)
         except ActionError as error:
             raise ProtocolError(str(error)) from error
@@ -184,7 +184,7 @@ class RemoteHost:
         """Those that are due, waiting up to `timeout_s` for one. May return sooner."""
         until = time.monotonic() + timeout_s
         while True:
-            due = min([until, *[ticket.due for ticket in self._holding]])
+            due = min([until, *[pending.due for pending in self._holding]])
             self._backend.wait(max(due - time.monotonic(), 0.0))
             with self._lock:
                 if self._closed:
@@ -193,9 +193,9 @@ class RemoteHost:
                 for reply in self._backend.collect(0.0, 1):
                     self._absorb(reply)
                 now = time.monotonic()
-                ready = [ticket for ticket in self._holding if ticket.due <= now]
+                ready = [pending for pending in self._holding if pending.due <= now]
                 if ready or rung or now >= until:
-                    return [answer for ticket in ready for answer in self._release(ticket)]
+                    return [answer for pending in ready for answer in self._release(pending)]
 
     def _absorb(self, reply: Reply) -> None:
         if reply.logs:
@@ -203,18 +203,18 @@ class RemoteHost:
             reply.logs.clear()
         if not reply.env_ids:
             return
-        ticket, now = self._tickets[reply.env_ids[0]], time.monotonic()
-        if not ticket.replies:
-            self._holding.append(ticket)
-        ticket.replies.append(reply)
-        ticket.missing -= len(reply.env_ids)
-        if not ticket.missing or ticket.pace is ReplyBatching.AT_ONCE:
-            ticket.due = now
-        elif ticket.pace is ReplyBatching.SOON:
-            hold_s = min(max(now - ticket.began, _SHORTEST_HOLD_S), _LONGEST_HOLD_S)
-            ticket.due = min(ticket.due, now + hold_s)
-        if ticket.phase in (Phase.START, Phase.RESET):
-            stage = _BUILT if ticket.phase is Phase.START else _PLAYING
+        pending, now = self._orders[reply.env_ids[0]], time.monotonic()
+        if not pending.replies:
+            self._holding.append(pending)
+        pending.replies.append(reply)
+        pending.missing -= len(reply.env_ids)
+        if not pending.missing or pending.pace is ReplyBatching.AT_ONCE:
+            pending.due = now
+        elif pending.pace is ReplyBatching.SOON:
+            hold_s = min(max(now - pending.began, _SHORTEST_HOLD_S), _LONGEST_HOLD_S)
+            pending.due = min(pending.due, now + hold_s)
+        if pending.phase in (Phase.START, Phase.RESET):
+            stage = _BUILT if pending.phase is Phase.START else _PLAYING
             self._stages[as_index(reply.env_ids)] = stage
         for env, failure in reply.failures.items():
             if failure.loses_game:
@@ -225,22 +225,22 @@ class RemoteHost:
             if self._first_spec is None or env < self._first_spec[0]:
                 self._first_spec = env, spec
 
-    def _release(self, ticket: _Ticket) -> list[HostReply]:
-        self._holding.remove(ticket)
-        reply, ticket.replies, ticket.due = _merge(ticket.replies), [], math.inf
+    def _release(self, pending: _PendingOrder) -> list[HostReply]:
+        self._holding.remove(pending)
+        reply, pending.replies, pending.due = _merge(pending.replies), [], math.inf
         envs = reply.env_ids
         self._asked[as_index(envs)] = False
         if self._logs:
             reply.logs[envs[0]], self._logs = self._logs, []
-        if ticket.phase not in (Phase.RESET, Phase.STEP):
+        if pending.phase not in (Phase.RESET, Phase.STEP):
             return [HostReply(reply)]
         size = self._piece_envs
-        if ticket.pace is ReplyBatching.WHOLE or len(envs) <= size:
-            return [self._with_rows(reply, ticket)]
+        if pending.pace is ReplyBatching.WHOLE or len(envs) <= size:
+            return [self._with_rows(reply, pending)]
         pieces = [envs[start : start + size] for start in range(0, len(envs), size)]
-        return [self._with_rows(reply.part(piece), ticket) for piece in pieces]
+        return [self._with_rows(reply.part(piece), pending) for piece in pieces]
 
-    def _with_rows(self, reply: Reply, ticket: _Ticket) -> HostReply:
+    def _with_rows(self, reply: Reply, pending: _PendingOrder) -> HostReply:
         shown, failures = reply.env_ids, reply.failures
         if failures:  # a worn game has played its last step, whose results the runner needs
             worn = FailureKind.RECYCLED
@@ -248,9 +248,9 @@ class RemoteHost:
         if not shown:
             return HostReply(reply)
         assert self._buffers is not None
-        answer = protocol.pack_answer(reply, self._buffers, shown, ticket.phase is Phase.STEP)
+        answer = protocol.pack_answer(reply, self._buffers, shown, pending.phase is Phase.STEP)
         columns, self._unsent_columns = self._unsent_columns, None
-        return answer._replace(columns=columns, latency_s=time.monotonic() - ticket.began)
+        return answer._replace(columns=columns, latency_s=time.monotonic() - pending.began)
 
     def processes(self) -> list[ProcessInfo]:
         with self._lock:

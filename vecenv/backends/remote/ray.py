@@ -123,7 +123,9 @@ class HostActor:
 
 
 class RayLink:
-    def __init__(self, ray: Any, plan: _ActorPlan, lane: int, again: bool, post: Post) -> None:
+    def __init__(
+        self, ray: Any, plan: _ActorPlan, lane: int, is_replacement: bool, post: Post
+    ) -> None:
         self._ray = ray
         self._post = post
         self._title = f"Ray actor {lane}"

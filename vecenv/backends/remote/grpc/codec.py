@@ -319,11 +319,10 @@ def read_answer(message: Any) -> HostReply:
         envs = set(reply.env_ids)
         if len(envs) != len(reply.env_ids) or not all(map(envs.issuperset, (*reply.news(), shown))):
             raise ProtocolError("an Answer names an env twice, or tells of one it does not name")
-    rows, masks = (
-        (message.view, message.results, message.final),
-        (message.masks, message.final_masks),
+    rows = message.view, message.results, message.final
+    return HostReply(
+        reply, shown, *rows, columns, masks=message.masks, final_masks=message.final_masks
     )
-    return HostReply(reply, shown, *rows, columns, 0.0, *masks)
 
 
 def _read_news(message: Any, reply: Reply) -> None:

@@ -48,15 +48,16 @@ def grpc_backend(
 class GrpcLink:
     """A thread opens the stream and reads it. Orders wait until the server has said Opened."""
 
-    def __init__(self, plan: _StreamPlan, lane: int, again: bool, post: Post) -> None:
+    def __init__(self, plan: _StreamPlan, lane: int, is_replacement: bool, post: Post) -> None:
         self.name = f"the server at {plan.target.address}"
         self.silence_timeout_s = plan.connect_timeout_s + plan.silence_timeout_s
         self._plan = plan
-        self._again = again
+        self._is_replacement = is_replacement
         self._post = post
         self._lock = threading.Lock()
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._early: list[bytes] | None = []
+        self._is_open = False  # the server has said Opened
+        self._early: list[bytes] = []
         self._call: Any = None
         self._max_request_bytes: int | None = None
         self._ending = threading.Event()
@@ -75,7 +76,7 @@ class GrpcLink:
 
     def send(self, prepared: bytes) -> None:
         with self._lock:
-            if self._early is None:
+            if self._is_open:
                 self._outbox.put(prepared)
             else:
                 self._early.append(prepared)
@@ -90,8 +91,9 @@ class GrpcLink:
         self.send(SCHEMA["Request"](close={}).SerializeToString())
 
     def close(self, timeout_s: float) -> None:
-        ours = threading.current_thread() is self._thread  # the collector runs in any thread
-        if self._early is None and not ours:
+        # The garbage collector may close a runner from any thread, and none can join itself.
+        ours = threading.current_thread() is self._thread
+        if self._is_open and not ours:
             self._thread.join(timeout_s)
         self._ending.set()
         if self._call is not None:
@@ -138,9 +140,10 @@ class GrpcLink:
         self._post(None)
         self.silence_timeout_s = self._plan.silence_timeout_s
         with self._lock:
-            early, self._early = self._early or [], None
-            for data in early:
+            self._is_open = True
+            for data in self._early:
                 outbox.put(data)
+            self._early.clear()
         for data in call:
             response = codec.parse("Response", data)
             kind = response.WhichOneof("kind")
@@ -153,20 +156,20 @@ class GrpcLink:
 
     def _should_retry(self, error: Any) -> bool:
         """At first only for a server that is yet to listen; later for any that may come back."""
-        if self._early is None or error.code() not in _WORTH_RETRYING:
+        if self._is_open or error.code() not in _WORTH_RETRYING:
             return False
-        return self._again or "connection refused" in (error.details() or "").lower()
+        return self._is_replacement or "connection refused" in (error.details() or "").lower()
 
     def _explain(self, error: Any) -> Lost:
-        if error.code() is grpc.StatusCode.CANCELLED and self._early is not None:
+        if error.code() is grpc.StatusCode.CANCELLED and not self._is_open:
             limit = f"connect_timeout_s={self._plan.connect_timeout_s:g}"
             return self._unusable(f"{self.name} did not answer in time ({limit})")
         explained = self._plan.target.explain(error)
-        if self._early is None and not isinstance(explained, ConfigError):
+        if self._is_open and not isinstance(explained, ConfigError):
             return Lost(f"lost the connection to {self.name}: {error.details()}")
         # No new connection can mend what the first was refused.
-        return Lost(str(explained), error=None if self._again else explained)
+        return Lost(str(explained), error=None if self._is_replacement else explained)
 
     def _unusable(self, cause: str) -> Lost:
-        first = not self._again and self._early is not None
+        first = not self._is_replacement and not self._is_open
         return Lost(cause, error=ServiceError(cause) if first else None)
