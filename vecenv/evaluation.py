@@ -71,15 +71,12 @@ def evaluate(
     trial = _Trial(envs, policy, episodes, on_reset)
     with control.seeded_aside(envs) if seed is not None else contextlib.nullcontext():
         batch = envs.reset(seed=seed)
-        try:
+        with control.CancelOnError(envs):
             if first_ready:
                 trial.play_first_ready(batch)
                 trial.counted.sort(key=lambda episode: episode.env)  # sums depend on the order
             else:
                 trial.play_in_lock_step(batch)
-        except BaseException:  # Ctrl-C too: a reset must be all that the runner needs afterwards
-            control.cancel_pending(envs)
-            raise
     summary = summarise(trial.counted, envs.spec.family, trial.faults)
     if "win_rate" in summary:
         summary["win_rate_interval"] = wilson(

@@ -84,7 +84,9 @@ class Collector:
         self._envs = envs
         self._policy = policy
         self._on_reset = on_reset
-        self._stride = min(2 if overlap else 1, envs.num_envs)
+        # The halves take alternate envs, so that every worker has something to do for either.
+        stride = min(2 if overlap else 1, envs.num_envs)
+        self._turns = [slice(start, None, stride) for start in range(stride)]
         # Where all actions are plain `Discrete` ones, the two kinds of mask are one array.
         spaces = [group.action_space for group in envs.spec.groups.values()]
         self._one_mask = all(isinstance(space, Discrete) for space in spaces)
@@ -112,11 +114,8 @@ class Collector:
         self._left_at = None
         table = Table((steps, self._envs.num_envs))
         play = self._play_first_ready if self._first_ready else self._play_in_turns
-        try:
+        with control.CancelOnError(self._envs):
             episodes = play(steps, table)
-        except BaseException:  # Ctrl-C too: a reset must be all that the runner needs afterwards
-            control.cancel_pending(self._envs)
-            raise
         last = Table((self._envs.num_envs,))
         for part in self._parts:
             for name in self._view:
@@ -141,33 +140,26 @@ class Collector:
             return False  # saved after `evaluate`, say, so the saved run's collector resets too
         batch, first = loaded
         first = first | batch.done
-        try:
+        with control.CancelOnError(envs):
             batch = control.begin_next_episodes(envs, batch)
-        except BaseException:
-            control.cancel_pending(envs)
-            raise
-        halves = [slice(start, None, self._stride) for start in range(self._stride)]
         self._parts = [
-            _Part(rows, rows_of(batch, batch.env_ids[rows]), first[rows]) for rows in halves
+            _Part(rows, rows_of(batch, batch.env_ids[rows]), first[rows]) for rows in self._turns
         ]
         return True
 
     def _reset(self) -> None:
         self._parts = []
-        # Alternate envs, so that every worker has something to do for either half.
-        for start in range(self._stride):
-            batch = self._envs.reset(env_ids=range(start, self._envs.num_envs, self._stride))
-            rows = slice(start, None, self._stride)
+        for rows in self._turns:
+            batch = self._envs.reset(env_ids=range(self._envs.num_envs)[rows])
             self._parts.append(_Part(rows, batch, np.ones(len(batch), bool)))
 
     def _play_in_turns(self, steps: int, table: Table) -> list[Episode]:
-        envs, episodes = self._envs, []
+        envs, episodes, whole = self._envs, [], len(self._parts) == 1
         for part in self._parts:
             self._act(part, 0, table)
         for step in range(steps):
             finished = []
             for part in self._parts:
-                whole = self._stride == 1
                 batch = envs.step_wait() if whole else envs.recv(env_ids=part.batch.env_ids)
                 part.batch = batch = control.begin_next_episodes(envs, batch)
                 part.first = batch.done.copy()

@@ -118,10 +118,29 @@ def notice(envs: Runner, topic: str) -> str | None:
 
 
 def cancel_pending(envs: Runner) -> None:
-    """Trainers recover from an error or Ctrl-C with a reset, which a step under way would bar."""
+    """Stop waiting for every step under way, so that the runner accepts a reset."""
     with Hold():
         envs._guard.settle()
         envs._scheduler.abandon(envs._scheduler.having(AWAITED, envs._everyone))
+
+
+class CancelOnError:
+    """A context that calls `cancel_pending` if anything is raised in it, Ctrl-C included.
+
+    Trainers recover from an error with a reset, which a step under way would bar. This is not a
+    generator, because one that a second Ctrl-C left suspended would cancel later steps when it was
+    collected.
+    """
+
+    def __init__(self, envs: Runner) -> None:
+        self._envs = envs
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if kind is not None:
+            cancel_pending(self._envs)
 
 
 @contextlib.contextmanager
