@@ -93,12 +93,13 @@ class Recovery:
         """Go back to earlier seeds, with a new stream of each for its env's next reset."""
         for env, (seed, _, replacements) in zip(envs, streams, strict=True):
             history = self._envs[env]
-            history.seed, history.replacements = seed, replacements + 1
-            history.unused_seed = self._restart_seed(seed, history.replacements)
+            history.seed, history.replacements = seed, replacements
+            self._take_replacement_seed(history)
 
     def restore_unused(self, streams: Sequence[Stream]) -> None:
         for history, (_, unused, _) in zip(self._envs, streams, strict=True):
-            history.unused_seed = history.unused_seed if unused is None else unused
+            if unused is not None:
+                history.unused_seed = unused
 
     def unused_seed(self, env: int) -> Any:
         return self._envs[env].unused_seed
@@ -108,7 +109,14 @@ class Recovery:
         history = self._envs[env]
         if history.unused_seed is not None:
             return history.unused_seed
+        return self._replacement_seed(history)
+
+    def _replacement_seed(self, history: _History) -> int:
         return self._restart_seed(history.seed, history.replacements + 1)
+
+    def _take_replacement_seed(self, history: _History) -> None:
+        history.unused_seed = self._replacement_seed(history)
+        history.replacements += 1
 
     def use_next(self, env: int, seed: int) -> None:
         self._envs[env].unused_seed = seed
@@ -148,10 +156,10 @@ class Recovery:
         # A seed that has not been played yet stays, unless it may be what broke the reset.
         suspect = failure.kind is FailureKind.FAULT and failure.phase is Phase.RESET
         if history.unused_seed is None or (suspect and failure.blamed):
-            history.replacements += 1
-            history.unused_seed = self._restart_seed(history.seed, history.replacements)
-        history.restarts += not was_asked_for
-        self.due[index] = time.monotonic() + pause_s * self._pauses
+            self._take_replacement_seed(history)
+        if not was_asked_for:
+            history.restarts += 1
+        self.due[index] = time.monotonic() + (pause_s if self._pauses else 0.0)
         return None
 
     def _count(self, env: int, fault: Failure) -> None:
