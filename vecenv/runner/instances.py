@@ -12,7 +12,7 @@ from typing import Any
 
 from vecenv.backends import Backend
 from vecenv.core.errors import ConfigError
-from vecenv.core.failures import Failure, FailureKind
+from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.game import GameSpec
 from vecenv.core.messages import PHASES, Command, Reset, Start, Step
 from vecenv.core.reply import Reply
@@ -25,7 +25,8 @@ class Instance:
     Attributes:
         ids: Its number among all instances, as a command names it.
         todo: Its commands. The first is under way if it is `busy`.
-        if_worn: For each queued reset, what builds a new game if this one turns out to be worn.
+        if_recycled: For each queued reset, the command that builds a new game, in case this one
+            is recycled before that reset.
         first: The reply to the reset that has prepared its next episode.
         seed: With a journal, the one that its next episode must have; else `None`.
         prepared_for: The version of its env's settings that that episode has or will have, and
@@ -38,7 +39,7 @@ class Instance:
     def __init__(self, index: int) -> None:
         self.index, self.ids = index, (index,)
         self.todo: collections.deque[Command] = collections.deque()
-        self.if_worn: collections.deque[Start] = collections.deque()
+        self.if_recycled: collections.deque[Start] = collections.deque()
         self.busy = False
         self.spec: GameSpec | None = None
         self.first = Reply(())
@@ -51,11 +52,26 @@ class Instance:
 
     def drop_commands(self) -> None:
         self.todo.clear()
-        self.if_worn.clear()
+        self.if_recycled.clear()
+
+    def keep(self, command: Command, reply: Reply) -> None:
+        """Keep the answer to a command that the scheduler did not send, for the instance's turn."""
+        if isinstance(command, Reset):
+            self.first, self.reset_with = reply, command.seeds[0]
+            self.if_recycled.popleft()
+            if self.error is not None and self.error.phase is Phase.RESET:
+                self.error = None
+        elif isinstance(command, Start):
+            self.built_with = command.seeds[0]
+        self.spec = reply.specs.get(self.index, self.spec)
+        if (failure := reply.failures.get(self.index)) is not None:
+            self.error = failure
+            if isinstance(command, Start):
+                self.drop_commands()
 
     def retry_in_new_game(self, reset: Reset) -> None:
         """Every command stays as it was queued, so it does not matter when the news has come."""
-        start = self.if_worn[0]
+        start = self.if_recycled[0]
         self.todo = collections.deque([start, reset, *self.todo])
         for place, command in enumerate(list(self.todo)):
             if isinstance(command, Reset) and command.seeds[0] is None:
@@ -84,7 +100,7 @@ class Instances:
         """A seed counts as unused until its episode is played, so it outlasts one that is not."""
         instance.prepared_for = version, instance.seed
         spare = self._recovery.next_games_seed(instance.index)
-        instance.if_worn.append(Start(instance.ids, [spare], [dict(attributes)]))
+        instance.if_recycled.append(Start(instance.ids, [spare], [dict(attributes)]))
         seed = (
             self._recovery.unused_seed(instance.index) if instance.seed is None else instance.seed
         )

@@ -121,8 +121,15 @@ class Runner:
         self._has_standbys = settings.standby > 0
         standby_seeds = None
         if self._has_standbys:
-            own = settings.standby + 1, settings.seeds, settings.max_restarts
-            backend = StandbyBackend(backend, config, *own, recorder, settings.resumes)
+            backend = StandbyBackend(
+                backend,
+                config,
+                games_per_env=settings.standby + 1,
+                seeds=settings.seeds,
+                max_restarts=settings.max_restarts,
+                recorder=recorder,
+                resumes=settings.resumes,
+            )
             standby_seeds = backend.seeds_of
         self._backend = backend
         self._recovery = Recovery(

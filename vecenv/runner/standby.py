@@ -66,24 +66,26 @@ class _Env:
 
 
 class StandbyBackend:
-    """`hosts` has `each` consecutive instances for every env of `config`."""
+    """Wraps `hosts`, which has `games_per_env` consecutive instances for every env of `config`."""
 
     def __init__(
         self,
         hosts: Backend,
         config: StepperConfig,
-        each: int,
+        games_per_env: int,
         seeds: Sequence[int],
         max_restarts: int,
         recorder: Recorder,
         resumes: bool,
     ) -> None:
-        every_seed = [own for seed in seeds for own in instance_seeds(seed, each)]
-        self._hosts, self._each = hosts, each
-        self._recovery = Recovery(every_seed, max_restarts, recorder, each, resumes=resumes)
+        every_seed = [own for seed in seeds for own in instance_seeds(seed, games_per_env)]
+        self._hosts, self._games_per_env = hosts, games_per_env
+        self._recovery = Recovery(
+            every_seed, max_restarts, recorder, games_per_env, resumes=resumes
+        )
         self._instances = Instances(hosts, self._recovery)
         self._envs = [
-            _Env(env, self._instances.all[env * each : (env + 1) * each])
+            _Env(env, self._instances.all[env * games_per_env : (env + 1) * games_per_env])
             for env in range(config.num_envs)
         ]
         self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
@@ -120,7 +122,8 @@ class StandbyBackend:
         elif isinstance(command, Call):
             for env, request in zip(envs, command.requests, strict=True):
                 self._ask(env, request)
-        elif self._is_starting:  # one alone, so that an unfit game is refused before it has many
+        elif self._is_starting:
+            # One game is built first, so that an unfit one is refused before there are many.
             self._instances.build(self._instances.all[0], {})
         else:
             for env, seed, attributes in zip(envs, command.seeds, command.attributes, strict=True):
@@ -151,7 +154,7 @@ class StandbyBackend:
 
     def _reseed(self, env: _Env, seed: int) -> None:
         indices = [instance.index for instance in env.instances]
-        self._recovery.reseed(indices, instance_seeds(seed, self._each))
+        self._recovery.reseed(indices, instance_seeds(seed, self._games_per_env))
         env.version, env.following = env.version + 1, 0
 
     def _step(self, envs: Sequence[_Env]) -> None:
@@ -184,10 +187,11 @@ class StandbyBackend:
     def _swap(self, env: _Env, answer: Reply) -> None:
         env.playing = env.instances[env.following]
         if (seed := env.next_seed) is not None:
-            for later in range(self._each):
-                env.instances[(env.following + later) % self._each].seed = episode_seed(seed, later)
+            for later in range(self._games_per_env):
+                instance = env.instances[(env.following + later) % self._games_per_env]
+                instance.seed = episode_seed(seed, later)
             env.next_seed = episode_seed(seed, 1)
-        env.following = (env.following + 1) % self._each
+        env.following = (env.following + 1) % self._games_per_env
         env.answer, env.ended, env.refreshed = answer, False, False
         self._prepare_outdated(env, [env.playing])
         # If it has died while it waited, that must come out before its first frame is shown.
@@ -205,11 +209,12 @@ class StandbyBackend:
     def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
         if time.monotonic() >= self._next_check:
             self._check_standbys()
+        absorb = self._absorb_first_build if self._is_starting else self._absorb
         for reply in self._instances.replies(0 if self._ready else timeout_s, wanted):
             if reply.logs:
                 self._ready.append(Reply((), logs=reply.logs))
             for index in reply.env_ids:
-                self._absorb(self._envs[index // self._each], self._instances.all[index], reply)
+                absorb(self._envs[index // self._games_per_env], self._instances.all[index], reply)
         replies, self._ready = self._ready, []
         return replies
 
@@ -236,31 +241,13 @@ class StandbyBackend:
             self._rebuild(env, instance, failure, counted=False, prepared=False)
             instance.error = failure  # the scheduler goes on to another seed
         elif failure is not None and is_lost:
-            if not self._is_starting:
-                failure = dataclasses.replace(failure, cause=f"a standby game: {failure.cause}")
+            failure = dataclasses.replace(failure, cause=f"a standby game: {failure.cause}")
             self._rebuild(env, instance, failure, counted=True)
         else:
-            self._keep(instance, command, reply)
+            instance.keep(command, reply)
         self._instances.go_on(instance)
-        if self._is_starting:
-            self._go_on_starting(instance)
-        elif instance is env.playing and not instance.todo:
+        if instance is env.playing and not instance.todo:
             self._finish_waiting(env)
-
-    def _keep(self, instance: Instance, command: Command, reply: Reply) -> None:
-        """For an answer that the scheduler has not asked for."""
-        if isinstance(command, Reset):
-            instance.first, instance.reset_with = reply, command.seeds[0]
-            instance.if_worn.popleft()
-            if instance.error is not None and instance.error.phase is Phase.RESET:
-                instance.error = None
-        elif isinstance(command, Start):
-            instance.built_with = command.seeds[0]
-        instance.spec = reply.specs.get(instance.index, instance.spec)
-        if (failure := reply.failures.get(instance.index)) is not None:
-            instance.error = failure
-            if isinstance(command, Start):
-                instance.drop_commands()
 
     def _rebuild(
         self, env: _Env, instance: Instance, failure: Failure, counted: bool, prepared: bool = True
@@ -273,24 +260,6 @@ class StandbyBackend:
             self._instances.prepare(instance, env.options, env.attributes, env.version)
         if env.asked is not None and instance is env.playing:
             self._instances.queue(instance, env.asked)
-
-    def _go_on_starting(self, instance: Instance) -> None:
-        everyone = self._instances.all
-        if (error := instance.error) is not None:
-            if sum(each.error is not None for each in everyone) > 1:  # `make` fails with the first
-                return
-            if error.code is FailureCode.BATCHED:
-                raise ConfigError(error.fact)
-            failed = instance.index // self._each
-            self._ready.append(Reply((failed,), {failed: error}))
-        elif instance is everyone[0] and not instance.todo:
-            for other in everyone[1:]:
-                self._instances.build(other, {})
-        elif all(each.spec is not None and each.error is None for each in everyone):
-            self._is_starting = False
-            for env in self._envs:
-                env.spec = env.playing.spec
-                self._ready.append(Reply((env.id,), specs={env.id: env.spec}))
 
     def _pass_on(self, env: _Env, command: Command, reply: Reply) -> None:
         """The playing instance has answered a step or a call."""
@@ -355,12 +324,45 @@ class StandbyBackend:
                 instance.spec = env.spec
         self._ready.append(answer)
 
+    # Starting: the scheduler's first `Start` is answered once every instance has its game.
+
+    def _absorb_first_build(self, env: _Env, instance: Instance, reply: Reply) -> None:
+        command, failure = self._instances.answered(instance), reply.failures.get(instance.index)
+        if failure is not None and failure.kind is not FailureKind.ERROR:
+            self._rebuild(env, instance, failure, counted=True)
+        else:
+            instance.keep(command, reply)
+        self._instances.go_on(instance)
+        self._go_on_starting(env, instance)
+
+    def _go_on_starting(self, env: _Env, instance: Instance) -> None:
+        everyone = self._instances.all
+        if (error := instance.error) is not None:
+            if sum(each.error is not None for each in everyone) > 1:  # `make` fails with the first
+                return
+            if error.code is FailureCode.BATCHED:
+                raise ConfigError(error.fact)
+            self._ready.append(Reply((env.id,), {env.id: error}))
+        elif instance is everyone[0] and not instance.todo:
+            for other in everyone[1:]:
+                self._instances.build(other, {})
+        elif all(each.spec is not None and each.error is None for each in everyone):
+            self._finish_starting()
+
+    def _finish_starting(self) -> None:
+        self._is_starting = False
+        for env in self._envs:
+            env.spec = env.playing.spec
+            self._ready.append(Reply((env.id,), specs={env.id: env.spec}))
+
+    # The rest of a back end's methods.
+
     def processes(self) -> list[ProcessInfo]:
         return [self._of_env(info) for info in self._hosts.processes() if info.env_ids]
 
     def _of_env(self, info: ProcessInfo) -> ProcessInfo:
         (index,) = info.env_ids
-        env = self._envs[index // self._each]
+        env = self._envs[index // self._games_per_env]
         return dataclasses.replace(
             info,
             env_ids=(env.id,),
