@@ -17,7 +17,8 @@ from vecenv.core.seeding import Seed
 from vecenv.core.stats import Episode, summarise
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.first_ready import FirstReady, joined, rows_of
+from vecenv.runner.batch_rows import joined, rows_of
+from vecenv.runner.first_ready import FirstReady
 from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
 from vecenv.runner.runner import Runner
 

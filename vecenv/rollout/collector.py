@@ -18,7 +18,8 @@ from vecenv.rollout.rollout import Rollout
 from vecenv.rollout.table import Table
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.first_ready import FirstReady, joined, rows_of
+from vecenv.runner.batch_rows import joined, rows_of
+from vecenv.runner.first_ready import FirstReady
 from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
 from vecenv.runner.runner import Runner
 

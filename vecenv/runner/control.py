@@ -16,6 +16,7 @@ from vecenv.core.seeding import episode_seed
 from vecenv.core.spaces import leaves, nest
 from vecenv.core.spec import Autoreset, Spec
 from vecenv.runner.batch import Batch
+from vecenv.runner.batch_rows import with_next_episodes
 from vecenv.runner.env_state import AWAITED, ENDED, NEXT_READY, NO_EPISODE
 from vecenv.runner.journal.playback import Playback
 from vecenv.runner.journal.tape import Tape
@@ -216,15 +217,6 @@ def begin_next_episodes(envs: Runner, batch: Batch) -> Batch:
     else:
         begun = envs.reset(env_ids=ended)
     return as_latest(envs, with_next_episodes(own, rows, begun))
-
-
-def with_next_episodes(batch: Batch, rows: Any, begun: Batch) -> Batch:
-    """`batch` is used up: the frames of `begun` are written over those of its `rows`."""
-    for array, first in zip(batch._frame, begun._frame, strict=True):
-        array[rows] = first
-    delivery = batch._delivery.with_reset_infos(begun._delivery.reset_infos)
-    parts = batch._frame, batch._results(), batch._last_frames
-    return Batch(batch._reader, batch._envs, *parts, delivery)
 
 
 def send_resets(envs: Runner, ended: np.ndarray) -> None:

@@ -15,7 +15,7 @@ from vecenv.core.nested import at, map_arrays, to_array
 from vecenv.core.spaces import blank
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.first_ready import rows_of
+from vecenv.runner.batch_rows import rows_of
 from vecenv.runner.policy_calls import Policy, ask, check_policies, check_runner
 from vecenv.runner.runner import EnvIds, Runner
 
