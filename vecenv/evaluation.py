@@ -69,26 +69,26 @@ def evaluate(
         raise ConfigError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")
     if first_ready:
         control.check_first_ready(envs)
-    trial = _Trial(envs, policy, episodes, on_reset)
+    evaluation = _Evaluation(envs, policy, episodes, on_reset)
     with control.seeded_aside(envs) if seed is not None else contextlib.nullcontext():
         batch = envs.reset(seed=seed)
         with control.CancelOnError(envs):
             if first_ready:
-                trial.play_first_ready(batch)
-                trial.counted.sort(key=lambda episode: episode.env)  # sums depend on the order
+                evaluation.play_first_ready(batch)
+                evaluation.counted.sort(key=lambda episode: episode.env)  # sums depend on the order
             else:
-                trial.play_in_lock_step(batch)
-    summary = summarise(trial.counted, envs.spec.family, trial.faults)
+                evaluation.play_in_lock_step(batch)
+    summary = summarise(evaluation.counted, envs.spec.family, evaluation.faults)
     if "win_rate" in summary:
         summary["win_rate_interval"] = wilson(
             summary["battles_won"], summary["battles_game"], confidence
         )
     if return_episodes:
-        summary["episode_list"] = sorted(trial.counted, key=lambda episode: episode.env)
+        summary["episode_list"] = sorted(evaluation.counted, key=lambda episode: episode.env)
     return summary
 
 
-class _Trial:
+class _Evaluation:
     """One evaluation.
 
     Attributes:

@@ -32,8 +32,8 @@ from vecenv.runner.journal.origin import Origin
 from vecenv.runner.journal.trace_folder import prepare_folder
 from vecenv.runner.runner import Runner, RunnerConfig
 
-_FINAL = Default("final")
-_NONE: Mapping[str, Any] = {}  # one object, so that envs without options share a builder
+_DEFAULT_INFOS = Default("final")
+_NO_KWARGS: Mapping[str, Any] = {}  # one object, so that envs without options share a builder
 
 
 def make(
@@ -47,7 +47,7 @@ def make(
     autoreset: str = "same_step",
     copy: bool = True,
     pad: bool = False,
-    infos: str = _FINAL,
+    infos: str = _DEFAULT_INFOS,
     state: bool = True,
     family: Family | str | None = None,
     max_episode_steps: int | None = None,
@@ -141,19 +141,20 @@ def make(
     config = checked_config(len(builders), given)
     settings = _settings(config, given)
     hosted, workers = _with_standbys(config, settings.standby, workers)
-    builders = {game: builders[hosted.callers_env(game)] for game in range(hosted.num_envs)}
+    builders = {index: builders[hosted.callers_env(index)] for index in range(hosted.num_envs)}
     choice("start_method", start_method, ("spawn", "forkserver", "fork"))
     if choice("backend", backend, ("local", "ray")) == "local":
         if ray_actors is not None or ray_options is not None:
             raise ConfigError('ray_actors and ray_options do nothing without backend="ray"')
-        return Runner(local_backend(hosted, builders, workers, start_method), config, settings)
+        return Runner(_local_backend(hosted, builders, workers, start_method), config, settings)
     if start_method == "fork":
         raise ConfigError('a Ray actor has threads, so it cannot use start_method="fork"')
     from vecenv.backends.remote.ray import ray_backend
 
-    hosts = _remote_workers(workers, len(builders)), optional(require_int, "ray_actors", ray_actors)
+    workers = _remote_workers(workers, len(builders))
+    actors = optional(require_int, "ray_actors", ray_actors)
     options = mapping("ray_options", ray_options)
-    return Runner(ray_backend(hosted, builders, *hosts, options), config, settings)
+    return Runner(ray_backend(hosted, builders, workers, actors, options), config, settings)
 
 
 def connect(
@@ -172,7 +173,7 @@ def connect(
     autoreset: str = "same_step",
     copy: bool = True,
     pad: bool = False,
-    infos: str = _FINAL,
+    infos: str = _DEFAULT_INFOS,
     state: bool = True,
     family: Family | str | None = None,
     max_episode_steps: int | None = None,
@@ -248,11 +249,12 @@ def connect(
 def checked_config(
     num_envs: int, given: Mapping[str, Any], levels: Mapping[str, int] | None = None
 ) -> StepperConfig:
-    """From arguments of `make` by name. Those left out have their defaults.
+    """Check arguments of `make`, given by name, and return the steppers' settings.
 
-    The log levels are by default this process's.
+    Arguments that are left out have their defaults, and `levels` defaults to this process's log
+    levels.
     """
-    given = {**(make.__kwdefaults__ or {}), **given}
+    given = _with_defaults(given)
 
     def if_given(check: Callable[[str, Any], Any], name: str) -> Any:
         return optional(check, name, given[name])
@@ -278,7 +280,12 @@ def checked_config(
     )
 
 
+def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {**(make.__kwdefaults__ or {}), **given}
+
+
 def _journal(value: Any) -> Any:
+    """Return the checked `journal` argument, which is a bool or a folder's path."""
     if value is None or isinstance(value, (bool, np.bool_)):
         return bool(value)
     if not isinstance(value, (str, os.PathLike)) or not os.fspath(value):
@@ -297,10 +304,9 @@ def _origin(config: StepperConfig, given: Mapping[str, Any]) -> Origin:
         own_copy([kwargs for _, kwargs in entries]),
         tuple(given.get("transforms", ())),
         {
-            **{
-                name: getattr(config, name)
-                for name in ("max_episode_steps", "state", "check_finite")
-            },
+            "max_episode_steps": config.max_episode_steps,
+            "state": config.state,
+            "check_finite": config.check_finite,
             "pad": bool(given["pad"]),
             "infos": config.infos.value,
             "family": family and dataclasses.asdict(family),
@@ -309,12 +315,12 @@ def _origin(config: StepperConfig, given: Mapping[str, Any]) -> Origin:
 
 
 def _settings(config: StepperConfig, given: Mapping[str, Any]) -> RunnerConfig:
-    folder = _journal(given["journal"])
+    folder, on_server = _journal(given["journal"]), "address" in given
     return RunnerConfig(
         name=given["game"] if isinstance(given["game"], str) else None,
         seed=given["seed"],
         seeds=env_seeds(given["seed"], range(config.num_envs)),
-        chose_infos=given["infos"] is not _FINAL,
+        chose_infos=given["infos"] is not _DEFAULT_INFOS,
         standby=require_int("standby", given["standby"], least=0),
         copy=bool(given["copy"]),
         pad=bool(given["pad"]),
@@ -325,8 +331,8 @@ def _settings(config: StepperConfig, given: Mapping[str, Any]) -> RunnerConfig:
         resumes=_resumes(given),
         origin=_origin(config, given) if config.journal else None,
         trace_folder=None if isinstance(folder, bool) else prepare_folder(folder),
-        join=functools.partial(_join, bool(given["pad"]), "address" in given, config.family),
-        on_server="address" in given,
+        join=functools.partial(_join, bool(given["pad"]), on_server, config.family),
+        on_server=on_server,
     )
 
 
@@ -350,8 +356,10 @@ def _with_standbys(config: StepperConfig, standby: int, workers: Any) -> tuple[S
             "standby games reset in processes of their own, so they need workers above 0"
         )
     count = count_within("num_envs * (standby + 1)", config.num_envs * (standby + 1), MOST_WORKERS)
-    changes: dict[str, Any] = {"autoreset": Autoreset.DISABLED, "games_per_env": standby + 1}
-    return dataclasses.replace(config, num_envs=count, **changes), count
+    hosted = dataclasses.replace(
+        config, num_envs=count, autoreset=Autoreset.DISABLED, games_per_env=standby + 1
+    )
+    return hosted, count
 
 
 def _workers(workers: Any, num_envs: int) -> int:
@@ -364,7 +372,7 @@ def _remote_workers(workers: Any, num_envs: int) -> int | None:
     return None if workers is None else max(_workers(workers, num_envs), 1)
 
 
-def local_backend(
+def _local_backend(
     config: StepperConfig, builders: Mapping[int, Builder], workers: int | None, start_method: str
 ) -> Backend:
     if workers is None:
@@ -397,7 +405,7 @@ def _for_each_env(given: Mapping[str, Any]) -> list[tuple[Any, Mapping[str, Any]
     if len(games) != len(kwargs):
         raise ConfigError(f"got {len(games)} factories and {len(kwargs)} dicts of game_kwargs")
     return [
-        (game, mapping("game_kwargs", own) or _NONE)
+        (game, mapping("game_kwargs", own) or _NO_KWARGS)
         for game, own in zip(games, kwargs, strict=True)
     ]
 
@@ -424,12 +432,12 @@ def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, Builde
 
 def make_one_of_many(game: Any, env: int, joined: GameSpec | None, **arguments: Any) -> Runner:
     """One env in this process, which takes itself for env `env` and is padded to `joined`."""
-    given = {**(make.__kwdefaults__ or {}), **arguments, "game": game, "num_envs": 1}
+    given = _with_defaults({**arguments, "game": game, "num_envs": 1})
     config = dataclasses.replace(checked_config(1, given), first_env=env)
     builders, settings = _builders(given, alone=joined is not None), _settings(config, given)
     if joined is not None:
         settings = dataclasses.replace(settings, join=functools.partial(checked_cover, joined))
-    return Runner(local_backend(config, builders, 0, ""), config, settings)
+    return Runner(_local_backend(config, builders, 0, ""), config, settings)
 
 
 def make_in_a_working_mode(game: Any, *arguments: Any, **settings: Any) -> Runner:

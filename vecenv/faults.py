@@ -266,7 +266,7 @@ class _FaultyFactory:
             trigger = _Trigger(self._inject, current_env_id() or 0)
             # On the object itself: envs are recognised by their type and interface.
             for phase in filter(functools.partial(hasattr, env), ("reset", "step", "close")):
-                setattr(env, phase, _cued(getattr(env, phase), trigger, phase))
+                setattr(env, phase, _with_trigger(getattr(env, phase), trigger, phase))
         except BaseException:
             if hasattr(env, "close"):
                 env.close()
@@ -274,9 +274,9 @@ class _FaultyFactory:
         return env
 
 
-def _cued(method: Callable[..., Any], trigger: _Trigger, phase: str) -> Callable[..., Any]:
+def _with_trigger(method: Callable[..., Any], trigger: _Trigger, phase: str) -> Callable[..., Any]:
     @functools.wraps(method)
-    def cued(*args: Any, **kwargs: Any) -> Any:
+    def triggered(*args: Any, **kwargs: Any) -> Any:
         try:
             trigger.reach(phase)
         except BaseException:
@@ -285,4 +285,4 @@ def _cued(method: Callable[..., Any], trigger: _Trigger, phase: str) -> Callable
             raise
         return method(*args, **kwargs)
 
-    return cued
+    return triggered

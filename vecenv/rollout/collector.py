@@ -176,8 +176,8 @@ class Collector:
         self._act(everyone, 0, table)
         answers, taken = FirstReady(envs), np.zeros(envs.num_envs, np.int64)
         episodes: dict[tuple[int, int], Episode] = {}
-        through: list[Batch] = []
-        while sum(map(len, through)) < envs.num_envs:
+        last_rows: list[Batch] = []
+        while sum(map(len, last_rows)) < envs.num_envs:
             batch = answers.recv()
             step = taken[batch.env_ids]
             last = step + 1 == steps
@@ -185,12 +185,12 @@ class Collector:
             episodes.update({(int(taken[each.env]), each.env): each for each in batch.episodes})
             taken[batch.env_ids] += 1
             if last.any():
-                through.append(rows_of(batch, last))
+                last_rows.append(rows_of(batch, last))
                 batch = rows_of(batch, ~last)
             if len(batch):
                 part = _Part(batch.env_ids, batch, batch.done)
                 self._act(part, taken[batch.env_ids], table)
-        everyone.batch = control.as_latest(envs, joined(through))
+        everyone.batch = control.as_latest(envs, joined(last_rows))
         everyone.first = everyone.batch.done
         return [_ended_at(step, episodes[step, env]) for step, env in sorted(episodes)]
 

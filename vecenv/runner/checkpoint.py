@@ -232,7 +232,11 @@ def _read_figures(saved: Any) -> dict[str, float]:
 def _write_record(record: EpisodeRecord) -> dict[str, Any]:
     env, length, returns, outcome, figures, players, index, seed, tag = record
     return {
-        **{"env": env, "index": index, "seed": seed, "length": length, "players": players},
+        "env": env,
+        "index": index,
+        "seed": seed,
+        "length": length,
+        "players": players,
         "returns": to_stored(list(returns)),
         "outcome": outcome or _UNKNOWN,
         "figures": to_stored(figures),

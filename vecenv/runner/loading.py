@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import logging
 from collections.abc import Sequence
 
@@ -68,7 +67,8 @@ class Loader:
         seeds = {env: self._saved[env].built_with for env in tapes}
         self._rebuild(seeds, [tapes[env].attributes for env in tapes])
         playback = Playback(scheduler, tapes)
-        collections.deque(playback.play(), maxlen=0)
+        for _ in playback.play():
+            pass
         self._recovery.restore(self._everyone, self._streams)
         reasons = {env: each.obstacle for env, each in enumerate(self._saved) if each.obstacle}
         reasons |= {env: str(error).partition("\n")[0] for env, error in playback.failed.items()}

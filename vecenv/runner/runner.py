@@ -19,11 +19,7 @@ from vecenv.backends import Backend
 from vecenv.core.abilities import refusal, restarts_ended_rows
 from vecenv.core.arguments import mapping, require_int
 from vecenv.core.env_context import ProcessInfo
-from vecenv.core.errors import (
-    ConfigError,
-    GameError,
-    NotSteppingError,
-)
+from vecenv.core.errors import ConfigError, GameError, NotSteppingError
 from vecenv.core.failures import FailureKind
 from vecenv.core.family import find_family
 from vecenv.core.game import GameSpec
@@ -266,7 +262,7 @@ class Runner:
             chosen = dict(zip(envs, env_seeds(seed, envs), strict=True))
             seeds = [chosen[env] for env in ordered]
             self._logs.note_seed(seed)
-        earlier = self._scheduler.start_reset(ordered, seeds, _own_copy(options))
+        earlier = self._scheduler.start_reset(ordered, seeds, _deep_copy(options))
         return functools.partial(self._finish_reset, envs, earlier, seeds is not None)
 
     def _finish_reset(self, envs: tuple[int, ...], earlier: list[Any], seeded: bool) -> Batch:
@@ -462,7 +458,7 @@ class Runner:
             ConfigError: The value cannot be copied.
             GameError: A game refused to have the attribute set.
         """
-        self._ask(env_ids, Request(Verb.SET, name, (_own_copy(value),)))
+        self._ask(env_ids, Request(Verb.SET, name, (_deep_copy(value),)))
 
     def set_options(self, options: Mapping[str, Any] | None, env_ids: EnvIds = None) -> None:
         """Replace the options that the chosen envs' later resets get. No episode is cut.
@@ -480,7 +476,7 @@ class Runner:
                 "the game begins its envs' episodes itself, without options; give them to reset()"
             )
         try:
-            self._ask(env_ids, Request(Verb.CALL, OPTIONS, (_own_copy(options),)))
+            self._ask(env_ids, Request(Verb.CALL, OPTIONS, (_deep_copy(options),)))
         except GameError as error:
             if f"--allow-call {OPTIONS}" not in str(error):
                 raise
@@ -668,7 +664,7 @@ def _listed(env_ids: Any) -> Any:
     return sorted(env_ids) if isinstance(env_ids, (set, frozenset)) else env_ids
 
 
-def _own_copy(value: Any) -> Any:
+def _deep_copy(value: Any) -> Any:
     """Kept for restarts, so it must not change when the caller edits the original."""
     try:
         return copy.deepcopy(value)

@@ -24,7 +24,7 @@ class ActionSampler:
         self._padding = reader.padding
         self._nests = {name: nester(group.action_space) for name, group in reader.groups.items()}
         self._draws = [
-            [_drawer(group, index, bounds) for index in range(len(group.action_leaves))]
+            [_make_draw(group, index, bounds) for index in range(len(group.action_leaves))]
             for group in reader.layout.groups
         ]
 
@@ -37,7 +37,7 @@ class ActionSampler:
         return actions if len(actions) > 1 else actions.popitem()[1]
 
 
-def _drawer(group: GroupLayout, index: int, bounds: ActionBounds) -> _Draw:
+def _make_draw(group: GroupLayout, index: int, bounds: ActionBounds) -> _Draw:
     leaf, masks = group.action_leaves[index], group.masks[index]
     space, dtype, row = leaf.space, leaf.dtype, (len(group.spec.agents), *leaf.shape)
     if masks is not None and masks == group.avail:
@@ -49,11 +49,11 @@ def _drawer(group: GroupLayout, index: int, bounds: ActionBounds) -> _Draw:
         def draw(frame: Frame, envs: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
             return np.asarray(rng.integers(low, high, (len(envs), *row)), dtype)
 
-        return draw if masks is None else _obeying(draw, group, leaf, masks, low)
-    return _box_drawer(leaf, row, bounds, group.actions.start + index)
+        return draw if masks is None else _with_masks(draw, group, leaf, masks, low)
+    return _make_box_draw(leaf, row, bounds, group.actions.start + index)
 
 
-def _obeying(draw: _Draw, group: GroupLayout, leaf: Leaf, masks: int, low: Any) -> _Draw:
+def _with_masks(draw: _Draw, group: GroupLayout, leaf: Leaf, masks: int, low: Any) -> _Draw:
     """Draws again where a branch's value is masked, so a game without masks gets no extra draw."""
     sizes: Any = branch_sizes(leaf)
     offsets, columns = branch_offsets(sizes), list(group.spec.indices)
@@ -67,10 +67,8 @@ def _obeying(draw: _Draw, group: GroupLayout, leaf: Leaf, masks: int, low: Any) 
         masked = ~np.take_along_axis(allowed, chosen, 2)
         counts = np.add.reduceat(allowed, offsets, 2, np.int64)
         # Each branch's run in the list of all allowed columns. One with none takes its first value.
-        firsts, again = (
-            (counts.cumsum() - counts.ravel()).reshape(counts.shape),
-            masked & (counts > 0),
-        )
+        firsts = (counts.cumsum() - counts.ravel()).reshape(counts.shape)
+        again = masked & (counts > 0)
         chosen = np.where(masked, offsets, chosen)
         chosen[again] = allowed.nonzero()[2][firsts[again] + rng.integers(counts[again])]
         return np.asarray(chosen - shifts, leaf.dtype).reshape(drawn.shape)
@@ -78,7 +76,7 @@ def _obeying(draw: _Draw, group: GroupLayout, leaf: Leaf, masks: int, low: Any) 
     return draw_legal
 
 
-def _box_drawer(leaf: Leaf, row: tuple[int, ...], bounds: ActionBounds, place: int) -> _Draw:
+def _make_box_draw(leaf: Leaf, row: tuple[int, ...], bounds: ActionBounds, place: int) -> _Draw:
     shared = _Range(leaf.space.low, leaf.space.high)
 
     def draw(frame: Frame, envs: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

@@ -504,8 +504,8 @@ class Scheduler:
             return failure
         if self.journal is not None:
             failure = self.journal.fail(state, self._built_with(state), failure, reply)
-        is_worn = failure.kind is FailureKind.RECYCLED
-        if failure.phase is Phase.RESET and failure.blamed and not is_worn:
+        is_recycled = failure.kind is FailureKind.RECYCLED
+        if failure.phase is Phase.RESET and failure.blamed and not is_recycled:
             state.upcoming = state.next_index() + 1  # its seed may be what broke the reset
         state.is_over = False
         return failure

@@ -19,7 +19,7 @@ from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import DISCARDED, Failure, FailureCode, FailureKind, Phase
 from vecenv.core.layout import Layout
-from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
+from vecenv.core.messages import Call, Command, Request, Reset, Step, StepperConfig, Verb
 from vecenv.core.own_requests import CHECK, DISCARD, OPTIONS, TAG
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import episode_seed, instance_seeds

@@ -153,6 +153,7 @@ class Resumer:
         return False
 
     def _take_on(self, env: int, fault: Failure) -> bool:
+        """Start a job for the fault. Return False if the scheduler must hear of it as it is."""
         state, tape = self._states[env], self._journal.tapes[env]
         if isinstance(state.command, Start) or fault.code is FailureCode.DISCARDED:
             return False
