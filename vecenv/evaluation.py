@@ -89,10 +89,11 @@ def evaluate(
 
 
 class _Evaluation:
-    """One evaluation.
+    """The state of one call of `evaluate`.
 
     Attributes:
-        counted, faults: The episodes that count, and how many a fault has cut.
+        counted: The episodes that count.
+        faults: How many episodes that would have counted were cut by a fault.
     """
 
     def __init__(
@@ -105,7 +106,7 @@ class _Evaluation:
         self._owed = share + (np.arange(envs.num_envs) < extra)
 
     def play_in_lock_step(self, batch: Batch) -> None:
-        """The policy sees every env, as it may expect to, but only those that owe go on."""
+        """Step the envs that still owe episodes. The policy sees every env, as it may expect."""
         envs, first = self._envs, np.ones(len(batch), bool)
         while self._owed.any():
             actions = self._act(batch, first)
@@ -143,7 +144,10 @@ class _Evaluation:
 
 
 def wilson(wins: int, games: int, confidence: float) -> tuple[float, float]:
-    """Unlike the normal approximation, this keeps a width when every game is won or lost."""
+    """Return the Wilson score interval of a win rate.
+
+    Unlike the normal approximation, it keeps a width when every game is won or lost.
+    """
     z = statistics.NormalDist().inv_cdf((1 + confidence) / 2)
     centre = wins + z * z / 2
     margin = z * math.sqrt(wins * (games - wins) / max(games, 1) + z * z / 4)

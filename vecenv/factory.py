@@ -348,7 +348,10 @@ def _join(pad: bool, on_server: bool, family: Family | None, specs: list[GameSpe
 
 
 def _with_standbys(config: StepperConfig, standby: int, workers: Any) -> tuple[StepperConfig, Any]:
-    """What the back end works by, and its workers. A reset holds up all games of its process."""
+    """Return the back end's settings and its number of workers.
+
+    With standbys every instance gets a worker, since a reset holds up all games of its process.
+    """
     if not standby:
         return config, workers
     if workers is not None and not require_int("workers", workers, least=0):
@@ -389,7 +392,7 @@ def _local_backend(
 
 
 def _for_each_env(given: Mapping[str, Any]) -> list[tuple[Any, Mapping[str, Any]]]:
-    """The game and its options. A list of either sets the number of envs."""
+    """Return each env's game and options. A list of either sets the number of envs."""
     num_envs = count_within("num_envs", given["num_envs"], MOST_ENVS)
     for name, what in (("game", "factories"), ("game_kwargs", "dicts of game_kwargs")):
         if _is_list(entries := given[name]):
@@ -422,6 +425,7 @@ def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, Builde
         if isinstance(transform, type) and not issubclass(transform, Game):
             raise ConfigError(f"give {transform.__name__}(...) in transforms, not the class")
     distinct = {(id(game), id(kwargs)): (game, kwargs) for game, kwargs in entries}
+    # One batched game cannot play envs that differ, so each of those gets a game of its own.
     alone |= len(distinct) > 1 and (_is_list(given["game_kwargs"]) or bool(given["pad"]))
     built = {
         key: GameBuilder(names.factory_for(*entry), tuple(transforms), alone)
@@ -431,7 +435,7 @@ def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, Builde
 
 
 def make_one_of_many(game: Any, env: int, joined: GameSpec | None, **arguments: Any) -> Runner:
-    """One env in this process, which takes itself for env `env` and is padded to `joined`."""
+    """Run one env in this process, with `env` as its id and its game padded to `joined`."""
     given = _with_defaults({**arguments, "game": game, "num_envs": 1})
     config = dataclasses.replace(checked_config(1, given), first_env=env)
     builders, settings = _builders(given, alone=joined is not None), _settings(config, given)
@@ -441,7 +445,7 @@ def make_one_of_many(game: Any, env: int, joined: GameSpec | None, **arguments: 
 
 
 def make_in_a_working_mode(game: Any, *arguments: Any, **settings: Any) -> Runner:
-    """For commands that can do with either mode of auto-reset, where an engine has only one."""
+    """Call `make`, and call it again in the other auto-reset mode if an engine has only that."""
     try:
         return make(game, *arguments, **settings)
     except ModeError as error:

@@ -100,7 +100,10 @@ class Inject:
         return _Faulty(game, _Trigger(self, current_env_id() or 0))
 
     def arguments_to_repeat(self, cause: str, step: int) -> dict[str, Any] | None:
-        """For a trace: those of an `Inject` that ends its replay in this way, if this one has."""
+        """Return the arguments of an `Inject` that makes a trace's replay fail in the same way.
+
+        Return `None` unless `cause` is a failure that this one has injected.
+        """
         if self.kind not in _TEXTS or _TEXTS[self.kind].format(self.phase) not in cause:
             return None
         return {"kind": self.kind, "phase": self.phase, "step": step or None}
@@ -139,7 +142,7 @@ class _SharedCounts:
         self._append(self._name)
 
     def count(self, event: str) -> int:
-        """Record an event. Gives how often it had happened before."""
+        """Record an event, and return how often it had happened before."""
         lines: list[bytes] = []
         if os.path.isfile(self._path):
             with contextlib.suppress(OSError), open(self._path, "rb") as file:

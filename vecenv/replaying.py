@@ -57,7 +57,7 @@ def replay(
 
 
 class Replay:
-    """As `replay`, for those who also need the `trace` and the runner."""
+    """What `replay` does, in parts, for callers that also need the `trace` and the runner."""
 
     def __init__(
         self, path: str | os.PathLike[str], game: Any, transforms: Transforms | None, trust: bool
@@ -88,7 +88,7 @@ class Replay:
 
     @contextlib.contextmanager
     def runner(self) -> Iterator[Runner]:
-        """One for `play`."""
+        """Build the trace's game, and yield the runner that `play` takes."""
         tape = self.trace.tape
         with keeping_globals(True):
             seed_globals([tape.built_with])

@@ -108,7 +108,8 @@ class Collector:
         """
         steps = require_int("steps", steps)
         if self._left_at != control.version(self._envs):
-            if self._left_at is None and self._parts:  # a second Ctrl-C may have cut this short
+            if self._left_at is None and self._parts:
+                # The last call failed, and a second Ctrl-C may have cut its cancelling short.
                 control.cancel_pending(self._envs)
             if not self._take_over_loaded():
                 self._reset()
@@ -132,7 +133,7 @@ class Collector:
         return Rollout(**fields, valid=valid, episodes=episodes)
 
     def _take_over_loaded(self) -> bool:
-        """Whether the runner stands where a checkpoint has put it, and needs no reset."""
+        """Go on from where a checkpoint has put the runner. Return False if it needs a reset."""
         envs = self._envs
         if (loaded := control.just_loaded(envs)) is None:
             return False
@@ -224,7 +225,7 @@ class Collector:
 
 
 def _ended_at(step: int, episode: Episode) -> Episode:
-    """A copy, because the batch's own episode belongs to no rollout."""
+    """Return a copy with its `step` set, since the batch's own episode belongs to no rollout."""
     episode = copy.copy(episode)
     vars(episode)["step"] = step
     return episode

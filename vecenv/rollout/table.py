@@ -26,7 +26,7 @@ class Table:
         map_arrays(lambda array, rows: array.__setitem__(at, rows), self.fields[name], value)
 
     def put_checked(self, name: str, at: tuple[Any, ...], value: Any, count: int) -> None:
-        """For what the policy gives, which numpy would broadcast or round without a word."""
+        """Check and put what the policy gives, which numpy would silently broadcast or round."""
         _check_rows(name, value, count)
         form = map_arrays(lambda rows: f"{rows.dtype}{list(rows.shape[1:])}", value)
         if form != self._forms.setdefault(name, form):

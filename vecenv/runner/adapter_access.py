@@ -26,8 +26,11 @@ Result = TypeVar("Result")
 
 
 def all_or_reset(method: Method) -> Method:
-    """For a method of an adapter that moves its `runner`'s envs. Signals wait as in the runner's
-    own calls, and if one keeps the results from the caller, every env needs a reset."""
+    """Decorate an adapter's method that steps or resets the envs of its `runner`.
+
+    Signals wait, as they do in the runner's own calls. If one keeps the results from the caller,
+    every env needs a reset.
+    """
 
     @functools.wraps(method)
     def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,7 +41,7 @@ def all_or_reset(method: Method) -> Method:
             before = presenter.version
             try:
                 result = method(self, *args, **kwargs)
-            except VecEnvError:  # the runner knows which envs that has cost
+            except VecEnvError:  # the runner has already marked the envs that need a reset
                 raise
             except BaseException:
                 if presenter.version != before:
@@ -52,14 +55,14 @@ def all_or_reset(method: Method) -> Method:
 
 
 def start_reset(envs: Runner, seed: Seed, options: Any, ids: Sequence[int]) -> Callable[[], Batch]:
-    """The first half of `reset`. Gives the second."""
+    """Start a reset, and return the function that waits for its batch."""
     with envs._guard.call():
         finish = envs._start_reset(envs._idle(ids), seed, options)
     return functools.partial(_finish, envs, finish)
 
 
 def start_call(envs: Runner, request: Request) -> Callable[[], list[Any]]:
-    """The first half of a request to every env. Gives the second."""
+    """Send a request to every env, and return the function that waits for the answers."""
     with envs._guard.call():
         finish = envs._start_call(envs._idle(None), request)
     return functools.partial(_finish, envs, finish)
@@ -74,7 +77,7 @@ def _finish(envs: Runner, finish: Callable[[], Result]) -> Result:
 
 
 def answer_within(envs: Runner, timeout_s: float) -> bool:
-    """Wait for whatever is under way. False if time is up first."""
+    """Wait for whatever is under way, and return False if time is up first."""
     with envs._guard.call():
         envs._scheduler.check_open()
         return envs._scheduler.answer_within(envs._everyone, max(timeout_s, 0.0))
@@ -105,14 +108,14 @@ def forget_options(envs: Runner, ids: Sequence[int]) -> None:
     """Later resets of these envs get no options."""
     for env in ids:
         envs._scheduler.states[env].options = None
-    # An env that needs a reset is told by that.
+    # An env that needs a reset will get its options with that reset.
     playing = [env for env in ids if not control.status(envs, env).needs_reset]
     if playing and try_asking(envs, Request(Verb.CALL, OPTIONS, (None,)), playing) is None:
         logger.warning("this older server goes on using a reset's options for automatic resets")
 
 
 def own_groups(envs: Runner) -> dict[int, list[GroupSpec]]:
-    """As `spec.groups`, for each env whose bounds are not the first env's."""
+    """Return the groups of each env whose spaces have other bounds than the first env's."""
     found = {}
     for env, game in envs._scheduler.unlike_specs.items():
         groups = group_agents(game)
@@ -123,5 +126,5 @@ def own_groups(envs: Runner) -> dict[int, list[GroupSpec]]:
 
 
 def game_objects(envs: Runner) -> list[Any] | None:
-    """What the factories returned, unless that is in other processes."""
+    """Return what the factories returned, or `None` if the games run in other processes."""
     return envs.call(SOURCE) if isinstance(envs._backend, InlineBackend) else None

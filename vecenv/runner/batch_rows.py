@@ -12,7 +12,7 @@ from vecenv.runner.delivery import Delivery
 
 
 def rows_of(batch: Batch, rows: Any) -> Batch:
-    """A copy of the rows that a mask or a list of positions picks."""
+    """Return a copy of the rows that a mask or a list of positions picks."""
     delivery, envs = Delivery(), tuple(batch.env_ids[rows].tolist())
     for env in envs:
         delivery.take_over(env, batch._delivery)
@@ -25,7 +25,7 @@ def rows_of(batch: Batch, rows: Any) -> Batch:
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
-    """The rows of them all, in order of env."""
+    """Return one batch with the rows of all `batches`, in order of env."""
     envs = tuple(env for batch in batches for env in batch._envs)
     order, delivery = np.argsort(envs), Delivery()
     for batch in batches:
@@ -42,7 +42,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
 
 
 def with_next_episodes(batch: Batch, rows: Any, begun: Batch) -> Batch:
-    """`batch` is used up: the frames of `begun` are written over those of its `rows`."""
+    """Return `batch` with the frames of `begun` in its `rows`. Its arrays are overwritten."""
     for array, first in zip(batch._frame, begun._frame, strict=True):
         array[rows] = first
     delivery = batch._delivery.with_reset_infos(begun._delivery.reset_infos)

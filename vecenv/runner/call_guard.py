@@ -11,7 +11,7 @@ from vecenv.runner.scheduler import Scheduler
 
 
 class CallGuard:
-    """One runner's.
+    """Guards the calls into one runner, and tidies up after one that was interrupted.
 
     Attributes:
         unfinished: What the latest call has done, until it is sure to return: the envs that it has
@@ -36,7 +36,11 @@ class CallGuard:
         return _Call(self)
 
     def settle(self) -> None:
-        """Moved envs need a reset, since the caller does not know what they show."""
+        """Deal with what an interrupted call has left in `unfinished`.
+
+        Envs that it moved need a reset, since the caller does not know what they show. A batch that
+        it received is handed over again.
+        """
         if self.unfinished is None or self.depth:
             return
         with Hold():

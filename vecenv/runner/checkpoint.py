@@ -33,12 +33,14 @@ _UNKNOWN = "unknown"  # the key of the outcome `None`
 
 @dataclass(frozen=True)
 class SavedEnv:
-    """One env.
+    """One env's part of a checkpoint.
 
     Attributes:
         upcoming: The index of its next episode.
-        attribute_names: Of all that were set. `attributes` has those that are plain data.
-        tape: Of the episode that it shows, or `None`. `obstacle` says why, if it has a journal.
+        attribute_names: The names of all that were set. `attributes` has only the plain data.
+        tape: The episode that it shows, or `None`.
+        obstacle: Why that episode could not be saved, if the runner had a journal.
+        lost_options: A description of each option that could not be saved.
     """
 
     stream: Stream
@@ -67,7 +69,7 @@ class Checkpoint:
 
 
 class CheckpointWriter:
-    """One runner's."""
+    """Writes one runner's checkpoints, and warns once of each thing that they leave out."""
 
     def __init__(self, scheduler: Scheduler, recovery: Recovery, recorder: Recorder) -> None:
         self._scheduler, self._recovery, self._recorder = scheduler, recovery, recorder
@@ -123,7 +125,10 @@ class CheckpointWriter:
 
 
 def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | None, str | None]:
-    """Or why it cannot be. Only an attribute can be given again in time for the replay."""
+    """Return the stored tape and `None`, or `None` and why the episode cannot be replayed.
+
+    A missing attribute is no obstacle, since the user can set it again before loading.
+    """
     if tape.obstacle is not None:
         return None, tape.obstacle
     lacks: list[str] = []
@@ -136,7 +141,7 @@ def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | No
 
 
 def _own_shapes(scheduler: Scheduler) -> list[dict[str, list[str]]]:
-    """Of each env, if they have been padded."""
+    """Return each env's shapes before padding, or an empty list if the envs are alike."""
     return [stored.shapes(Layout(spec, 1)) for spec in scheduler.own_specs]
 
 
@@ -145,7 +150,7 @@ def _identity(spec: Spec) -> dict[str, str | None]:
 
 
 def read(state: Any, spec: Spec, scheduler: Scheduler) -> Checkpoint:
-    """Raises `ConfigError` unless it is whole, and from such a runner."""
+    """Read a state. Raise `ConfigError` if it is damaged, or is from a runner unlike this one."""
     stored.check_format(state, _FORMAT, _VERSION, "the state")
     with stored.reading("the state"):
         objection = _objection(state, spec, layout := scheduler.buffers.layout)

@@ -38,7 +38,7 @@ class EnvStatus(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """As in `stats.summary()`, but cheap enough to ask for at every step."""
+    """Three of the counts in `stats.summary()`, cheap enough to ask for at every step."""
 
     steps: int
     episodes: int
@@ -62,7 +62,7 @@ def status(envs: Runner, env: int) -> EnvStatus:
 
 
 def version(envs: Runner) -> int:
-    """Changes with every reset and step, so a loop can tell whether another has used the runner."""
+    """Return a count of resets and steps, by which a loop can tell that another has been here."""
     return envs._presenter.version
 
 
@@ -76,7 +76,10 @@ def was_loaded(envs: Runner) -> bool:
 
 
 def just_loaded(envs: Runner) -> tuple[Batch, np.ndarray] | None:
-    """If nothing has moved since `load_state_dict`: its batch, and which rows begin an episode."""
+    """Return the batch of `load_state_dict`, and which of its rows begin an episode.
+
+    Return `None` if nothing has been loaded, or if an env has moved since.
+    """
     batch, scheduler = envs._presenter.latest, envs._scheduler
     if envs._loaded_at != version(envs) or len(batch) < envs.num_envs:
         return None
@@ -88,7 +91,10 @@ def just_loaded(envs: Runner) -> tuple[Batch, np.ndarray] | None:
 
 
 def play_tape(envs: Runner, tape: Tape) -> Iterator[Batch]:
-    """In a runner of one env, with a journal. Raises what keeps it from the tape's end."""
+    """Yield the batches of a tape, or raise what keeps it from playing to its end.
+
+    The runner must have one env and a journal.
+    """
     envs._recovery.reseed([0], [episode_seed(tape.seed, -tape.index)])
     playback = Playback(envs._scheduler, {0: tape})
     rounds = playback.play()
@@ -146,7 +152,11 @@ class CancelOnError:
 
 @contextlib.contextmanager
 def seeded_aside(envs: Runner) -> Iterator[None]:
-    """Seeds given in here hold only in here. The games cannot go back, so they get new streams."""
+    """A context after which the runner has its earlier seeds again, whatever it was given inside.
+
+    Games cannot go back in their random streams, so on the way out they are reset with new seeds
+    that derive from the earlier ones.
+    """
     recovery, rng = envs._recovery, envs._rng
     streams, states = recovery.streams(), envs._scheduler.states
     upcoming = [state.upcoming for state in states]
@@ -167,7 +177,11 @@ def seeded_aside(envs: Runner) -> Iterator[None]:
 
 
 def unseen_agents(batch: Batch, is_last: np.ndarray) -> np.ndarray:
-    """(E, A): who waits and sees only zeros, at the end where `done`, else now if `is_last`."""
+    """Return an (E, A) mask of the agents who wait for their turn and see only zeros.
+
+    Rows that are `done` are judged by their final frame. The others are judged by the frame that
+    they show if `is_last` is set for them, and are false if it is not.
+    """
 
     def among(frame: Frame) -> np.ndarray:
         unseen: np.ndarray = frame[ALIVE] & ~frame[ACTING]
@@ -190,7 +204,7 @@ def _nonzero(array: np.ndarray) -> np.ndarray:
 
 
 def check_begins_episodes(envs: Runner) -> None:
-    """For loops and trainers that begin an ended env's next episode while the others wait."""
+    """Raise unless an ended env can begin its next episode while the others wait."""
     game, mode = envs._game, envs.autoreset
     can = game.steps_subsets if mode is Autoreset.NEXT_STEP else restarts_ended_rows(game)
     if not can and envs.num_envs > 1:
@@ -203,7 +217,7 @@ def check_begins_episodes(envs: Runner) -> None:
 
 
 def begin_next_episodes(envs: Runner, batch: Batch) -> Batch:
-    """The batch that same-step mode gives for this step: ended envs show their next episode."""
+    """Begin the ended envs' next episodes, and return the batch that same-step mode would give."""
     if envs.autoreset is Autoreset.SAME_STEP or not batch.done.any():
         return batch
     rows = np.flatnonzero(batch.done)
@@ -229,7 +243,7 @@ def send_resets(envs: Runner, ended: np.ndarray) -> None:
 
 
 def as_latest(envs: Runner, batch: Batch) -> Batch:
-    """Make it the batch that `sample_actions()` answers."""
+    """Make `batch` the one that `sample_actions()` uses by default, and return it."""
     envs._presenter.latest = batch
     return batch
 
@@ -246,6 +260,7 @@ def check_first_ready(envs: Runner) -> None:
 
 
 def unused_actions(spec: Spec, count: int) -> dict[str, Any]:
+    """Return zeros by group, as the actions of `count` envs that will ignore them."""
     return {
         name: nest(
             group.action_space,

@@ -64,7 +64,7 @@ TRANSITIONS = {
 
 
 def _link(states: list[State]) -> None:
-    """A bit for each state makes the check of a transition one AND."""
+    """Give each state a bit, so that checking a transition takes one AND."""
     for place in range(len(states)):
         states[place]._bit = 1 << place
     for state in states:
@@ -79,15 +79,16 @@ class EnvState:
     """One row of the scheduler's table.
 
     Attributes:
-        error: For the caller's next wait on this env to raise.
-        fault_cause: While the episode is `CUT`.
+        error: What the caller's next wait on this env will raise, or `None`.
+        fault_cause: Why the episode was cut, while it is `CUT`.
         options, attributes: What the caller last chose. A new game gets them too.
         record, info, reset_info: They go with the env's next row; `None` if there is none.
         answer: The result of a `Call` or the spec from a `Start`, in a tuple of one.
         unclaimed: The `Delivery` with its latest row, if an interrupt kept that from the caller.
-        command: The latest that was sent for it.
+        command: The latest command that was sent for it.
         built_with: The seed that its game was built with.
-        index, seed, is_over: Of the episode that its game is in, of which the caller may not know.
+        index, seed, is_over: They describe the episode that its game is in, which may be ahead of
+            what the caller has been shown.
         upcoming: The index of the episode that a `Reset` would begin.
     """
 
@@ -124,19 +125,19 @@ class EnvState:
         return self.work is not IDLE
 
     def was_playing(self) -> bool:
-        """Whether the caller has meant to go on with the episode."""
+        """Return whether the caller meant to go on with the episode."""
         return self.episode is RUNNING
 
     def own_entry(self, entries: Sequence[Any]) -> Any:
-        """Its entry in a field of its `command`."""
+        """Return this env's entry in a field of its `command`."""
         return entries[bisect.bisect_left(self.command.env_ids, self.env)]
 
     def next_index(self) -> int:
-        """Of the episode that its `command` begins, if that begins one."""
+        """Return the index of the episode that its `command` begins, if that begins one."""
         return self.upcoming if type(self.command) is Reset else self.index + 1
 
     def next_seed(self, has_journal: bool) -> Any:
-        """As `next_index`."""
+        """Return the seed of the episode that `next_index` numbers, or `None` if it has none."""
         if type(self.command) is Reset:
             return self.own_entry(self.command.seeds)
         return episode_seed(self.seed, 1) if has_journal else None

@@ -20,7 +20,7 @@ from vecenv.runner.recovery import Recovery
 
 
 class Instance:
-    """One game.
+    """One running copy of an env's game, with the commands that are queued for it.
 
     Attributes:
         ids: Its number among all instances, as a command names it.
@@ -28,12 +28,12 @@ class Instance:
         if_recycled: For each queued reset, the command that builds a new game, in case this one
             is recycled before that reset.
         first: The reply to the reset that has prepared its next episode.
-        seed: With a journal, the one that its next episode must have; else `None`.
-        prepared_for: The version of its env's settings that that episode has or will have, and
-            the `seed`.
+        seed: With a journal, the seed that its next episode must have; else `None`.
+        prepared_for: The `version` of its env's settings and the `seed` with which its next episode
+            was prepared, or `None` if it was not.
         built_with, reset_with: The seeds that its game has been given.
-        fatal_seed: With a journal, that of the latest reset which has cost it its game.
-        error: Kept for its turn, so that timing does not decide when the caller hears of it.
+        fatal_seed: With a journal, the seed of the latest reset that killed its game.
+        error: A failure that waits for its turn, so that timing does not decide when it is raised.
     """
 
     def __init__(self, index: int) -> None:
@@ -70,7 +70,11 @@ class Instance:
                 self.drop_commands()
 
     def retry_in_new_game(self, reset: Reset) -> None:
-        """Every command stays as it was queued, so it does not matter when the news has come."""
+        """Queue a new game and the reset again, after the old game was recycled.
+
+        The commands that follow stay as they were queued, so the result does not depend on when the
+        reply arrived.
+        """
         start = self.if_recycled[0]
         self.todo = collections.deque([start, reset, *self.todo])
         for place, command in enumerate(list(self.todo)):
@@ -79,7 +83,7 @@ class Instance:
 
 
 class Instances:
-    """`recovery` has a seed and a restart budget for each instance."""
+    """All the instances of a runner. `recovery` has a seed and a restart budget for each."""
 
     def __init__(self, backend: Backend, recovery: Recovery) -> None:
         self.all = [Instance(index) for index in range(len(recovery.seeds))]
@@ -97,7 +101,11 @@ class Instances:
         attributes: Mapping[str, Any],
         version: int,
     ) -> None:
-        """A seed counts as unused until its episode is played, so it outlasts one that is not."""
+        """Queue the reset that begins the instance's next episode.
+
+        A seed counts as unused until its episode is played, so an episode that is prepared and then
+        dropped does not use it up.
+        """
         instance.prepared_for = version, instance.seed
         spare = self._recovery.next_games_seed(instance.index)
         instance.if_recycled.append(Start(instance.ids, [spare], [dict(attributes)]))
@@ -111,13 +119,14 @@ class Instances:
         self.go_on(instance)
 
     def step(self, instances: Sequence[Instance], command: Step) -> None:
-        """For instances that have nothing else to do."""
+        """Send one step to instances whose queues are empty."""
         for instance in instances:
             instance.todo.append(command)
             instance.busy = True
         self._backend.submit(command)
 
     def go_on(self, instance: Instance) -> None:
+        """Send the instance's next command, unless it is busy or waits out a restart's pause."""
         if instance.busy or not instance.todo or instance.index in self._recovery.due:
             return
         instance.busy, command = True, instance.todo[0]
@@ -128,7 +137,7 @@ class Instances:
             self._refused.append(Reply(instance.ids, {instance.index: failure}))
 
     def replies(self, timeout_s: float | None, wanted: int) -> Iterator[Reply]:
-        """The caller takes each command that they answer from its queue, with `answered`."""
+        """Yield the replies that have come. Call `answered` for each instance in them."""
         for index in self._recovery.take_due() if self._recovery.due else ():
             self.go_on(self.all[index])
         refused, self._refused = self._refused, []

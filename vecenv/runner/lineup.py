@@ -153,7 +153,10 @@ class Lineup:
 
 
 def _copy(rows: np.ndarray, chosen: np.ndarray, target: np.ndarray, given: np.ndarray) -> None:
-    """All policies share one dtype, so a value that the runner would refuse must not be rounded."""
+    """Copy the chosen actions to `target`, whose dtype all policies share.
+
+    A value that does not fit is refused, since rounding would hide it from the runner's checks.
+    """
     values, (places, members) = given[chosen], chosen.nonzero()
     if (changed := changed_by_cast(values, target.dtype)) is not None:
         raise ActionError(f"the action {values[changed][0]} does not fit {target.dtype}")

@@ -26,14 +26,14 @@ class Loader:
         self._saved = checkpoint.envs
         self._everyone = tuple(range(len(self._saved)))
         self._streams = [saved.stream for saved in self._saved]
-        # The user has to set again what a state cannot hold, and may have done so already.
+        # A state cannot hold every attribute. Keep those that the user has set again already.
         self._kept = [
             {name: value for name, value in state.attributes.items() if _is_left_out(name, saved)}
             for state, saved in zip(scheduler.states, self._saved, strict=True)
         ]
 
     def load_games(self) -> Delivery:
-        """Gives what goes with the rows that the envs then show."""
+        """Bring every env to its saved place, and return the delivery for the rows they show."""
         scheduler = self._scheduler
         self._mention_losses()
         scheduler.abandon(self._everyone)
@@ -61,7 +61,7 @@ class Loader:
             logger.warning("the state leaves out the attribute %r; set it before loading", name)
 
     def _replay(self) -> set[int]:
-        """Gives the envs that are back in their episodes."""
+        """Play the saved tapes, and return the envs that are back in their episodes."""
         scheduler = self._scheduler
         tapes = {env: each.tape for env, each in enumerate(self._saved) if each.tape is not None}
         seeds = {env: self._saved[env].built_with for env in tapes}
@@ -89,7 +89,7 @@ class Loader:
         return replayed
 
     def _begin_anew(self, envs: tuple[int, ...]) -> None:
-        """With streams that the run has not had, as after a restart."""
+        """Begin new episodes with seeds that the run has not had, as after a restart."""
         scheduler, recovery = self._scheduler, self._recovery
         scheduler.abandon(envs)
         played = [env for env in envs if self._saved[env].upcoming]

@@ -1,4 +1,4 @@
-"""Keeps the parts of frames that are no arrays, such as text.
+"""Keeps the parts of frames that are not arrays, such as text.
 
 In the buffers such a part is a *ticket*: a number that its stepper has chosen, or 0 for nothing.
 It is therefore copied, hidden and kept as any number is, while its value comes with the reply.

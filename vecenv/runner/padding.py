@@ -19,6 +19,8 @@ _OWN_REMEDY = "leave it off and read batch.groups"
 
 
 class Padding:
+    """Merges the arrays of several groups into those of one `group` that has every agent."""
+
     def __init__(self, groups: Sequence[GroupSpec], game: GameSpec) -> None:
         agents, remedy = game.agents, REMEDY if isinstance(game, JoinedSpec) else _OWN_REMEDY
         observation = cover([group.observation_space for group in groups], "observation", remedy)
@@ -37,7 +39,7 @@ class Padding:
         return self._merge_leaves(self._actions, by_group)
 
     def merge_masks(self, by_group: Sequence[Sequence[Any]]) -> list[np.ndarray | None]:
-        """For each action leaf. Padded values are masked, and a padded bit can only be 0."""
+        """Merge the masks of each action leaf. Padding is masked, and a padded bit must be 0."""
         merged: list[np.ndarray | None] = []
         for leaf, places in self._actions:
             masks = [arrays[place] for arrays, place in zip(by_group, places, strict=True)]

@@ -39,7 +39,7 @@ class PinnedSlots:
 
 
 def _before_fork() -> None:
-    """A child shares the memory of the arrays that it inherits, and we cannot see it drop them."""
+    """Pin what is lent for good, since we cannot see a child drop the arrays that it inherits."""
     for pins in _instances:
         pins.pinned_by_fork = pins.bits()
 

@@ -72,7 +72,7 @@ def _is_pair(answer: Any) -> bool:
 
 
 def _is_action(pair: tuple[Any, Mapping[str, Any]], spec: Spec) -> bool:
-    """An action of a Tuple space that ends in a Dict looks like actions with extras."""
+    """Tell a pair of actions and extras from the action of a Tuple space that ends in a Dict."""
     space = next(iter(spec.groups.values())).action_space
     return (
         isinstance(space, spaces.Tuple)

@@ -15,7 +15,7 @@ from vecenv.runner.slots import borrow_rows
 
 
 class Presenter:
-    """With `copy`, a batch's arrays never change. Without, they hold until their env's next step.
+    """Builds batches. With `copy` their arrays never change; without, they hold for one step.
 
     Attributes:
         latest: The batch of the last reset or step, or `None`.

@@ -26,8 +26,8 @@ class _History:
     """One env's seeds and restarts.
 
     Attributes:
-        seed: As the caller last chose it.
-        unused_seed: For the env's next reset, if that must seed the game.
+        seed: The seed that the caller last chose.
+        unused_seed: The seed for the env's next reset, or `None` if its game has been seeded.
         replacements: How many seeds have been derived from `seed` for new games.
     """
 
@@ -43,8 +43,8 @@ class Recovery:
 
     Args:
         games_per_env: Above 1, the methods take the numbers of instances in place of envs.
-        pauses: False where there is no launch to pause before, since a standby takes over.
-        resumes: Whether a fault that costs no episode counts as resumed, as a standby's does.
+        pauses: Whether to pause before a restart. There is no need where a standby takes over.
+        resumes: Count faults as resumed. This is for those of standbys, which cost no episode.
 
     Attributes:
         due: When to build the games that are waiting to be, on the monotonic clock.
@@ -73,7 +73,7 @@ class Recovery:
         return self._envs[env].seed
 
     def restarts(self, env: int) -> int:
-        """How often the env's game has been replaced."""
+        """Return how often the env's game has been replaced."""
         return self._envs[env].restarts
 
     def reseed(self, envs: Sequence[int], seeds: Sequence[int]) -> None:
@@ -82,6 +82,7 @@ class Recovery:
             history.seed, history.unused_seed, history.replacements = seed, seed, 0
 
     def streams(self) -> list[Stream]:
+        """Return the state of each env's seeds, for `restore` or `branch`."""
         return [(each.seed, each.unused_seed, each.replacements) for each in self._envs]
 
     def restore(self, envs: Sequence[int], streams: Sequence[Stream]) -> None:
@@ -90,13 +91,14 @@ class Recovery:
             history.seed, history.unused_seed, history.replacements = stream
 
     def branch(self, envs: Sequence[int], streams: Sequence[Stream]) -> None:
-        """Go back to earlier seeds, with a new stream of each for its env's next reset."""
+        """Go back to earlier seeds, but give each env's next reset a seed that it has not had."""
         for env, (seed, _, replacements) in zip(envs, streams, strict=True):
             history = self._envs[env]
             history.seed, history.replacements = seed, replacements
             self._take_replacement_seed(history)
 
     def restore_unused(self, streams: Sequence[Stream]) -> None:
+        """Put back each seed that was still waiting for a reset when `streams` was taken."""
         for history, (_, unused, _) in zip(self._envs, streams, strict=True):
             if unused is not None:
                 history.unused_seed = unused
@@ -105,7 +107,7 @@ class Recovery:
         return self._envs[env].unused_seed
 
     def next_games_seed(self, env: int) -> int:
-        """What `schedule` would choose now, for a game that is not to blame."""
+        """Return the seed that `schedule` would choose now, for a game that is not to blame."""
         history = self._envs[env]
         if history.unused_seed is not None:
             return history.unused_seed
@@ -138,7 +140,10 @@ class Recovery:
     def schedule(
         self, index: int, failure: Failure, counted: bool = True
     ) -> RestartLimitError | None:
-        """Plan the next game, or give the error that ends the run."""
+        """Plan the next game, or return the error that ends the run if no restart is left.
+
+        Pass `counted=False` for a fault that the scheduler will count itself.
+        """
         history, env = self._envs[index], index // self._games_per_env
         pause_s: float | None = 0.0
         was_asked_for = failure.code is FailureCode.DISCARDED
@@ -179,7 +184,7 @@ class Recovery:
         return envs
 
     def shorten(self, timeout_s: float | None) -> float | None:
-        """A wait that ends no later than when `take_due` has something."""
+        """Cut a timeout short, so that the wait ends when the next game is due to be built."""
         if not self.due:
             return timeout_s
         due_s = max(min(self.due.values()) - time.monotonic(), 0.0)

@@ -61,9 +61,11 @@ class RunnerConfig:
     """The settings that only the caller's side needs.
 
     Attributes:
+        chose_infos: The caller gave `infos`, so an adapter should not change it.
+        resumes: `on_fault` is "resume".
         origin, trace_folder: With a journal, what its traces say and where they go.
         join: Makes one spec of all the envs', or refuses them.
-        on_server: A server keeps statistics of these envs too.
+        on_server: The games run on a server, which keeps statistics too and so needs the tags.
     """
 
     name: str | None
@@ -148,7 +150,7 @@ class Runner:
                     if settings.origin is not None:
                         self._start_journal(settings.origin, settings.trace_folder, backend)
                 except BaseException:
-                    self.close()  # while a second interrupt still has to wait
+                    self.close()  # inside the guard, where a second interrupt has to wait
                     raise
         except BaseException:
             self.close()
@@ -201,7 +203,7 @@ class Runner:
             reporter = functools.partial(trace_folder.report, folder, origin, layout)
         scheduler.journal = Journal(scheduler.buffers, reporter)
         self._recorder.counts_resumed = True
-        self._logs.note_seed(self.seeds[0])  # a journal counts on seeds, chosen or not
+        self._logs.note_seed(self.seeds[0])  # a journal relies on seeds even in an unseeded run
         if isinstance(backend, Resumer):
             backend.serve(scheduler)
         (scheduler.journal.is_batched,) = self._start_call((0,), Request(Verb.CALL, IS_BATCHED))()
@@ -250,7 +252,7 @@ class Runner:
         return batch
 
     def _start_reset(self, envs: tuple[int, ...], seed: Seed, options: Any) -> Callable[[], Batch]:
-        """Gives the function that waits for it."""
+        """Start a reset, and return the function that waits for its batch."""
         mapping("options", options)
         ordered = tuple(sorted(envs))
         if not self._game.resets_subsets and 0 < len(envs) < self.num_envs:
@@ -592,10 +594,10 @@ class Runner:
         return [self._as_game(info) if info.kind == "game" else info for info in found]
 
     def _as_game(self, info: ProcessInfo) -> ProcessInfo:
-        # Its supervisor finds out only when the env next steps.
+        # A dead game still counts as running until its env next steps, but it has no memory.
         gone = info.state == "running" and not info.memory_bytes
         restarts = info.restarts
-        if not self._has_standbys:  # those are counted for each instance
+        if not self._has_standbys:  # with standbys, the back end has added each instance's own
             restarts += self._recovery.restarts(info.env_ids[0])
         return dataclasses.replace(info, restarts=restarts, state="failed" if gone else info.state)
 
@@ -613,7 +615,7 @@ class Runner:
             return self._start_call(self._idle(env_ids), request)()
 
     def _try_asking(self, env_ids: EnvIds, request: Request) -> list[Any] | None:
-        """`None` if a server refuses one of vecenv's own requests."""
+        """Make one of vecenv's own requests, and return `None` if a server refuses it."""
         try:
             return self._ask(env_ids, request)
         except GameError as error:
@@ -622,7 +624,7 @@ class Runner:
             return None
 
     def _start_call(self, envs: tuple[int, ...], request: Request) -> Callable[[], list[Any]]:
-        """Gives the function that waits for it."""
+        """Send a request to these envs, and return the function that waits for the answers."""
         self._scheduler.start_call(tuple(sorted(envs)), [request] * len(envs))
         return functools.partial(self._finish_call, envs, request)
 
@@ -633,6 +635,7 @@ class Runner:
         return [by_env[env] for env in envs]
 
     def _idle(self, env_ids: EnvIds) -> tuple[int, ...]:
+        """Return the chosen envs, or raise if one of them is stepping."""
         envs = self._select(env_ids)
         self._scheduler.check_idle(envs)
         return envs
@@ -665,7 +668,7 @@ def _listed(env_ids: Any) -> Any:
 
 
 def _deep_copy(value: Any) -> Any:
-    """Kept for restarts, so it must not change when the caller edits the original."""
+    """Copy a value that is kept for restarts, so that the caller's later edits cannot reach it."""
     try:
         return copy.deepcopy(value)
     except Exception as error:

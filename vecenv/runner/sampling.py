@@ -18,7 +18,7 @@ _Draw = Callable[[Frame, tuple[int, ...], np.random.Generator], np.ndarray]
 
 
 class ActionSampler:
-    """The order and form of its draws are fixed: released seeds must give the same actions."""
+    """Draws actions. The order and form of its draws must stay, or seeds would not repeat."""
 
     def __init__(self, reader: FieldReader, bounds: ActionBounds) -> None:
         self._padding = reader.padding
@@ -54,7 +54,10 @@ def _make_draw(group: GroupLayout, index: int, bounds: ActionBounds) -> _Draw:
 
 
 def _with_masks(draw: _Draw, group: GroupLayout, leaf: Leaf, masks: int, low: Any) -> _Draw:
-    """Draws again where a branch's value is masked, so a game without masks gets no extra draw."""
+    """Wrap `draw` so that it draws again where a branch's value is masked.
+
+    A game that masks nothing then takes no extra numbers from the generator.
+    """
     sizes: Any = branch_sizes(leaf)
     offsets, columns = branch_offsets(sizes), list(group.spec.indices)
     shifts = offsets - np.broadcast_to(low, leaf.shape).ravel()  # from a value to its column

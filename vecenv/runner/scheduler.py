@@ -1,5 +1,5 @@
 # cython: wraparound=False
-"""Sees every request of the caller's through, faults or not.
+"""Carries each of the caller's requests to its end, and repairs the envs that fault on the way.
 
 Each env has an `EnvState`. `_issue` is the one place where a command goes to the back end, and
 `_commit` the one place where a reply changes those states. Methods take envs in ascending order,
@@ -64,10 +64,11 @@ class Scheduler:
     """Holds the table of `states`. After `start` it also has `buffers` and what goes with them.
 
     Args:
-        standby_seeds: With standbys: those that an env's playing game was built and reset with.
+        standby_seeds: With standbys, returns the seeds with which an env's playing game was built
+            and reset.
 
     Attributes:
-        journal: `None`, or what is told of every answer.
+        journal: The `Journal`, which is told of every answer, or `None`.
     """
 
     def __init__(
@@ -127,7 +128,7 @@ class Scheduler:
     def start_reset(
         self, envs: tuple[int, ...], seeds: Sequence[int] | None, options: Mapping[str, Any] | None
     ) -> list[Any]:
-        """Gives the envs' earlier options, for `finish_reset`."""
+        """Start a reset, and return the envs' earlier options, which `finish_reset` needs."""
         self._finish_abandoned(envs)
         if seeds is not None:
             self._recovery.reseed(envs, seeds)
@@ -158,7 +159,7 @@ class Scheduler:
             raise NotSteppingError("the runner is closed; make() another")
 
     def check_idle(self, envs: tuple[int, ...]) -> None:
-        """These two checks take envs in any order."""
+        """Raise if an env is stepping. Here and in `check_can_step`, envs may be in any order."""
         self.check_open()
         if stepping := self.having(AWAITED, envs):
             raise AlreadySteppingError(
@@ -232,7 +233,10 @@ class Scheduler:
         return self._take_answers(envs)
 
     def rebuild(self, seeds: Mapping[int, int], only_if_seeded: bool) -> None:
-        """Replace the games of envs that have no episode. An older server keeps them."""
+        """Replace the games of envs that have no episode. An older server keeps its games.
+
+        With `only_if_seeded`, a game stays if its factory takes no seed.
+        """
         envs = tuple(seeds)
         for env in envs:
             self._recovery.use_next(env, seeds[env])
@@ -244,7 +248,7 @@ class Scheduler:
             self.states[env].built_with, self.states[env].answer = seeds[env], None
 
     def settle(self, envs: tuple[int, ...]) -> dict[int, Any]:
-        """Wait for all, and give the errors of those that cannot be handed over."""
+        """Wait for all of `envs`. Abandon those that have failed, and return their errors."""
         self._wait(envs, len(envs), False, None)
         errors = {env: self.states[env].error for env in envs if self.states[env].error is not None}
         for env in errors:
@@ -262,13 +266,13 @@ class Scheduler:
                 state.set_request(NOT_AWAITED)
 
     def take_back(self, envs: tuple[int, ...], delivery: Delivery) -> None:
-        """Let the next `hand_over` of these envs give again what the caller never got."""
+        """Make the next `hand_over` of these envs repeat rows that the caller never got."""
         for env in envs:
             self.states[env].set_request(AWAITED)
             self.states[env].unclaimed = delivery
 
     def having(self, wanted: State, envs: tuple[int, ...]) -> tuple[int, ...]:
-        """Those of `envs` that are in this state."""
+        """Return those of `envs` that are in the `wanted` state."""
         found = []
         for env in envs:
             state = self.states[env]
@@ -283,14 +287,14 @@ class Scheduler:
         self._raise_error(envs)
 
     def answer_within(self, envs: tuple[int, ...], timeout_s: float) -> bool:
-        """Whether all answer in that time. Their answers and errors stay to be taken."""
+        """Return whether all answer in time. Their answers and errors are left to be taken."""
         self._wait(envs, len(envs), False, timeout_s)
         return not self._missing(envs, len(envs), False)
 
     def wait_for_some(
         self, envs: tuple[int, ...], count: int, timeout_s: float | None
     ) -> tuple[int, ...]:
-        """Wait until `count` of `envs` can be handed over, and give all that can."""
+        """Wait until `count` of `envs` can be handed over, and return all that can."""
         self._is_first_ready = count < len(self.states) or timeout_s is not None
         if not self._missing(envs, count, False):
             self._poll(0.0, 1)  # whoever else has answered by now should not sit idle
@@ -363,7 +367,10 @@ class Scheduler:
             state.error = state.answer = None
 
     def _missing(self, envs: tuple[int, ...], count: int, or_failed: bool) -> int:
-        """How many more of `envs` must answer before `count` have."""
+        """Return how many more of `envs` must answer before `count` have.
+
+        With `or_failed`, an error in any of them makes that 0.
+        """
         for env in envs:
             state = self.states[env]
             if or_failed and state.error is not None:
@@ -397,7 +404,10 @@ class Scheduler:
             raise error
 
     def _fail_lost_commands(self) -> None:
-        """An interrupt has struck in a game that runs in this thread, so no reply will come."""
+        """Give up the commands that no reply will answer.
+
+        That happens when an interrupt strikes in a game that runs in this thread.
+        """
         lost = tuple([state.env for state in self.states if state.work is not IDLE])
         named = ", ".join([f"env {env}" for env in self.having(AWAITED, lost)])
         error = NotSteppingError(f"an interrupt struck in a step; reset() {named}")
@@ -461,7 +471,7 @@ class Scheduler:
             raise
 
     def _commit(self, reply: Reply) -> RestartLimitError | None:
-        """Take in a reply. Gives the error that ends the run, if it has one."""
+        """Take in a reply, and return the error that ends the run, if it brings one."""
         envs, failures = reply.env_ids, reply.failures
         if not reply.is_ordinary():
             self._keep_news(reply)
@@ -485,7 +495,7 @@ class Scheduler:
         return fatal
 
     def _number_episode(self, state: EnvState, reply: Reply) -> None:
-        """If the env's command has begun one."""
+        """Record the index and seed of the new episode, if the env's command has begun one."""
         is_automatic = self._resets_at_once or state.env not in reply.episodes
         if not (is_automatic if type(state.command) is Step else type(state.command) is Reset):
             return
@@ -497,7 +507,7 @@ class Scheduler:
             self.journal.begin(state, self._built_with(state), reply)
 
     def _stop_episode(self, state: EnvState, failure: Failure, reply: Reply) -> Failure:
-        """Gives the failure with any trace."""
+        """Note what a failure does to the episode, and return the failure with any trace."""
         if failure.kind is FailureKind.ERROR and failure.phase is Phase.CALL:
             if self.journal is not None:
                 self.journal.note_failed_request(state)
@@ -543,13 +553,13 @@ class Scheduler:
                 reply.failures[env] = Failure(FailureKind.ERROR, Phase.START, cause)
 
     def _declare(self, env: int, spec: GameSpec) -> None:
-        """The spec of a game that has replaced another."""
+        """Check the spec of a game that has replaced another, and take over its action bounds."""
         assert self._game is not None
         check_alike(env, spec, self.own_specs[env] if self.own_specs else self._game)
         self.bounds.declare(env, as_joined(spec, self._game) if self.own_specs else spec)
 
     def _continue_repair(self, state: EnvState) -> bool:
-        """A stage of a repair has gone well. True if the new game's reset should follow."""
+        """Finish a stage of a repair. Return True if the new game should be reset next."""
         wanted = state.episode is not NO_EPISODE or state.request is AWAITED
         # With auto-reset disabled, a new game's first reset is the caller's to ask for.
         may_reset = state.episode is NO_EPISODE or not self._never_resets
@@ -563,6 +573,7 @@ class Scheduler:
         return False
 
     def _fail(self, state: EnvState, failure: Failure) -> RestartLimitError | None:
+        """Keep an error for the caller, or begin a repair. Return any error that ends the run."""
         is_error = failure.kind is FailureKind.ERROR
         if is_error or (failure.phase is Phase.CALL and failure.blamed):
             message = f"env {self._config.first_env + state.env}: {failure.cause}"

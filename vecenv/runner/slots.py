@@ -42,7 +42,10 @@ class SlotTable:
         return self._buffers.row_of(env, self.shown.integer(0, env))
 
     def choose_targets(self, envs: tuple[int, ...]) -> None:
-        """If possible one slot for all, so that their rows are consecutive and can be lent."""
+        """Choose for each env's next frame a slot that is neither shown nor pinned.
+
+        If possible all get the same slot, so that their rows are consecutive and can be lent.
+        """
         self._counter.fill(0, 0)
         showing, pinned = self._counter.longs_at(0), self._pins.bits()
         for env in envs:

@@ -43,8 +43,9 @@ class _Env:
         answer: The reply that waits for the playing instance to be ready.
         ended: The episode has ended, and no other has begun.
         refreshed: In this episode, outdated standbys have been prepared again once already.
-        replacement_seed: Marks the scheduler's reset after a restart, which seeds nothing.
-        next_seed: With a journal, that of its next episode, whichever instance plays it.
+        replacement_seed: The seed of the scheduler's latest restart. The reset that follows brings
+            it too, and must not seed the instances again.
+        next_seed: With a journal, the seed of its next episode, whichever instance plays it.
         discarded: The scheduler has asked for new games, whose seed its next `Start` will bring.
     """
 
@@ -100,7 +101,11 @@ class StandbyBackend:
         return not (waiting or self._ready or self._is_starting)
 
     def attach(self, layout: Layout) -> Buffers:
-        """Each instance keeps to its first slot, since the last good frame is in the env's own."""
+        """Make buffers for the envs, `_ours`, and for the instances, `_theirs`.
+
+        Each instance uses only its first slot, since the last good frame is kept in the env's
+        slots.
+        """
         self._theirs = self._hosts.attach(Layout(layout.game, len(self._instances.all)))
         self._ours = Buffers(layout)
         self._next_check = time.monotonic() + _CHECK_EVERY_S
@@ -139,7 +144,11 @@ class StandbyBackend:
             self._instances.queue(env.playing, env.asked)
 
     def _restart(self, env: _Env, seed: int, attributes: Mapping[str, Any]) -> None:
-        """A lost instance is being rebuilt already. But only new games can forget an attribute."""
+        """Take a `Start` that follows a fault or a request for new games.
+
+        After a fault, the lost instance is being rebuilt already. But all are replaced if the
+        attributes have changed, since only a new game can forget one.
+        """
         names = attributes.keys() - {TAG}
         is_alike = names == env.attributes.keys() - {TAG} and all(
             _are_same(attributes[name], env.attributes[name]) for name in names
@@ -185,6 +194,7 @@ class StandbyBackend:
             env.version, env.options = env.version + 1, options
 
     def _swap(self, env: _Env, answer: Reply) -> None:
+        """Give the next instance its turn. `answer` is sent once that has its first frame."""
         env.playing = env.instances[env.following]
         if (seed := env.next_seed) is not None:
             for later in range(self._games_per_env):
@@ -199,6 +209,7 @@ class StandbyBackend:
         self._prepare_outdated(env, env.standbys())
 
     def _prepare_outdated(self, env: _Env, instances: Sequence[Instance]) -> bool:
+        """Reset those that are not prepared for the present settings. Say if there were any."""
         outdated = [each for each in instances if each.prepared_for != (env.version, each.seed)]
         for instance in outdated:
             self._instances.prepare(instance, env.options, env.attributes, env.version)
@@ -219,7 +230,7 @@ class StandbyBackend:
         return replies
 
     def _check_standbys(self) -> None:
-        """A game's death comes out only as the answer to a command."""
+        """Send a check to the idle standbys, since a death shows only as a command's answer."""
         self._next_check = time.monotonic() + _CHECK_EVERY_S
         for env in self._envs:
             for instance in env.standbys():
@@ -262,7 +273,7 @@ class StandbyBackend:
             self._instances.queue(instance, env.asked)
 
     def _pass_on(self, env: _Env, command: Command, reply: Reply) -> None:
-        """The playing instance has answered a step or a call."""
+        """Give the scheduler the playing instance's answer to a step or a call."""
         index, answer = env.playing.index, Reply((env.id,))
         if not reply.is_ordinary():
             _copy_news(answer, env.id, reply, index)
@@ -276,7 +287,7 @@ class StandbyBackend:
             self._tell_standbys(env, command.requests[0])
 
     def _tell_standbys(self, env: _Env, request: Request) -> None:
-        """Of a change that the playing instance has accepted."""
+        """Apply to the standbys a change that the playing instance has accepted."""
         if request.name == OPTIONS:
             self._choose_options(env, request.args[0])
         elif request.verb is Verb.SET:
@@ -300,7 +311,7 @@ class StandbyBackend:
         self._ready.append(answer)
 
     def _finish_waiting(self, env: _Env) -> None:
-        """The playing instance has nothing more to do."""
+        """Answer any command that waited for the playing instance, whose queue is now empty."""
         answer, instance = env.answer, env.playing
         if answer is None and env.asked is None:
             return
@@ -378,7 +389,10 @@ class StandbyBackend:
 
 
 def _is_fatal_again(instance: Instance, command: Command, failure: Failure) -> bool:
-    """Notes a reset that has killed its game with a journal's seed, and says if that did before."""
+    """Note the seed of a reset that has killed its game, and say if it did so the last time too.
+
+    This applies only with a journal, where a new game would be given that seed again.
+    """
     if instance.seed is None or not isinstance(command, Reset) or failure.phase is not Phase.RESET:
         return False
     earlier, instance.fatal_seed = instance.fatal_seed, command.seeds[0]
@@ -394,7 +408,7 @@ def _copy_news(answer: Reply, env: int, reply: Reply, index: int) -> None:
 
 
 def _are_same(options: Any, others: Any) -> bool:
-    """Options may hold arrays, which `==` cannot compare."""
+    """Compare by pickling, since the values may hold arrays, which `==` cannot compare."""
     try:
         return options is others or pickle.dumps(options) == pickle.dumps(others)
     except Exception:

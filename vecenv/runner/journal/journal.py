@@ -24,13 +24,13 @@ from vecenv.stepper.snapshot import dumps
 
 
 class Journal:
-    """The scheduler tells it of every answer, while the env's rows are still in the buffers.
+    """Writes the tapes. The scheduler tells it of each answer while the rows are in the buffers.
 
     Args:
         report: Saves the episode that a failure has ended, and gives the failure with its trace.
 
     Attributes:
-        tapes: Each env's latest, or `None`.
+        tapes: Each env's latest tape, or `None`.
         is_batched: The envs of a worker are one object, so that a request reaches them all.
     """
 
@@ -38,16 +38,17 @@ class Journal:
         self.tapes: list[Any] = [None] * buffers.num_envs
         self.is_batched = False
         self._buffers, self._report = buffers, report
-        # The latest that were played to their end, oldest first.
+        # The latest tapes that were played to their end, oldest first.
         self._finished: collections.deque[Tape] = collections.deque()
         self._finished_bytes = 0
         self._object_places = buffers.layout.object_places
         places = [p for p in range(len(buffers.frames)) if p not in self._object_places]
         self._frames = [buffers.frames[place] for place in places]
         self._final = [buffers.final[place] for place in places]
-        self._request: Any = None  # the latest, since many envs get the same one
+        # Many envs get the same request and settings, so the latest are pickled or measured once.
+        self._request: Any = None
         self._pickled = b""
-        self._measured: list[Any] = []  # likewise
+        self._measured: list[Any] = []
 
     def begin(self, state: EnvState, built_with: int, reply: Reply) -> None:
         tape = Tape(
@@ -59,7 +60,7 @@ class Journal:
         self.tapes[state.env] = tape
 
     def _measure_new(self, tape: Tape, earlier: Tape | None) -> int:
-        """The size of its options and attributes, but for those that another tape answers for."""
+        """Return the size of a tape's options and attributes, less those that another counts."""
         known = set(map(id, self._measured + ([] if earlier is None else _settings(earlier))))
         self._measured, size = _settings(tape), 0
         for value in self._measured:
@@ -68,7 +69,7 @@ class Journal:
         return size
 
     def note(self, state: EnvState, reply: Reply) -> None:
-        """The env's game has carried out its command."""
+        """Add to the env's tape the command that its game has just carried out."""
         env = state.env
         tape = self.tapes[env]
         if tape is None or not tape.is_live:
@@ -96,7 +97,10 @@ class Journal:
             tape.counted_bytes = 0
 
     def find(self, episode: Episode) -> Tape | None:
-        """A seed can be given twice, so only the very returns tell which episode is meant."""
+        """Return the tape of a finished episode, if it is still kept.
+
+        Two episodes can have the same seed, so the match is by the identity of their `returns`.
+        """
         for tape in reversed(self._finished):
             if tape.returns is episode.returns:
                 return tape
@@ -119,7 +123,7 @@ class Journal:
             tape.spoil(f"what {request.name!r} was given in the middle of it cannot be copied")
 
     def note_failed_request(self, state: EnvState) -> None:
-        """Nobody knows how far it got, or whether it would get as far again."""
+        """Spoil the tape, since a request that failed may have changed the game part way."""
         if type(state.command) is not Call:  # a server has refused something else
             return
         request, tape = state.own_entry(state.command.requests), self.tapes[state.env]
@@ -136,7 +140,7 @@ class Journal:
                 tape.spoil(obstacle)
 
     def fail(self, state: EnvState, built_with: int, failure: Failure, reply: Reply) -> Failure:
-        """For a failure that has stopped the env. Gives it with any trace."""
+        """End the env's tape at a failure, and return the failure with any trace."""
         if state.env in reply.episodes:  # the step itself went well
             self.note(state, reply)
         tape = self.tapes[state.env]
@@ -163,7 +167,7 @@ class Journal:
         return actions
 
     def as_arrays(self, actions: bytes) -> list[np.ndarray]:
-        """One row for each of the action buffers."""
+        """Turn one step's stored actions into an array of one row for each action buffer."""
         arrays, offset = [], 0
         for field in self._buffers.actions:
             row = field.array[:1]
@@ -172,7 +176,7 @@ class Journal:
         return arrays
 
     def digest(self, env: int, of_step: bool, reply: Reply) -> int:
-        """Of the frame that a reset has written, or of a step's frame and results."""
+        """Return a checksum of the frame that a reset wrote, or of a step's frame and results."""
         buffers, total = self._buffers, 0
         has_ended = of_step and buffers.done.bytes_at(env)[0] != 0
         row = env if has_ended else buffers.target_row(env)
@@ -203,7 +207,7 @@ def _digest_objects(fields: list[Field], row: int, reply: Reply, env: int) -> in
 
 
 def _pickled(value: Any) -> bytes:
-    """Empty if it cannot be."""
+    """Return the value pickled, or no bytes if it cannot be."""
     try:
         return dumps(value)
     except Exception:

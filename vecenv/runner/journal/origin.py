@@ -19,7 +19,7 @@ SETTINGS = ("max_episode_steps", "state", "pad", "infos", "check_finite", "famil
 
 @dataclass(frozen=True)
 class Origin:
-    """`games` and `game_kwargs` have an entry for each env, and `settings` has plain data."""
+    """What `make` was given. `games` and `game_kwargs` have an entry for each env."""
 
     games: Sequence[Any]
     game_kwargs: Sequence[Mapping[str, Any]]
@@ -29,7 +29,7 @@ class Origin:
     def describe(
         self, env: int, failure: Failure | None, step: int, left_out: list[str]
     ) -> dict[str, Any]:
-        """For an episode that has come as far as `step`."""
+        """Return what a trace says of the env's game, for an episode that got as far as `step`."""
         name, bound = _named(self.games[env])
         described = [_transform(each, failure, step, left_out) for each in self.transforms]
         return {
@@ -43,7 +43,10 @@ class Origin:
 
 
 def _named(game: Any) -> tuple[str | None, Mapping[str, Any]]:
-    """The name, and the options that are bound to it. Importing a script would run it again."""
+    """Return a name that imports the game, or `None`, and the options that are bound to it.
+
+    A factory in the main script gets no name, since importing the script would run it again.
+    """
     if isinstance(game, str):
         return game, {}
     if type(game) is functools.partial and not game.args:

@@ -16,7 +16,9 @@ Rows = tuple[tuple[int, ...], Delivery]
 
 
 class Playback:
-    """The runner has a journal, and each env's seed is the one that its tape's derives from.
+    """Plays a tape in each of some envs.
+
+    The runner must have a journal, and each env must have the seed from which its tape's derives.
 
     Attributes:
         failed: Why an env has not come to the end of its tape.
@@ -28,7 +30,7 @@ class Playback:
         self._actions = ActionStore(scheduler.buffers, scheduler.slots.shown, False, None)
 
     def play(self) -> Iterator[Rows]:
-        """Gives the rows of the reset, and then those of each step."""
+        """Yield the rows of the reset, and then those of each step."""
         scheduler, tapes = self._scheduler, self._tapes
         for env, tape in tapes.items():
             self.failed |= set_attributes(scheduler, env, tape.attributes)
@@ -82,7 +84,7 @@ class Playback:
 def set_attributes(
     scheduler: Scheduler, env: int, attributes: Mapping[str, object]
 ) -> dict[int, GameError]:
-    """Gives the first error, by env."""
+    """Set attributes on an env's game. Return `{env: error}` for the first that fails, or `{}`."""
     for name, value in attributes.items():
         if errors := _ask(scheduler, env, Request(Verb.SET, name, (value,))):
             return errors

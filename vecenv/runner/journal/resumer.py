@@ -28,18 +28,19 @@ from vecenv.runner.scheduler import Scheduler
 
 logger = logging.getLogger("vecenv")
 
-# Gives commands, and is sent their replies. If it stops early, it says why.
+# A plan yields commands and is sent their replies. If it stops early, it returns the reason.
 _Plan = Generator[Command, Reply, str | None]
 
 
 class _Job:
-    """One env's way back to where its fault struck.
+    """The work of bringing one env back to where its fault struck.
 
     Attributes:
-        struck: The command that it struck. `actions` and `results` are that command's rows.
-        command: The next to send, when it is `due`; or with `due` at `None`, the one under way.
-        step: How far the plan has come, and `fatal_steps` where this env's game has died.
-        reason: Why it has been given up, while its new game is being closed.
+        struck: The command that the fault struck. `actions` and `results` are its rows.
+        command: The command to send at the time `due`. If `due` is `None`, it is under way.
+        step: How far the plan has come.
+        fatal_steps: The steps at which this env's game has died.
+        reason: Why the job has been given up, while its new game is being closed.
     """
 
     plan: _Plan
@@ -126,7 +127,7 @@ class Resumer:
     # Replies.
 
     def _filter(self, reply: Reply) -> Reply:
-        """What the scheduler should hear of it."""
+        """Return the part of a reply that the scheduler should hear, and deal with the rest."""
         passed = tuple([env for env in reply.env_ids if self._is_for_scheduler(env, reply)])
         part = reply.part(passed)
         part.specs.update(reply.specs)
@@ -241,7 +242,10 @@ class Resumer:
         self._recovery.count_resumed(job.env, job.fault)
 
     def _give_up(self, job: _Job, reason: str, has_game: bool) -> None:
-        """The new game is closed: built with the old one's seed, it might play old episodes."""
+        """Report the job's fault to the scheduler after all.
+
+        A new game is closed first: it has the old one's seed, so it might repeat old episodes.
+        """
         if has_game and not self._reuses_games:
             job.reason, job.due = reason, 0.0
             job.command = Call((job.env,), [Request(Verb.CALL, DISCARD, (False,))])
@@ -262,7 +266,7 @@ class Resumer:
 
 
 def _may_have_acted(job: _Job) -> bool:
-    """A method of the user's is not called twice."""
+    """Say whether the fault struck inside a game's own method, which must not be called twice."""
     if not (isinstance(job.struck, Call) and job.fault.phase is Phase.CALL and job.fault.blamed):
         return False
     (request,) = job.struck.requests

@@ -24,7 +24,7 @@ from vecenv.runner.journal.tape import MOST_STEPS, Tape
 
 
 def check_format(stored: Any, name: str, version: int, what: str) -> None:
-    """`what` begins the error's text."""
+    """Raise unless the data has this format and version. `what` names it in the error."""
     if not isinstance(stored, Mapping) or stored.get("format") != name:
         raise ConfigError(f'{what} is not a {name.replace("-", " ")}: its "format" does not say so')
     with reading(what):
@@ -37,7 +37,7 @@ def check_format(stored: Any, name: str, version: int, what: str) -> None:
 
 @contextlib.contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Whatever goes wrong in here is damage to the data."""
+    """A context that turns any exception into a `ConfigError` that calls `what` damaged."""
     try:
         yield
     except KeyError as error:
@@ -79,7 +79,7 @@ def shapes_objection(stored: Mapping[str, Any], layout: Layout) -> str | None:
 
 
 def write_entries(entries: Mapping[str, Any] | None, kind: str, left_out: list[str]) -> Any:
-    """Options or attributes. `left_out` is told of each that is no plain data."""
+    """Return options or attributes as plain data. Those that are not go into `left_out`."""
     if entries is None:
         return None
     kept = {}
@@ -139,7 +139,7 @@ def write_tape(tape: Tape, left_out: list[str]) -> dict[str, Any]:
 
 
 def read_tape(stored: Mapping[str, Any], env: int) -> Tape:
-    """Call it while `reading`."""
+    """Return the tape that `write_tape` stored. Call this inside `reading`."""
     seeds = seed(stored, "seed"), seed(stored, "built_with")
     options, attributes = read_entries(stored["options"]), read_attributes(stored["attributes"])
     tape = Tape(env, count(stored, "index"), *seeds, options, attributes)
@@ -178,7 +178,7 @@ def _read_request(entry: Mapping[str, Any]) -> Request:
 
 
 def check_actions_fit(tape: Tape, layout: Layout) -> None:
-    """Call it while `reading`."""
+    """Raise unless the tape's actions have the layout's size. Call this inside `reading`."""
     size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.action_types)
     if tape.steps and tape.step_bytes != size:
         raise ValueError(f"it has {tape.step_bytes} bytes of actions for a step, not {size}")

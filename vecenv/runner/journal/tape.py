@@ -20,7 +20,7 @@ _FIRST_ROOM = 512
 
 
 class Tape:
-    """One episode.
+    """The record of one episode.
 
     It has a 32-bit digest of what the reset showed, and then for each step its rows of the action
     buffers and another digest. A step that failed has only its actions. All of these lie end to end
@@ -94,12 +94,12 @@ class Tape:
         self._played, self._used, self.requests = bytearray(), 0, []
 
     def actions_of(self, step: int) -> bytes:
-        """Steps count from 1."""
+        """Return the actions of a step. Steps count from 1."""
         end = step * (self.step_bytes + 4)
         return bytes(self._played[end - self.step_bytes : end])
 
     def digest_at(self, step: int) -> int | None:
-        """Step 0 is the reset. `None` if the step has not been answered."""
+        """Return a step's digest, or `None` if it was not answered. Step 0 is the reset."""
         start = step * (self.step_bytes + 4)
         if start >= self._used:
             return None

@@ -69,7 +69,7 @@ class Trace:
 
 
 def describe(tape: Tape, failure: Failure | None, origin: Origin, layout: Layout) -> dict[str, Any]:
-    """Raises `ConfigError` for a tape that cannot be played again."""
+    """Return a trace's content, or raise `ConfigError` if the tape cannot be played again."""
     if tape.obstacle is not None:
         raise ConfigError(f"env {tape.env}'s episode cannot be saved: {tape.obstacle}")
     left_out: list[str] = []
@@ -98,7 +98,10 @@ def _read_joined(saved: Mapping[str, Any]) -> JoinedSpec:
 
 
 def write(content: Mapping[str, Any], path: Path) -> None:
-    """The file is whole or absent, whenever this process is killed. Raises `ConfigError`."""
+    """Write a trace so that the file is whole or absent, even if this process is killed.
+
+    Raises `ConfigError` if it is too large or cannot be written.
+    """
     text = json.dumps(content, indent=1)
     if len(text) >= MOST_FILE_BYTES:
         raise ConfigError(f"{path} would be larger than a trace's {MOST_FILE_BYTES >> 20} MiB")

@@ -25,7 +25,7 @@ _OWN_NAME = re.compile(rf"env\d+-episode\d+-[0-9a-f]{{8}}({_BYSTANDER})?\.json")
 
 
 def prepare_folder(given: str | os.PathLike[str]) -> Path:
-    """Now, since the first failure may come after days."""
+    """Create and check the folder at once, since the first failure may come only after days."""
     folder = Path(given).expanduser().absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,10 @@ def prepare_folder(given: str | os.PathLike[str]) -> Path:
 
 
 def report(folder: Path, origin: Origin, layout: Layout, tape: Tape, failure: Failure) -> Failure:
-    """Gives the failure with its trace. A trace that cannot be saved must not end the run."""
+    """Save the episode that a failure has ended, and return the failure with its trace.
+
+    If the trace cannot be saved, that is only logged, because it must not end the run.
+    """
     ending = f"{os.urandom(4).hex()}{_BYSTANDER * (not failure.blamed)}.json"
     path = folder / f"env{tape.env}-episode{tape.index}-{ending}"
     try:
@@ -58,7 +61,10 @@ def _command(saved: trace.Trace, path: Path) -> str:
 
 
 def _prune(newest: Path) -> None:
-    """The oldest go first, but those of envs that only shared a lost worker before any other."""
+    """Delete traces until the folder is within its limits.
+
+    Those of envs that only shared a lost worker go first, and otherwise the oldest.
+    """
     others = [
         (_BYSTANDER not in entry.name, entry.stat().st_mtime_ns, entry.stat().st_size, entry.path)
         for entry in os.scandir(newest.parent)
