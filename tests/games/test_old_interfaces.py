@@ -262,7 +262,7 @@ def test_a_name_that_still_has_its_line_ending_is_an_unknown_game():
 @pytest.mark.parametrize(
     ("name", "package", "remedy"),
     [
-        ("pettingzoo:simple_tag", "mpe2", "pip install mpe2"),
+        ("pettingzoo:simple_tag", "mpe2", r"vecenv\[pettingzoo\]"),
         ("pettingzoo:waterworld", "pettingzoo", r"pip install pettingzoo==1\.25\.0"),
         ("gym:MiniGrid-Empty-8x8-v0", "minigrid", "pip install minigrid"),
     ],

@@ -1,4 +1,5 @@
 import logging
+import socket
 import sys
 import threading
 
@@ -123,8 +124,9 @@ def test_absurd_sizes_are_refused_at_once(game, settings, message):
 
 
 def test_connect_has_the_same_limit():
-    with pytest.raises(vecenv.ConfigError, match="past vecenv's limit"):
-        vecenv.connect("127.0.0.1:1", "mock:battle", 10**9)
+    with socket.socket() as ours, pytest.raises(vecenv.ConfigError, match="past vecenv's limit"):
+        ours.bind(("127.0.0.1", 0))
+        vecenv.connect(f"127.0.0.1:{ours.getsockname()[1]}", "mock:battle", 10**9)
 
 
 def test_a_limit_above_the_games_own_is_said_to_do_nothing(caplog):
@@ -171,8 +173,8 @@ def test_an_unknown_name_suggests_near_ones(name, message):
 @pytest.mark.parametrize(
     ("missing", "name", "remedy"),
     [
-        ("pettingzoo", "pettingzoo:simple_spread", "pip install pettingzoo mpe2"),
-        ("mpe2", "pettingzoo:simple_spread", "pip install mpe2"),
+        ("pettingzoo", "pettingzoo:simple_spread", r"vecenv\[pettingzoo\]"),
+        ("mpe2", "pettingzoo:simple_spread", r"MPE game.*vecenv\[pettingzoo\]"),
         ("ale_py", "gym:ALE/Pong-v5", "pip install ale_py"),
         ("my_games", "python:my_games.build", "PYTHONPATH"),
     ],

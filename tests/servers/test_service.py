@@ -447,4 +447,4 @@ def test_no_server_and_a_mute_one():
         with pytest.raises(vecenv.ServiceError, match="connect_timeout_s"):
             vecenv.connect(address, BATTLE, connect_timeout_s=0.5)
     with pytest.raises(vecenv.ConfigError, match="host:port"):
-        vecenv.connect("127.0.0.1", BATTLE)
+        Target("127.0.0.1", None, None)

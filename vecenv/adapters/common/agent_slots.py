@@ -123,25 +123,19 @@ class Slots:
         for game in games:
             calls.setdefault((seeds[game] is None, id(options[game])), []).append(game)
         waits = []
-        try:
+        with control.CancelOnError(self.envs):
             for (unseeded, _), ids in calls.items():
                 chosen: Any = None if unseeded else [seeds[game] for game in ids]
                 waits.append(adapter_access.start_reset(self.envs, chosen, options[ids[0]], ids))
-        except BaseException:
-            control.cancel_pending(self.envs)
-            raise
         return functools.partial(self._finish_reset, waits)
 
     def _finish_reset(self, waits: Sequence[Callable[[], Batch]]) -> Any:
         infos: list[Mapping[Any, Any]] = [{}] * self.envs.num_envs
-        try:
+        with control.CancelOnError(self.envs):
             for wait in waits:
                 batch = wait()
                 for game, info in zip(batch.env_ids.tolist(), batch.reset_infos, strict=True):
                     infos[game] = info
-        except BaseException:
-            control.cancel_pending(self.envs)
-            raise
         return self.flat(self.envs.observe().obs), self.infos(infos)
 
 

@@ -25,6 +25,7 @@ _PACKAGES = (
     "magent2.environments",
     *[f"pettingzoo.{kind}" for kind in ("sisl", "classic", "butterfly", "atari", "mpe", "magent")],
 )
+_INSTALL = "run: pip install 'vecenv[pettingzoo]'"
 _NAME = re.compile(r"(?:(?P<kind>\w+)[/.])?(?P<stem>.*?)(?:[_-]v(?P<version>\d+))?", re.DOTALL)
 
 
@@ -47,7 +48,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     assert parts is not None
     elsewhere = whereabouts(parts["stem"])
     if importlib.util.find_spec("pettingzoo") is None:
-        remedy = f", and {elsewhere}" if elsewhere else "; run: pip install pettingzoo mpe2"
+        remedy = f", and {elsewhere}" if elsewhere else f"; {_INSTALL}"
         raise MissingPackageError(f"pettingzoo:{game_id} needs PettingZoo{remedy}")
     games = installed_games()
     versions = games.get(parts["stem"], {})
@@ -64,8 +65,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     is_mpe = game_id.startswith(("simple", "mpe", "collect_treasure"))
     if is_mpe and importlib.util.find_spec("mpe2") is None:
         raise MissingPackageError(
-            f"pettingzoo:{game_id} is an MPE game, and those have a package of their own; "
-            "run: pip install mpe2"
+            f"pettingzoo:{game_id} is an MPE game, and those have a package of their own; {_INSTALL}"
         )
     raise ConfigError(f"unknown game 'pettingzoo:{game_id}'. {suggest(parts['stem'], games)}")
 
