@@ -65,7 +65,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     is_mpe = game_id.startswith(("simple", "mpe", "collect_treasure"))
     if is_mpe and importlib.util.find_spec("mpe2") is None:
         raise MissingPackageError(
-            f"pettingzoo:{game_id} is an MPE game, and those have a package of their own; {_INSTALL}"
+            f"pettingzoo:{game_id} is an MPE game, and those are in the package mpe2; {_INSTALL}"
         )
     raise ConfigError(f"unknown game 'pettingzoo:{game_id}'. {suggest(parts['stem'], games)}")
 
