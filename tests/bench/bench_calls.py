@@ -3,10 +3,9 @@
 import json
 from pathlib import Path
 
-from click.testing import CliRunner
+from command_line import invoke
 
 from vecenv.bench.settings import Job, Setting
-from vecenv.cli import main
 
 VERSION_1, VERSION_2 = (Path(__file__).parents[1] / "data" / f"bench_v{n}.json" for n in (1, 2))
 TRIO = "python:bench_games.Trio"
@@ -16,9 +15,7 @@ JOB = Job("mock:battle", {}, None, 0.01, 1)
 
 
 def bench(*arguments):
-    runner = CliRunner()
-    runner.mix_stderr = False  # the default from click 8.2 on
-    return runner.invoke(main, ["bench", *BRIEF, *map(str, arguments)])
+    return invoke(["bench", *BRIEF, *map(str, arguments)])
 
 
 def as_json(*arguments, exit_code=0):

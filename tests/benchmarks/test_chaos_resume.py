@@ -57,12 +57,16 @@ def compare(audit, game, tamper=lambda got: None, **settings):
         got.compare_with(envs)
 
 
+def next_float(values):
+    return np.nextafter(np.float32(values), np.float32(1))
+
+
 @pytest.mark.parametrize(
     ("name", "wrong"),
     [
         ("obs", lambda honest: {"obs": np.add(honest.obs, [0, 0, 0, 1])}),
-        ("state", lambda honest: {"state": np.nextafter(np.float32(honest.state), 1)}),
-        ("rewards", lambda honest: {"rewards": np.nextafter(np.float32(honest.rewards), 1)}),
+        ("state", lambda honest: {"state": next_float(honest.state)}),
+        ("rewards", lambda honest: {"rewards": next_float(honest.rewards)}),
         ("info", lambda honest: {"info": {**honest.info, "more": 1}}),
     ],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from old_gymnasium import needs_modes
 
 
 @pytest.fixture
@@ -79,6 +80,7 @@ def test_a_runner_that_delivers_too_little_or_miscounts_is_refused(load):
         trial.measure(workload, batches(steps=2000), 0.01)
 
 
+@needs_modes
 def test_both_sides_of_every_cheap_game_run(load):
     cheap = load("cheap_games")
     for case in cheap.CASES.values():

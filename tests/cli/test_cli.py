@@ -9,13 +9,12 @@ from pathlib import Path
 
 import imageio_ffmpeg
 import pytest
-from click.testing import CliRunner
+from command_line import invoke
 from PIL import Image
 from processes import until
 from tensorboardX.proto.event_pb2 import Event
 
 import vecenv
-from vecenv.cli import main
 from vecenv.cli.options import parse_value
 from vecenv.cli.progress import Clock, Lines
 from vecenv.episode_log import read_log
@@ -52,7 +51,7 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("my_code.py").write_text(MINE)
     Path("my_typo.py").write_text("def f(:\n")
-    return lambda line: CliRunner().invoke(main, line, catch_exceptions=False)
+    return lambda line: invoke(line, catch_exceptions=False)
 
 
 @pytest.mark.parametrize(
@@ -265,5 +264,5 @@ def test_a_bug_in_ones_own_game_keeps_its_traceback(cli, flaw):
 
 
 def test_the_help_of_check_shows_its_default_seed():
-    text = CliRunner().invoke(main, ["check", "--help"]).output
+    text = invoke(["check", "--help"]).output
     assert "default: 0" in " ".join(text.partition("--seed")[2].partition("--")[0].split())

@@ -2,10 +2,9 @@ import codecs
 
 import pytest
 import trustme
-from click.testing import CliRunner
+from command_line import invoke
 from serving import Server
 
-from vecenv.cli import main
 from vecenv.cli.credentials import read_token
 
 
@@ -26,7 +25,7 @@ def test_a_token_file_from_notepad_has_the_same_token(tmp_path, encoding):
 def test_another_encoding_is_named(tmp_path, monkeypatch, line, data):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "saved").write_bytes(data)
-    result = CliRunner().invoke(main, line)
+    result = invoke(line)
     assert result.exit_code == 2 and "saved, is not UTF-8 text" in result.stderr
 
 
@@ -43,5 +42,5 @@ def test_a_server_takes_files_with_a_byte_order_mark(tmp_path):
         path.write_bytes(codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"))
     with Server("mock:battle", "--tls-key", key, "--tls-cert", chain, "--token-file", token) as up:
         line = ["status", up.address, "--tls-ca", str(trusted)]
-        assert CliRunner().invoke(main, line, env={"VECENV_TOKEN": "sesame"}).exit_code == 0
-        assert CliRunner().invoke(main, [*line, "--token-file", str(token)]).exit_code == 0
+        assert invoke(line, env={"VECENV_TOKEN": "sesame"}).exit_code == 0
+        assert invoke([*line, "--token-file", str(token)]).exit_code == 0

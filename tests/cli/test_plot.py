@@ -3,9 +3,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from command_line import invoke
 
-from vecenv.cli import main
 from vecenv.episode_log.curves import MOST_CURVES, panels_of
 
 DATA = Path(__file__).parents[1] / "data"
@@ -34,7 +33,7 @@ def log(tmp_path):
 
 
 def plot(*arguments):
-    return CliRunner().invoke(main, ["plot", *arguments])
+    return invoke(["plot", *arguments])
 
 
 def test_runs_weigh_the_same_however_many_episodes_they_have(log):

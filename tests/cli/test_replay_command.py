@@ -9,12 +9,11 @@ import traceback
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from command_line import invoke
 from journal_games import Walk
 from PIL import Image
 
 import vecenv
-from vecenv.cli import main
 from vecenv.faults import Inject
 
 VECENV = str(Path(sys.executable).with_name("vecenv"))
@@ -57,7 +56,7 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "support"))
     Path("brittle.py").write_text(BRITTLE)
-    yield lambda line: CliRunner().invoke(main, line, catch_exceptions=False)
+    yield lambda line: invoke(line, catch_exceptions=False)
     sys.modules.pop("brittle", None)
 
 

@@ -6,13 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from command_line import invoke
 from journal_games import Walk
 from serving import Server
 from tensorboardX.proto.event_pb2 import Event
 
 import vecenv
-from vecenv.cli import main
 from vecenv.cli.live import LiveView
 from vecenv.cli.progress import Clock
 from vecenv.cli.tag_table import tag_table
@@ -25,7 +24,7 @@ SHORT = "--pad --steps 4 --max-episode-steps 2"
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda line: CliRunner().invoke(main, line, catch_exceptions=False)
+    return lambda line: invoke(line, catch_exceptions=False)
 
 
 def rows(text):

@@ -128,6 +128,12 @@ def commands(tmp_path, handlers, **options):
         (only("DiscreteMovementCommands", "deny", "move", "turn"), {}, "attack 1,use 1"),
         (only("DiscreteMovementCommands", "allow", "movewest"), {}, "movewest 1"),
         (
+            only("DiscreteMovementCommands", "allow", "look"),
+            {"idle": True},
+            "look 1,look -1,look 0",
+        ),
+        (only("DiscreteMovementCommands", "allow", "use"), {"idle": True}, "use 1,move 0"),
+        (
             only("ContinuousMovementCommands", "allow", "move", "attack"),
             {"idle": True},
             "move 1,move -1,attack 1,attack 0,move 0\nattack 0",
@@ -147,6 +153,11 @@ def test_actions_come_from_handlers_and_options(tmp_path, handlers, options, exp
         (MOVES, {"commands": {"Anne": []}}, "Did you mean 'Ann'"),
         (MOVES, {"commands": {"Ann": "move 1"}}, "must be lists"),
         (TURNS, {"commands": ["move 1\nturn 1"]}, "exactly one command"),
+        (
+            TURNS.replace(MOVES, only("DiscreteMovementCommands", "allow", "use")),
+            {"idle": True},
+            "can pass a turn only with",
+        ),
         (MOVES, {"experiment": "a:b"}, "no colon"),
         (MOVES, {"resync": -1}, "resync must be"),
         (MOVES, {"call_timeout_s": float("inf")}, "must be finite"),

@@ -1,5 +1,7 @@
 """The built-in particle games, against mpe2 itself."""
 
+from importlib import metadata
+
 import numpy as np
 import pytest
 from conformance import assert_same, contents
@@ -31,7 +33,9 @@ def assert_as_mpe2(name, options, steps, envs=2, choose=None):
         vecenv.make(f"mpe:{name}", envs, **settings) as ours,
         vecenv.make(f"pettingzoo:{name}", envs, **settings) as theirs,
     ):
-        assert ours.spec.name == theirs.spec.name.replace("pettingzoo", "mpe")
+        if ours.spec.name != theirs.spec.name.replace("pettingzoo", "mpe"):
+            assert metadata.version("mpe2").startswith(("0.", "1.0.", "1.1."))
+            pytest.skip(f"this mpe2 has only the older {theirs.spec.name}")
         for field in ("agents", "groups", "state_space", "max_episode_steps", "family"):
             assert getattr(ours.spec, field) == getattr(theirs.spec, field)
         batches, rewards = (ours.reset(), theirs.reset()), []

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from interface_games import GYMNASIUM_STYLE, INTERFACES, variant
 from malmo_missions import agent, mission, save
+from old_gymnasium import needs_modes
 from smac_stand_in import StarCraft2Env, StarCraftCapabilityEnvWrapper
 from vector_envs import of_single_envs
 
@@ -144,7 +145,15 @@ def test_no_seed_reaches_smacv2s_teams(drops):
     assert "teams and positions" in drops()[0]
 
 
-@pytest.mark.parametrize("game", ["mock:battle", "mock:football", "mpe:simple_tag", of_single_envs])
+@pytest.mark.parametrize(
+    "game",
+    [
+        "mock:battle",
+        "mock:football",
+        "mpe:simple_tag",
+        pytest.param(of_single_envs, marks=needs_modes),
+    ],
+)
 def test_each_env_of_these_has_its_own(game, drops):
     with vecenv.make(game, 2, workers=0, seed=[1, 2]) as envs:
         first, swapped = (

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conformance import assert_same, contents
 from gymnasium import spaces
+from old_gymnasium import HAS_MODES, needs_modes
 from vector_envs import (
     SEEDS,
     assert_plays_as,
@@ -21,11 +22,9 @@ from vecenv import ConfigError, GameError
 from vecenv.adapters.xuance.envs import DummyVecMultiAgentEnv
 
 SAME, NEXT, OFF = MODES = "same_step", "next_step", "disabled"
-HAS_MODES = hasattr(gymnasium.vector, "AutoresetMode")
 WORKING = {"NextStep": MODES, "SameStep": (SAME, OFF), "Disabled": (SAME, OFF)}
 if not HAS_MODES:
     WORKING = {None: (NEXT,)}
-needs_modes = pytest.mark.skipif(not HAS_MODES, reason="needs Gymnasium 1.1")
 
 
 def make(game, game_kwargs=None, **settings):
@@ -278,7 +277,7 @@ def test_vmas_says_what_to_install(monkeypatch):
         vecenv.make("vmas:balance")
 
 
-@pytest.mark.skipif(not hasattr(gymnasium.vector, "AutoresetMode"), reason="no reset_mask")
+@needs_modes
 def test_envs_may_have_their_first_resets_one_at_a_time():
     def build(num_envs):
         return gymnasium.make_vec("CartPole-v1", num_envs, "sync")

@@ -16,7 +16,7 @@ import grpc
 import numpy as np
 import pytest
 import trustme
-from click.testing import CliRunner
+from command_line import invoke
 from conformance import assert_same, contents, play
 from google.protobuf import descriptor_pool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -31,7 +31,6 @@ from serving import Server, allow
 import vecenv
 from vecenv.backends.remote.grpc.channels import Target
 from vecenv.backends.remote.grpc.schema import SCHEMA, SERVICE
-from vecenv.cli import main
 from vecenv.servers.service.policy import Limits, Policy, Refusal
 from vecenv.servers.service.server import Listener, Service
 
@@ -341,10 +340,8 @@ def test_metrics_and_status_tell_what_the_clients_did():
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"http://{server.metrics}/metrics") as page:
                 families = list(text_string_to_metric_families(page.read().decode()))
-            status = json.loads(
-                CliRunner().invoke(main, ["status", server.address, "--json"]).output
-            )
-            text = CliRunner().invoke(main, ["status", server.address]).output
+            status = json.loads(invoke(["status", server.address, "--json"]).output)
+            text = invoke(["status", server.address]).output
     found = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
     summary = battle.stats.summary()
     assert status["games"][BATTLE]["stats"] == pytest.approx(summary)
@@ -382,8 +379,8 @@ def test_tls_and_a_token(tmp_path):
         with vecenv.connect(server.address, DIARY, tls=trusted, token="sesame") as envs:
             assert envs.call("environment", "VECENV_TOKEN") == [None]
         status = ["status", server.address, "--tls-ca", str(trusted)]
-        assert CliRunner().invoke(main, status).exit_code == 1
-        assert CliRunner().invoke(main, [*status, "--token-file", str(token)]).exit_code == 0
+        assert invoke(status).exit_code == 1
+        assert invoke([*status, "--token-file", str(token)]).exit_code == 0
         with Target(server.address, None, trusted).channel(20) as channel:
             reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
             assert reply.status == reply.SERVING
@@ -418,7 +415,7 @@ def test_any_address_but_loopback_needs_tls_and_a_token(host):
 )
 def test_the_operators_mistakes(server, monkeypatch, arguments, message):
     monkeypatch.setattr(sys.modules["vecenv.cli.serve"], "_catch_signals", lambda: -1)
-    result = CliRunner().invoke(main, ["serve", "--port", str(server.port), *arguments])
+    result = invoke(["serve", "--port", str(server.port), *arguments])
     assert result.exit_code == 2 and message in result.output
 
 
@@ -432,7 +429,7 @@ def test_serve_reads_games_and_options_as_run_does_and_makes_room_for_workers(
     monkeypatch.setattr("resource.setrlimit", setrlimit := mock.Mock())
     with open(os.devnull) as at_once:
         monkeypatch.setattr(sys.modules["vecenv.cli.serve"], "_catch_signals", at_once.fileno)
-        CliRunner().invoke(main, ["serve", "python:nearby.game", "--set", "flag=False"])
+        invoke(["serve", "python:nearby.game", "--set", "flag=False"])
     assert service.call_args.args[0].games == {"python:nearby.game": {"flag": False}}
     assert sys.path[0] == str(tmp_path) and setrlimit.call_args.args[1] == (4096, 4096)
 

@@ -157,6 +157,8 @@ class Session:
         summaries = [stats.summary(), *stats.per_env(), stats.recent()]
         for summary in () if everyone_plays else summaries:
             del summary["mean_return"]  # the first release also counted those who never played
+        for summary in summaries:  # `sum` rounds the last digit otherwise from Python 3.12 on
+            summary |= {k: round(v, 9) for k, v in summary.items() if type(v) is float}
         self.events.append(plain(summaries))
         self.events.append(plain([list(stats.episodes), self.envs.seeds]))
         self.events.append(sorted((fault.env, fault.cause) for fault in stats.faults))
