@@ -19,9 +19,10 @@ DIRECTIVES = {
     "infer_types": True,
     "auto_pickle": False,
 }
-# Quicker to build than the usual -O3 -g, and no slower to run. Fused multiply-adds would
-# round the particle games differently from mpe2.
-FLAGS = ["-O2", "-g0", "-ffp-contract=off", *["-fno-plt"] * (sys.platform == "linux")]
+# Fused multiply-adds would round the particle games differently from mpe2.
+FLAGS = ["-ffp-contract=off"]
+if "CFLAGS" not in os.environ:  # quicker to build than the usual -O3 -g, and no slower to run
+    FLAGS += ["-O2", "-g0", *["-fno-plt"] * (sys.platform == "linux")]
 
 
 def extension(module: str) -> Extension:
@@ -60,7 +61,7 @@ class BuildCore(build_ext):
         )
         for ours, theirs in zip(self.extensions, translated, strict=True):
             ours.sources = theirs.sources
-            if self.compiler.compiler_type == "unix" and "CFLAGS" not in os.environ:
+            if self.compiler.compiler_type == "unix":
                 ours.extra_compile_args = FLAGS
         super().build_extensions()
 
