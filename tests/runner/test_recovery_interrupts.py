@@ -25,7 +25,7 @@ from processes import until
 
 import vecenv
 from vecenv import NotSteppingError
-from vecenv.runner import control
+from vecenv.runner import control, runner
 
 HOME = os.path.dirname(vecenv.__file__)
 
@@ -173,6 +173,22 @@ def test_an_interrupted_make_or_close_leaves_no_worker(call, repeated):
         if envs is not None:
             envs.close()
         until(lambda: psutil.Process().children(recursive=True) == before)
+
+
+def test_two_interrupts_at_the_end_of_make_leave_no_worker(monkeypatch):
+    def interrupted(method):
+        def call(*arguments):
+            signal.raise_signal(signal.SIGINT)
+            return method(*arguments)
+
+        return call
+
+    monkeypatch.setattr(runner, "ActionSampler", interrupted(runner.ActionSampler))
+    monkeypatch.setattr(runner.Runner, "close", interrupted(runner.Runner.close))
+    before = psutil.Process().children(recursive=True)
+    with pytest.raises(KeyboardInterrupt) as kept:  # as a notebook keeps it, and the runner with it
+        make(Clock)
+    assert psutil.Process().children(recursive=True) == before, kept
 
 
 def test_interrupts_at_random_moments_cost_only_a_reset(mode):

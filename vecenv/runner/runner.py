@@ -23,7 +23,7 @@ from vecenv.core.errors import ConfigError, GameError, NotSteppingError
 from vecenv.core.failures import FailureKind
 from vecenv.core.family import find_family
 from vecenv.core.game import GameSpec
-from vecenv.core.interrupts import Hold
+from vecenv.core.interrupts import Hold, deliver
 from vecenv.core.joining import own_choices
 from vecenv.core.legal_actions import ActionStore
 from vecenv.core.limits import LONGEST_TAG, MOST_TAGS, is_tag
@@ -149,6 +149,7 @@ class Runner:
                     self._start(config, settings, recorder)
                     if settings.origin is not None:
                         self._start_journal(settings.origin, settings.trace_folder, backend)
+                    deliver()
                 except BaseException:
                     self.close()  # inside the guard, where a second interrupt has to wait
                     raise
