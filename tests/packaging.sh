@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit as users do, each way into a clean environment outside the checkout,
-# and runs the main job and a game on a mock server there.
+# and runs the main job and games on mock servers. It runs them from a clone, as a new user may.
 set -euo pipefail
 unset PYTHONDONTWRITEBYTECODE PYTHONPATH
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -34,9 +34,10 @@ for game, envs, steps in [
     ("pettingzoo:simple_spread", 4, 25),
     ("mock:footsies", 2, 20),
     ("mock:malmo", 2, 20),
+    ("python:mpe2.simple_v3.parallel_env", 2, 5),
 ]:
     run = [f"{sys.prefix}/bin/vecenv", "run", game, f"--envs={envs}", f"--steps={steps}", "--json"]
-    summary = json.loads(subprocess.check_output(run))
+    summary = json.loads(subprocess.check_output(run, cwd="source"))
     assert (summary["steps"], summary["faults"]) == (envs * steps, 0), summary
     print(game, "ran")
 PYTHON

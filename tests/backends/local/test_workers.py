@@ -106,6 +106,17 @@ def test_a_pettingzoo_game_registered_at_run_time(monkeypatch):
         assert (envs.spec.name, envs.get_attr("length")) == ("pettingzoo:lab/counter-v2", [7])
 
 
+@pytest.mark.parametrize("game", [Counter, "mock:footsies", "mock:malmo"])
+def test_another_vecenv_in_the_working_folder_is_not_imported(game, tmp_path, monkeypatch):
+    (tmp_path / "vecenv").mkdir()
+    (tmp_path / "vecenv/__init__.py").write_text("raise SystemExit('the wrong vecenv')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    with vecenv.make(game, workers=1, max_restarts=0) as envs:
+        play(envs, 1)
+        assert envs.stats.summary()["steps"] == 1
+
+
 def test_another_package_can_add_a_source(tmp_path, monkeypatch):
     (tmp_path / "lab-1.dist-info").mkdir()
     (tmp_path / "lab-1.dist-info/METADATA").write_text("Name: lab\nVersion: 1\n")
@@ -275,9 +286,17 @@ def test_a_default_socket_timeout_does_not_reach_the_workers(mode):
         socket.setdefaulttimeout(None)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_forked_child_may_use_only_a_runner_that_shares_nothing(workers):
-    with vecenv.make(Counter, workers=workers, start_method="fork") as envs:
+@pytest.mark.parametrize(
+    ("workers", "settings"),
+    [
+        (0, {}),
+        (1, {}),
+        (0, {"on_fault": "resume"}),
+        (1, {"on_fault": "resume", "standby": 1}),
+    ],
+)
+def test_a_forked_child_may_use_only_a_runner_that_shares_nothing(workers, settings):
+    with vecenv.make(Counter, workers=workers, **settings, start_method="fork") as envs:
         envs.reset()
         if (child := os.fork()) == 0:
             code = 2
@@ -291,3 +310,33 @@ def test_a_forked_child_may_use_only_a_runner_that_shares_nothing(workers):
                 os._exit(code)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == workers
         assert envs.step([[1, 1]]).obs[0, 0, 1] == 1 and not envs.stats.faults
+
+
+class Unloadable:
+    def __deepcopy__(self, memo):
+        return self
+
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+@pytest.mark.parametrize("settings", [{}, {"standby": 1}])
+def test_what_cannot_be_unpickled_is_an_error_and_costs_no_worker(settings):
+    class Giver(Counter):
+        def give(self):
+            return Unloadable()
+
+    with vecenv.make(Giver, workers=1, start_method="fork", **settings) as envs:
+        envs.reset()
+        for ask in (
+            lambda: envs.call("add", Unloadable()),
+            lambda: envs.set_attr("length", Unloadable()),
+        ):
+            with pytest.raises(vecenv.GameError, match=r"env 0: .*cannot unpickle.*no number"):
+                ask()
+        with pytest.raises(vecenv.GameError, match=r"cannot be unpickled here.*no number"):
+            envs.call("give")
+        assert envs.step([[1, 1]]).obs[0, 0, 1] == 1
+        with pytest.raises(vecenv.GameError, match=r"cannot unpickle.*no number"):
+            envs.reset(options={"level": Unloadable()})
+        assert play(envs, 3)[-1].done.all() and not envs.stats.faults

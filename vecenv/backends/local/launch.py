@@ -9,7 +9,7 @@ import sys
 from vecenv.backends.local import packets, worker
 from vecenv.backends.local.handover import has_futex
 from vecenv.backends.local.pickling import pickle_for_worker
-from vecenv.core.compiled import COMPILED
+from vecenv.core.compiled import COMPILED, PACKAGE
 from vecenv.supervisor.tree import ProcessTree
 
 _THREAD_VARIABLES = (
@@ -23,9 +23,13 @@ _THREAD_VARIABLES = (
 # A child that sees these takes itself for an MPI rank, and hangs in MPI_Init.
 _MPI_PREFIXES = ("OMPI_", "PMI_")
 
+# It imports the caller's own vecenv, although the path may by now lead to another, as in a clone.
 _BOOTSTRAP = """\
-import json, sys
-sys.path[:] = json.loads(sys.argv[1])
+import importlib.machinery, importlib.util, json, sys
+home, *sys.path[:] = json.loads(sys.argv[1])
+spec = importlib.machinery.PathFinder.find_spec("vecenv", [home])
+sys.modules["vecenv"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["vecenv"])
 from vecenv.backends.local.worker import main
 main(*map(int, sys.argv[2:]))
 """
@@ -38,7 +42,8 @@ class Launcher:
         self._fork = start_method == "fork"
         self.uses_futex = has_futex()
         self._cwd = os.getcwd()
-        self._path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
+        path = [entry for entry in sys.path if isinstance(entry, str)]
+        self._paths = json.dumps([str(PACKAGE.parent), *path])
         self._env = {k: v for k, v in os.environ.items() if not k.startswith(_MPI_PREFIXES)}
         self._env["VECENV_NO_C"] = str(int(not COMPILED))
         # The other libraries fall back on OMP_NUM_THREADS, so a default would override that one.
@@ -55,7 +60,7 @@ class Launcher:
         """
         arguments = (*fds, int(self.uses_futex))
         if not self._fork:
-            argv = [sys.executable, "-c", _BOOTSTRAP, self._path, *map(str, arguments)]
+            argv = [sys.executable, "-c", _BOOTSTRAP, self._paths, *map(str, arguments)]
             greeting = packets.packet(
                 packets.BOOT, pickle_for_worker(boot, "the runner's settings")
             )

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from vecenv.supervisor import Supervisor
 
 LOOPBACK = "127.0.0.1"
+# Where mocks run. `python -m` imports from its folder first, and the user's could be a clone.
+MOCK_FOLDER = os.sep
 
 
 class Address(NamedTuple):

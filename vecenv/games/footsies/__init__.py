@@ -9,7 +9,13 @@ from typing import Any
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game
-from vecenv.games.common.endpoints import Attached, Launched, find_program, parse_addresses
+from vecenv.games.common.endpoints import (
+    MOCK_FOLDER,
+    Attached,
+    Launched,
+    find_program,
+    parse_addresses,
+)
 from vecenv.games.common.naming import suggest
 from vecenv.games.common.options import parse_options
 from vecenv.games.footsies.options import FootsiesOptions, PlayOptions
@@ -53,10 +59,11 @@ def _launching(name: str, options: PlayOptions, argv: Sequence[str] | None) -> C
 def _supervise(options: PlayOptions, argv: Sequence[str] | None) -> Any:
     from vecenv.supervisor import Command, Supervisor
 
+    cwd = None if argv else MOCK_FOLDER
     # The mock's interpreter is looked up here, since the worker may be on another machine.
     argv = argv or [sys.executable, "-m", "vecenv.servers.footsies", "--port", "{port}"]
     return Supervisor(
-        Command(argv, name="footsies"),
+        Command(argv, cwd=cwd, name="footsies"),
         start_timeout_s=options.launch_timeout_s,
         log_dir=options.log_dir,
     )

@@ -10,7 +10,13 @@ from typing import Any
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import Game
-from vecenv.games.common.endpoints import Attached, Launched, find_program, parse_addresses
+from vecenv.games.common.endpoints import (
+    MOCK_FOLDER,
+    Attached,
+    Launched,
+    find_program,
+    parse_addresses,
+)
 from vecenv.games.common.options import parse_options
 from vecenv.games.malmo.commands import choose_commands
 from vecenv.games.malmo.game import Malmo, MissionPlan
@@ -63,6 +69,7 @@ def _supervise(plan: MissionPlan, launcher: str | None, extra_args: tuple[str, .
     commands = [
         Command(
             [*program, "-port", f"{{port{role}}}", "-env", *extra_args],
+            cwd=None if launcher else MOCK_FOLDER,
             ready=Prints(_READY),
             name=f"minecraft-role{role}",
         )
