@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from adapter_games import Errand, Locks, Reach, Walk, assert_errand, open_values
+from adapter_games import Errand, Locks, Offset, Reach, Walk, assert_errand, open_values
 from gymnasium import spaces
 from interrupting import check_interrupts
 from xuance_stand_in import Skirmish
@@ -261,3 +261,18 @@ def test_rllibs_masks_are_declared_in_an_env_whose_agents_group_differently():
     for step, (seen, _) in zip(dicts.begin([0, 1]), dicts.spaces_by_env, strict=True):
         for agent in ("red", "blue"):
             assert "action_mask" in step.obs[agent] and step.obs[agent] in seen[agent]
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_multidiscrete_actions_with_a_start_reach_the_game_in_its_own_range(adapter):
+    reset, step = adapter(Offset)
+    reset()
+    first = [0, 0] if adapter is through_onpolicy else Offset.action_space.start
+    assert step(list(np.array([[0, 0], [1, 2]]) + first))[1] == [9, 12]
+    for width in (1, 3):
+        with pytest.raises(vecenv.ActionError):
+            step([np.ones(width, int)] * 2)
+
+
+def test_onpolicy_declares_actions_that_count_from_zero():
+    assert onpolicy.wrap(runner(Offset)).action_space == [spaces.MultiDiscrete([2, 3])]

@@ -46,6 +46,10 @@ class Walk(gymnasium.Env):
         return np.full((4, 4, 3), self.t, np.uint8)
 
 
+class Offset(Walk):
+    action_space = spaces.MultiDiscrete([2, 3], start=[10, -1])
+
+
 class Reach(Walk):
     """Env i has bounds up to i + 1."""
 

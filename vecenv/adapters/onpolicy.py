@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters.common.actions import action_array, from_zero
+from vecenv.adapters.common.actions import action_array, from_zero, shifted
 from vecenv.adapters.common.agent_slots import agent_infos
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.runners import check_runner
@@ -98,9 +98,7 @@ class ShareVecEnv:
             chosen = action_array(actions, lead, shape)
         except ValueError as error:
             raise ActionError(f"actions cannot be read as an array: {error}") from error
-        self.runner.step_async(
-            chosen if self._first_action is None else chosen + self._first_action
-        )
+        self.runner.step_async(shifted(chosen, self._first_action))
 
     @all_or_reset
     def step_wait(self) -> tuple[Any, ...]:

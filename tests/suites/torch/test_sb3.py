@@ -3,7 +3,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from adapter_games import Errand, Lives, Locks, Reach, Walk, assert_errand, open_values
+from adapter_games import Errand, Lives, Locks, Offset, Reach, Walk, assert_errand, open_values
 from doc_examples import run_page
 from gymnasium import spaces
 from interrupting import check_interrupts
@@ -222,6 +222,25 @@ def test_it_tells_of_its_sub_envs_what_dummy_vec_env_tells():
     assert [space.high.item() for space in view(Reach).get_attr("action_space")] == [1, 2]
 
 
+@pytest.mark.parametrize("kind", [list, set, iter, dict.fromkeys, np.array])
+def test_indices_may_be_any_iterable(kind):
+    def told(env):
+        env.reset()
+        env.set_attr("length", 7, kind([0, 2]))
+        return (
+            env.get_attr("length", kind([1, 2])),
+            env.env_method("get_wrapper_attr", "length", indices=kind([0, 1])),
+            env.env_is_wrapped(Monitor, kind([2])),
+        )
+
+    assert told(view(Walk, 3)) == told(DummyVecEnv([Walk] * 3)) == ([3, 7], [7, 3], [False])
+
+
+def test_one_index_may_be_a_numpy_integer():
+    env = view([Walk, lambda: Walk(5)])
+    assert env.get_attr("length", np.int64(1)) == env.get_attr("length", np.array(1)) == [5]
+
+
 def test_options_are_for_one_reset():
     def given(env):
         env.set_options([{"level": 1}, {}])
@@ -275,3 +294,11 @@ def test_an_interrupt_at_any_line_loses_no_step_and_a_reset_follows(mode):
 
 def test_the_docs_example_runs():
     assert run_page("trainers/sb3.md")["model"].num_timesteps >= 3000
+
+
+def test_multidiscrete_actions_count_from_zero_and_need_every_branch():
+    env = view(Offset, 2)
+    env.reset()
+    assert env.step(np.array([[0, 0], [1, 2]]))[1].tolist() == [9, 12]
+    with pytest.raises(vecenv.ActionError):
+        env.step(np.ones((2, 1), int))

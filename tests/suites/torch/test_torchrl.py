@@ -2,7 +2,7 @@ import games
 import numpy as np
 import pytest
 import torch
-from adapter_games import Errand, Locks, Reach, Walk
+from adapter_games import Errand, Locks, Offset, Reach, Walk
 from doc_examples import run_page
 from interrupting import check_interrupts
 from learning_task import CUES, LEARNED, NOT_LEARNED, Cues, ShiftedCues, UnmaskedCues
@@ -293,3 +293,15 @@ def test_an_interrupt_loses_no_step_and_a_reset_follows():
 
 def test_the_docs_example_runs():
     assert run_page("trainers/torchrl.md")["data"]["next", "agent", "reward"].shape == (4, 50, 3, 1)
+
+
+def test_multidiscrete_actions_count_from_zero_and_need_every_branch():
+    env = view(Offset, 2)
+    (name,) = env.runner.spec.groups
+    shown = env.reset()
+    shown[name, "action"] = torch.tensor([[[0, 0]], [[1, 2]]])
+    assert env.step(shown)["next", name, "reward"].ravel().tolist() == [9, 12]
+    shown = env.reset()
+    shown[name, "action"] = torch.ones(2, 1, 1, dtype=torch.int64)
+    with pytest.raises(vecenv.ActionError):
+        env.step(shown)

@@ -34,3 +34,12 @@ def from_zero(space: Space[Any]) -> tuple[Space[Any], Any]:
     if isinstance(space, spaces.MultiDiscrete) and space.start.any():
         return spaces.MultiDiscrete(space.nvec), space.start
     return space, None
+
+
+def shifted(actions: np.ndarray, first: Any) -> np.ndarray:
+    """Add a space's `start`, if it has one, to (E, A, ...) actions that count from zero.
+
+    Those of another shape are left for the runner to refuse: broadcasting could make them fit.
+    """
+    fits = first is not None and actions.shape[2:] == np.shape(first)
+    return actions + first if fits else actions

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import tile_images
 
-from vecenv.adapters.common.actions import from_zero
+from vecenv.adapters.common.actions import from_zero, shifted
 from vecenv.adapters.common.agent_slots import Slots
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.core.errors import ConfigError
@@ -74,9 +74,7 @@ class AgentVecEnv(VecEnv):
 
     def step_async(self, actions: Any) -> None:
         chosen = self._slots.actions(actions, lists_hold_rows=True)
-        self.runner.step_async(
-            chosen if self._first_action is None else chosen + self._first_action
-        )
+        self.runner.step_async(shifted(chosen, self._first_action))
 
     @all_or_reset
     def step_wait(self) -> Step:
@@ -158,4 +156,7 @@ class AgentVecEnv(VecEnv):
         self.runner.close()
 
     def _chosen(self, indices: Any) -> list[int]:
-        return np.atleast_1d(np.arange(self.num_envs)[self._get_indices(indices),]).tolist()
+        chosen = self._get_indices(indices)
+        if isinstance(chosen, Iterable) and not hasattr(chosen, "__array__"):
+            chosen = list(chosen)  # NumPy cannot index with a set or a generator
+        return np.atleast_1d(np.arange(self.num_envs)[chosen,]).tolist()

@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from torchrl import data
 from torchrl.envs import EnvBase
 
-from vecenv.adapters.common.actions import action_array
+from vecenv.adapters.common.actions import action_array, shifted
 from vecenv.adapters.common.masks import mask_parts, mask_width
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
@@ -251,5 +251,5 @@ def _actions(space: Space[Any], chosen: Any, rows: list[int]) -> Any:
         tensor = chosen.get(_keys(leaf)) if leaf.path else chosen
         array = action_array(tensor, tuple(tensor.shape[:2]), leaf.shape)
         # TorchRL counts choices from zero.
-        arrays.append(array[rows] + getattr(leaf.space, "start", 0))
+        arrays.append(shifted(array[rows], getattr(leaf.space, "start", None)))
     return nest(space, arrays)
