@@ -293,6 +293,38 @@ def test_the_halves_equal_the_whole_and_come_in_order():
         halves.reset()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "given"), [("reset", ()), ("step", ([0, 0],)), ("call", ("t",))])
+def test_closing_between_the_halves_warns_once_and_still_closes(name, given):
+    env = view(Walk)
+    env.reset()
+    getattr(env, f"{name}_async")(*given)
+    with pytest.raises(UserWarning, match=f"{name}_wait"):
+        env.close(terminate=True)
+    assert env.runner.closed
+    env.close()
+    assert env.closed
+
+
+def test_a_reset_mask_that_marks_nothing_resets_nothing():
+    env = view(Walk, autoreset="disabled")
+    env.reset()
+    env.step([0, 0])
+    obs, info = env.reset(options={"reset_mask": np.zeros(2, bool)})
+    assert obs.tolist() == [[1], [1]] and info == {}
+
+
+def test_a_masked_reset_leaves_the_records_of_other_sub_envs_running():
+    if not hasattr(gymnasium.vector, "AutoresetMode"):
+        pytest.skip("Gymnasium 1.0 has only next-step mode")
+    env = wrappers.RecordEpisodeStatistics(view([lambda: Walk(2), Walk], autoreset="disabled"))
+    env.reset()
+    for _ in range(3):
+        if (ended := env.step([1, 1])[2]).any():
+            env.reset(options={"reset_mask": ended})
+    assert list(env.length_queue) == [2, 3]
+
+
 class Gated(Walk):
     """Each of its calls says that it has begun, and then waits to be let through."""
 
@@ -320,3 +352,15 @@ def test_the_first_half_starts_the_work_and_the_second_can_time_out():
     with pytest.raises(AttributeError):
         env.envs  # noqa: B018
     env.close()
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [(5, (5, 5, 5, 5)), ("ab", ("ab",) * 4), ((5, 6), (5, 5, 6, 6)), ([5, 5, 6, 6], (5, 5, 6, 6))],
+)
+def test_set_attr_takes_one_value_or_one_per_game_or_per_sub_env(given, expected):
+    env = view(games.Counter, 2)
+    env.set_attr("length", given)
+    with pytest.raises(vecenv.ConfigError, match="2 games or 4 sub-envs"):
+        env.set_attr("length", [1, 2, 3])
+    assert env.get_attr("length") == expected

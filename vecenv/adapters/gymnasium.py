@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import numbers
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -236,7 +237,14 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
             self.runner.set_attr(name, value, game)
 
     def close_extras(self, **kwargs: Any) -> None:
+        pending, self._pending = self._pending, None
         self.runner.close()
+        if pending is not None:  # last, since a filter may turn the warning into an error
+            name = pending[0]
+            warnings.warn(
+                f"close() dropped the results of a {name}; call {name}_wait() first to get them",
+                stacklevel=3,
+            )
 
     def _per_slot(self, results: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(self._games.spread(results, self._all))
