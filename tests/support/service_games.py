@@ -102,3 +102,21 @@ class Vast(vecenv.Game):
 
     def step(self, actions):
         raise AssertionError("it must be refused before it is played")
+
+
+class Words(spaces.Space):
+    """A space that no client knows."""
+
+
+class Sayer(Diary):
+    """Sees its step count in a `Words`."""
+
+    spec = vecenv.GameSpec(["a"], spaces.Dict(said=Words()), spaces.Discrete(3))
+
+    def reset(self, seed, options):
+        self.t = -1
+        return self.step(None)
+
+    def step(self, actions):
+        self.t += 1
+        return vecenv.Timestep([{"said": ("step", self.t)}], 1, self.t == 2)

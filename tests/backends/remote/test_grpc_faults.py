@@ -1,9 +1,13 @@
 """Real servers, clients and connections that crash, stall and stop."""
 
+import contextlib
+import itertools
 import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -13,9 +17,12 @@ from service_games import CRASH, PLAY, WAIT, notes
 from serving import Relay, Server
 
 import vecenv
+from vecenv.backends.remote.grpc import codec
+from vecenv.backends.remote.grpc.schema import SERVICE
 
 DIARY = "python:service_games.Diary"
-FLAGS = (DIARY, "--allow-option", "folder", "--silence-timeout-s", 4)
+SAYER = "python:service_games.Sayer"
+FLAGS = (DIARY, SAYER, "--allow-option", "folder", "--silence-timeout-s", 4)
 
 
 @pytest.fixture(scope="module")
@@ -145,3 +152,76 @@ def test_repairs_move_envs_apart_only_within_the_servers_limit_of_workers():
             envs.send([[1, 1]], [env])
             assert envs.recv().faulted.all()
         assert [info.env_ids for info in envs.processes()] == [(0,), (1, 2)]
+
+
+@contextlib.contextmanager
+def garbling(server, position, garble):
+    """A server in front of `server`. It changes one response of its first stream."""
+    streams = itertools.count()
+
+    def play(requests, context):
+        is_first, call = next(streams) == 0, upstream(requests)
+        context.add_callback(call.cancel)
+        responses = (codec.parse("Response", data) for data in call)
+        with contextlib.suppress(grpc.RpcError):
+            for index, response in enumerate(r for r in responses if not r.HasField("heartbeat")):
+                if is_first and index == position:
+                    garble(response.answer)
+                yield response.SerializeToString()
+
+    with grpc.insecure_channel(server.address) as channel, ThreadPoolExecutor(4) as pool:
+        upstream = channel.stream_stream(f"/{SERVICE}/Play")
+        methods = {"Play": grpc.stream_stream_rpc_method_handler(play)}
+        front = grpc.server(pool, [grpc.method_handlers_generic_handler(SERVICE, methods)])
+        port = front.add_insecure_port("127.0.0.1:0")
+        front.start()
+        try:
+            yield SimpleNamespace(address=f"127.0.0.1:{port}")
+        finally:
+            front.stop(None).wait()
+
+
+OPENED, STARTED, RESET, FIRST_STEP, SECOND_STEP = range(5)
+
+
+@pytest.mark.parametrize(
+    ("garble", "cause"),
+    [
+        (lambda answer: answer.env_ids.append(7), "were not asked together"),
+        (lambda answer: answer.layout.view.add(name="other"), "its arrays are"),
+        (lambda answer: answer.results.pop(), "got 3 arrays"),
+        (lambda answer: answer.ClearField("shown"), "neither rows nor a failure"),
+    ],
+)
+def test_an_unusable_answer_is_a_fault_and_none_of_it_is_shown(server, tmp_path, garble, cause):
+    with garbling(server, SECOND_STEP, garble) as front, connect(front, tmp_path) as envs:
+        envs.step([[PLAY]])
+        batch = envs.step([[PLAY]])
+        assert batch.faulted.all() and cause in batch.infos[0]["fault"]
+        assert (batch.final_obs[0, 0, 0], batch.obs[0, 0, 0], batch.rewards[0, 0]) == (1, 0, 0)
+        assert envs.step([[PLAY]]).obs[0, 0, 0] == 1
+
+
+def test_rows_in_the_answer_to_a_start_are_a_fault(server, tmp_path):
+    with (
+        garbling(server, STARTED, lambda answer: answer.shown.append(0)) as front,
+        pytest.raises(vecenv.RestartLimitError, match="rows that were not asked for"),
+    ):
+        connect(front, tmp_path, max_restarts=0)
+
+
+def test_a_server_that_does_not_begin_with_opened_is_refused(server, tmp_path):
+    with (
+        garbling(server, OPENED, lambda answer: answer.SetInParent()) as front,
+        pytest.raises(vecenv.ServiceError, match="did not begin with Opened"),
+    ):
+        connect(front, tmp_path)
+
+
+def test_a_space_of_the_games_own_arrives_by_name_and_its_values_whole(server):
+    with vecenv.connect(server.address, SAYER, 2, workers=1) as envs:
+        space = envs.spec.observation_space
+        assert repr(space["said"]) == "OpaqueSpace(Words)" and {"said": ("step", 0)} in space
+        assert envs.reset().obs["said"].tolist() == [[("step", 0)]] * 2
+        envs.step([[PLAY]] * 2)
+        assert envs.step([[PLAY]] * 2).final_obs["said"].tolist() == [[("step", 2)]] * 2

@@ -249,9 +249,15 @@ class RemoteBackend:
         phases = lane.owed[as_index(envs)] if known else None
         if phases is None or not phases[0] or (phases != phases[0]).any():
             raise ProtocolError(f"envs {list(envs)} were not asked together")
+        phase = Phase(phases[0])
+        has_rows = phase in (Phase.RESET, Phase.STEP)
+        if has_rows and answer.shown != envs:
+            # Their earlier rows would pass for new ones.
+            silent = set(envs).difference(answer.shown, reply.failures)
+            if silent:
+                raise ProtocolError(f"envs {sorted(silent)} have neither rows nor a failure")
         if answer.shown:
-            phase = Phase(phases[0])
-            if self._buffers is None or phase not in (Phase.RESET, Phase.STEP):
+            if self._buffers is None or not has_rows:
                 raise ProtocolError("it has rows that were not asked for")
             if answer.columns is not None and not answer.columns.fits(self._columns):
                 raise ProtocolError(f"its arrays are {answer.columns}, not {self._columns}")
