@@ -1,10 +1,14 @@
+import dataclasses
 import functools
+from collections import deque
+from types import SimpleNamespace
 
 import games
 import numpy as np
 import pytest
-from adapter_games import Errand, Locks
+from adapter_games import Errand, Locks, Walk
 from flawed_games import Flawed
+from gymnasium import spaces
 
 import vecenv
 from vecenv.checking import examiner
@@ -161,3 +165,68 @@ def test_flaws_in_text_and_in_branch_masks(in_process, game, options, kind, word
 def test_sound_games_with_text_or_branch_masks(in_process, game):
     report = vecenv.check(game, steps=30)
     assert report.sound and report.episodes == 10, str(report)
+
+
+class Anything(spaces.Space):
+    def contains(self, x):
+        return x.__class__ is not str or x.no_such_attribute
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object
+
+
+def looped(value):
+    holder = SimpleNamespace(value=value)
+    holder.owner = holder
+    return holder
+
+
+class Holder(Walk):
+    """Shows a random number in the object that `hold` makes."""
+
+    observation_space = Anything()
+
+    def __init__(self, hold, seeded=True):
+        super().__init__()
+        self.hold, self.seeded = hold, seeded
+
+    def look(self):
+        return self.hold((self.np_random if self.seeded else np.random.default_rng()).random())
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda value: {"in": {value, "a"}},
+        lambda value: [np.array([value, None])],
+        lambda value: deque([value]),
+        Slotted,
+        looped,
+    ],
+)
+@pytest.mark.parametrize(("seeded", "kinds"), [(True, []), (False, ["seed"])])
+def test_objects_are_compared_by_what_they_hold(in_process, hold, seeded, kinds):
+    report = vecenv.check(lambda: Holder(hold, seeded), steps=6)
+    assert [finding.kind for finding in report.findings] == kinds, str(report)
+
+
+def test_a_value_on_which_its_space_raises_is_outside_it(in_process):
+    [finding] = vecenv.check(lambda: Holder(str), steps=6).findings
+    assert finding.kind == "space" and "its Anything space does not contain" in finding.problem
+
+
+@pytest.mark.parametrize(("shown", "kinds"), [(None, []), ("too long", ["space"])])
+def test_an_agent_that_waits_is_judged_only_if_it_sees_something(in_process, shown, kinds):
+    class Waiting(vecenv.Game):
+        seen = spaces.Tuple([spaces.Box(1, 2), spaces.Text(2)])
+        spec = vecenv.GameSpec(["a", "b"], seen, spaces.Discrete(2), max_episode_steps=2)
+
+        def reset(self, seed, options):
+            return vecenv.Timestep([([1], "go"), shown and ([0], shown)], acting=[True, False])
+
+        def step(self, actions):
+            return self.reset(None, None)
+
+    assert sorted({each.kind for each in vecenv.check(Waiting, steps=6).findings}) == kinds

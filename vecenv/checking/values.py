@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -88,10 +89,21 @@ def _content(value: Any, depth: int = 0) -> Any:
     if isinstance(value, (Mapping, set, frozenset)):
         items = value.items() if isinstance(value, Mapping) else value
         return sorted(repr(_content(item, depth + 1)) for item in items)
-    if isinstance(value, (list, tuple, np.ndarray)):
+    if isinstance(value, (Sequence, np.ndarray)):
         ordered = value.flat if isinstance(value, np.ndarray) else value
         return [_content(item, depth + 1) for item in ordered]
-    return _content(getattr(value, "__dict__", None), depth + 1)
+    return _content(_attributes(value), depth + 1)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = {
+        name: getattr(value, name, None)
+        for kind in type(value).__mro__
+        if "__slots__" in vars(kind)
+        for name, member in vars(kind).items()
+        if isinstance(member, MemberDescriptorType)
+    }
+    return {**slots, **getattr(value, "__dict__", {})}
 
 
 def _bounds(space: Any) -> tuple[Any, Any]:
