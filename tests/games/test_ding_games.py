@@ -113,3 +113,69 @@ def test_an_abnormal_step_is_a_fault():
         envs.step([[0], [0]])
         assert envs.step([[0], [0]]).faulted.tolist() == [False, True]
         assert not envs.step([[0], [0]]).faulted.any()
+
+
+def still(seen, action_space, observation_space=None):
+    """A game that always shows `seen`, and whose info has the action that it got."""
+
+    class Still(Single):
+        def view(self):
+            return seen
+
+        def step(self, action):
+            info = {"got": action.tolist(), "eval_episode_return": np.array([1.0, 4.0])}
+            return Step(seen, 0, True, info)
+
+    Still.action_space, Still.observation_space = action_space, observation_space
+    return vecenv.make(Still, workers=0)
+
+
+def test_one_agents_dict_gives_up_its_mask_and_a_lone_observation_is_unwrapped():
+    seen = {"observation": [1, 2], "action_mask": [0, 1, 1], "chance": None}
+    with still(seen, spaces.Discrete(3)) as envs:
+        batch = envs.reset()
+    assert batch.obs.tolist() == [[[1, 2]]] and batch.obs.dtype == np.float32
+    assert batch.avail_actions.tolist() == [[[False, True, True]]]
+
+
+def test_one_agents_dict_keeps_its_other_entries():
+    seen = {"observation": np.uint8([255]), "action_mask": None, "more": {"to_play": -1}}
+    with still(seen, spaces.Discrete(3)) as envs:
+        batch = envs.reset()
+    assert set(batch.obs) == {"observation", "more"} and batch.avail_actions.all()
+    assert batch.obs["observation"].dtype == np.uint8 and batch.obs["observation"].item() == 255
+    assert batch.obs["more"]["to_play"].tolist() == [[-1]]
+
+
+@pytest.mark.parametrize(
+    ("team", "member", "actions"),
+    [
+        (spaces.Tuple([spaces.Discrete(3)] * 2), spaces.Discrete(3), [2, 0]),
+        (spaces.MultiDiscrete([3, 3]), spaces.Discrete(3), [2, 0]),
+        (spaces.MultiDiscrete([3, 3], start=[-1, -1]), spaces.Discrete(3, start=-1), [1, -1]),
+        (spaces.MultiDiscrete([[2, 3]] * 2), spaces.MultiDiscrete([2, 3]), [[1, 2], [0, 1]]),
+        (spaces.Box(-1, 1, (2, 3)), spaces.Box(-1, 1, (3,)), [[1, 0, 0.5], [-1, 0, 0]]),
+    ],
+)
+def test_a_teams_action_space_is_split_among_its_members(team, member, actions):
+    with still({"agent_state": np.eye(2)}, team) as envs:
+        envs.reset()
+        assert envs.spec.action_space == member
+        assert envs.step([actions]).infos[0]["got"] == actions
+        assert envs.stats.summary()["eval_episode_return"] == 2.5
+
+
+@pytest.mark.parametrize("declared", [None, spaces.Box(0, 9, (2, 3))])
+def test_an_array_with_a_row_for_each_branch_is_a_teams(declared):
+    with still(np.arange(6).reshape(2, 3), spaces.MultiDiscrete([4, 4]), declared) as envs:
+        assert envs.reset().obs.tolist() == [[[0, 1, 2], [3, 4, 5]]]
+        assert envs.step([[3, 1]]).infos[0]["got"] == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("seen", "actions", "message"),
+    [([0], None, "no action_space"), ({"task": "go"}, spaces.Discrete(2), "cannot batch 'go'")],
+)
+def test_what_cannot_be_batched_is_refused(seen, actions, message):
+    with pytest.raises(vecenv.VecEnvError, match=message):
+        still(seen, actions)

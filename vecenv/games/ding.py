@@ -153,7 +153,10 @@ def _each_members(space: spaces.Space[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return list(space.spaces)
     if isinstance(space, spaces.MultiDiscrete):
-        return [spaces.Discrete(int(count)) for count in space.nvec]
+        rows = zip(space.nvec, space.start, strict=True)
+        if space.nvec.ndim > 1:
+            return [spaces.MultiDiscrete(counts, start=starts) for counts, starts in rows]
+        return [spaces.Discrete(int(count), start=int(start)) for count, start in rows]
     if isinstance(space, spaces.Box) and len(space.shape) > 1:
         bounds = zip(space.low, space.high, strict=True)
         return [spaces.Box(low, high, dtype=space.dtype.type) for low, high in bounds]
