@@ -65,6 +65,112 @@ def test_whole_numbers_that_fit_are_fine(obs):
         assert play(envs, 2)[-1].obs[:, 1, 0].tolist() == [2, 3, 2]
 
 
+class Unreadable:
+    def __bool__(self):
+        raise RuntimeError("on another device")
+
+    item = __bool__
+
+
+@pytest.mark.parametrize("pad", [False, True])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (tuple, "returned a tuple, not a vecenv.Timestep"),
+        (lambda good: None, "returned a NoneType, not a vecenv.Timestep"),
+        (lambda good: good._replace(obs=3), "1 observations"),
+        (lambda good: good._replace(obs=np.array(3)), "1 observations"),
+        (lambda good: good._replace(obs=[{"y": [0]}]), r"does not fit.*agent 'a'"),
+        (lambda good: good._replace(obs=[{"x": [0, 0]}]), r"does not fit.*agent 'a'.*\(2,\)"),
+        (lambda good: good._replace(done=Unreadable()), "raised in step: .*another device"),
+        (lambda good: good._replace(info={"score_reward": "a"}), "score_reward.*one number"),
+        (lambda good: good._replace(info={"score_reward": Unreadable()}), "another device"),
+        (lambda good: good._replace(info={"won": Unreadable()}, done=True), "another device"),
+    ],
+)
+def test_a_step_that_cannot_be_read_costs_only_its_own_env(spoil, message, pad):
+    class Odd(vecenv.Game):
+        def __init__(self):
+            self.env = vecenv.current_env_id()
+            self.view = {"x": np.ones(2 if pad and not self.env else 1)}
+            space = spaces.Dict(x=spaces.Box(0, 1, self.view["x"].shape))
+            self.spec = vecenv.GameSpec(["a"], space, spaces.Discrete(2))
+
+        def reset(self, seed, options):
+            return vecenv.Timestep([self.view])
+
+        def step(self, actions):
+            good = vecenv.Timestep([self.view], rewards=5)
+            return spoil(good) if self.env else good
+
+    family = vecenv.Family("goals", summed="score_reward", outcome="won")
+    on_error = "raise" if "device" in message else "restart"  # which must not hide a misfit
+    with vecenv.make(Odd, 2, workers=0, pad=pad, family=family, on_error=on_error) as envs:
+        envs.send(envs.sample_actions(envs.reset()))
+        with pytest.raises(vecenv.GameError, match=f"env 1: .*{message}"):
+            envs.recv(2)
+        assert envs.recv(env_ids=0).rewards.tolist() == [[5]]
+        assert envs.reset(env_ids=1).obs["x"].sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("game", "spoil", "message"),
+    [
+        (Mirror, lambda good: np.zeros((1, 2)), "actions must be a dict of arrays with the keys"),
+        (Mirror, lambda good: {**good, "a": {"m": 0}}, r"actions\['a'\] must be a dict of arrays"),
+        (Mirror, lambda good: {**good, "z": good["z"][:1]}, r"\['z'\] must be a tuple of 2 arrays"),
+        (Mirror, lambda good: {**good, "z": np.zeros(2)}, r"\['z'\] must be a tuple of 2 arrays"),
+        (Mirror, lambda good: {**good, "f": [["0", "1"]]}, r"\['f'\] must hold numbers, not <U1"),
+        (Counter, lambda good: good.astype(object), "actions must hold numbers, not object"),
+        (Counter, lambda good: [["left", "up"]], "actions must hold numbers"),
+    ],
+)
+def test_ill_formed_actions_are_named_and_move_no_env(game, spoil, message):
+    with vecenv.make(game, workers=0) as envs:
+        good = envs.sample_actions(envs.reset())
+        with pytest.raises(vecenv.ActionError, match=message):
+            envs.step(spoil(good))
+        envs.step(good)
+        assert envs.stats.summary()["steps"] == 1
+
+
+def test_groups_with_unlike_actions_need_a_dict():
+    class Mixed(Unlike):
+        spec = vecenv.GameSpec(["a", "b"], spaces.Discrete(2), [FLOATS, spaces.Discrete(2)])
+
+        def step(self, actions):
+            return vecenv.Timestep([0, 0])
+
+    with vecenv.make(Mixed, workers=0) as envs:
+        envs.reset()
+        with pytest.raises(vecenv.ActionError, match=r"unlike actions.*keys \['a', 'b'\]"):
+            envs.step([[0, 0]])
+
+
+def test_padded_groups_take_a_dict_too():
+    with vecenv.make(Unlike, workers=0, pad=True) as envs:
+        (name,) = envs.reset().groups
+        assert envs.step({name: [[1, 4, 2]]}).rewards.tolist() == [[1, 4, 2]]
+
+
+def test_a_setting_that_cannot_be_copied_is_refused():
+    with vecenv.make(Counter, workers=0) as envs:
+        with pytest.raises(vecenv.ConfigError, match=r"its own copy of .*lock"):
+            envs.set_attr("length", threading.Lock())
+        assert envs.get_attr("length") == [3]
+
+
+def test_calls_out_of_order_say_what_comes_first():
+    with vecenv.make(Counter, 2, workers=0) as envs:
+        with pytest.raises(vecenv.NotSteppingError, match=r"call reset\(\) first"):
+            envs.sample_actions()
+        envs.reset()
+        envs.send([[1, 2]], 0)
+        with pytest.raises(vecenv.NotSteppingError, match=r"env 1 is not stepping; send\(\)"):
+            envs.recv(env_ids=[0, 1])
+        assert envs.recv(env_ids=0).rewards.tolist() == [[1, 2]]
+
+
 def test_large_observations_are_checked_too():
     class Frames(vecenv.Game):
         spec = vecenv.GameSpec(["a"], spaces.Box(0, 255, (200, 200), np.uint8), spaces.Discrete(2))

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from journal_games import MODES, kill_worker, play
 
 import vecenv
+from vecenv.core.nested import at
 from vecenv.rollout import Collector
 from vecenv.transforms import FrameStack
 
@@ -175,3 +176,94 @@ def test_box_actions_of_different_dtypes_are_refused():
     ]
     with pytest.raises(vecenv.ConfigError, match="cannot pad the actions"):
         make(Echo, kwargs)
+
+
+class Fixed(vecenv.Game):
+    """Always shows `value`, as its observation and as its state. Its info has its action."""
+
+    def __init__(self, space, value, action=None):
+        self.spec = vecenv.GameSpec(["a"], space, action or spaces.Discrete(2), space)
+        self.value = value
+
+    def reset(self, seed, options):
+        return vecenv.Timestep([self.value], state=self.value)
+
+    def step(self, actions):
+        return self.reset(None, None)._replace(info={"got": listed(actions[0])})
+
+
+def listed(value):
+    if isinstance(value, dict):
+        return {key: listed(part) for key, part in value.items()}
+    return tuple(map(listed, value)) if isinstance(value, tuple) else np.asarray(value).tolist()
+
+
+def box(size, low=0, high=9):
+    return spaces.Box(low, high, (size,))
+
+
+@pytest.mark.parametrize(
+    ("own", "values", "cover", "padded"),
+    [
+        (
+            [spaces.MultiDiscrete([3], start=[-1]), spaces.MultiDiscrete([4, 2], start=[0, 5])],
+            [[-1], [3, 6]],
+            spaces.MultiDiscrete([5, 7], start=[-1, 0]),
+            [[-1, 0], [3, 6]],
+        ),
+        (
+            [
+                spaces.Tuple([box(2), spaces.Discrete(2, start=-1)]),
+                spaces.Tuple([box(1), spaces.Discrete(3, start=2)]),
+            ],
+            [([1, 2], -1), ([3], 4)],
+            spaces.Tuple([box(2), spaces.Discrete(6, start=-1)]),
+            ([[1, 2], [3, 0]], [-1, 4]),
+        ),
+        (
+            [
+                spaces.Dict([("x", box(1)), ("y", spaces.MultiBinary(2))]),
+                spaces.Dict([("y", spaces.MultiBinary(1)), ("x", box(2))]),
+            ],
+            [{"x": [7], "y": [0, 1]}, {"y": [1], "x": [8, 9]}],
+            spaces.Dict(x=box(2), y=spaces.MultiBinary(2)),
+            {"x": [[7, 0], [8, 9]], "y": [[0, 1], [1, 0]]},
+        ),
+    ],
+)
+def test_nested_and_discrete_observations_and_states_are_padded(own, values, cover, padded):
+    kwargs = [{"space": space, "value": value} for space, value in zip(own, values, strict=True)]
+    with make(Fixed, kwargs) as envs:
+        batch = envs.reset()
+        assert envs.spec.observation_space == envs.spec.state_space == cover
+    assert listed(at(batch.obs, (slice(None), 0))) == listed(batch.state) == padded
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_each_box_of_a_nested_action_is_cut_and_clipped_to_the_games_own(keyed):
+    def nested(aim, move, kind=lambda parts: parts):
+        return kind({"aim": aim, "move": move} if keyed else (aim, move))
+
+    kind, moves = spaces.Dict if keyed else spaces.Tuple, spaces.MultiDiscrete([2, 3])
+    kwargs = [
+        {"space": box(1), "value": [0], "action": nested(aim, moves, kind)}
+        for aim in (box(1, 1, 2), box(2, 0, 4))
+    ]
+    with make(Fixed, kwargs, infos="all", clip_actions=True) as envs:
+        envs.reset()
+        infos = envs.step(nested(np.full((2, 1, 2), 3.0), [[[0, 2]], [[1, 1]]])).infos
+    assert [info["got"] for info in infos] == [nested([2], [0, 2]), nested([3, 3], [1, 1])]
+
+
+@pytest.mark.parametrize(
+    ("part", "unlike", "message"),
+    [
+        ("space", [spaces.Dict(x=box(1)), spaces.Dict(y=box(1))], "merge the observation"),
+        ("space", [spaces.Tuple([box(1)] * n) for n in (1, 2)], "merge the observation"),
+        ("action", [spaces.Dict(x=spaces.Discrete(n)) for n in (2, 3)], "pad the actions"),
+        ("action", [spaces.MultiBinary(n) for n in (2, 3)], "pad the actions"),
+    ],
+)
+def test_unlike_nesting_and_choices_that_no_mask_can_pad_are_refused(part, unlike, message):
+    with pytest.raises(vecenv.ConfigError, match=message):
+        make(Fixed, [{"space": box(1), "value": None, part: each} for each in unlike])

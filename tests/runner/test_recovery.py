@@ -1,5 +1,6 @@
 """What a fault looks like to the trainer, wherever and whenever it strikes."""
 
+import dataclasses
 import functools
 import itertools
 import logging
@@ -17,6 +18,7 @@ from fault_games import (
     SPEED,
     Clock,
     Clocks,
+    Fragile,
     T,
     make,
     note,
@@ -25,6 +27,7 @@ from fault_games import (
     send,
     step,
 )
+from gymnasium.spaces import Box, Discrete
 from processes import kill, living, until
 
 import vecenv
@@ -364,6 +367,65 @@ def test_a_constructor_that_raises_after_a_restart_can_be_tried_again(tmp_path):
         (tmp_path / "broken").unlink()
         envs.reset()
         assert not step(envs).faulted.any()
+
+
+def altered_while(cue, game, **changes):
+    def factory():
+        built = game()
+        if cue.exists():
+            built.spec = dataclasses.replace(built.spec, **changes)
+        return built
+
+    return factory
+
+
+@pytest.mark.parametrize(
+    ("game", "settings"),
+    [
+        (Clock, {"workers": 1}),
+        (Clock, {"workers": 0, "on_error": "restart"}),
+        (Clock, {"workers": 0, "on_fault": "resume"}),
+        (Clocks, {"workers": 0}),
+    ],
+)
+def test_a_restarted_game_with_other_spaces_is_never_played(game, settings, tmp_path):
+    factory = altered_while(tmp_path / "cue", game, action_space=Discrete(3))
+    with make(factory, 1, **settings) as envs:
+        envs.reset()
+        (tmp_path / "cue").touch()
+        with pytest.raises(GameError):
+            envs.call("run", crash if envs.processes() else lose)
+        for _ in range(2):
+            with pytest.raises(GameError, match=r"env 0: after a restart.*Discrete\(3\), not"):
+                envs.reset()
+                envs.reset()
+        (tmp_path / "cue").unlink()
+        envs.reset()
+        assert step(envs).obs[0, 0, T] == 1 and envs.get_attr("spec") == [game.spec]
+
+
+def test_a_padded_env_must_come_back_with_its_own_spaces(tmp_path):
+    wide = altered_while(tmp_path, Fragile, action_space=Discrete(3))
+    narrow = altered_while(tmp_path / "cue", Fragile, action_space=Discrete(3))
+    with make([wide, narrow], workers=0, pad=True) as envs:
+        envs.reset()
+        assert envs.step([[1, 0], [1, 0]]).faulted.all()
+        (tmp_path / "cue").touch()
+        with pytest.raises(GameError, match=r"env 1: after a restart.*Discrete\(3\), not"):
+            envs.step([[0, 0], [1, 0]])
+
+
+@pytest.mark.parametrize("settings", [{"workers": 0}, {"standby": 1}])
+def test_a_restarted_game_brings_its_own_bounds(settings, tmp_path):
+    first = altered_while(tmp_path, Clock, action_space=Box(0, 1, ()))
+    factory = altered_while(tmp_path / "cue", first, action_space=Box(10, 11, ()))
+    with make(factory, 1, **settings) as envs:
+        envs.reset()
+        (tmp_path / "cue").touch()
+        with pytest.raises(GameError, match="gone"):
+            envs.call("run", lose)
+        tens = [envs.sample_actions(envs.reset())[0, 0] // 10 for _ in range(4)]
+    assert tens == ([1, 0, 1, 0] if "standby" in settings else [1] * 4)
 
 
 def test_a_worker_that_cannot_be_launched_is_tried_again(monkeypatch):

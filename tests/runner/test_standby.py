@@ -1,6 +1,7 @@
 """Standby games. The conformance suite has the ordinary case, for every back end."""
 
 import collections
+import dataclasses
 import os
 import random
 import signal
@@ -311,6 +312,41 @@ def test_a_rebuilt_standby_whose_constructor_raises_says_so_at_its_turn(tmp_path
         with pytest.raises(GameError, match="on cue"):
             envs.reset()
         assert not envs.reset().obs[0, 0, T] and not envs.reset().obs[0, 0, T]
+
+
+def test_a_rebuilt_standby_with_other_spaces_never_has_its_turn(tmp_path):
+    def build():
+        game = Clock()
+        if (tmp_path / "cue").exists():
+            game.spec = dataclasses.replace(game.spec, agents=["a", "c"])
+        return game
+
+    with make(build, 1, standby=1) as envs:
+        envs.reset()
+        (tmp_path / "cue").touch()
+        for info in envs.processes():
+            kill(info.pid)
+        for _ in range(4):
+            with pytest.raises(GameError, match=r"after a restart.*agents \['a', 'c'\]"):
+                envs.reset()
+
+
+def test_a_call_waits_while_the_playing_game_is_built_again(tmp_path):
+    def build():
+        assert not (tmp_path / "broken").exists(), "no licence"
+        return Clock()
+
+    with make(build, 1, standby=1) as envs:
+        envs.set_attr("speed", 7)
+        envs.reset()
+        (tmp_path / "broken").touch()
+        kill(standbys(envs)[0].pid)
+        for ask in (envs.reset, lambda: envs.get_attr("speed")):
+            with pytest.raises(GameError, match="no licence"):
+                ask()
+        (tmp_path / "broken").unlink()
+        assert envs.get_attr("speed") == [7]
+        assert [envs.reset().obs[0, 0, SPEED] for _ in range(2)] == [7, 7]
 
 
 def test_recycling_gives_new_streams_after_a_seeded_evaluation():

@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 import pytest
-from games import Counter
+from games import Branches, Counter, Sum
 from gymnasium import spaces
 
 import vecenv
@@ -147,3 +147,26 @@ def test_a_whole_team_may_come_in_anything_that_numpy_reads(kind):
 
     with vecenv.make(Team, workers=0) as envs:
         assert envs.reset().obs.tolist() == [[[1, 0], [0, 1]]]
+
+
+def test_a_batched_games_infos_may_be_a_tuple():
+    class Tupled(Sum):
+        def step(self, rows, actions):
+            super().step(rows, actions)
+            return tuple({"row": int(row)} for row in rows)
+
+    with vecenv.make(Tupled, 2, workers=0, infos="all") as envs:
+        envs.reset()
+        assert list(envs.step([[1, 1]] * 2).infos) == [{"row": 0}, {"row": 1}]
+
+
+@pytest.mark.parametrize("masks", [{"a": None, "b": None}, [None], 1])
+def test_branch_masks_that_are_not_one_per_agent_are_ignored_with_a_warning(masks, caplog):
+    class Odd(Branches):
+        def step(self, actions):
+            return super().step(actions)._replace(avail_actions=masks)
+
+    with vecenv.make(Odd, workers=0, seed=0) as envs:
+        batch = envs.reset()
+        assert {envs.sample_actions(batch)["gear"][0, 0] for _ in range(20)} == {1, 2}
+    assert "its action masks are ignored" in caplog.text

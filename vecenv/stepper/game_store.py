@@ -20,6 +20,7 @@ from vecenv.core.messages import Builder, Call, Request, Start, Verb
 from vecenv.core.own_requests import CHECK, DISCARD, ORDERS, QUESTIONS
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import restart_seed
+from vecenv.core.spec import difference
 from vecenv.stepper.batched_calls import SharedBatchedGame
 from vecenv.stepper.game_calls import Games, PerEnvGames
 from vecenv.stepper.global_generators import keeping_globals
@@ -28,6 +29,10 @@ from vecenv.stepper.packing import RawStep
 from vecenv.stepper.padded_game import PaddedGame
 
 _ORDERLY_CLOSE_S = 0.5
+
+
+class _OtherSpaces(Exception):
+    """A new game does not fit the memory that was laid out for the first ones."""
 
 
 class GameStore:
@@ -81,6 +86,9 @@ class GameStore:
                     self.games.restart_seeds[env] = seed
                 for name, value in attributes.items():
                     self._answer(env, Request(Verb.SET, name, (value,)))
+            except _OtherSpaces as error:
+                remedy = "It must declare the same agents and spaces each time that it is built"
+                self._monitor.refuse(env, FailureCode.OTHER, str(error), remedy)
             except Exception as error:
                 self._monitor.raised(env, error)
 
@@ -97,16 +105,28 @@ class GameStore:
         finally:
             worker_seeds.reset(token)
         self._factory_takes_seed |= factory_seed.get() is not None
-        if isinstance(game, BatchedGame):
-            try:
-                shared = self._share(game, env)
-            except Exception:
-                self._monitor.close(env, game)  # nobody else holds it yet
-                raise
+        try:
+            self._check_spaces(game.spec)
+            shared = self._share(game, env) if isinstance(game, BatchedGame) else None
+        except Exception:
+            self._monitor.close(env, game)  # nobody else holds it yet
+            raise
+        if shared is not None:
             self._hold(shared)
         self.games.add(env, game)
         self._pad(env)
         return game.spec
+
+    def _check_spaces(self, spec: GameSpec) -> None:
+        """Refuse an unfit game here, where it can be closed, so that no later reset plays it.
+
+        Only the runner knows the spaces that a padded env had, so it checks those.
+        """
+        first = None if self._memory is None else self._memory[0].layout.game
+        if first is None or isinstance(first, JoinedSpec):
+            return
+        if (found := difference(self._shown(spec), first)) is not None:
+            raise _OtherSpaces(f"after a restart, the game has {found}")
 
     def _share(self, game: BatchedGame, owner: int) -> SharedBatchedGame:
         """Raises `ConfigError` if the game cannot serve all of this stepper's envs."""

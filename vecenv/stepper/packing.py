@@ -152,6 +152,8 @@ class Packer:
     def pack(self, timestep: Any, row: int) -> None:
         """Raises `SpaceMismatch`."""
         if not isinstance(timestep, Timestep):
+            if isinstance(timestep, SpaceMismatch):  # from a `PaddedGame`
+                raise timestep
             kind = type(timestep).__name__
             raise SpaceMismatch(f"the game returned a {kind}, not a vecenv.Timestep")
         values = values_of(timestep)

@@ -102,9 +102,19 @@ class PaddedGame(GameWrapper):
     def step(self, actions: Sequence[Any]) -> Timestep:
         return self._padded(self.game.step([seat.action(actions) for seat in self._seats]))
 
-    def _padded(self, timestep: Timestep) -> Timestep:
+    def _padded(self, timestep: Timestep) -> Any:
+        """Return the padded timestep, or a `SpaceMismatch` for the packer to raise.
+
+        Raised here, it would count as the game's exception, and `on_error` might restart the game.
+        """
         if not isinstance(timestep, Timestep):
             return timestep  # to be refused as any game's is
+        try:
+            return self._in_joined_spaces(timestep)
+        except SpaceMismatch as mismatch:
+            return mismatch
+
+    def _in_joined_spaces(self, timestep: Timestep) -> Timestep:
         masks = timestep.avail_actions
         obs = self._by_seat(timestep.obs, "observations")
         seated = self._by_seat([None] * len(obs) if masks is None else masks, "action masks")
@@ -121,7 +131,8 @@ class PaddedGame(GameWrapper):
 
     def _by_seat(self, values: Any, what: str) -> list[tuple[_Seat, Any]]:
         count = len(self._seats)
-        if isinstance(values, dict) or not hasattr(values, "__len__") or len(values) != count:
+        sized = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+        if isinstance(values, dict) or not sized or len(values) != count:
             raise not_one_per_agent(values, count, what)
         return list(zip(self._seats, values, strict=True))
 

@@ -211,6 +211,8 @@ class Stepper:
                     progress.sums[key] = progress.sums.get(key, 0.0) + value
         except ValueError as error:
             self.monitor.refuse(progress.env, FailureCode.OTHER, str(error))
+        except Exception as error:  # such as from `item` of a tensor with several numbers
+            self.monitor.raised(progress.env, error)
 
     def _keep_info(self, kept: dict[int, Any], progress: EnvProgress) -> None:
         env, info = progress.env, self._games.info_of(progress)
@@ -234,6 +236,8 @@ class Stepper:
                 outcome, figures = judge(self._family, info, progress.sums, returns)
             except ValueError as error:
                 self.monitor.refuse(env, FailureCode.OTHER, str(error))
+            except Exception as error:  # as in `_add_figures`
+                self.monitor.raised(env, error)
         if not self._has_failed(progress):
             players = self._rules.players(progress)
             self._reply.episodes[env] = (env, progress.length, returns, outcome, figures, players)
