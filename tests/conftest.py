@@ -16,11 +16,12 @@ SLOW = re.compile(
     r"tests/(bench|benchmarks)/|test_grpc_(conformance|faults)|TestWorkers|test_the_examples_run"
     r"|test_orphans|test_check\.py|is_as_released\[[1-9]"
     r"|test_(service|keeper|recovery_binaries)\.py|test_killed_workers_change_nothing"
+    r"|as_a_plain_loop\[\w+-2\]|take_turns_across_jobs|test_a_crash_or_a_hang_is_survived"
 )
-# These read /proc, or use CPU affinity, memfd or a subreaper.
+# These read /proc, or use CPU affinity, memfd, namespaces or a subreaper.
 LINUX_ONLY = re.compile(
     r"[\[-]linux[\]-]|test_odd_hosts|test_cgroup_quotas|affinity_mask|stray_descriptor"
-    r"|ports_are_not_ephemeral|shared_memory_leaks"
+    r"|ports_are_not_ephemeral|shared_memory_leaks|small_dev_shm"
 )
 
 

@@ -98,6 +98,21 @@ def test_one_writer_at_a_time(tmp_path):
     assert len(read_log(path, type="run")) == 2
 
 
+def test_a_log_that_fails_to_open_is_free_for_the_next(tmp_path):
+    path = tmp_path / "log.jsonl"
+    with vecenv.make(games.Counter, workers=0) as envs:
+        EpisodeLog(envs, path).close()
+        envs.load_state_dict(envs.state_dict())
+        whole = path.read_text()
+        path.write_text(f"{whole}damage\n{whole}")
+        # The traceback keeps the failed log alive, so that no finalizer can release its lock.
+        with pytest.raises(vecenv.ConfigError, match="line 3") as caught:
+            EpisodeLog(envs, path)
+        path.write_text(whole)
+        EpisodeLog(envs, path).close()
+    assert caught.tb and len(read_log(path, type="run")) == 1
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

@@ -1,10 +1,12 @@
 """Traces: which are written, and what `vecenv.replay` makes of them."""
 
+import base64
 import functools
 import json
 import random
 import shlex
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 from journal_games import MODES, GlobalLuck, OwnMap, Trap, Unrepeatable, Walk, play, run, shown
 
 import vecenv
+from vecenv.core.own_requests import DISCARD
 from vecenv.core.seeding import episode_seed
 from vecenv.faults import Inject
 from vecenv.runner.journal import trace_folder
@@ -188,6 +191,89 @@ def test_a_damaged_or_oversized_file_is_refused_with_the_cause(battle):
             vecenv.replay(path)
     with pytest.raises(vecenv.ConfigError, match=r"cannot read the trace .*No such file"):
         vecenv.replay(path.with_name("missing.json"))
+
+
+def with_actions(episode, change):
+    """Other actions under a checksum that fits them."""
+    actions, digests = (base64.b64decode(episode[key]) for key in ("actions", "digests"))
+    actions = change(actions)
+    return {
+        "actions": base64.b64encode(actions).decode(),
+        "checksum": zlib.crc32(actions + digests),
+    }
+
+
+def request(**changes):
+    return {"after": 1, "verb": "call", "name": "push", "args": [1], "kwargs": {}, **changes}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"options": [1]}, "options and attributes must be dicts"),
+        ({"attributes": {DISCARD: 1}}, "is no name of a game's"),
+        ({"requests": [request(name=3)]}, "3 is no name of a game's"),
+        ({"requests": [request(after=2), request()]}, "out of order"),
+        ({"requests": [request(after=6)]}, "out of order"),
+        ({"requests": [request(verb="get")]}, "must be a call, or set one value"),
+        ({"requests": [request(verb="set", args=[])]}, "must be a call, or set one value"),
+        (lambda actions: actions[1:], "bytes of actions for 5 steps"),
+        (lambda actions: actions[5:], "bytes of actions for a step, not"),
+    ],
+)
+def test_a_damaged_episode_is_refused_before_it_plays(battle, change, cause):
+    episode = json.loads(battle[0].read_text())["episode"]
+    episode |= with_actions(episode, change) if callable(change) else change
+    with pytest.raises(vecenv.ConfigError, match=f"is damaged: .*{cause}"):
+        next(vecenv.replay(rewritten(battle[0], episode=episode), trust=True))
+
+
+@pytest.mark.parametrize(
+    ("change", "shown_first", "cause"),
+    [
+        ({"attributes": {"__class__": 1}}, 0, "raised in call: TypeError"),
+        ({"requests": [request(after=2)]}, 3, "AttributeError.*push"),
+        (lambda actions: bytes(len(actions)), 1, "raised in step: .*cannot take action 0"),
+        (lambda actions: b"\x7f" * len(actions), 1, "at step 1, .*agent"),
+    ],
+)
+def test_a_replay_stops_at_what_the_game_refuses(battle, change, shown_first, cause):
+    (path, views), batches = battle, []
+    episode = json.loads(path.read_text())["episode"]
+    episode |= with_actions(episode, change) if callable(change) else change
+    with pytest.raises(vecenv.GameError, match=cause):
+        batches.extend(vecenv.replay(rewritten(path, episode=episode), trust=True))
+    assert list(map(shown, batches)) == views[:shown_first]
+
+
+def test_a_replay_warns_of_what_its_trace_could_not_hold(tmp_path, caplog):
+    with vecenv.make(Walk, workers=0, journal=True) as envs:
+        envs.set_attr("title", object())
+        batch = envs.reset()
+        envs.save_trace(path := tmp_path / "episode.json", 0)
+    assert list(map(shown, vecenv.replay(path, trust=True))) == [shown(batch)]
+    assert "could not hold the attribute 'title'" in caplog.messages[-1]
+
+
+def test_a_trace_that_goes_on_after_its_episodes_end_is_stopped_there(tmp_path):
+    with vecenv.make(Walk, workers=0, journal=True, max_episode_steps=1) as envs:
+        envs.reset()
+        envs.save_trace(path := tmp_path / "episode.json", envs.step([[0, 0]]).episodes[0])
+    episode = json.loads(path.read_text())["episode"]
+    episode |= {"steps": 2, **with_actions(episode, lambda actions: 2 * actions)}
+    with pytest.raises(vecenv.GameError, match="its episode is over after step 1"):
+        list(vecenv.replay(rewritten(path, episode=episode), Walk))
+
+
+@pytest.mark.parametrize(("game", "spoilt"), [(Walk, 1), ("mpe:simple_spread", 0)])
+def test_an_episode_that_a_failed_call_has_reached_is_not_saved(game, spoilt, tmp_path):
+    with vecenv.make(game, 2, workers=0, journal=True) as envs:
+        envs.reset()
+        with pytest.raises(vecenv.GameError):
+            envs.call("push", "far", env_ids=1)
+        with pytest.raises(vecenv.ConfigError, match="cannot be saved: 'push' has failed"):
+            envs.save_trace(tmp_path / "episode.json", spoilt)
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_folder_keeps_the_newest_culprits_and_the_users_files(tmp_path, monkeypatch):

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+from types import ModuleType
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
@@ -427,3 +429,48 @@ def test_a_missing_client_says_how_to_get_it(name, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(MissingPackageError, match=r"github\.com"):
         vecenv.make(name)
+
+
+def test_an_end_with_an_empty_info_is_a_fault_and_no_battle():
+    class Lost(Battle):
+        def step(self, actions):
+            return 0, True, {}
+
+    with vecenv.make(Lost, workers=0) as envs:
+        batch = envs.step(envs.sample_actions(envs.reset()))
+        assert batch.faulted.all() and batch.truncated.all() and not batch.terminated.any()
+        assert "empty info" in batch.infos[0]["fault"] and counts(envs) == (1, 0)
+
+
+class NamedLite(Lite):
+    metadata: ClassVar = {"render_modes": ["rgb_array"]}
+    state_size, n_enemies, enemies = None, 3, ("the last",)
+
+    def __init__(self, **arguments):
+        super().__init__()
+        self.arguments, self.render_mode = arguments, arguments["render_mode"]
+
+    def render(self):
+        return np.full((2, 2, 3), 7, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "limit"),
+    [
+        ("2s3z", {}, 120),
+        ("2s3z", {"episode_limit": 2, "use_cpp_rvo2": True}, 2),
+        ("custom", {"map_file": __file__}, None),
+    ],
+)
+def test_smaclite_by_name_gets_its_options_and_its_maps_limit(monkeypatch, name, options, limit):
+    for module in ("smaclite", "smaclite.env"):
+        monkeypatch.setitem(sys.modules, module, ModuleType(module))
+    spec = gymnasium.envs.registration.EnvSpec(f"smaclite/{name}-v0", NamedLite)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    with vecenv.make(f"smaclite:{name}", workers=0, game_kwargs=options, infos="all") as envs:
+        assert envs.spec.max_episode_steps == limit and envs.reset().state.shape == (1, 48)
+        expected = {"render_mode": "rgb_array", "use_cpp_rvo2": False, **options}
+        expected.pop("episode_limit", None)
+        assert envs.get_attr("arguments") == [expected] and (envs.render()[0] == 7).all()
+        assert envs.step(envs.sample_actions()).infos[0]["dead_enemies"] == 2
+        assert envs.step(envs.sample_actions()).truncated.all() == (limit == 2)

@@ -1,5 +1,9 @@
 """What one interface accepts, all do; and what each does with a `state()` that raises."""
 
+from collections import UserDict, defaultdict
+from functools import partial
+from types import MappingProxyType
+
 import interface_games as games
 import numpy as np
 import pytest
@@ -98,3 +102,68 @@ def test_n_agents_settles_it_without_a_warning(count, caplog):
     with vecenv.make(tuple_game(n_agents=count), workers=0) as envs:
         assert len(envs.spec.agents) == count
     assert not caplog.records
+
+
+@pytest.mark.parametrize("mapping", [MappingProxyType, UserDict, partial(defaultdict, int)])
+@pytest.mark.parametrize("kind", [games.Parallel, games.Rllib])
+def test_any_mapping_by_agent_gives_what_a_dict_does(kind, mapping):
+    def game(mapping):
+        def step(self, actions):
+            *dicts, infos = kind.step(self, actions)
+            if self.t == LENGTH:
+                del dicts[0]["b"], dicts[1]["b"]
+            return (*map(mapping, dicts), infos)
+
+        return variant(kind, step=step)
+
+    batches = batches_of(game(mapping))
+    assert batches[LENGTH].rewards.tolist() == [[3, 0]] * 2
+    assert_same(values_of(batches), values_of(batches_of(game(dict))))
+
+
+@pytest.mark.parametrize(
+    "game",
+    [
+        variant(games.Parallel, possible_agents=["a"]),
+        variant(games.TurnBased, possible_agents=["a"]),
+        variant(games.Rllib, possible_agents=["a"]),
+    ],
+)
+def test_an_agent_that_possible_agents_lacks_is_named(game):
+    with pytest.raises(vecenv.VecEnvError, match=r"\{'b'\}.* not in possible_agents"):
+        batches_of(game)
+
+
+def lose_game(self):
+    if self.t == LENGTH:
+        raise vecenv.GameFault("the engine has gone")
+
+
+@pytest.mark.parametrize(
+    "game",
+    [
+        *[
+            variant(kind, state=lambda self: lose_game(self) or [0, 0])
+            for kind in WITH_STATE_METHOD
+        ],
+        variant(
+            games.Single, action_space=spaces.MultiBinary(2), action_masks=lose_game, info=dict
+        ),
+    ],
+)
+def test_a_fault_in_the_state_or_the_masks_is_not_excused(game):
+    batches = batches_of(game)
+    assert [batch.faulted.all() for batch in batches] == [False, False, False, True, False]
+    assert "the engine has gone" in batches[LENGTH].infos[0]["fault"]
+
+
+@pytest.mark.parametrize(
+    ("mask", "problem"),
+    [({"x": [1, 0], "z": [1, 0]}, "the entries ['z']"), (([1, 0],) * 3, "3 parts")],
+)
+def test_a_nested_mask_with_other_parts_allows_everything_with_one_warning(mask, problem, caplog):
+    actions = spaces.Dict(x=spaces.Discrete(2), y=spaces.Discrete(2))
+    last = batches_of(variant(games.Single, action_space=actions, mask=lambda self: mask))[-1]
+    assert last.action_masks["x"].all() and last.action_masks["y"].all()
+    (warning,) = caplog.messages
+    assert "mask is ignored" in warning and problem in warning

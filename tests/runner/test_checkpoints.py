@@ -1,5 +1,6 @@
 """`state_dict` and `load_state_dict`."""
 
+import contextlib
 import copy
 import enum
 import json
@@ -159,6 +160,58 @@ def test_a_fault_during_a_load_is_not_blamed_on_the_game(caplog):
     assert caplog.messages[-1].endswith("its game was lost during the replay")
 
 
+class Unpushable(Walk):
+    def push(self, by):
+        if not vecenv.current_env_id():
+            raise ValueError("stuck")
+        super().push(by)
+
+
+class Masked(Walk):
+    def show(self):
+        return super().show()._replace(avail_actions=[[1, 1, vecenv.current_env_id()]] * 2)
+
+
+@pytest.mark.parametrize(
+    ("game", "argument", "reason"),
+    [
+        (Unpushable, 1, "the game raised in call: ValueError: stuck"),
+        (Masked, 1, "shows something else at its reset"),
+        (Walk, "far", "'push' has failed in the middle of it"),
+    ],
+)
+def test_an_episode_that_cannot_be_replayed_costs_the_others_nothing(
+    game, argument, reason, caplog
+):
+    with make(num_envs=2, seed=3) as envs, make(game, 2) as other:
+        envs.reset()
+        with contextlib.suppress(vecenv.GameError):
+            envs.call("push", argument, env_ids=0)
+        envs.call("push", 1)
+        batch = envs.step([[2, 2]] * 2)
+        loaded = other.load_state_dict(saved(envs))
+        assert loaded.obs[0, 0, 0] == 0 and (loaded.obs[1] == batch.obs[1]).all()
+        assert other.step([[0, 0]] * 2).obs[:, 0, 0].tolist() == [1, 2]
+    (message,) = caplog.messages
+    assert message.startswith("1 of 2 envs begin new episodes") and reason in message
+
+
+@pytest.mark.parametrize("journal", [True, False])
+def test_an_attribute_that_the_game_refuses_fails_the_load_and_a_reset_goes_on(journal):
+    class Fixed(Walk):
+        bonus = property(lambda self: 0.0)
+
+    with make(journal=journal) as envs, make(Fixed, journal=journal) as other:
+        envs.set_attr("bonus", 2.0)
+        play(envs, envs.reset(), 2)
+        other.reset()
+        with pytest.raises(vecenv.GameError, match=r"env 0: .*AttributeError"):
+            other.load_state_dict(saved(envs))
+        with pytest.raises(vecenv.NotSteppingError, match="reset"):
+            other.step([[0, 0]] * 4)
+        assert play(other, other.reset(), 2)[1].obs[:, 0, 0].tolist() == [2] * 4
+
+
 def edited(state, path, value):
     *way, last = path
     holder = state = copy.deepcopy(state)
@@ -191,6 +244,7 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
             (edited(state, [*episode, "steps"], 77), "damaged: .*77 steps"),
             (edited(state, ["envs", 1, "tag"], "unheard of"), "damaged: its tags"),
             (edited(state, ["recent", 0, "outcome"], "rout"), "damaged"),
+            (edited(state, ["recent", 0, "env"], 2), "damaged: .*of another game"),
         ]:
             with pytest.raises(vecenv.ConfigError, match=text):
                 envs.load_state_dict(bad)

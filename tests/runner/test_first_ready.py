@@ -140,3 +140,13 @@ def test_a_batched_game_is_rebuilt_whole():
         send(envs, [0, 1, 2])
         until(lambda: len(envs.recv(timeout_s=0.01)))
         assert len(pids(envs, "worker")) == 1
+
+
+def test_a_runner_a_batch_and_a_rollout_print_their_sizes():
+    with vecenv.make("python:games.Counter", 3, workers=0, game_kwargs={"length": 1}) as envs:
+        assert repr(envs) == "Runner('python:games.Counter', num_envs=3)"
+        batch = envs.step(envs.sample_actions(envs.reset()))
+        rollout = Collector(envs, envs.sample_actions).collect(4)
+    assert repr(envs) == "Runner('python:games.Counter', num_envs=3, closed)"
+    assert repr(batch) == f"Batch(envs=3, groups={list(batch.groups)}, done=3)"
+    assert repr(rollout) == "Rollout(steps=4, envs=3, agents=2, extras=[])"

@@ -9,7 +9,7 @@ import signal
 import psutil
 import pytest
 from doc_examples import run_page
-from fault_games import ECHO, Clock, Remote, T, make, pids, python, step
+from fault_games import ECHO, Clock, Clocks, Remote, T, make, pids, python, step
 from processes import kill, living, until
 
 from vecenv import GameFault, RestartLimitError
@@ -47,6 +47,25 @@ def test_a_dead_process_is_noticed_even_if_its_game_goes_on_answering():
         until(lambda: step(envs).faulted.any())
         assert [fault.env for fault in envs.stats.faults] == [1]
         assert not step(envs).faulted.any()
+
+
+def test_a_batched_games_dead_process_costs_all_its_envs_their_episodes():
+    class Served(Clocks):
+        def __init__(self):
+            self.server = Supervisor(python(ECHO, "{port}", name="echo")).start()
+
+    with make(Served, 2, workers=0) as envs:
+        envs.reset()
+        assert not step(envs).faulted.any()
+        (before,) = pids(envs, "game")
+        kill(before)
+        until(lambda: envs.processes()[0].state == "failed")
+        assert step(envs).faulted.all() and step(envs).obs[:, 0, T].tolist() == [1, 1]
+        assert [fault.cause for fault in envs.stats.faults] == [
+            "in step, echo was killed by SIGKILL"
+        ] * 2
+        (after,) = pids(envs, "game")
+        assert after != before
 
 
 def test_a_game_fault_gets_the_exit_status_and_log_of_the_dead_process():

@@ -1,5 +1,6 @@
 """`on_fault="resume"`: a run with faults is the run without them, or says why not."""
 
+import contextlib
 import functools
 import re
 
@@ -216,3 +217,38 @@ def test_an_interrupt_in_a_replay_leaves_an_ordinary_fault(tmp_path):
             envs.step(envs.sample_actions())
         assert faulted_rows(play(envs, envs.reset(), 12)[0]) == [0]
         assert envs.stats.summary()["faults"] == 1
+
+
+@pytest.mark.parametrize("where", ["__init__", "reset", "push", "step"])
+def test_a_game_that_raises_in_the_replay_gets_an_ordinary_fault(where, tmp_path, caplog):
+    def failing(self, *args):
+        with contextlib.suppress(FileNotFoundError):
+            if not (tmp_path / "lose").exists():
+                (tmp_path / "raise").unlink()
+                raise ValueError("on cue")
+        return getattr(Cued, where)(self, *args)
+
+    game = functools.partial(type("Moody", (Cued,), {where: failing}), tmp_path / "lose")
+    with vecenv.make(game, workers=0, **RESUME) as envs:
+        envs.reset()
+        envs.call("push", 1)
+        envs.step([[0, 0]])
+        (tmp_path / "lose").touch()
+        (tmp_path / "raise").touch()
+        assert faulted_rows(play(envs, envs.observe(), 1)[0]) == [1]
+        assert faulted_rows(play(envs, envs.observe(), 20)[0]) == [0]
+        assert [envs.stats.summary()[key] for key in ("faults", "resumed")] == [1, 0]
+    (reason,) = reasons(caplog)
+    assert re.search("in the replay, the game raised in .*ValueError: on cue", reason)
+
+
+def test_a_game_that_is_lost_after_an_error_does_not_replay_the_failed_episode():
+    with vecenv.make(Trap, 2, game_kwargs={"step": 1}, workers=1, **RESUME) as envs:
+        envs.reset()
+        with pytest.raises(vecenv.GameError, match="trapped"):
+            envs.step([[0, 0]] * 2)
+        (before,) = envs.processes()
+        kill_worker(envs)
+        assert envs.reset().obs[:, 0, 0].tolist() == [0, 0] and not envs.stats.faults
+        (after,) = envs.processes()
+    assert (after.kind, after.env_ids) == ("worker", (0, 1)) and after.pid != before.pid

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import sys
@@ -435,3 +436,41 @@ def test_under_a_runner_a_hung_launch_is_announced_and_fails_in_time():
 def test_bad_settings_are_refused(build):
     with pytest.raises(ConfigError):
         build()
+
+
+@pytest.mark.parametrize("connect", [True, False])
+def test_without_check_listener_another_process_may_listen_for_the_game(connect):
+    command = shell("sleep 100", "{port}", ready=Listening(connect=connect))
+    game = Supervisor(command, check_listener=False, max_restarts=0)
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        stack.callback(game.stop)
+        started = pool.submit(game.start)
+        pids, port = until(lambda: game.pids), game.port
+        assert game.state is State.STARTING
+        runtime = stack.enter_context(socket.create_server(("127.0.0.1", port)))
+        started.result(30)
+        assert (game.state, game.pids, game.port) == (State.RUNNING, pids, port)
+        assert bool(select.select([runtime], [], [], 30 * connect)[0]) == connect
+
+
+def test_a_log_dir_that_cannot_be_written_is_not_retried(tmp_path):
+    (tmp_path / "logs").touch()
+    game = Supervisor(shell("sleep 100"), log_dir=tmp_path / "logs")
+    with pytest.raises(ConfigError, match="choose another log_dir"):
+        game.start()
+    assert (game.state, game.pids, game.restarts) == (State.STOPPED, (), 0)
+    (tmp_path / "logs").unlink()
+    with game:
+        assert os.listdir(tmp_path / "logs") == ["sh.log"]
+
+
+def test_stop_from_another_thread_ends_a_back_off(monkeypatch, caplog):
+    monkeypatch.setattr("vecenv.core.restart_budget._FIRST_BACKOFF_S", 10)
+    game = Supervisor(shell("exit 3", "{port}"))
+    with ThreadPoolExecutor() as pool:
+        started = pool.submit(game.start)
+        until(lambda: "restarting in 10.0 s" in caplog.text)
+        game.stop()
+        with pytest.raises(GameFault, match=r"stopped before it could be restarted.*status 3"):
+            started.result(30)
+    assert (game.state, game.pids, game.restarts, game.failure()) == (State.STOPPED, (), 1, None)

@@ -207,3 +207,13 @@ def test_what_makes_no_sense_is_refused(attempt, text):
 def test_a_transform_that_returns_no_game_is_named():
     with pytest.raises(VecEnvError, match="must return a Game"):
         vecenv.make(Clock, workers=0, transforms=[lambda game: None])
+
+
+@pytest.mark.parametrize(("other", "dtype"), [(np.uint8, np.uint8), (np.int16, np.float32)])
+def test_a_state_is_of_bytes_only_if_every_observation_is(other, dtype):
+    seen = [spaces.Box(0, 255, (2, 1), np.uint8), spaces.Box(0, 255, (1,), other)]
+    game = Script(seen, Timestep([[[255], [1]], [200]]), agents="ab")
+    with vecenv.make(lambda: game, workers=0, transforms=[StateFromObservations()]) as envs:
+        state = envs.reset().state
+        assert state.dtype == dtype and state[0] in envs.spec.state_space
+    assert state.tolist() == [[255, 1, 200]]

@@ -286,3 +286,15 @@ def test_idle_workers_and_keepers_use_no_cpu():
             return activity() == before
 
         until(slept_throughout)
+
+
+def test_games_that_are_slow_to_close_do_so_side_by_side():
+    everyone, closed = threading.Barrier(3, timeout=30), []
+
+    class Slow(Clock):
+        def close(self):
+            everyone.wait()
+            closed.append(self.env_id)
+
+    make(Slow, 3, workers=0).close()
+    assert sorted(closed) == [0, 1, 2]
