@@ -22,12 +22,7 @@ from vecenv.games.football.game import FootballGame, action_counts
 from vecenv.games.football.observations import VECTOR_SIZE
 from vecenv.games.football.options import FootballOptions
 
-_REMEDY = (
-    "install its build packages as https://github.com/google-research/football describes, then "
-    "`pip install psutil wheel setuptools` and "
-    "`pip install --no-build-isolation gfootball==2.10.2 gym==0.25.2 six` "
-    "(see docs/games/football.md)"
-)
+_REMEDY = "build gfootball==2.10.2 with the commands in vecenv's docs/games/football.md"
 _GOALKEEPER = 0
 _DEFAULT_ACTION_COUNT = 19
 _VECTOR_SHAPES = ((VECTOR_SIZE,), (4 * VECTOR_SIZE,))  # plain and stacked
