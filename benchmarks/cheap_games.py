@@ -23,7 +23,8 @@ from workloads import WORKLOADS, MasksInObservations, simple_spread
 
 from vecenv.games.mock_battle import Battle
 
-SYNC, BARE, STACKING = "Gymnasium's `SyncVectorEnv`", "A bare loop", "One `np.array` a field"
+SYNC, BARE = "Gymnasium's `SyncVectorEnv`", "A bare loop"
+STACKING = "A loop that stacks each field with `np.array`"
 
 
 def sync(build, count):

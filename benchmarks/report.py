@@ -84,10 +84,10 @@ def _ratios_table(rows):
         for index, each in enumerate(row["ratios"]):
             ours, theirs = row["contenders"][each["ours"]], row["contenders"][each["against"]]
             repeated = index and each["ours"] == row["ratios"][index - 1]["ours"]
-            sides = ["", ""] if repeated else [each["ours"], figure(ours["median"])]
+            sides = ["", ""] if repeated else [_named(each["ours"], ours), figure(ours["median"])]
             against = _named(each["against"], theirs)
             lines.append(["" if index else row["title"], *sides, against, f"{each['ratio']:.2f}"])
-    return table(["Workload", "Runner", "Env-steps/s", "Against", "Ratio"], lines)
+    return table(["Workload", "Library", "Env-steps/s", "Against", "Ratio"], lines)
 
 
 def _versions(rows):
@@ -96,6 +96,7 @@ def _versions(rows):
         for entry in row["contenders"].values():
             for package, version in entry["versions"].items():
                 found.setdefault(package, set()).add(version)
+    found.pop("vecenv", None)  # the page is that of the code beside it
     return ", ".join(f"{name} {' and '.join(sorted(found[name]))}" for name in sorted(found))
 
 
@@ -106,7 +107,7 @@ def as_markdown(results):
         _ratios_table(rows),
         *sorted({caveat for row in rows for caveat in _caveats(row)})[:1],
         f"Measured by `make bench` on {' and on '.join(machines)}, with {_versions(rows)}. "
-        "`benchmarks/results.json` has every runner's rounds, settings and versions.",
+        "`benchmarks/results.json` has every library's rounds, settings and versions.",
     ]
     return "\n\n".join(parts)
 
