@@ -18,3 +18,4 @@ default_role = "code"
 autodoc_member_order = "bysource"
 autodoc_mock_imports = ["benchmarl", "ray", "stable_baselines3", "tensordict", "torch", "torchrl"]
 napoleon_use_ivar = True
+maximum_signature_line_length = 100
