@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from vecenv.runner.lineup import Lineup
     from vecenv.tournaments import tournament
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ActionError",
