@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from vecenv.core.errors import ConfigError, require
+from vecenv.core.errors import ConfigError, pip_install, require
 
 _COUNTERS = {
     "steps": "Env steps played.",
@@ -24,7 +24,7 @@ class Metrics:
     """Serves /metrics over HTTP from a thread, until `close`."""
 
     def __init__(self, status: Callable[[], dict[str, Any]], host: str, port: int) -> None:
-        client = require("prometheus_client", "run: pip install 'vecenv[metrics]'")
+        client = require("prometheus_client", f"run: {pip_install('prometheus-client')}")
         self._status = status
         registry = client.CollectorRegistry()
         registry.register(self)

@@ -357,5 +357,5 @@ for use in (*uses, ding.register):
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     *plain, for_ding = printed.decode().splitlines()
-    assert plain == ["xuance", "'vecenv[torchrl]'", "'vecenv[rllib]'", "'vecenv[benchmarl]'"]
+    assert plain == ["xuance", "torchrl", "'ray[rllib]' torch", "benchmarl"]
     assert for_ding.startswith("--no-deps DI-engine")

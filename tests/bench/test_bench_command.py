@@ -243,7 +243,7 @@ def test_a_plot_without_matplotlib_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     done = bench("mock:battle", "--plot", tmp_path / "chart.png")
     assert done.exit_code == 2
-    assert "pip install 'vecenv[plot]'" in done.stderr and "Measuring" not in done.stderr
+    assert "-m pip install matplotlib" in done.stderr and "Measuring" not in done.stderr
 
 
 def test_it_says_whether_the_core_is_compiled():

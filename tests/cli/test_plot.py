@@ -129,4 +129,4 @@ def test_mistakes_are_explained(log, tmp_path, monkeypatch, arguments, words):
 def test_without_matplotlib_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.backend_bases", None)
     result = plot(VERSION_1)
-    assert result.exit_code == 2 and "pip install 'vecenv[plot]'" in result.output
+    assert result.exit_code == 2 and "-m pip install matplotlib" in result.output

@@ -27,5 +27,5 @@ def test_mistakes_are_named(name, options, message):
 @pytest.mark.parametrize(("package", "game_id"), [("jaxmarl", "3m"), ("pgx", "chess")])
 def test_a_missing_engine_says_what_to_install(package, game_id, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(vecenv.MissingPackageError, match=rf"pip install 'vecenv\[{package}\]'"):
+    with pytest.raises(vecenv.MissingPackageError, match=f"-m pip install '?{package}"):
         vecenv.make(f"{package}:{game_id}")

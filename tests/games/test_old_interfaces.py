@@ -241,11 +241,11 @@ def test_a_name_in_old_gyms_registry(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("uno", r"was last in PettingZoo 1\.20\.1; run: pip install .*pettingzoo==1\.20\.1"),
+        ("uno", r"was last in PettingZoo 1\.20\.1; run: .* -m pip install .*pettingzoo==1\.20\.1"),
         ("classic/backgammon_v3", r"was last in PettingZoo 1\.20\.1"),
         ("prison", r"was last in PettingZoo 1\.17\.0"),
         ("waterworld_v4", r"was last in PettingZoo 1\.25\.0"),
-        ("battle", "has moved to MAgent2; run: pip install magent2"),
+        ("battle", "has moved to MAgent2; run: .* -m pip install magent2"),
     ],
 )
 def test_a_name_that_pettingzoo_has_dropped_says_where_it_is(name, text, monkeypatch):
@@ -262,7 +262,7 @@ def test_a_name_that_still_has_its_line_ending_is_an_unknown_game():
 @pytest.mark.parametrize(
     ("name", "package", "remedy"),
     [
-        ("pettingzoo:simple_tag", "mpe2", r"vecenv\[pettingzoo\]"),
+        ("pettingzoo:simple_tag", "mpe2", "pip install pettingzoo mpe2"),
         ("pettingzoo:waterworld", "pettingzoo", r"pip install pettingzoo==1\.25\.0"),
         ("gym:MiniGrid-Empty-8x8-v0", "minigrid", "pip install minigrid"),
     ],

@@ -273,7 +273,7 @@ def test_xuance_gets_one_row_for_each_env():
 
 def test_vmas_says_what_to_install(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(vecenv.MissingPackageError, match=r"pip install 'vecenv\[vmas\]'"):
+    with pytest.raises(vecenv.MissingPackageError, match="-m pip install vmas"):
         vecenv.make("vmas:balance")
 
 

@@ -15,7 +15,7 @@ from vecenv.adapters.common.masks import FloatMasks
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
-from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, require
+from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, pip_install, require
 from vecenv.core.nested import at
 from vecenv.core.seeding import env_seeds
 from vecenv.core.spaces import Leaf, leaves, nest, pick
@@ -30,8 +30,9 @@ from vecenv.runner.runner import Runner
 __all__ = ["EnvManager", "register", "wrap"]
 
 _REMEDY = (
-    "DI-engine's pins conflict with current torch, so run `pip install --no-deps DI-engine` and "
-    "add its other packages as vecenv's docs/trainers/ding.md says"
+    "DI-engine's pins conflict with current torch, so run "
+    f"`{pip_install('--no-deps DI-engine')}` and add its other packages as vecenv's "
+    "docs/trainers/ding.md says"
 )
 
 

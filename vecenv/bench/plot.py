@@ -13,9 +13,9 @@ from vecenv.bench.settings import Result
 from vecenv.bench.shares import PARTS
 from vecenv.bench.tables import shares_by_label, subject
 from vecenv.bench.timing import LOCK_STEP
-from vecenv.core.errors import ConfigError, require
+from vecenv.core.errors import ConfigError, pip_install, require
 
-_REMEDY = "run: pip install 'vecenv[plot]'"
+_REMEDY = f"run: {pip_install('matplotlib')}"
 _KINDS = (".png", ".svg", ".pdf")
 _PART_COLOURS = ("#3a8f5c", "#a3d1a0", "#0b6fb8", "#e2a33b", "#d5d8db")
 

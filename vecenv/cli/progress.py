@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vecenv.cli.terminal import echo
-from vecenv.core.errors import require
+from vecenv.core.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 _LONGEST_SHARE = 0.03  # of a run's time that a watcher may take
@@ -104,7 +104,7 @@ class Scalars(Watcher):
 
     def __init__(self, folder: str) -> None:
         super().__init__(1.0, 1.0)
-        module = require("tensorboardX", "run: pip install 'vecenv[tensorboard]'")
+        module = require("tensorboardX", f"run: {pip_install('tensorboardX')}")
         # Absolute, or the writer would take s3:... for a cloud address. The suffix keeps two
         # runs that start within a second from writing to one file.
         self._writer = module.SummaryWriter(

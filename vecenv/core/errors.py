@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import shlex
+import sys
 from types import ModuleType
 from typing import TypeVar
 
@@ -113,6 +115,15 @@ def explained(kind: type[Error], message: str, env: int, failure: Failure) -> Er
     if failure.exception is not None:
         error.__cause__ = failure.exception
     return error
+
+
+def pip_install(arguments: str) -> str:
+    """The command that installs packages for this interpreter, whichever `pip` is on the path.
+
+    Name the packages themselves, never an extra of vecenv's: an index may have a stranger's package
+    under that name.
+    """
+    return f"{shlex.quote(sys.executable)} -m pip install {arguments}"
 
 
 def require(module: str, remedy: str) -> ModuleType:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.errors import ConfigError, require
+from vecenv.core.errors import ConfigError, pip_install, require
 from vecenv.episode_log.curves import Panel
 
-_REMEDY = "run: pip install 'vecenv[plot]'"
+_REMEDY = f"run: {pip_install('matplotlib')}"
 _COLOURS, _DASHES = 10, ("-", "--", ":", "-.")
 _PANEL_INCHES, _LEGEND_INCHES = (5.2, 3.3), 1.8
 _STYLE = {

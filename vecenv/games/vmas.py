@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.core.arguments import optional, require_int
-from vecenv.core.errors import ConfigError, MissingPackageError, require
+from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
 from vecenv.core.nested import at, map_arrays, put, to_array
 from vecenv.core.old_spaces import from_gym
@@ -21,7 +21,7 @@ from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import first_seed
 from vecenv.games.registry.names import load
 
-_INSTALL = "run: pip install 'vecenv[vmas]'"
+_INSTALL = f"run: {pip_install('vmas')}"
 _SWITCHES = ("continuous_actions", "multidiscrete_actions", "clamp_actions")
 _NOT_OPTIONS = (
     *("scenario", "num_envs", "seed", "wrapper", "wrapper_kwargs"),

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from PIL import GifImagePlugin, Image, ImageChops
 
-from vecenv.core.errors import ConfigError, VecEnvError, require
+from vecenv.core.errors import ConfigError, VecEnvError, pip_install, require
 
 _FASTEST_GIF_FPS = 50  # viewers slow down a GIF that asks for more
 _LONGEST_GIF_DELAY_CS = 2**16 - 1
-_MP4_REMEDY = "for MP4, run: pip install 'vecenv[video]'. A GIF needs nothing more"
+_MP4_REMEDY = f"a GIF needs nothing more, but for MP4, run: {pip_install('imageio-ffmpeg')}"
 
 
 def check_format(path: Path, fps: float) -> None:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from vecenv.core.errors import require
+from vecenv.core.errors import pip_install, require
 
 if TYPE_CHECKING:
     from benchmarl.environments import TaskClass
 
 __all__ = ["register", "task"]
 
-_REMEDY = "pip install 'vecenv[benchmarl]'"
+_REMEDY = f"run: {pip_install('benchmarl')}"
 
 
 def task(game: str | Callable[..., Any], **settings: Any) -> TaskClass:

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from vecenv.adapters.rllib.dicts import DictRunner
-from vecenv.core.errors import require
+from vecenv.core.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 if TYPE_CHECKING:
@@ -44,5 +44,5 @@ def __getattr__(name: str) -> Any:
 
 
 def _classes() -> ModuleType:
-    require("ray.rllib", "pip install 'vecenv[rllib]'")
+    require("ray.rllib", "run: " + pip_install("'ray[rllib]' torch"))
     return importlib.import_module("vecenv.adapters.rllib.envs")

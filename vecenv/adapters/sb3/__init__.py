@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from vecenv.adapters.common.runners import check_runner
-from vecenv.core.errors import require
+from vecenv.core.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def wrap(envs: Runner) -> Monitored:
         MissingPackageError: Stable-Baselines3 is not installed.
     """
     check_runner(envs, "Stable-Baselines3")
-    require("stable_baselines3", "pip install 'vecenv[sb3]'")
+    require("stable_baselines3", f"run: {pip_install('stable-baselines3 sb3-contrib')}")
     from vecenv.adapters.sb3.monitor import Monitored
 
     return Monitored(envs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from vecenv.core.errors import require
+from vecenv.core.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def wrap(
             or the state has a part that makes no tensor, such as `Text`.
         MissingPackageError: TorchRL is not installed.
     """
-    require("torchrl", "pip install 'vecenv[torchrl]'")
+    require("torchrl", f"run: {pip_install('torchrl')}")
     from vecenv.adapters.torchrl.env import RunnerEnv
 
     return RunnerEnv(envs, info_keys, agent_info_keys)

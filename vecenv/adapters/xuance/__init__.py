@@ -10,7 +10,7 @@ from typing import Any
 
 from vecenv.adapters.xuance import envs
 from vecenv.adapters.xuance.factories import single_game
-from vecenv.core.errors import require
+from vecenv.core.errors import pip_install, require
 from vecenv.core.seeding import env_seeds
 from vecenv.games.registry import names
 from vecenv.games.xuance.raw_env import RawEnv
@@ -42,7 +42,7 @@ def register(**settings: Any) -> None:
     Raises:
         MissingPackageError: xuance is not installed.
     """
-    environment = require("xuance.environment", "pip install xuance")
+    environment = require("xuance.environment", f"run: {pip_install('xuance')}")
     for name, kind in _CLASSES.items():
         environment.REGISTRY_VEC_ENV[name] = (
             functools.partial(kind, **settings) if settings else kind

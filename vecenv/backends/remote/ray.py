@@ -19,7 +19,7 @@ from vecenv.backends.local.pickling import (
 from vecenv.backends.remote.backend import Event, Lost, Post, ProcessList, RemoteBackend
 from vecenv.backends.remote.host import RemoteHost
 from vecenv.backends.remote.protocol import HostRequest
-from vecenv.core.errors import ConfigError, require
+from vecenv.core.errors import ConfigError, pip_install, require
 from vecenv.core.messages import Builder, Step, StepperConfig, partition
 from vecenv.stepper.snapshot import dumps
 
@@ -56,7 +56,7 @@ def ray_backend(
     most = len(builders) if workers is None else workers
     if actors is not None and actors > most:
         raise ConfigError(f"ray_actors={actors} is more than the {most} workers or envs; lower it")
-    ray = require("ray", "run: pip install 'vecenv[ray]'")
+    ray = require("ray", f"run: {pip_install('ray')}")
     shipped = pickle_builders(builders)
     try:
         runtime = dict(options.get("runtime_env") or {})

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 
 from vecenv.core.env_context import current_env_id
-from vecenv.core.errors import ConfigError, MissingPackageError, require
+from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.core.game import Game
 from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import has_methods, takes, takes_any
@@ -97,7 +97,8 @@ def _check_gym() -> None:
         version = None
     if version is None or version.startswith("0.26"):
         raise MissingPackageError(
-            f"gfootball needs gym below 0.26, and found {version}; `pip install gym==0.25.2`"
+            f"gfootball needs gym below 0.26, and found {version}; "
+            f"run: {pip_install('gym==0.25.2')}"
         )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from vecenv.core.errors import ConfigError, require
+from vecenv.core.errors import ConfigError, pip_install, require
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 
 # Packages that register their games when imported, by how those games' ids begin.
@@ -29,7 +29,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     if not module and env_id not in gymnasium.registry:
         module = next((name for start, name in _REGISTERS.items() if env_id.startswith(start)), "")
     if module:
-        require(module, f"run: pip install {module.partition('.')[0]}")
+        require(module, f"run: {pip_install(module.partition('.')[0])}")
     if env_id not in gymnasium.registry and env_id in _old_ids():
         return WithOptions(_build_old, module, env_id, dict(kwargs))
     return WithOptions(_build, module, _newest(env_id), dict(kwargs))

@@ -11,7 +11,7 @@ import re
 import sys
 from typing import Any
 
-from vecenv.core.errors import ConfigError, MissingPackageError, require
+from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.core.game import BatchedGame
 from vecenv.games.common.naming import Factory, WithOptions
 
@@ -37,7 +37,7 @@ def factory(package: str, device: Any, *arguments: Any) -> Factory:
 
 
 def _remedy(package: str) -> str:
-    return f"run: pip install 'vecenv[{package}]'"
+    return f"run: {pip_install(package)}"
 
 
 def _build(package: str, device: str | None, arguments: Any, num_envs: int) -> BatchedGame:

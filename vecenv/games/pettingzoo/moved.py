@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from vecenv.core.errors import pip_install
+
 _MAGENT = ("adversarial_pursuit", "battle", "battlefield", "combined_arms", "gather", "tiger_deer")
 # These releases declare Python 3.10 as their newest, and import a gym from before 0.26.
 _OLD = "--ignore-requires-python pettingzoo=={release} gym==0.25.2"
@@ -18,8 +20,9 @@ _DROPPED = {
 def whereabouts(game: str) -> str | None:
     """The rest of a sentence that begins with the game's name."""
     if game in _MAGENT:
-        return "has moved to MAgent2; run: pip install magent2"
+        return f"has moved to MAgent2; run: {pip_install('magent2')}"
     if game not in _DROPPED:
         return None
     release, packages = _DROPPED[game]
-    return f"was last in PettingZoo {release}; run: pip install {packages.format(release=release)}"
+    command = pip_install(packages.format(release=release))
+    return f"was last in PettingZoo {release}; run: {command}"

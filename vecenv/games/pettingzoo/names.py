@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vecenv.core.errors import ConfigError, MissingPackageError
+from vecenv.core.errors import ConfigError, MissingPackageError, pip_install
 from vecenv.core.game import Game
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 from vecenv.games.pettingzoo.game import adapt
@@ -25,7 +25,7 @@ _PACKAGES = (
     "magent2.environments",
     *[f"pettingzoo.{kind}" for kind in ("sisl", "classic", "butterfly", "atari", "mpe", "magent")],
 )
-_INSTALL = "run: pip install 'vecenv[pettingzoo]'"
+_INSTALL = f"run: {pip_install('pettingzoo mpe2')}"
 _NAME = re.compile(r"(?:(?P<kind>\w+)[/.])?(?P<stem>.*?)(?:[_-]v(?P<version>\d+))?", re.DOTALL)
 
 
@@ -92,7 +92,7 @@ def _from_module(path: str, kwargs: Mapping[str, Any]) -> Game:
     except ModuleNotFoundError as error:
         top, kind, *_ = path.split(".")
         needs = f"'pettingzoo[{kind}]'" if top == "pettingzoo" else top
-        raise MissingPackageError(f"{error}; run: pip install {needs}") from error
+        raise MissingPackageError(f"{error}; run: {pip_install(needs)}") from error
     build = getattr(module, "parallel_env", None) or module.env
     return _named(build(**kwargs), path.rpartition(".")[2])
 

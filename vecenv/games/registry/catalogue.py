@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import gymnasium
 
-from vecenv.core.errors import ConfigError, MissingPackageError
+from vecenv.core.errors import ConfigError, MissingPackageError, pip_install
 from vecenv.games import mpe
 from vecenv.games.pettingzoo.names import installed_games
 from vecenv.games.registry import names
@@ -97,7 +97,7 @@ def _needs(missing: Mapping[str, list[str]]) -> list[str]:
     def some(games: list[str]) -> str:
         return ", ".join(games[:3]) + (f" and {len(games) - 3} more" if len(games) > 3 else "")
 
-    return [f"for {some(games)}, run: pip install {what}" for what, games in missing.items()]
+    return [f"for {some(games)}, run: {pip_install(what)}" for what, games in missing.items()]
 
 
 def _pettingzoo() -> Source:
@@ -110,7 +110,7 @@ def _pettingzoo() -> Source:
         else:
             games.append(game)
     if "simple_spread" not in games:
-        missing["'vecenv[pettingzoo]'"] = ["simple_spread and the other MPE games"]
+        missing["pettingzoo mpe2"] = ["simple_spread and the other MPE games"]
     return Source("pettingzoo", "PettingZoo's games", games, _needs(missing))
 
 
