@@ -41,6 +41,9 @@ class GameSpec:
             and begins an episode. Either way, the game flags every agent on an episode's last step.
         keeps_survivors: Whether terminated agents can still be `alive` in an episode's last frame,
             as after a battle that was won.
+        seed_every_reset: Whether every reset needs a seed, because the game would otherwise repeat
+            its last scenario or draw one that no seed decides. A game's attribute of this name sets
+            it too.
 
     Raises:
         ConfigError: The roster is empty or repeats a name, the number of spaces does not match it,
@@ -61,6 +64,7 @@ class GameSpec:
     resets_subsets: bool = True
     resets_itself: str | None = None
     keeps_survivors: bool = False
+    seed_every_reset: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agents", tuple(self.agents))
