@@ -5,7 +5,7 @@ CORE := $(wildcard $(patsubst %.pxd,%.p*,$(shell find vecenv -name '*.pxd')))
 # These run again uncompiled, and under the sanitizers.
 CORE_TESTS := tests/core/test_field.py tests/stepper tests/backends/test_conformance.py \
 	$(patsubst %,tests/games/test_%.py,interfaces mock_games mpe) tests/adapters/test_xuance_envs.py \
-	$(patsubst %,tests/runner/test_%.py,properties bad_input pinning) \
+	$(patsubst %,tests/runner/test_%.py,properties bad_input owned_arrays) \
 	'tests/runner/test_same_as_release.py::test_everything_that_a_user_sees_is_as_released[0]'
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/pip install -q -c constraints.txt -e
 

@@ -16,8 +16,12 @@ def faulted_at(fault, steps=12, length=3):
     game = functools.partial(Clock, length)
     with make(game, 2, fault, workers=0, max_restarts=99) as envs:
         envs.reset()
-        rows = [step(envs).faulted for _ in range(steps)]
-    return [[t + 1 for t, row in enumerate(rows) if row[env]] for env in range(2)]
+        struck = [[], []]
+        for t in range(1, steps + 1):
+            step(envs)
+            while envs.stats.faults:
+                struck[envs.stats.faults.popleft().env].append(t)
+    return struck
 
 
 @pytest.mark.parametrize(

@@ -181,9 +181,9 @@ def test_a_damaged_or_oversized_file_is_refused_with_the_cause(battle):
         ("[" * 100_000, "not whole JSON"),
         ("[1]", "is not a vecenv trace"),
         (text + " " * 2**25, "too large: a trace has 32 MiB at most"),
-        (text.replace('"version": 1', '"version": 2'), "version 2.*upgrade vecenv"),
+        (text.replace('"version": 2', '"version": 3'), "version 3.*upgrade vecenv"),
         (text.replace(episode["actions"], flipped), "damaged: .*checksum"),
-        (text.replace('"seed"', '"sead"'), "damaged: 'seed' is missing"),
+        (text.replace('"seed"', '"sead"'), r"damaged: at \['episode'\], 'seed' is missing"),
         (text.replace('"transforms": []', '"transforms": [3]'), "damaged"),
     ]:
         path.write_text(content)
@@ -303,6 +303,11 @@ def test_a_trace_of_version_1_plays():
     with pytest.raises(vecenv.GameError, match=r"trapped at -0\.500082"):
         batches.extend(vecenv.replay(DATA / "trace_v1.json", Trap))
     assert len(batches) == 3
+
+
+def test_a_trace_of_version_2_plays():
+    batches = list(vecenv.replay(DATA / "trace_v2.json", Walk, trust=True))
+    assert [batch.obs[0, 0, 2] for batch in batches] == [2.0] * 3
 
 
 def test_the_chosen_episode_is_saved_though_a_later_one_had_its_seed(tmp_path):

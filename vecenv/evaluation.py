@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.arguments import require_int
+from vecenv.core.arguments import flag, require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.nested import at
 from vecenv.core.seeding import Seed
@@ -67,7 +67,8 @@ def evaluate(
     episodes = require_int("episodes", episodes)
     if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
         raise ConfigError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")
-    if first_ready:
+    return_episodes = flag("return_episodes", return_episodes)
+    if flag("first_ready", first_ready):
         control.check_first_ready(envs)
     evaluation = _Evaluation(envs, policy, episodes, on_reset)
     with control.seeded_aside(envs) if seed is not None else contextlib.nullcontext():

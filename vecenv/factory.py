@@ -14,7 +14,16 @@ import numpy as np
 from vecenv.backends import Backend
 from vecenv.backends.cpus import usable_cpus
 from vecenv.core.abilities import ModeError
-from vecenv.core.arguments import Default, choice, mapping, mode, optional, positive, require_int
+from vecenv.core.arguments import (
+    Default,
+    choice,
+    flag,
+    mapping,
+    mode,
+    optional,
+    positive,
+    require_int,
+)
 from vecenv.core.copying import own_copy
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, find_family
@@ -272,11 +281,11 @@ def checked_config(
         close_timeout_s=positive("close_timeout_s", given["close_timeout_s"]),
         recycle_after_episodes=if_given(require_int, "recycle_after_episodes"),
         recycle_above_mb=if_given(positive, "recycle_above_mb"),
-        state=bool(given["state"]),
+        state=flag("state", given["state"]),
         log_levels=log_levels() if levels is None else levels,
         games_per_env=require_int("games_per_env", given.get("games_per_env", 1)),
         journal=_journal(given["journal"]) is not False or _resumes(given),
-        check_finite=bool(given["check_finite"]),
+        check_finite=flag("check_finite", given["check_finite"]),
     )
 
 
@@ -307,7 +316,7 @@ def _origin(config: StepperConfig, given: Mapping[str, Any]) -> Origin:
             "max_episode_steps": config.max_episode_steps,
             "state": config.state,
             "check_finite": config.check_finite,
-            "pad": bool(given["pad"]),
+            "pad": flag("pad", given["pad"]),
             "infos": config.infos.value,
             "family": family and dataclasses.asdict(family),
         },
@@ -322,16 +331,16 @@ def _settings(config: StepperConfig, given: Mapping[str, Any]) -> RunnerConfig:
         seeds=env_seeds(given["seed"], range(config.num_envs)),
         chose_infos=given["infos"] is not _DEFAULT_INFOS,
         standby=require_int("standby", given["standby"], least=0),
-        copy=bool(given["copy"]),
-        pad=bool(given["pad"]),
+        copy=flag("copy", given["copy"]),
+        pad=flag("pad", given["pad"]),
         max_restarts=require_int("max_restarts", given["max_restarts"], least=0),
-        check_masks=bool(given["check_masks"]),
-        clip_actions=bool(given["clip_actions"]),
+        check_masks=flag("check_masks", given["check_masks"]),
+        clip_actions=flag("clip_actions", given["clip_actions"]),
         stats_window=require_int("stats_window", given["stats_window"]),
         resumes=_resumes(given),
         origin=_origin(config, given) if config.journal else None,
         trace_folder=None if isinstance(folder, bool) else prepare_folder(folder),
-        join=functools.partial(_join, bool(given["pad"]), on_server, config.family),
+        join=functools.partial(_join, flag("pad", given["pad"]), on_server, config.family),
         on_server=on_server,
     )
 
@@ -426,7 +435,7 @@ def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, Builde
             raise ConfigError(f"give {transform.__name__}(...) in transforms, not the class")
     distinct = {(id(game), id(kwargs)): (game, kwargs) for game, kwargs in entries}
     # One batched game cannot play envs that differ, so each of those gets a game of its own.
-    alone |= len(distinct) > 1 and (_is_list(given["game_kwargs"]) or bool(given["pad"]))
+    alone |= len(distinct) > 1 and (_is_list(given["game_kwargs"]) or flag("pad", given["pad"]))
     built = {
         key: GameBuilder(names.factory_for(*entry), tuple(transforms), alone)
         for key, entry in distinct.items()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from vecenv import transforms as built_in
+from vecenv.core.arguments import flag
 from vecenv.core.errors import ConfigError, GameError, RestartLimitError, explained
 from vecenv.core.family import Family
 from vecenv.core.game import Game
@@ -68,7 +69,7 @@ class Replay:
             raise ConfigError(
                 f"{path} is of a factory that has no name; pass game=, or --game python:MODULE.NAME"
             )
-        if not trust and (risk := saved.risk(game)) is not None:
+        if not flag("trust", trust) and (risk := saved.risk(game)) is not None:
             raise ConfigError(
                 f"{path} is not played unasked, since {risk}. If you trust the file, pass "
                 "trust=True, or --trust"

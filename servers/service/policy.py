@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vecenv.core.errors import VecEnvError
+from vecenv.core.game_settings import is_kept_call, method_of
 from vecenv.core.harmless import is_harmless
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Verb
 from vecenv.core.own_requests import KIND, OPEN_TO_CLIENTS, OPTIONS
@@ -93,7 +94,9 @@ class Policy:
             return None
         if name == OPTIONS and len(request.args) == 1 and isinstance(request.args[0], dict | None):
             return self._judge_options(game, request.args[0] or {})
-        if name == KIND and request.args:  # of what the client may read or call
+        if verb is Verb.SET and is_kept_call(name):
+            verb, name = Verb.CALL, method_of(name)
+        elif name == KIND and request.args:  # of what the client may read or call
             verb, name = Verb.GET, request.args[0]
             if _matches(name, self.methods.get(Verb.CALL, ())):
                 return None

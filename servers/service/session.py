@@ -168,9 +168,8 @@ class Session:
         self.game, self.num_envs = message.game, count
         self._totals = self._totals_by_game[message.game]
         builders = {env: built[env % len(built)] for env in range(count)}
-        self.host = RemoteHost(
-            config, builders, workers, limits.max_batch_mb * 2**20, limits.max_workers
-        )
+        config = dataclasses.replace(config, max_batch_bytes=limits.max_batch_mb * 2**20)
+        self.host = RemoteHost(config, builders, workers, limits.max_workers)
         logger.info("%s opened %d envs of %s", self.peer, count, self.game)
         self._settled.set()
 

@@ -102,6 +102,12 @@ def test_what_users_pickled_with_the_first_release_loads():
     assert (type(error), error.env_id) == (vecenv.GameError, 5)
 
 
+def test_what_users_pickled_with_the_second_release_loads():
+    episode, fault = pickle.loads((ROOT / "tests/data/records_v2.pickle").read_bytes())
+    assert (episode.index, episode.seed, episode.tag, episode.step) == (1, 1347493570, "easy", None)
+    assert (fault.cause, fault.trace) == ("in step, the game was lost, by injection", None)
+
+
 def private_attributes(path, of_self):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):

@@ -279,8 +279,8 @@ def test_an_unknown_name_suggests_near_ones(name, message):
 @pytest.mark.parametrize(
     ("missing", "name", "remedy"),
     [
-        ("pettingzoo", "pettingzoo:simple_spread", r"vecenv\[pettingzoo\]"),
-        ("mpe2", "pettingzoo:simple_spread", r"MPE game.*vecenv\[pettingzoo\]"),
+        ("pettingzoo", "pettingzoo:simple_spread", r"pip install pettingzoo mpe2"),
+        ("mpe2", "pettingzoo:simple_spread", r"MPE game.*pip install pettingzoo mpe2"),
         ("ale_py", "gym:ALE/Pong-v5", "pip install ale_py"),
         ("my_games", "python:my_games.build", "PYTHONPATH"),
     ],
@@ -383,3 +383,34 @@ def test_under_recv_an_error_costs_only_its_own_env():
             envs.recv(3)
         assert envs.recv(2).env_ids.tolist() == [0, 2]
         assert envs.reset(env_ids=1).obs.sum() == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["state", "copy", "pad", "check_finite", "check_masks", "clip_actions"]
+)
+def test_a_flag_given_as_text_is_refused(name):
+    with pytest.raises(vecenv.ConfigError, match=f"{name} must be True or False, not 'false'"):
+        vecenv.make("mock:battle", workers=0, **{name: "false"})
+
+
+@pytest.mark.parametrize("timeout_s", ["1", float("nan"), [1]])
+def test_a_timeout_that_is_no_number_is_refused_and_loses_no_step(timeout_s):
+    with vecenv.make("mock:battle", workers=0) as envs:
+        envs.send(envs.sample_actions(envs.reset()))
+        with pytest.raises(vecenv.ConfigError, match="timeout_s must be a number"):
+            envs.recv(timeout_s=timeout_s)
+        assert len(envs.recv(timeout_s=float("inf"))) == 1
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_batch_past_the_limit_is_refused_after_one_game_in_each_process(workers, tmp_path):
+    class Camera(vecenv.Game):
+        spec = vecenv.GameSpec(["a"], spaces.Box(0, 255, (2**21,), np.uint8), spaces.Discrete(2))
+        reset = step = None
+
+        def __init__(self):
+            (tmp_path / str(vecenv.current_env_id())).touch()
+
+    with pytest.raises(vecenv.ConfigError, match="50000 envs would take 98 GiB"):
+        vecenv.make(Camera, 50_000, workers=workers, start_method="fork")
+    assert {path.name for path in tmp_path.iterdir()} <= {"0", "25000"}

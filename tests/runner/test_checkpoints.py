@@ -3,12 +3,14 @@
 import contextlib
 import copy
 import enum
+import itertools
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from journal_games import MODES, OwnMap, SeededOnce, Unrepeatable, Walk, play, shown
+from journal_games import MODES, OwnMap, SeededOnce, Unrepeatable, Walk, kill_worker, play, shown
+from processes import until
 
 import vecenv
 from vecenv.faults import Inject
@@ -137,18 +139,49 @@ def test_a_value_that_is_no_plain_data_is_left_to_be_set_again(caplog):
     assert "leaves out the attribute 'bonus' (a Level is no plain data)" in message
 
 
-def test_a_load_says_what_the_state_lacks_and_replays_no_episode_that_needs_it(caplog):
+def test_an_episode_that_needs_what_the_state_lacks_is_not_replayed(caplog):
     with make(seed=3) as envs, make() as other:
-        envs.set_attr("title", Level.HARD)
         envs.reset(options={"start": Level.HARD}, env_ids=0)
         envs.reset(env_ids=[1, 2, 3])
-        envs.call("push", Level.HARD, env_ids=1)
         state = saved(envs)
-        caplog.clear()
-        other.load_state_dict(state)
-    option, attribute, episodes = caplog.messages
-    assert "option 'start'" in option and "attribute 'title'" in attribute
-    assert episodes.startswith("2 of 4 envs begin new episodes")
+        other.set_options({"start": Level.HARD})
+        starts = other.load_state_dict(state).obs[:, 0, 1]
+    assert (starts >= 2).tolist() == [True, False, False, False]
+    assert caplog.messages[-1].startswith("1 of 4 envs begin new episodes")
+
+
+@pytest.mark.parametrize("standby", [0, 1])
+def test_a_load_ends_though_a_worker_has_died_meanwhile(standby):
+    with make(num_envs=2, workers=2, on_fault="resume", standby=standby) as envs:
+        batch = play(envs, envs.reset(), 3)[1]
+        state = saved(envs)
+        envs.set_attr("bonus", 5.0)
+        kill_worker(envs)
+        assert shown(envs.load_state_dict(state)) == shown(batch)
+
+
+def test_a_load_straight_after_an_error_is_exact(tmp_path, caplog):
+    class Late(Walk):
+        """Env 1 ends its episode, but only once the runner has given the step up."""
+
+        def step(self, actions):
+            if not (tmp_path / "armed").exists():
+                return super().step(actions)
+            if vecenv.current_env_id() == 0:
+                raise ValueError("armed")
+            until((tmp_path / "given up").exists)
+            (tmp_path / "armed").unlink()
+            return super().step(actions)._replace(terminated=True)
+
+    with make(Late, 2, workers=2, seed=3) as envs:
+        batch = play(envs, envs.reset(), 2)[1]
+        state, expected = saved(envs), play(envs, batch, 12)[0]
+        (tmp_path / "armed").touch()
+        with pytest.raises(vecenv.GameError, match="armed"):
+            envs.step([[0, 0]] * 2)
+        (tmp_path / "given up").touch()
+        assert play(envs, envs.load_state_dict(state), 12)[0] == expected
+    assert not caplog.messages
 
 
 def test_a_fault_during_a_load_is_not_blamed_on_the_game(caplog):
@@ -160,14 +193,22 @@ def test_a_fault_during_a_load_is_not_blamed_on_the_game(caplog):
     assert caplog.messages[-1].endswith("its game was lost during the replay")
 
 
-class Unpushable(Walk):
+class Pushed(Walk):
+    """Its `push` is no setting, since it returns something."""
+
+    def push(self, by):
+        super().push(by)
+        return self.place
+
+
+class Unpushable(Pushed):
     def push(self, by):
         if not vecenv.current_env_id():
             raise ValueError("stuck")
-        super().push(by)
+        return super().push(by)
 
 
-class Masked(Walk):
+class Masked(Pushed):
     def show(self):
         return super().show()._replace(avail_actions=[[1, 1, vecenv.current_env_id()]] * 2)
 
@@ -177,13 +218,13 @@ class Masked(Walk):
     [
         (Unpushable, 1, "the game raised in call: ValueError: stuck"),
         (Masked, 1, "shows something else at its reset"),
-        (Walk, "far", "'push' has failed in the middle of it"),
+        (Pushed, "far", "'push' has failed in the middle of it"),
     ],
 )
 def test_an_episode_that_cannot_be_replayed_costs_the_others_nothing(
     game, argument, reason, caplog
 ):
-    with make(num_envs=2, seed=3) as envs, make(game, 2) as other:
+    with make(Pushed, 2, seed=3) as envs, make(game, 2) as other:
         envs.reset()
         with contextlib.suppress(vecenv.GameError):
             envs.call("push", argument, env_ids=0)
@@ -236,19 +277,58 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
             (edited(state, ["family"], "duel"), "family duel, but this one's is smac"),
             ("state.json", "is not a vecenv state"),
             ({"model": {}, "envs": state}, "is not a vecenv state"),
-            (edited(state, ["version"], 2), "version 2.*upgrade vecenv"),
+            (edited(state, ["version"], 3), "version 3.*upgrade vecenv"),
             (edited(state, ["sampler"], KeyError), "damaged: 'sampler' is missing"),
-            (edited(state, ["envs", 1, "upcoming"], -1), "damaged: upcoming must be an int"),
+            (
+                edited(state, ["envs", 1, "upcoming"], -1),
+                r"at \['envs'\]\[1\], upcoming must be",
+            ),
             (edited(state, ["envs", 1, "upcoming"], 2**70), "damaged"),
             (edited(state, [*episode, "checksum"], 1), "damaged: .*checksum"),
             (edited(state, [*episode, "steps"], 77), "damaged: .*77 steps"),
-            (edited(state, ["envs", 1, "tag"], "unheard of"), "damaged: its tags"),
+            (edited(state, ["envs", 1, "tag"], "unheard of"), "damaged: .*its tag"),
             (edited(state, ["recent", 0, "outcome"], "rout"), "damaged"),
             (edited(state, ["recent", 0, "env"], 2), "damaged: .*of another game"),
         ]:
             with pytest.raises(vecenv.ConfigError, match=text):
                 envs.load_state_dict(bad)
         assert play(envs, batch, 9)[0] == play(untouched, untouched.reset(), 21)[0][12:]
+
+
+def places(value, path=()):
+    """The way to every entry, but for the later ones of a list."""
+    entries = value.items() if type(value) is dict else enumerate(value[:1])
+    for key, entry in entries:
+        yield (*path, key)
+        if type(entry) in (dict, list):
+            yield from places(entry, (*path, key))
+
+
+def test_any_damage_is_refused_with_its_place_or_does_no_harm():
+    nested = []
+    for _ in range(5000):
+        nested = [nested]
+    lose = Inject("lose", step=2, once=True)
+    with make(num_envs=1, seed=1, transforms=[lose]) as envs, make(num_envs=1) as other:
+        envs.set_tag("easy")
+        envs.reset(options={"start": 1})
+        envs.call("push", 1)
+        play(envs, envs.observe(), 12)
+        envs.call("push", 2)
+        state, refusals = saved(envs), 0
+        for path, value in itertools.product(places(state), [KeyError, "x", -1, [{}], nested]):
+            try:
+                batch = other.load_state_dict(edited(state, path, value))
+            except vecenv.ConfigError as error:
+                refusals += 1
+                if "damaged" in str(error):
+                    assert path[0] in str(error), (path, error)
+            except vecenv.GameError:  # the game has its own say on options and arguments
+                assert {"options", "attributes", "args"} & {*path}
+            else:
+                play(other, batch, 1)
+                assert statistics(other) and saved(other)
+    assert refusals > 300
 
 
 def test_a_state_of_another_named_game_with_the_same_spaces_is_refused():
@@ -282,3 +362,12 @@ def test_a_state_of_version_1_loads():
         loaded = other.load_state_dict(json.loads((DATA / "state_v1.json").read_text()))
         assert play(other, loaded, 20)[0] == play(envs, batch, 20)[0]
         assert statistics(other) == statistics(envs)
+
+
+def test_a_state_of_version_2_loads():
+    with make(seed=3) as envs, make() as other:
+        envs.reset()
+        envs.call("set_bonus", 2.0)
+        batch = play(envs, envs.observe(), 12)[1]
+        loaded = other.load_state_dict(json.loads((DATA / "state_v2.json").read_text()))
+        assert play(other, loaded, 20)[0] == play(envs, batch, 20)[0]

@@ -53,11 +53,12 @@ def test_episode_seeds_do_not_repeat_and_fit_an_int():
     ]  # stored states count on these
 
 
-def test_index_and_seed_leave_the_fields_of_an_episode_as_released():
+def test_index_and_seed_are_part_of_an_episode():
     with vecenv.make(Walk, workers=0, journal=True) as envs:
         episode = episodes_of(envs)[2]
-    assert len(dataclasses.astuple(episode)) == 5
-    assert pickle.loads(pickle.dumps(episode)).index == 2
+    assert pickle.loads(pickle.dumps(episode)) == episode != dataclasses.replace(episode, index=3)
+    tagged = dataclasses.asdict(dataclasses.replace(episode, tag="easy"))
+    assert (tagged["index"], tagged["seed"], tagged["tag"]) == (2, episode.seed, "easy")
 
 
 @pytest.mark.parametrize("autoreset", MODES)

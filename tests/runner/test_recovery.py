@@ -107,15 +107,13 @@ def test_a_fault_in_the_reset_between_episodes(autoreset):
         envs.reset()
         step(envs)
         batch = step(envs)
-        # Only in same-step mode is the episode still in the worker's hands.
-        lost = autoreset == "same_step"
-        assert batch.done[0] and batch.faulted[0] == lost
-        if not lost:
+        assert batch.done[0] and not batch.faulted[0]
+        if autoreset != "same_step":
             batch = step(envs) if autoreset == "next_step" else envs.reset()
             assert not batch.done[0] and not batch.faulted[0]
         assert batch.obs[0, 0, [EPISODE, T]].tolist() == [1, 0]
         summary = envs.stats.summary()
-        assert (summary["faults"], summary["episodes"]) == (1, 0 if lost else 1)
+        assert (summary["faults"], summary["episodes"]) == (1, 1)
 
 
 def test_options_and_attributes_survive_and_the_seed_is_fresh_but_repeatable():
@@ -210,7 +208,7 @@ def test_a_hang_in_an_auto_reset_names_the_phase_and_shows_the_stack():
     with make(functools.partial(Clock, 1), 1, fault, reset_timeout_s=1.5) as envs:
         envs.reset()
         worker = psutil.Process(*pids(envs, "worker"))
-        assert step(envs).faulted[0]
+        assert step(envs).done[0]
         assert not living([worker])
         fault = envs.stats.faults[-1]
         assert "missed the reset deadline (reset_timeout_s=1.5)" in fault.cause

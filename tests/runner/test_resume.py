@@ -158,7 +158,7 @@ def test_of_a_batched_game_only_the_row_that_kills_it_is_cut(kind):
 def test_a_request_to_a_batched_game_bars_resuming(caplog):
     def meddle_and_kill(envs, step):
         if step == 2:
-            envs.set_attr("max_cycles", 10, 0)
+            envs.set_attr("max_cycles", 10)
             kill_worker(envs)
 
     seen, _, _ = run("mpe:simple_spread", 2, 4, meddle_and_kill, workers=1, **RESUME)

@@ -128,9 +128,8 @@ def test_large_batches_arrive_whole_up_to_the_limit(server):
         last = play(envs, 2)[-1]
     shades = np.arange(9, dtype=np.uint8).reshape(9, 1, 1, 1, 1)
     assert (last.obs == shades).all() and (last.final_obs == shades + 2).all()
-    too_many = vecenv.connect(server.address, SCREEN, 12, workers=1)
-    with too_many, pytest.raises(vecenv.ConfigError, match=r"16\.5 MB.*--max-batch-mb"):
-        too_many.reset()
+    with pytest.raises(vecenv.ConfigError, match=r"16\.5 MB.*--max-batch-mb"):
+        vecenv.connect(server.address, SCREEN, 12, workers=1)
 
 
 @pytest.mark.parametrize("part", ["observation", "state", "action", "mask"])

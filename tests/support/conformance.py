@@ -426,14 +426,16 @@ class Conformance:
         envs.send([[99], [-99]], [2, 0])
         assert envs.recv(env_ids=[2, 0]).obs.tolist() == [[21], [0]]
 
-    def test_log_records_arrive_with_their_env_and_a_nan_reward_is_named_once(self, make, caplog):
+    def test_log_records_arrive_with_their_env(self, make, caplog):
         caplog.set_level(logging.INFO, "talker")
         caplog.handler.setLevel(logging.NOTSET)
         play(make(TALKER, 2), 3)
         heard = [(r.vecenv_env_id, r.door, r.message) for r in caplog.records if r.name == "talker"]
         assert sorted(heard) == [(0, 0, "door 0 opened")] * 3 + [(1, 1, "door 1 opened")] * 3
-        (warning,) = [text for text in caplog.messages if "NaN" in text]
-        assert warning.startswith("env 1: ")
+
+    def test_a_nan_reward_is_an_error(self, make):
+        with pytest.raises(vecenv.GameError, match="env 2: the reward of agent 'a' is nan after"):
+            play(make(TALKER, 3), 1)
 
     @pytest.mark.parametrize("game", [COUNTER, SUM])
     def test_the_state_can_be_turned_off(self, make, game):

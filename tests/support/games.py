@@ -345,7 +345,7 @@ class Bounded(vecenv.Game):
 
 
 class Talker(vecenv.Game):
-    """Logs at two levels on every step. Env 1 pays NaN."""
+    """Logs at two levels on every step. Env 2 pays NaN."""
 
     spec = vecenv.GameSpec(["a"], spaces.Discrete(2), spaces.Discrete(2))
 
@@ -356,4 +356,4 @@ class Talker(vecenv.Game):
         env = vecenv.current_env_id()
         logging.getLogger("talker").debug("too quiet")
         logging.getLogger("talker").info("door %d opened", env, extra={"door": env})
-        return vecenv.Timestep([0], rewards=np.nan if env == 1 else 1.0)
+        return vecenv.Timestep([0], rewards=np.nan if env == 2 else 1.0)

@@ -46,6 +46,9 @@ class Walk(Game):
     def push(self, by):
         self.place += by
 
+    def set_bonus(self, bonus):
+        self.bonus = bonus
+
     def die(self):
         os.kill(os.getpid(), signal.SIGKILL)
 

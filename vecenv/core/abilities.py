@@ -48,6 +48,8 @@ def check_settings(game: GameSpec, config: StepperConfig) -> None:
             f"{fact}, so no episode of it can be played again by itself; leave journal and "
             'on_fault="resume" out'
         )
+    if game.seed_every_reset:
+        raise ConfigError(f"{fact}, so it cannot have a seed for each; drop seed_every_reset")
     if config.autoreset not in (modes := working_modes(game)):
         working = " or ".join(f'autoreset="{mode.value}"' for mode in modes)
         error = ModeError(f'{fact}, so "{config.autoreset.value}" cannot work; pass {working}')

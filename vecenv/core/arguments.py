@@ -9,6 +9,8 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from vecenv.core.errors import ConfigError
 
 Mode = TypeVar("Mode", bound=enum.Enum)
@@ -42,6 +44,19 @@ def require_int(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ConfigError(f"{name} must be an int from {least} up, not {value!r}")
     return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Text is refused, since "false" would count as true."""
+    if not isinstance(value, (numbers.Integral, np.bool_)) or value not in (0, 1):
+        raise ConfigError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def number(name: str, value: Any) -> float:
+    if math.isnan(found := _float_or_nan(value)):
+        raise ConfigError(f"{name} must be a number, not {value!r}")
+    return found
 
 
 def positive(name: str, value: Any) -> float:

@@ -25,7 +25,7 @@ _MODULES = """
     core.interrupts core.seeding
     stepper.stepper stepper.game_calls stepper.packing stepper.episode_rules stepper.monitor
     stepper.snapshot stepper.batched_calls
-    runner.scheduler runner.env_state runner.slots runner.pinning runner.actions runner.presenter
+    runner.scheduler runner.env_state runner.slots runner.actions runner.presenter
     runner.batch runner.delivery runner.masked_choice runner.call_guard
     runner.journal.tape runner.journal.journal
     backends.local.backend backends.local.handle backends.local.handover backends.local.packets

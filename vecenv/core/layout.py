@@ -24,9 +24,7 @@ from vecenv.core.spec import MASK_KEY, GroupSpec, carries_mask, group_agents, id
 
 # One is shown and one is being written. Envs that were stepped apart may show different slots,
 # and the third gives them a common one to write to, so that their rows are consecutive again.
-WORKING_SLOTS = 3
-# The others can be pinned by arrays that the caller holds. A slot takes no memory until written to.
-SLOTS_PER_ENV = 6
+SLOTS_PER_ENV = 3
 
 # A frame is a list of arrays. These three come first; each group and the state know their places.
 # IN_EPISODE is wider than ALIVE: it includes a dead unit that still shares its team's reward.
@@ -145,6 +143,12 @@ class Layout:
             (envs, self.action_types),
             (1, [RowType((envs,), np.dtype(np.uint8))]),
         ]
+
+    @property
+    def row_bytes(self) -> int:
+        """Of one env's frame, results and actions."""
+        types = (*self.frame_types, *self.result_types, *self.action_types)
+        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
 
     @property
     def size_bytes(self) -> int:

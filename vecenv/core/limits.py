@@ -6,6 +6,7 @@ from typing import Any
 
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
+from vecenv.core.failures import FailureCode
 
 MOST_ENVS = 1 << 20
 MOST_WORKERS = 4096
@@ -29,5 +30,15 @@ def check_batch_size(num_envs: int, size_bytes: int) -> None:
         raise ConfigError(
             f"one batch of {num_envs} envs would take {size_bytes / 2**30:,.0f} GiB, past vecenv's "
             f"limit of {MOST_BATCH_BYTES >> 30}; use fewer envs, or check the sizes of the spaces "
-            "(a Discrete action has a mask with a flag for each value)"
+            "(a Discrete action has a mask with a flag for each value)",
+            code=FailureCode.TOO_LARGE,
+        )
+
+
+def check_servers_limit(num_envs: int, size_bytes: int, most_bytes: float) -> None:
+    if size_bytes > most_bytes:
+        raise ConfigError(
+            f"a batch of these {num_envs} envs takes {size_bytes / 2**20:.1f} MB, and the "
+            f"server allows {most_bytes / 2**20:g} (--max-batch-mb); use fewer envs",
+            code=FailureCode.TOO_LARGE,
         )

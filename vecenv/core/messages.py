@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ class StepperConfig:
         journal: An automatic reset gets the seed that follows the last one's; see `episode_seed`.
         in_process: The stepper runs in the caller's process.
         first_env: What its first game is told that its env's id is.
+        max_batch_bytes: A server's limit on the frames, results and actions of one step.
     """
 
     num_envs: int
@@ -51,6 +53,7 @@ class StepperConfig:
     check_finite: bool = False
     in_process: bool = False
     first_env: int = 0
+    max_batch_bytes: float = math.inf
 
     def callers_env(self, env: int) -> int:
         return self.first_env + env // self.games_per_env

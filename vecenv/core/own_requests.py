@@ -23,8 +23,10 @@ DISCARD = "_vecenv.discard"
 # About the game.
 ABOUT, KIND, SOURCE = "_vecenv.about", "_vecenv.kind", "_vecenv.source"
 IS_BATCHED = "_vecenv.is_batched"
+# Gives the first and the number of the envs that a request for some name would reach with this one.
+SHARERS = "_vecenv.sharers"
 
-OPEN_TO_CLIENTS = (ABOUT, CHECK, DISCARD, IS_BATCHED, KEEP_INFOS, TAG)
+OPEN_TO_CLIENTS = (ABOUT, CHECK, DISCARD, IS_BATCHED, KEEP_INFOS, SHARERS, TAG)
 
 METHOD, VALUE = "method", "value"
 PICTURES = "rgb_array"

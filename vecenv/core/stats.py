@@ -6,8 +6,8 @@ import collections
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import InitVar, dataclass
+from typing import Any
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Family, Outcome
@@ -19,8 +19,6 @@ _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 @dataclass(frozen=True)
 class Episode:
     """The record of a finished episode. One that a fault or a reset cuts short has no record.
-
-    Only the first five attributes are dataclass fields, so `==` and `asdict` leave the others out.
 
     Attributes:
         env: The env that played it.
@@ -40,12 +38,15 @@ class Episode:
     returns: tuple[float, ...]
     outcome: Outcome | None
     figures: Mapping[str, float]
-    # `ClassVar` keeps these out of `astuple`, `asdict` and `==`. `as_episode` sets them.
-    index: ClassVar[int] = 0
-    seed: ClassVar[int | None] = None
-    tag: ClassVar[str | None] = None
-    step: ClassVar[int | None] = None
-    _players: ClassVar[int] = 0
+    index: int = 0
+    seed: int | None = None
+    tag: str | None = None
+    step: int | None = None
+    # How many agents played, for `mean_return`. It is no field, but `replace` keeps it.
+    _players: InitVar[int] = 0
+
+    def __post_init__(self, _players: int) -> None:
+        vars(self)["_players"] = _players
 
 
 @dataclass(frozen=True)
@@ -64,25 +65,18 @@ class Fault:
     time: float
     cause: str
     detail: str
-    trace: ClassVar[str | None] = None  # kept out of the fields, as in `Episode`
-
-
-def as_fault(env: int, time: float, cause: str, detail: str, trace: str | None) -> Fault:
-    fault = Fault(env, time, cause, detail)
-    vars(fault)["trace"] = trace
-    return fault
+    trace: str | None = None
 
 
 def as_episode(record: EpisodeRecord) -> Episode:
     env, length, returns, outcome, figures, players, index, seed, tag = record
-    episode = Episode(env, length, returns, _OUTCOMES.get(outcome), figures)
-    vars(episode).update(index=index, seed=seed, tag=tag, _players=players)
-    return episode
+    own_figures, known = dict(figures), _OUTCOMES.get(outcome)
+    return Episode(env, length, returns, known, own_figures, index, seed, tag, None, players)
 
 
 def as_record(each: Episode) -> EpisodeRecord:
     outcome = each.outcome and each.outcome.value
-    rest = dict(each.figures), each._players, each.index, each.seed, each.tag
+    rest = dict(each.figures), vars(each).get("_players", 0), each.index, each.seed, each.tag
     return each.env, each.length, each.returns, outcome, *rest
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
 from vecenv.core.copying import own_copy
 from vecenv.core.game import Game, GameWrapper
 from vecenv.core.messages import Request, Verb
@@ -71,9 +73,27 @@ def source_of(game: Any) -> Any:
     return game.source if isinstance(game, Game) else game
 
 
-def find(game: Any, name: str) -> Any:
+class ByRow(list[Any]):
+    """The answers of all the games in an `AsyncVectorEnv`, which can only be asked together."""
+
+
+def _vector_env(game: Any, name: str) -> Any:
+    """Gymnasium's vector env of single games, if `name` must be looked for in those."""
+    stack = layers(source_of(game))
+    is_one = isinstance(stack[-1], (SyncVectorEnv, AsyncVectorEnv))
+    return stack[-1] if is_one and not any(has_own(layer, name) for layer in stack) else None
+
+
+def reaches_one_row(game: Any, name: str) -> bool:
+    """Whether each row of a batched game has its own `name`, which can be reached by itself."""
+    return isinstance(_vector_env(game, name), SyncVectorEnv)
+
+
+def find(game: Any, name: str, row: int = 0) -> Any:
     """The game's own object, unless only a transform has `name`."""
     source = source_of(game)
+    if isinstance(vector := _vector_env(game, name), SyncVectorEnv):
+        source = vector.envs[row]
     found = owner(source, name)
     if has_own(found, name) or name in _WRAPPERS_OWN:
         return found
@@ -85,9 +105,11 @@ def find(game: Any, name: str) -> Any:
     return having[0] if having and not hasattr(found, name) else found
 
 
-def perform(game: Any, request: Request) -> Any:
-    target = find(game, request.name)
+def perform(game: Any, request: Request, row: int = 0) -> Any:
     args, kwargs = own_copy((request.args, request.kwargs or {}))
+    if isinstance(vector := _vector_env(game, request.name), AsyncVectorEnv):
+        return _perform_in_processes(vector, request._replace(args=args, kwargs=kwargs))
+    target = find(game, request.name, row)
     if request.verb is Verb.SET:
         setattr(target, request.name, args[0])
         return None
@@ -95,3 +117,15 @@ def perform(game: Any, request: Request) -> Any:
     if request.verb is Verb.GET:
         return value
     return value(*args, **kwargs)
+
+
+def _perform_in_processes(vector: Any, request: Request) -> ByRow | None:
+    name = request.name
+    if request.verb is Verb.SET:
+        vector.set_attr(name, [request.args[0]] * vector.num_envs)
+        return None
+    if not all(vector.call("has_wrapper_attr", name)):  # asking for it would end their processes
+        raise AttributeError(f"neither the AsyncVectorEnv nor its games have {name!r}")
+    if request.verb is Verb.GET:
+        return ByRow(vector.call("get_wrapper_attr", name))
+    return ByRow(vector.call(name, *request.args, **(request.kwargs or {})))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -15,18 +17,18 @@ from vecenv.core.layout import Layout
 from vecenv.core.limits import is_tag
 from vecenv.core.plain import from_stored, to_stored
 from vecenv.core.spec import Spec
-from vecenv.core.stats import Fault, as_fault
+from vecenv.core.stats import Fault
 from vecenv.core.tally import EpisodeRecord, Recorder, Tally
 from vecenv.runner.env_state import NO_EPISODE
 from vecenv.runner.journal import stored
-from vecenv.runner.journal.stored import count, typed
+from vecenv.runner.journal.stored import count, each, part, typed
 from vecenv.runner.journal.tape import Tape
 from vecenv.runner.recovery import Recovery, Stream
 from vecenv.runner.scheduler import Scheduler
 
 logger = logging.getLogger("vecenv")
 
-_FORMAT, _VERSION = "vecenv-state", 1
+_FORMAT, _VERSION = "vecenv-state", 2
 _COUNTS = ("steps", "faults", "resumed", "episodes", "length")
 _UNKNOWN = "unknown"  # the key of the outcome `None`
 
@@ -90,13 +92,13 @@ class CheckpointWriter:
             "envs": [self._env(env, stream, left_out) for env, stream in streams],
             "by_tag": {tag: _write_tally(tally) for tag, tally in recorder.by_tag.items()},
             "recent": list(map(_write_record, recorder.recent)),
-            "faults": [{**vars(fault), "trace": fault.trace} for fault in recorder.faults],
+            "faults": list(map(asdict, recorder.faults)),
             # As text, since few readers of JSON keep 128 bits.
             "sampler": {**bits, "state": {key: str(n) for key, n in bits["state"].items()}},
             "notes": to_stored(notes),
         }
         for what in sorted(set(left_out) - self._said):
-            logger.warning("the state leaves out %s, so a run that loads it will lack that", what)
+            logger.warning("the state leaves out %s, so give it again before loading", what)
         self._said.update(left_out)
         return state
 
@@ -135,7 +137,7 @@ def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | No
     episode = stored.write_tape(tape, lacks)
     left_out += lacks
     for what in lacks:
-        if not what.startswith("the attribute"):
+        if not what.startswith(("the attribute", "the call of")):
             return None, f"the state leaves out {what}"
     return episode, None
 
@@ -154,56 +156,92 @@ def read(state: Any, spec: Spec, scheduler: Scheduler) -> Checkpoint:
     stored.check_format(state, _FORMAT, _VERSION, "the state")
     with stored.reading("the state"):
         objection = _objection(state, spec, layout := scheduler.buffers.layout)
-        if objection is None and state["own_shapes"] != _own_shapes(scheduler):
+        if objection is None and part(state, "own_shapes", operator.ne, _own_shapes(scheduler)):
             objection = "a runner whose envs have other rosters or sizes, or another order"
     if objection is not None:
         raise ConfigError(f"the state is from {objection}; make() the runner as it was then")
     with stored.reading("the state"):
-        sampler, bits = np.random.default_rng(0), typed(state, "sampler", dict)
-        words = {key: int(text) for key, text in bits["state"].items()}
-        sampler.bit_generator.state = {**bits, "state": words}
-        envs = [_read_env(each, env, layout) for env, each in enumerate(state["envs"])]
-        by_tag = {tag: _read_tally(each) for tag, each in typed(state, "by_tag", dict).items()}
-        if not all(map(is_tag, by_tag)) or {each.tag for each in envs} - {None, *by_tag}:
-            raise ValueError("its tags do not match their statistics")
+        by_tag = part(state, "by_tag", _read_by_tag)
+        envs = part(state, "envs", each, _read_env, itertools.count(), layout, by_tag)
         return Checkpoint(
             envs,
             by_tag,
-            [_read_record(each, layout) for each in typed(state, "recent", list)],
-            [as_fault(**each) for each in typed(state, "faults", list)],
-            sampler,
-            from_stored(typed(state, "notes", dict)),
+            part(state, "recent", each, _read_record, layout),
+            part(state, "faults", each, _read_fault, layout),
+            part(state, "sampler", _read_sampler),
+            part(state, "notes", _read_notes),
         )
+
+
+def _read_sampler(saved: Mapping[str, Any]) -> np.random.Generator:
+    sampler = np.random.default_rng(0)
+    words = {key: int(text) for key, text in saved["state"].items()}
+    sampler.bit_generator.state = {**saved, "state": words}
+    return sampler
+
+
+def _read_notes(saved: Any) -> dict[str, Any]:
+    if type(notes := from_stored(saved)) is not dict:
+        raise ValueError(f"it must be a dict, not a {type(notes).__name__}")
+    return notes
+
+
+def _read_by_tag(saved: Mapping[str, Any]) -> dict[str, Tally]:
+    if not all(map(is_tag, saved.keys())):
+        raise ValueError("its keys must be tags")
+    return {tag: part(saved, tag, _read_tally) for tag in saved}
+
+
+def _read_fault(saved: Mapping[str, Any], layout: Layout) -> Fault:
+    if (env := count(saved, "env")) >= layout.num_envs:
+        raise ValueError(f"there is no env {env}")
+    texts = typed(saved, "cause", str), typed(saved, "detail", str)
+    trace = typed(saved, "trace", str, type(None))
+    return Fault(env, typed(saved, "time", float, int), *texts, trace)
 
 
 def _objection(state: Mapping[str, Any], spec: Spec, layout: Layout) -> str | None:
     if (num_envs := len(typed(state, "envs", list))) != layout.num_envs:
         return f"a runner with {num_envs} envs, but this one has {layout.num_envs}"
     game, family = _identity(spec).values()
-    if None not in (state["game"], game) and state["game"] != game:
+    if None not in (typed(state, "game", str, type(None)), game) and state["game"] != game:
         return f"the game {state['game']}, but this is {game}"
-    if state["family"] != family:
+    if typed(state, "family", str, type(None)) != family:
         return f"a game of the family {state['family']}, but this one's is {family}"
-    return stored.shapes_objection(typed(state, "shapes", dict), layout)
+    objection: str | None = part(state, "shapes", stored.shapes_objection, layout)
+    return objection
 
 
-def _read_env(saved: Mapping[str, Any], env: int, layout: Layout) -> SavedEnv:
-    tape = None if saved["episode"] is None else stored.read_tape(saved["episode"], env)
-    if tape is not None:
-        stored.check_actions_fit(tape, layout)
+def _read_episode(saved: Mapping[str, Any], env: int, layout: Layout) -> Tape:
+    tape = stored.read_tape(saved, env)
+    stored.check_actions_fit(tape, layout)
+    return tape
+
+
+def _read_env(
+    saved: Mapping[str, Any], ids: Iterator[int], layout: Layout, by_tag: Mapping[str, Tally]
+) -> SavedEnv:
+    env = next(ids)
+    tape = None if saved["episode"] is None else part(saved, "episode", _read_episode, env, layout)
+    if (tag := typed(saved, "tag", str, type(None))) is not None and tag not in by_tag:
+        raise ValueError(f"its tag {tag!r:.100} is not in by_tag")
+    attributes = part(saved, "attributes", stored.read_attributes)
+    names = part(saved, "attribute_names", each, stored.text)
+    if unlisted := attributes.keys() - {*names}:
+        raise ValueError(f"attribute_names lacks {min(unlisted)!r:.80}")
     unused_seed = None if saved["unused_seed"] is None else stored.seed(saved, "unused_seed")
     return SavedEnv(
         (stored.seed(saved, "seed"), unused_seed, count(saved, "replacements")),
         count(saved, "upcoming"),
         stored.seed(saved, "built_with"),
-        stored.read_entries(saved["options"]),
-        stored.read_attributes(saved["attributes"]),
-        typed(saved, "attribute_names", list),
+        part(saved, "options", stored.read_entries),
+        attributes,
+        names,
         tape,
         typed(saved, "obstacle", str, type(None)),
-        _read_tally(typed(saved, "totals", dict)),
-        typed(saved, "tag", str, type(None)),
-        list(map(str, typed(saved, "lost_options", list))),
+        part(saved, "totals", _read_tally),
+        tag,
+        part(saved, "lost_options", each, stored.text),
     )
 
 
@@ -220,9 +258,9 @@ def _read_tally(saved: Mapping[str, Any]) -> Tally:
     tally, outcomes = Tally(), typed(saved, "outcomes", dict)
     for name in _COUNTS:
         setattr(tally, name, count(saved, name))
-    tally.mean_returns = float(from_stored(saved["mean_returns"]))
+    tally.mean_returns = part(saved, "mean_returns", _read_number)
     tally.outcomes = {_read_outcome(key): count(outcomes, key) for key in outcomes}
-    tally.figures = _read_figures(saved["figures"])
+    tally.figures = part(saved, "figures", _read_figures)
     return tally
 
 
@@ -232,6 +270,12 @@ def _read_outcome(saved: str) -> str | None:
 
 def _read_figures(saved: Any) -> dict[str, float]:
     return {name: float(value) for name, value in from_stored(saved).items()}
+
+
+def _read_number(saved: Any) -> float:
+    if type(value := from_stored(saved)) not in (float, int):
+        raise ValueError(f"it must be a number, not a {type(value).__name__}")
+    return float(value)
 
 
 def _write_record(record: EpisodeRecord) -> dict[str, Any]:
@@ -251,9 +295,9 @@ def _write_record(record: EpisodeRecord) -> dict[str, Any]:
 
 def _read_record(saved: Mapping[str, Any], layout: Layout) -> EpisodeRecord:
     env, length, players, index = (count(saved, k) for k in ("env", "length", "players", "index"))
-    returns = tuple(map(float, from_stored(saved["returns"])))
+    returns = tuple(part(saved, "returns", each, _read_number))
     if env >= layout.num_envs or len(returns) != layout.num_agents:
         raise ValueError("a recent episode is of another game")
-    outcome, figures = _read_outcome(saved["outcome"]), _read_figures(saved["figures"])
+    outcome, figures = part(saved, "outcome", _read_outcome), part(saved, "figures", _read_figures)
     seed, tag = typed(saved, "seed", int, type(None)), typed(saved, "tag", str, type(None))
     return env, length, returns, outcome, figures, players, index, seed, tag

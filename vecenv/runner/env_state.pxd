@@ -20,7 +20,8 @@ cdef class EnvState:
     cdef readonly object command, seed
     cdef readonly Py_ssize_t index
     cdef public Py_ssize_t upcoming
-    cdef bint is_over
+    cdef bint is_over, is_outdated, seeds_episodes, is_counted
+    cdef readonly set other_calls
     cpdef set_episode(self, State state)
     cpdef set_request(self, State state)
     cpdef set_work(self, State state)
@@ -29,4 +30,4 @@ cdef class EnvState:
     cdef bint was_playing(self) except -1
     cpdef object own_entry(self, entries)
     cdef Py_ssize_t next_index(self) except -1
-    cdef object next_seed(self, bint has_journal)
+    cdef object next_seed(self)

@@ -33,6 +33,7 @@ class State:
 NO_EPISODE = State("no episode")  # never reset, or stopped by an error or an interrupt
 RUNNING = State("running")
 CUT = State("cut")  # a fault has cut it short, which the env's next row will report
+FINISHED = State("finished")  # a fault has followed its last step, which the next row will show
 ENDED = State("ended")  # its last row has been handed over, and no reset has followed
 NEXT_READY = State("next ready")  # as ENDED, but a repair has written the next first frame
 
@@ -49,13 +50,14 @@ RESETTING = State("resetting")
 
 TRANSITIONS = {
     NO_EPISODE: (RUNNING, NO_EPISODE),
-    RUNNING: (RUNNING, ENDED, CUT, NO_EPISODE),
+    RUNNING: (RUNNING, ENDED, CUT, FINISHED, NO_EPISODE),
     CUT: (RUNNING, ENDED, NEXT_READY, NO_EPISODE),
+    FINISHED: (RUNNING, ENDED, NEXT_READY, NO_EPISODE),
     ENDED: (RUNNING, ENDED, CUT, NEXT_READY, NO_EPISODE),
     NEXT_READY: (RUNNING, NO_EPISODE),
     NOT_AWAITED: (AWAITED,),
     AWAITED: (NOT_AWAITED,),
-    IDLE: (IN_FLIGHT,),
+    IDLE: (IN_FLIGHT, RESETTING),
     IN_FLIGHT: (IDLE, BACKOFF),
     BACKOFF: (BUILDING, IDLE),
     BUILDING: (RESETTING, IDLE, BACKOFF),
@@ -82,6 +84,10 @@ class EnvState:
         error: What the caller's next wait on this env will raise, or `None`.
         fault_cause: Why the episode was cut, while it is `CUT`.
         options, attributes: What the caller last chose. A new game gets them too.
+        is_outdated: They have changed since a repair began the episode that is yet to be shown.
+        other_calls: The names of the calls that its game has had and a new game would not get.
+        seeds_episodes: Each of its resets gets a seed, for the journal or because its game asks.
+        is_counted: Its latest step goes into the statistics.
         record, info, reset_info: They go with the env's next row; `None` if there is none.
         answer: The result of a `Call` or the spec from a `Start`, in a tuple of one.
         unclaimed: The `Delivery` with its latest row, if an interrupt kept that from the caller.
@@ -99,6 +105,9 @@ class EnvState:
         self.fault_cause = ""
         self.options: Mapping[str, Any] | None = None
         self.attributes: dict[str, Any] = {}
+        self.other_calls: set[str] = set()
+        self.is_outdated = self.seeds_episodes = False
+        self.is_counted = True
         self.record: Any = None
         self.info: Any = None
         self.reset_info: Any = None
@@ -136,8 +145,8 @@ class EnvState:
         """Return the index of the episode that its `command` begins, if that begins one."""
         return self.upcoming if type(self.command) is Reset else self.index + 1
 
-    def next_seed(self, has_journal: bool) -> Any:
+    def next_seed(self) -> Any:
         """Return the seed of the episode that `next_index` numbers, or `None` if it has none."""
         if type(self.command) is Reset:
             return self.own_entry(self.command.seeds)
-        return episode_seed(self.seed, 1) if has_journal else None
+        return episode_seed(self.seed, 1) if self.seeds_episodes else None

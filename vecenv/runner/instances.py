@@ -28,7 +28,7 @@ class Instance:
         if_recycled: For each queued reset, the command that builds a new game, in case this one
             is recycled before that reset.
         first: The reply to the reset that has prepared its next episode.
-        seed: With a journal, the seed that its next episode must have; else `None`.
+        seed: If every reset has one, the seed that its next episode must have; else `None`.
         prepared_for: The `version` of its env's settings and the `seed` with which its next episode
             was prepared, or `None` if it was not.
         built_with, reset_with: The seeds that its game has been given.

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from vecenv.core.errors import ConfigError
+from vecenv.core.game_settings import describe, is_kept_call
 from vecenv.core.messages import Request, Verb
 from vecenv.core.own_requests import OPTIONS, is_own
 from vecenv.core.tally import Recorder
 from vecenv.runner.checkpoint import Checkpoint, SavedEnv
 from vecenv.runner.delivery import Delivery
-from vecenv.runner.env_state import ENDED
+from vecenv.runner.env_state import ENDED, EnvState
 from vecenv.runner.journal.playback import Playback, set_attributes
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.scheduler import Scheduler
@@ -19,24 +22,24 @@ logger = logging.getLogger("vecenv")
 
 
 class Loader:
-    """Loads one checkpoint."""
+    """Loads one checkpoint. Making one raises `ConfigError` if the runner lacks a setting."""
 
     def __init__(self, scheduler: Scheduler, recovery: Recovery, checkpoint: Checkpoint) -> None:
         self._scheduler, self._recovery, self._checkpoint = scheduler, recovery, checkpoint
         self._saved = checkpoint.envs
         self._everyone = tuple(range(len(self._saved)))
         self._streams = [saved.stream for saved in self._saved]
-        # A state cannot hold every attribute. Keep those that the user has set again already.
-        self._kept = [
-            {name: value for name, value in state.attributes.items() if _is_left_out(name, saved)}
-            for state, saved in zip(scheduler.states, self._saved, strict=True)
-        ]
+        # A state cannot hold every value. The user must have given those again.
+        pairs = list(zip(scheduler.states, self._saved, strict=True))
+        self._options = [_options(state, saved) for state, saved in pairs]
+        self._kept = [_kept_attributes(state, saved) for state, saved in pairs]
 
     def load_games(self) -> Delivery:
         """Bring every env to its saved place, and return the delivery for the rows they show."""
         scheduler = self._scheduler
-        self._mention_losses()
         scheduler.abandon(self._everyone)
+        for tape in filter(None, () if scheduler.journal is None else scheduler.journal.tapes):
+            tape.is_live = False  # a game that is found dead now need not be brought back to it
         self._recovery.restore(self._everyone, self._streams)
         replayed = self._replay() if scheduler.journal is not None else set()
         self._begin_anew(tuple([env for env in self._everyone if env not in replayed]))
@@ -46,19 +49,6 @@ class Loader:
             scheduler.buffers.clear_results(env)
         scheduler.buffers.rewards.array[:] = 0
         return delivery
-
-    def _mention_losses(self) -> None:
-        options = {what for saved in self._saved for what in saved.lost_options}
-        for what in sorted(options):
-            logger.warning("the state leaves out %s; give it to set_options() now", what)
-        attributes = {
-            name
-            for saved, kept in zip(self._saved, self._kept, strict=True)
-            for name in {*saved.attribute_names} - {*saved.attributes, *kept}
-            if not is_own(name)
-        }
-        for name in sorted(attributes):
-            logger.warning("the state leaves out the attribute %r; set it before loading", name)
 
     def _replay(self) -> set[int]:
         """Play the saved tapes, and return the envs that are back in their episodes."""
@@ -83,7 +73,7 @@ class Loader:
         for env in replayed:
             scheduler.states[env].upcoming = self._saved[env].upcoming
         envs = tuple(sorted(replayed))
-        requests = [Request(Verb.CALL, OPTIONS, (self._saved[env].options,)) for env in envs]
+        requests = [Request(Verb.CALL, OPTIONS, (self._options[env],)) for env in envs]
         scheduler.start_call(envs, requests)
         scheduler.finish_call(envs, requests)
         return replayed
@@ -98,9 +88,11 @@ class Loader:
         self._rebuild(seeds, [self._saved[env].attributes for env in envs])
         for env in envs:
             saved, state = self._saved[env], scheduler.states[env]
-            for error in set_attributes(scheduler, env, saved.attributes).values():
+            known = {**self._kept[env], **saved.attributes}
+            in_order = {name: known[name] for name in saved.attribute_names if not is_own(name)}
+            for error in set_attributes(scheduler, env, in_order).values():
                 raise error
-            state.upcoming, state.options = saved.upcoming, saved.options
+            state.upcoming, state.options = saved.upcoming, self._options[env]
         scheduler.finish_reset(envs, scheduler.start_reset(envs, None, None))
 
     def _rebuild(self, seeds: dict[int, int], attributes: Sequence[dict[str, object]]) -> None:
@@ -125,5 +117,30 @@ class Loader:
         recorder.faults.extend(self._checkpoint.faults)
 
 
-def _is_left_out(name: str, saved: SavedEnv) -> bool:
-    return is_own(name) or (name in saved.attribute_names and name not in saved.attributes)
+def _options(state: EnvState, saved: SavedEnv) -> Mapping[str, Any] | None:
+    given: dict[str, Any] = {}
+    for what in saved.lost_options:
+        entries = (state.options or {}).items()
+        found = {
+            name: value for name, value in entries if what.startswith(f"the option {name!r} (")
+        }
+        if not found:
+            raise _not_given(state.env, what, "set_options()")
+        given |= found
+    return {**(saved.options or {}), **given} if given else saved.options
+
+
+def _kept_attributes(state: EnvState, saved: SavedEnv) -> dict[str, Any]:
+    left_out = [name for name in saved.attribute_names if name not in saved.attributes]
+    for name in left_out:
+        if not is_own(name) and name not in state.attributes:
+            method = "call()" if is_kept_call(name) else "set_attr()"
+            raise _not_given(state.env, describe(name), method)
+    return {name: x for name, x in state.attributes.items() if is_own(name) or name in left_out}
+
+
+def _not_given(env: int, what: str, method: str) -> ConfigError:
+    return ConfigError(
+        f"env {env}: the state could not hold {what:.300}, since it holds only plain data; give it "
+        f"again with {method} before loading"
+    )

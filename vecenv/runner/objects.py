@@ -13,6 +13,7 @@ import numpy as np
 
 from vecenv.core.buffers import Buffers
 from vecenv.core.layout import Frame
+from vecenv.stepper.snapshot import snapshot
 
 
 class ObjectTable:
@@ -38,4 +39,7 @@ class ObjectTable:
     def redeem(self, frame: Frame) -> None:
         """Put arrays of objects in place of the frame's arrays of tickets."""
         for place in self._places:
-            frame[place] = np.frompyfunc(self._values.get, 1, 1)(frame[place])
+            frame[place] = np.frompyfunc(self._copy_of, 1, 1)(frame[place])
+
+    def _copy_of(self, ticket: int) -> Any:
+        return snapshot(self._values.get(ticket))

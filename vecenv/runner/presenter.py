@@ -37,7 +37,7 @@ class Presenter:
     def present(self, envs: tuple[int, ...], delivery: Delivery) -> Batch:
         buffers = self._buffers
         if self._copy:
-            frame, results = self._slots.own_frames(envs), take_rows(self._results, envs)
+            frame, results = self._slots.copy_frames(envs), take_rows(self._results, envs)
         else:
             frame = self._slots.borrow_frames(envs)
             results = borrow_rows(buffers.results, envs) + take_rows(self._labels, envs)

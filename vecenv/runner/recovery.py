@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vecenv.core.errors import RestartLimitError, explained
 from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.restart_budget import RestartBudget
 from vecenv.core.seeding import instance_restart_seed, restart_seed
-from vecenv.core.stats import as_fault
+from vecenv.core.stats import Fault
 from vecenv.core.tally import Recorder
 
 logger = logging.getLogger("vecenv")
 
 # An env's `seed`, `unused_seed` and `replacements`.
 Stream = tuple[int, int | None, int]
+
+
+def naming_lost_calls(fault: Failure, names: Collection[str]) -> Failure:
+    """Add to a fault's cause the calls that the lost game has had and that are not settings."""
+    if not names:
+        return fault
+    calls = ", ".join([f"{name}()" for name in sorted(names)])
+    return replace(fault, cause=f"{fault.cause}; earlier calls of {calls} are not repeated")
 
 
 @dataclass
@@ -171,7 +179,7 @@ class Recovery:
         if self._resumes:
             self.count_resumed(env, fault)
             return
-        self._recorder.add_fault(as_fault(env, time.time(), fault.cause, fault.detail, fault.trace))
+        self._recorder.add_fault(Fault(env, time.time(), fault.cause, fault.detail, fault.trace))
         logger.warning(
             "env %d faulted: %s", env, ". ".join(filter(None, [fault.cause, fault.advice]))
         )

@@ -17,19 +17,21 @@ import numpy as np
 
 from vecenv.backends import Backend
 from vecenv.core.abilities import refusal, restarts_ended_rows
-from vecenv.core.arguments import mapping, require_int
+from vecenv.core.arguments import mapping, number, require_int
+from vecenv.core.copying import own_copy
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError, GameError, NotSteppingError
 from vecenv.core.failures import FailureKind
 from vecenv.core.family import find_family
 from vecenv.core.game import GameSpec
+from vecenv.core.game_settings import as_setting, is_kept_call
 from vecenv.core.interrupts import Hold, deliver
 from vecenv.core.joining import own_choices
 from vecenv.core.legal_actions import ActionStore
 from vecenv.core.limits import LONGEST_TAG, MOST_TAGS, is_tag
 from vecenv.core.logs import LogRelay, mark_records
 from vecenv.core.messages import Request, StepperConfig, Verb
-from vecenv.core.own_requests import IS_BATCHED, OPTIONS, TAG
+from vecenv.core.own_requests import IS_BATCHED, OPTIONS, SHARERS, TAG, is_own
 from vecenv.core.seeding import Seed, action_generator, env_seeds
 from vecenv.core.spec import Spec
 from vecenv.core.stats import Episode, Stats
@@ -195,6 +197,7 @@ class Runner:
         self._on_server = settings.on_server
         self._notes: dict[str, Any] = {}
         self._loaded_at: int | None = None
+        self._has_batched_game: bool | None = None
 
     def _start_journal(self, origin: Origin, folder: Path | None, backend: Backend) -> None:
         scheduler = self._scheduler
@@ -207,7 +210,7 @@ class Runner:
         self._logs.note_seed(self.seeds[0])  # a journal relies on seeds even in an unseeded run
         if isinstance(backend, Resumer):
             backend.serve(scheduler)
-        (scheduler.journal.is_batched,) = self._start_call((0,), Request(Verb.CALL, IS_BATCHED))()
+        scheduler.journal.is_batched = self._is_batched(0)
 
     def __enter__(self) -> Runner:
         return self
@@ -388,6 +391,8 @@ class Runner:
     def _receive(self, min_envs: int, env_ids: EnvIds, timeout_s: float | None) -> Batch:
         scheduler = self._scheduler
         scheduler.check_open()
+        if timeout_s is not None:
+            timeout_s = number("timeout_s", timeout_s)
         if env_ids is not None:
             envs = self._select(env_ids)
             if missing := scheduler.having(NOT_AWAITED, envs):
@@ -428,10 +433,12 @@ class Runner:
         Raises:
             NotSteppingError: No batch was given, and the runner has not been reset yet.
         """
-        batch = self._presenter.latest if batch is None else batch
-        if batch is None:
+        if batch is not None:
+            return self._sampler.sample(batch._frame, batch._envs, self._rng)
+        if (latest := self._presenter.latest) is None:
             raise NotSteppingError("there is no batch to sample actions for; call reset() first")
-        return self._sampler.sample(batch._frame, batch._envs, self._rng)
+        masks = self._scheduler.slots.copy_masks(latest._envs)  # the caller may have edited its own
+        return self._sampler.sample(masks, latest._envs, self._rng)
 
     def call(self, name: str, /, *args: Any, env_ids: EnvIds = None, **kwargs: Any) -> list[Any]:
         """Call the method `name` of each chosen env's game, and return a list of the results.
@@ -439,10 +446,14 @@ class Runner:
         The method is looked for on the object that the factory returned, then on the envs that this
         wraps, and then on the transforms. Each game gets its own copy of the arguments.
 
+        A call that has arguments and returns `None` is a setting. The latest of each name is made
+        again in the env's standbys, in a new game after a fault, and on loading a checkpoint.
+
         Raises:
+            ConfigError: It was a setting, and has reached other envs of a batched game too.
             GameError: The method is missing or raised. The runner stays usable.
         """
-        return self._ask(env_ids, Request(Verb.CALL, name, args, kwargs))
+        return self._ask_game(env_ids, Request(Verb.CALL, name, *own_copy((args, kwargs))))
 
     def get_attr(self, name: str, env_ids: EnvIds = None) -> list[Any]:
         """Return a list with the attribute `name` of each chosen env's game, found as in `call`.
@@ -450,7 +461,7 @@ class Runner:
         Raises:
             GameError: A game has no such attribute.
         """
-        return self._ask(env_ids, Request(Verb.GET, name))
+        return self._ask_game(env_ids, Request(Verb.GET, name))
 
     def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
         """Set the attribute `name` of each chosen env's game, found as in `call`.
@@ -458,10 +469,10 @@ class Runner:
         Every game gets its own copy of the one `value`, and gets it again after a restart.
 
         Raises:
-            ConfigError: The value cannot be copied.
+            ConfigError: The value cannot be copied, or other envs of a batched game would get it.
             GameError: A game refused to have the attribute set.
         """
-        self._ask(env_ids, Request(Verb.SET, name, (_deep_copy(value),)))
+        self._ask_game(env_ids, Request(Verb.SET, name, (_deep_copy(value),)))
 
     def set_options(self, options: Mapping[str, Any] | None, env_ids: EnvIds = None) -> None:
         """Replace the options that the chosen envs' later resets get. No episode is cut.
@@ -527,7 +538,7 @@ class Runner:
             AlreadySteppingError: An env is stepping; receive its step first.
         """
         with self._guard.call():
-            self._idle(None)
+            self._scheduler.finish_abandoned(self._idle(None))
             return self._checkpoints.write(self.spec, self._rng, self._notes)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Batch:
@@ -541,12 +552,14 @@ class Runner:
             for their reset.
 
         Raises:
-            ConfigError: The checkpoint is damaged, or is from another game or number of envs.
-                Nothing has changed.
+            ConfigError: The checkpoint is damaged, is from another game or number of envs, or
+                lacks a setting that was not plain data and has not been given again. Nothing has
+                changed.
         """
         with self._guard.call():
             scheduler, envs = self._scheduler, self._idle(None)
             saved = checkpoint.read(state, self.spec, scheduler)
+            scheduler.finish_abandoned(envs)  # or a late answer would undo what has been loaded
             loader = Loader(scheduler, self._recovery, saved)
             self._guard.unfinished = envs
             try:
@@ -610,6 +623,36 @@ class Runner:
         with Hold():
             self._close.detach()
             self._guard.close()
+
+    def _ask_game(self, env_ids: EnvIds, request: Request) -> list[Any]:
+        """Make one of the caller's requests."""
+        name = request.name
+        if not isinstance(name, str) or is_own(name) or is_kept_call(name):
+            raise ConfigError(f"{name!r:.80} cannot be the name of a game's method or attribute")
+        envs = self._select(env_ids)
+        if request.verb is Verb.SET:
+            self._check_reach(envs, name, "would reach")
+        results = self._ask(envs, request)
+        if request.verb is Verb.CALL and results and as_setting(request, results[0]):
+            self._check_reach(envs, name, "has reached")  # only its result tells a setting
+        return results
+
+    def _is_batched(self, idle_env: int) -> bool:
+        if self._has_batched_game is None:
+            (self._has_batched_game,) = self._ask(idle_env, Request(Verb.CALL, IS_BATCHED))
+        return bool(self._has_batched_game)
+
+    def _check_reach(self, envs: tuple[int, ...], name: str, verb: str) -> None:
+        """Raise if a setting for these envs is one for others too."""
+        if not 0 < len(envs) < self.num_envs or not self._is_batched(envs[0]):
+            return
+        for first, count in set(self._ask(envs, Request(Verb.CALL, SHARERS, (name,)))):
+            if count > 1 and not set(envs).issuperset(range(first, first + count)):
+                raise ConfigError(
+                    f"{name!r} {verb} all of the envs {first} to {first + count - 1}, which are "
+                    "one batched game; leave env_ids out, or give each env a game of its own with "
+                    "a list of game_kwargs"
+                )
 
     def _ask(self, env_ids: EnvIds, request: Request) -> list[Any]:
         with self._guard.call():

@@ -8,7 +8,7 @@ from vecenv.runner.env_state cimport EnvState, State
 from vecenv.runner.journal.journal cimport Journal
 from vecenv.runner.slots cimport SlotTable
 
-cdef State NO_EPISODE, RUNNING, CUT, ENDED, NEXT_READY, NOT_AWAITED, AWAITED
+cdef State NO_EPISODE, RUNNING, CUT, FINISHED, ENDED, NEXT_READY, NOT_AWAITED, AWAITED
 cdef State IDLE, IN_FLIGHT, BACKOFF, BUILDING, RESETTING
 
 @cython.final
@@ -20,7 +20,7 @@ cdef class Scheduler:
     cdef object _backend, _config, _recovery, _game, _last_step, _logs, _standby_seeds
     cdef readonly list own_specs
     cdef public Journal journal
-    cdef public bint closed
+    cdef public bint closed, counts_play
     cdef Recorder _recorder
     cdef bint _resets_at_once, _never_resets, _has_had_failures, _faults_together, _is_first_ready
 
@@ -34,6 +34,7 @@ cdef class Scheduler:
     cdef bint _are_ready_to_step(self, tuple envs) except -1
     @cython.locals(env=Py_ssize_t, resting=Py_ssize_t)
     cpdef step(self, tuple envs)
+    cdef _begin_again(self, tuple prepared)
     cpdef start_call(self, tuple envs, requests)
     cpdef list finish_call(self, tuple envs, requests)
     cpdef abandon(self, tuple envs)
@@ -44,11 +45,11 @@ cdef class Scheduler:
     cpdef tuple wait_for_some(self, tuple envs, Py_ssize_t count, timeout_s)
     @cython.locals(env=Py_ssize_t, ended=bint)
     cpdef Delivery hand_over(self, tuple envs)
-    cdef _show_fault(self, EnvState state)
+    cdef _cut_episode(self, EnvState state)
     cdef _count_episode(self, EnvState state)
     cdef list _take_answers(self, tuple envs)
 
-    cdef _finish_abandoned(self, tuple envs)
+    cpdef finish_abandoned(self, tuple envs)
     @cython.locals(env=Py_ssize_t)
     cdef Py_ssize_t _missing(self, tuple envs, Py_ssize_t count, bint or_failed) except -1
     cdef _wait(self, tuple envs, Py_ssize_t count, bint or_failed, timeout_s)
@@ -63,6 +64,7 @@ cdef class Scheduler:
     cdef _issue(self, command, State work)
     @cython.locals(envs=tuple, env=Py_ssize_t, failures=dict)
     cdef object _commit(self, Reply reply)
+    cdef _note_request(self, EnvState state, request, Reply reply)
     cdef _number_episode(self, EnvState state, Reply reply)
     cdef object _stop_episode(self, EnvState state, failure, Reply reply)
     cdef object _built_with(self, EnvState state)

@@ -24,14 +24,15 @@ from vecenv.core.errors import (
     RestartLimitError,
     explained,
 )
-from vecenv.core.failures import Failure, FailureKind, Phase
+from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.game import GameSpec
+from vecenv.core.game_settings import as_setting, keep
 from vecenv.core.interrupts import deliver
 from vecenv.core.joining import JoinedSpec, as_joined
 from vecenv.core.layout import Layout
 from vecenv.core.logs import LogRelay
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
-from vecenv.core.own_requests import DISCARD, OPTIONS
+from vecenv.core.own_requests import DISCARD, OPTIONS, is_own
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import episode_seed
 from vecenv.core.spec import Autoreset, InfoPolicy, check_alike
@@ -43,6 +44,7 @@ from vecenv.runner.env_state import (
     BUILDING,
     CUT,
     ENDED,
+    FINISHED,
     IDLE,
     IN_FLIGHT,
     NEXT_READY,
@@ -54,7 +56,7 @@ from vecenv.runner.env_state import (
     State,
 )
 from vecenv.runner.objects import ObjectTable
-from vecenv.runner.recovery import Recovery
+from vecenv.runner.recovery import Recovery, naming_lost_calls
 from vecenv.runner.slots import SlotTable
 
 logger = logging.getLogger("vecenv")
@@ -69,6 +71,8 @@ class Scheduler:
 
     Attributes:
         journal: The `Journal`, which is told of every answer, or `None`.
+        counts_play: Whether the steps that are sent now, and their episodes, go into the
+            statistics. Faults always do.
     """
 
     def __init__(
@@ -94,7 +98,7 @@ class Scheduler:
         self._has_had_failures = self._faults_together = self._is_first_ready = False
         self.own_specs: list[GameSpec] = []  # kept only where they differ
         self._last_step = Step(())
-        self.closed = False
+        self.closed, self.counts_play = False, True
 
     # What the caller asks for.
 
@@ -102,8 +106,15 @@ class Scheduler:
         """Build every game, and lay out the memory for the one spec that `join` makes of theirs."""
         envs = tuple(range(len(self.states)))
         self._build(envs, IN_FLIGHT)
-        self.wait_for(envs)
+        try:
+            self.wait_for(envs)
+        except GameError as error:
+            if error.failure is not None and error.failure.code is FailureCode.TOO_LARGE:
+                raise ConfigError(error.failure.cause) from None
+            raise
         specs = self._take_answers(envs)
+        for env in envs:
+            self.states[env].seeds_episodes = self._config.journal or specs[env].seed_every_reset
         layout = Layout(join(specs), len(envs))
         if isinstance(layout.game, JoinedSpec):
             self.own_specs, specs = specs, [as_joined(spec, layout.game) for spec in specs]
@@ -129,7 +140,7 @@ class Scheduler:
         self, envs: tuple[int, ...], seeds: Sequence[int] | None, options: Mapping[str, Any] | None
     ) -> list[Any]:
         """Start a reset, and return the envs' earlier options, which `finish_reset` needs."""
-        self._finish_abandoned(envs)
+        self.finish_abandoned(envs)
         if seeds is not None:
             self._recovery.reseed(envs, seeds)
             for env in envs:
@@ -198,17 +209,30 @@ class Scheduler:
                 self.buffers.clear_results(env)
                 resting += state.episode is not ENDED  # its next row is there already
         for env in envs:
-            self.states[env].set_request(AWAITED)
+            state = self.states[env]
+            state.set_request(AWAITED)
+            state.is_counted = self.counts_play
         sent = envs
         if resting:
+            self._begin_again(self.having(CUT, envs) + self.having(NEXT_READY, envs))
             sent = tuple(sorted(self.having(RUNNING, envs) + self.having(ENDED, envs)))
         self.slots.choose_targets(sent)
         if sent is not self._last_step.env_ids:  # in lock-step it is always the same
             self._last_step = Step(sent)
         self._issue(self._last_step, IN_FLIGHT)
 
+    def _begin_again(self, prepared: tuple[int, ...]) -> None:
+        """Reset once more the envs whose settings have changed since a repair reset them."""
+        assert self._game is not None
+        outdated = [env for env in prepared if self.states[env].is_outdated]
+        envs = tuple(sorted(prepared if outdated and not self._game.resets_subsets else outdated))
+        for env in envs:
+            state = self.states[env]
+            state.upcoming, state.reset_info = state.index, None
+        self._begin_episodes(envs, None, RESETTING)
+
     def start_call(self, envs: tuple[int, ...], requests: Sequence[Any]) -> None:
-        self._finish_abandoned(envs)
+        self.finish_abandoned(envs)
         self._issue(Call(envs, list(requests)), IN_FLIGHT)
 
     def finish_call(self, envs: tuple[int, ...], requests: Sequence[Any]) -> list[Any]:
@@ -224,12 +248,7 @@ class Scheduler:
                 self._issue(Call(pending, [asked[other] for other in pending]), IN_FLIGHT)
         finally:
             for env in envs:
-                state, request = self.states[env], asked[env]
-                if request.verb is Verb.SET and state.answer is not None:
-                    state.attributes[request.name] = request.args[0]
-                elif request.name == OPTIONS and state.answer is not None:
-                    state.options = request.args[0]
-                state.error = None
+                self.states[env].error = None
         return self._take_answers(envs)
 
     def rebuild(self, seeds: Mapping[int, int], only_if_seeded: bool) -> None:
@@ -312,19 +331,25 @@ class Scheduler:
                 delivery.take_over(state.env, state.unclaimed)
                 state.unclaimed = None
                 continue
-            if state.episode is RUNNING:  # any other row is no move in a game
-                self._recorder.add_steps(env, 1)
+            if state.episode is RUNNING or state.episode is FINISHED:  # no other row is a move
+                self._recorder.add_steps(env, state.is_counted)
             elif state.episode is NO_EPISODE:
                 self._recovery.used_seed(state.env)
-            ended = state.episode is CUT or done.bytes_at(env)[0] != 0
+            elif state.episode is CUT:
+                self._cut_episode(state)
+                delivery.faulted.append(state.env)
+            ended = done.bytes_at(env)[0] != 0
             if ended:
                 delivery.ended.append(state.env)
-            if state.episode is CUT:
-                self._show_fault(state)
-                delivery.faulted.append(state.env)
-            else:
+            if not ended or self._resets_at_once:
                 self.slots.show_target(env)
-                state.set_episode(ENDED if ended and not self._resets_at_once else RUNNING)
+                state.set_episode(RUNNING)
+            elif state.episode is RUNNING:
+                self.slots.show_target(env)
+                state.set_episode(ENDED)
+            else:  # its game is a new one
+                self.slots.show_final(env)
+                state.set_episode(ENDED if self._never_resets else NEXT_READY)
             if state.record is not None:
                 delivery.records.append(state.record)
                 self._count_episode(state)
@@ -334,18 +359,15 @@ class Scheduler:
                 delivery.reset_infos[state.env], state.reset_info = state.reset_info, None
         return delivery
 
-    def _show_fault(self, state: EnvState) -> None:
-        self.slots.show_fault(state.env, self._resets_at_once)
+    def _cut_episode(self, state: EnvState) -> None:
+        self.slots.cut_episode(state.env)
         if self._config.infos is not InfoPolicy.NONE:
             state.info = {"fault": state.fault_cause}
-        if self._resets_at_once:
-            state.set_episode(RUNNING)
-        else:
-            state.set_episode(ENDED if self._never_resets else NEXT_READY)
 
     def _count_episode(self, state: EnvState) -> None:
         record, state.record = state.record, None
-        self._recorder.add_episode(record)
+        if state.is_counted:
+            self._recorder.add_episode(record)
 
     def _take_answers(self, envs: tuple[int, ...]) -> list[Any]:
         answers = [self.states[env].answer[0] for env in envs]
@@ -355,7 +377,7 @@ class Scheduler:
 
     # Waiting.
 
-    def _finish_abandoned(self, envs: tuple[int, ...]) -> None:
+    def finish_abandoned(self, envs: tuple[int, ...]) -> None:
         """Wait for whatever an error or an interrupt left running, and tidy up after it."""
         self._wait(envs, len(envs), False, None)
         for env in envs:
@@ -440,6 +462,7 @@ class Scheduler:
         seeds = [self._recovery.unused_seed(env) for env in envs]
         for env, seed in zip(envs, seeds):  # noqa: B905
             self.states[env].built_with = seed
+            self.states[env].other_calls.clear()
         attributes = [dict(self.states[env].attributes) for env in envs]
         self._issue(Start(envs, seeds, attributes, [self._is_first_ready] * len(envs)), work)
 
@@ -448,11 +471,13 @@ class Scheduler:
     ) -> None:
         seeds = [self._seed_for_reset(env) for env in envs]
         chosen = [self.states[env].options if options is None else options for env in envs]
+        for env in envs:
+            self.states[env].is_outdated = False
         self.slots.choose_targets(envs)
         self._issue(Reset(envs, seeds, chosen), work)
 
     def _seed_for_reset(self, env: int) -> Any:
-        if self.journal is None:
+        if not self.states[env].seeds_episodes:
             return self._recovery.unused_seed(env)
         return episode_seed(self._recovery.seed(env), self.states[env].upcoming)
 
@@ -486,6 +511,8 @@ class Scheduler:
                 self.journal.note(state, reply)
             if state.is_over or type(state.command) is Reset:
                 self._number_episode(state, reply)
+            if type(state.command) is Call:
+                self._note_request(state, state.own_entry(state.command.requests), reply)
             if state.work is IN_FLIGHT:
                 state.set_work(IDLE)
             elif self._continue_repair(state):
@@ -494,12 +521,26 @@ class Scheduler:
             self._begin_episodes(tuple(rebuilt), None, RESETTING)
         return fatal
 
+    def _note_request(self, state: EnvState, request: Request, reply: Reply) -> None:
+        """Keep what a request has changed for the env's later games, even if nobody waits now."""
+        setting = as_setting(request, reply.values.get(state.env))
+        is_users = not is_own(request.name)
+        if setting is not None:
+            keep(state.attributes, setting)
+        elif request.name == OPTIONS:
+            state.options = request.args[0]
+        elif request.verb is Verb.CALL and is_users:
+            state.other_calls.add(request.name)
+        if request.name == OPTIONS or (setting is not None and is_users):
+            is_prepared = state.episode is NEXT_READY or state.episode is CUT
+            state.is_outdated = is_prepared and not self._never_resets
+
     def _number_episode(self, state: EnvState, reply: Reply) -> None:
         """Record the index and seed of the new episode, if the env's command has begun one."""
         is_automatic = self._resets_at_once or state.env not in reply.episodes
         if not (is_automatic if type(state.command) is Step else type(state.command) is Reset):
             return
-        state.index, state.seed = state.next_index(), state.next_seed(self.journal is not None)
+        state.index, state.seed = state.next_index(), state.next_seed()
         state.upcoming, state.is_over = state.index + 1, False
         if self._standby_seeds is not None:
             state.seed = self._standby_seeds(state.env)[1]
@@ -586,9 +627,11 @@ class Scheduler:
         # A fault while a recycled game is being replaced cuts nothing: its episode has ended.
         # But the envs of a game that steps only whole batches must all begin again at one step.
         cuts = state.episode is RUNNING or (state.episode is ENDED and self._faults_together)
-        if failure.kind is FailureKind.FAULT and state.work is IN_FLIGHT and cuts:
-            state.set_episode(CUT)
-            state.fault_cause = failure.cause
+        if failure.kind is FailureKind.FAULT:
+            failure = naming_lost_calls(failure, state.other_calls)
+            if state.work is IN_FLIGHT and cuts:
+                state.set_episode(CUT if state.record is None else FINISHED)
+                state.fault_cause = failure.cause
         state.set_work(BACKOFF)
         self._has_had_failures = True
         return self._recovery.schedule(state.env, failure)

@@ -18,6 +18,7 @@ from vecenv.core.buffers import Buffers, copy_frame
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import DISCARDED, Failure, FailureCode, FailureKind, Phase
+from vecenv.core.game_settings import as_setting, keep
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Call, Command, Request, Reset, Step, StepperConfig, Verb
 from vecenv.core.own_requests import CHECK, DISCARD, OPTIONS, TAG
@@ -45,7 +46,7 @@ class _Env:
         refreshed: In this episode, outdated standbys have been prepared again once already.
         replacement_seed: The seed of the scheduler's latest restart. The reset that follows brings
             it too, and must not seed the instances again.
-        next_seed: With a journal, the seed of its next episode, whichever instance plays it.
+        next_seed: If every reset has one, the seed of its next episode, whichever instance plays.
         discarded: The scheduler has asked for new games, whose seed its next `Start` will bring.
     """
 
@@ -181,7 +182,7 @@ class StandbyBackend:
                 env.refreshed = self._prepare_outdated(env, env.standbys())
 
     def _reset(self, env: _Env, seed: int | None, options: Mapping[str, Any] | None) -> None:
-        if self._has_journal:
+        if self._has_journal or env.spec.seed_every_reset:
             env.next_seed = seed
         elif seed is not None and seed != env.replacement_seed:
             self._reseed(env, seed)
@@ -284,17 +285,17 @@ class StandbyBackend:
         else:
             self._ready.append(answer)
             assert isinstance(command, Call)
-            self._tell_standbys(env, command.requests[0])
+            self._tell_standbys(env, command.requests[0], answer.values.get(env.id))
 
-    def _tell_standbys(self, env: _Env, request: Request) -> None:
+    def _tell_standbys(self, env: _Env, request: Request, result: Any) -> None:
         """Apply to the standbys a change that the playing instance has accepted."""
         if request.name == OPTIONS:
             self._choose_options(env, request.args[0])
-        elif request.verb is Verb.SET:
-            env.attributes[request.name] = request.args[0]
+        elif (setting := as_setting(request, result)) is not None:
+            keep(env.attributes, setting)
             env.version += request.name != TAG
             for instance in env.standbys():
-                self._instances.queue(instance, Call(instance.ids, [request]))
+                self._instances.queue(instance, Call(instance.ids, [setting]))
 
     def _finish_step(self, env: _Env, answer: Reply) -> None:
         ours, theirs, index = self._ours, self._theirs, env.playing.index
@@ -321,8 +322,6 @@ class StandbyBackend:
         instance.prepared_for = None
         if instance.error is not None:
             answer.failures[env.id] = dataclasses.replace(instance.error, phase=Phase.RESET)
-            if instance.error.kind is FailureKind.FAULT:
-                answer.episodes.clear()
             instance.error = None
         else:
             self._recovery.used_seed(instance.index)

@@ -72,7 +72,12 @@ class SharedBatchedGame(Games):
         if request.verb is Verb.RENDER:
             self._give_arrays()
             return self.game.render(env - self._first_env)
-        return perform(self.game, request)
+        return perform(self.game, request, env - self._first_env)
+
+    def reset_unseen(self, seed: int) -> None:
+        """Reset every row, before the resets that count."""
+        self._give_arrays()
+        self.game.reset(np.arange(self._count), [seed] * self._count, [None] * self._count)
 
     def _give_arrays(self) -> None:
         if not self._attached:

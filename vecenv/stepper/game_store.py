@@ -11,16 +11,20 @@ from typing import Any
 
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import factory_seed, wants_state, worker_seeds
-from vecenv.core.errors import ConfigError
-from vecenv.core.failures import DISCARDED, FailureCode, FailureKind, LostGames, Phase
+from vecenv.core.errors import ConfigError, GameFault
+from vecenv.core.failures import DISCARDED, Failure, FailureCode, FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
+from vecenv.core.game_settings import as_made, is_kept_call
 from vecenv.core.interrupts import Gate
 from vecenv.core.joining import JoinedSpec
+from vecenv.core.layout import Layout
+from vecenv.core.limits import check_servers_limit
 from vecenv.core.messages import Builder, Call, Request, Start, Verb
-from vecenv.core.own_requests import CHECK, DISCARD, ORDERS, QUESTIONS
+from vecenv.core.own_requests import CHECK, DISCARD, ORDERS, QUESTIONS, SHARERS, is_own
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import restart_seed
 from vecenv.core.spec import difference
+from vecenv.core.wrappers import ByRow, reaches_one_row
 from vecenv.stepper.batched_calls import SharedBatchedGame
 from vecenv.stepper.game_calls import Games, PerEnvGames
 from vecenv.stepper.global_generators import keeping_globals
@@ -29,10 +33,15 @@ from vecenv.stepper.packing import RawStep
 from vecenv.stepper.padded_game import PaddedGame
 
 _ORDERLY_CLOSE_S = 0.5
+_TOO_LARGE = FailureCode.TOO_LARGE
 
 
 class _OtherSpaces(Exception):
     """A new game does not fit the memory that was laid out for the first ones."""
+
+
+class _TooLarge(Exception):
+    """A batch of such games would be past a limit."""
 
 
 class GameStore:
@@ -55,6 +64,8 @@ class GameStore:
         self._memory: tuple[Buffers, RawStep] | None = None
         self._lost = LostGames()
         self._factory_takes_seed = False
+        self._never_reset: dict[int, int] = {}  # the seeds that those games were built with
+        self._measured: Builder | None = None
 
     def attach(self, buffers: Buffers, raw: RawStep) -> None:
         self._memory = buffers, raw
@@ -79,18 +90,30 @@ class GameStore:
         for env, seed, attributes in zip(*command[:3], strict=True):
             self._monitor.enter(env, Phase.START)
             self._lost.pop(env, None)
+            joins = isinstance(self.games, SharedBatchedGame) and bool(self.games.by_env)
             try:
                 with keeping_globals(beside_others):
                     reply.specs[env] = self._shown(self._build(env, seed, seeds))
                 if beside_others:
                     self.games.restart_seeds[env] = seed
+                self._never_reset[env] = seed
                 for name, value in attributes.items():
-                    self._answer(env, Request(Verb.SET, name, (value,)))
+                    setting = Request(Verb.SET, name, (value,))
+                    if not (joins and self._is_shared(setting)):  # or its game has it already
+                        self._answer(env, setting)
+            except _TooLarge as error:
+                failure = Failure(FailureKind.ERROR, Phase.START, str(error), code=_TOO_LARGE)
+                reply.failures.update(dict.fromkeys(command.env_ids, failure))
+                return
             except _OtherSpaces as error:
                 remedy = "It must declare the same agents and spaces each time that it is built"
                 self._monitor.refuse(env, FailureCode.OTHER, str(error), remedy)
             except Exception as error:
                 self._monitor.raised(env, error)
+
+    def note_reset(self, envs: Sequence[int]) -> None:
+        for env in envs if self._never_reset else ():
+            self._never_reset.pop(env, None)
 
     def _build(self, env: int, seed: int, seeds: Mapping[int, int] | None) -> GameSpec:
         if isinstance(self.games, SharedBatchedGame):
@@ -106,6 +129,7 @@ class GameStore:
             worker_seeds.reset(token)
         self._factory_takes_seed |= factory_seed.get() is not None
         try:
+            self._check_size(self._builders[env], game.spec)
             self._check_spaces(game.spec)
             shared = self._share(game, env) if isinstance(game, BatchedGame) else None
         except Exception:
@@ -116,6 +140,19 @@ class GameStore:
         self.games.add(env, game)
         self._pad(env)
         return game.spec
+
+    def _check_size(self, builder: Builder, spec: GameSpec) -> None:
+        """Refuse a batch that would be too large, before more games of its kind are built."""
+        if builder is self._measured or self._memory is not None:
+            return
+        self._measured, config = builder, self._monitor.config
+        try:
+            size_bytes = Layout(self._shown(spec), config.num_envs).row_bytes * config.num_envs
+            check_servers_limit(config.num_envs, size_bytes, config.max_batch_bytes)
+        except ConfigError as error:
+            if error.code is _TOO_LARGE:  # the runner reports what else is wrong with the spaces
+                self._measured = None
+                raise _TooLarge(error) from None
 
     def _check_spaces(self, spec: GameSpec) -> None:
         """Refuse an unfit game here, where it can be closed, so that no later reset plays it.
@@ -157,28 +194,41 @@ class GameStore:
 
     def call(self, command: Call, reply: Reply) -> None:
         self.require(command.env_ids, Phase.IDLE)
-        shared = isinstance(self.games, SharedBatchedGame)
-        asked = None
+        asked, result = None, None
         for env, request in zip(*command, strict=True):
             if env in reply.failures:
                 continue
             if request.name == DISCARD:
                 self._discard(env, reply, request.args == (True,))
                 continue
-            if asked is not None:  # the one object is asked once, and answers for all its envs
-                if asked in reply.failures:
-                    reply.failures[env] = reply.failures[asked]
-                else:
-                    reply.values[env] = reply.values[asked]
-                continue
-            self._monitor.enter(env, Phase.CALL)
-            try:
-                with Gate():
-                    reply.values[env] = self._answer(env, request)
-            except Exception as error:
-                self._call_failed(env, error)
-            if shared and request.verb is not Verb.RENDER and request.name not in ORDERS:
-                asked = env
+            if asked is None:
+                self._monitor.enter(env, Phase.CALL)
+                try:
+                    with Gate():
+                        # Then the one object is asked once, and answers for all its envs.
+                        asked = env if self._is_shared(request) else None
+                        result = self._answer(env, request)
+                except Exception as error:
+                    self._call_failed(env, error)
+                    continue
+            if asked in reply.failures:
+                reply.failures[env] = reply.failures[asked]
+            else:
+                reply.values[env] = self._part_of(result, env)
+
+    def _part_of(self, result: Any, env: int) -> Any:
+        if type(result) is not ByRow:
+            return result
+        is_batched = isinstance(self.games, SharedBatchedGame)
+        return result[env - next(iter(self._builders)) if is_batched else 0]
+
+    def _is_shared(self, request: Request) -> bool:
+        """Whether the request reaches one object that serves all of this stepper's envs."""
+        if not isinstance(self.games, SharedBatchedGame) or request.verb is Verb.RENDER:
+            return False
+        if is_own(request.name):
+            return request.name not in (*ORDERS, SHARERS)
+        return not reaches_one_row(self.games.game, as_made(request).name)
 
     def _discard(self, env: int, reply: Reply, only_if_seeded: bool) -> None:
         if only_if_seeded and not self._factory_takes_seed:
@@ -191,9 +241,28 @@ class GameStore:
             return self._obey(env, request)
         if request.name == CHECK:
             return self._monitor.check_closely(env)
+        if request.name == SHARERS:
+            is_shared = self._is_shared(Request(Verb.GET, *request.args))
+            return (next(iter(self._builders)), len(self._builders)) if is_shared else (env, 1)
         if request.name in QUESTIONS:
             return QUESTIONS[request.name](self.games.by_env[env], *request.args)
+        if request.verb is Verb.SET and is_kept_call(request.name):
+            return self._call_again(env, as_made(request))
         return self.games.answer(env, request)
+
+    def _call_again(self, env: int, call: Request) -> None:
+        """Repeat a setting. It may work only in a game that has been reset, as the first had."""
+        try:
+            self.games.answer(env, call)
+        except Exception as error:
+            if isinstance(error, GameFault) or env not in self._never_reset:
+                raise
+            seed = self._never_reset.pop(env)
+            if isinstance(self.games, SharedBatchedGame):
+                self.games.reset_unseen(seed)
+            else:
+                self.games.by_env[env].reset(seed, None)
+            self.games.answer(env, call)
 
     def _call_failed(self, env: int, error: Exception) -> None:
         failure = self._monitor.raised(env, error)
@@ -205,8 +274,6 @@ class GameStore:
         """Close the games that the reply reports as gone."""
         shared = isinstance(self.games, SharedBatchedGame)
         for env, failure in list(reply.failures.items()):
-            if failure.kind is FailureKind.FAULT:
-                reply.episodes.pop(env, None)
             if failure.loses_game:
                 for owner, game in self.games.remove(env):
                     self._monitor.enter(owner, Phase.CLOSE)

@@ -11,13 +11,11 @@ from vecenv.stepper.snapshot cimport snapshot
 
 cdef int _IDLE, _RESET, _STEP
 
-cdef object _next_seed(EnvProgress progress)
-
 @cython.final
 cdef class Stepper:
     cdef readonly GameMonitor monitor
     cdef readonly object store
-    cdef object _config, _context, _over_memory_limit, _family
+    cdef object _config, _context, _over_memory_limit, _on_episodes, _family
     cdef Reply _reply
     cdef list _env_ids
     cdef tuple _summed, _last_stepped
@@ -33,6 +31,7 @@ cdef class Stepper:
     cdef dict _failures
     @cython.locals(any_ended=bint, progress=EnvProgress)
     cdef _step(self, tuple envs)
+    cdef object _next_seed(self, EnvProgress progress)
     cdef _require_games(self, envs, int phase)
     cdef bint _has_failed(self, EnvProgress progress) except -1
     cdef bint _show(self, EnvProgress progress, int phase) except -1

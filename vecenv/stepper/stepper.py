@@ -29,11 +29,6 @@ from vecenv.stepper.snapshot import snapshot
 _IDLE, _RESET, _STEP = int(Phase.IDLE), int(Phase.RESET), int(Phase.STEP)
 
 
-def _next_seed(progress: EnvProgress) -> int | None:
-    """`None` if the last reset had no seed, which a client other than vecenv's may leave out."""
-    return None if progress.seed is None else episode_seed(progress.seed, 1)
-
-
 class Stepper:
     """Carries out commands for the envs that `builders` names, in the calling thread.
 
@@ -41,6 +36,8 @@ class Stepper:
         mark: A writable buffer of one int64; see `GameMonitor`.
         on_change: Called when the supervised processes have changed.
         over_memory_limit: If given, it is asked when episodes end. True retires every game here.
+        on_episodes: If given, it gets the reply so far when episodes have ended and more game code
+            is about to run, which may take this process along.
     """
 
     def __init__(
@@ -50,13 +47,14 @@ class Stepper:
         mark: memoryview,
         on_change: Callable[[], None] | None = None,
         over_memory_limit: Callable[[], bool] | None = None,
+        on_episodes: Callable[[Reply], None] | None = None,
     ) -> None:
         self.monitor = GameMonitor(config, mark, on_change)
         self.store = GameStore(builders, self.monitor, self._obey)
         self._config = config
         self._env_ids = list(builders)
         self._context = self.monitor.context
-        self._over_memory_limit = over_memory_limit
+        self._over_memory_limit, self._on_episodes = over_memory_limit, on_episodes
         self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
         self._keeps_every_info = config.infos is InfoPolicy.ALL
         self._keeps_last_info = config.infos is not InfoPolicy.NONE
@@ -89,6 +87,7 @@ class Stepper:
                 for env, options in zip(command.env_ids, command.options, strict=True):
                     self._progress[env].options = options
                 self._require_games(command.env_ids, _RESET)
+                self.store.note_reset(command.env_ids)
                 self._reset([self._progress[env] for env in command.env_ids], list(command.seeds))
             elif isinstance(command, Start):
                 self.store.start(command, reply)
@@ -131,11 +130,16 @@ class Stepper:
                     due.append(progress)
         if any_ended and self._over_memory_limit is not None and not self._retiring:
             self._retiring = self._over_memory_limit()
-        # Resets come last, in order of env: games that share a global generator depend on it.
-        if due and self._seeds_episodes:
-            self._reset(due, [_next_seed(progress) for progress in due])
-        elif due:
-            self._reset(due, [None] * len(due))
+        if any_ended and self._on_episodes is not None and (due or self._failures):
+            self._on_episodes(self._reply)
+        if due:
+            self._reset(due, [self._next_seed(progress) for progress in due])
+
+    def _next_seed(self, progress: EnvProgress) -> int | None:
+        if progress.seed is None:  # a client other than vecenv's may leave it out
+            return None
+        is_seeded = self._seeds_episodes or progress.spec.seed_every_reset
+        return episode_seed(progress.seed, 1) if is_seeded else None
 
     def _require_games(self, envs: Sequence[int], phase: int) -> None:
         if len(self._games.by_env) != len(self._progress):
@@ -168,15 +172,9 @@ class Stepper:
     def _advance(self, progress: EnvProgress) -> bool:
         """Apply the rules to a step that has been shown. True if it has ended the episode."""
         row = self._buffers.target_row(progress.env)
-        if not self._rules.advance(progress, row) and not self._checks_finite:
-            self.monitor.notify(
-                progress.env,
-                "reward",
-                f"a reward at step {progress.length} of its episode is NaN or infinite, which "
-                "spoils the returns and mean_return; `vecenv check` names the agent",
-            )
+        is_finite = self._rules.advance(progress, row)
         self._hide(progress, row)
-        if self._checks_finite:
+        if self._checks_finite or not is_finite:
             self._check_finite(progress, row)
         if self._summed:
             self._add_figures(progress)
@@ -198,7 +196,9 @@ class Stepper:
             )
 
     def _check_finite(self, progress: EnvProgress, row: int) -> None:
-        fact = first_not_finite(self._buffers, progress.env, row, progress.length)
+        fact = first_not_finite(
+            self._buffers, progress.env, row if self._checks_finite else None, progress.length
+        )
         if fact is not None:
             self.monitor.refuse(progress.env, FailureCode.NOT_FINITE, fact)
 

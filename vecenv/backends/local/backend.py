@@ -358,7 +358,8 @@ class LocalBackend:
                 for env in failures:
                     self._evict(env)
                 for envs, phase in worker.outstanding:
-                    self._ready.append(Reply(envs, self._lost.report(envs, phase)))
+                    reply = Reply(envs, self._lost.report(envs, phase))
+                    self._ready.append(worker.with_episodes(reply))
             finally:
                 worker.release()
 

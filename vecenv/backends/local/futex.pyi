@@ -41,8 +41,8 @@ class SharedPipe:
     """
 
     def __init__(self, memory: Any, side: int, their_bell: Bell) -> None: ...
-    def write(self, data: bytes | bytearray | memoryview) -> int:
-        """Gives how many bytes there was room for."""
+    def write(self, data: bytes | bytearray | memoryview, wakes: bool = True) -> int:
+        """Gives how many bytes there was room for. The reader is woken if asked, or if it must."""
     def read(self) -> bytes | None:
         """All that has come, which may be nothing. `None` once either end has closed."""
     def close(self) -> None: ...

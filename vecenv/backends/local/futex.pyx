@@ -158,7 +158,7 @@ cdef class SharedPipe:
         self._outgoing, self._incoming = &queues[side], &queues[not side]
         self._their_bell = their_bell
 
-    def write(self, data):
+    def write(self, data, bint wakes=True):
         cdef Py_buffer buffer
         cdef Queue* queue = self._outgoing
         cdef uint32_t written = load(&queue.written), at = written % CAPACITY, size, first
@@ -170,9 +170,11 @@ cdef class SharedPipe:
         first = min(size, CAPACITY - at)
         memcpy(queue.data + at, buffer.buf, first)
         memcpy(queue.data, <char*>buffer.buf + first, size - first)
+        wakes |= size < buffer.len  # the reader must make room
         PyBuffer_Release(&buffer)
         if size:
             store(&queue.written, written + size)
+        if size and wakes:
             self._their_bell.ring()
         return size
 

@@ -9,6 +9,7 @@ cdef class WorkerHandle:
     cdef readonly bytearray unsent
     cdef PacketReader _reader
     cdef long long _answered
+    cdef bytes _sent_ahead
     cdef object _config, _last_seen, _deadline, _socket, _pipe, _bell, _status, _resources
     cdef object _missed, _last_mark, _stack, _explained_by
     cdef bint is_here(self) except -1

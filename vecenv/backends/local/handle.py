@@ -50,6 +50,7 @@ class WorkerHandle:
         self._config = boot.config
         self._reader = packets.PacketReader()
         self._answered = 0
+        self._sent_ahead = b""
         self._last_seen = (-1, -1)
         self._deadline = Countdown(None)
         with contextlib.ExitStack() as undo:
@@ -92,13 +93,33 @@ class WorkerHandle:
                 if tag == packets.LOG:
                     replies.append(Reply((), logs={NO_ENV: [pickle.loads(payload)]}))
                     continue
+                if tag == packets.EPISODES:
+                    self._sent_ahead = payload
+                    continue
                 envs, phase = self.outstanding.popleft()
                 self._answered += 1
-                replies.append(Reply(envs) if tag == packets.DONE else _load(payload, envs, phase))
+                reply = Reply(envs) if tag == packets.DONE else _load(payload, envs, phase)
+                replies.append(self.with_episodes(reply) if self._sent_ahead else reply)
             if not self.outstanding:
                 break
         self.hung_up |= data is None
         return replies
+
+    def with_episodes(self, reply: Reply) -> Reply:
+        """Add to the answer to its oldest command what it has sent ahead, if anything."""
+        payload, self._sent_ahead = self._sent_ahead, b""
+        if not payload:
+            return reply
+        try:
+            episodes, infos, objects = pickle.loads(payload)
+        except Exception as error:
+            reply.failures.update(_unreadable(reply.env_ids, Phase.STEP, error) | reply.failures)
+            return reply
+        reply.episodes.update(episodes)
+        reply.infos.update(infos)
+        for env, values in objects.items():
+            reply.objects.setdefault(env, {}).update(values)
+        return reply
 
     def look_at_socket(self) -> None:
         """Beside a shared pipe the socket carries nothing, but it ends when the worker does."""
@@ -202,6 +223,10 @@ def _load(payload: bytes, envs: tuple[int, ...], phase: Phase) -> Reply:
     try:
         news = pickle.loads(payload)
     except Exception as error:
-        cause = f"the worker's answer cannot be unpickled here: {error!r}"
-        return Reply(envs, dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause)))
+        return Reply(envs, _unreadable(envs, phase, error))
     return Reply(envs, *news)
+
+
+def _unreadable(envs: tuple[int, ...], phase: Phase, error: Exception) -> dict[int, Failure]:
+    cause = f"the worker's answer cannot be unpickled here: {error!r}"
+    return dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause))

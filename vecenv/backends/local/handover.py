@@ -115,7 +115,7 @@ class SocketChannel:
         self._expects_more = self._may_yield and time.perf_counter() - began < 2 * _SOCKET_YIELD_S
         return data
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes, wakes: bool = True) -> None:
         rest = memoryview(data)
         while rest:
             rest = rest[os.write(self._fd, rest) :]
@@ -130,6 +130,7 @@ class FutexChannel:
         self._current_cpu = futex.current_cpu
         self._home: Any = None
         self._runners = runners_bell(memory_fd)
+        self._pipe: Any
         self._pipe, self._bell = shared_pipe(status_fd, self._runners)
         self._waiter = Waiter(self._bell, False)
         self._poller = select.poll()
@@ -149,9 +150,9 @@ class FutexChannel:
             self._bell.note_cpu()
         return data
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes, wakes: bool = True) -> None:
         seen = self._bell.count()
-        written = self._pipe.write(data)
+        written = self._pipe.write(data, wakes)
         while written < len(data):
             self._early += self._read_or_wait(seen)  # reading is how a hang-up is noticed
             seen = self._bell.count()

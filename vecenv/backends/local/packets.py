@@ -15,6 +15,7 @@ ATTACH = 3
 DONE = 4  # an ordinary reply: empty
 REPLY = 5  # the reply's news, pickled
 LOG = 6  # a log entry, pickled. It goes at once, so that a crash does not take it along
+EPISODES = 7  # the part of a step's reply that tells of ended episodes, sent ahead for that reason
 
 
 def packet(tag: int, payload: bytes = b"") -> bytes:

@@ -165,7 +165,15 @@ class _Worker:
             self._mark,
             on_change=lambda: self._status.publish(stepper.monitor.processes),
             over_memory_limit=self._over_memory_limit if boot.config.recycle_above_mb else None,
+            on_episodes=self._send_episodes,
         )
+
+    def _send_episodes(self, reply: Reply) -> None:
+        """The runner is not woken, since it has no use for them before the rest of the reply."""
+        news = reply.episodes, reply.infos, reply.objects
+        self._channel.send(packets.packet(packets.EPISODES, dumps(news)), False)
+        for sent in news:
+            sent.clear()
 
     def _execute(self, stepper: Stepper, envs: tuple[int, ...], phase: Phase, data: bytes) -> Reply:
         try:

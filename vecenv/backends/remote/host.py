@@ -23,7 +23,7 @@ from vecenv.backends.remote.protocol import (
 )
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
-from vecenv.core.errors import ActionError, ConfigError
+from vecenv.core.errors import ActionError
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.field import Field, is_run
 from vecenv.core.game import GameSpec
@@ -57,10 +57,9 @@ class _PendingOrder:
 
 
 class RemoteHost:
-    """Hosts the envs of `builders`. One thread at a time may be in `answers`; any, in the rest.
+    """Hosts the envs of `builders`.
 
-    Args:
-        max_batch_bytes: The most that the frames, results and actions of one step may take.
+    One thread at a time may be in `answers`, and any thread in the rest.
     """
 
     def __init__(
@@ -68,14 +67,11 @@ class RemoteHost:
         config: StepperConfig,
         builders: Mapping[int, Builder],
         workers: int,
-        max_batch_bytes: float = math.inf,
         most_workers: int = MOST_WORKERS,
     ) -> None:
         self._backend = LocalBackend(config, builders, workers, "spawn", most_workers)
         self._backend.allow_waking()
         self._config = config
-        self._num_envs = len(builders)
-        self._max_batch_bytes = max_batch_bytes
         self._lock = threading.Lock()
         self._rung = False
         self._closed = False
@@ -157,14 +153,8 @@ class RemoteHost:
     def _attach(self, game: GameSpec | None) -> Buffers:
         assert game is not None
         layout = Layout(game, self._config.num_envs)
-        columns = protocol.describe(layout)
-        row_bytes = protocol.row_bytes([column for section in columns for column in section])
-        if (size := row_bytes * self._num_envs) > self._max_batch_bytes:
-            raise ConfigError(
-                f"a batch of these {self._num_envs} envs takes {size / 2**20:.1f} MB, and the "
-                f"server allows {self._max_batch_bytes / 2**20:g} (--max-batch-mb); use fewer envs"
-            )
-        self._unsent_columns, self._piece_envs = columns, max(1, _PIECE_BYTES // row_bytes)
+        self._unsent_columns = protocol.describe(layout)
+        self._piece_envs = max(1, _PIECE_BYTES // layout.row_bytes)
         self._buffers = self._backend.attach(layout)
         first_slots = Field(np.zeros((1, layout.num_envs), np.int64))
         self._actions = ActionStore(self._buffers, first_slots, check_masks=False, clip_to=None)
@@ -242,9 +232,8 @@ class RemoteHost:
 
     def _with_rows(self, reply: Reply, pending: _PendingOrder) -> HostReply:
         shown, failures = reply.env_ids, reply.failures
-        if failures:  # a worn game has played its last step, whose results the runner needs
-            worn = FailureKind.RECYCLED
-            shown = tuple([e for e in shown if e not in failures or failures[e].kind is worn])
+        if failures:  # a step that has ended its episode stands, whatever became of the game then
+            shown = tuple([e for e in shown if e not in failures or _stands(e, reply)])
         if not shown:
             return HostReply(reply)
         assert self._buffers is not None
@@ -262,6 +251,11 @@ class RemoteHost:
             self._closed, self._buffers = True, None
             vars(self).pop("_actions", None)  # it too holds the memory
             self._backend.close()
+
+
+def _stands(env: int, reply: Reply) -> bool:
+    kind = reply.failures[env].kind
+    return kind is FailureKind.RECYCLED or (kind is FailureKind.FAULT and env in reply.episodes)
 
 
 def _merge(replies: list[Reply]) -> Reply:

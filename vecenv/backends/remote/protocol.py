@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import enum
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -127,10 +126,6 @@ def _split(frame: list[Any], layout: Layout) -> tuple[list[Any], list[Any]]:
 
 def _names(stem: str, parts: Sequence[Leaf]) -> list[str]:
     return ["/".join([stem, *map(str, leaf.path)]) for leaf in parts]
-
-
-def row_bytes(columns: Sequence[Column]) -> int:
-    return sum(math.prod(column.shape) * np.dtype(column.dtype).itemsize for column in columns)
 
 
 def as_index(rows: tuple[int, ...]) -> Any:

@@ -150,7 +150,7 @@ class Journal:
         if failure.kind is FailureKind.RECYCLED or failure.phase is Phase.START:
             return failure
         if failure.phase is Phase.RESET and failure.blamed:
-            index, seed = state.next_index(), state.next_seed(True)
+            index, seed = state.next_index(), state.next_seed()
             tape = Tape(state.env, index, seed, built_with, state.options, state.attributes.copy())
         elif not was_playing or not state.was_playing():
             return failure

@@ -16,14 +16,14 @@ from typing import Any
 from vecenv.backends import Backend
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import ProcessInfo
-from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
+from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, Verb, joined, subset
 from vecenv.core.own_requests import DISCARD, is_own
 from vecenv.core.reply import Reply
 from vecenv.core.restart_budget import RestartBudget
 from vecenv.runner.journal.tape import Tape, differs_at
-from vecenv.runner.recovery import Recovery
+from vecenv.runner.recovery import Recovery, naming_lost_calls
 from vecenv.runner.scheduler import Scheduler
 
 logger = logging.getLogger("vecenv")
@@ -37,6 +37,8 @@ class _Job:
 
     Attributes:
         struck: The command that the fault struck. `actions` and `results` are its rows.
+        finished: If that was a step that had ended its episode before the fault, its answer.
+            `final` is then the episode's last frame.
         command: The command to send at the time `due`. If `due` is `None`, it is under way.
         step: How far the plan has come.
         fatal_steps: The steps at which this env's game has died.
@@ -53,6 +55,8 @@ class _Job:
         (self.env,) = struck.env_ids
         self.budget = RestartBudget(max_restarts)
         self.actions, self.results = b"", list[Any]()
+        self.finished: Reply | None = None
+        self.final = list[Any]()
         self.due: float | None = 0.0
         self.step: int | None = None
         self.fatal_steps: set[int | None] = set()
@@ -139,7 +143,7 @@ class Resumer:
         job, failure = self._jobs.get(env), reply.failures.get(env)
         is_fault = failure is not None and failure.kind is FailureKind.FAULT
         if job is None:
-            return not (failure is not None and is_fault and self._take_on(env, failure))
+            return not (failure is not None and is_fault and self._take_on(env, reply))
         if job.reason is not None:
             self._give_up(job, job.reason, has_game=False)
         elif job.command is job.struck and not is_fault:
@@ -150,20 +154,24 @@ class Resumer:
         elif failure.kind is FailureKind.ERROR:
             self._give_up(job, f"in the replay, {failure.cause}", not failure.loses_game)
         else:
+            self._note_finished(job, reply)
             self._try_again(job, failure)
         return False
 
-    def _take_on(self, env: int, fault: Failure) -> bool:
+    def _take_on(self, env: int, reply: Reply) -> bool:
         """Start a job for the fault. Return False if the scheduler must hear of it as it is."""
-        state, tape = self._states[env], self._journal.tapes[env]
-        if isinstance(state.command, Start) or fault.code is FailureCode.DISCARDED:
+        state, tape, fault = self._states[env], self._journal.tapes[env], reply.failures[env]
+        if isinstance(state.command, Start):
             return False
         if tape is not None and not tape.is_live:
             tape = None
         struck = subset(state.command, [state.own_entry(range(len(state.command.env_ids)))])
+        if isinstance(struck, Call) and struck.requests[0].name == DISCARD:  # gone, as was asked
+            return False
         self._jobs[env] = job = _Job(fault, struck, tape, self._max_restarts)
         job.actions, job.step = self._journal.read_actions(env), job.struck_step
         job.results = [field.row(env) for field in self._buffers.results]
+        self._note_finished(job, reply)
         if tape is not None and tape.obstacle is not None:
             self._give_up(job, tape.obstacle, has_game=False)
             return True
@@ -171,6 +179,15 @@ class Resumer:
             self._slots.choose_targets((env,))
         self._try_again(job, fault)
         return True
+
+    def _note_finished(self, job: _Job, reply: Reply) -> None:
+        """Keep a step that had ended its episode, to be delivered if the job is given up."""
+        env, buffers = job.env, self._buffers
+        is_struck = job.due is not None or job.command is job.struck  # and not a step of the replay
+        if is_struck and job.finished is None and env in reply.episodes:
+            job.finished = reply.part((env,))
+            job.results = [field.row(env) for field in buffers.results]
+            job.final = [field.row(env) for field in buffers.final]
 
     def _try_again(self, job: _Job, failure: Failure) -> None:
         pause_s: float | None = 0.0
@@ -239,7 +256,10 @@ class Resumer:
 
     def _succeed(self, job: _Job) -> None:
         del self._jobs[job.env]
-        self._recovery.count_resumed(job.env, job.fault)
+        lost = self._states[job.env].other_calls
+        if job.tape is not None:
+            lost = lost - {move.name for move in job.tape.moves() if isinstance(move, Request)}
+        self._recovery.count_resumed(job.env, naming_lost_calls(job.fault, lost))
 
     def _give_up(self, job: _Job, reason: str, has_game: bool) -> None:
         """Report the job's fault to the scheduler after all.
@@ -253,7 +273,13 @@ class Resumer:
         del self._jobs[job.env]
         self._restore_rows(job)
         logger.warning("env %d's episode cannot be resumed: %s", job.env, reason)
-        self._ready.append(Reply((job.env,), {job.env: job.fault}))
+        answer = Reply((job.env,))
+        if job.finished is not None:
+            answer = job.finished
+            _put(self._buffers.final, job.env, job.final)
+        answer.failures.setdefault(job.env, job.fault)
+        answer.logs.clear()  # they have been passed on
+        self._ready.append(answer)
 
     def processes(self) -> list[ProcessInfo]:
         return self._hosts.processes()

@@ -6,9 +6,10 @@ import base64
 import contextlib
 import math
 import pickle
+import reprlib
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from vecenv.core.arguments import require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.field import Field
+from vecenv.core.game_settings import as_made, describe
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Request, Verb
 from vecenv.core.own_requests import is_own
@@ -23,16 +25,25 @@ from vecenv.core.plain import Unsendable, from_stored, to_stored
 from vecenv.runner.journal.tape import MOST_STEPS, Tape
 
 
-def check_format(stored: Any, name: str, version: int, what: str) -> None:
-    """Raise unless the data has this format and version. `what` names it in the error."""
-    if not isinstance(stored, Mapping) or stored.get("format") != name:
+def check_format(stored: Any, name: str, newest: int, what: str) -> None:
+    """Raise unless the data has this format, in a known version. `what` names it in the error."""
+    found = stored.get("format") if isinstance(stored, Mapping) else None
+    if not isinstance(found, str) or found != name:
         raise ConfigError(f'{what} is not a {name.replace("-", " ")}: its "format" does not say so')
     with reading(what):
-        found = count(stored, "version")
-    if found != version:
+        version = require_int("version", typed(stored, "version", int))
+    if version > newest:
         raise ConfigError(
-            f"{what} has version {found}, and this vecenv reads version {version}; upgrade vecenv"
+            f"{what} has version {version}, and this vecenv reads up to {newest}; upgrade vecenv"
         )
+
+
+class _Damage(Exception):
+    """What is wrong, and the keys and indices that lead to it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.fact = f"{error} is missing" if type(error) is KeyError else f"{error!s:.300}"
+        self.path = ""
 
 
 @contextlib.contextmanager
@@ -40,15 +51,39 @@ def reading(what: str) -> Iterator[None]:
     """A context that turns any exception into a `ConfigError` that calls `what` damaged."""
     try:
         yield
-    except KeyError as error:
-        raise ConfigError(f"{what} is damaged: {error} is missing") from None
     except Exception as error:
-        raise ConfigError(f"{what} is damaged: {error!s:.300}") from None
+        damage = error if isinstance(error, _Damage) else _Damage(error)
+        place = damage.path and f"at {damage.path}, "
+        raise ConfigError(f"{what} is damaged: {place}{damage.fact}") from None
+
+
+def part(stored: Any, key: str | int, read: Callable[..., Any], *arguments: Any) -> Any:
+    """Read one entry with `read`, so that `reading` can name the place of any damage in it."""
+    value = stored[key]
+    try:
+        return read(value, *arguments)
+    except Exception as error:
+        damage = error if isinstance(error, _Damage) else _Damage(error)
+        damage.path = f"[{key!r:.80}]{damage.path}"
+        raise damage from None
+
+
+def each(entries: Any, read: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """Read every entry of a list, as `part` does."""
+    if type(entries) is not list:
+        raise ValueError(f"it must be a list, not a {type(entries).__name__}")
+    return [part(entries, place, read, *arguments) for place in range(len(entries))]
+
+
+def text(value: Any) -> str:
+    if type(value) is not str:
+        raise ValueError(f"it must be text, not a {type(value).__name__}")
+    return value
 
 
 def typed(stored: Mapping[str, Any], key: str, *kinds: type) -> Any:
     if type(value := stored[key]) not in kinds:
-        raise ValueError(f"{key} must be of type {kinds[0].__name__}, not {value!r:.40}")
+        raise ValueError(f"{key} must be of type {kinds[0].__name__}, not {reprlib.repr(value)}")
     return value
 
 
@@ -59,7 +94,7 @@ def count(stored: Mapping[str, Any], key: str) -> int:
 
 
 def seed(stored: Mapping[str, Any], key: str) -> int:
-    return require_int(key, stored[key], least=0)
+    return require_int(key, typed(stored, key, int), least=0)
 
 
 def shapes(layout: Layout) -> dict[str, list[str]]:
@@ -84,7 +119,8 @@ def write_entries(entries: Mapping[str, Any] | None, kind: str, left_out: list[s
         return None
     kept = {}
     for name, value in entries.items():
-        if not is_own(name) and _is_storable({name: value}, f"the {kind} {name!r}", left_out):
+        what = describe(name) if kind == "attribute" else f"the {kind} {name!r}"
+        if not is_own(name) and _is_storable({name: value}, what, left_out):
             kept[name] = value
     return to_stored(kept)
 
@@ -105,7 +141,10 @@ def read_entries(stored: Any) -> Any:
 
 
 def read_attributes(stored: Any) -> dict[str, Any]:
-    return {_checked_name(name): value for name, value in (read_entries(stored) or {}).items()}
+    attributes = read_entries(stored) or {}
+    for name, value in attributes.items():
+        as_made(Request(Verb.SET, _checked_name(name), (value,)))
+    return attributes
 
 
 def _checked_name(name: Any) -> str:
@@ -141,11 +180,10 @@ def write_tape(tape: Tape, left_out: list[str]) -> dict[str, Any]:
 def read_tape(stored: Mapping[str, Any], env: int) -> Tape:
     """Return the tape that `write_tape` stored. Call this inside `reading`."""
     seeds = seed(stored, "seed"), seed(stored, "built_with")
-    options, attributes = read_entries(stored["options"]), read_attributes(stored["attributes"])
+    options = part(stored, "options", read_entries)
+    attributes = part(stored, "attributes", read_attributes)
     tape = Tape(env, count(stored, "index"), *seeds, options, attributes)
-    actions, digests = (
-        base64.b64decode(typed(stored, key, str), validate=True) for key in ("actions", "digests")
-    )
+    actions, digests = (part(stored, key, _read_bytes) for key in ("actions", "digests"))
     if zlib.crc32(actions + digests) != stored["checksum"]:
         raise ValueError("its actions and digests do not match their checksum")
     steps = count(stored, "steps")
@@ -161,20 +199,24 @@ def read_tape(stored: Mapping[str, Any], env: int) -> Tape:
             tape.add_step(rows, step)
     if tape.obstacle is not None:
         raise ValueError(tape.obstacle)
-    for entry in typed(stored, "requests", list):
-        earliest = tape.requests[-1][0] if tape.requests else 0
-        if not earliest <= (after := count(entry, "after")) <= steps:
+    for after, request in part(stored, "requests", each, _read_request):
+        if not (tape.requests[-1][0] if tape.requests else 0) <= after <= steps:
             raise ValueError("its requests are out of order")
-        tape.requests.append((after, pickle.dumps(_read_request(entry))))
+        tape.requests.append((after, pickle.dumps(request)))
     return tape
 
 
-def _read_request(entry: Mapping[str, Any]) -> Request:
+def _read_bytes(stored: Any) -> bytes:
+    return base64.b64decode(text(stored), validate=True)
+
+
+def _read_request(entry: Mapping[str, Any]) -> tuple[int, Request]:
     args, kwargs = tuple(from_stored(typed(entry, "args", list))), read_entries(entry["kwargs"])
     verb = Verb(entry["verb"])
     if verb is not Verb.CALL and (verb is not Verb.SET or len(args) != 1):
         raise ValueError("a request must be a call, or set one value")
-    return Request(verb, _checked_name(entry["name"]), args, kwargs)
+    request = Request(verb, _checked_name(entry["name"]), args, kwargs)
+    return count(entry, "after"), as_made(request)
 
 
 def check_actions_fit(tape: Tape, layout: Layout) -> None:

@@ -13,16 +13,17 @@ from typing import Any
 from vecenv.core import plain
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import Failure
+from vecenv.core.game_settings import as_made
 from vecenv.core.harmless import is_harmless
 from vecenv.core.joining import JoinedSpec
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Request, Verb
 from vecenv.runner.journal import stored
 from vecenv.runner.journal.origin import SETTINGS, Origin
-from vecenv.runner.journal.stored import typed
+from vecenv.runner.journal.stored import part, typed
 from vecenv.runner.journal.tape import Tape
 
-_FORMAT, _VERSION = "vecenv-trace", 1
+_FORMAT, _VERSION = "vecenv-trace", 2
 MOST_FILE_BYTES = 32 << 20
 # No module to import, and no path.
 _PLAIN_NAME = re.compile(r"(?!python:)\w+:([\w-]+(/[\w-]+)?)?")
@@ -55,7 +56,8 @@ class Trace:
         if game is None and self.game is not None and not _PLAIN_NAME.fullmatch(self.game):
             return f"it would load the game {self.game!r:.200}"
         requests = [move for move in self.tape.moves() if isinstance(move, Request)]
-        for request in requests:
+        settings = [Request(Verb.SET, name, (x,)) for name, x in self.tape.attributes.items()]
+        for request in [*requests, *map(as_made, settings)]:
             if request.verb is Verb.CALL:
                 return f"it would call the game's method {request.name!r:.80}"
         if callable(game) or str(game).startswith("python:"):  # the user's own code gets the rest
@@ -95,6 +97,10 @@ def _write_joined(game: JoinedSpec) -> dict[str, Any]:
 def _read_joined(saved: Mapping[str, Any]) -> JoinedSpec:
     blobs = plain.from_stored(saved["blobs"])
     return JoinedSpec(*plain.decode(saved["spaces"], blobs, from_server=True))
+
+
+def _read_transform(saved: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    return typed(saved, "name", str), typed(saved, "arguments", dict)
 
 
 def write(content: Mapping[str, Any], path: Path) -> None:
@@ -140,15 +146,12 @@ def parse(content: Any, what: str) -> Trace:
         settings, failure = typed(content, "settings", dict), content["failure"]
         return Trace(
             typed(content, "game", str, type(None)),
-            stored.read_entries(content["game_kwargs"]) or {},
-            [
-                (typed(each, "name", str), typed(each, "arguments", dict))
-                for each in typed(content, "transforms", list)
-            ],
+            part(content, "game_kwargs", stored.read_entries) or {},
+            part(content, "transforms", stored.each, _read_transform),
             {name: settings[name] for name in SETTINGS},
             typed(content, "shapes", dict),
-            None if content["joined"] is None else _read_joined(content["joined"]),
-            list(map(str, typed(content, "left_out", list))),
+            None if content["joined"] is None else part(content, "joined", _read_joined),
+            part(content, "left_out", stored.each, stored.text),
             None if failure is None else typed(failure, "cause", str),
-            stored.read_tape(typed(content, "episode", dict), stored.count(content, "env")),
+            part(content, "episode", stored.read_tape, stored.count(content, "env")),
         )
