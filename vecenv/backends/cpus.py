@@ -30,8 +30,11 @@ def _quotas(root: Path) -> list[float]:
         _, controllers, path = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
             group = Path(path.lstrip("/"))
-            base = mount / "cpu" if controllers else mount
-            folders.update(base / part for part in (group, *group.parents))
+            # Version 1 mounts controllers that go together as one, which `cpu` may be a link to.
+            names = {controllers, ",".join(sorted(controllers.split(","))), controllers and "cpu"}
+            folders.update(
+                mount / name / part for name in names for part in (group, *group.parents)
+            )
     quotas = []
     for folder in folders:
         version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
