@@ -106,7 +106,11 @@ def with_delay(options):
     def connect(address):
         return lambda: vecenv.connect(address, SPREAD, ENVS, workers=FIRST_READY_WORKERS, seed=0)
 
-    with Server(SPREAD) as server, relay(server.port, 5) as near, relay(server.port, 10) as far:
+    with (
+        Server(SPREAD, "--insecure") as server,
+        relay(server.port, 5) as near,
+        relay(server.port, 10) as far,
+    ):
         addresses = {"direct": server.address, "5_ms_round_trip": near, "5_ms_each_way": far}
         makers = {name: connect(address) for name, address in addresses.items()}
         return {SPREAD: compare(first_ready, makers, options), "workers": FIRST_READY_WORKERS}

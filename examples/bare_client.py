@@ -4,8 +4,11 @@ python -m grpc_tools.protoc -I vecenv --python_out=. --grpc_python_out=. vecenv_
 PYTHONPATH=. python examples/bare_client.py 127.0.0.1:7470 mock:battle
 """
 
+import os
 import queue
+import socket
 import sys
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -14,9 +17,13 @@ import vecenv_v1_pb2_grpc as rpc
 
 address, game = sys.argv[1:]
 envs, requests = [0, 1, 2, 3], queue.SimpleQueue()
+# A server that was given no token has made one, in a file that is named for its address.
+made = Path.home().glob(f".vecenv/tokens/{socket.gethostname()}_*_{address.replace(':', '_')}")
+token = os.environ.get("VECENV_TOKEN") or next((file.read_text().strip() for file in made), "")
+metadata = [("authorization", f"Bearer {token}")]
 
 with grpc.insecure_channel(address) as channel:
-    responses = rpc.RunnerStub(channel).Play(iter(requests.get, None))
+    responses = rpc.RunnerStub(channel).Play(iter(requests.get, None), metadata=metadata)
 
     def ask(**request):
         requests.put(pb.Request(**request))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import gc
 import hmac
 import json
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -18,7 +20,14 @@ import grpc
 import psutil
 
 from vecenv import __version__
-from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, is_loopback, keepalive
+from vecenv.backends.remote.grpc import token_files
+from vecenv.backends.remote.grpc.channels import (
+    TOKEN_VARIABLE,
+    find_token,
+    is_loopback,
+    join_address,
+    keepalive,
+)
 from vecenv.backends.remote.grpc.schema import SCHEMA, SERVICE
 from vecenv.core.errors import ConfigError
 from vecenv.games.registry import names
@@ -42,6 +51,7 @@ class Listener:
 
     Attributes:
         tls: The private key and the certificate chain, as PEM.
+        token: Without one, the server makes its own, in a file that only this user can read.
         insecure: Waives the need for TLS and a token.
     """
 
@@ -55,6 +65,8 @@ class Listener:
     silence_timeout_s: float = 20.0
 
     def __post_init__(self) -> None:
+        if self.token is not None:
+            find_token(self.token)  # an empty one is refused
         if self.insecure:
             return
         if not is_loopback(self.host) and (self.tls is None or self.token is None):
@@ -78,7 +90,9 @@ class Service(grpc.ServerInterceptor):
             names.resolve(game, kwargs)  # the operator should hear of a mistake, not a client
         self._policy = policy
         self._limits = limits
-        self._token = listener.token and f"Bearer {listener.token}".encode()
+        made = None if listener.token or listener.insecure else secrets.token_hex(32)
+        token, self._has_made_token = listener.token or made, made is not None
+        self._token = token and f"Bearer {token}".encode()
         self._totals_by_game = {game: GameTotals() for game in policy.games}
         self._lock = threading.Lock()
         self._sessions: list[Session] = []
@@ -103,10 +117,21 @@ class Service(grpc.ServerInterceptor):
             ],
             maximum_concurrent_rpcs=threads,
         )
-        self.address = self._bind(listener)
+        # gRPC is content with either of localhost's addresses, but a token is for a known one.
+        host = "127.0.0.1" if made and listener.host.lower() == "localhost" else listener.host
+        port = self._bind(host, listener)
+        self.address = join_address(host, port)
         self.metrics: Metrics | None = None
-        if listener.metrics_port is not None:
-            self.metrics = Metrics(self.status, listener.metrics_host, listener.metrics_port)
+        self._token_file = contextlib.ExitStack()
+        try:
+            if made is not None:
+                file = token_files.published(made, host.strip("[]"), port)
+                logger.info("the token is in %s", self._token_file.enter_context(file))
+            if listener.metrics_port is not None:
+                self.metrics = Metrics(self.status, listener.metrics_host, listener.metrics_port)
+        except BaseException:
+            self._token_file.close()
+            raise
         self._server.start()
 
     def _handler(self) -> Any:
@@ -119,9 +144,8 @@ class Service(grpc.ServerInterceptor):
             },
         )
 
-    def _bind(self, listener: Listener) -> str:
-        host = f"[{listener.host.strip('[]')}]" if ":" in listener.host else listener.host
-        address = f"{host}:{listener.port}"
+    def _bind(self, host: str, listener: Listener) -> int:
+        address = join_address(host, listener.port)
         try:
             if listener.tls is None:
                 port = self._server.add_insecure_port(address)
@@ -131,7 +155,7 @@ class Service(grpc.ServerInterceptor):
         except RuntimeError as error:
             also = "" if listener.tls is None else ", and that the TLS key and certificate match"
             raise ConfigError(f"cannot listen on {address}; check that it is free{also}") from error
-        return f"{host}:{port}"
+        return int(port)
 
     def intercept_service(self, continuation: Any, details: Any) -> Any:
         """Turns a stranger away before any of its messages is read. Health checks are open."""
@@ -144,6 +168,8 @@ class Service(grpc.ServerInterceptor):
 
     def _turn_away(self, requests: Iterator[bytes], context: Any) -> NoReturn:
         remedy = f"the token is missing or wrong; pass token= or set {TOKEN_VARIABLE}"
+        if self._has_made_token:
+            remedy += " to the one in the file that the server named when it started"
         self._abort(context, "UNAUTHENTICATED", remedy)
 
     def _abort(self, context: Any, code: str, message: str) -> NoReturn:
@@ -242,6 +268,7 @@ class Service(grpc.ServerInterceptor):
         until = time.monotonic() + drain_s
         for session in sessions:
             session.over.wait(max(until - time.monotonic(), 0.0))
+        self._token_file.close()  # while the port, and so the name, is still this server's
         self._server.stop(1.0).wait()  # time for the last words to leave
         until = time.monotonic() + 2 * LONGEST_CLOSE_S
         for session in sessions:

@@ -254,7 +254,9 @@ def step(*actions, envs=(0,)):
 def test_a_bad_message_ends_only_its_own_stream(server, bystander, requests, message):
     outbox = queue.SimpleQueue()
     with grpc.insecure_channel(server.address) as channel:
-        call = channel.stream_stream(f"/{SERVICE}/Play")(iter(outbox.get, None), timeout=60)
+        call = channel.stream_stream(f"/{SERVICE}/Play")(
+            iter(outbox.get, None), timeout=60, metadata=server.metadata
+        )
         with pytest.raises(grpc.RpcError) as caught:
             for request in requests:
                 raw = isinstance(request, bytes)
@@ -270,14 +272,18 @@ def test_a_bad_message_ends_only_its_own_stream(server, bystander, requests, mes
 def test_an_env_takes_one_command_at_a_time(server):
     requests = [SCHEMA["Request"](**request) for request in (OPEN, START, RESET)]
     with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError) as caught:
-        list(SCHEMA.stub("Runner", channel)["Play"](iter(requests), timeout=60))
+        list(
+            SCHEMA.stub("Runner", channel)["Play"](
+                iter(requests), timeout=60, metadata=server.metadata
+            )
+        )
     assert "env 0 has a command under way" in caught.value.details()
 
 
 def test_a_stream_that_says_nothing_loses_its_place(monkeypatch):
     monkeypatch.setattr("vecenv.servers.service.session.OPEN_TIMEOUT_S", 0.1)
     limits = Limits(max_clients=1, max_envs=1, max_workers=1, max_request_mb=1, max_batch_mb=1)
-    service, over = Service(Policy(games={}), limits, Listener()), threading.Event()
+    service, over = Service(Policy(games={}), limits, Listener(insecure=True)), threading.Event()
 
     def outcome():
         return SCHEMA.stub("Runner", channel)["Play"](iter(over.wait, True)).details()
@@ -291,8 +297,8 @@ def test_a_stream_that_says_nothing_loses_its_place(monkeypatch):
         service.stop(0)
 
 
-def test_the_standard_clients_find_health_and_reflection(server):
-    with grpc.insecure_channel(server.address) as channel:
+def test_the_standard_clients_find_health_and_reflection():
+    with Server(BATTLE, "--insecure") as server, grpc.insecure_channel(server.address) as channel:
         health = health_pb2_grpc.HealthStub(channel)
         for name in ("", SERVICE):
             reply = health.Check(health_pb2.HealthCheckRequest(service=name))

@@ -41,6 +41,11 @@ class Server:
         assert " on " in line, f"the server did not start: {self.process.wait()}"
         return line.split()[-1]
 
+    @property
+    def metadata(self):
+        """What a client without vecenv must show."""
+        return Target(self.address, None, None).route().metadata
+
     def status(self):
         return fetch_status(Target(self.address, None, None))
 
@@ -60,7 +65,10 @@ class Server:
 
 
 class Relay:
-    """Passes TCP on to a loopback port, `delay_s` late each way. Clearing `flowing` stalls it."""
+    """Passes TCP on to a loopback port, `delay_s` late each way. Clearing `flowing` stalls it.
+
+    A client finds no token for the relay's own port, so the server must be --insecure.
+    """
 
     def __init__(self, port, delay_s=0.0):
         self.flowing = threading.Event()

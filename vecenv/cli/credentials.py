@@ -8,7 +8,9 @@ from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, find_token, rea
 from vecenv.core.errors import ConfigError
 
 token_file_option = click.option(
-    "--token-file", metavar="FILE", help=f"Else the token is in {TOKEN_VARIABLE}."
+    "--token-file",
+    metavar="FILE",
+    help=f"Else the token is in {TOKEN_VARIABLE}, or on loopback the server makes one.",
 )
 
 

@@ -42,7 +42,7 @@ _FILES_PER_WORKER = 8
 @click.option("--tls-cert", metavar="FILE", help="The certificate chain, as PEM.")
 @click.option("--tls-key", metavar="FILE", help="Its private key, as PEM.")
 @token_file_option
-@click.option("--insecure", is_flag=True, help="Allow any address without TLS or a token.")
+@click.option("--insecure", is_flag=True, help="Admit anyone: need neither TLS nor a token.")
 @click.option(
     "--set",
     "presets",

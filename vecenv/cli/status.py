@@ -26,7 +26,7 @@ def status(
     address: str, token_file: str | None, tls: bool | None, tls_ca: str | None, as_json: bool
 ) -> None:
     """Show the games, clients and statistics of the server at ADDRESS (host:port)."""
-    found = fetch_status(Target(address, read_token(token_file), tls_ca or tls))
+    found = fetch_status(Target(address, token_file and read_token(token_file), tls_ca or tls))
     if as_json:
         echo(json.dumps(found))
         return
@@ -58,10 +58,11 @@ def fetch_status(target: Target) -> Any:
 
     from vecenv.backends.remote.grpc.schema import SCHEMA
 
-    with target.channel(_TIMEOUT_S) as channel:
+    route = target.route()
+    with target.channel(_TIMEOUT_S, route) as channel:
         ask = SCHEMA.stub("Runner", channel)["Status"]
         try:
-            reply = ask(SCHEMA["StatusRequest"](), timeout=_TIMEOUT_S, metadata=target.metadata)
+            reply = ask(SCHEMA["StatusRequest"](), timeout=_TIMEOUT_S, metadata=route.metadata)
         except grpc.RpcError as error:
             raise target.explain(error) from None
     return json.loads(reply.json)

@@ -27,7 +27,7 @@ FLAGS = (DIARY, SAYER, "--allow-option", "folder", "--silence-timeout-s", 4)
 
 @pytest.fixture(scope="module")
 def server():
-    with Server(*FLAGS) as server:
+    with Server(*FLAGS, "--insecure") as server:
         yield server
 
 

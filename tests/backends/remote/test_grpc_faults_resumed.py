@@ -16,7 +16,7 @@ RESUME = {"seed": 5, "on_fault": "resume"}
 
 @pytest.fixture(scope="module")
 def server():
-    with Server(*FLAGS) as server:
+    with Server(*FLAGS, "--insecure") as server:
         yield server
 
 

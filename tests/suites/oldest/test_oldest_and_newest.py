@@ -38,7 +38,7 @@ def newest(*arguments):
 
 @pytest.fixture(scope="module")
 def old_server():
-    with Server(*SERVED, "--metrics-port", 0) as server:
+    with Server(*SERVED, "--metrics-port", 0, "--insecure") as server:
         yield server
 
 

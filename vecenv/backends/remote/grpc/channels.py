@@ -6,8 +6,9 @@ import ipaddress
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from vecenv.backends.remote.grpc import token_files
 from vecenv.core.errors import ConfigError, ServiceError, VecEnvError
 
 TOKEN_VARIABLE = "VECENV_TOKEN"
@@ -20,6 +21,10 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def keepalive(timeout_s: float) -> list[tuple[str, int]]:
@@ -40,10 +45,8 @@ def read_file(path: str | os.PathLike[str], what: str) -> bytes:
         raise ConfigError(f"cannot read {what}: {error}") from error
 
 
-def find_token(token: str | None, file: str | os.PathLike[str] | None = None) -> str | None:
-    """The one given, else the file's, else the environment's."""
-    if token is None and file is not None:
-        token = read_file(file, "the token file").decode(errors="replace")
+def find_token(token: str | None) -> str | None:
+    """The one given, else the environment's."""
     if token is None:
         token = os.environ.get(TOKEN_VARIABLE) or None
     if token is None:
@@ -51,6 +54,13 @@ def find_token(token: str | None, file: str | os.PathLike[str] | None = None) ->
     if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token.strip()):
         raise ConfigError("a token must be one word of printable ASCII, and not empty")
     return token.strip()
+
+
+class Route(NamedTuple):
+    """Where one attempt connects, and the metadata that it shows there."""
+
+    address: str
+    metadata: tuple[tuple[str, str], ...]
 
 
 class Target:
@@ -70,10 +80,21 @@ class Target:
         self._roots = None
         if tls is not None and not isinstance(tls, bool):
             self._roots = read_file(tls, "the certificate to trust")
-        token = find_token(token)
-        self.metadata = () if token is None else (("authorization", f"Bearer {token}"),)
+        self._host, self._port = parts[1], int(parts[2])
+        self._token, self._looks_for_file = find_token(token), self._local and token is None
 
-    def channel(self, silence_timeout_s: float) -> Any:
+    def route(self) -> Route:
+        """Ask before each attempt, since a server that has restarted has made another token."""
+        address, token = self.address, self._token
+        if self._looks_for_file and (found := token_files.find(self._host, self._port)):
+            # The environment's is for some other server, and whoever has this port next is not it.
+            self._token = None
+            ip, token = found
+            if not self.secure:  # "localhost" is two addresses, and anyone may hold the other
+                address = join_address(ip, self._port)
+        return Route(address, () if token is None else (("authorization", f"Bearer {token}"),))
+
+    def channel(self, silence_timeout_s: float, route: Route | None = None) -> Any:
         import grpc
 
         options = [
@@ -83,9 +104,10 @@ class Target:
             ("grpc.enable_http_proxy", int(not self._local)),
             *keepalive(silence_timeout_s),
         ]
+        address = self.address if route is None else route.address
         if not self.secure:
-            return grpc.insecure_channel(self.address, options)
-        return grpc.secure_channel(self.address, grpc.ssl_channel_credentials(self._roots), options)
+            return grpc.insecure_channel(address, options)
+        return grpc.secure_channel(address, grpc.ssl_channel_credentials(self._roots), options)
 
     def explain(self, error: Any) -> VecEnvError:
         """The error for a `grpc.RpcError`."""

@@ -13,7 +13,7 @@ import grpc
 
 from vecenv.backends.remote.backend import Lost, Post, ProcessList, RemoteBackend
 from vecenv.backends.remote.grpc import codec
-from vecenv.backends.remote.grpc.channels import Target
+from vecenv.backends.remote.grpc.channels import Route, Target
 from vecenv.backends.remote.grpc.schema import SCHEMA, SERVICE
 from vecenv.backends.remote.protocol import HostRequest, ProtocolError
 from vecenv.core.errors import ConfigError, ServiceError
@@ -104,12 +104,13 @@ class GrpcLink:
     def _run(self) -> None:
         until = time.monotonic() + self._plan.connect_timeout_s
         while not self._ending.is_set():
-            with self._plan.target.channel(self._plan.silence_timeout_s) as channel:
+            route = self._plan.target.route()
+            with self._plan.target.channel(self._plan.silence_timeout_s, route) as channel:
                 try:
-                    self._play(channel, until)
+                    self._play(channel, route, until)
                     lost = Lost(f"{self.name} ended the stream")
                 except grpc.RpcError as error:
-                    if self._should_retry(error) and time.monotonic() + _RETRY_S < until:
+                    if self._should_retry(error, route) and time.monotonic() + _RETRY_S < until:
                         self._ending.wait(_RETRY_S)
                         continue
                     lost = self._explain(error)
@@ -120,12 +121,12 @@ class GrpcLink:
             self._post(lost)
             return
 
-    def _play(self, channel: Any, until: float) -> None:
+    def _play(self, channel: Any, route: Route, until: float) -> None:
         self._outbox = queue.SimpleQueue()  # an earlier attempt may still be reading the last
         outbox = self._outbox
         outbox.put(self._plan.opening)
         play = channel.stream_stream(f"/{SERVICE}/Play")
-        self._call = call = play(iter(outbox.get, None), metadata=self._plan.target.metadata)
+        self._call = call = play(iter(outbox.get, None), metadata=route.metadata)
         # A peer that accepts the connection and says nothing would otherwise hold us for long.
         timer = threading.Timer(min(max(until - time.monotonic(), 1.0), 86400), call.cancel)
         timer.daemon = True
@@ -154,8 +155,10 @@ class GrpcLink:
                     ProcessList(codec.read_processes(response.census)) if kind == "census" else None
                 )
 
-    def _should_retry(self, error: Any) -> bool:
+    def _should_retry(self, error: Any, route: Route) -> bool:
         """At first only for a server that is yet to listen; later for any that may come back."""
+        if not self._is_open and self._plan.target.route() != route:
+            return True  # the server came up, and made its token, during the attempt
         if self._is_open or error.code() not in _WORTH_RETRYING:
             return False
         return self._is_replacement or "connection refused" in (error.details() or "").lower()
