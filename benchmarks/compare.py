@@ -21,6 +21,7 @@ from workloads import WORKLOADS
 
 import vecenv
 from vecenv.bench.machine import describe_machine
+from vecenv.core.draft import Draft
 
 VERSION = 1
 CHARTED = "spread"  # the row that the README shows
@@ -196,7 +197,8 @@ def main():
             say(f"({time.monotonic() - began:.0f} s)\n")
             if saving:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(json.dumps(results, indent=1) + "\n")
+                with Draft(path) as draft:
+                    draft.write_text(json.dumps(results, indent=1) + "\n")
     if saving and results["rows"]:
         report.write_between(docs / "performance.md", "results", report.as_markdown(results))
         if CHARTED in results["rows"]:

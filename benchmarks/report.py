@@ -3,6 +3,7 @@
 from rows import BEST_PEER, OURS, PEER
 
 from vecenv.bench.machine import machine_in_words
+from vecenv.core.draft import Draft
 
 BUSY_PERCENT = 20
 _COLOURS = {OURS: "#0b6fb8", PEER: "#8d949b"}
@@ -122,7 +123,8 @@ def write_between(page, name, text):
     _, closed, after = rest.partition(closing)
     if not (found and closed):
         raise SystemExit(f"{page} must have {opening} and then {closing}")
-    page.write_text(f"{before}{opening}\n{text}\n{closing}{after}")
+    with Draft(page) as draft:
+        draft.write_text(f"{before}{opening}\n{text}\n{closing}{after}")
 
 
 def draw(row, path):
@@ -140,5 +142,5 @@ def draw(row, path):
     panel.set_title(f"Env-steps a second: {row['title']}", loc="left", fontweight="bold", size=11)
     panel.tick_params(length=0)
     panel.spines[["top", "right", "bottom"]].set_visible(False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    chart.savefig(path, dpi=110)
+    with Draft(path) as draft:
+        chart.savefig(draft, dpi=110)

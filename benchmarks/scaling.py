@@ -27,6 +27,7 @@ from vecenv.backends.cpus import usable_cpus
 from vecenv.backends.local import waiter
 from vecenv.bench.machine import describe_machine, machine_in_words
 from vecenv.bench.timing import memory_bytes
+from vecenv.core.draft import Draft
 
 VERSION = 1
 ENVS_PER_WORKER = 8  # in the projection
@@ -237,7 +238,8 @@ def main():
     print(text := as_markdown(results))
     if not arguments.quick:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(results, indent=1) + "\n")
+        with Draft(path) as draft:
+            draft.write_text(json.dumps(results, indent=1) + "\n")
         report.write_between((arguments.into or ROOT / "docs") / "performance.md", "scaling", text)
 
 

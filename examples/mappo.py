@@ -13,6 +13,7 @@ import contextlib
 import json
 import os
 import time
+from pathlib import Path
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -142,11 +143,15 @@ def ppo_loss(team, obs, memory, first, masks, actions, old, advantage, valid, st
 def save(path, parts, options, done):
     state = {name: part.state_dict() for name, part in parts.items()}
     state |= {"options": options, "rng": torch.get_rng_state(), "done": done}
-    with open(f"{path}.tmp", "wb") as file:
-        torch.save(state, file)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)  # so a kill leaves the old checkpoint or the new one, never half
+    draft = Path(f"{path}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            torch.save(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)  # so a kill leaves the old checkpoint or the new one, never half
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def load(path, parts, options):
@@ -173,7 +178,7 @@ def train(envs, steps, recurrent=False, normalise=False, checkpoint=None, report
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - done / updates)
         rollout = collector.collect(ROLLOUT_STEPS)
         update(team, optimiser, rollout)
-        report(rollout)  # before saving, since a checkpoint keeps the log's place
+        report(rollout)
         if checkpoint:
             save(checkpoint, parts, options, done + 1)
     team.obs_scale.frozen = True  # an evaluation must not change the policy

@@ -13,6 +13,7 @@ from vecenv.bench.settings import Result
 from vecenv.bench.shares import PARTS
 from vecenv.bench.tables import shares_by_label, subject
 from vecenv.bench.timing import LOCK_STEP
+from vecenv.core.draft import Draft
 from vecenv.core.errors import ConfigError, pip_install, require
 
 _REMEDY = f"run: {pip_install('matplotlib')}"
@@ -36,7 +37,8 @@ def draw(report: Report, path: Path) -> None:
     _draw_sweep(speed, latency, report["results"])
     _draw_shares(below.subplots(), report["results"])
     figure.suptitle(subject(report), parse_math=False)
-    figure.savefig(path, dpi=100)
+    with Draft(path) as draft:
+        figure.savefig(draft, dpi=100)
 
 
 def _draw_sweep(speed: Any, latency: Any, results: Sequence[Result]) -> None:

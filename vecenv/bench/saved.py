@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import datetime
 import json
-import math
-import os
+import reprlib
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from vecenv.bench.machine import describe_machine
 from vecenv.bench.settings import Job, Result, Setting
 from vecenv.bench.timing import MODES
 from vecenv.core.compiled import DESCRIPTION
+from vecenv.core.draft import Draft
 from vecenv.core.errors import ConfigError
 
 Report = dict[str, Any]
@@ -60,14 +61,8 @@ def _subject(job: Job) -> dict[str, Any]:
 
 
 def write(report: Report, path: Path) -> None:
-    """A write that fails leaves the old file as it was."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
+    with Draft(path) as draft:
         draft.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def read(path: Path, job: Job) -> Report:
@@ -86,10 +81,10 @@ def read(path: Path, job: Job) -> Report:
         raise ConfigError(f"{path} is not a result of vecenv bench; {_REMEDY}")
     version: Any = report.get("version")
     if not _is_count(version, 1):
-        raise ConfigError(f"{path} has version {version!r}, not an int from 1 up; {_REMEDY}")
+        raise ConfigError(f"{path} has version {_shown(version)}, not an int from 1 up; {_REMEDY}")
     if version > VERSION:
         raise ConfigError(
-            f"{path} has version {version!r}, and this vecenv reads up to version {VERSION}; "
+            f"{path} has version {_shown(version)}, and this vecenv reads up to version {VERSION}; "
             f"upgrade vecenv, or {_REMEDY}"
         )
     if version == 1:
@@ -97,7 +92,7 @@ def read(path: Path, job: Job) -> Report:
     for key, ours in _subject(job).items():
         if (theirs := report.get(key)) != ours:
             raise ConfigError(
-                f"{path} was measured with {key}={theirs!r}, not {ours!r}; "
+                f"{path} was measured with {key}={_shown(theirs)}, not {ours!r}; "
                 "give the same GAME, --set, --max-episode-steps and --policy"
             )
     results = report.get("results")
@@ -128,6 +123,13 @@ def _migrate_from_1(report: Report) -> None:
         row["largest_tried"] = []
 
 
+def _shown(value: Any) -> str:
+    """A `repr` that is short, however long or deep the value."""
+    short = reprlib.Repr()
+    short.maxstring, short.maxdict = 200, 20
+    return short.repr(value)
+
+
 def _is_count(value: Any, least: int) -> bool:
     return type(value) is int and value >= least
 
@@ -137,15 +139,15 @@ def _flaw(result: Any) -> str | None:
         return "is not an object"
     for key, least in (("envs", 1), ("workers", 0), ("standby", 0)):
         if not _is_count(result.get(key), least):
-            return f"has {key}={result.get(key)!r}, not an int from {least} up"
+            return f"has {key}={_shown(result.get(key))}, not an int from {least} up"
     if result["workers"] > result["envs"]:
         return "has more workers than envs"
     if result.get("mode") not in MODES:
-        return f"has mode={result.get('mode')!r}, not {' or '.join(MODES)}"
+        return f"has mode={_shown(result.get('mode'))}, not {' or '.join(MODES)}"
     rates = result.get("env_steps_per_s")
     median: Any = rates.get("median") if isinstance(rates, dict) else None
-    if type(median) not in (int, float) or not 0 < median < math.inf:
-        return f"has env_steps_per_s.median={median!r}, not a number above 0"
+    if type(median) not in (int, float) or not 0 < median <= sys.float_info.max:
+        return f"has env_steps_per_s.median={_shown(median)}, not a number above 0"
     return None
 
 

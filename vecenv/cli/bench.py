@@ -140,11 +140,14 @@ def bench(
     echo(json.dumps(report, indent=2) if as_json else tables.as_text(report, width))
     if stop.exit_code:
         raise click.exceptions.Exit(stop.exit_code)
-    if save_path is not None:
+    is_slower = baseline is not None and not report["comparison"]["passed"]
+    if is_slower and save_path and compare_path and save_path.resolve() == compare_path.resolve():
+        echo(f"The comparison failed, so {save_path} stays as it was.", err=True)
+    elif save_path is not None:
         saved.write(report, save_path)
     if plot_path is not None:
         plot.draw(report, plot_path)
-    if baseline is not None and not report["comparison"]["passed"]:
+    if is_slower:
         raise click.exceptions.Exit(FAILURE)
 
 

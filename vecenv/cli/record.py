@@ -62,17 +62,19 @@ def record(
     if episodes is None and steps is None:
         episodes, steps = _DEFAULT_EPISODES, _DEFAULT_STEPS
     chosen = None if episodes is None else range(episodes)
+    paths: list[Path] = []
     with (
         # In this mode an episode's last moment stays to be filmed.
         make_in_a_working_mode(game, envs, autoreset="next_step", **settings) as runner,
-        Recording(runner, out, env_ids=None, episodes=chosen, fps=fps, size=size) as recording,
         until_stopped() as stop,
+        Recording(runner, out, env_ids=None, episodes=chosen, fps=fps, size=size) as recording,
     ):
+        paths = recording.paths
         batch, played = runner.reset(), 0
         recording.capture()
         while played != steps and not recording.finished:
             actions = ask(policy or runner.sample_actions, batch, runner.spec)[0]
             batch, played = runner.step(actions), played + 1
             recording.capture()
-    mention_files(recording.paths)
+    mention_files(paths)
     click.get_current_context().exit(stop.exit_code)

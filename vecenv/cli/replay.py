@@ -96,7 +96,7 @@ class _Session:
                 echo(self._ending())
             else:
                 self._report(error)
-            self._finish_film(is_cut_short=isinstance(error, GameError | SystemExit))
+            self._finish_film(error)
             if debug and error is not None and not isinstance(error, Terminated):
                 self._debug(error)
         if isinstance(error, KeyboardInterrupt):
@@ -131,7 +131,7 @@ class _Session:
         tape, cause = self._trace.tape, self._trace.failure or ""
         was_fatal = f"in env {tape.env}'s" in cause and "deadline" not in cause
         if was_fatal and self._shown == tape.steps:
-            self._finish_film(is_cut_short=False)
+            self._finish_film(None)
             echo(f"It ended its worker {self._place()}, which comes now.")
 
     def _place(self) -> str:
@@ -139,16 +139,17 @@ class _Session:
             return "while the game was built"
         return f"at step {self._shown}" if self._shown else "at the reset"
 
-    def _finish_film(self, is_cut_short: bool) -> None:
+    def _finish_film(self, error: BaseException | None) -> None:
         film, self._film = self._film, None
         if film is None:
             return
-        if is_cut_short:
+        if isinstance(error, GameError | SystemExit):
             try:
                 film.capture()
             except VecEnvError:
                 echo("The game cannot be drawn as it is now, so the film ends before that.")
-        film.close()
+        # The game's failure is what the film is for, but an interrupted one is incomplete.
+        film.__exit__(type(error) if isinstance(error, KeyboardInterrupt) else None)
         mention_files(film.paths)
 
     def _ending(self) -> str:

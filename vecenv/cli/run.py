@@ -72,7 +72,7 @@ _DEFAULT_SECONDS = 10.0
 @click.option(
     "--check-finite",
     is_flag=True,
-    help="Stop at NaN or infinity in an observation, a state or a reward.",
+    help="Stop at NaN or infinity in an observation or a state.",
 )
 @click.option(
     "--log",

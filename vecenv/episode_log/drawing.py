@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.core.draft import Draft
 from vecenv.core.errors import ConfigError, pip_install, require
 from vecenv.episode_log.curves import Panel
 
@@ -47,8 +48,13 @@ def draw(panels: Sequence[Panel], path: Path) -> None:
         for panel in panels:
             cell = figures.index(panel.figure) * len(games) + games.index(panel.game)
             _draw_panel(picture.add_subplot(rows, columns, cell + 1), panel, labels, is_crowded)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture.savefig(path, dpi=120)
+        with Draft(path) as draft:
+            picture.savefig(draft, dpi=120)
+
+
+def _text(words: str) -> str:
+    """JSON can spell half of a surrogate pair, which no font can draw."""
+    return words.encode(errors="replace").decode()
 
 
 def _draw_panel(axes: Any, panel: Panel, labels: Sequence[str], is_crowded: bool) -> None:
@@ -62,14 +68,16 @@ def _draw_panel(axes: Any, panel: Panel, labels: Sequence[str], is_crowded: bool
         }
         # The space keeps a label that begins with an underscore from being hidden.
         label = f" {curve.label} ({runs})" if curve.label else runs
-        axes.plot(curve.steps, np.where(curve.has_all, curve.mean, np.nan), label=label, **style)
+        axes.plot(
+            curve.steps, np.where(curve.has_all, curve.mean, np.nan), label=_text(label), **style
+        )
         # Where runs are missing, the band narrows although less is known.
         axes.plot(curve.steps, curve.mean, alpha=0.35, **style)
         low, high = curve.mean - curve.spread, curve.mean + curve.spread
         if panel.figure.endswith("win_rate") and 0 <= curve.mean.min() <= curve.mean.max() <= 1:
             low, high = low.clip(0, 1), high.clip(0, 1)
         axes.fill_between(curve.steps, low, high, color=f"C{colour}", alpha=0.2, linewidth=0)
-    axes.set(title=panel.game, xlabel="env steps", ylabel=panel.figure)
+    axes.set(title=_text(panel.game), xlabel="env steps", ylabel=_text(panel.figure))
     axes.xaxis.set_major_formatter(require("matplotlib.ticker", _REMEDY).EngFormatter(sep=""))
     if is_crowded:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), labelspacing=0.2)

@@ -35,6 +35,9 @@ _NO_DISPLAY = re.compile(
 class Recording:
     """Films some envs of a runner. Call `capture` after the reset and after each step.
 
+    A film that an exception in the `with` block cuts short never replaces an earlier file, but gets
+    a free name such as `a.2.gif`. So do films by `{episode}` once the runner has loaded a state.
+
     Args:
         path: Ends in .gif or .mp4. Several envs make a grid, unless the path holds `{env}`, which
             gives each its own file. `{episode}` gives each episode its own.
@@ -76,13 +79,14 @@ class Recording:
         self._is_chosen, self._last_chosen = _choice(episodes)
         self._counts = {env: _EpisodeCount(envs, env) for env in self._env_ids}
         self._films: dict[int | None, Film] = {}
-        self._closed = False
+        self._closed = self._is_cut_short = False
 
     def __enter__(self) -> Recording:
         return self
 
     def __exit__(self, exception_type: object, *exception: object) -> None:
-        self._closed |= exception_type is not None  # no warning about an empty film on top of it
+        if exception_type is not None:
+            self._closed = self._is_cut_short = True  # and no warning about an empty film
         self.close()
 
     @property
@@ -133,9 +137,11 @@ class Recording:
                 stack.callback(self._finish, key)
 
     def _finish(self, key: int | None) -> None:
-        video = self._films.pop(key).video
-        video.close()
-        self.paths.append(video.path)
+        # A run that goes on from a checkpoint counts its episodes from 0 again.
+        is_renumbered = "{episode}" in self._pattern and control.was_loaded(self._envs)
+        may_replace = not (self._is_cut_short or is_renumbered)
+        if (path := self._films.pop(key).video.close(may_replace)) is not None:
+            self.paths.append(path)
 
     def _render(self, chosen: list[int]) -> dict[int, Image.Image]:
         """Give no pictures if a game is lost: that is a fault, which the next step reports."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from PIL import GifImagePlugin, Image, ImageChops
 
+from vecenv.core.draft import Draft
 from vecenv.core.errors import ConfigError, VecEnvError, pip_install, require
 
 _FASTEST_GIF_FPS = 50  # viewers slow down a GIF that asks for more
@@ -32,30 +35,43 @@ class Video:
 
     def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
         self.path = path
-        self._draft = path.with_name(f".{path.stem[:64]}.{os.urandom(4).hex()}{path.suffix}")
+        self._is_broken = False
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._draft.touch()
+            self._draft = Draft(path)
         except OSError as error:
             raise ConfigError(f"cannot write {path}: {error.strerror}; name another file") from None
         try:
-            gif = path.suffix.lower() == ".gif"
-            self._encoder = _Gif(self._draft, fps) if gif else _Mp4(self._draft, size, fps)
+            gif, draft = path.suffix.lower() == ".gif", self._draft.path
+            self._encoder = _Gif(draft, fps) if gif else _Mp4(draft, size, fps)
         except BaseException:
-            self._draft.unlink()
+            self._draft.discard()
             raise
 
     def add(self, frame: Image.Image) -> None:
-        self._encoder.add(frame)
-
-    def close(self) -> None:
         try:
-            self._encoder.close()
-            if not self._draft.stat().st_size:
-                raise VecEnvError(f"nothing could be written to {self.path}")
-            self._draft.replace(self.path)
+            self._encoder.add(frame)
+        except Exception:
+            self._is_broken = True
+            raise
+
+    def close(self, may_replace: bool = True) -> Path | None:
+        """Return where the film is, or `None` if an error in `add` has lost it."""
+        try:
+            is_whole = self._encoder.close()
+            if self._is_broken:
+                return None
+            if not is_whole:
+                raise VecEnvError(f"{self.path} could not be written; check that its disk has room")
+            beside = None if may_replace or not self.path.exists() else _free_name(self.path)
+            self._draft.keep(beside)
+            return beside or self.path
         finally:
-            self._draft.unlink(missing_ok=True)
+            self._draft.discard()
+
+
+def _free_name(path: Path) -> Path:
+    names = (path.with_suffix(f".{number}{path.suffix}") for number in itertools.count(2))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 class _Gif:
@@ -92,15 +108,17 @@ class _Gif:
         self._file.write(b"".join(chunks))
         self._written, self._owed_cs = frame, self._owed_cs - delay_cs
 
-    def close(self) -> None:
+    def close(self) -> bool:
         with self._file:
             if self._held is not None:
                 self._write(self._held)
                 self._file.write(b";")
+        return self._held is not None
 
 
 class _Mp4:
     def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
+        self._path = path
         self._frames = require("imageio_ffmpeg", _MP4_REMEDY).write_frames(
             os.path.abspath(path),
             size,
@@ -118,6 +136,15 @@ class _Mp4:
     def add(self, frame: Image.Image) -> None:
         self._thread.submit(self._frames.send, frame.tobytes()).result()
 
-    def close(self) -> None:
+    def close(self) -> bool:
+        """imageio-ffmpeg hides ffmpeg's exit code, so look for the index, which comes last."""
         self._thread.shutdown()
         self._frames.close()
+        end, kind = 0, b""
+        with self._path.open("rb") as file:
+            while len(header := file.read(16)) == 16:
+                size, kind, long_size = struct.unpack(">I4sQ", header)
+                if not (size := long_size if size == 1 else size):
+                    return False
+                end = file.seek(end + size)
+        return kind == b"moov" and end == self._path.stat().st_size

@@ -71,6 +71,7 @@ class Match:
         self._cancel = cancel
         self._changed = changed
         self._claims: list[Claim] = []
+        self._unready_marks: list[str] = []
 
     def launch(self) -> None:
         """Start the commands in order, each once the one before it is ready."""
@@ -82,6 +83,9 @@ class Match:
             with self._start_slot(command):
                 member = self._spawn(command)
                 self._await_ready(member, awaited_port(self._settings.commands, index))
+        for mark in self._unready_marks:
+            with contextlib.suppress(OSError):
+                os.unlink(mark)
 
     def kill(self) -> None:
         for member in self.members:
@@ -176,21 +180,29 @@ class Match:
         return member
 
     def _log_path(self, command: Command) -> str | None:
-        """A file that no running game has. Names are used again, so restarts pile nothing up."""
+        """A file that no running game has. Names are used again, so restarts pile nothing up.
+
+        The log of a launch that never became ready is overwritten, so that failed launches do not
+        push out the log of the last game that ran.
+        """
         folder, env_id = self._settings.log_dir, self._settings.env_id
         if folder is None:
             return None
         name = re.sub(r"[^\w.-]", "_", command.name) + ("" if env_id is None else f"-env{env_id}")
         for number in itertools.count(1):
             stem = os.path.join(folder, name if number == 1 else f"{name}-{number}")
-            if claim := try_claim(f"log {stem}"):
+            if claim := try_claim(f"log {os.path.realpath(stem)}"):
                 self._claims.append(claim)
                 break
+        mark = os.path.join(folder, f".{os.path.basename(stem)}.unready")
+        self._unready_marks.append(mark)
         try:
             os.makedirs(folder, exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):
-                os.replace(f"{stem}.log", f"{stem}.previous.log")
-            open(f"{stem}.log", "wb").close()
+            if not os.path.exists(mark):
+                with contextlib.suppress(FileNotFoundError):
+                    os.replace(f"{stem}.log", f"{stem}.previous.log")
+            for path in (mark, f"{stem}.log"):
+                open(path, "wb").close()
         except OSError as error:
             raise ConfigError(f"cannot write a log ({error}); choose another log_dir") from error
         return f"{stem}.log"
