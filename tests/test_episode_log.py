@@ -4,11 +4,15 @@ from pathlib import Path
 import games
 import numpy as np
 import pytest
+from full_disk import files_limited_to
 
 import vecenv
+from vecenv.core.tally import FAULT_HISTORY
 from vecenv.episode_log import EpisodeLog, read_log
+from vecenv.episode_log.curves import panels_of
 from vecenv.faults import Inject
 from vecenv.rollout import Collector
+from vecenv.runner.watching import watchers
 
 # Written by the first release. Never edit it: it must always load.
 VERSION_1 = Path(__file__).parent / "data" / "episodes_v1.jsonl"
@@ -202,3 +206,82 @@ def test_a_record_of_no_numbers_is_refused(tmp_path, name, values, words):
         with pytest.raises(vecenv.ConfigError, match=words):
             log.record(name, values)
         assert len(read_log(path)) == 1
+
+
+@pytest.mark.parametrize("room", [0, 1, 250])
+@pytest.mark.parametrize("retries", [False, True])
+def test_a_failed_write_spoils_nothing_and_the_next_makes_up_for_it(
+    tmp_path, room, retries, caplog
+):
+    path = tmp_path / "log.jsonl"
+    with vecenv.make(games.Counter, 2, workers=0) as envs, EpisodeLog(envs, path) as log:
+        collector = Collector(envs, envs.sample_actions)
+        rollout = collector.collect(6)
+        with (
+            pytest.raises(OSError, match=r"log\.jsonl"),
+            files_limited_to(path.stat().st_size + room),
+        ):
+            log.write(rollout)
+        assert len(read_log(path, type="episode")) == (room == 250) and not caplog.text
+        if retries:
+            log.write(rollout)
+        log.write(collector.collect(3))
+    logged = [(record["env"], record["index"]) for record in read_log(path, type="episode")]
+    assert logged == [(env, index) for index in range(3) for env in range(2)]
+
+
+def test_a_log_that_cannot_begin_leaves_the_file_as_it_was(tmp_path):
+    (path := tmp_path / "log.jsonl").write_bytes(before := VERSION_1.read_bytes())
+    with pytest.raises(OSError), files_limited_to(len(before) + 20):
+        play(path)
+    assert path.read_bytes() == before
+
+
+def test_more_faults_than_the_statistics_keep_are_all_logged(tmp_path, caplog):
+    caplog.set_level("ERROR", "vecenv")
+    path, count = tmp_path / "log.jsonl", FAULT_HISTORY + 5
+    lose = [Inject("lose", step=1, episode=1)]
+    with vecenv.make(games.Counter, count, workers=0, transforms=lose) as envs:
+        with EpisodeLog(envs, path) as log:
+            envs.reset()
+            log.write(envs.step(envs.sample_actions()))
+        assert len(envs.stats.faults) == FAULT_HISTORY and not watchers(envs)
+    assert sorted(record["env"] for record in read_log(path, type="fault")) == list(range(count))
+
+
+@pytest.mark.parametrize(
+    ("number", "key", "text"),
+    [
+        (1, "game", "[]"),
+        (1, "settings", '{"a":' * 400 + "1" + "}" * 400),
+        (2, "steps", '"soon"'),
+        (3, "tag", "7"),
+        (3, "steps", "9" * 400),
+        (3, "length", "9" * 5000),
+        (3, "length", "-1"),
+        (3, "returns", "[[1]]"),
+        (3, "mean_return", '"1.5"'),
+        (3, "figures", "[1]"),
+        (3, "figures", "[" * 100_000),
+        (3, "outcome", "{}"),
+        (3, "run", '"\xff"'),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_damaged_field_names_its_line_to_reader_plot_and_writer(tmp_path, number, key, text):
+    lines = VERSION_1.read_text().splitlines()
+    lines[number - 1] = json.dumps({**json.loads(lines[number - 1]), key: "?"}).replace('"?"', text)
+    (path := tmp_path / "log.jsonl").write_bytes(before := "\n".join(lines).encode("latin-1"))
+    for use in (read_log, lambda path: panels_of([path]), play):
+        with pytest.raises(vecenv.ConfigError, match=f"line {number}: "):
+            use(path)
+    assert path.read_bytes() == before
+
+
+def test_what_the_reader_would_refuse_is_not_written(tmp_path):
+    endless = {}
+    endless["self"] = endless
+    with vecenv.make(games.Counter, workers=0) as envs:
+        with pytest.raises(vecenv.ConfigError, match="nested"):
+            EpisodeLog(envs, tmp_path / "log.jsonl", settings=endless)
+        assert not list(tmp_path.iterdir())

@@ -158,3 +158,58 @@ def test_records_that_a_power_cut_lost_are_reported(path, alone, caplog):
     train(path, range(3, 4), states[2])
     assert "lacks 1 records" in caplog.text
     assert story(path) == alone[:11] + alone[12:]
+
+
+@pytest.mark.parametrize("loads_first", [False, True])
+@pytest.mark.parametrize(("is_written", "window"), [(True, 1), (True, 100), (False, 100)])
+def test_a_state_saved_before_its_step_is_logged_loses_nothing(
+    path, alone, is_written, window, loads_first
+):
+    with make(stats_window=window) as envs, EpisodeLog(envs, path) as log:
+        envs.reset()
+        for _ in range(2):
+            log.write(envs.step(envs.sample_actions()))
+        batch = envs.step(envs.sample_actions())
+        state = json.loads(json.dumps(envs.state_dict()))
+        for _ in range(5 * is_written):
+            log.write(batch)
+            batch = envs.step(envs.sample_actions())
+    for _ in range(2):
+        train(path, range(3), state, loads_first=loads_first, stats_window=window)
+        assert episodes(story(path)) == episodes(alone)
+
+
+def episodes(records):
+    return [{**record, "steps": None} for record in records if record["type"] == "episode"]
+
+
+def test_an_episode_that_a_load_has_logged_is_not_logged_again(path, alone):
+    with make() as envs, EpisodeLog(envs, path) as log:
+        envs.reset()
+        for _ in range(16):
+            batch = envs.step(envs.sample_actions())
+            envs.load_state_dict(envs.state_dict())
+            log.write(batch)
+    assert episodes(story(path)) == episodes(alone)
+
+
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_a_fault_that_was_saved_before_it_was_logged_is_logged_once(path, loads_first):
+    with make(transforms=[Inject("lose", step=1, env_ids=1)]) as envs, EpisodeLog(envs, path):
+        envs.reset()
+        envs.step(envs.sample_actions())
+        state = envs.state_dict()
+    train(path, range(1), state, loads_first=loads_first)
+    assert [record["env"] for record in read_log(path, type="fault")] == [1]
+
+
+@pytest.mark.parametrize("loads_first", [False, True])
+def test_a_run_that_fails_before_it_goes_on_takes_nothing_back(path, loads_first):
+    def fail(states):
+        raise RuntimeError("the model does not fit")
+
+    states = train(path, range(4))
+    before = read_log(path)
+    with pytest.raises(RuntimeError):
+        train(path, [], states[0], loads_first=loads_first, then=fail)
+    assert read_log(path)[: len(before)] == before

@@ -16,10 +16,11 @@ cdef _add_to(dict totals, dict more)
 cdef class Recorder:
     cdef public object family, on_episode
     cdef public bint counts_resumed
-    cdef readonly list[Tally] tallies
+    cdef public list[Tally] tallies
     cdef readonly list tags
     cdef public dict by_tag
-    cdef readonly object recent, faults
+    cdef public object recent, faults
+    cdef public list watchers
     cpdef add_steps(self, Py_ssize_t env, long long count)
     @cython.locals(env=Py_ssize_t, tally=Tally)
     cpdef add_episode(self, tuple record)

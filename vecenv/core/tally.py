@@ -66,6 +66,7 @@ class Recorder:
         counts_resumed: Whether they have `resumed`, which only a runner with a journal can do.
         tags: Each env's, or `None`. `by_tag` has a tally for each that an env has had.
         on_episode: `None`, or a function that gets each new record.
+        watchers: Functions that get each fault, and `None` for each episode, before it is counted.
     """
 
     def __init__(self, num_envs: int, window: int) -> None:
@@ -77,12 +78,15 @@ class Recorder:
         self.recent: collections.deque[EpisodeRecord] = collections.deque(maxlen=window)
         self.faults: collections.deque[Any] = collections.deque(maxlen=FAULT_HISTORY)
         self.on_episode: Any = None
+        self.watchers: list[Any] = []
 
     def add_steps(self, env: int, count: int) -> None:
         tally = self.tallies[env]
         tally.steps += count
 
     def add_episode(self, record: EpisodeRecord) -> None:
+        for watcher in self.watchers:
+            watcher(None)
         env = record[0]
         self.tallies[env].add_episode(record)
         if record[8] is not None:
@@ -94,6 +98,8 @@ class Recorder:
             self.on_episode(record)
 
     def add_fault(self, fault: Any) -> None:
+        for watcher in self.watchers:
+            watcher(fault)
         env = fault.env
         for tally in self._tallies_of(env):
             tally.faults += 1

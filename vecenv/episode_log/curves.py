@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -57,11 +57,12 @@ class _Run:
     played: int = 0
 
     def add(self, record: Record) -> None:
-        self.played += record.get("length", 0)
-        steps, tag = record.get("steps"), record.get("tag")
+        steps, tag = record.get("steps"), None
+        if record["type"] == "episode":
+            self.played, tag = self.played + record["length"], record.get("tag")
         steps = self.played if steps is None else steps  # the first release wrote no count
         for name, value in _figures(record):
-            if isinstance(value, (int, float)) and math.isfinite(value):
+            if isinstance(value, (int, float)) and abs(value) <= sys.float_info.max:
                 self.points.setdefault(name, {}).setdefault(tag, []).append((steps, value))
 
     def label(self, by: str, tag: str | None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vecenv.episode_log.records import Record
 from vecenv.runner import control
@@ -21,12 +21,14 @@ class Place(NamedTuple):
     Attributes:
         part, records: The part of the run that it is writing, and how many records that has.
         faults: How many of the runner's faults it has dealt with.
+        episodes: Likewise, or `None` if the checkpoint does not say.
     """
 
     run: str
     part: str
     records: int
     faults: int
+    episodes: int | None
 
 
 def note(envs: Runner, place: Place) -> None:
@@ -36,30 +38,36 @@ def note(envs: Runner, place: Place) -> None:
 def noted(envs: Runner) -> list[Place]:
     """The places that the runner keeps. A damaged one is left out, so its log begins a new run."""
     notes = control.notes(envs).get(_NOTE)
-    kinds = dict(zip(Place._fields, (str, str, int, int), strict=True))
+    types = [str], [str], [int], [int], [int, type(None)]
+    kinds: dict[str, Any] = dict(zip(Place._fields, types, strict=True))
     return [
-        Place(*(each[key] for key in kinds))
+        Place._make(map(each.get, kinds))
         for each in (notes.values() if isinstance(notes, dict) else ())
-        if isinstance(each, dict) and all(type(each.get(key)) is kinds[key] for key in kinds)
+        if isinstance(each, dict) and all(type(each.get(key)) in kinds[key] for key in kinds)
     ]
 
 
-def find(places: Sequence[Place], records: Iterable[Record]) -> Place | None:
-    """The last of the places that a file has."""
+def find(
+    places: Sequence[Place], records: Iterable[Record], steps: int
+) -> tuple[Place | None, list[Record]]:
+    """The last of the places that a file has, and what its part logged next, up to `steps`."""
     by_part = {place.part: place for place in places}
     found, is_inside, count = None, False, 0
+    later: list[Record] = []
     for record in records:
         if record["type"] in ("run", "resume"):
             place = by_part.get(record["part" if record["type"] == "resume" else "run"])
             if is_inside := place is not None:
-                found, count = place, 0
+                found, count, later = place, 0, []
         elif found is not None and is_inside and record.get("run") == found.run:
             count += 1
+            if count > found.records and record["type"] in ("episode", "fault"):
+                later += [record] * ((record.get("steps") or 0) <= steps)
     if found is None or count >= found.records:
-        return found
+        return found, later
     logger.warning(
         "the log lacks %d records that run %s had written when its state was saved",
         found.records - count,
         found.run,
     )
-    return found._replace(records=count)
+    return found._replace(records=count), later

@@ -6,8 +6,8 @@ import json
 import logging
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from vecenv.core.errors import ConfigError
 
@@ -15,13 +15,55 @@ logger = logging.getLogger("vecenv")
 
 Record = dict[str, Any]
 
+_DEEPEST = 100  # far below what would exhaust the stack of whoever walks a record
+
+
+class _Kind(NamedTuple):
+    words: str
+    fits: Callable[[Any], bool]
+
+
+def _is_number(value: Any) -> bool:
+    return value is None or isinstance(value, float) or (type(value) is int and abs(value) < 1e300)
+
+
+def _optional(kind: _Kind) -> _Kind:
+    return _Kind(kind.words, lambda value: value is None or kind.fits(value))
+
+
+_TEXT = _Kind("text", lambda value: isinstance(value, str))
+_COUNT = _Kind("an int from 0 up", lambda value: type(value) is int and 0 <= value < 2**63)
+_OBJECT = _Kind("an object", lambda value: isinstance(value, dict))
 _FIELDS = {
-    "run": {"run": str, "num_envs": int, "agents": list},
-    "episode": {"run": str, "env": int, "length": int, "returns": list},
-    "fault": {"run": str, "env": int, "cause": str},
-    "summary": {"run": str, "episodes": int, "steps": int},
-    "record": {"run": str, "steps": int, "name": str, "values": dict},
-    "resume": {"run": str, "part": str, "follows": str, "keeps": int},
+    "run": {
+        "run": _TEXT,
+        "num_envs": _COUNT,
+        "agents": _Kind("a list", lambda value: isinstance(value, list)),
+        "game": _optional(_TEXT),
+    },
+    "episode": {
+        "run": _TEXT,
+        "env": _COUNT,
+        "length": _COUNT,
+        "returns": _Kind(
+            "a list of numbers", lambda value: type(value) is list and all(map(_is_number, value))
+        ),
+        "mean_return": _Kind("a number", _is_number),
+        "outcome": _Kind("win, loss or draw", lambda value: value in (None, "win", "loss", "draw")),
+        "figures": _optional(_OBJECT),
+        "steps": _optional(_COUNT),
+        "index": _optional(_COUNT),
+        "tag": _optional(_TEXT),
+    },
+    "fault": {"run": _TEXT, "env": _COUNT, "cause": _TEXT, "steps": _optional(_COUNT)},
+    "summary": {"run": _TEXT, "episodes": _COUNT, "steps": _COUNT},
+    "record": {
+        "run": _TEXT,
+        "steps": _COUNT,
+        "name": _TEXT,
+        "values": _OBJECT,
+    },
+    "resume": {"run": _TEXT, "part": _TEXT, "follows": _TEXT, "keeps": _COUNT},
 }
 _OPENING = '{"version": '
 
@@ -36,13 +78,15 @@ def to_json(value: Any) -> str:
     return json.dumps(_plain(value), allow_nan=False, default=str)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if isinstance(value, (Mapping, list, tuple)) and depth >= _DEEPEST:
+        raise ConfigError(f"a record can be nested {_DEEPEST} deep at most; flatten the value")
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_plain(item) for item in value]
+        return [_plain(item, depth + 1) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -82,11 +126,19 @@ def parse(lines: Iterable[str], path: str) -> Iterator[Record]:
             continue
         try:
             record = json.loads(line)
+            if line.count("[") + line.count("{") > _DEEPEST:
+                _plain(record)
         except json.JSONDecodeError as error:
             if not _is_cut(line, error):
                 raise damaged(number, not_json) from None
             cut.append(number)
             continue
+        except (ConfigError, RecursionError):
+            raise damaged(number, "this is nested too deeply; mend or delete the line") from None
+        except ValueError:  # a number of thousands of digits
+            raise damaged(number, not_json) from None
+        if "\ufffd" in line:
+            raise damaged(number, "this has bytes that are not UTF-8; mend or delete the line")
         if objection := _objection(record):
             raise damaged(number, objection)
         if cut and record["type"] not in ("run", "resume"):
@@ -118,10 +170,8 @@ def _objection(record: Any) -> str | None:
     if record["version"] != version_of(record["type"]):
         return f"the record has version {record['version']}; upgrade vecenv to read it"
     if not re.fullmatch("[a-z_]+", record["type"]):  # other types may be added, but spelt so
-        return f"{record['type']!r} is not a type of record; mend the line"
+        return f"{record['type']!r:.80} is not a type of record; mend the line"
     for name, kind in _FIELDS.get(record["type"], {}).items():
-        if not isinstance(record.get(name), kind):
-            return (
-                f"{name} must be of type {kind.__name__}, not {record.get(name)!r}; mend the line"
-            )
+        if not kind.fits(value := record.get(name)):
+            return f"{name} must be {kind.words}, not {value!r:.80}; mend the line"
     return None

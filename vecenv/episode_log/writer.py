@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import os
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,11 +18,15 @@ from vecenv.core.interrupts import Hold
 from vecenv.core.stats import Episode, Fault, as_record
 from vecenv.core.tally import mean_return
 from vecenv.episode_log import place as places
-from vecenv.episode_log.file import lock, open_to_append, records_in
+from vecenv.episode_log.backlog import Backlog, Past
+from vecenv.episode_log.file import LogFile
 from vecenv.episode_log.place import Place
 from vecenv.episode_log.records import Record, checked_values, to_json, version_of
 from vecenv.runner import control
 from vecenv.runner.runner import Runner
+from vecenv.runner.watching import watchers
+
+logger = logging.getLogger("vecenv")
 
 
 class _Played(Protocol):
@@ -36,8 +43,10 @@ class EpisodeLog:
     """Logs a runner's episodes and faults to a JSON Lines file. `with` closes it.
 
     A checkpoint of the runner remembers how far the log had got. If the runner has loaded a
-    checkpoint, or loads one later, and the file holds that run, the log goes on from there. So give
-    each batch to `write` before you save the checkpoint that follows it.
+    checkpoint, or loads one later, and the file holds that run, the log goes on from there.
+
+    When the file cannot be written, as on a full disk, a call raises `OSError`. The file stays
+    readable, and the next call writes what this one could not.
 
     Args:
         envs: The runner to log.
@@ -45,7 +54,8 @@ class EpisodeLog:
         settings: Anything to keep with the run, such as hyperparameters.
 
     Raises:
-        ConfigError: The file cannot be written, is not an episode log, or is in use by another run.
+        ConfigError: The file cannot be written, is damaged or no episode log, or is in use by
+            another run.
     """
 
     def __init__(
@@ -56,10 +66,18 @@ class EpisodeLog:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self._envs, self._settings = envs, settings or {}
-        to_json(self._settings)  # so that bad settings leave no file behind
-        self._file = open_to_append(Path(path))
+        to_json({"settings": self._settings})  # so that bad settings leave no file behind
+        self._file = LogFile(Path(path))
+        # The runner's steps, and the episodes that the log has if `write` gets them at that count.
+        self._taken: tuple[int, set[tuple[int, int]]] = (-1, set())
+        self._backlog = Backlog(envs)
+        watchers(envs).append(self._backlog)
+        self._unwatch = weakref.finalize(self, watchers(envs).remove, self._backlog)
         try:
-            self._begin_or_resume()
+            # A resume takes records back, so it is not written until the run has really gone on.
+            self._has_begun = not self._begin_or_resume()
+            if self._has_begun:
+                self._flush()
         except BaseException:
             self._release()
             raise
@@ -67,8 +85,15 @@ class EpisodeLog:
     def __enter__(self) -> EpisodeLog:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, exception_type: object, *exception: object) -> None:
+        has_gone_on = self._has_begun and control.notes(self._envs) is self._notes
+        if exception_type is None or has_gone_on or self._file.closed:
+            self.close()
+            return
+        with contextlib.closing(self._file):  # the run failed straight after loading its state
+            self._unwatch()
+            if self._has_begun:
+                self._file.flush()
 
     def write(self, batch: _Played) -> None:
         """Log a batch's finished episodes, and any new faults. Call it after every step.
@@ -78,7 +103,16 @@ class EpisodeLog:
         Raises:
             ConfigError: The log is closed.
         """
-        self._log(batch)
+        is_loaded = control.notes(self._envs) is not self._notes
+        if self._file.is_up_to_date and not (batch.episodes or self._backlog.faults or is_loaded):
+            return
+        with Hold():  # Ctrl-C must not part the file from the place
+            steps = self._add_news(batch)
+            try:
+                self._flush()
+            except OSError:
+                self._taken = steps, {(each.env, each.index) for each in batch.episodes}
+                raise
 
     def record(self, name: str, values: Mapping[str, Any]) -> None:
         """Log figures of your own, such as losses or `evaluate`'s result, at the present step.
@@ -91,10 +125,10 @@ class EpisodeLog:
             ConfigError: The name is empty, a value is not made of numbers, or the log is closed.
         """
         values = checked_values(name, values)
-        self._log(None)
-        place, steps = self._place, control.totals(self._envs).steps
-        line = _line(place.run, "record", steps=steps, name=name, values=values)
-        self._append([line], place._replace(records=place.records + 1))
+        with Hold():
+            steps = self._add_news(None)
+            self._add([_line(self._place.run, "record", steps=steps, name=name, values=values)])
+            self._flush()
 
     def close(self) -> None:
         """Log the runner's summary and close the file.
@@ -103,71 +137,119 @@ class EpisodeLog:
         """
         if not self._file.closed:
             try:
-                self._log(None)
-                summary = self._envs.stats.summary()
-                if by_tag := self._envs.stats.by_tag():
-                    summary["by_tag"] = by_tag
-                # The place stays before the summary, which a run that goes on takes back.
-                self._append([_line(self._place.run, "summary", **summary)], self._place)
+                with Hold():
+                    self._add_news(None)
+                    summary = self._envs.stats.summary()
+                    if by_tag := self._envs.stats.by_tag():
+                        summary["by_tag"] = by_tag
+                    # The place stays before the summary, which a run that goes on takes back.
+                    self._file.add([_line(self._place.run, "summary", **summary)])
+                    self._flush()
             finally:
                 self._release()
 
     def _release(self) -> None:
-        with self._file:
-            lock(self._file, hold=False)  # a forked worker may have the descriptor too
+        self._unwatch()
+        self._file.close()
 
-    def _begin_or_resume(self, **fields: str) -> None:
-        envs, part = self._envs, os.urandom(6).hex()
+    def _begin_or_resume(self, **fields: str) -> bool:
+        """Return whether the log goes on from a checkpoint."""
+        envs, part, past = self._envs, os.urandom(6).hex(), self._backlog.past
         noted = places.noted(envs) if control.was_loaded(envs) else []
-        if noted and (place := places.find(noted, records_in(self._file))):
-            run, kind, faults = place.run, "resume", place.faults
+        place, later = places.find(noted, self._file.records() if noted else (), past.totals.steps)
+        if place is not None:
+            run, kind, owed = place.run, "resume", _unlogged(place, later, past)
             own: Record = {"part": part, "follows": place.part, "keeps": place.records}
         else:
-            totals = control.totals(envs)
-            run, kind, faults = part, "run", totals.faults
+            run, kind, owed = part, "run", []
             own = {
-                "steps": totals.steps,
+                "steps": control.totals(envs).steps,
                 "game": envs.spec.name,
                 "num_envs": envs.num_envs,
                 "agents": [str(agent) for agent in envs.agents],
                 "seeds": envs.seeds,
             }
-        line = _line(run, kind, **own, settings=self._settings, **fields)
-        self._append([line], Place(run, part, 0, faults))
+        self._file.add([_line(run, kind, **own, settings=self._settings, **fields)])
+        self._notes = control.notes(envs)
+        self._place = Place(run, part, 0, past.totals.faults, past.totals.episodes)
+        self._add([_line(run, record["type"], **record) for record in owed])
+        self._taken = past.totals.steps, _episodes_among(owed)
+        return place is not None
 
     def _follow_load(self) -> None:
         """If a state has been loaded since the last line, go where that has the log."""
         if control.notes(self._envs) is self._notes:
             return
-        run, part, records, _ = self._place
-        if part == run and not records:  # the log was opened only to go on from this state
-            self._begin_or_resume(instead_of=run)
+        self._backlog.follow_load()
+        with contextlib.suppress(OSError):  # the state's place may lie among the waiting lines
+            self._file.flush()
+        place = self._place
+        if place.part == place.run and not place.records:  # opened only to go on from this state
+            self._begin_or_resume(instead_of=place.run)
         else:
             self._begin_or_resume()
 
-    def _log(self, played: _Played | None) -> None:
+    def _add_news(self, played: _Played | None) -> int:
+        """Add the new faults and the episodes of `played`, and return the runner's steps."""
         if self._file.closed:
             raise ConfigError("the episode log is closed; open another")
         self._follow_load()
-        (run, part, records, logged), totals = self._place, control.totals(self._envs)
-        fresh = totals.faults - logged
-        faults = list(self._envs.stats.faults)[-fresh:] if fresh > 0 else []
+        totals, faults = control.totals(self._envs), self._backlog.faults
         entries = [("fault", totals.steps, _fault_fields(fault)) for fault in faults]
         if played is not None and (episodes := played.episodes):
+            taken = self._taken[1] if self._taken[0] == totals.steps else ()
             for episode, later in zip(episodes, _steps_after_episodes(played), strict=True):
-                entries.append(("episode", totals.steps - later, _episode_fields(episode)))
+                if (episode.env, episode.index) not in taken:
+                    entries.append(("episode", totals.steps - later, _episode_fields(episode)))
             entries.sort(key=lambda entry: entry[1])
-        lines = [_line(run, kind, steps=steps, **fields) for kind, steps, fields in entries]
-        if lines:
-            self._append(lines, Place(run, part, records + len(lines), totals.faults))
+        run, part, records, _, dealt_with = self._place
+        dealt_with = dealt_with if played is None else totals.episodes
+        self._place = Place(run, part, records, totals.faults, dealt_with)
+        self._add([_line(run, kind, steps=steps, **fields) for kind, steps, fields in entries])
+        faults.clear()
+        return totals.steps
 
-    def _append(self, lines: Sequence[str], place: Place) -> None:
-        data = "".join(lines).encode()
-        with Hold():  # Ctrl-C must not part the file from the place
-            while data:
-                data = data[self._file.write(data) :]
-            self._place, self._notes = place, control.notes(self._envs)
-            places.note(self._envs, place)
+    def _add(self, lines: Sequence[str]) -> None:
+        if lines:
+            self._file.add(lines)
+            self._place = self._place._replace(records=self._place.records + len(lines))
+
+    def _flush(self) -> None:
+        self._has_begun = True
+        places.note(self._envs, self._place)
+        self._file.flush()
+
+
+def _unlogged(place: Place, later: Sequence[Record], past: Past) -> list[Record]:
+    """The records of what a checkpoint had counted and its log had not yet been given.
+
+    They are in the file if the run lived to write them. Otherwise the checkpoint has the latest.
+    """
+    faults = max(past.totals.faults - place.faults, 0)
+    episodes = 0 if place.episodes is None else max(past.totals.episodes - place.episodes, 0)
+    latest_faults = past.faults[-faults:] if faults else []
+    found = [each for each in later if each["type"] == "fault"][: faults - len(latest_faults)]
+    steps = past.totals.steps
+    found += [{"type": "fault", "steps": steps, **_fault_fields(each)} for each in latest_faults]
+    written = [each for each in later if each["type"] == "episode"][:episodes]
+    known = _episodes_among(written)
+    written += [
+        {"type": "episode", "steps": steps, **_episode_fields(each)}
+        for each in (past.episodes[-episodes:] if episodes else [])
+        if (each.env, each.index) not in known
+    ]
+    found += written[:episodes]
+    if lacking := faults + episodes - len(found):
+        logger.warning(
+            "the log lacks %d episodes or faults that run %s never gave it before it stopped",
+            lacking,
+            place.run,
+        )
+    return sorted(found, key=lambda record: record.get("steps") or 0)
+
+
+def _episodes_among(records: Sequence[Record]) -> set[tuple[int, int]]:
+    return {(each["env"], each.get("index", 0)) for each in records if each["type"] == "episode"}
 
 
 def _steps_after_episodes(played: _Played) -> list[int]:

@@ -1,0 +1,48 @@
+"""What a runner has counted and its log does not have yet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vecenv.core.stats import Episode, Fault
+from vecenv.runner import control
+from vecenv.runner.runner import Runner
+from vecenv.runner.watching import latest_episodes
+
+
+class Past(NamedTuple):
+    """A runner's totals, and the latest episodes and faults among them."""
+
+    totals: control.Totals
+    episodes: Sequence[Episode]
+    faults: Sequence[Fault]
+
+
+class Backlog:
+    """Watches a runner, whose own statistics keep only the latest faults.
+
+    Attributes:
+        faults: Those since `past`, until the log takes them.
+        past: The statistics when the watch began, or when a state was last loaded.
+    """
+
+    def __init__(self, envs: Runner) -> None:
+        self._envs = envs
+        self._begin()
+
+    def __call__(self, fault: Fault | None) -> None:
+        self.follow_load()
+        if fault is not None:
+            self.faults.append(fault)
+
+    def follow_load(self) -> None:
+        """A load gives the runner other notes, and is noticed before anything more is counted."""
+        if control.notes(self._envs) is not self._notes:
+            self._begin()
+
+    def _begin(self) -> None:
+        envs = self._envs
+        self._notes = control.notes(envs)
+        self.faults: list[Fault] = []
+        self.past = Past(control.totals(envs), latest_episodes(envs), list(envs.stats.faults))
