@@ -119,7 +119,7 @@ def test_a_killed_servers_token_is_not_used_and_the_next_server_removes_it():
 
 
 @pytest.mark.slow
-def test_a_client_waits_for_a_server_and_follows_it_through_a_restart():
+def test_a_client_follows_its_server_through_a_restart():
     with serving() as address:
         envs = vecenv.connect(address, "mock:battle")
         envs.reset()
