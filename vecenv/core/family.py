@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from vecenv.core.errors import ConfigError
 
 _SUMMARY_KEYS = frozenset(
-    {"episodes", "steps", "mean_return", "mean_length", "faults"}
+    {"episodes", "steps", "mean_return", "mean_length", "faults", "resumed"}
     | {"battles_game", "battles_won", "win_rate", "draws", "p1_wins", "p2_wins"}
+    | {"win_rate_interval", "episode_list"}  # of `evaluate`
+    | {"by_tag", "steps_per_second", "version", "type", "run", "time"}  # of `run` and of logs
 )
 
 
@@ -29,14 +31,16 @@ class Outcome(str, enum.Enum):
 class Family:
     """The statistics to keep for a kind of game, declared as keys of its infos.
 
-    A key is looked up in the env's info, and failing that in the infos by agent.
+    A key is looked up in the env's info, and failing that in the infos by agent. A number that
+    several agents repeat is the team's and counts once; numbers that differ are a `GameError`. Only
+    a duel's `outcome` may differ, and the first seat's then counts.
 
     Attributes:
         name: What the family is called.
         last: Keys whose value on an episode's last step is that episode's figure.
         summed: Keys whose values are added over an episode's steps.
         outcome: The figure or key that decides the episode. True or above zero is a win, and
-            anything else is a loss. Where the key is missing, the outcome is unknown.
+            anything else is a loss. Where the key is missing or NaN, the outcome is unknown.
         draws: Whether an `outcome` of zero is a draw instead of a loss.
         duel: Whether two players meet, so that the summary counts wins for each. Where the
             `outcome` key is missing, the higher return then wins.

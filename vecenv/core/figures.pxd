@@ -1,2 +1,3 @@
-cpdef read_figure(info, key)
-cpdef tuple judge(family, info, dict sums, tuple returns)
+cpdef read_figure(info, key, agents=*)
+cdef _number(value, key)
+cpdef tuple judge(family, info, dict sums, tuple returns, agents=*)
