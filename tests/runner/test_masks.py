@@ -101,23 +101,22 @@ def test_legal_values_are_equally_likely():
 
 
 @pytest.mark.parametrize("mask", [[1, 0], "left", ([1, 1],), {"x": 1}])
-def test_a_mask_that_does_not_fit_allows_everything_with_one_warning(mask, caplog):
-    with vecenv.make(game_of(MOVES, [mask]), 2, workers=0) as envs:
-        assert play(envs, 2)[-1].action_masks.all()
-    (warning,) = caplog.messages
-    assert "mask is ignored" in warning and "5 flags" in warning
+def test_a_mask_that_does_not_fit_is_an_error(mask):
+    with (
+        vecenv.make(game_of(MOVES, [mask]), 2, workers=0) as envs,
+        pytest.raises(vecenv.GameError, match=r"agent 'a0': the action mask .* Give 5 flags"),
+    ):
+        envs.reset()
 
 
-def test_a_mask_method_that_raises_allows_everything_with_one_warning(caplog):
+def test_a_mask_method_that_raises_is_an_error():
     def build():
         env = Told("method")
-        env.action_masks = lambda player: FLAT
+        env.action_masks = lambda: {}["a bug"]
         return env
 
-    with vecenv.make(build, workers=0) as envs:
-        assert play(envs, 2)[-1].action_masks.all()
-    (warning,) = caplog.messages
-    assert "action_masks() raised TypeError" in warning
+    with vecenv.make(build, workers=0) as envs, pytest.raises(vecenv.GameError, match="a bug"):
+        envs.reset()
 
 
 def test_a_discrete_action_has_its_mask_under_both_names():

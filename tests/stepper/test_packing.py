@@ -161,12 +161,13 @@ def test_a_batched_games_infos_may_be_a_tuple():
 
 
 @pytest.mark.parametrize("masks", [{"a": None, "b": None}, [None], 1])
-def test_branch_masks_that_are_not_one_per_agent_are_ignored_with_a_warning(masks, caplog):
+def test_branch_masks_that_are_not_one_per_agent_are_an_error(masks):
     class Odd(Branches):
         def step(self, actions):
             return super().step(actions)._replace(avail_actions=masks)
 
-    with vecenv.make(Odd, workers=0, seed=0) as envs:
-        batch = envs.reset()
-        assert {envs.sample_actions(batch)["gear"][0, 0] for _ in range(20)} == {1, 2}
-    assert "its action masks are ignored" in caplog.text
+    with (
+        vecenv.make(Odd, workers=0) as envs,
+        pytest.raises(vecenv.GameError, match="one per agent"),
+    ):
+        envs.reset()

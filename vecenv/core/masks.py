@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.env_context import notify
-from vecenv.core.errors import GameFault
+from vecenv.core.conversion import SpaceMismatch
 from vecenv.core.nested import to_array
 from vecenv.core.spaces import Leaf, children, choices, leaves
 
@@ -53,14 +52,7 @@ def _sizes_in(space: Space[Any]) -> list[np.ndarray]:
 
 
 def masks_if_given(action_masks: Callable[[], Any]) -> Any:
-    """The first release did not call this method, so a game where it raises must still run."""
-    try:
-        return action_masks()
-    except GameFault:
-        raise
-    except Exception as error:
-        notify("mask", f"action_masks() raised {error!r}, so every action is allowed there")
-        return None
+    return action_masks()
 
 
 class MaskReader:
@@ -74,17 +66,14 @@ class MaskReader:
         self._open = [np.ones(width, bool) for width in self._widths]
 
     def read(self, mask: Any) -> list[np.ndarray]:
-        """An array for each leaf that has a mask. What cannot be read allows everything."""
+        """An array for each leaf that has a mask. Raises `SpaceMismatch`."""
         try:
             return self._read(mask)
         except (ValueError, TypeError, LookupError) as error:
-            notify(
-                "mask",
-                f"its action mask is ignored, because it does not fit {self._space}: {error}. "
-                f"Give {sum(self._widths)} flags with the branches end to end, or a mask as "
-                "that space's sample() takes it",
-            )
-            return self._open
+            raise SpaceMismatch(
+                f"the action mask does not fit {self._space}: {error}. Give {sum(self._widths)} "
+                "flags with the branches end to end, or a mask as that space's sample() takes it"
+            ) from None
 
     def _read(self, mask: Any) -> list[np.ndarray]:
         if mask is None or not self._widths:

@@ -24,7 +24,6 @@ from vecenv.core.conversion import (
     is_one_number,
     not_one_per_agent,
 )
-from vecenv.core.env_context import notify
 from vecenv.core.field import Field
 from vecenv.core.game import Timestep
 from vecenv.core.masks import MaskReader
@@ -210,15 +209,13 @@ class Packer:
                     _store_for_agent(targets.mask, group, row, member, mask)
 
     def _pack_branch_masks(self, targets: _GroupTargets, masks: Any, obs: Any, row: int) -> None:
-        """The first release ignored these, so one that does not fit is no error."""
         group, fields = targets.group, targets.group.branch_masks
         for place in range(len(fields)):
             fields[place].fill(row, True)
         if masks is None and not targets.has_mask_entry:
             return
-        if masks is not None and (type(masks) is dict or _length(masks) != len(obs)):
-            notify("mask", "its action masks are ignored, because it does not list one per agent")
-            masks = None
+        if masks is not None:
+            masks = self._per_agent(masks, "action masks")
         for member in range(group.size):
             agent = group.indices[member]
             mask = None if masks is None else masks[agent]
@@ -226,7 +223,10 @@ class Packer:
                 mask = obs[agent][MASK_KEY]
             if mask is None or (len(fields) == 1 and fields[0].put_item(row, member, mask)):
                 continue
-            arrays = targets.mask_reader.read(mask)
+            try:
+                arrays = targets.mask_reader.read(mask)
+            except SpaceMismatch as mismatch:
+                raise _of_agent(mismatch, group, member) from None
             for place in range(len(fields)):
                 fields[place].put_item(row, member, arrays[place])
 
@@ -264,7 +264,11 @@ def _store_for_agent(
     try:
         target.store(row, member, value)
     except SpaceMismatch as mismatch:
-        raise SpaceMismatch(f"agent {group.layout.spec.agents[member]!r}: {mismatch}") from None
+        raise _of_agent(mismatch, group, member) from None
+
+
+def _of_agent(mismatch: SpaceMismatch, group: GroupFields, member: int) -> SpaceMismatch:
+    return SpaceMismatch(f"agent {group.layout.spec.agents[member]!r}: {mismatch}")
 
 
 def _store_each_or_shared(each: Field, shared: Field, value: Any, what: str) -> bool:
