@@ -82,9 +82,8 @@ def test_same_values_as_a_plain_loop(case, workers):
     game, kwargs = CASES[case][:2]
     # Fresh interpreters spend the test importing, so only the two workers start that way.
     method = "spawn" if workers == 2 else "fork"
-    with vecenv.make(
-        game, 5, game_kwargs=kwargs, seed=SEEDS, workers=workers, start_method=method
-    ) as envs:
+    settings = {"workers": workers, "start_method": method, "state": case != "multiwalker"}
+    with vecenv.make(game, 5, game_kwargs=kwargs, seed=SEEDS, **settings) as envs:
         assert_replays(envs, run_of(case))
 
 
@@ -93,13 +92,22 @@ def test_the_walkers_do_fall_mid_episode():
     assert any(0 < len(row["alive"]) < 3 for row in rows)
 
 
-def test_multiwalkers_state_is_zeros_after_a_fall(caplog):
+def test_multiwalker_keeps_the_state_before_the_fall_that_ends_it(caplog):
     with vecenv.make("pettingzoo:multiwalker", workers=0, seed=1) as envs:
         batch = envs.reset()
         while not batch.done[0]:
-            batch = envs.step(envs.sample_actions())
-    assert batch.state.any() and not batch.final_state.any()
+            before, batch = batch, envs.step(envs.sample_actions())
+    assert before.state.any() and (batch.final_state == before.state).all()
     assert "state() raised AttributeError" in caplog.text
+
+
+def test_multiwalker_has_no_state_for_those_who_walk_on_after_a_fall():
+    options = {"terminate_on_fall": False}
+    with vecenv.make("pettingzoo:multiwalker", workers=0, seed=1, game_kwargs=options) as envs:
+        envs.reset()
+        with pytest.raises(vecenv.GameError, match="state=False"):
+            for _ in range(500):
+                envs.step(envs.sample_actions())
 
 
 def test_the_spec_names_the_version_and_a_game_renders_without_being_asked_beforehand():

@@ -62,20 +62,49 @@ def test_a_discrete_observation_as_an_array_of_one_element(kind):
     assert batches_of(game, 2)[-1].obs.tolist() == [[2], [2]]
 
 
-@pytest.mark.parametrize("kind", WITH_STATE_METHOD)
-def test_a_state_that_raises_at_the_end_is_zeros_and_one_warning(kind, caplog):
+@pytest.mark.parametrize("kind", GYMNASIUM_STYLE)
+def test_a_state_that_raises_at_the_end_is_the_one_before_and_one_warning(kind, caplog):
     batches = batches_of(variant(kind, state_raises_at=LENGTH), 2 * LENGTH)
     for last in batches[LENGTH::LENGTH]:
-        assert last.done.all() and last.rewards.all() and not last.final_state.any()
+        assert last.done.all() and last.rewards.all()
+        assert last.final_state.tolist() == [[LENGTH, 7]] * 2
         assert last.state.tolist() == [[1, 7]] * 2
     (warning,) = caplog.messages
     assert "ValueError('nobody is left')" in warning and "state=False" in warning
 
 
-@pytest.mark.parametrize("kind", WITH_STATE_METHOD)
+def test_the_last_good_state_outlives_an_array_that_the_game_reuses():
+    def state(self):
+        buffer = vars(self).setdefault("buffer", np.zeros(2, np.float32))
+        buffer[:] = 0
+        buffer[:] = games.Single.state(self)
+        return buffer
+
+    last = batches_of(variant(games.Single, state=state, state_raises_at=LENGTH))[LENGTH]
+    assert last.final_state.tolist() == [[LENGTH, 7]] * 2
+
+
+@pytest.mark.parametrize("kind", GYMNASIUM_STYLE)
 def test_a_state_that_raises_in_mid_episode_is_an_error(kind):
-    with pytest.raises(vecenv.GameError, match="nobody is left"):
+    with pytest.raises(vecenv.GameError, match=r"nobody is left.*state=False"):
         batches_of(variant(kind, state_raises_at=1))
+
+
+@pytest.mark.parametrize("kind", [games.Tuples, games.Parallel, games.Rllib, games.Xuance])
+def test_a_state_that_raises_once_one_agent_has_left_is_an_error(kind):
+    def step(self, actions):
+        obs, rewards, ends, *rest = kind.step(self, actions)
+        ends[1 if kind is games.Tuples else "b"] = True
+        return obs, rewards, ends, *rest
+
+    with pytest.raises(vecenv.GameError, match=r"nobody is left.*state=False"):
+        batches_of(variant(kind, step=step, state_raises_at=1), 1)
+
+
+def test_a_turn_based_games_state_that_raises_once_one_player_is_out_is_an_error():
+    ends = property(lambda self: {"a": self.t == 1, "b": False})
+    with pytest.raises(vecenv.GameError, match=r"nobody is left.*state=False"):
+        batches_of(variant(games.TurnBased, terminations=ends, state_raises_at=1), 1)
 
 
 @pytest.mark.parametrize("kind", WITH_STATE_METHOD)
@@ -91,10 +120,20 @@ def tuple_game(**members):
     return type("Tuples", (games.Walk,), own | members)
 
 
-def test_tuple_spaces_are_several_agents_with_one_warning_that_names_n_agents(caplog):
+def test_tuple_spaces_with_a_reward_for_each_are_several_agents(caplog):
     assert batches_of(tuple_game())[0].obs.shape == (2, 2, 2)
-    (warning,) = caplog.messages
-    assert "played as 2 agents" in warning and "n_agents = 1" in warning
+    assert not caplog.records
+
+
+def test_tuple_spaces_with_one_reward_need_n_agents():
+    def step(self, actions):
+        return games.Tuples.step(self, actions)[0], 1.0, False, False, {}
+
+    with pytest.raises(vecenv.GameError, match="n_agents = 1 or n_agents = 2"):
+        batches_of(tuple_game(step=step), 1)
+    for count in (1, 2):
+        last = batches_of(tuple_game(step=step, info=dict, n_agents=count), 1)[-1]
+        assert last.rewards.tolist() == [[1] * count] * 2
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -161,9 +200,16 @@ def test_a_fault_in_the_state_or_the_masks_is_not_excused(game):
     ("mask", "problem"),
     [({"x": [1, 0], "z": [1, 0]}, "the entries ['z']"), (([1, 0],) * 3, "3 parts")],
 )
-def test_a_nested_mask_with_other_parts_allows_everything_with_one_warning(mask, problem, caplog):
+def test_a_nested_mask_with_other_parts_is_an_error(mask, problem):
     actions = spaces.Dict(x=spaces.Discrete(2), y=spaces.Discrete(2))
-    last = batches_of(variant(games.Single, action_space=actions, mask=lambda self: mask))[-1]
-    assert last.action_masks["x"].all() and last.action_masks["y"].all()
-    (warning,) = caplog.messages
-    assert "mask is ignored" in warning and problem in warning
+    with pytest.raises(vecenv.GameError, match="mask does not fit") as caught:
+        batches_of(variant(games.Single, action_space=actions, mask=lambda self: mask))
+    assert problem in str(caught.value)
+
+
+def test_a_xuance_env_needs_a_mask_for_each_agent_that_plays():
+    game = variant(games.Xuance, avail_actions=lambda self: {"a": self.mask()})
+    with pytest.raises(vecenv.GameError, match="no mask for 'b'"):
+        batches_of(game)
+    without_b = variant(game, agent_mask=lambda self: {"a": True, "b": False})
+    assert not batches_of(without_b)[0].avail_actions[:, 0, 1].any()

@@ -15,13 +15,13 @@ def choose(rng, space, mask=None):
     return int(rng.choice(np.flatnonzero(np.ones(space.n) if mask is None else mask)))
 
 
-def state_of(env, field):
+def state_of(env, field, before=None):
     try:
         return {field: env.state()}
     except NotImplementedError:
         return {}
     except (AttributeError, ValueError):  # once a walker has fallen, or a team is wiped out
-        return {field: np.zeros(env.state_space.shape)}
+        return {field: before} if before is not None else {}
 
 
 def parallel_loop(env, seed, rng):
@@ -29,11 +29,12 @@ def parallel_loop(env, seed, rng):
     row = {}
     while True:
         actions = {agent: choose(rng, env.action_space(agent)) for agent in env.agents}
-        yield {**row, "obs": obs, **state_of(env, "state"), "alive": list(env.agents)}, actions
+        state = state_of(env, "state")
+        yield {**row, "obs": obs, **state, "alive": list(env.agents)}, actions
         obs, rewards, terminated, truncated, _ = env.step(actions)
         row = {"rewards": rewards, "terminated": terminated, "truncated": truncated}
         if not env.agents:
-            row.update(done=True, final_obs=obs, **state_of(env, "final_state"))
+            row.update(done=True, final_obs=obs, **state_of(env, "final_state", state.get("state")))
             obs, _ = env.reset()
 
 
@@ -123,7 +124,7 @@ def check(batch, rows, actions):
     assert batch.done.tolist() == [row.get("done", False) for row in rows]
     for env, row in enumerate(rows):
         for field in ("state", "final_state"):
-            if field in row:
+            if field in row and batch.state is not None:
                 np.testing.assert_array_equal(getattr(batch, field)[env], np.float32(row[field]))
     for group in batch.groups.values():
         for field in ("obs", "final_obs", "rewards", "terminated", "truncated"):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.core.env_context import wants_state
+from vecenv.core.env_context import time_limit, wants_state
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import FailureCode
 from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.core.nested import own_arrays
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import ForeignGame, any_limit
-from vecenv.games.common.global_state import read_state
+from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
 
@@ -42,13 +44,14 @@ class RllibGame(ForeignGame):
         self.agents = agents = self._roster()
         has_state = has_methods(env, "state") and wants_state()
         state_space = getattr(env, "state_space", None) if has_state else None
-        self._state: Any = env.state if has_state else None
+        self._state = GlobalState(None if state_space is None else env.state)
         self.spec = GameSpec(
             agents, self._spaces("observation"), self._spaces("action"), state_space
         )
         self._dicts = AgentDicts(agents)
         self._alive: set[Any] = set()
         self._gone: set[Any] = set()
+        self._latest: dict[Any, Any] = {}  # each agent's observation
 
     def _roster(self) -> tuple[Any, ...]:
         """An older env may declare none, and its `agents` is often a list of envs."""
@@ -75,9 +78,11 @@ class RllibGame(ForeignGame):
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, infos = self._old.first(self.reset_env(seed, options))
         self._alive, self._gone = set(), set()
+        self._latest, self._steps, self._limit = {}, 0, time_limit() or math.inf
         return self._show(obs, {}, {}, {}, infos)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
+        self._steps += 1
         return self._show(*self._old.step(self.env.step(self._dicts.acting(actions))))
 
     def _show(
@@ -97,15 +102,23 @@ class RllibGame(ForeignGame):
         cuts = [bool(truncated.get(a) or (cut and not terminated.get(a))) for a in agents]
         leaving = {a for a, end, stop in zip(agents, ends, cuts, strict=True) if end or stop}
         self._alive, self._gone = alive - leaving, self._gone | leaving
+        seen, waiting = self._dicts.listed(obs, None), len(self._gone.union(obs)) < len(agents)
+        for index, agent in enumerate(agents):
+            if seen[index] is not None:
+                # A game with turns may build every agent's observation in one array.
+                self._latest[agent] = own_arrays(seen[index]) if waiting else seen[index]
+            elif agent in alive and not ends[index] and (cuts[index] or self._steps >= self._limit):
+                seen[index] = self._latest.get(agent)  # as in RLlib: the env cannot be asked
+        done = over or cut if _ALL in terminated or _ALL in truncated else None
         return Timestep(
-            obs=self._dicts.listed(obs, None),
+            obs=seen,
             rewards=self._dicts.listed(rewards, 0.0),
             terminated=ends,
             truncated=cuts,
-            state=read_state(self._state, self.spec.state_space, bool(self._gone)),
+            state=self._state.read(not self._alive if done is None else done),
             avail_actions=self._dicts.masks_in(infos),
             alive=[agent in alive for agent in agents],
             acting=[agent in obs for agent in agents],
             info=infos,
-            done=over or cut if _ALL in terminated or _ALL in truncated else None,
+            done=done,
         )

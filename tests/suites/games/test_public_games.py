@@ -45,12 +45,12 @@ def test_waterworld(by_name, caplog):
 
 
 @either_way
-def test_magent2s_state_is_zeros_once_a_team_is_wiped_out(by_name, caplog):
+def test_magent2s_state_stays_as_it_was_once_a_team_is_wiped_out(by_name, caplog):
     # Without `seed=0` a factory would be given the env's, which moves the walls of the state.
     build, options = tiger_deer_v4.parallel_env, {"map_size": 16, "seed": 0}
     run = plain_run(functools.partial(build, **options), parallel_loop, SEEDS, 230)
     last_states = [row["final_state"] for step in run for row, _ in step if "done" in row]
-    assert len(last_states) > 2 and not np.any(last_states)
+    assert len(last_states) > 2 and all(map(np.any, last_states))
     with make("pettingzoo:tiger_deer", build, by_name, options) as envs:
         assert_replays(envs, run)
         assert_repeats_by_seed(envs, 5)

@@ -1,1 +1,8 @@
-cpdef read_state(read, space, bint excused)
+cimport cython
+
+@cython.final
+cdef class GlobalState:
+    cdef object _method, _given, _last_good
+    cpdef read(self, bint is_last)
+
+cpdef read_state(read, space, bint is_last)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gymnasium import spaces
 
-from vecenv.core.env_context import notify, wants_state
+from vecenv.core.env_context import wants_state
 from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.masks import has_masks, masks_if_given
+from vecenv.core.masks import has_masks
 from vecenv.core.old_spaces import from_gym
 from vecenv.core.spec import idle_action
 from vecenv.core.wrappers import owner
 from vecenv.games.common.foreign_game import ForeignGame, any_limit, declared_limit
+from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.gymnasium.steps import SingleAgentSteps, TupleSteps
@@ -36,16 +36,15 @@ def _is_by_agent(env: Any, observation: Any, action: Any) -> bool:
     tuples = isinstance(observation, spaces.Tuple) and isinstance(action, spaces.Tuple)
     if not tuples or len(observation) != len(action):
         return False
-    for layer in (getattr(env, "unwrapped", env), owner(env, "n_agents")):
-        if hasattr(layer, "n_agents"):
-            return bool(layer.n_agents == len(action))
-    notify(
-        "n_agents",
-        f"its observation and action spaces are Tuples of {len(action)}, so it is played as "
-        f"{len(action)} agents. If it is one agent, set n_agents = 1 on the env; otherwise set "
-        f"n_agents = {len(action)} to silence this",
-    )
-    return True
+    return _declared_agents(env) in (None, len(action))
+
+
+def _declared_agents(env: Any) -> Any:
+    for name in ("n_agents", "num_agents"):
+        for layer in (getattr(env, "unwrapped", env), owner(env, name)):
+            if hasattr(layer, name):
+                return getattr(layer, name)
+    return None
 
 
 class _GymnasiumGame(ForeignGame):
@@ -58,15 +57,13 @@ class _GymnasiumGame(ForeignGame):
         super().__init__(env)
         registration = getattr(env, "spec", None)
         name = getattr(registration, "id", None)
-        self.state_method = getattr(owner(env, "state"), "state", None)
+        state = getattr(owner(env, "state"), "state", None)
         state_space = getattr(owner(env, "state_space"), "state_space", None)
-        if not callable(self.state_method) or state_space is None or not wants_state():
-            self.state_method = state_space = None
-        self.state_space = None if state_space is None else from_gym(state_space)
+        if not callable(state) or state_space is None or not wants_state():
+            state = state_space = None
+        self.global_state, self.has_state = GlobalState(state), state is not None
         masks = getattr(owner(env, "action_masks"), "action_masks", None)
         self.mask_method = masks if callable(masks) else None
-        if callable(masks) and not any(isinstance(space, spaces.Discrete) for space in actions):
-            self.mask_method = functools.partial(masks_if_given, masks)
         self.has_masks = any(map(has_masks, actions))
         self.own_limit = declared_limit(
             self.core, "_max_episode_steps", "max_episode_steps", "max_steps", "episode_limit"
@@ -102,3 +99,4 @@ class TupleGame(TupleSteps, _GymnasiumGame):
         # `TupleSteps.step` judges `own_limit` itself, since a game may be solved on its last step.
         self.old = OldInterface(None if self.own_limit else any_limit(self.core), observations)
         self.idle_actions = [idle_action(self.spec, space) for space in actions]
+        self.may_be_one_agent = len(actions) > 1 and _declared_agents(env) is None

@@ -1,12 +1,13 @@
 cimport cython
 from vecenv.core.named_tuples cimport build
-from vecenv.games.common.global_state cimport read_state
+from vecenv.games.common.global_state cimport GlobalState
 
 cdef type Timestep
 
 cdef class GymnasiumSteps:
-    cdef public object env, old, state_space, state_method, mask_method
-    cdef public bint has_masks
+    cdef public object env, old, mask_method
+    cdef public GlobalState global_state
+    cdef public bint has_masks, has_state
     cdef tuple _play(self, action)
     cdef _masks(self, info)
 
@@ -17,4 +18,5 @@ cdef class SingleAgentSteps(GymnasiumSteps):
 cdef class TupleSteps(GymnasiumSteps):
     cdef public list idle_actions
     cdef public object own_limit
+    cdef public bint may_be_one_agent
     cdef long long _steps

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.core.errors import ConfigError
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.core.nested import to_array
 from vecenv.core.spec import MASK_KEY
-from vecenv.games.common.global_state import read_state
+from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import says_timed_out
 
 
@@ -20,16 +21,16 @@ class GymnasiumSteps:
     """The part of a Gymnasium game that runs at every step.
 
     Attributes:
-        state_method, mask_method: The env's `state` and `action_masks`, or `None`.
+        mask_method: The env's `action_masks`, or `None`.
         has_masks: Whether any agent's actions have choices.
     """
 
     env: Any
-    state_space: Any
     old: Any
-    state_method: Any
+    global_state: GlobalState
     mask_method: Any
     has_masks: bool
+    has_state: bool
 
     def _play(self, action: Any) -> tuple[Any, ...]:
         result = self.env.step(action)
@@ -63,7 +64,7 @@ class SingleAgentSteps(GymnasiumSteps):
             ends, cut = False, True
         mask = self._masks(info)
         masks = None if mask is None else (mask,)
-        state = read_state(self.state_method, self.state_space, ends or cut)
+        state = self.global_state.read(ends or cut)
         return build(Timestep, ((obs,), reward, ends, cut, state, masks, None, None, info, None))
 
 
@@ -73,14 +74,16 @@ class TupleSteps(GymnasiumSteps):
     Attributes:
         idle_actions: The env wants a whole tuple, even when an agent has left.
         own_limit: The env's own time limit, or `None`.
+        may_be_one_agent: The env does not say how many agents it has, and no step has shown it.
     """
 
     idle_actions: list[Any]
     own_limit: int | None
+    may_be_one_agent: bool
 
     def first(self, obs: Any, info: Any) -> Timestep:
         self._steps = 0
-        state = read_state(self.state_method, self.state_space, False)
+        state = self.global_state.read(False)
         return Timestep(obs, state=state, avail_actions=self._masks(info), info=info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
@@ -89,11 +92,13 @@ class TupleSteps(GymnasiumSteps):
             if chosen[agent] is None:
                 chosen[agent] = self.idle_actions[agent]
         obs, rewards, ends, cut, info = self._play(tuple(chosen))
+        if self.may_be_one_agent:
+            _require_several_agents(len(chosen), rewards, ends, cut)
+            self.may_be_one_agent = False
         self._steps += 1
         if self._steps == self.own_limit and all(_each(ends)) and not self._solved():
             ends, cut = False, True  # these games report their limit as terminated
-        flagged = self.state_method is not None and (any(_each(ends)) or any(_each(cut)))
-        state = read_state(self.state_method, self.state_space, flagged)
+        state = self.global_state.read(self.has_state and _all_flagged(ends, cut))
         return build(
             Timestep, (obs, rewards, ends, cut, state, self._masks(info), None, None, info, None)
         )
@@ -102,6 +107,22 @@ class TupleSteps(GymnasiumSteps):
         """In lbforaging, the last food can be taken on the very last step."""
         field = getattr(getattr(self.env, "unwrapped", self.env), "field", None)
         return isinstance(field, np.ndarray) and not field.any()
+
+
+def _require_several_agents(count: int, *results: Any) -> None:
+    if all(len(_each(result)) == 1 for result in results):
+        raise ConfigError(
+            f"its observation and action spaces are Tuples of {count}, but a step gives one reward "
+            f"and one pair of flags, so it could be one agent or a team of {count}. In the env's "
+            f"class or its factory, set the attribute n_agents = 1 or n_agents = {count}"
+        )
+
+
+def _all_flagged(ends: Any, cut: Any) -> bool:
+    ends, cut = _each(ends), _each(cut)
+    if len(ends) != len(cut):  # one of them is for all agents
+        return all(ends) or all(cut)
+    return all(map(any, zip(ends, cut, strict=True)))
 
 
 def _each(flags: Any) -> Any:

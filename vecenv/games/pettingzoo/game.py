@@ -18,6 +18,7 @@ from vecenv.games.common.foreign_game import (
     any_limit,
     declared_limit,
 )
+from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import has_methods, takes
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import ParallelSteps
@@ -66,7 +67,7 @@ class _PettingZooGame(ForeignGame):
             limit,
             truncates_itself=True,
         )
-        self._state: Any = None if self.spec.state_space is None else env.state
+        self._state = GlobalState(None if self.spec.state_space is None else env.state)
 
     def _find_state_space(self) -> Space[Any] | None:
         if not wants_state():
@@ -107,7 +108,7 @@ class ParallelGame(_PettingZooGame):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env, _rounds(env))
-        self._steps = ParallelSteps(self._dicts, self._state, self.spec.state_space)
+        self._steps = ParallelSteps(self._dicts, self._state)
         self._old = OldInterface(self.spec.max_episode_steps or any_limit(self.core))
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
@@ -126,7 +127,7 @@ class TurnBasedGame(_PettingZooGame):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env, None)  # max_cycles counts rounds, not moves
-        self._turns = Turns(env, self._dicts, self._state, self.spec.state_space)
+        self._turns = Turns(env, self._dicts, self._state)
         self._most_moves = (_rounds(env) or 0) * len(self.agents) or None
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:

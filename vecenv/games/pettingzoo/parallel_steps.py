@@ -11,7 +11,7 @@ from vecenv.core.failures import FailureCode
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.games.common.agent_dicts import AgentDicts, entry
-from vecenv.games.common.global_state import read_state
+from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import says_timed_out
 
 
@@ -22,17 +22,16 @@ def check_known(present: Iterable[Any], agents: Sequence[Any]) -> None:
 
 
 class ParallelSteps:
-    """Reads one env's steps. `state` is the env's method of that name, or `None`."""
+    """Reads one env's steps."""
 
-    def __init__(self, dicts: AgentDicts, state: Any, state_space: Any) -> None:
+    def __init__(self, dicts: AgentDicts, state: GlobalState) -> None:
         self._dicts = dicts
         self._roster = list(dicts.agents)
-        self._state, self._state_space = state, state_space
-        self._anyone_left = False
+        self._state = state
         self._present = [False] * len(self._roster)
 
     def read_first(self, listed: Any, obs: Any, infos: Any) -> Timestep:
-        self._present, self._anyone_left = [False] * len(self._roster), False
+        self._present = [False] * len(self._roster)
         return self.read(listed, (obs, {}, {}, {}, infos))
 
     def read(self, listed: Any, result: Sequence[Any]) -> Timestep:
@@ -44,6 +43,7 @@ class ParallelSteps:
             check_known(listed, self._roster)
         seen, count = self._dicts.listed(obs, None), len(self._roster)
         ends = cuts = alive = None  # until someone is flagged or absent
+        is_last = True
         for index in range(count):
             agent = self._roster[index]
             end, cut = bool(entry(terminated, agent, False)), bool(entry(truncated, agent, False))
@@ -52,7 +52,7 @@ class ParallelSteps:
                 if seen[index] is None:
                     problem = f"agent {agent!r} is in agents, but has no observation"
                     raise ConfigError(problem, code=FailureCode.MISSING_AGENT)
-                self._present[index] = True
+                self._present[index], is_last = True, False
                 continue
             if ends is None or cuts is None or alive is None:
                 ends, cuts, alive = [False] * count, [False] * count, [True] * count
@@ -61,9 +61,8 @@ class ParallelSteps:
             ends[index], cuts[index] = (end and not late) or vanished, cut or late
             alive[index] = is_listed or (flagged and agent in obs)
             self._present[index] = False
-            self._anyone_left |= flagged or vanished
         earned, masks = self._dicts.listed(rewards, 0.0), self._dicts.masks_in(infos)
-        state = read_state(self._state, self._state_space, self._anyone_left)
+        state = self._state.read(is_last)
         return build(
             Timestep,
             (seen, earned, ends or False, cuts or False, state, masks, alive, None, infos, None),

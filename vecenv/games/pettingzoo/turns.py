@@ -3,41 +3,100 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from vecenv.core.conversion import convert
+from vecenv.core.env_context import time_limit
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.core.nested import own_arrays
-from vecenv.games.common.agent_dicts import AgentDicts
-from vecenv.games.common.global_state import read_state
+from vecenv.games.common.agent_dicts import AgentDicts, entry
+from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import check_known
 
+_ROUNDING = 1e-5  # a game may add up its totals in float32
+
+
+class Payments:
+    """What each move pays, such that the returns are those of PettingZoo's own loop.
+
+    That loop gives a player its entry in `_cumulative_rewards`, its *total*, when its turn comes.
+    The env's `rewards` tell of each move sooner, but some games clear them before anyone can look,
+    and others leave old ones standing. So they count only where the totals bear them out.
+    """
+
+    def __init__(self, roster: list[Any]) -> None:
+        self._roster = roster
+        self._totals = [0.0] * len(roster)
+        self._paid = [0.0] * len(roster)  # since each player's last turn
+        self._keeps_totals = self._clears_rewards = False
+
+    def after_move(self, rewards: list[Any], totals: Any) -> None:
+        """Correct the env's `rewards` in place."""
+        before = self._totals
+        self._totals = [_number(entry(totals, agent, 0.0)) for agent in self._roster]
+        for index in range(len(before)):
+            if self._totals[index] and self._totals[index] != before[index]:
+                self._keeps_totals = True
+                self._clears_rewards |= not _number(rewards[index])
+        for index in range(len(before)):
+            reward = _number(rewards[index])
+            self._paid[index] += reward
+            # Some games leave a total standing after its player has had it, until the round ends.
+            if reward or self._totals[index] != before[index] or self._clears_rewards:
+                self._make_up(rewards, index, self._totals[index])
+
+    def on_turn(self, rewards: list[Any], totals: Any, index: int) -> None:
+        """Pay the rest of what the loop would give this player now."""
+        self._make_up(rewards, index, _number(entry(totals, self._roster[index], 0.0)))
+        self._paid[index] = 0.0
+
+    def _make_up(self, rewards: list[Any], index: int, total: float) -> None:
+        owed, reward = total - self._paid[index], _number(rewards[index])
+        if self._keeps_totals and abs(owed) > _ROUNDING * (abs(total) + abs(reward)):
+            rewards[index], self._paid[index] = reward + owed, total
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, (float, int)):
+        return float(value)
+    return float(convert(value, (), np.dtype(float), "a reward"))
+
 
 class Turns:
-    """Makes the `step(None)` calls that remove finished agents. `state` is a method, or `None`."""
+    """Makes the `step(None)` calls that remove finished agents."""
 
-    def __init__(self, env: Any, dicts: AgentDicts, state: Any, state_space: Any) -> None:
+    def __init__(self, env: Any, dicts: AgentDicts, state: GlobalState) -> None:
         self._env = env
         self._dicts = dicts
         self._roster = list(dicts.agents)
-        self._state, self._state_space = state, state_space
+        self._state = state
         self._old: Any = None
-        self._anyone_left = False
         self._gone: list[Any] = []
-        self._mover = 0
+        self._mover = self._moves = self._limit = 0
 
     def first(self, old: OldInterface | None) -> Timestep:
         """`old` is for an env that has only `dones`."""
-        self._gone, self._old, self._anyone_left = [], old, False
-        return self._show(self._dicts.listed({}, 0.0), 0)
+        self._gone, self._old, self._payments = [], old, Payments(self._roster)
+        self._moves, self._limit = 0, min(time_limit() or sys.maxsize, sys.maxsize)
+        return self._show(self._dicts.listed({}, 0.0), {}, 0)
 
     def play(self, actions: Sequence[Any]) -> Timestep:
         self._env.step(actions[self._mover])
-        return self._show(self._dicts.listed(self._env.rewards, 0.0), 1)
+        self._moves += 1
+        rewards, totals = self._dicts.listed(self._env.rewards, 0.0), self._totals()
+        self._payments.after_move(rewards, totals)
+        return self._show(rewards, totals, 1)
 
-    def _show(self, rewards: list[Any], moves: int) -> Timestep:
+    def _totals(self) -> Any:
+        return getattr(self._env, "_cumulative_rewards", None) or {}
+
+    def _show(self, rewards: list[Any], totals: Any, moves: int) -> Timestep:
         env, count = self._env, len(self._roster)
         # Each is read once, because every read goes through all of the env's wrappers.
         present = env.agents
@@ -62,18 +121,25 @@ class Turns:
                 if agent not in self._gone:
                     # Copied, because a game may build every agent's observation in one array.
                     seen[index], acting[index] = own_arrays(env.observe(agent)), True
+                    self._payments.on_turn(rewards, totals, index)
         self._gone = gone
         infos = dict(env.infos) if gone or not present else {}  # before they are removed
-        if len(present) > len(gone):
+        is_last = len(present) == len(gone)
+        if not is_last:
             for _ in gone:
                 if env.agent_selection in gone:
                     env.step(None)
+                    totals = self._totals()
             mover = env.agent_selection
             self._mover = self._roster.index(mover)
+            self._payments.on_turn(rewards, totals, self._mover)
+            if self._moves >= self._limit:  # the runner cuts here, so those who wait look too
+                for index in range(count):
+                    if alive[index] and index != self._mover and self._roster[index] not in gone:
+                        seen[index] = own_arrays(env.observe(self._roster[index]))
             seen[self._mover], acting[self._mover] = env.observe(mover), True
             infos.update(env.infos)
-        self._anyone_left |= bool(gone) or not present
-        state = read_state(self._state, self._state_space, self._anyone_left)
+        state = self._state.read(is_last)
         masks = self._dicts.masks_in(infos)
         return build(
             Timestep, (seen, rewards, ends, cuts, state, masks, alive, acting, infos, None)

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vecenv.core.env_context import wants_state
+from vecenv.core.errors import ConfigError
+from vecenv.core.failures import FailureCode
 from vecenv.core.figures import read_figure
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.masks import has_masks
@@ -16,7 +18,7 @@ from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import ForeignGame, declared_limit
 from vecenv.games.common.introspection import has_methods, takes, takes_any
 from vecenv.games.common.old_interfaces import OldInterface
-from vecenv.games.xuance.ledger import fetch, fetch_state, is_cut
+from vecenv.games.xuance.ledger import fetch, fetch_state, is_cut, state_of
 
 _MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_groups", "state_space")
 
@@ -68,8 +70,9 @@ class XuanceGame(XuanceEnv):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._masked = any(map(has_masks, self.action_spaces))
+        self._masked = list(map(has_masks, self.action_spaces))
         self._idle_actions = [idle_action(self.spec, space) for space in self.action_spaces]
+        self._state = None if self.spec.state_space is None else state_of(env)
         self._steps = 0
 
     def accepts_seed(self) -> bool:
@@ -84,7 +87,7 @@ class XuanceGame(XuanceEnv):
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, info = self.old.first(self.reset_env(seed, options))
         self._steps = 0
-        return self._show(obs, info, False)
+        return self._show(obs, info, [False] * len(self.agents))
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         pairs = zip(self.agents, actions, self._idle_actions, strict=True)
@@ -96,7 +99,7 @@ class XuanceGame(XuanceEnv):
             # xuance's SMAC and Football raise both flags at the limit, whatever the outcome.
             cut = not self._decided(info)
             ends = [not cut] * len(ends)
-        return self._show(obs, info, cut or any(ends))._replace(
+        return self._show(obs, info, [cut or end for end in ends])._replace(
             rewards=self.dicts.required(rewards, "rewards"),
             terminated=ends,
             truncated=[cut and not end for end in ends],
@@ -107,19 +110,35 @@ class XuanceGame(XuanceEnv):
         won = read_figure(info, "battle_won") or read_figure(info, "score_reward")
         return bool(won) or read_figure(info, "dead_allies") == len(self.agents)
 
-    def _show(self, obs: Any, info: Any, ending: bool) -> Timestep:
+    def _show(self, obs: Any, info: Any, flagged: Sequence[Any]) -> Timestep:
         info = dict(info or {})
-        space = self.spec.state_space
-        state = None if space is None else fetch_state(self.env, info, space, ending)
-        masks = fetch(self.env, "avail_actions", info) if self._masked else None
+        state = None if self._state is None else fetch_state(info, self._state, all(flagged))
+        masks = fetch(self.env, "avail_actions", info) if any(self._masked) else None
         alive = fetch(self.env, "agent_mask", info)
+        if alive is not None:
+            alive = self.dicts.required(alive, "agent_mask")
         return Timestep(
             obs=self.dicts.required(obs, "observations"),
             state=state,
-            avail_actions=None if masks is None else [masks.get(agent) for agent in self.agents],
-            alive=None if alive is None else self.dicts.required(alive, "agent_mask"),
+            avail_actions=None if masks is None else self._listed_masks(masks, alive, flagged),
+            alive=alive,
             info=info,
         )
+
+    def _listed_masks(self, masks: Any, alive: Any, flagged: Sequence[Any]) -> list[Any]:
+        """Only an agent who plays on, and has choices, needs an entry."""
+        for index, agent in enumerate(self.agents):
+            plays = (alive is None or alive[index]) and not flagged[index]
+            if (
+                plays
+                and self._masked[index]
+                and not (isinstance(masks, Mapping) and agent in masks)
+            ):
+                raise ConfigError(
+                    f"avail_actions has no mask for {agent!r}; give a dict with one for each agent",
+                    code=FailureCode.MISSING_AGENT,
+                )
+        return self.dicts.listed(masks, None)
 
 
 def read_env_info(env: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ cpdef bint is_cut(terminated, truncated) except -1
 
 @cython.final
 cdef class Ledger:
-    cdef object _env, _old, _state_space
+    cdef object _env, _old, _state
     cdef AgentDicts _dicts
     cdef bint _masks_as_info, _boxed
     cdef list _open_masks, _everyone

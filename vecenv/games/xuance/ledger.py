@@ -15,7 +15,7 @@ from vecenv.core.field import Field
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.games.common.agent_dicts import AgentDicts
-from vecenv.games.common.global_state import read_state
+from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import OldInterface
 
 # The ledger's rows; it has a column per agent. STEP is in its first column only.
@@ -30,10 +30,13 @@ def fetch(env: Any, name: str, info: dict[str, Any]) -> Any:
     return value() if callable(value) else value
 
 
-def fetch_state(env: Any, info: dict[str, Any], space: Any, ending: bool) -> Any:
-    if ending:
-        return read_state(functools.partial(fetch, env, "state", info), space, True)
-    return fetch(env, "state", info)
+def state_of(env: Any) -> GlobalState:
+    """A bare env's `state` may be a method or an attribute."""
+    return GlobalState(functools.partial(fetch, env, "state", {}))
+
+
+def fetch_state(info: dict[str, Any], state: GlobalState, is_last: bool) -> Any:
+    return info.pop("state") if "state" in info else state.read(is_last)
 
 
 def is_cut(terminated: Any, truncated: Any) -> bool:
@@ -71,7 +74,7 @@ class Ledger:
         self._masks_as_info = has_masks and len(mask_sizes) < size
         self._open_masks = [np.ones(n, bool) for n in mask_sizes if not self._masks_as_info]
         self._old = old
-        self._state_space = state_space
+        self._state = None if state_space is None else state_of(env)
         self._boxed = boxed
         self._everyone = [True] * size
         self._steps = 0
@@ -123,8 +126,7 @@ class Ledger:
             if self._masks_as_info:
                 info["avail_actions"] = fetch(env, "avail_actions", info)
             _drop_if_none(info, "avail_actions")
-        space = self._state_space
-        state = () if space is None else fetch_state(env, info, space, over or cut)
+        state = () if self._state is None else fetch_state(info, self._state, over or cut)
         _drop_if_none(info, "state")
         seen = dicts.required(obs, "observations")
         if self._boxed:
