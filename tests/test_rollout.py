@@ -320,6 +320,46 @@ def test_a_waiting_player_is_not_valued_by_the_zeros_that_it_sees(cut_by):
     assert advantages[0, 0, 0] == 0  # p earns 1, loses 1 to q's move, and is still worth 7
 
 
+class Fading(vecenv.Game):
+    """b dies on the first step and then sees nothing. The state counts the steps."""
+
+    spec = vecenv.GameSpec("ab", games.FLOATS, spaces.Discrete(2), spaces.Discrete(99))
+
+    def reset(self, seed, options):
+        self.t = 0
+        return vecenv.Timestep(np.ones((2, 4)), state=0)
+
+    def step(self, actions):
+        self.t += 1
+        return vecenv.Timestep([np.ones(4), None], state=self.t)
+
+
+CUTS = {
+    "the rollout's end": {},
+    "a time limit": {"max_episode_steps": 3},
+    "a fault": {"transforms": [Inject("lose", step=3)]},
+}
+
+
+@pytest.mark.parametrize("state", [True, False])
+@pytest.mark.parametrize("cut_by", CUTS)
+def test_a_dead_agent_is_not_valued_by_the_zeros_that_it_sees(cut_by, state):
+    with vecenv.make(Fading, workers=0, state=state, **CUTS[cut_by]) as envs:
+        rollout = Collector(envs, envs.sample_actions).collect(3)
+    frames = (rollout.obs, rollout.last_obs, rollout.final_obs)
+    _, targets = gae(rollout, *[np.where(obs.any(-1), 7, -99) for obs in frames], gamma=1.0)
+    assert targets[rollout.valid].tolist() == [7] * rollout.valid.sum()
+
+
+@pytest.mark.parametrize("weights", [[1], [1, 2]])
+def test_a_critic_that_reads_the_state_values_a_dead_agent_itself(weights):
+    with vecenv.make(Fading, workers=0) as envs:
+        rollout = Collector(envs, envs.sample_actions).collect(3)
+    frames = (rollout.state, rollout.last_state, rollout.final_state)
+    _, targets = gae(rollout, *[state[..., None] * weights for state in frames], gamma=1.0)
+    assert targets[0, 0, 1] == 3 * weights[-1]
+
+
 @pytest.mark.parametrize(("truncate", "expected"), [(False, [2, 2, 6]), (True, [7, 12, 6])])
 def test_only_a_truncation_bootstraps_from_the_final_view(truncate, expected):
     settings = {"length": 2, "truncate": truncate}

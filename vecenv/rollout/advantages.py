@@ -29,8 +29,9 @@ def gae(
     it is another's turn, are discounted and go to its latest action. Where the rollout is not
     `valid`, the advantage is zero and the target is the value itself.
 
-    In a game without a state, a player who waits for its turn sees zeros. Where its sum is cut off
-    at such a frame, the value of the player's own latest move is added instead.
+    An agent that is dead or waits for its turn may see only zeros. Where its sum is cut off at such
+    a frame, the value of its own latest move is added instead, unless the critic reads more than
+    that blank: it gives one value per team, or there is a state and its values at blanks vary.
 
     Args:
         rollout: A `Rollout` of T steps, E envs and A agents.
@@ -50,27 +51,26 @@ def gae(
         if not isinstance(factor, numbers.Real) or not 0 <= factor <= 1:
             raise ConfigError(f"{name} must be a number from 0 to 1, not {factor!r}")
     shape = rollout.rewards.shape
+    is_per_agent = to_array(values).shape == shape
     values = _per_agent("values", values, shape)
     final_values = _per_agent("final_values", final_values, shape)
     last_values = _per_agent("last_values", last_values, shape[1:])
     done, faulted = rollout.done[..., None], rollout.faulted[..., None]
     ends = rollout.terminated | rollout.truncated | done
+    # An agent that is truncated while the others play on shows its last frame in the next row.
+    reached = np.where(done, final_values, np.concatenate([values[1:], last_values[None]]))
     last_good = values
     unseen = getattr(rollout, "_unseen", None)  # the caller may have put the rollout together
-    if unseen is not None and unseen.shape == shape and unseen.any():
+    if is_per_agent and unseen is not None and unseen.shape == shape and unseen.any():
+        if rollout.state is not None:
+            unseen = unseen & _never_vary(np.where(faulted, values, reached), unseen)
         latest = _at_latest_move(values, rollout.valid)
-        last_good, final_values = (
-            np.where(unseen, latest, each) for each in (values, final_values)
-        )
-        last_values = np.where(unseen[-1], latest[-1], last_values)
-    # An agent that is truncated while the others play on shows its last frame in the next row.
-    following = np.concatenate([values[1:], last_values[None]])
-    end_values = np.where(done, final_values, following)
-    end_values = np.where(rollout.truncated & ~rollout.terminated, end_values, 0.0)
+        reached, last_good = (np.where(unseen, latest, each) for each in (reached, values))
+    end_values = np.where(rollout.truncated & ~rollout.terminated, reached, 0.0)
 
     advantages = np.zeros(shape, np.float32)
     # Looking ahead from each step: the worth of what comes, and the next action's advantage.
-    worth, advantage = last_values, np.zeros(shape[1:])
+    worth, advantage = reached[-1], np.zeros(shape[1:])
     for step in reversed(range(shape[0])):
         worth = rollout.rewards[step] + gamma * np.where(ends[step], end_values[step], worth)
         advantage = gamma * np.where(ends[step], 0.0, advantage)
@@ -79,6 +79,12 @@ def gae(
         worth = np.where(valid, values[step], np.where(faulted[step], last_good[step], worth))
         advantages[step] = np.where(valid, advantage, 0.0)
     return advantages, np.ascontiguousarray(advantages + values, np.float32)
+
+
+def _never_vary(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """For each agent. A critic that tells its blank frames apart reads more than the blanks."""
+    found = [values[..., agent][where[..., agent]] for agent in range(values.shape[-1])]
+    return np.array([np.allclose(own, own[:1], 1e-4, 1e-6, equal_nan=True) for own in found])
 
 
 def _at_latest_move(values: np.ndarray, valid: np.ndarray) -> np.ndarray:

@@ -165,7 +165,7 @@ class Collector:
                 batch = envs.step_wait() if whole else envs.recv(env_ids=part.batch.env_ids)
                 part.batch = batch = control.begin_next_episodes(envs, batch)
                 part.first = batch.done.copy()
-                self._keep_results(batch, (step, part.rows), np.array([step + 1 == steps]), table)
+                self._keep_results(batch, (step, part.rows), table)
                 finished += [_ended_at(step, each) for each in batch.episodes]
                 if step + 1 < steps:
                     self._act(part, step + 1, table)
@@ -182,7 +182,7 @@ class Collector:
             batch = answers.recv()
             step = taken[batch.env_ids]
             last = step + 1 == steps
-            self._keep_results(batch, (step, batch.env_ids), last, table)
+            self._keep_results(batch, (step, batch.env_ids), table)
             episodes.update({(int(taken[each.env]), each.env): each for each in batch.episodes})
             taken[batch.env_ids] += 1
             if last.any():
@@ -207,14 +207,14 @@ class Collector:
         self._envs.send(actions, None if len(batch) == self._envs.num_envs else batch.env_ids)
         table.put_checked("actions", at, actions, len(batch))
 
-    def _keep_results(self, batch: Batch, at: Any, is_last: np.ndarray, table: Table) -> None:
+    def _keep_results(self, batch: Batch, at: Any, table: Table) -> None:
         for name in _RESULTS:
             table.put(name, at, getattr(batch, name))
         if any_done := batch.done.any():
             for name in self._view:
                 table.put(f"final_{name}", at, self._read(batch, f"final_{name}"))
-        if batch.state is None and (any_done or is_last.any()):
-            table.put("_unseen", at, control.unseen_agents(batch, is_last))
+        if any_done or not batch.acting.all():
+            table.put("_unseen", at, control.unseen_agents(batch))
 
     def _read(self, batch: Batch, name: str) -> Any:
         if len(self._envs.spec.groups) > 1 and name.endswith(

@@ -78,8 +78,7 @@ class Rollout:
     action_masks: Any = None
     final_action_masks: Any = None
     last_action_masks: Any = None
-    # (T, E, A). The frame that an episode's end or the rollout's leads to tells a critic nothing
-    # about this agent: it waits for its turn and sees only zeros, and there is no state.
+    # (T, E, A). In the frame that a step leads to, this agent does not act and sees only zeros.
     _unseen: np.ndarray | None = None
 
     def __repr__(self) -> str:

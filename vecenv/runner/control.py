@@ -11,7 +11,7 @@ import numpy as np
 from vecenv.core.abilities import restarts_ended_rows, working_modes
 from vecenv.core.errors import ConfigError
 from vecenv.core.interrupts import Hold
-from vecenv.core.layout import ACTING, ALIVE, Frame, Layout
+from vecenv.core.layout import ACTING, Frame, Layout
 from vecenv.core.seeding import episode_seed
 from vecenv.core.spaces import leaves, nest
 from vecenv.core.spec import Autoreset, Spec
@@ -176,31 +176,30 @@ def seeded_aside(envs: Runner) -> Iterator[None]:
             state.upcoming = state.upcoming if index else 0  # a first reset is as if none had been
 
 
-def unseen_agents(batch: Batch, is_last: np.ndarray) -> np.ndarray:
-    """Return an (E, A) mask of the agents who wait for their turn and see only zeros.
+def unseen_agents(batch: Batch) -> np.ndarray:
+    """Return an (E, A) mask of the agents who do not act and see only zeros.
 
-    Rows that are `done` are judged by their final frame. The others are judged by the frame that
-    they show if `is_last` is set for them, and are false if it is not.
+    Rows that are `done` are judged by their final frame.
     """
 
-    def among(frame: Frame) -> np.ndarray:
-        unseen: np.ndarray = frame[ALIVE] & ~frame[ACTING]
+    def among(frame: Frame, rows: np.ndarray) -> np.ndarray:
+        unseen: np.ndarray = rows[:, None] & ~frame[ACTING]
         for group in batch._reader.layout.groups if unseen.any() else ():
+            columns = np.array(group.spec.indices)
+            envs, members = np.nonzero(unseen[:, columns])
             for array in frame[group.obs]:
-                seen = _nonzero(array).reshape(*array.shape[:2], -1).any(2)
-                unseen[:, group.spec.indices] &= ~seen
+                shown = _nonzero(array[envs, members])
+                unseen[envs, columns[members]] &= ~shown.any(axis=tuple(range(1, shown.ndim)))
         return unseen
 
-    unseen = among(batch._frame) & is_last[:, None]
-    if batch.done.any():
-        return np.where(batch.done[:, None], among(batch._final), unseen)
-    return unseen
+    unseen = among(batch._frame, ~batch.done)
+    return unseen | among(batch._final, batch.done) if batch.done.any() else unseen
 
 
 def _nonzero(array: np.ndarray) -> np.ndarray:
     if not array.dtype.hasobject:
         return array
-    return np.array([value is not None for value in array.flat]).reshape(array.shape)
+    return np.array([value is not None for value in array.flat], bool).reshape(array.shape)
 
 
 def check_begins_episodes(envs: Runner) -> None:
