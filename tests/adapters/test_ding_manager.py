@@ -146,3 +146,25 @@ def test_bad_input():
         with pytest.raises(vecenv.ActionError):
             manager.step(actions)
     assert clock(manager.step({0: [1, 1]})[0].obs) == (0, 1)
+
+
+def test_random_actions_are_the_same_in_every_mode():
+    def drawn(mode):
+        manager, actions = launched(games.Counter, autoreset=mode, seed=0), []
+        for _ in range(10):
+            manager.step(chosen := manager.random_action())
+            actions.append([action.tolist() for action in chosen.values()])
+        return actions
+
+    assert drawn("next_step") == drawn("same_step") == drawn("disabled")
+
+
+def test_an_episode_that_terminates_at_its_limit_is_not_said_to_be_truncated():
+    class Both(games.Counter):
+        def step(self, actions):
+            obs, rewards, ends, _, infos = super().step(actions)
+            return obs, rewards, ends, ends, infos
+
+    manager = launched(Both)
+    last = [manager.step(manager.random_action()) for _ in range(3)][-1][0]
+    assert last.done and last.info["TimeLimit.truncated"] is False

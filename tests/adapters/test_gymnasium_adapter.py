@@ -364,3 +364,18 @@ def test_set_attr_takes_one_value_or_one_per_game_or_per_sub_env(given, expected
     with pytest.raises(vecenv.ConfigError, match="2 games or 4 sub-envs"):
         env.set_attr("length", [1, 2, 3])
     assert env.get_attr("length") == expected
+
+
+def test_set_attr_refuses_two_values_for_one_game():
+    env = view(games.Counter, 2)
+    with pytest.raises(vecenv.ConfigError, match="different values for 'length'"):
+        env.set_attr("length", [5, 6, 7, 7])
+    assert env.get_attr("length") == (3,) * 4
+
+
+def test_set_attr_gives_equal_values_in_one_call(monkeypatch):
+    env, calls = view(games.Counter, 2), []
+    monkeypatch.setattr(type(env.runner), "set_attr", lambda *given: calls.append(given[3:]))
+    env.set_attr("weights", [{"w": np.array([1, np.nan])} for _ in range(4)])
+    env.set_attr("weights", [np.zeros(2), np.ones(2)])
+    assert calls == [(), (0,), (1,)]

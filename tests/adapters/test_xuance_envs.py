@@ -55,8 +55,17 @@ def endings(history, env):
     return [infos[env] for *_, infos in history if "reset_obs" in infos[env]]
 
 
+def matches_won(history, env):
+    won = lead = 0
+    for *_, infos in history:
+        lead += infos[env]["score_reward"]
+        if "reset_obs" in infos[env]:
+            won, lead = won + (lead > 0), 0
+    return won
+
+
 @pytest.mark.parametrize("kind", CLASSES)
-def test_each_class_equals_a_plain_loop_and_counts_as_xuance_does(kind):
+def test_each_class_equals_a_plain_loop_and_counts_its_outcomes(kind):
     with kind([wrapped] * 3, 7) as envs:
         history = play(envs, 40, PlainLoop([wrapped(7 + env) for env in range(3)]))
         envs.reset()  # the counters are never cleared
@@ -72,7 +81,7 @@ def test_each_class_equals_a_plain_loop_and_counts_as_xuance_does(kind):
             assert envs.dead_enemies_count.tolist() == totals(lambda info: info["dead_enemies"])
         elif "Football" in kind.__name__:
             assert envs.num_adversaries == 2
-            assert envs.battles_won.tolist() == totals(lambda info: info["score_reward"] > 0)
+            assert envs.battles_won.tolist() == [matches_won(history, env) for env in range(3)]
         if "Multi" not in kind.__name__:
             assert envs.battles_game.tolist() == totals(lambda info: 1)
             assert 0 < envs.battles_won.sum() < envs.battles_game.sum()

@@ -121,3 +121,19 @@ class Lives(gymnasium.Wrapper):
     def step(self, action):
         obs, reward, self.over, cut, info = self.env.step(action)
         return obs, min(reward, 1.0), True, cut, info
+
+
+class Shifts(vecenv.Game):
+    """One agent is terminated at step 1, one truncated at step 2, and one terminated at step 4."""
+
+    spec = vecenv.GameSpec(["out", "cut", "stays"], Walk.observation_space, Walk.action_space)
+
+    def reset(self, seed, options):
+        self.t = 0
+        return vecenv.Timestep([[10]] * 3)
+
+    def step(self, actions):
+        self.t += 1
+        obs = [[10 + self.t] if self.t <= last else None for last in (1, 2, 4)]
+        ends, cuts = [self.t == 1, False, self.t == 4], [False, self.t == 2, False]
+        return vecenv.Timestep(obs, 1.0, ends, cuts)

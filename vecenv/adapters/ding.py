@@ -255,7 +255,8 @@ class EnvManager:
                 info["abnormal"] = True
             elif done:
                 info.setdefault("eval_episode_return", mean_return(as_record(episodes[env])))
-                info["TimeLimit.truncated"] = bool(batch.truncated[row].any())
+                cut = batch.truncated[row] & ~batch.terminated[row]
+                info["TimeLimit.truncated"] = bool(cut.any())
             self._ready[env] = obs = self._observation(shown, row)
             timesteps[env] = EnvTimestep(obs, rewards[row], done, info)
             if done:

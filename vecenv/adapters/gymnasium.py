@@ -14,13 +14,14 @@ from gymnasium import Space
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
-from vecenv.adapters.common.agent_slots import Slots
+from vecenv.adapters.common.agent_slots import Slots, is_same
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.core.arguments import mapping
 from vecenv.core.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError
 from vecenv.core.messages import Request, Verb
+from vecenv.core.nested import map_arrays, put
 from vecenv.core.spec import Autoreset
 from vecenv.runner import adapter_access, control
 from vecenv.runner.adapter_access import all_or_reset
@@ -156,17 +157,22 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
 
     def _present(self, batch: Batch) -> _Step:
         slots = self._slots
-        if self.runner.autoreset is Autoreset.SAME_STEP and batch.done.any():
+        terminated, truncated, final_obs = slots.endings(batch)
+        obs, rewards = slots.flat(batch.obs), batch.rewards.astype(np.float64).ravel()
+        if self.runner.autoreset is Autoreset.SAME_STEP and final_obs:
             rows = list(zip(batch.done, batch.infos, batch.reset_infos, strict=True))
             infos = self._columns(slots.infos(new if done else old for done, old, new in rows))
             final_infos = self._columns(slots.infos(old if done else {} for done, old, _ in rows))
-            infos.update(self._objects("final_obs", slots.final_obs(batch)))
+            infos.update(self._objects("final_obs", final_obs))
             infos.update(final_info=final_infos, _final_info=infos["_final_obs"].copy())
         else:
             infos = self._columns(slots.infos(batch.infos)) if any(batch.infos) else {}
-        obs, rewards = slots.flat(batch.obs), batch.rewards.astype(np.float64).ravel()
+            if final_obs:  # the last frame is blank for an agent that left earlier
+                obs = map_arrays(np.copy, obs)
+            for slot, last in final_obs.items():
+                put(obs, slot, last)
         obs = objects_as_tuples(obs) if self._has_objects else obs
-        return obs, rewards, *slots.flags(batch), infos
+        return obs, rewards, terminated, truncated, infos
 
     def action_masks(self) -> Any:
         """As a batch's, with a row per sub-env, for the current observations."""
@@ -233,7 +239,17 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         if not isinstance(values, (list, tuple)):
             self.runner.set_attr(name, values)
             return
-        for game, value in enumerate(self._per_game("values", values)):
+        by_game = self._per_game("values", values)
+        if len(values) > len(by_game) and not all(map(is_same, values, self._per_slot(by_game))):
+            raise ConfigError(
+                f"the sub-envs of one game got different values for {name!r}, but they share its "
+                f"attributes; give one value for each of the {len(by_game)} games"
+            )
+        # A batched game may take a value only for all its envs at once.
+        if all(type(value) is type(by_game[0]) and is_same(value, by_game[0]) for value in by_game):
+            self.runner.set_attr(name, by_game[0])
+            return
+        for game, value in enumerate(by_game):
             self.runner.set_attr(name, value, game)
 
     def close_extras(self, **kwargs: Any) -> None:

@@ -127,15 +127,17 @@ class ShareVecEnv:
         return obs, shared, np.full(lead[0], None) if masks is None else masks.astype(np.float32)
 
     def _infos(self, batch: Batch) -> list[list[dict[Any, Any]]]:
-        timed_out = batch.done & (batch.truncated & ~batch.terminated).any(axis=1)
+        cut = batch.truncated & ~batch.terminated
+        timed_out = (cut | (batch.done & cut.any(axis=1))[:, None]).tolist()
         winners = {episode.env for episode in batch.episodes if episode.outcome is Outcome.WIN}
         infos = []
         for env, info in enumerate(batch.infos):
-            added = {"bad_transition": bool(timed_out[env]), "won": env in winners}
+            added = {"won": env in winners}
             totals = self.runner.stats.summary(env)
             if "battles_game" in totals:
                 added.update({key: totals[key] for key in ("battles_game", "battles_won")})
-            infos.append([{**each, **added} for each in agent_infos(info, self.runner.agents)])
+            own = zip(agent_infos(info, self.runner.agents), timed_out[env], strict=True)
+            infos.append([{**each, "bad_transition": bad, **added} for each, bad in own])
         if batch.done.any():
             last = self._views(batch.final_obs, batch.final_state, batch.final_avail_actions)
             for env in np.flatnonzero(batch.done).tolist():

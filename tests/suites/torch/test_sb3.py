@@ -3,7 +3,17 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from adapter_games import Errand, Lives, Locks, Offset, Reach, Walk, assert_errand, open_values
+from adapter_games import (
+    Errand,
+    Lives,
+    Locks,
+    Offset,
+    Reach,
+    Shifts,
+    Walk,
+    assert_errand,
+    open_values,
+)
 from doc_examples import run_page
 from gymnasium import spaces
 from interrupting import check_interrupts
@@ -302,3 +312,13 @@ def test_multidiscrete_actions_count_from_zero_and_need_every_branch():
     assert env.step(np.array([[0, 0], [1, 2]]))[1].tolist() == [9, 12]
     with pytest.raises(vecenv.ActionError):
         env.step(np.ones((2, 1), int))
+
+
+@pytest.mark.parametrize("mode", ["same_step", "next_step"])
+def test_an_agent_that_is_truncated_early_is_bootstrapped_from_its_last_observation(mode):
+    env = view(Shifts, 1, autoreset=mode)
+    env.reset()
+    for _ in range(2):
+        *_, dones, infos = [env.step(np.zeros(3, int)) for _ in range(4)][-1]
+        assert dones.all() and [i["TimeLimit.truncated"] for i in infos] == [False, True, False]
+        assert [info["terminal_observation"].item() for info in infos] == [11, 12, 14]

@@ -276,6 +276,28 @@ def test_infos_that_do_not_fit_are_refused(keys, message):
         wrap(envs, info_keys=keys).rollout(2)
 
 
+def test_an_info_that_differs_by_agent_is_not_the_envs():
+    class Loaded(games.Counter):
+        def step(self, actions):
+            return *super().step(actions)[:4], {"a": {"load": 1}, "b": {"load": 2}}
+
+    with (
+        vecenv.make(Loaded, workers=0) as envs,
+        pytest.raises(vecenv.ConfigError, match=r"'load'.*agent_info_keys"),
+    ):
+        wrap(envs, info_keys=["load"]).rollout(2)
+
+
+def test_an_episode_that_terminates_at_its_limit_is_terminated():
+    class Both(games.Counter):
+        def step(self, actions):
+            obs, rewards, ends, _, infos = super().step(actions)
+            return obs, rewards, ends, ends, infos
+
+    with vecenv.make(Both, workers=0) as envs:
+        assert wrap(envs).rollout(3)["next", "terminated"].flatten().tolist() == [0, 0, 1]
+
+
 def test_what_is_no_number_is_refused():
     with pytest.raises(vecenv.ConfigError, match="is a Sequence, but TorchRL"):
         pair(Errand)

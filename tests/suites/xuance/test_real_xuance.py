@@ -66,8 +66,16 @@ def compare(ours, theirs, steps, mend=lambda infos: None):
 @pytest.mark.parametrize("ours", ["Subproc", "Dummy"])
 @pytest.mark.parametrize("kind", ["discrete", "continuous", "unlike"])
 def test_all_six_equal_its_subprocess_classes(ours, name, kind):
+    class GoldenGoal(Skirmish):
+        """xuance counts a Football match rightly only where no goal comes before its last step."""
+
+        def step(self, actions):
+            *_, terminated, truncated, info = results = super().step(actions)
+            info["score_reward"] *= truncated or all(terminated.values())
+            return results
+
     def factory(env_seed):
-        return XuanCeMultiAgentEnvWrapper(Skirmish(env_seed, kind, reuse=False))
+        return XuanCeMultiAgentEnvWrapper(GoldenGoal(env_seed, kind, reuse=False))
 
     arguments = ([factory] * 4, 11, "fork", 2)
     theirs = getattr(vector_envs, f"Subproc{name}")

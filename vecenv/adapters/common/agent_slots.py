@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from vecenv.adapters.common.actions import action_array
 from vecenv.core.errors import ActionError
-from vecenv.core.nested import map_arrays
+from vecenv.core.nested import map_arrays, to_array
 from vecenv.core.spaces import Leaf, children, format_path, leaves, nester, pick
 from vecenv.runner import adapter_access, control
 from vecenv.runner.batch import Batch
@@ -27,6 +27,21 @@ def agent_infos(info: Mapping[Any, Any], agents: Sequence[Any]) -> list[dict[Any
     return [{**shared, **filed.get(agent, {})} for agent in agents]
 
 
+def is_same(one: Any, other: Any) -> bool:
+    """Whether two values are equal, where they may be or hold arrays, and NaN equals NaN."""
+    if one is other:
+        return True
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)
+    if isinstance(one, (list, tuple)) and isinstance(other, (list, tuple)):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    if isinstance(one, float) or isinstance(other, float) or hasattr(one, "__array__"):
+        one, other = to_array(one), to_array(other)
+        numeric = one.dtype.kind in "biuf" and other.dtype.kind in "biuf"
+        return np.array_equal(one, other, equal_nan=numeric)
+    return (one == other) is True or (one == other) is np.True_
+
+
 class Slots:
     """Translates between a runner's (E, A, ...) and a trainer's (E * A, ...)."""
 
@@ -37,6 +52,8 @@ class Slots:
         self._space = envs.spec.action_space
         self._leaves, self._nest = leaves(self._space), nester(self._space)
         self._parts = children(self._space)
+        # For each game, the two flags and the last observation of every agent who has left it.
+        self._left: list[dict[int, tuple[Any, Any, Any]]] = [{} for _ in range(envs.num_envs)]
 
     def flat(self, value: Any) -> Any:
         return map_arrays(lambda array: array.reshape(self.count, *array.shape[2:]), _owned(value))
@@ -87,23 +104,30 @@ class Slots:
             )
         return array.reshape(self.envs.num_envs, self.width, *array.shape[1:])
 
-    def flags(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Terminated and truncated. A slot's episode lasts as long as its game's, so an agent
-        that left earlier is reported now, as terminated."""
-        done = batch.done[:, None]
-        terminated = done & (batch.terminated | ~batch.truncated)
-        return terminated.ravel(), (done & batch.truncated).ravel()
+    def endings(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, dict[int, Any]]:
+        """Terminated, truncated, and the last observation of each slot whose episode has ended.
+
+        Call it for every step. A slot's episode lasts as long as its game's, so an agent that left
+        earlier is reported now, as it left. One that never took part counts as terminated.
+        """
+        terminated, truncated = np.zeros(self.count, bool), np.zeros(self.count, bool)
+        final_obs: dict[int, Any] = {}
+        flagged = batch.terminated | batch.truncated
+        if not np.count_nonzero(flagged) and not np.count_nonzero(batch.done):
+            return terminated, truncated, final_obs
+        for game, agent in np.argwhere(flagged).tolist():
+            obs = _copy_slot(batch.final_obs if batch.done[game] else batch.obs, game, agent)
+            at = game, agent
+            self._left[game][agent] = batch.terminated[at], batch.truncated[at], obs
+        for game in np.flatnonzero(batch.done).tolist():
+            left, self._left[game] = self._left[game], {}
+            for agent, slot in enumerate(range(game * self.width, (game + 1) * self.width)):
+                ending = left.get(agent) or (True, False, _copy_slot(batch.final_obs, game, agent))
+                terminated[slot], truncated[slot], final_obs[slot] = ending
+        return terminated, truncated, final_obs
 
     def infos(self, by_game: Iterable[Mapping[Any, Any]]) -> list[dict[Any, Any]]:
         return [each for info in by_game for each in agent_infos(info, self.envs.agents)]
-
-    def final_obs(self, batch: Batch) -> dict[int, Any]:
-        """The last observation of each slot whose episode has ended."""
-        return {
-            game * self.width + agent: _copy_slot(batch.final_obs, game, agent)
-            for game in np.flatnonzero(batch.done).tolist()
-            for agent in range(self.width)
-        }
 
     def masks(self) -> Any:
         """The masks for what the games show now, with a row for each slot."""
@@ -121,6 +145,7 @@ class Slots:
         # One call takes one set of options, and seeds for all of its games or for none.
         calls: dict[tuple[bool, int], list[int]] = {}
         for game in games:
+            self._left[game] = {}
             calls.setdefault((seeds[game] is None, id(options[game])), []).append(game)
         waits = []
         with control.CancelOnError(self.envs):

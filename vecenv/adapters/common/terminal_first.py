@@ -99,8 +99,7 @@ class TerminalFirst:
     def _let_runner_begin(self, env_ids: list[int]) -> None:
         if env_ids:
             runner = self.runner
-            # In next-step mode, this step ignores its actions and begins the next episode.
-            runner.send(runner.sample_actions(runner.observe(env_ids)), env_ids)
+            control.send_resets(runner, np.array(env_ids))
             self._unplayed.update(zip(env_ids, runner.recv(env_ids=env_ids).infos, strict=True))
 
     def _show(self, batch: Batch, infos: list[dict[Any, Any]]) -> Shown:

@@ -80,13 +80,13 @@ class AgentVecEnv(VecEnv):
     def step_wait(self) -> Step:
         slots = self._slots
         batch = control.begin_next_episodes(self.runner, self.runner.step_wait())
-        terminated, truncated = slots.flags(batch)
+        terminated, truncated, final_obs = slots.endings(batch)
         infos = slots.infos(batch.infos)
         for info, timed_out in zip(infos, (truncated & ~terminated).tolist(), strict=True):
             info["TimeLimit.truncated"] = timed_out
-        if batch.done.any():
+        if final_obs:
             reset_infos = slots.infos(batch.reset_infos)
-            for slot, obs in slots.final_obs(batch).items():
+            for slot, obs in final_obs.items():
                 infos[slot]["terminal_observation"] = obs
                 self.reset_infos[slot] = reset_infos[slot]
         self.ended = batch.episodes

@@ -136,7 +136,7 @@ class RunnerEnv(EnvBase):
         only = next(iter(actions.values()))
         shown, batch = self._terminal_first.step(actions if len(actions) > 1 else only, rows)
         result = self._remember(shown, batch.faulted)
-        cut = batch.done & batch.truncated.any(axis=1)
+        cut = batch.done & (batch.truncated & ~batch.terminated).any(axis=1)
         fields: dict[tuple[str, ...], np.ndarray] = {
             ("done",): batch.done,
             ("terminated",): batch.done & ~cut,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters.common.agent_slots import agent_infos
+from vecenv.adapters.common.agent_slots import agent_infos, is_same
 from vecenv.core.errors import ConfigError
 from vecenv.core.nested import to_array
 from vecenv.core.spec import Spec
@@ -36,12 +36,28 @@ class InfoReader:
         self._agent_shapes = _shapes("agent_info_keys", agent_keys)
         self.of_env, self.of_agents = _spaces(self._shapes), _spaces(self._agent_shapes)
 
+    def _look_up(self, info: _Info, key: str) -> Any:
+        """As a family does: in the env's info, or else what its agents' infos agree on."""
+        if key in info:
+            return info[key]
+        given = [own[key] for own in agent_infos(info, self._spec.agents) if key in own]
+        family = self._spec.family
+        is_first_seats = family is not None and family.duel and key == family.outcome
+        if is_first_seats or all(is_same(given[0], other) for other in given[1:]):
+            return given[0] if given else None
+        if self._has_default_keys:
+            return None
+        raise ConfigError(
+            f"the agents' infos differ under {key!r}, so the env has no one value for it; move "
+            "that key from info_keys to agent_info_keys"
+        )
+
     def read(self, infos: list[Any], env_ids: list[int]) -> dict[tuple[str, ...], np.ndarray]:
         """A row for each info, by the path in the env's tensordict."""
         arrays: dict[tuple[str, ...], np.ndarray] = {}
         agents = self._spec.agents
         for key, shape in self._shapes.items():
-            found = [_look_up(info, key, agents) for info in infos]
+            found = [self._look_up(info, key) for info in infos]
             if self._has_default_keys:
                 found = [value if _fitting(value, shape) is not None else None for value in found]
             arrays["info", key], arrays["has_info", key] = _stack(key, shape, found, env_ids)
@@ -79,13 +95,6 @@ def _spaces(shapes: _Shapes) -> dict[tuple[str, str], Space[Any]]:
         found["info", key] = spaces.Box(-np.inf, np.inf, shape, np.float32)
         found["has_info", key] = spaces.Box(0, 1, (1,), np.bool_)
     return found
-
-
-def _look_up(info: _Info, key: str, agents: Sequence[Any]) -> Any:
-    """As a family does: in the env's info, and failing that in the infos by agent."""
-    if key in info:
-        return info[key]
-    return next((own[key] for own in agent_infos(info, agents) if key in own), None)
 
 
 def _stack(

@@ -14,7 +14,6 @@ from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.xuance.factories import runner_factories
 from vecenv.core.arguments import mapping, require_int
 from vecenv.core.errors import ConfigError, VecEnvError
-from vecenv.core.family import Family
 from vecenv.core.nested import at
 from vecenv.factory import make
 from vecenv.games.common.agent_dicts import AgentDicts
@@ -28,8 +27,6 @@ logger = logging.getLogger("vecenv")
 ByAgent = dict[Any, Any]
 Info = dict[str, Any]
 
-# xuance judges a Football episode by its last step alone.
-_LAST_GOAL = Family("football", last=("score_reward",), outcome="score_reward")
 # xuance's conventions decide these arguments of `make`.
 _FIXED = {"autoreset": "same_step", "copy": True, "pad": False, "state": True}
 
@@ -64,7 +61,7 @@ class SubprocVecMultiAgentEnv:
     `state_space`, `max_episode_steps`, `env_info` and `groups_info`.
     """
 
-    _family: Family | str | None = None
+    _family: str | None = None
     _in_process = False
 
     def __init__(
@@ -169,7 +166,7 @@ class SubprocVecMultiAgentEnv:
 
     def render(self, mode: str = "rgb_array") -> list[Any]:
         """Return a list of what each env draws in this `mode`."""
-        return self.runner.call("render_as", mode)
+        return [picture for (picture,) in self.runner.call("render_as", mode)]
 
     def close(self) -> None:
         """Close the runner, with its games and workers. It is safe to repeat."""
@@ -309,11 +306,11 @@ class SubprocVecEnv_StarCraft2(_Counting):
 class SubprocVecEnv_Football(_Counting):
     """A `SubprocVecMultiAgentEnv` with xuance's counters for Football.
 
-    An episode is won if the `score_reward` of its last step is above 0. The counters are never
+    An episode is won if the sum of its steps' `score_reward` is above 0. The counters are never
     cleared, and leave out episodes that a fault has cut. Each read gives a new array.
     """
 
-    _family = _LAST_GOAL
+    _family = "football"
 
     @property
     def num_adversaries(self) -> int:

@@ -76,8 +76,9 @@ class PassthroughGame(XuanceEnv):
             groups = groups_info(getattr(env, "agent_groups", None) or [], self.env_info)
         return Description(self.env_info, groups, self._boxed)
 
-    def render_as(self, mode: str) -> Any:
-        return self.env.render(mode)
+    def render_as(self, mode: str) -> tuple[Any]:
+        """In a tuple, since a call that returns `None` would be kept as a setting."""
+        return (self.env.render(mode),)
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         if seed not in (None, self._built_with):

@@ -1,4 +1,4 @@
-"""Presents any game as xuance's `RawMultiAgentEnv`: nobody drops out, and the dead stay done."""
+"""Presents any game as xuance's `RawMultiAgentEnv`: nobody drops out of its dicts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.conversion import for_each_agent
+from vecenv.core.conversion import for_each_agent, not_one_per_agent
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.masks import MaskReader, has_masks
 from vecenv.core.nested import to_array
@@ -62,6 +62,7 @@ class RawEnv:
         step, self._seed = self.game.reset(self._seed, None), None
         self._steps = 0
         self._gone = np.zeros(self.num_agents, bool)
+        self._cut: ByAgent = {}  # the last observations of those who have been truncated
         return self._show(step, self._gone), dict(step.info or {})
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, bool, dict[Any, Any]]:
@@ -72,13 +73,18 @@ class RawEnv:
         absent = self._gone & ~self._remains
         rewards = np.where(absent, 0.0, self._each(step.rewards, float))
         over = not self._remains.any() if step.done is None else step.done
-        cut = bool((cuts & ~absent).any() if over else self._steps == self._limit)
-        if over and not cut:
-            self._gone = np.ones_like(absent)
-        else:
-            # xuance has no flag for one agent's truncation, so one that is cut early terminates.
-            self._gone = absent | ends | (cuts & (not cut))
-        return obs, self._by_agent(rewards), self._by_agent(self._gone), cut, dict(step.info or {})
+        ends_cut = bool((cuts & ~absent).any() if over else self._steps == self._limit)
+        # xuance has no flag for one agent's truncation. So one that is cut early stays
+        # unterminated and goes on showing its last observation, and the episode ends truncated.
+        for index in np.flatnonzero(cuts & ~ends & ~absent):
+            self._cut[self.agents[index]] = obs[self.agents[index]]
+        for index in np.flatnonzero(self._remains | (ends & ~absent)):
+            self._cut.pop(self.agents[index], None)
+        obs.update(self._cut)
+        cut = ends_cut or bool(over and self._cut)
+        self._gone = np.ones_like(absent) if over and not ends_cut else absent | ends | cuts
+        terminated = {**self._by_agent(self._gone), **dict.fromkeys(self._cut, False)}
+        return obs, self._by_agent(rewards), terminated, cut, dict(step.info or {})
 
     def state(self) -> Any:
         return self._state
@@ -103,6 +109,9 @@ class RawEnv:
         return int(actions[agent]) if discrete else actions[agent]
 
     def _show(self, step: Timestep, flagged: np.ndarray) -> ByAgent:
+        masks = step.avail_actions
+        if masks is not None and (isinstance(masks, dict) or len(masks) != self.num_agents):
+            raise not_one_per_agent(masks, self.num_agents, "action masks")
         seen = [item is not None for item in step.obs]
         # Some games go on listing an agent that has left, flag and all.
         listed_only = self._gone & flagged
@@ -114,7 +123,7 @@ class RawEnv:
         self._masks: ByAgent = {}
         obs = {}
         for index, (agent, item) in enumerate(zip(self.agents, step.obs, strict=True)):
-            mask = None if step.avail_actions is None else step.avail_actions[index]
+            mask = None if masks is None else masks[index]
             if item is None or listed_only[index]:
                 item = zeros(self.observation_space[agent])
             elif self._masks_in_obs[index]:
