@@ -12,6 +12,7 @@ from vecenv.core.env_context import ProcessInfo
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Builder, Command, StepperConfig
 from vecenv.core.reply import Reply
+from vecenv.core.streams import with_own_streams
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import measure
 
@@ -23,7 +24,9 @@ class InlineBackend:
 
     def __init__(self, config: StepperConfig, builders: Mapping[int, Builder]) -> None:
         config = dataclasses.replace(config, in_process=True)
-        self._stepper = Stepper(config, builders, memoryview(bytearray(8)).cast("q"))
+        self._stepper = Stepper(
+            config, with_own_streams(builders), memoryview(bytearray(8)).cast("q")
+        )
         self._queue: collections.deque[Command] = collections.deque()
 
     @property

@@ -6,20 +6,23 @@ import copy
 import gc
 import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-# Copies of these would all give the same values.
-_STREAMS = (np.random.Generator, np.random.RandomState, random.Random, Iterator)
-_SHARING_PACKAGES = {"multiprocessing", "multiprocess", "ctypes", "_ctypes", "mmap"}
+from vecenv.core.errors import ConfigError
+from vecenv.core.sharing import is_ctype, is_shared, is_tensor, owners
+
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
 def own_copy(value: Any) -> Any:
-    """A deep copy, but for the parts that are there to be shared, or that cannot be copied."""
-    copies = {id(part): part for part in _shared_parts(value)}
+    """A deep copy, but for the parts that are there to be shared, or that cannot be copied.
+
+    Random generators stay too, since `core/streams.py` has given the env its own.
+    """
+    copies = _parts(value, _needs_no_copy)
     seen, parts = set(), [value]
     while parts:
         if type(part := parts.pop()) in _PLAIN or id(part) in seen:
@@ -38,33 +41,60 @@ def own_copy(value: Any) -> Any:
     return copy.deepcopy(value, copies)
 
 
-def _shared_parts(value: Any) -> Iterator[Any]:
-    seen, parts = set(), [value]
+def kept_copy(value: Any) -> Any:
+    """A copy that the caller's later edits cannot reach, but for what is there to be shared."""
+    try:
+        return copy.deepcopy(value, _parts(value, _is_one_for_all))
+    except Exception as error:
+        raise ConfigError(f"each env needs its own copy of {value!r}, but: {error}") from error
+
+
+def copier(value: Any) -> Callable[[], Any]:
+    """For a value that is copied at every reset: its shared parts are looked for only once."""
+    kept = _parts(value, lambda part: _is_one_for_all(part) or is_generator(part))
+    return lambda: copy.deepcopy(value, kept.copy())
+
+
+def holds_shared(value: Any) -> bool:
+    return any(map(is_shared, _parts(value, is_shared).values()))
+
+
+def is_generator(value: Any) -> bool:
+    """Whether it is a random generator whose copies would all give the same numbers."""
+    kind = type(value)
+    if issubclass(kind, (np.random.Generator, np.random.RandomState, np.random.BitGenerator)):
+        return True
+    if issubclass(kind, random.Random):
+        return not issubclass(kind, random.SystemRandom)
+    return kind.__name__ == "Generator" and kind.__module__ in ("torch", "torch._C")
+
+
+def _parts(value: Any, is_wanted: Callable[[Any], bool]) -> dict[int, Any]:
+    """The wanted parts and the code in `value`, as a memo with which `deepcopy` leaves them."""
+    found, seen, parts = {}, set(), [value]
     while parts:
-        if type(part := parts.pop()) in _PLAIN or id(part) in seen:
+        if (kind := type(part := parts.pop())) in _PLAIN or id(part) in seen:
             continue
         seen.add(id(part))
-        if _is_for_sharing(part):
-            yield part
+        if kind not in (dict, list, tuple) and (_is_code(part) or is_wanted(part)):
+            found[id(part)] = part
         else:
             parts += gc.get_referents(part)
+    return found
 
 
-def _is_for_sharing(part: Any) -> bool:
-    kind = type(part)
-    if kind in (dict, list, tuple):
-        return False
-    if issubclass(kind, np.ndarray):
-        return not part.flags.writeable or _is_in_shared_memory(part)
-    if issubclass(kind, (type, *_STREAMS)) or inspect.ismodule(part) or inspect.isroutine(part):
+def _is_code(part: Any) -> bool:
+    return issubclass(type(part), type) or inspect.ismodule(part) or inspect.isroutine(part)
+
+
+def _is_one_for_all(part: Any) -> bool:
+    return issubclass(type(part), Iterator) or is_shared(part)
+
+
+def _needs_no_copy(part: Any) -> bool:
+    if _is_one_for_all(part) or is_generator(part) or isinstance(part, random.Random):
         return True
-    if callable(getattr(kind, "is_shared", None)) and hasattr(kind, "share_memory_"):  # torch's
-        return bool(part.is_shared())
-    return any(base.__module__.partition(".")[0] in _SHARING_PACKAGES for base in kind.__mro__)
-
-
-def _is_in_shared_memory(array: np.ndarray) -> bool:
-    memory: Any = array
-    while isinstance(memory, (np.ndarray, memoryview)):
-        memory = memory.base if isinstance(memory, np.ndarray) else memory.obj
-    return _is_for_sharing(memory)
+    if isinstance(part, np.ndarray) and not part.flags.writeable:
+        return True
+    # What ctypes points to is unknown, and copies on a GPU would soon fill it.
+    return is_ctype(owners(part)[-1]) or (is_tensor(part) and part.is_cuda)

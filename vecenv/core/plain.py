@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.core.sharing import describe, is_shared
 from vecenv.core.spaces import OpaqueSpace
 
 logger = logging.getLogger("vecenv")
@@ -75,6 +76,10 @@ class _Writer:
     def plain(self, value: Any, within: tuple[int, ...]) -> Any:
         if value is None or type(value) in (str, int, bool):
             return value
+        if not self._with_spaces and is_shared(
+            value
+        ):  # the caller's, which a copy would not follow
+            raise self._refusal_to_copy(describe(value))
         if isinstance(value, (np.ndarray, np.generic)) and _is_raw(value):
             found = {"dtype": value.dtype.str, "blob": self._blob(np.asarray(value).tobytes())}
             if isinstance(value, np.generic):
@@ -106,6 +111,12 @@ class _Writer:
         return Unsendable(
             f"a {kind} cannot cross the network; use numbers, strings, bytes and numpy "
             "arrays, nested in lists, tuples, sets and dicts"
+        )
+
+    def _refusal_to_copy(self, what: str) -> Unsendable:
+        return Unsendable(
+            f"{what} cannot be shared through a file or the network; pass a copy, such as "
+            "np.array(value), and give later values with set_attr"
         )
 
     def _nested(self, value: Any, within: tuple[int, ...]) -> Any:
@@ -215,9 +226,7 @@ class _Reader:
             if (kind := str(found["type"])) not in _reported:
                 _reported.add(kind)
                 logger.warning(
-                    "an info or an observation holds a %s, which cannot cross the network; "
-                    "its repr is passed",
-                    kind,
+                    "an info holds a %s, which cannot cross the network; its repr is passed", kind
                 )
             return str(found["text"])
         raise ValueError(f"unknown tag {tag!r}")

@@ -17,7 +17,12 @@ from vecenv.backends.local import packets
 from vecenv.backends.local.handle import WorkerHandle
 from vecenv.backends.local.handover import BUFFERS_AT, runners_bell
 from vecenv.backends.local.launch import Launcher
-from vecenv.backends.local.pickling import export_registrations, pickle_builders, pickle_for_worker
+from vecenv.backends.local.pickling import (
+    export_registrations,
+    pickle_arguments,
+    pickle_for_worker,
+    prepare_builders,
+)
 from vecenv.backends.local.placement import deal_cpus
 from vecenv.backends.local.shared_memory import map_shared
 from vecenv.backends.local.waiter import Waiter
@@ -70,9 +75,8 @@ class LocalBackend:
         most_workers: int = MOST_WORKERS,
     ) -> None:
         require_posix()
-        registrations = None
-        if start_method != "fork":
-            builders, registrations = pickle_builders(builders), export_registrations()
+        builders = prepare_builders(builders, for_fork=start_method == "fork")
+        registrations = None if start_method == "fork" else export_registrations()
         self._config = config
         self._most_lanes = most_workers
         self._launcher = Launcher(start_method)
@@ -387,6 +391,7 @@ class LocalBackend:
                 self._workers.pop().release()
             for end in self._wakers or ():
                 end.close()
+            self._boots.clear()  # they hold the caller's shared memory open
             os.close(self._memory)
             self._memory = None
 
@@ -407,7 +412,7 @@ def _has_no_arguments(command: Command) -> bool:
 
 def _encode(command: Command) -> bytes:
     is_plain = _has_no_arguments(command)  # the usual pickler is then many times quicker
-    data = pickle.dumps(command) if is_plain else pickle_for_worker(command, "an argument")
+    data = pickle.dumps(command) if is_plain else pickle_arguments(command)
     return packets.packet(
         packets.COMMAND, pickle.dumps((command.env_ids, PHASES[type(command)], data))
     )

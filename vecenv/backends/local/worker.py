@@ -16,6 +16,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vecenv.backends.local import packets
+from vecenv.backends.local.attaching import part_from_parent
 from vecenv.backends.local.handover import BUFFERS_AT, FutexChannel, SocketChannel
 from vecenv.backends.local.log_forwarding import LogForwarder
 from vecenv.backends.local.pickling import install_registrations
@@ -100,6 +101,7 @@ def main(socket: int, status: int, memory: int, uses_futex: int, boot: Boot | No
         try:
             signal.signal(signal.SIGTERM, _quit)
             if boot is not None:
+                part_from_parent()
                 worker.boot(boot)
             with contextlib.suppress(ConnectionError):
                 worker.serve()

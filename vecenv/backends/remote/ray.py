@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from vecenv.backends.local.pickling import (
     export_registrations,
     install_registrations,
-    pickle_builders,
-    pickle_for_worker,
+    pickle_arguments,
+    prepare_builders,
 )
 from vecenv.backends.remote.backend import Event, Lost, Post, ProcessList, RemoteBackend
 from vecenv.backends.remote.host import RemoteHost
@@ -57,7 +57,7 @@ def ray_backend(
     if actors is not None and actors > most:
         raise ConfigError(f"ray_actors={actors} is more than the {most} workers or envs; lower it")
     ray = require("ray", f"run: {pip_install('ray')}")
-    shipped = pickle_builders(builders)
+    shipped = prepare_builders(builders, is_remote=True)
     try:
         runtime = dict(options.get("runtime_env") or {})
         runtime["env_vars"] = {**runtime.get("env_vars", {}), **_VARIABLES}
@@ -84,7 +84,7 @@ def ray_backend(
         config,
         [{env: shipped[env] for env in lane} for lane in lanes],
         list(map(len, crews)),
-        export_registrations(),
+        export_registrations(is_remote=True),
     )
     return RemoteBackend(lanes, functools.partial(RayLink, ray, plan), config.close_timeout_s)
 
@@ -142,7 +142,7 @@ class RayLink:
         return (
             dumps(order)
             if isinstance(order.command, Step)
-            else pickle_for_worker(order, "an argument")
+            else pickle_arguments(order, is_remote=True)
         )
 
     def send(self, prepared: bytes | None) -> None:

@@ -1,0 +1,192 @@
+"""What the script has changed on an imported game's classes and modules reaches the workers."""
+
+import functools
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.envs.classic_control import acrobot, pendulum
+
+import vecenv
+
+FILES = {
+    "__init__": "",
+    "config": """
+import dataclasses, os
+
+@dataclasses.dataclass(frozen=True)
+class Physics:
+    gravity: float = 1.0
+
+class Rules:
+    def __init__(self):
+        self.lives, self.judge = 1, lambda: None
+
+class Engine:
+    def __init__(self):
+        self.pid, self.starts = os.getpid(), 0
+    def start(self):
+        self.starts += 1
+
+SIZE, SPEED, LOCK, BOARD = 1, 1, None, None
+TABLE = {"win": 1, "gone": 0}
+DEFAULTS = CHOSEN = {"walls": 1}
+PHYSICS, RULES, ENGINE = Physics(), Rules(), Engine()
+PID = os.getpid()
+LOG = f"run-{PID}.log"
+
+def set_speed(speed):
+    global SPEED
+    SPEED = speed
+""",
+    "late": "FOG = 1",
+    "trainer": "def factory():\n    from lab.maze import Maze\n    return lambda: Maze()",
+    "maze": """
+import os, sys
+import gymnasium
+from lab import config
+from lab.config import TABLE as REWARDS
+
+_cache, _launches = {}, 0
+
+def launch():
+    global _launches
+    _launches += 1
+
+def build():
+    launch()
+    return Maze()
+
+class Base(gymnasium.Env):
+    DOORS = 1
+
+class Maze(Base):
+    LEVEL, built, stage = 1, 0, 0
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, rewards=REWARDS):
+        Maze.built += 1
+        type(self).stage += 1
+        _cache[os.getpid()] = True
+        config.ENGINE.start()
+        self.rewards = rewards
+
+    @classmethod
+    def choose(cls, level):
+        cls.LEVEL = level
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 0.0, False, False, {}
+
+    def bonus(self):
+        return 0
+
+    def read(self, text):
+        from . import late
+        return eval(text, globals(), {"self": self, "late": late})
+""",
+}
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    (tmp_path / "lab").mkdir()
+    for name, source in FILES.items():
+        (tmp_path / "lab" / f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("maze", "late", "trainer"):
+        importlib.import_module(f"lab.{name}")
+    gymnasium.register("LabMaze-v0", "lab.maze:Maze")
+    yield sys.modules["lab"]
+    del gymnasium.registry["LabMaze-v0"]
+    for name in [name for name in sys.modules if name.partition(".")[0] == "lab"]:
+        del sys.modules[name]
+
+
+def read(game, text):
+    with vecenv.make(game, workers=1) as envs:
+        return envs.call("read", text)[0]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda maze: maze.Maze,
+        lambda maze: functools.partial(maze.build),
+        lambda maze: lambda: gymnasium.make("LabMaze-v0"),
+        lambda maze: "python:lab.maze.Maze",
+        lambda maze: "gym:LabMaze-v0",
+    ],
+)
+def test_a_setting_arrives_however_the_game_is_named(lab, name):
+    lab.maze.Maze.choose(4)
+    assert read(name(lab.maze), "self.LEVEL") == 4
+
+
+def change_unseen(config):
+    """Where `make` cannot see who has done it."""
+    config.set_speed(2)
+    config.TABLE["win"] = 3
+    del config.TABLE["gone"]
+    config.CHOSEN, config.RULES.lives = {"walls": 4}, 5
+    config.PHYSICS, config.SIZE = config.Physics(6.0), np.array([7])
+
+
+def test_settings_of_every_form_arrive_and_keep_their_other_names(lab):
+    change_unseen(lab.config)
+    lab.maze.Base.DOORS, lab.late.FOG, lab.maze.Maze.bonus = 8, 9, lambda self: 10
+    text = """[config.SPEED, self.rewards["win"], config.CHOSEN["walls"], config.RULES.lives,
+        config.PHYSICS.gravity, config.SIZE[0], self.DOORS, late.FOG, self.bonus(),
+        REWARDS is config.TABLE is self.rewards, len(REWARDS), config.DEFAULTS]"""
+    assert read(lab.maze.Maze, text) == [*range(2, 11), True, 1, {"walls": 1}]
+
+
+def test_a_worker_keeps_its_own_state_unless_the_script_has_set_it(lab):
+    lab.maze.build()
+    lab.maze.Maze.stage = 20
+    text = """[self.built, _launches, len(_cache), config.ENGINE.starts, self.stage,
+        config.PID == config.ENGINE.pid == os.getpid(), config.LOG == f"run-{os.getpid()}.log"]"""
+    assert read(lab.maze.build, text) == [1, 1, 1, 1, 21, True, True]
+
+
+def test_restarts_and_standbys_get_the_settings_as_they_were_at_make(lab):
+    lab.maze.Maze.LEVEL = 4
+    with vecenv.make(lab.maze.Maze, standby=1) as envs:
+        lab.maze.Maze.LEVEL = 5
+        envs.reset()
+        for info in envs.processes():
+            os.kill(info.pid, signal.SIGKILL)
+        assert envs.step([[0]]).faulted.all()
+        assert envs.get_attr("LEVEL") == [4]
+
+
+def test_an_installed_games_class_and_module_count_too(monkeypatch):
+    monkeypatch.setattr(acrobot.AcrobotEnv, "LINK_MASS_1", 3.0)
+    monkeypatch.setattr(pendulum, "DEFAULT_X", 0.0)
+    with vecenv.make("gym:Acrobot-v1") as envs:
+        assert envs.get_attr("LINK_MASS_1") == [3.0]
+    with vecenv.make("gym:Pendulum-v1") as envs:
+        assert envs.reset().obs[0, 0, :2].tolist() == [1, 0]
+
+
+def test_the_module_that_only_wrote_the_factory_is_not_imported(lab):
+    assert read(lab.trainer.factory(), "'lab.trainer' in sys.modules") is False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_what_is_there_to_be_shared_is_shared_or_refused(lab):
+    lab.config.BOARD = board = multiprocessing.RawArray("i", 1)
+    with vecenv.make(lab.maze.Maze) as envs:
+        board[0] = 9
+        assert envs.call("read", "config.BOARD[0]") == [9]
+    lab.config.LOCK = multiprocessing.Lock()
+    with pytest.raises(vecenv.ConfigError, match=r"lab\.config\.LOCK cannot be sent"):
+        vecenv.make(lab.maze.Maze)

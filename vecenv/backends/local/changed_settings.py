@@ -1,0 +1,245 @@
+"""Carries to a worker the plain values of the game's imported classes and modules.
+
+A worker imports them afresh, and so would lose what the script has changed. Nothing remembers the
+values at import, so all are sent, and the worker takes those that differ from its own.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import enum
+import importlib
+import pathlib
+import pickle
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from vecenv.backends.local.assignments import kept_per_process, set_by_callers
+from vecenv.backends.local.game_code import GameCode, Place, is_users
+from vecenv.core.errors import ConfigError
+from vecenv.core.sharing import is_shared
+from vecenv.core.streams import Template
+
+_ATOMS = (type(None), int, float, complex, range, np.generic, np.dtype, enum.Enum, pathlib.PurePath)
+_RECORDS = (types.SimpleNamespace, argparse.Namespace)
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
+# Anything larger is a table rather than a setting, and would make every worker slow to start.
+_MOST_ITEMS, _BYTES_PER_ITEM = 10_000, 100
+_DEEPEST = 4
+_MISSING = object()
+
+
+class _Value(NamedTuple):
+    """`identity` tells which names are bound to one object."""
+
+    data: bytes
+    identity: int
+
+
+# For an object that holds more than settings, those that it does hold, by key or attribute.
+_Parts = dict[Any, Any]
+
+
+class Settings:
+    """The settings of the code that `factories` use, as they stand now.
+
+    Args:
+        dumps: Raises `ConfigError` for a value that cannot reach the worker.
+    """
+
+    def __init__(self, factories: Iterable[Any], dumps: Callable[[Any, str], bytes]) -> None:
+        self._places: dict[Place, _Parts] = {}
+        code = GameCode(factories)
+        self._called = code.called
+        self._chosen = set_by_callers() if code.places else set()
+        self._applied = False
+        for place, owner in code.places.items():
+            parts: _Parts = {}
+            for name, value in list(vars(owner).items()):
+                is_chosen = name in self._chosen
+                hidden = "__" if is_users(place.module) else "_"
+                if is_chosen or not name.startswith(hidden):
+                    what = ".".join(filter(None, [*place, name]))
+                    found = _Capture(dumps, what, is_chosen).of(value, 0)
+                    parts |= {name: found} if found else {}
+            self._places[place] = parts
+
+    def apply(self, dumps: Callable[[Any, str], bytes]) -> None:
+        """In the worker. Only the first call does anything."""
+        if self._applied:
+            return
+        self._applied, update = True, _Update(dumps)
+        for place, parts in self._places.items():
+            # If the game needs a module that cannot be imported here, its own import will say so.
+            with contextlib.suppress(Exception):
+                owner: Any = importlib.import_module(place.module)
+                for name in filter(None, place.path.split(".")):
+                    owner = getattr(owner, name)
+                update.compare(owner, parts, ())
+        names: set[str] = set()
+        attributes: set[str] = set()
+        if not all(map(self._is_meant, update.changes)):
+            names, attributes = kept_per_process(self._places, self._called)
+        for change in update.changes:
+            is_state = names.intersection(change.path) or attributes.intersection(change.path[1:])
+            if not is_state or self._is_meant(change):
+                update.make(change)
+
+    def _is_meant(self, change: _Change) -> bool:
+        """Shared memory that an import has made is for all processes, whoever writes to it."""
+        return (
+            change.path[-1] in self._chosen
+            or is_shared(change.old)
+            or (change.path[0] in self._chosen and isinstance(change.holder, dict))
+        )
+
+
+class _Capture:
+    """Reads one value. If the script is known to have set it, it must get through."""
+
+    def __init__(self, dumps: Callable[[Any, str], bytes], what: str, is_chosen: bool) -> None:
+        self._dumps, self._what, self._is_chosen = dumps, what, is_chosen
+
+    def of(self, value: Any, depth: int) -> _Value | _Parts | None:
+        if _is_plain(value, _MOST_ITEMS * (1000 if self._is_chosen else 1)):
+            try:
+                return _Value(self._dumps(value, self._what), id(value))
+            except ConfigError:
+                if self._is_chosen:
+                    raise
+                return None
+        if self._is_chosen and not depth and _is_replaceable(value):
+            with contextlib.suppress(ConfigError):  # the script may have set another of this name
+                return _Value(self._dumps(value, self._what), id(value))
+        entries = _entries(value)
+        if depth == _DEEPEST or len(entries) > _MOST_ITEMS // _BYTES_PER_ITEM:
+            return None
+        named = [(key, item) for key, item in entries.items() if type(key) in (str, int)]
+        return {key: found for key, item in named if (found := self.of(item, depth + 1))}
+
+
+def _is_replaceable(value: Any) -> bool:
+    """Copies of a generator would make the workers play alike."""
+    if isinstance(value, (types.ModuleType, classmethod, staticmethod, property)):
+        return False
+    template = Template(value)
+    return not template.generators and not template.iterators
+
+
+def _entries(value: Any) -> dict[Any, Any]:
+    kind = type(value)
+    if issubclass(kind, dict):
+        return dict(dict.items(value))
+    if kind is types.FunctionType:  # its defaults may have been read from a setting, at import
+        is_ours = is_users(value.__module__)
+        return {name: given for name in _DEFAULTS if is_ours and (given := getattr(value, name))}
+    if issubclass(kind, (type, types.ModuleType)):
+        return {}
+    has_fields = _is_record(kind) or is_users(kind.__module__)
+    return dict(getattr(value, "__dict__", {})) if has_fields else {}
+
+
+def _is_record(kind: type) -> bool:
+    return issubclass(kind, _RECORDS) or dataclasses.is_dataclass(kind)
+
+
+def _is_plain(value: Any, room: int) -> bool:
+    """Whether it is data throughout, of no more than `room` items. What is shared counts as one."""
+    todo, seen = [value], set()
+    while todo and room >= 0:
+        kind = type(part := todo.pop())
+        if issubclass(kind, (str, bytes)):
+            room -= len(part) // _BYTES_PER_ITEM
+        elif issubclass(kind, _ATOMS) or id(part) in seen:
+            continue
+        elif issubclass(kind, (dict, list, tuple, set, frozenset)):
+            if (room := room - len(part)) >= 0:
+                todo += [*part, *dict.values(part)] if issubclass(kind, dict) else part
+        elif _is_record(kind):
+            fields = dataclasses.fields(part) if dataclasses.is_dataclass(kind) else ()
+            todo += [getattr(part, field.name, None) for field in fields]
+            todo += getattr(part, "__dict__", {}).values()
+        elif issubclass(kind, Space) or is_shared(part):
+            continue
+        elif kind is np.ndarray and not part.dtype.hasobject:
+            room -= part.nbytes // _BYTES_PER_ITEM
+        else:
+            return False
+        seen.add(id(part))
+    return room >= 0
+
+
+class _Change(NamedTuple):
+    holder: Any
+    path: tuple[Any, ...]
+    old: Any
+    new: _Value
+
+
+class _Update:
+    """Changes objects in place where it can, so that other names for them see the change too."""
+
+    def __init__(self, dumps: Callable[[Any, str], bytes]) -> None:
+        self.changes: list[_Change] = []
+        self._dumps = dumps
+        self._ours: dict[int, Any] = {}  # by the identity of the caller's object
+        self._taken: set[int] = set()
+
+    def compare(self, holder: Any, parts: _Parts, path: tuple[Any, ...]) -> None:
+        is_owner = not path
+        entries = vars(holder) if is_owner else _entries(holder)
+        for key, new in parts.items():
+            old = entries.get(key, _MISSING)
+            if isinstance(new, dict):
+                if _entries(old) or isinstance(old, dict):
+                    self.compare(old, new, (*path, key))
+            elif self._is_same(old, new):
+                self._take(old, new)
+            else:
+                self.changes.append(_Change(holder, (*path, key), old, new))
+
+    def _is_same(self, old: Any, new: _Value) -> bool:
+        with contextlib.suppress(Exception):
+            if isinstance(old, Space):  # whatever state its generator is in
+                return bool(old == pickle.loads(new.data))
+            return self._dumps(old, "") == new.data
+        return False
+
+    def _take(self, ours: Any, new: _Value) -> None:
+        self._ours.setdefault(new.identity, ours)
+        self._taken.add(id(ours))
+
+    def make(self, change: _Change) -> None:
+        holder, path, old, new = change
+        if new.identity not in self._ours:
+            value = pickle.loads(new.data)
+            is_free = type(old) is type(value) and id(old) not in self._taken
+            self._take(old if is_free and _overwrite(old, value) else value, new)
+        value = self._ours[new.identity]
+        if isinstance(holder, dict):
+            holder[path[-1]] = value
+        elif isinstance(holder, type):
+            setattr(holder, path[-1], value)
+        else:
+            object.__setattr__(holder, path[-1], value)  # even if it is frozen
+
+
+def _overwrite(old: Any, value: Any) -> bool:
+    if type(old) is list:
+        old[:] = value
+    elif type(old) in (dict, set):
+        old.clear()
+        old.update(value)
+    else:
+        return (
+            _is_record(type(old))
+            and hasattr(old, "__dict__")
+            and _overwrite(vars(old), vars(value))
+        )
+    return True
