@@ -1,4 +1,4 @@
 cdef set _IMMUTABLE
 cdef int _DEEPEST
 
-cpdef snapshot(value, int depth=*)
+cpdef snapshot(value, bint is_info=*, int depth=*)

@@ -1,4 +1,4 @@
-"""Copies an info, so that the game can go on editing its own and any process can read ours."""
+"""Copies an info or an observation, so that the game can edit its own and any process read ours."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+
+from vecenv.core.conversion import SpaceMismatch
 
 logger = logging.getLogger("vecenv")
 
@@ -36,8 +38,8 @@ def dumps(value: Any) -> bytes:
         return cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
-def snapshot(value: Any, depth: int = 0) -> Any:
-    """A deep copy in which whatever cannot be pickled has become its `repr`, with a warning."""
+def snapshot(value: Any, is_info: bool = False, depth: int = 0) -> Any:
+    """A deep copy. What cannot be pickled is a `SpaceMismatch`, or in an info becomes its repr."""
     kind = type(value)
     if kind in _IMMUTABLE:
         return value
@@ -45,19 +47,22 @@ def snapshot(value: Any, depth: int = 0) -> Any:
         return value.copy()
     if depth < _DEEPEST:  # deeper than that is likely a cycle, which pickle can follow
         if kind is dict:
-            return {key: snapshot(item, depth + 1) for key, item in value.items()}
+            return {key: snapshot(item, is_info, depth + 1) for key, item in value.items()}
         if kind is list or kind is tuple:
-            return kind([snapshot(item, depth + 1) for item in value])
+            return kind([snapshot(item, is_info, depth + 1) for item in value])
     try:
         return pickle.loads(dumps(value))
     except Exception as error:
         if isinstance(value, Mapping) and depth < _DEEPEST:
-            return snapshot(dict(value), depth)
+            return snapshot(dict(value), is_info, depth)
+        if not is_info:
+            raise SpaceMismatch(
+                f"an observation holds a {kind.__name__}, which cannot be pickled ({error})"
+            ) from error
         if kind not in _reported:
             _reported.add(kind)
             logger.warning(
-                "an info or an observation holds a %s, which cannot be pickled (%s); "
-                "its repr is passed instead",
+                "an info holds a %s, which cannot be pickled (%s); its repr is passed instead",
                 kind.__name__,
                 error,
             )
