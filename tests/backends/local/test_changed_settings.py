@@ -13,6 +13,7 @@ import pytest
 from gymnasium.envs.classic_control import acrobot, pendulum
 
 import vecenv
+from vecenv.backends.local.pickling import export_registrations
 
 FILES = {
     "__init__": "",
@@ -175,6 +176,14 @@ def test_an_installed_games_class_and_module_count_too(monkeypatch):
         assert envs.get_attr("LINK_MASS_1") == [3.0]
     with vecenv.make("gym:Pendulum-v1") as envs:
         assert envs.reset().obs[0, 0, :2].tolist() == [1, 0]
+
+
+def test_an_edit_of_one_of_gymnasiums_registrations_arrives(monkeypatch):
+    export_registrations()  # as an earlier runner has done
+    monkeypatch.setattr(gymnasium.spec("Pendulum-v1"), "max_episode_steps", 7)
+    monkeypatch.setitem(gymnasium.spec("Pendulum-v1").kwargs, "g", 2.0)
+    with vecenv.make("gym:Pendulum-v1") as envs:
+        assert envs.spec.max_episode_steps == 7 and envs.get_attr("g") == [2.0]
 
 
 def test_the_module_that_only_wrote_the_factory_is_not_imported(lab):

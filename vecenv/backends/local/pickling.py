@@ -32,7 +32,7 @@ _REGISTRIES = (
 )
 _PLAIN = (type(None), bool, int, float, str)
 _FACTORY = "the game's factory"
-_portable_specs: dict[int, tuple[Any, Any]] = {}
+_portable_specs: dict[int, tuple[Any, Any, Any]] = {}
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -161,9 +161,10 @@ def _portable(spec: Any, is_remote: bool) -> Any:
 
     `None` if it cannot travel, which matters only if it is used; then it is not found.
     """
-    if (known := _portable_specs.get(id(spec))) is not None and known[0] is spec:
-        return known[1]
     plain = {key: value for key, value in spec.kwargs.items() if type(value) in _PLAIN}
+    editable = plain, getattr(spec, "max_episode_steps", None)
+    if (known := _portable_specs.get(id(spec))) is not None and known[1] == editable:
+        return known[2]
     others = {key: value for key, value in spec.kwargs.items() if key not in plain}
     result, attacher = copy.copy(spec), Attacher(is_remote)
     try:
@@ -180,7 +181,7 @@ def _portable(spec: Any, is_remote: bool) -> Any:
         result = None
     # Such are the thousands that some packages register.
     if isinstance(spec.entry_point, str) and not attacher.shared:
-        _portable_specs[id(spec)] = spec, result
+        _portable_specs[id(spec)] = spec, editable, result  # the spec keeps its id taken
     return result
 
 
@@ -206,7 +207,9 @@ class _Entry:
 def install_registrations(data: bytes) -> None:
     for (package, name), specs in pickle.loads(data).items():
         registry = getattr(importlib.import_module(package), name)
-        for spec in specs:
-            registry.setdefault(spec.id, spec)
+        for spec in specs:  # the package's own too, which the script may have changed
+            if vector := getattr(registry.get(spec.id), "vector_entry_point", None):
+                spec.vector_entry_point = vector
+            registry[spec.id] = spec
     # A factory that imports a game's package will register its games a second time.
     warnings.filterwarnings("ignore", message=".*Overriding environment")
