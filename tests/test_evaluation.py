@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import vecenv
+from vecenv.episode_log import EpisodeLog, read_log
 from vecenv.faults import Inject
+from vecenv.games.mock_battle import scripted_policy
 from vecenv.rollout import Collector
 
 MODES = ["same_step", "next_step", "disabled"]
@@ -132,3 +134,25 @@ def test_the_counted_episodes_are_given_on_request(first_ready):
         played = [(each.env, each.index, each.length) for each in result.pop("episode_list")]
         assert played == [(0, 0, 50), (0, 1, 50), (1, 0, 2)]
         assert result == vecenv.evaluate(envs, envs.sample_actions, 3, **settings)
+
+
+@pytest.mark.parametrize("first_ready", [False, True])
+def test_an_evaluation_stays_out_of_the_statistics_and_the_log(first_ready, tmp_path):
+    with (
+        vecenv.make("mock:battle", 2, workers=0, seed=0) as envs,
+        EpisodeLog(envs, tmp_path / "log.jsonl") as log,
+    ):
+        envs.set_tag("training")
+        collector = Collector(envs, envs.sample_actions)
+        log.write(collector.collect(80))
+        stats = envs.stats
+        before = stats.summary(), stats.by_tag(), list(stats.episodes)
+        result = vecenv.evaluate(envs, scripted_policy, 4, first_ready=first_ready)
+        assert (
+            result["battles_won"] and (stats.summary(), stats.by_tag(), [*stats.episodes]) == before
+        )
+        log.record("eval", result)
+        log.write(collector.collect(80))
+        assert stats.summary()["steps"] == 320
+    (record,) = read_log(tmp_path / "log.jsonl", type="record")
+    assert record["steps"] == 160

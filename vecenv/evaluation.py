@@ -42,7 +42,8 @@ def evaluate(
     env.
 
     Args:
-        envs: The runner. The episodes that were under way in it are dropped.
+        envs: The runner. The episodes that were under way in it are dropped. The steps and episodes
+            played here stay out of its `stats`, which count only the faults.
         policy: A function that takes a batch and returns actions, or a pair of actions and a dict.
             In every auto-reset mode, its batches look as they do in same-step mode.
         episodes: How many episodes to count, over all envs.
@@ -73,7 +74,7 @@ def evaluate(
     evaluation = _Evaluation(envs, policy, episodes, on_reset)
     with control.seeded_aside(envs) if seed is not None else contextlib.nullcontext():
         batch = envs.reset(seed=seed)
-        with control.CancelOnError(envs):
+        with control.uncounted(envs), control.CancelOnError(envs):
             if first_ready:
                 evaluation.play_first_ready(batch)
                 evaluation.counted.sort(key=lambda episode: episode.env)  # sums depend on the order

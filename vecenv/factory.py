@@ -125,7 +125,8 @@ def make(
         journal: `True` gives each episode a seed of its own and keeps its actions. The path of a
             folder does so too, and saves there the trace of each episode that ends in an error or a
             fault.
-        check_finite: Makes NaN or infinity in an observation, a state or a reward a `GameError`.
+        check_finite: Makes NaN or infinity in an observation or a state a `GameError`, as it
+            always is in a reward.
         check_masks: Refuses a masked `Discrete` action with `ActionError`. `False` lets it through.
         clip_actions: Clips continuous actions to their bounds.
         backend: "local" for workers on this machine, or "ray" for the nodes of a Ray cluster.
@@ -209,7 +210,8 @@ def connect(
     Args:
         address: The server's address, as "host:port".
         game: The name under which the server offers the game.
-        token: The server's token. `None` takes it from the environment variable `VECENV_TOKEN`.
+        token: The server's token. `None` takes the one that your own server on this machine has
+            made, or else the environment variable `VECENV_TOKEN`.
         tls: `True`, `False`, or the path of a certificate to trust. `None` uses TLS for every
             address but loopback.
         connect_timeout_s: How long each attempt to connect waits for the server.

@@ -11,7 +11,7 @@ from typing import Any
 from vecenv import transforms as built_in
 from vecenv.core.arguments import flag
 from vecenv.core.errors import ConfigError, GameError, RestartLimitError, explained
-from vecenv.core.family import Family
+from vecenv.core.family import SUMMARY_KEYS, Family
 from vecenv.core.game import Game
 from vecenv.factory import make_one_of_many
 from vecenv.faults import Inject
@@ -77,7 +77,7 @@ class Replay:
         self._game = saved.game if game is None else game
         with stored.reading(self._path):
             family = saved.settings["family"]
-            self._settings = {**saved.settings, "family": family and Family(**family)}
+            self._settings = {**saved.settings, "family": family and _family(**family)}
             own = [_transform(*each) for each in saved.transforms]
         self._transforms = own if transforms is None else transforms
         if saved.left_out and game is None and transforms is None:
@@ -132,6 +132,12 @@ def _faults_as_errors() -> Iterator[None]:
         assert error.failure is not None
         message = f"the game was lost: {error.failure.cause}"
         raise explained(GameError, message, 0, error.failure) from error.__cause__
+
+
+def _family(last: Sequence[str], summed: Sequence[str], **rest: Any) -> Family:
+    """A trace of version 1 may have a figure under a name that summaries now keep for their own."""
+    last, summed = ([key for key in keys if key not in SUMMARY_KEYS] for keys in (last, summed))
+    return Family(last=last, summed=summed, **rest)
 
 
 def _transform(name: str, arguments: dict[str, Any]) -> Any:

@@ -151,7 +151,7 @@ def test_the_callers_mistakes_raise(in_process, game, options, words):
         ),
         (Errand, {"flaw": "unseeded"}, "seed", "the observations differ"),
         (Locks, {"flaw": "unseeded"}, "seed", "the action masks differ"),
-        (Locks, {"flaw": "short"}, "mask", "step 2 of episode 1, its action mask is ignored"),
+        (Locks, {"flaw": "short"}, "space", "the action mask does not fit"),
         (Locks, {"flaw": "empty"}, "empty-mask", "branch 1 of its action no value"),
         (Locks, {"flaw": "empty", "actions": "nested"}, "empty-mask", "action['move']"),
     ],

@@ -62,7 +62,7 @@ def test_a_discrete_observation_as_an_array_of_one_element(kind):
     assert batches_of(game, 2)[-1].obs.tolist() == [[2], [2]]
 
 
-@pytest.mark.parametrize("kind", GYMNASIUM_STYLE)
+@pytest.mark.parametrize("kind", WITH_STATE_METHOD)
 def test_a_state_that_raises_at_the_end_is_the_one_before_and_one_warning(kind, caplog):
     batches = batches_of(variant(kind, state_raises_at=LENGTH), 2 * LENGTH)
     for last in batches[LENGTH::LENGTH]:
@@ -84,7 +84,7 @@ def test_the_last_good_state_outlives_an_array_that_the_game_reuses():
     assert last.final_state.tolist() == [[LENGTH, 7]] * 2
 
 
-@pytest.mark.parametrize("kind", GYMNASIUM_STYLE)
+@pytest.mark.parametrize("kind", WITH_STATE_METHOD)
 def test_a_state_that_raises_in_mid_episode_is_an_error(kind):
     with pytest.raises(vecenv.GameError, match=r"nobody is left.*state=False"):
         batches_of(variant(kind, state_raises_at=1))

@@ -414,3 +414,24 @@ def test_a_batch_past_the_limit_is_refused_after_one_game_in_each_process(worker
     with pytest.raises(vecenv.ConfigError, match="50000 envs would take 98 GiB"):
         vecenv.make(Camera, 50_000, workers=workers, start_method="fork")
     assert {path.name for path in tmp_path.iterdir()} <= {"0", "25000"}
+
+
+@pytest.mark.parametrize("reward", [float("nan"), -float("inf"), 1e39])
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_reward_that_is_not_finite_is_an_error_and_spoils_no_statistic(reward):
+    class Spoilt(vecenv.Game):
+        spec = vecenv.GameSpec(["a", "b"], spaces.Discrete(2), spaces.Discrete(2))
+
+        def reset(self, seed, options):
+            return vecenv.Timestep([0, 0])
+
+        def step(self, actions):
+            return vecenv.Timestep([0, 0], [1, reward if actions[1] else 1], terminated=True)
+
+    with vecenv.make(Spoilt, workers=0, on_error="restart") as envs:
+        envs.reset()
+        with pytest.raises(vecenv.GameError, match=r"reward of agent 'b' is .* after step 1"):
+            envs.step([[0, 1]])
+        envs.reset()
+        envs.step([[0, 0]])
+        assert envs.stats.summary()["mean_return"] == 1

@@ -33,7 +33,6 @@ from vecenv.core.wrappers import layers
 from vecenv.factory import make
 from vecenv.games.pettingzoo.game import ParallelGame
 from vecenv.games.registry.building import GameBuilder
-from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
@@ -219,8 +218,6 @@ class Examiner(Game):
             while True:
                 for kind, subject, problem in inspector.problems(batch):
                     self._find(kind, f"{self._place}, {problem}", subject)
-                if (warning := control.notice(envs, "mask")) is not None:
-                    self._find("mask", f"{self._place}, {warning.partition(': ')[2]}")
                 spent, cut = (time.monotonic() - began) / plan.seconds, False
                 if tracing:
                     self._trace.append(TraceStep(actions, inspector.digest(batch), self._place))

@@ -11,8 +11,6 @@ _REMEDIES = {
     "nan": "Look for a division by zero or an overflow, and use 0 for what is absent. One such "
     "number turns a network's weights into NaN.",
     "empty-mask": "Leave each agent that acts at least one action, such as a no-op.",
-    "mask": "Give each agent a mask that fits its action space. Until then, trainers may choose "
-    "any action.",
     "missing-agent": "Give every agent in play an observation, and every agent that acted an entry "
     "in each dict that step() returns, on its last step too. Flag an agent as terminated or "
     "truncated when it leaves.",
@@ -38,7 +36,7 @@ class Finding:
     """One thing that would spoil training.
 
     Attributes:
-        kind: "space", "nan", "empty-mask", "mask", "missing-agent", "seed", "shared-state",
+        kind: "space", "nan", "empty-mask", "missing-agent", "seed", "shared-state",
             "endless", "memory", "processes", "error", "crash" or "hang".
         problem: What was seen, and where it was first seen.
         detail: A traceback, a stack or the end of a log, where there is one.

@@ -20,8 +20,8 @@ from vecenv.cli.streams import Terminated, until_stopped
 from vecenv.cli.terminal import echo, mention_files, one_line
 from vecenv.core.errors import GameError, VecEnvError
 from vecenv.core.failures import FailureCode, Phase
-from vecenv.core.own_requests import SOURCE
 from vecenv.replaying import Replay
+from vecenv.runner.adapter_access import game_objects
 from vecenv.runner.batch import Batch
 from vecenv.runner.journal.trace import Trace
 from vecenv.runner.runner import Runner
@@ -200,8 +200,8 @@ class _Session:
                 "The game raised no exception, so there is no frame of its own to enter. Here, "
                 "`game` is the game as it is now, and `batch` is the last that was in order."
             )
-            game = self._envs.call(SOURCE)[0] if self._envs is not None and is_open else None
-            raised = _with_frame(game, self._batch)
+            games = game_objects(self._envs) if self._envs is not None and is_open else None
+            raised = _with_frame(games and games[0], self._batch)
         pdb.post_mortem(until_game_code(raised.__traceback__))
 
 

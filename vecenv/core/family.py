@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from vecenv.core.errors import ConfigError
 
-_SUMMARY_KEYS = frozenset(
+SUMMARY_KEYS = frozenset(
     {"episodes", "steps", "mean_return", "mean_length", "faults", "resumed"}
     | {"battles_game", "battles_won", "win_rate", "draws", "p1_wins", "p2_wins"}
     | {"win_rate_interval", "episode_list"}  # of `evaluate`
-    | {"by_tag", "steps_per_second", "version", "type", "run", "time"}  # of `run` and of logs
+    | {"by_tag", "steps_per_second"}  # of `run` and of logs
 )
 
 
@@ -61,7 +61,7 @@ class Family:
             keys = getattr(self, field)
             object.__setattr__(self, field, (keys,) if isinstance(keys, str) else tuple(keys))
         for key in self.figures:
-            if key in _SUMMARY_KEYS or self.figures.count(key) > 1:
+            if key in SUMMARY_KEYS or self.figures.count(key) > 1:
                 raise ConfigError(
                     f"family {self.name!r}: the summary already has a figure named {key!r}; "
                     "give the info key another name"

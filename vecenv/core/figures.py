@@ -63,7 +63,7 @@ def judge(
     info: Mapping[Any, Any] | None,
     sums: dict[str, float],
     returns: tuple[float, ...],
-    agents: Sequence[Any] = (),
+    agents: Sequence[Any],
 ) -> tuple[str | None, dict[str, float]]:
     """The value of an ended episode's outcome, and its figures, from its last info and sums."""
     figures = dict(sums)
@@ -88,5 +88,5 @@ def _of_first_seat(info: Any, family: Family, agents: Sequence[Any]) -> Any:
     """In a duel each player may be told its own result, and the first seat's is the outcome."""
     if not family.duel or not isinstance(info, Mapping) or family.outcome in info:
         return None
-    own = info.get(agents[0]) if agents else next(iter(info.values()), None)
+    own = info.get(agents[0])
     return own if isinstance(own, Mapping) and family.outcome in own else None

@@ -7,7 +7,7 @@ a `MultiBinary` has one of two values for each bit. Its mask holds the branches 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -49,10 +49,6 @@ def has_masks(space: Space[Any]) -> bool:
 
 def _sizes_in(space: Space[Any]) -> list[np.ndarray]:
     return [sizes for sizes in map(branch_sizes, leaves(space)) if sizes is not None]
-
-
-def masks_if_given(action_masks: Callable[[], Any]) -> Any:
-    return action_masks()
 
 
 class MaskReader:

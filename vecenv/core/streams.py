@@ -27,7 +27,8 @@ from vecenv.core.copying import is_generator
 from vecenv.core.env_context import current_instance, factory_seed
 from vecenv.core.errors import ConfigError
 from vecenv.core.functions import globals_of, is_imported
-from vecenv.core.messages import Builder, Call, Start, Verb
+from vecenv.core.game_settings import method_of
+from vecenv.core.messages import Builder, Call, Start
 from vecenv.core.own_requests import is_own
 from vecenv.core.sharing import describe, is_shared
 
@@ -240,6 +241,11 @@ class EnvStreams:
         return int.from_bytes(hashlib.sha256(key).digest()[:8], "little")
 
 
+def _route(name: str) -> str:
+    """The same for a call and for the setting that repeats it."""
+    return f"given to {method_of(name)}"
+
+
 class Streams:
     """Those of one stepper's envs, for which it rewrites the commands."""
 
@@ -251,7 +257,7 @@ class Streams:
         attributes = []
         for env, seed, given in zip(*command[:3], strict=True):
             self.by_env[env] = own = EnvStreams(seed)
-            attributes.append({k: own.give(f"set {k}", Template(v)) for k, v in given.items()})
+            attributes.append({k: own.give(_route(k), Template(v)) for k, v in given.items()})
         token = _building.set(self.by_env)
         try:
             yield command._replace(attributes=attributes)
@@ -264,8 +270,7 @@ class Streams:
             if (request.args or request.kwargs) and not is_own(request.name):
                 if template is None or request is not last:  # most often all envs have the same
                     template, last = Template(request), request
-                route = f"{Verb(request.verb).value} {request.name}"
-                request = self.by_env[env].give(route, template)
+                request = self.by_env[env].give(_route(request.name), template)
             requests.append(request)
         return command._replace(requests=requests)
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from vecenv.core.stats import Episode, Fault
 from vecenv.runner import control
+from vecenv.runner.control import latest_episodes
 from vecenv.runner.runner import Runner
-from vecenv.runner.watching import latest_episodes
 
 
 class Past(NamedTuple):

@@ -23,8 +23,8 @@ from vecenv.episode_log.file import LogFile
 from vecenv.episode_log.place import Place
 from vecenv.episode_log.records import Record, checked_values, to_json, version_of
 from vecenv.runner import control
+from vecenv.runner.control import watchers
 from vecenv.runner.runner import Runner
-from vecenv.runner.watching import watchers
 
 logger = logging.getLogger("vecenv")
 
@@ -139,7 +139,10 @@ class EpisodeLog:
             try:
                 with Hold():
                     self._add_news(None)
-                    summary = self._envs.stats.summary()
+                    summary = {
+                        f"figure_{key}" if key in ("version", "type", "run", "time") else key: value
+                        for key, value in self._envs.stats.summary().items()
+                    }
                     if by_tag := self._envs.stats.by_tag():
                         summary["by_tag"] = by_tag
                     # The place stays before the summary, which a run that goes on takes back.

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from vecenv.core.arguments import require_int
+from vecenv.core.arguments import flag, require_int
 from vecenv.core.errors import ConfigError
 from vecenv.core.nested import map_arrays, to_array
 from vecenv.core.spaces import blank
@@ -19,13 +18,13 @@ from vecenv.rollout.table import Table
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.batch_rows import joined, rows_of
+from vecenv.runner.control import COLLECTED_UNTIL
 from vecenv.runner.first_ready import FirstReady
 from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
 from vecenv.runner.runner import Runner
 
 _VIEW = ("obs", "state", "avail_actions", "action_masks", "alive")
 _RESULTS = ("rewards", "terminated", "truncated", "done", "faulted")
-_NOTE = "collected_until"  # in the runner's notes: its total of steps when a rollout last ended
 
 
 @dataclass
@@ -75,7 +74,8 @@ class Collector:
         on_reset: ResetHook | None = None,
     ) -> None:
         check_players(envs, policy)
-        if first_ready:
+        overlap = flag("overlap", overlap)
+        if flag("first_ready", first_ready):
             control.check_first_ready(envs)
             if overlap:
                 raise ConfigError(
@@ -95,7 +95,7 @@ class Collector:
         self._parts: list[_Part] = []
         self._left_at: int | None = None
         if not control.was_loaded(envs):
-            control.notes(envs).setdefault(_NOTE, 0)
+            control.notes(envs).setdefault(COLLECTED_UNTIL, 0)
 
     def collect(self, steps: int) -> Rollout:
         """Step every env `steps` times, and return a new `Rollout` that is yours to keep.
@@ -123,7 +123,7 @@ class Collector:
             for name in self._view:
                 last.put(f"last_{name}", (part.rows,), self._read(part.batch, name))
         self._left_at = control.version(self._envs)
-        control.notes(self._envs)[_NOTE] = control.totals(self._envs).steps
+        control.notes(self._envs)[COLLECTED_UNTIL] = control.totals(self._envs).steps
         fields = table.fields | last.fields
         for name in self._view:
             fields.setdefault(f"final_{name}", map_arrays(_zeros_like, fields[name]))
@@ -138,7 +138,7 @@ class Collector:
         if (loaded := control.just_loaded(envs)) is None:
             return False
         steps = control.totals(envs).steps
-        if control.notes(envs).get(_NOTE, steps) != steps:
+        if control.notes(envs).get(COLLECTED_UNTIL, steps) != steps:
             return False  # saved after `evaluate`, say, so the saved run's collector resets too
         batch, first = loaded
         first = first | batch.done
@@ -166,7 +166,7 @@ class Collector:
                 part.batch = batch = control.begin_next_episodes(envs, batch)
                 part.first = batch.done.copy()
                 self._keep_results(batch, (step, part.rows), table)
-                finished += [_ended_at(step, each) for each in batch.episodes]
+                finished += [replace(each, step=step) for each in batch.episodes]
                 if step + 1 < steps:
                     self._act(part, step + 1, table)
             episodes += sorted(finished, key=lambda episode: episode.env)
@@ -193,7 +193,7 @@ class Collector:
                 self._act(part, taken[batch.env_ids], table)
         everyone.batch = control.as_latest(envs, joined(last_rows))
         everyone.first = everyone.batch.done
-        return [_ended_at(step, episodes[step, env]) for step, env in sorted(episodes)]
+        return [replace(episodes[step, env], step=step) for step, env in sorted(episodes)]
 
     def _act(self, part: _Part, step: int | np.ndarray, table: Table) -> None:
         batch, at = control.as_latest(self._envs, part.batch), (step, part.rows)
@@ -222,13 +222,6 @@ class Collector:
         ):
             return {key: getattr(group, name) for key, group in batch.groups.items()}
         return getattr(batch, name)
-
-
-def _ended_at(step: int, episode: Episode) -> Episode:
-    """Return a copy with its `step` set, since the batch's own episode belongs to no rollout."""
-    episode = copy.copy(episode)
-    vars(episode)["step"] = step
-    return episode
 
 
 def _zeros_like(array: np.ndarray) -> np.ndarray:

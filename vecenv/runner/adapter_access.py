@@ -127,4 +127,5 @@ def own_groups(envs: Runner) -> dict[int, list[GroupSpec]]:
 
 def game_objects(envs: Runner) -> list[Any] | None:
     """Return what the factories returned, or `None` if the games run in other processes."""
-    return envs.call(SOURCE) if isinstance(envs._backend, InlineBackend) else None
+    is_inline = isinstance(envs._backend, InlineBackend)
+    return envs._ask(None, Request(Verb.CALL, SOURCE)) if is_inline else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,16 @@ from vecenv.core.layout import ACTING, Frame, Layout
 from vecenv.core.seeding import episode_seed
 from vecenv.core.spaces import leaves, nest
 from vecenv.core.spec import Autoreset, Spec
+from vecenv.core.stats import Episode, Fault, as_episode
 from vecenv.runner.batch import Batch
 from vecenv.runner.batch_rows import with_next_episodes
 from vecenv.runner.env_state import AWAITED, ENDED, NEXT_READY, NO_EPISODE
 from vecenv.runner.journal.playback import Playback
 from vecenv.runner.journal.tape import Tape
 from vecenv.runner.runner import Runner
+
+# In a runner's notes: its total of steps when a rollout last ended.
+COLLECTED_UNTIL = "collected_until"
 
 
 class EnvStatus(NamedTuple):
@@ -87,6 +91,7 @@ def just_loaded(envs: Runner) -> tuple[Batch, np.ndarray] | None:
         return None
     journal = scheduler.journal
     tapes = [None] * envs.num_envs if journal is None else journal.tapes
+    batch = envs._presenter.present(batch._envs, batch._delivery)  # the caller's may be edited
     return batch, np.array([tape is None or not tape.steps for tape in tapes])
 
 
@@ -112,6 +117,16 @@ def play_tape(envs: Runner, tape: Tape) -> Iterator[Batch]:
 def layout_of(envs: Runner) -> Layout:
     layout: Layout = envs._scheduler.buffers.layout
     return layout
+
+
+def watchers(envs: Runner) -> list[Callable[[Fault | None], None]]:
+    """The recorder's own list, to add to and remove from."""
+    return envs._recorder.watchers
+
+
+def latest_episodes(envs: Runner) -> list[Episode]:
+    """Unlike `stats.episodes`, this does not make the runner build an object for each later one."""
+    return list(map(as_episode, envs._recorder.recent))
 
 
 def notes(envs: Runner) -> dict[str, Any]:
@@ -148,6 +163,20 @@ class CancelOnError:
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         if kind is not None:
             cancel_pending(self._envs)
+
+
+@contextlib.contextmanager
+def uncounted(envs: Runner) -> Iterator[None]:
+    """A context whose steps and episodes stay out of the statistics."""
+    scheduler = envs._scheduler
+    counted = scheduler.counts_play
+    if COLLECTED_UNTIL in envs._notes:
+        envs._notes[COLLECTED_UNTIL] = -1  # the total will not show that the envs have moved
+    try:
+        scheduler.counts_play = False
+        yield
+    finally:
+        scheduler.counts_play = counted
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import logging
@@ -18,7 +17,7 @@ import numpy as np
 from vecenv.backends import Backend
 from vecenv.core.abilities import refusal, restarts_ended_rows
 from vecenv.core.arguments import mapping, number, require_int
-from vecenv.core.copying import own_copy
+from vecenv.core.copying import kept_copy, own_copy
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError, GameError, NotSteppingError
 from vecenv.core.failures import FailureKind
@@ -268,7 +267,7 @@ class Runner:
             chosen = dict(zip(envs, env_seeds(seed, envs), strict=True))
             seeds = [chosen[env] for env in ordered]
             self._logs.note_seed(seed)
-        earlier = self._scheduler.start_reset(ordered, seeds, _deep_copy(options))
+        earlier = self._scheduler.start_reset(ordered, seeds, kept_copy(options))
         return functools.partial(self._finish_reset, envs, earlier, seeds is not None)
 
     def _finish_reset(self, envs: tuple[int, ...], earlier: list[Any], seeded: bool) -> Batch:
@@ -472,7 +471,7 @@ class Runner:
             ConfigError: The value cannot be copied, or other envs of a batched game would get it.
             GameError: A game refused to have the attribute set.
         """
-        self._ask_game(env_ids, Request(Verb.SET, name, (_deep_copy(value),)))
+        self._ask_game(env_ids, Request(Verb.SET, name, (kept_copy(value),)))
 
     def set_options(self, options: Mapping[str, Any] | None, env_ids: EnvIds = None) -> None:
         """Replace the options that the chosen envs' later resets get. No episode is cut.
@@ -490,7 +489,7 @@ class Runner:
                 "the game begins its envs' episodes itself, without options; give them to reset()"
             )
         try:
-            self._ask(env_ids, Request(Verb.CALL, OPTIONS, (_deep_copy(options),)))
+            self._ask(env_ids, Request(Verb.CALL, OPTIONS, (kept_copy(options),)))
         except GameError as error:
             if f"--allow-call {OPTIONS}" not in str(error):
                 raise
@@ -709,11 +708,3 @@ class Runner:
 
 def _listed(env_ids: Any) -> Any:
     return sorted(env_ids) if isinstance(env_ids, (set, frozenset)) else env_ids
-
-
-def _deep_copy(value: Any) -> Any:
-    """Copy a value that is kept for restarts, so that the caller's later edits cannot reach it."""
-    try:
-        return copy.deepcopy(value)
-    except Exception as error:
-        raise ConfigError(f"each env needs its own copy of {value!r}, but: {error}") from error

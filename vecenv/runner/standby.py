@@ -15,6 +15,7 @@ from typing import Any
 
 from vecenv.backends import Backend
 from vecenv.core.buffers import Buffers, copy_frame
+from vecenv.core.copying import holds_shared
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import DISCARDED, Failure, FailureCode, FailureKind, Phase
@@ -409,6 +410,8 @@ def _copy_news(answer: Reply, env: int, reply: Reply, index: int) -> None:
 def _are_same(options: Any, others: Any) -> bool:
     """Compare by pickling, since the values may hold arrays, which `==` cannot compare."""
     try:
-        return options is others or pickle.dumps(options) == pickle.dumps(others)
+        if options is others or holds_shared((options, others)):  # which may differ later
+            return options is others
+        return pickle.dumps(options) == pickle.dumps(others)
     except Exception:
         return False

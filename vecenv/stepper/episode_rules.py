@@ -126,7 +126,7 @@ class EpisodeRules:
             reward = earned[agent] if counts else 0.0
             rewards[agent] = reward
             returns[agent] += reward
-            total += reward
+            total += rewards[agent]  # as a float32, which may have overflowed
             played[agent] |= counts
             anyone_remains |= becomes == ALIVE
             anyone_truncated |= counts and cut

@@ -15,10 +15,10 @@ cdef int _IDLE, _RESET, _STEP
 cdef class Stepper:
     cdef readonly GameMonitor monitor
     cdef readonly object store
-    cdef object _config, _context, _over_memory_limit, _on_episodes, _family
+    cdef object _config, _context, _over_memory_limit, _on_episodes, _family, _streams
     cdef Reply _reply
     cdef list _env_ids
-    cdef tuple _summed, _last_stepped
+    cdef tuple _summed, _agents, _last_stepped
     cdef list[EnvProgress] _stepped
     cdef long long _episodes_per_game
     cdef bint _resets_at_once, _keeps_every_info, _keeps_last_info, _retiring

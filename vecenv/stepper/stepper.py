@@ -3,12 +3,12 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vecenv.core.buffers import Buffers
 from vecenv.core.conversion import SpaceMismatch
+from vecenv.core.copying import copier
 from vecenv.core.env_context import provider
 from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.family import find_family
@@ -18,6 +18,7 @@ from vecenv.core.own_requests import KEEP_INFOS, OPTIONS
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import episode_seed
 from vecenv.core.spec import Autoreset, InfoPolicy
+from vecenv.core.streams import Streams, Template
 from vecenv.stepper.episode_rules import NO_LIMIT, EnvProgress, EpisodeRules
 from vecenv.stepper.finite import first_not_finite
 from vecenv.stepper.game_store import GameStore
@@ -61,6 +62,7 @@ class Stepper:
         self._episodes_per_game = min(config.recycle_after_episodes or NO_LIMIT, NO_LIMIT)
         self._seeds_episodes, self._checks_finite = config.journal, config.check_finite
         self._retiring = False
+        self._streams = Streams()
         self._last_stepped: tuple[int, ...] = ()
         self._stepped: list[EnvProgress] = []
 
@@ -69,6 +71,7 @@ class Stepper:
         self._buffers = buffers
         self._family = self._config.family or find_family(buffers.layout.game.family)
         self._summed = () if self._family is None else tuple(self._family.summed)
+        self._agents = buffers.layout.game.agents
         self._raw = RawStep(buffers.num_agents)
         self._rules = EpisodeRules(buffers, self._raw)
         self._progress = {env: EnvProgress(env, buffers.num_agents) for env in self._env_ids}
@@ -85,14 +88,15 @@ class Stepper:
                 self._step(command.env_ids)
             elif isinstance(command, Reset):
                 for env, options in zip(command.env_ids, command.options, strict=True):
-                    self._progress[env].options = options
+                    self._choose_options(env, options)
                 self._require_games(command.env_ids, _RESET)
                 self.store.note_reset(command.env_ids)
                 self._reset([self._progress[env] for env in command.env_ids], list(command.seeds))
             elif isinstance(command, Start):
-                self.store.start(command, reply)
+                with self._streams.starting(command) as own:
+                    self.store.start(own, reply)
             else:
-                self.store.call(command, reply)
+                self.store.call(self._streams.for_call(command), reply)
             if self._failures:
                 self.store.clear_away(reply)
         finally:
@@ -105,7 +109,13 @@ class Stepper:
         if request.name == KEEP_INFOS:
             self._keeps_every_info = True
         elif request.name == OPTIONS:
-            self._progress[env].options = request.args[0]
+            self._choose_options(env, request.args[0])
+
+    def _choose_options(self, env: int, options: Any) -> None:
+        """Each reset gets a copy, because some games pop what they have read."""
+        if options is not None:
+            options = copier(self._streams.by_env[env].give("options", Template(options)))
+        self._progress[env].options = options
 
     def _step(self, envs: tuple[int, ...]) -> None:
         self._require_games(envs, _STEP)
@@ -206,7 +216,7 @@ class Stepper:
         info = self._games.info_of(progress)
         try:
             for key in self._summed:
-                value = read_figure(info, key)
+                value = read_figure(info, key, self._agents)
                 if value is not None:
                     progress.sums[key] = progress.sums.get(key, 0.0) + value
         except ValueError as error:
@@ -220,7 +230,7 @@ class Stepper:
             fact = f"the info is a {type(info).__name__}, not a dict"
             self.monitor.refuse(env, FailureCode.OTHER, fact)
         elif info:
-            kept[env] = snapshot(info)
+            kept[env] = snapshot(info, True)
 
     def _finish(self, progress: EnvProgress, row: int) -> None:
         """Keep the last frame and the record of an episode, before a reset can change them."""
@@ -233,7 +243,7 @@ class Stepper:
         if self._family is not None:
             info = self._games.info_of(progress)
             try:
-                outcome, figures = judge(self._family, info, progress.sums, returns)
+                outcome, figures = judge(self._family, info, progress.sums, returns, self._agents)
             except ValueError as error:
                 self.monitor.refuse(env, FailureCode.OTHER, str(error))
             except Exception as error:  # as in `_add_figures`
@@ -255,10 +265,9 @@ class Stepper:
                 envs.append(progress)
                 progress.seed = given_seeds[position]
                 seeds.append(progress.seed)
-                # A copy each time, because some games pop what they have read.
-                options.append(
-                    None if progress.options is None else copy.deepcopy(progress.options)
-                )
+                options.append(None if progress.options is None else progress.options())
+                if progress.seed is not None:
+                    self._streams.by_env[progress.env].reseed(progress.seed)
         # The global generators are the episode's own only where no other is under way.
         if self._seeds_episodes and len(envs) == len(self._progress):
             self._seed_globals(seeds)

@@ -4,5 +4,3 @@ cimport cython
 cdef class GlobalState:
     cdef object _method, _given, _last_good
     cpdef read(self, bint is_last)
-
-cpdef read_state(read, space, bint is_last)

@@ -6,12 +6,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gymnasium import Space
-
 from vecenv.core.env_context import notify
 from vecenv.core.errors import GameFault
 from vecenv.core.nested import own_arrays
-from vecenv.core.spaces import zeros
 
 
 class GlobalState:
@@ -46,11 +43,3 @@ class GlobalState:
         may_reuse = state is self._given or self._given is None
         self._given, self._last_good = state, own_arrays(state) if may_reuse else state
         return state
-
-
-def read_state(read: Callable[[], Any], space: Space[Any] | None, is_last: bool) -> Any:
-    """As `GlobalState.read`, with zeros for want of an earlier state. `None` without a space."""
-    if space is None:
-        return None
-    state = GlobalState(read).read(is_last) if is_last else read()
-    return zeros(space) if state is None and is_last else state

@@ -11,7 +11,6 @@ from gymnasium import vector
 
 from vecenv.core.errors import ConfigError, GameFault
 from vecenv.core.game import BatchArrays, Infos
-from vecenv.core.masks import masks_if_given
 from vecenv.core.nested import map_arrays
 from vecenv.core.wrappers import layers, owner
 from vecenv.games.batched.misuse import is_a
@@ -56,9 +55,7 @@ class _Sync(_OfSingleEnvs):
         found = super()._masks(out, index, infos)
         # The methods cannot give a final frame's masks, since those envs have been reset by now.
         if found is None and self._mask_methods and out is self._out:
-            return [
-                masks_if_given(self._mask_methods[row]) for row in np.arange(self._count)[index]
-            ]
+            return [self._mask_methods[row]() for row in np.arange(self._count)[index]]
         return found
 
     def _picture(self, row: int) -> Any:

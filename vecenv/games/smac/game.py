@@ -12,7 +12,7 @@ from vecenv.core.env_context import wants_state
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.core.nested import to_array
 from vecenv.core.wrappers import layers
-from vecenv.games.common.global_state import read_state
+from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import (
     close_env,
     has_methods,
@@ -63,7 +63,7 @@ class SmacGame(SmacSteps, Game):
             env.reset(**arguments)
             self.steps, self._options = 0, options
         masks, alive = self.masks.read(env.get_avail_actions())
-        obs, state = env.get_obs(), read_state(env.get_state, self.state_space, False)
+        obs, state = env.get_obs(), self.global_state.read(False)
         return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive)
 
     def _has_unplayed_battle(self, options: Mapping[str, Any] | None) -> bool:
@@ -112,6 +112,7 @@ class SmacLiteGame(Game):
             family="smac",
             name=name,
         )
+        self._state = GlobalState(None if self.spec.state_space is None else self._core.get_state)
 
     @property
     def source(self) -> Any:
@@ -122,7 +123,7 @@ class SmacLiteGame(Game):
             self._core.last_actions = np.zeros_like(self._core.last_actions)
         obs, info = self._env.reset(seed=seed, options=options)
         masks, alive = self._masks.read(self._core.get_avail_actions())
-        state = read_state(self._core.get_state, self.spec.state_space, False)
+        state = self._state.read(False)
         return Timestep(obs=obs, state=state, avail_actions=masks, alive=alive, info=info)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
@@ -138,7 +139,7 @@ class SmacLiteGame(Game):
             rewards=reward,
             terminated=bool(terminated),
             truncated=bool(truncated and not terminated),
-            state=read_state(core.get_state, self.spec.state_space, done),
+            state=self._state.read(done),
             avail_actions=masks,
             alive=alive,
             info={**losses, **info},

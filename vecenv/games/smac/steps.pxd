@@ -1,7 +1,7 @@
 cimport cython
 from vecenv.core.field cimport Field
 from vecenv.core.named_tuples cimport build
-from vecenv.games.common.global_state cimport read_state
+from vecenv.games.common.global_state cimport GlobalState
 
 cdef type Timestep
 
@@ -14,4 +14,5 @@ cdef class MaskReader:
 cdef class SmacSteps:
     cdef readonly object env, limit, state_space
     cdef readonly MaskReader masks
+    cdef readonly GlobalState global_state
     cdef public long long steps

@@ -13,7 +13,7 @@ from vecenv.core.field import Field
 from vecenv.core.game import Timestep
 from vecenv.core.named_tuples import build
 from vecenv.core.nested import to_array
-from vecenv.games.common.global_state import read_state
+from vecenv.games.common.global_state import GlobalState
 
 
 class MaskReader:
@@ -55,6 +55,7 @@ class SmacSteps:
 
     def __init__(self, env: Any, masks: MaskReader, limit: int | None, state_space: Any) -> None:
         self.env, self.masks, self.limit, self.state_space = env, masks, limit, state_space
+        self.global_state = GlobalState(None if state_space is None else env.get_state)
         self.steps = -1
 
     def step(self, actions: Sequence[Any]) -> Timestep:
@@ -77,7 +78,7 @@ class SmacSteps:
             at_limit = self.limit is not None and self.steps >= self.limit
             timed_out = bool(info.get("episode_limit")) or at_limit
         obs, done = env.get_obs(), bool(over)
-        state = read_state(env.get_state, self.state_space, done)
+        state = self.global_state.read(done)
         ends = done and not timed_out
         return build(
             Timestep, (obs, reward, ends, timed_out, state, masks, alive, None, info, done)

@@ -12,6 +12,7 @@ import numpy as np
 
 from vecenv.core import plain
 from vecenv.core.buffers import Buffers
+from vecenv.core.copying import holds_shared
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.field import Field
 from vecenv.core.messages import Call, Request, Step, Verb
@@ -207,8 +208,8 @@ def _digest_objects(fields: list[Field], row: int, reply: Reply, env: int) -> in
 
 
 def _pickled(value: Any) -> bytes:
-    """Return the value pickled, or no bytes if it cannot be."""
+    """Return the value pickled, or no bytes if it cannot be or would lose what it shares."""
     try:
-        return dumps(value)
+        return b"" if holds_shared(value) else dumps(value)
     except Exception:
         return b""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vecenv.core import plain
+from vecenv.core.draft import Draft
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import Failure
 from vecenv.core.game_settings import as_made
@@ -111,14 +112,9 @@ def write(content: Mapping[str, Any], path: Path) -> None:
     text = json.dumps(content, indent=1)
     if len(text) >= MOST_FILE_BYTES:
         raise ConfigError(f"{path} would be larger than a trace's {MOST_FILE_BYTES >> 20} MiB")
-    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_text(f"{text}\n")
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with Draft(path) as draft:
+            draft.write_text(f"{text}\n")
     except OSError as error:
         raise ConfigError(f"cannot write the trace {path}: {error.strerror}") from None
 

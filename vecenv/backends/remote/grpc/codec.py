@@ -239,7 +239,8 @@ def _field_header(message: str, field: str, length: int) -> bytes:
 def _write_news(message: Any, reply: Reply) -> None:
     failures = reply.failures | _write_specs(message, reply.specs)
     failures |= _write_results(message.values, reply.values)
-    for name in ("infos", "reset_infos", "objects"):
+    failures |= _write_objects(message.objects, reply.objects)
+    for name in ("infos", "reset_infos"):
         if infos := getattr(reply, name):
             by_env = {str(env): info for env, info in infos.items()}
             values.write(getattr(message, name), by_env, lenient=True)
@@ -263,6 +264,23 @@ def _write_news(message: Any, reply: Reply) -> None:
             code=failure.code.value,
             fact=failure.fact.encode(errors="replace").decode(),
         )
+
+
+def _write_objects(message: Any, objects: Mapping[int, Any]) -> dict[int, Failure]:
+    """An observation never goes as its repr: the env that showed it fails instead."""
+    failures = {}
+    try:
+        if objects:
+            values.write(message, {str(env): own for env, own in objects.items()})
+    except Unsendable:
+        for env, own in objects.items():
+            try:
+                values.write(SCHEMA["Value"](), {str(env): own})
+            except Unsendable as error:
+                cause = f"in the game's observation, {error}"
+                failures[env] = Failure(FailureKind.ERROR, Phase.STEP, cause)
+        _write_objects(message, {env: own for env, own in objects.items() if env not in failures})
+    return failures
 
 
 def _write_results(message: Any, results: Mapping[int, Any]) -> dict[int, Failure]:
