@@ -74,6 +74,7 @@ class EnvContext:
         notify: See the function of this name.
         wants_state: False if the caller has turned the global state off.
         instance: The game's number among all, which without standbys is `env_id`.
+        time_limit: The caller's `max_episode_steps`.
     """
 
     env_id: int
@@ -85,6 +86,7 @@ class EnvContext:
     wants_state: bool = True
     instance: int = 0
     has_standbys: bool = False
+    time_limit: int | None = None
 
 
 def poller_for(descriptors: Iterable[int]) -> Callable[[int], object]:
@@ -134,3 +136,9 @@ def has_standbys() -> bool:
 def current_instance() -> int:
     context = current_context()
     return 0 if context is None else context.instance
+
+
+def time_limit() -> int | None:
+    """The caller's `max_episode_steps`; `None` without one, or outside a runner."""
+    context = current_context()
+    return None if context is None else context.time_limit

@@ -197,6 +197,7 @@ class GameMonitor:
             self.config.state,
             env,
             self.config.games_per_env > 1,
+            self.config.max_episode_steps,
         )
 
     def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:
