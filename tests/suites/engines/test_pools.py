@@ -67,7 +67,7 @@ def test_a_pools_episodes_depend_on_neither_mode_nor_workers(mode, workers):
     assert_same_episodes(episodes_of(envs, 60), expected)
 
 
-def test_a_pool_steps_some_envs_and_is_seeded_only_as_a_whole(caplog):
+def test_a_pool_steps_some_envs():
     with make(pool, {"render_mode": "rgb_array"}) as envs:
         first = envs.reset().obs
         stepped = envs.step(np.ones((4, 1), int)).obs
@@ -78,8 +78,82 @@ def test_a_pool_steps_some_envs_and_is_seeded_only_as_a_whole(caplog):
         np.testing.assert_array_equal(envs.observe().obs[1::2], stepped[1::2])
         np.testing.assert_array_equal(envs.observe().obs[::2], first[::2])
         assert envs.render([2])[0].shape[2] == 3
-        envs.reset(seed=1, env_ids=[0])
-    assert "their seeds are ignored" in caplog.text
+
+
+def test_one_env_of_a_pool_is_seeded_while_the_others_play_on():
+    push = np.ones((4, 1), int)
+    with make(pool, {"render_mode": "rgb_array"}, infos="all") as envs:
+        shown = [envs.reset().obs, *(envs.step(push).obs for _ in range(3))]
+        envs.reset(seed=SEEDS)
+        envs.step(push)
+        envs.reset(seed=[SEEDS[2]], env_ids=[2])
+        for step in (1, 2):
+            batch = envs.step(push)
+            np.testing.assert_array_equal(batch.obs[2], shown[step][2])
+            np.testing.assert_array_equal(batch.obs[[0, 1, 3]], shown[step + 1][[0, 1, 3]])
+        assert [info["elapsed_step"] for info in batch.infos] == [3, 3, 2, 3]
+        assert envs.render([2])[0].shape[2] == 3
+        np.testing.assert_array_equal(envs.reset(seed=SEEDS).obs, shown[0])
+        np.testing.assert_array_equal(envs.step(push).obs, shown[1])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_pool_with_a_journal_has_the_same_episodes_for_any_number_of_workers(mode):
+    ours, theirs = (
+        episodes_of(make(pool, SHORT, journal=True, autoreset=mode, workers=n), 50) for n in (0, 2)
+    )
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(("game", "name"), [(pool, "max_episode_steps"), (pong, "batch_size")])
+def test_a_setting_that_the_engine_would_not_read_is_refused(game, name):
+    with make(game) as envs, pytest.raises(vecenv.VecEnvError, match="would not change the game"):
+        envs.set_attr(name, 5)
+
+
+def test_a_wrapper_around_a_pool_takes_settings():
+    def scaled(num_envs):
+        return gymnasium.wrappers.vector.TransformReward(pool(num_envs), abs)
+
+    with make(scaled, autoreset=NEXT) as envs:
+        envs.reset()
+        envs.set_attr("func", np.negative)
+        assert (envs.step(envs.sample_actions()).rewards == -1).all()
+
+
+@pytest.mark.parametrize("task", ["Cleaner-v0", "JobShop-v0", "MultiCVRP-v0"])
+def test_an_action_of_several_parts_has_a_mask_for_each(task):
+    with make(pool, {"task": task}) as envs:
+        batch = envs.reset()
+        for _ in range(20):
+            theirs, actions = batch.obs["action_mask"], envs.sample_actions()
+            allowed = np.take_along_axis(theirs, actions[..., None], axis=-1)[..., 0]
+            assert (allowed | ~theirs.any(axis=-1)).all()
+            batch = envs.step(actions)
+        assert not batch.action_masks.all()
+
+
+@pytest.mark.parametrize("task", ["Tetris-v0", "Minesweeper-v0", "FlatPack-v0"])
+def test_an_action_whose_parts_share_one_mask_is_one_choice(task):
+    bare = pool(4, task, seed=SEEDS)
+    theirs = bare.reset()[0]
+    with make(pool, {"task": task}, autoreset=NEXT) as envs:
+        batch = envs.reset()
+        for _ in range(3):
+            masks = theirs.pop("action_mask")
+            playing = ~batch.done
+            assert (batch.avail_actions[:, 0] == masks.reshape(4, -1))[playing].all()
+            assert all((batch.obs[key][:, 0] == theirs[key]).all() for key in theirs)
+            batch = envs.step(actions := envs.sample_actions())
+            theirs = bare.step(np.transpose(np.unravel_index(actions[:, 0], masks.shape[1:])))[0]
+
+
+def test_an_env_that_begins_walled_in_plays_on():
+    seeds = list(range(100))
+    stuck = ~pool(100, "Maze-v0", seed=seeds).reset()[0]["action_mask"].any(axis=1)
+    with vecenv.make(pool, 100, game_kwargs={"task": "Maze-v0"}, workers=0, seed=seeds) as envs:
+        assert stuck.any() and (envs.reset().avail_actions[stuck].sum(axis=-1) == 1).all()
+        assert envs.step(envs.sample_actions()).done[stuck].all()
 
 
 def test_a_pool_with_nested_observations():

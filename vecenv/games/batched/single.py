@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.core.batch_arrays import allocate, info_at
+from vecenv.core.conversion import convert
 from vecenv.core.game import BatchedGame, Game, Infos, Timestep
 from vecenv.core.nested import at, map_arrays
 from vecenv.core.spaces import zeros
@@ -41,7 +42,7 @@ class SingleRow(Game):
         given = [i if a is None else a for a, i in zip(actions, self._idle, strict=True)]
         by_group = {
             group.name: map_arrays(
-                lambda like, *parts: np.array([parts], like.dtype),
+                _as_row,
                 zeros(group.action_space),
                 *[given[agent] for agent in group.indices],
             )
@@ -76,3 +77,9 @@ class SingleRow(Game):
 
     def close(self) -> None:
         self._game.close()
+
+
+def _as_row(like: np.ndarray, *actions: Any) -> np.ndarray:
+    """The runner has checked its own actions, but a transform may have changed them."""
+    fitted = [convert(action, like.shape, like.dtype, "an action") for action in actions]
+    return np.array([fitted], like.dtype)

@@ -10,12 +10,14 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.core.batch_arrays import info_at, infos_at
+from vecenv.core.conversion import SpaceMismatch
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
 from vecenv.core.masks import MaskReader, has_masks
-from vecenv.core.nested import at, map_arrays, put, to_array
+from vecenv.core.nested import at, map_arrays, put
 from vecenv.core.spaces import leaves, pick
 from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, has_mask_entry
+from vecenv.games.batched.storing import misfit, store
 from vecenv.games.common.foreign_game import declared_limit
 from vecenv.games.common.seeding import first_seed
 
@@ -42,9 +44,11 @@ class VectorGame(BatchedGame):
     def __init__(self, env: Any) -> None:
         self.env = env
         bare, itself = env is env.unwrapped, _resets_itself(env)
-        observation, action = env.single_observation_space, env.single_action_space
+        observation, action = self._spaces()
         self._mask_in_obs = carries_mask(observation, action)
         self._mask_in_info = isinstance(action, spaces.Discrete) and not self._mask_in_obs
+        self._is_unpacked = self._mask_in_obs and set(observation) == {MASK_KEY, OBSERVATION_KEY}
+        self._has_masked = False
         self._mask_reader = None
         if has_masks(action) and not isinstance(action, spaces.Discrete):
             self._mask_reader = MaskReader(action)
@@ -61,6 +65,10 @@ class VectorGame(BatchedGame):
             resets_subsets=itself is None or (self.knows_reset_mask and bare),
             resets_itself=itself,
         )
+
+    def _spaces(self) -> tuple[Any, Any]:
+        """One env's observation and action spaces, as `_show` and `_play` have them."""
+        return self.env.single_observation_space, self.env.single_action_space
 
     def _time_limit(self) -> int | None:
         key, registration = "max_episode_steps", self.env.spec
@@ -101,9 +109,9 @@ class VectorGame(BatchedGame):
     def step(self, rows: np.ndarray, actions: Any) -> Infos:
         out, index = self._out, _ALL if len(rows) == self._count else rows
         obs, rewards, terminated, truncated, infos = self._play(rows, at(actions, (_ALL, 0)))
-        out.rewards[index, 0] = to_array(rewards).ravel()
-        out.terminated[index, 0] = to_array(terminated).ravel()
-        out.truncated[index, 0] = to_array(truncated).ravel()
+        store(out.rewards, index, 0, rewards, "the reward")
+        store(out.terminated, index, 0, terminated, "terminated")
+        store(out.truncated, index, 0, truncated, "truncated")
         self._show(out, index, obs, infos)
         if out.final is not None and (ended := (out.terminated | out.truncated)[:, 0]).any():
             return self._show_final(out.final, ended, infos)
@@ -114,15 +122,26 @@ class VectorGame(BatchedGame):
 
     def _show(self, out: BatchArrays, index: Any, obs: Any, infos: Infos) -> None:
         """`obs` and `infos` are those of the rows at `index`."""
-        masks: Any = out.avail_actions
-        if self._mask_in_obs:
-            masks[index, 0] = to_array(obs[MASK_KEY])
-            obs = obs[OBSERVATION_KEY] if set(obs) == {MASK_KEY, OBSERVATION_KEY} else obs
-        elif self._mask_in_info and (found := self._masks(out, index, infos)) is not None:
-            masks[index, 0] = [np.ones(masks.shape[2]) if m is None else to_array(m) for m in found]
+        store(self._targets(out), index, 0, obs, "the observation")
+        if self._mask_in_info:
+            self._show_masks(out, index, self._masks(out, index, infos))
         elif self._mask_reader is not None:
             self._show_branch_masks(self._mask_reader, out, index, obs, infos)
-        map_arrays(lambda array, seen: put(array, (index, 0), _rows(seen, array)), out.obs, obs)
+
+    def _targets(self, out: BatchArrays) -> Any:
+        """Where an observation goes, in the shape of the vector env's own space."""
+        if not self._mask_in_obs:
+            return out.obs
+        rest = {OBSERVATION_KEY: out.obs} if self._is_unpacked else out.obs
+        return {**rest, MASK_KEY: out.avail_actions}
+
+    def _show_masks(self, out: BatchArrays, index: Any, found: Sequence[Any] | None) -> None:
+        masks: Any = out.avail_actions
+        if found is not None:
+            self._has_masked, free = True, np.ones(masks.shape[2], bool)
+            store(masks, index, 0, [free if m is None else m for m in found], "the action mask")
+        elif self._has_masked:  # a mask holds for one step
+            masks[index] = True
 
     def _masks(self, out: BatchArrays, index: Any, infos: Infos) -> Sequence[Any] | None:
         return _masks_in(infos)
@@ -139,7 +158,11 @@ class VectorGame(BatchedGame):
         parts = [pick(out.action_masks, leaf.path) for leaf in leaves(self.spec.action_spaces[0])]
         arrays = [part for part in parts if part is not None]
         for row, mask in zip(rows, found, strict=True):
-            for array, flags in zip(arrays, reader.read(mask), strict=True):
+            try:
+                read = reader.read(mask)
+            except SpaceMismatch as mismatch:
+                raise misfit(mismatch) from None
+            for array, flags in zip(arrays, read, strict=True):
                 array[row, 0] = flags
 
     def _show_final(self, final: BatchArrays, ended: np.ndarray, infos: Any) -> Infos:
@@ -154,7 +177,7 @@ class VectorGame(BatchedGame):
                     'info["final_obs"], or build it with another autoreset mode'
                 )
             listed[row] = info.get("final_info", listed[row])
-            last = map_arrays(lambda seen: to_array(seen)[None], info["final_obs"])
+            last = _as_one_row(self._targets(final), info["final_obs"])
             self._show(final, [row], last, [listed[row]])
         return listed
 
@@ -173,6 +196,18 @@ class VectorGame(BatchedGame):
         self.env.close()
 
 
+def refuse_partial_batches(size: int, num_envs: int) -> None:
+    if size not in (0, num_envs):
+        raise ConfigError(
+            f"with batch_size={size} the engine answers for only some of its {num_envs} envs; "
+            "leave batch_size out, and use the runner's send() and recv()"
+        )
+
+
+def int32_seed(seed: int) -> int:
+    return seed % 2**31
+
+
 def _resets_itself(env: Any) -> str | None:
     # The attribute comes first, because some classes write the mode to metadata that they share.
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
@@ -182,9 +217,13 @@ def _resets_itself(env: Any) -> str | None:
     return _RESETS_ITSELF[name]
 
 
-def _rows(seen: Any, array: np.ndarray) -> np.ndarray:
-    """Where `array` has one number for each env, that may come as an array of one element."""
-    return to_array(seen).ravel() if array.ndim == 2 else to_array(seen)
+def _as_one_row(target: Any, seen: Any) -> Any:
+    """One env's observation with an axis for envs. What does not match is left for `store`."""
+    if isinstance(target, Mapping) and isinstance(seen, Mapping):
+        return {key: _as_one_row(target.get(key), part) for key, part in seen.items()}
+    if isinstance(target, tuple) and len(target) == len(seen):
+        return tuple(map(_as_one_row, target, seen))
+    return [seen]
 
 
 def _differ(options: Sequence[Any]) -> bool:

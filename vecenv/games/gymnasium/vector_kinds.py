@@ -11,14 +11,11 @@ from gymnasium import vector
 
 from vecenv.core.errors import ConfigError, GameFault
 from vecenv.core.game import BatchArrays, Infos
-from vecenv.core.masks import masks_if_given
-from vecenv.core.nested import map_arrays
-from vecenv.core.wrappers import layers, owner
+from vecenv.core.wrappers import owner
 from vecenv.games.batched.misuse import is_a
-from vecenv.games.common.foreign_game import declared_limit
 from vecenv.games.common.options import refuse_reset_options
-from vecenv.games.common.seeding import report_dropped_seed
-from vecenv.games.gymnasium.vector import VectorGame
+from vecenv.games.gymnasium.pool import PoolGame
+from vecenv.games.gymnasium.vector import VectorGame, int32_seed, refuse_partial_batches
 
 _MASKS = "action_masks"
 
@@ -32,7 +29,7 @@ def adapt(env: Any) -> VectorGame:
     if is_a(core, "ale_py", "AtariVectorEnv"):
         return _Atari(env)
     if is_a(core, "envpool", "EnvPoolMixin"):
-        return _Pool(env)
+        return PoolGame(env)
     return VectorGame(env)
 
 
@@ -40,26 +37,33 @@ class _OfSingleEnvs(VectorGame):
     """Gymnasium's own two kinds, which hold ordinary envs and take a seed for each."""
 
     knows_reset_mask = hasattr(vector, "AutoresetMode")  # both came with Gymnasium 1.1
+    _has_mask_methods: bool
 
     def _seed(self, rows: np.ndarray, seeds: Sequence[Any]) -> Any:
         by_row = dict(zip(rows.tolist(), seeds, strict=True))
         return [by_row.get(row) for row in range(self._count)]
+
+    def _masks(self, out: BatchArrays, index: Any, infos: Infos) -> Sequence[Any] | None:
+        found = super()._masks(out, index, infos)
+        # The methods cannot give a final frame's masks, since those envs have been reset by now.
+        if found is None and self._has_mask_methods and out is self._out:
+            return self._call_mask_methods(np.arange(self._count)[index].tolist())
+        return found
+
+    def _call_mask_methods(self, rows: list[int]) -> list[Any]:
+        raise NotImplementedError
 
 
 class _Sync(_OfSingleEnvs):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         methods = [getattr(owner(each, _MASKS), _MASKS, None) for each in env.unwrapped.envs]
-        self._mask_methods: list[Any] = methods if all(map(callable, methods)) else []
+        self._mask_methods = [method if callable(method) else None for method in methods]
+        self._has_mask_methods = any(self._mask_methods)
 
-    def _masks(self, out: BatchArrays, index: Any, infos: Infos) -> Sequence[Any] | None:
-        found = super()._masks(out, index, infos)
-        # The methods cannot give a final frame's masks, since those envs have been reset by now.
-        if found is None and self._mask_methods and out is self._out:
-            return [
-                masks_if_given(self._mask_methods[row]) for row in np.arange(self._count)[index]
-            ]
-        return found
+    def _call_mask_methods(self, rows: list[int]) -> list[Any]:
+        methods = [self._mask_methods[row] for row in rows]
+        return [method and method() for method in methods]
 
     def _picture(self, row: int) -> Any:
         bare = self.env is self.env.unwrapped
@@ -75,6 +79,12 @@ class _Async(_OfSingleEnvs):
                 "with shared_memory=False, an AsyncVectorEnv that is reset after an episode's end "
                 "resets again in its next step; pass shared_memory=True or another autoreset_mode"
             )
+        self._has_mask_methods = any(env.unwrapped.call("has_wrapper_attr", _MASKS))
+
+    def _call_mask_methods(self, rows: list[int]) -> list[Any]:
+        with self._watched():
+            masks = self.env.unwrapped.call(_MASKS)
+        return [masks[row] for row in rows]
 
     @contextlib.contextmanager
     def _watched(self) -> Iterator[None]:
@@ -111,24 +121,13 @@ class _Async(_OfSingleEnvs):
         core.closed = True
 
 
-def _refuse_partial_batches(size: int, num_envs: int) -> None:
-    if size not in (0, num_envs):
-        raise ConfigError(
-            f"with batch_size={size} the engine answers for only some of its {num_envs} envs; "
-            "leave batch_size out, and use the runner's send() and recv()"
-        )
-
-
-def _int32(seed: int) -> int:
-    return seed % 2**31
-
-
 class _Atari(VectorGame):
     knows_reset_mask = True
     plumbing = (*VectorGame.plumbing, "env_id")
+    _live_settings = ()
 
     def __init__(self, env: Any) -> None:
-        _refuse_partial_batches(env.unwrapped.batch_size, env.num_envs)
+        refuse_partial_batches(env.unwrapped.batch_size, env.num_envs)
         super().__init__(env)
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
@@ -136,59 +135,4 @@ class _Atari(VectorGame):
         return super().reset(rows, seeds, options)
 
     def _seed(self, rows: np.ndarray, seeds: Sequence[Any]) -> Any:
-        return np.array([-1 if seed is None else _int32(seed) for seed in seeds])
-
-
-class _Pool(VectorGame):
-    """EnvPool takes seeds only when a pool is built, so new seeds mean a new pool."""
-
-    knows_reset_mask = steps_subsets = True
-    plumbing = ("env_id", "players")
-
-    def __init__(self, env: Any) -> None:
-        config = env.unwrapped.config
-        if config["max_num_players"] > 1:
-            raise ConfigError(
-                "this EnvPool pool is a batched engine for several players, and only pools for one "
-                "can be used; name the game under mpe:, pgx: or pettingzoo: instead"
-            )
-        _refuse_partial_batches(config["batch_size"], config["num_envs"])
-        super().__init__(env)
-        self._unused_seeds = list(config.get("env_seed", ()))
-
-    def _time_limit(self) -> int | None:
-        limit = declared_limit(self.env.unwrapped.spec.config, "max_episode_steps")
-        return None if limit == np.iinfo(np.int32).max else limit
-
-    def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
-        refuse_reset_options("EnvPool", *options)
-        whole = len(rows) == self._count
-        if whole and None not in seeds:
-            self._reseed([_int32(seed) for seed in seeds])
-        elif any(seed is not None for seed in seeds):
-            report_dropped_seed("EnvPool cannot seed some envs alone, so their seeds are ignored")
-        self._unused_seeds = []
-        obs, infos = self.env.reset() if whole else self.env.reset(rows)
-        self._show(self._out, rows, obs, infos)
-        return self._own_infos(infos)
-
-    def _reseed(self, seeds: list[int]) -> None:
-        if seeds == self._unused_seeds:
-            return
-        *wrappers, old = layers(self.env)
-        kind = type(old.spec)
-        new = type(old)(kind(kind.gen_config(**{**old.config, "env_seed": seeds})))
-        vars(new).update({k: v for k, v in vars(old).items() if k.startswith("_render_")})
-        old.close()
-        if wrappers:
-            wrappers[-1].env = new
-        else:
-            self.env = new
-
-    def _play(self, rows: np.ndarray, actions: Any) -> Any:
-        if isinstance(actions, dict):  # only a plain array is made contiguous for us
-            actions = map_arrays(np.ascontiguousarray, actions)
-        return self.env.step(actions) if len(rows) == self._count else self.env.step(actions, rows)
-
-    def _picture(self, row: int) -> Any:
-        return self.env.unwrapped.render(row)[0]
+        return np.array([-1 if seed is None else int32_seed(seed) for seed in seeds])
