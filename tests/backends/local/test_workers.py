@@ -198,6 +198,20 @@ def test_workers_get_one_thread_unless_the_user_chose(monkeypatch, chosen, expec
     assert dict(os.environ) == before
 
 
+@pytest.mark.parametrize("start_method", ["spawn", "fork"])
+@pytest.mark.parametrize("chosen", [None, "true"])
+def test_jax_in_a_worker_takes_gpu_memory_only_as_needed_unless_the_user_chose(
+    monkeypatch, chosen, start_method
+):
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    monkeypatch.delenv(name, raising=False)
+    if chosen:
+        monkeypatch.setenv(name, chosen)
+    with vecenv.make(Probe, workers=1, start_method=start_method) as envs:
+        assert envs.get_attr("environment")[0][name] == (chosen or "false")
+    assert os.environ.get(name) == chosen
+
+
 def test_the_default_worker_count_respects_the_affinity_mask():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})

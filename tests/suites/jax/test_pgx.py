@@ -6,6 +6,7 @@ import pgx
 import pytest
 from bare_engines import Bare
 from doc_examples import run_page
+from pgx import backgammon
 
 import vecenv
 from vecenv.games.jax import pgx_rules
@@ -55,6 +56,42 @@ def test_a_game_that_the_clock_ends_is_truncated():
             batch = envs.step([[1]])
         assert batch.truncated.all() and not batch.terminated.any()
         assert batch.episodes[0].length == envs.spec.max_episode_steps
+
+
+@pytest.mark.filterwarnings("ignore:.*player_id")
+@pytest.mark.parametrize("autoreset", ["same_step", "next_step"])
+def test_the_runners_limit_shows_the_waiting_player_its_last_position(autoreset):
+    env = pgx.make("connect_four")
+    bare = Bare(5, env.init, jax.jit(lambda key, world, action: env.step(world, action, key)))
+    settings = {"workers": 0, "seed": [5], "max_episode_steps": 3, "autoreset": autoreset}
+    with vecenv.make("pgx:connect_four", **settings) as envs:
+        batch = envs.reset()
+        for _ in range(2):
+            world = bare.reset()
+            for column in range(3):
+                assert not batch.obs[~batch.acting].any()
+                batch, world = envs.step([[column] * 2]), bare.step(world, column)
+            assert batch.truncated.all()
+            for player in range(2):
+                assert (batch.final_obs[0, player] == env.observe(world, player)).all()
+            if autoreset == "next_step":
+                batch = envs.step([[0, 0]])
+
+
+def test_in_backgammon_each_player_ends_on_its_own_side_of_the_board():
+    with vecenv.make("pgx:backgammon", workers=0, seed=0) as envs:
+        batch = envs.reset()
+        while not batch.done[0]:
+            batch = envs.step(envs.sample_actions())
+    loser, winner = batch.final_obs[0, batch.rewards[0].argsort(), :28]
+    assert winner[26] == 15 == -loser[27]
+    assert (loser == backgammon._flip_board(jax.numpy.array(winner))).all()
+
+
+def test_a_pgx_that_shows_only_the_movers_side_is_refused(monkeypatch):
+    monkeypatch.setattr(type(pgx.make("hex")), "_observe", lambda self, state: None)
+    with pytest.raises(vecenv.GameError, match="pip install pgx=="):
+        vecenv.make("pgx:hex", workers=0)
 
 
 def test_the_move_limits_and_the_ids_are_the_engines():

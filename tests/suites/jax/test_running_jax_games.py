@@ -82,6 +82,28 @@ def test_a_lost_worker_is_replaced(game, signum):
         assert all(own["episodes"] for own in envs.stats.per_env())
 
 
+@pytest.mark.parametrize(
+    ("game", "name"), [(SPREAD, "max_steps"), (SPREAD, "device"), (FOUR, "_game")]
+)
+def test_a_setting_is_refused_since_the_game_is_compiled(game, name):
+    with vecenv.make(game, ENVS, workers=0) as envs:
+        with pytest.raises(vecenv.VecEnvError, match=r"would not change .* game_kwargs"):
+            envs.set_attr(name, 5)
+        assert game == FOUR or envs.get_attr("max_steps") == [25] * ENVS
+
+
+def test_the_runners_limit_shows_hanabis_waiting_player_its_last_observation():
+    settings = {"workers": 0, "seed": 0}
+    with vecenv.make("jaxmarl:hanabi", **settings) as envs:
+        envs.reset()
+        uncut = envs.step(actions := envs.sample_actions())
+    with vecenv.make("jaxmarl:hanabi", max_episode_steps=1, **settings) as envs:
+        envs.reset()
+        cut = envs.step(actions)
+    assert cut.truncated.all() and cut.final_obs.any(axis=-1).all()
+    np.testing.assert_array_equal(cut.final_obs, uncut.obs)
+
+
 def python(*arguments):
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -10,6 +10,7 @@ from vecenv.backends.local import packets, worker
 from vecenv.backends.local.handover import has_futex
 from vecenv.backends.local.pickling import pickle_for_worker
 from vecenv.core.compiled import COMPILED, PACKAGE
+from vecenv.core.worker_variables import NO_PREALLOCATION, WORKER_MARK
 from vecenv.supervisor.tree import ProcessTree
 
 _THREAD_VARIABLES = (
@@ -45,6 +46,7 @@ class Launcher:
         path = [entry for entry in sys.path if isinstance(entry, str)]
         self._paths = json.dumps([str(PACKAGE.parent), *path])
         self._env = {k: v for k, v in os.environ.items() if not k.startswith(_MPI_PREFIXES)}
+        self._env = {**NO_PREALLOCATION, **self._env, WORKER_MARK: "1"}
         self._env["VECENV_NO_C"] = str(int(not COMPILED))
         # The other libraries fall back on OMP_NUM_THREADS, so a default would override that one.
         if "OMP_NUM_THREADS" not in self._env:
@@ -69,7 +71,8 @@ class Launcher:
 
         def run() -> None:
             os.close(ours)
-            os.environ.update({k: self._env[k] for k in _THREAD_VARIABLES if k in self._env})
+            names = (*_THREAD_VARIABLES, *NO_PREALLOCATION, WORKER_MARK)
+            os.environ.update({k: self._env[k] for k in names if k in self._env})
             worker.main(*arguments, boot)
 
         return ProcessTree.fork(run, echo=True), b""

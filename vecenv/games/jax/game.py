@@ -13,6 +13,7 @@ import numpy as np
 from vecenv.core.game import BatchArrays, BatchedGame, Infos
 from vecenv.core.nested import at
 from vecenv.core.spec import group_agents
+from vecenv.games.batched.storing import store
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.jax.rules import Rules, View
 
@@ -28,6 +29,8 @@ class JaxGame(BatchedGame):
     and most resets need no call into JAX. All compiling is done in the constructor, which has the
     longest deadline.
     """
+
+    _live_settings = ()  # the engine's attributes are constants of the compiled functions
 
     def __init__(self, rules: Rules, count: int) -> None:
         self.spec, self.env = rules.spec, rules.env
@@ -93,12 +96,12 @@ class JaxGame(BatchedGame):
         return slice(None) if len(rows) == len(self._tickets) else rows
 
     def _show(self, view: View, index: Any) -> None:
-        for targets, arrays in zip(self._view, view, strict=True):
+        for name, targets, arrays in zip(View._fields, self._view, view, strict=True):
             if isinstance(arrays, list):
                 for target, array in zip(targets, arrays, strict=True):
-                    target[index] = array[index]
+                    store(target, index, None, array[index], name)
             elif arrays is not None:
-                targets[index] = arrays[index]
+                store(targets, index, None, arrays[index], name)
 
     def _restock_one(self, world: Any, spare: Any, ticket: Any) -> tuple[Any, Any, View]:
         begun, view = self._rules.begin(_key(ticket, 2 * ticket[_RESETS]))

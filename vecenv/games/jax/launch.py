@@ -13,6 +13,7 @@ from typing import Any
 
 from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.core.game import BatchedGame
+from vecenv.core.worker_variables import NO_PREALLOCATION, in_worker
 from vecenv.games.common.naming import Factory, WithOptions
 
 _forked_from_jax = False
@@ -46,14 +47,38 @@ def _build(package: str, device: str | None, arguments: Any, num_envs: int) -> B
             "JAX hangs in a fork of a process that uses it, and the caller has imported it; "
             'drop start_method="fork"'
         )
-    _import_quietly(package)
+    jax = require("jax", _remedy(package))
+    chosen = _start_jax(device)
+    # Both engines make arrays as they are imported.
+    with contextlib.nullcontext() if chosen is None else jax.default_device(chosen):
+        _import_quietly(package)
+        from vecenv.games.jax.game import JaxGame
+
+        module = importlib.import_module(f"vecenv.games.jax.{package}_rules")
+        return JaxGame(module.rules_for(*arguments), num_envs)
+
+
+def _start_jax(device: str | None) -> Any:
+    """The device to play on, or `None` for the one that the user has made JAX's default.
+
+    It is the CPU unless the user says otherwise, since each process on a GPU costs memory there.
+    """
     import jax
 
-    from vecenv.games.jax.game import JaxGame
-
-    module = importlib.import_module(f"vecenv.games.jax.{package}_rules")
-    with contextlib.nullcontext() if device is None else jax.default_device(_find(device)):
-        return JaxGame(module.rules_for(*arguments), num_envs)
+    settings = map(jax.config.values.get, ("jax_platforms", "jax_default_device"))
+    if device is None and all(s is None for s in settings) and not os.getenv("JAX_PLATFORM_NAME"):
+        device = "cpu"
+    # JAX opens every platform that it may use. The caller's own JAX must keep them all.
+    if device is not None and device.partition(":")[0] == "cpu" and in_worker():
+        jax.config.update("jax_platforms", "cpu")
+    unset = NO_PREALLOCATION.keys() - os.environ.keys()  # as with workers=0
+    os.environ.update({name: NO_PREALLOCATION[name] for name in unset})
+    try:
+        jax.devices()  # JAX reads the variable only now, unless it is running already
+    finally:
+        for name in unset:
+            del os.environ[name]
+    return None if device is None else _find(device)
 
 
 def _import_quietly(package: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +11,10 @@ import numpy as np
 import pgx
 from gymnasium import spaces
 
-from vecenv.core.errors import ConfigError
+from vecenv.core.env_context import time_limit
+from vecenv.core.errors import ConfigError, pip_install
 from vecenv.core.game import GameSpec
+from vecenv.games.common.introspection import takes
 from vecenv.games.jax.rules import Result, Rules, View, box_like
 
 # Pgx stops these games after so many moves, and calls that a termination. It stops Go too, but
@@ -34,7 +35,14 @@ def rules_for(game_id: str) -> Rules:
 class _Turns(Rules):
     def __init__(self, game_id: Any) -> None:
         self.env = pgx.make(game_id)
+        if not takes(getattr(self.env, "_observe", None), "player_id"):
+            raise ConfigError(
+                f"Pgx {pgx.__version__} cannot show a position to a player who is not to move; "
+                f"run: {pip_install('pgx==2.6.0')}"
+            )
         self._players = self.env.num_players
+        limit = time_limit()
+        self._cut_at = None if limit is None else min(limit, np.iinfo(np.int32).max)
         first = jax.eval_shape(lambda: self.env.init(jax.random.key(0)))
         self._seen = first.observation
         self.spec = GameSpec(
@@ -61,21 +69,29 @@ class _Turns(Rules):
         return _unseen(world), self._view(world, over), Result(world.rewards, over & ~cut, cut, {})
 
     def _view(self, world: Any, over: Any) -> View:
-        """At the end, everyone sees the last position from their own side."""
+        """At an end, the game's or the runner's, everyone sees the position from their own side."""
         players = jnp.arange(self._players)
-        shown = (players == world.current_player) | over
+        acting = (players == world.current_player) | over
+        shown = acting if self._cut_at is None else acting | (world._step_count >= self._cut_at)
 
         def seen_by(player: Any, is_shown: Any) -> Any:
-            own = self.env.observe(world, player)
+            # The public `observe` is to lose its parameter for the player.
+            own = self.env._observe(world, player)
+            if self.env.id == "backgammon":  # Pgx gives both the mover's board
+                own = jnp.where(player == world.current_player, own, _turned_round(own))
             return jnp.where(is_shown, own, jnp.zeros_like(own))
 
-        with warnings.catch_warnings():  # Pgx has no other way to ask for another player's view
-            warnings.filterwarnings("ignore", ".*player_id", DeprecationWarning)
-            obs = jax.vmap(seen_by)(players, shown)
-        return View(obs, jnp.tile(world.legal_action_mask, (self._players, 1)), acting=shown)
+        obs = jax.vmap(seen_by)(players, shown)
+        return View(obs, jnp.tile(world.legal_action_mask, (self._players, 1)), acting=acting)
 
     def draw(self, world: Any) -> np.ndarray:
         raise ConfigError(f"{self.spec.name} has no pictures: Pgx draws SVG, not pixels")
+
+
+def _turned_round(seen: Any) -> Any:
+    """Backgammon's 24 points, 2 bars and 2 trays from the other side. One's own count above 0."""
+    points, bars, trays, dice = jnp.split(seen, [24, 26, 28])
+    return jnp.concatenate([-points[::-1], -bars[::-1], -trays[::-1], dice])
 
 
 def _unseen(world: Any) -> Any:
