@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import random
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from vecenv.core.arguments import optional, require_int
+from vecenv.core.env_context import time_limit
 from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
-from vecenv.core.nested import at, map_arrays, put, to_array
+from vecenv.core.nested import at, map_arrays, to_array
 from vecenv.core.old_spaces import from_gym
+from vecenv.games.batched.storing import store
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import first_seed
@@ -27,7 +30,8 @@ _NOT_OPTIONS = (
     *("scenario", "num_envs", "seed", "wrapper", "wrapper_kwargs"),
     *("dict_spaces", "terminated_truncated", "grad_enabled"),
 )
-# VMAS has no limit by default, and most of its scenarios would then never end.
+# VMAS has no limit by default, and most of its scenarios would then never end. This one is
+# ours, so it gives way to a longer `max_episode_steps`.
 _MAX_STEPS = 100
 
 
@@ -53,7 +57,8 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     options = {"continuous_actions": not kwargs.get("multidiscrete_actions"), **kwargs}
     if options["continuous_actions"] and options.get("multidiscrete_actions"):
         raise ConfigError("multidiscrete_actions needs continuous_actions=False")
-    options["max_steps"] = optional(require_int, "max_steps", kwargs.get("max_steps", _MAX_STEPS))
+    if "max_steps" in options:
+        options["max_steps"] = optional(require_int, "max_steps", options["max_steps"])
     return WithOptions(VmasGame, game_id, options)
 
 
@@ -61,19 +66,20 @@ class VmasGame(BatchedGame):
     """VMAS steps all rows or none, and an ended row plays on. That row's step is thrown away and
     a reset takes its place, which makes this an engine that resets itself in the next step."""
 
+    # A scenario reads most of its options only as it makes its world.
+    _live_settings = ("max_steps", "clamp_action")
+
     def __init__(self, scenario: str, options: Mapping[str, Any], num_envs: int, seed: int) -> None:
         vmas = require("vmas", _INSTALL)
-        self._from_numpy = require("torch", _INSTALL).from_numpy
-        self._shared_stream = vmas.simulator.environment.Environment.vmas_random_state
-        self._stream = list(self._shared_stream)
+        self._torch = require("torch", _INSTALL)
+        self._stream = _Stream(vmas, self._torch, options.get("device", "cpu"), seed)
         name = f"vmas:{scenario}"
-        with self._own_stream(), _refusing_unused_options(name):
+        with self._stream.in_use(), _refusing_unused_options(name):
             self.env = env = vmas.make_env(
                 load(scenario)() if "." in scenario else scenario,
                 num_envs,
-                seed=_numpy_seed(seed),
                 terminated_truncated=True,
-                **options,
+                **{"max_steps": max(_MAX_STEPS, time_limit() or 0), **options},
             )
         self.spec = GameSpec(
             [agent.name for agent in env.agents],
@@ -85,15 +91,6 @@ class VmasGame(BatchedGame):
             steps_subsets=False,
             resets_itself="next_step",
         )
-
-    @contextlib.contextmanager
-    def _own_stream(self) -> Iterator[None]:
-        """Swap in this game's random stream, since a process's VMAS envs would all share one."""
-        others, self._shared_stream[:] = list(self._shared_stream), self._stream
-        try:
-            yield
-        finally:
-            self._stream, self._shared_stream[:] = list(self._shared_stream), others
 
     def attach(self, out: BatchArrays) -> None:
         self._out = out
@@ -107,32 +104,35 @@ class VmasGame(BatchedGame):
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
         refuse_reset_options(self.spec.name, *options)
-        with self._own_stream():
-            if (seed := first_seed(seeds)) is not None:
-                self.env.seed(_numpy_seed(seed))
+        if (seed := first_seed(seeds)) is not None:
+            self._stream.seed(seed)
+        with self._stream.in_use():
             self._begin(rows)
 
     def _begin(self, rows: np.ndarray) -> None:
         if len(rows) == len(self._ended):
             self._show(self.env.reset(), slice(None))
         else:
-            for row in rows[:-1].tolist():
-                self.env.reset_at(row, return_observations=False)
-            self._show(self.env.reset_at(int(rows[-1])), rows)
+            with _keeping_joints(self.env.world, rows.tolist()):
+                for row in rows[:-1].tolist():
+                    self.env.reset_at(row, return_observations=False)
+                self._show(self.env.reset_at(int(rows[-1])), rows)
         self._ended[rows] = False
 
     def step(self, rows: np.ndarray, actions: Any) -> Infos:
         out, playing = self._out, ~self._ended
         by_group = actions if len(out.groups) > 1 else dict.fromkeys(out.groups, actions)
-        chosen = [self._from_numpy(by_group[name][:, member]) for name, member in self._places]
-        with self._own_stream():
+        from_numpy = self._torch.from_numpy
+        chosen = [from_numpy(by_group[name][:, member]) for name, member in self._places]
+        with self._stream.in_use():
             obs, rewards, terminated, truncated, infos = self.env.step(chosen)
             self._show(obs, slice(None))
             if not playing.all():
                 self._begin(np.flatnonzero(self._ended))
         for agent, earned in enumerate(rewards):
-            out.rewards[:, agent] = to_array(earned).reshape(-1)
-        ends, cuts = to_array(terminated) & playing, to_array(truncated) & playing
+            store(out.rewards, slice(None), agent, to_array(earned), "the reward")
+        store(out.terminated, slice(None), 0, to_array(terminated), "the scenario's done()")
+        ends, cuts = out.terminated[:, 0] & playing, to_array(truncated) & playing
         out.terminated[:], out.truncated[:] = ends[:, None], cuts[:, None]
         self._ended = ends | cuts
         by_agent = {}
@@ -143,10 +143,11 @@ class VmasGame(BatchedGame):
 
     def _show(self, obs: Sequence[Any], index: Any) -> None:
         for (name, member), seen in zip(self._places, obs, strict=True):
-            put(self._out.groups[name].obs, (index, member), at(map_arrays(to_array, seen), index))
+            shown = at(map_arrays(to_array, seen), index)
+            store(self._out.groups[name].obs, index, member, shown, "the observation")
 
     def render(self, row: int) -> Any:
-        with self._own_stream():
+        with self._stream.in_use():
             return self.env.render("rgb_array", env_index=row)
 
     def close(self) -> None:
@@ -154,8 +155,66 @@ class VmasGame(BatchedGame):
             self.env.viewer.close()
 
 
-def _numpy_seed(seed: int) -> int:
-    return seed % 2**32
+class _Stream:
+    """One game's random state. VMAS keeps a single one for all the games of a process."""
+
+    def __init__(self, vmas: Any, torch: Any, device: Any, seed: int) -> None:
+        self._torch, self._device = torch, torch.device(device)
+        self._shared = vmas.simulator.environment.Environment.vmas_random_state
+        self.seed(seed)
+
+    def seed(self, seed: int) -> None:
+        """As VMAS's `seed`, which would also seed the caller's generators on every GPU."""
+        seed %= 2**32
+        on_cpu, self._on_device = (
+            self._torch.Generator(device).manual_seed(seed).get_state()
+            for device in ("cpu", self._device)
+        )
+        self._own = [
+            on_cpu,
+            np.random.RandomState(seed).get_state(),
+            random.Random(seed).getstate(),
+        ]
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """VMAS swaps the CPU's generators itself, but does not swap them back after an error."""
+        callers = self._torch.get_rng_state(), np.random.get_state(), random.getstate()
+        others, self._shared[:] = list(self._shared), self._own
+        self._swap_on_device()
+        try:
+            yield
+        except BaseException:
+            self._torch.set_rng_state(callers[0])
+            np.random.set_state(callers[1])
+            random.setstate(callers[2])
+            raise
+        finally:
+            self._swap_on_device()
+            self._own, self._shared[:] = list(self._shared), others
+
+    def _swap_on_device(self) -> None:
+        if self._device.type != "cpu":
+            module = getattr(self._torch, self._device.type)
+            state, self._on_device = self._on_device, module.get_rng_state(self._device)
+            module.set_rng_state(state, self._device)
+
+
+@contextlib.contextmanager
+def _keeping_joints(world: Any, rows: list[int]) -> Iterator[None]:
+    """Resetting one row lays a joint's link anew in all rows. This undoes that outside `rows`."""
+    links = {end for joint in world.joints for end in (joint.entity_a, joint.entity_b)}
+    places = [(link.state, name) for link in links for name in ("pos", "rot")]
+    places += [(joint, "fixed_rotation") for joint in world.joints]
+    before = [
+        (holder, name, value.clone())
+        for holder, name in places
+        if hasattr(value := getattr(holder, name), "clone")
+    ]
+    yield
+    for holder, name, value in before:
+        value[rows] = getattr(holder, name)[rows]
+        setattr(holder, name, value)
 
 
 @contextlib.contextmanager

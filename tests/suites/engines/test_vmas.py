@@ -1,5 +1,6 @@
 """`vmas:` games against VMAS itself."""
 
+import random
 import signal
 
 import numpy as np
@@ -130,6 +131,81 @@ def test_seeds_repeat_whatever_else_plays_in_the_process():
         alone = views(envs)
         np.testing.assert_array_equal(views(envs, other.reset), alone)
         assert not np.array_equal(envs.reset(seed=2).obs, alone[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "limit", "length"), [({}, 103, 103), ({}, 4, 4), ({"max_steps": 5}, 103, 5)]
+)
+def test_the_default_limit_gives_way_to_the_runners(options, limit, length):
+    with make("simple", options, max_episode_steps=limit) as envs:
+        assert vecenv.evaluate(envs, envs.sample_actions, episodes=4)["mean_length"] == length
+
+
+def test_a_setting_takes_effect_or_is_refused():
+    with make("balance") as envs:
+        for name in ("n_agents", "package_mass"):
+            with pytest.raises(vecenv.VecEnvError, match="give it in game_kwargs"):
+                envs.set_attr(name, 2)
+        assert envs.get_attr("n_agents") == [3] * 4
+        envs.set_attr("max_steps", 2)
+        assert vecenv.evaluate(envs, envs.sample_actions, episodes=4)["mean_length"] == 2
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        *("asym_joint", "ball_trajectory", "buzz_wire"),
+        *("joint_passage", "joint_passage_size", "waterfall"),
+    ],
+)
+def test_a_reset_leaves_the_joints_of_the_other_envs_alone(scenario):
+    def others(resets):
+        options = {"obs_noise": 0} if scenario == "asym_joint" else {}  # a reset shifts the draws
+        with make(scenario, options, autoreset=OFF) as envs:
+            envs.reset()
+            for step in range(5):
+                if resets and step == 3:
+                    envs.reset(env_ids=[0])
+                batch = envs.step(envs.sample_actions(envs.observe()))
+            return [group.obs[1:].tolist() for group in batch.groups.values()]
+
+    assert others(True) == others(False)
+
+
+def callers_generators():
+    return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+
+def test_the_callers_generators_are_left_alone_even_by_an_error(monkeypatch):
+    seeded = []
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeded.append)
+    before = callers_generators()
+    with make("simple") as envs:
+        envs.reset()
+        with pytest.raises(GameError, match="out of its range"):
+            envs.step(np.full((4, 1, 2), 9.0))
+    assert callers_generators() == before and not seeded
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_a_gpu_the_game_has_a_generator_of_its_own():
+    before = torch.cuda.get_rng_state()
+    with make("simple", {"device": "cuda"}) as envs:
+        first, second = envs.reset().obs, envs.reset().obs
+        assert torch.equal(torch.cuda.get_rng_state(), before) and (first != second).any()
+        np.testing.assert_array_equal(envs.reset(seed=SEEDS).obs, first)
+
+
+class OneReward(simple.Scenario):
+    def reward(self, agent):
+        return super().reward(agent)[:1]
+
+
+def test_one_reward_for_all_envs_is_not_spread_over_them():
+    with make(f"{__name__}.OneReward") as envs:
+        envs.reset()
+        with pytest.raises(GameError, match=r"reward has shape \(1,\), expected \(4,\)"):
+            envs.step(envs.sample_actions())
 
 
 class Nested(simple.Scenario):
