@@ -19,6 +19,8 @@ _PICTURE_SIDE = 400
 class ParticleGame(BatchedGame):
     """Each row has a generator of its own, so its episodes depend on its seed alone."""
 
+    _live_settings = ("max_cycles",)
+
     def __init__(self, name: str, world: World, max_cycles: int, continuous: bool) -> None:
         self.max_cycles = max_cycles
         self._world, self._continuous = world, continuous
