@@ -100,7 +100,7 @@ def test_one_env_of_a_pool_is_seeded_while_the_others_play_on():
 @pytest.mark.parametrize("mode", MODES)
 def test_a_pool_with_a_journal_has_the_same_episodes_for_any_number_of_workers(mode):
     ours, theirs = (
-        episodes_of(make(pool, SHORT, journal=True, autoreset=mode, workers=n), 50) for n in (0, 2)
+        episodes_of(make(pool, SHORT, journal=True, autoreset=mode, workers=n), 50) for n in (0, 4)
     )
     assert ours == theirs
 
