@@ -148,9 +148,8 @@ def test_an_evaluation_stays_out_of_the_statistics_and_the_log(first_ready, tmp_
         stats = envs.stats
         before = stats.summary(), stats.by_tag(), list(stats.episodes)
         result = vecenv.evaluate(envs, scripted_policy, 4, first_ready=first_ready)
-        assert (
-            result["battles_won"] and (stats.summary(), stats.by_tag(), [*stats.episodes]) == before
-        )
+        assert result["battles_won"]
+        assert (stats.summary(), stats.by_tag(), list(stats.episodes)) == before
         log.record("eval", result)
         log.write(collector.collect(80))
         assert stats.summary()["steps"] == 320

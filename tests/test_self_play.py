@@ -293,11 +293,6 @@ def test_a_tournament_refuses_bad_arguments(wrong):
         tournament(**{"envs": envs, "policies": policies, "episodes": 2, **wrong})
 
 
-def test_returns_that_are_nan_are_no_draw():
-    with bids(1, {"scale": math.nan}) as envs, pytest.raises(vecenv.VecEnvError, match="nobody"):
-        tournament(envs, {"a": bidder(1), "b": bidder(2)}, 2)
-
-
 def test_the_first_mover_wins_real_tictactoe_between_equals_and_a_seed_repeats():
     def lowest(batch):
         return batch.avail_actions.argmax(axis=-1)

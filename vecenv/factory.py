@@ -92,8 +92,8 @@ def make(
         game_kwargs: Keyword arguments for the factory or the named game, or a list with one dict
             for each env. Every game gets its own copy.
         workers: The number of worker processes, at most `num_envs`. `None` gives one for each
-            usable CPU. With 0 the games run in the caller's thread, where no deadline can be
-            enforced.
+            usable CPU, but only one for `vmas:` and for JAX games on a GPU. With 0 the games run in
+            the caller's thread, where no deadline can be enforced.
         standby: How many spare instances of its game each env has, which reset while it plays.
             Every instance then gets a worker of its own.
         seed: An int from which each env's seed is derived, or a list that gives env i exactly
@@ -149,6 +149,8 @@ def make(
     given = dict(locals())
     builders = _builders(given)
     config = checked_config(len(builders), given)
+    if workers is None and sys.platform != "win32" and builders[0].wants_one_worker:
+        workers = 1
     settings = _settings(config, given)
     hosted, workers = _with_standbys(config, settings.standby, workers)
     builders = {index: builders[hosted.callers_env(index)] for index in range(hosted.num_envs)}
@@ -428,7 +430,7 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, (list, tuple))
 
 
-def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, Builder]:
+def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, GameBuilder]:
     entries, transforms = _for_each_env(given), given["transforms"]
     if not _is_list(transforms) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")

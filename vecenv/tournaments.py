@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vecenv.core.arguments import require_int
-from vecenv.core.errors import ConfigError, VecEnvError
+from vecenv.core.errors import ConfigError
 from vecenv.core.family import FAMILIES, Outcome
 from vecenv.core.seeding import Seed
 from vecenv.core.spec import Spec, name_group
@@ -59,7 +59,6 @@ def tournament(
     Raises:
         ConfigError: There are fewer than two policies, or the sides are wrong or cannot be told
             from the roster. The errors of `evaluate` pass through too.
-        VecEnvError: An episode has no outcome and a return that is NaN, so nobody won.
     """
     check_runner(envs)
     check_policies(policies)
@@ -163,8 +162,6 @@ def _seats(
 def _score(episode: Episode, places: list[list[int]], leads: bool) -> int:
     if episode.outcome is not None:
         return _SCORES[episode.outcome] * (1 if leads else -1)
-    if any(map(math.isnan, episode.returns)):
-        raise VecEnvError(f"env {episode.env} ended with returns {episode.returns}, so nobody won")
     first, second = (statistics.mean(episode.returns[at] for at in side) for side in places)
     return (first > second) - (first < second)
 

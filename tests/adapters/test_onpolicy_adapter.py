@@ -164,5 +164,5 @@ def test_runners_that_cannot_meet_the_convention_are_refused(adapt):
 
 def test_a_missing_trainer_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "stable_baselines3", None)
-    with pytest.raises(vecenv.MissingPackageError, match=r"vecenv\[sb3\]"):
+    with pytest.raises(vecenv.MissingPackageError, match="-m pip install stable-baselines3"):
         sb3.wrap(vecenv.make(games.Counter, workers=0))

@@ -86,7 +86,6 @@ def test_an_index_outside_the_array_is_refused(index):
         lambda: field.row(index),
         lambda: field.copy_row(0, field, index),
         lambda: field.copy_rows(0, field, 1, index),
-        lambda: field.copy_of(1, index),
         lambda: field.lend(index, 1),
         lambda: field.lend_item(0, index),
         lambda: take_rows([field], (0, index)),

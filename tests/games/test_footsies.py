@@ -365,3 +365,8 @@ def test_bad_options_are_refused_before_anything_starts(build, options, message)
 def test_a_missing_binary_says_how_to_get_one(tmp_path):
     with pytest.raises(MissingPackageError, match=r"absent.*RLlib.*mock:footsies"):
         footsies.resolve("", {"binary": tmp_path / "absent"})
+
+
+def test_max_episode_steps_raises_the_default_limit():
+    with vecenv.make("mock:footsies", workers=0, max_episode_steps=1500) as envs:
+        assert envs.spec.max_episode_steps == 1500

@@ -32,7 +32,6 @@ cdef class Field:
     cpdef bytes row_bytes(self, Py_ssize_t row)
     cpdef Py_ssize_t copy_into(self, Py_ssize_t row, bytearray target, Py_ssize_t offset) except -1
     cpdef unsigned long long digest(self, Py_ssize_t row, unsigned long long earlier) except? 0
-    cpdef object copy_of(self, Py_ssize_t first, Py_ssize_t count)
     cpdef bint put(self, Py_ssize_t row, object value) except -1
     cpdef bint put_item(self, Py_ssize_t row, Py_ssize_t item, object value) except -1
     cpdef bint put_rows(self, object values) except -1

@@ -73,10 +73,6 @@ class Field:
         mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
         return (earlier + int((mixed ^ mixed >> np.uint64(31)).sum())) % 2**64
 
-    def copy_of(self, first: int, count: int) -> np.ndarray:
-        """Some rows, in a new array."""
-        return self.array[first : first + count].copy()
-
     def put(self, row: int, value: Any) -> bool:
         """Write a row, if `value` plainly has its shape and loses nothing.
 

@@ -324,14 +324,6 @@ cdef class Field:
     cpdef object row(self, Py_ssize_t row):
         return self._copy(<char*>self.bytes_at(row), 1, self._row_bytes)
 
-    cpdef object copy_of(self, Py_ssize_t first, Py_ssize_t count):
-        cdef char* start = <char*>self.bytes_at(first)
-        if count < 0 or count > self._rows - first:
-            raise IndexError("no such rows")
-        copy = shaped_like(self, 0, count, NULL)
-        move(cnp.PyArray_BYTES(<cnp.ndarray>copy), start, count * self._row_bytes)
-        return copy
-
     cpdef bint put(self, Py_ssize_t row, object value) except -1:
         cdef Block block = block_of(self)
         return put_value(<char*>self.bytes_at(row), &block, 1, value) != NULL

@@ -181,8 +181,8 @@ class Game(abc.ABC):
 
         Args:
             seed: The seed for the game's random stream, or `None` to go on with the same stream.
-                The first reset gets one, and with a journal every reset does. It is below `2**31`
-                unless the caller chose it.
+                The first reset gets one, and with a journal or `seed_every_reset` every reset does.
+                It is below `2**31` unless the caller chose it.
             options: The caller's reset options, or `None`.
         """
 

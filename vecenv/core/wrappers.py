@@ -7,7 +7,8 @@ from typing import Any
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from vecenv.core.copying import own_copy
-from vecenv.core.game import Game, GameWrapper
+from vecenv.core.errors import ConfigError
+from vecenv.core.game import BatchedGame, Game, GameWrapper
 from vecenv.core.messages import Request, Verb
 
 _MISSING = object()
@@ -105,12 +106,29 @@ def find(game: Any, name: str, row: int = 0) -> Any:
     return having[0] if having and not hasattr(found, name) else found
 
 
+def _refuse_fixed_setting(game: Any, target: Any, name: str) -> None:
+    """An engine's adapter lists in `_live_settings` the attributes that the engine goes on reading.
+
+    Those of the user's own wrappers and transforms around it stay free.
+    """
+    stack = layers(source_of(game))
+    for layer in stack:
+        live = getattr(layer, "_live_settings", None) if isinstance(layer, BatchedGame) else None
+        if live is None or name in live or (target is not stack[-1] and has_own(target, name)):
+            continue
+        raise ConfigError(
+            f"{layer.spec.name or 'the engine'} fixes its settings when it is built, so setting "
+            f"{name!r} would not change the game; give it in game_kwargs, or in your factory"
+        )
+
+
 def perform(game: Any, request: Request, row: int = 0) -> Any:
     args, kwargs = own_copy((request.args, request.kwargs or {}))
     if isinstance(vector := _vector_env(game, request.name), AsyncVectorEnv):
         return _perform_in_processes(vector, request._replace(args=args, kwargs=kwargs))
     target = find(game, request.name, row)
     if request.verb is Verb.SET:
+        _refuse_fixed_setting(game, target, request.name)
         setattr(target, request.name, args[0])
         return None
     value = getattr(target, request.name)

@@ -19,7 +19,7 @@ from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
 from vecenv.core.nested import at, map_arrays, to_array
 from vecenv.core.old_spaces import from_gym
 from vecenv.games.batched.storing import store
-from vecenv.games.common.naming import Factory, WithOptions, suggest
+from vecenv.games.common.naming import Factory, WithOptions, in_one_worker, suggest
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import first_seed
 from vecenv.games.registry.names import load
@@ -59,7 +59,8 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
         raise ConfigError("multidiscrete_actions needs continuous_actions=False")
     if "max_steps" in options:
         options["max_steps"] = optional(require_int, "max_steps", options["max_steps"])
-    return WithOptions(VmasGame, game_id, options)
+    # A worker's envs share a random stream, so their episodes would depend on the number of CPUs.
+    return in_one_worker(WithOptions(VmasGame, game_id, options))
 
 
 class VmasGame(BatchedGame):

@@ -83,8 +83,8 @@ class Batch:
 
     E is the number of rows, which is `len(batch)`, and A is the number of agents in the roster.
 
-    Every array is yours, and the runner never changes it. With `copy=False` the arrays are views
-    instead, which hold only until that env's next step or reset.
+    Every array is yours: the runner neither changes nor reads it. With `copy=False` the arrays are
+    views instead, which you must not edit, and which hold only until that env's next step or reset.
 
     Where `done` is set, the `final_*` fields hold the ended episode's last frame; their other rows
     are zeros. In same-step mode, `obs`, `state`, the masks, `alive` and `acting` then show the next

@@ -541,7 +541,7 @@ class Runner:
             return self._checkpoints.write(self.spec, self._rng, self._notes)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Batch:
-        """Go on from a checkpoint, with its seeds, options, attributes and statistics.
+        """Go on from a checkpoint, with its seeds, options, settings and statistics.
 
         With a journal, each env is played back to where it was. Without one, or where its game does
         not repeat, it begins an episode that the run has not seen.

@@ -196,6 +196,11 @@ def test_on_a_gpu_the_game_has_a_generator_of_its_own():
         np.testing.assert_array_equal(envs.reset(seed=SEEDS).obs, first)
 
 
+def test_by_default_a_seed_gives_the_same_episodes_on_any_number_of_cpus():
+    with make("simple", workers=None) as envs, make("simple") as alone:
+        np.testing.assert_array_equal(envs.reset().obs, alone.reset().obs)
+
+
 class OneReward(simple.Scenario):
     def reward(self, agent):
         return super().reward(agent)[:1]

@@ -25,8 +25,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from {', '.join(known[:20])}{more}" if known else "There are none."
 
 
+def in_one_worker(factory: WithOptions) -> WithOptions:
+    """Make one worker the default for this game, in place of one for each CPU."""
+    factory.wants_one_worker = True
+    return factory
+
+
 class WithOptions:
     """As `functools.partial`, but every game that it builds gets its own copy of the arguments."""
+
+    wants_one_worker = False
 
     def __init__(self, factory: Factory, /, *args: Any, **kwargs: Any) -> None:
         self._factory, self._args, self._kwargs = factory, args, kwargs

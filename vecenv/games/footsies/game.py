@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.core.env_context import time_limit
 from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.deadline import Deadline
 from vecenv.games.common.endpoints import Endpoints
@@ -31,7 +32,7 @@ class Footsies(Game):
             observation_space=vector,
             action_space=spaces.Discrete(len(ACTIONS)),
             state_space=vector,
-            max_episode_steps=options.max_t,
+            max_episode_steps=options.max_t or max(1000, time_limit() or 0),
             family="duel",
             name=name,
         )

@@ -16,7 +16,7 @@ class PlayOptions:
 
     frame_skip: int = 4
     observation_delay: int = 16
-    max_t: int = 1000
+    max_t: int | None = None
     reward_guard_break: bool = False
     call_timeout_s: float = 20.0
     launch_timeout_s: float = 120.0

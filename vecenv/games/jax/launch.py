@@ -14,7 +14,7 @@ from typing import Any
 from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.core.game import BatchedGame
 from vecenv.core.worker_variables import NO_PREALLOCATION, in_worker
-from vecenv.games.common.naming import Factory, WithOptions
+from vecenv.games.common.naming import Factory, WithOptions, in_one_worker
 
 _forked_from_jax = False
 
@@ -34,7 +34,9 @@ def factory(package: str, device: Any, *arguments: Any) -> Factory:
         raise ConfigError(f'device must be a name such as "cpu", "gpu" or "gpu:1", not {device!r}')
     if importlib.util.find_spec(package) is None:
         raise MissingPackageError(f"{package} is not installed; {_remedy(package)}")
-    return WithOptions(_build, package, device, arguments)
+    build = WithOptions(_build, package, device, arguments)
+    on_cpu = (device or os.getenv("JAX_PLATFORMS", "cpu")).startswith("cpu")
+    return build if on_cpu else in_one_worker(build)  # each process on a GPU costs memory there
 
 
 def _remedy(package: str) -> str:

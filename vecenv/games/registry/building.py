@@ -18,6 +18,7 @@ from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
 from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.introspection import close_env
+from vecenv.games.common.naming import WithOptions
 from vecenv.games.common.seeding import building_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
@@ -48,6 +49,7 @@ class GameBuilder:
         self._factory = factory
         self._transforms = transforms
         self._alone = alone
+        self.wants_one_worker = isinstance(factory, WithOptions) and factory.wants_one_worker
 
     def __call__(self, seed: int) -> Game | BatchedGame:
         building_seed.set(seed)
