@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from vecenv.core.errors import ConfigError
 from vecenv.core.limits import MOST_WORKERS
 
 Seed = int | Sequence[int] | np.ndarray | None
+
+# While a game is built: what to call once unpickling its factory has imported its modules.
+after_imports: ContextVar[Callable[[], None] | None] = ContextVar("after_imports", default=None)
 
 _ENV, _RESTART, _SAMPLER, _STANDBY, _EPISODE = range(5)
 

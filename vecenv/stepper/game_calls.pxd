@@ -3,13 +3,15 @@ from vecenv.core.buffers cimport Buffers, GroupFields
 from vecenv.core.field cimport Field
 from vecenv.core.interrupts cimport Gate
 from vecenv.stepper.episode_rules cimport EnvProgress
+from vecenv.stepper.global_generators cimport OwnGenerators
 from vecenv.stepper.monitor cimport GameMonitor
 from vecenv.stepper.packing cimport Packer, RawStep
 
 cdef int _RESET, _STEP
 
 cdef class Games:
-    cdef readonly dict by_env, restart_seeds
+    cdef readonly dict by_env
+    cdef readonly dict[object, OwnGenerators] generators
     cdef GameMonitor _monitor
     cdef Buffers _buffers
     cdef RawStep _raw

@@ -21,7 +21,7 @@ from vecenv.core.messages import Request, Verb
 from vecenv.core.spaces import nester
 from vecenv.core.wrappers import perform
 from vecenv.stepper.episode_rules import EnvProgress
-from vecenv.stepper.global_generators import keeping_globals
+from vecenv.stepper.global_generators import OwnGenerators
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import Packer, RawStep
 from vecenv.stepper.shared_games import parts_of
@@ -33,20 +33,20 @@ class Games:
     """What both ways have in common. `by_env` lacks the envs that have no game.
 
     Attributes:
-        restart_seeds: Of the games that were built beside others, until their first reset.
+        generators: By env, its game's states of the global generators.
     """
 
     def __init__(self, monitor: GameMonitor) -> None:
         self.by_env: dict[int, Any] = {}
-        self.restart_seeds: dict[int, int] = {}
+        self.generators: dict[int, OwnGenerators] = {}
         self._monitor = monitor
 
     def attach(self, buffers: Buffers, raw: RawStep) -> None:
         self._buffers = buffers
         self._raw = raw
 
-    def add(self, env: int, game: Any) -> None:
-        self.by_env[env] = game
+    def add(self, env: int, game: Any, generators: OwnGenerators) -> None:
+        self.by_env[env], self.generators[env] = game, generators
 
     def remove(self, env: int) -> list[tuple[int, Any]]:
         """Forget an env. Gives the games that should now be closed, with their envs."""
@@ -115,7 +115,7 @@ class PerEnvGames(Games):
         self._packer = Packer(buffers, raw)
         self._readers = [_ActionReader(group) for group in buffers.groups]
 
-    def add(self, env: int, game: Any) -> None:
+    def add(self, env: int, game: Any, generators: OwnGenerators) -> None:
         parts = parts_of(game)
         for part in parts:
             if (other := self._env_with_part.get(id(part), env)) != env:
@@ -125,7 +125,8 @@ class PerEnvGames(Games):
                     code=FailureCode.SHARED_GAME,
                 )
         self._env_with_part.update(dict.fromkeys(map(id, parts), env))
-        self.by_env[env], self._parts[env] = game, parts
+        self._parts[env] = parts
+        Games.add(self, env, game, generators)
 
     def remove(self, env: int) -> list[tuple[int, Any]]:
         for part in self._parts.pop(env, ()):
@@ -151,11 +152,14 @@ class PerEnvGames(Games):
                 self._monitor.raised(progress.env, error)
 
     def _reset(self, env: int, seed: int | None, options: Any) -> Any:
-        restart_seed = None if seed is None else self.restart_seeds.pop(env, None)
-        if restart_seed is None:
+        generators = self.generators[env]
+        if seed is not None:
+            generators.seed(seed)
+        generators.enter(True)
+        try:
             return self.by_env[env].reset(seed, options)
-        with keeping_globals(restart_seed == seed or self._monitor.config.journal):
-            return self.by_env[env].reset(seed, options)
+        finally:
+            generators.leave()
 
     def step(self, envs: list[EnvProgress]) -> None:
         actions = [self._actions_of(progress) for progress in envs]
@@ -163,10 +167,13 @@ class PerEnvGames(Games):
             for position in range(len(envs)):
                 progress = envs[position]
                 self._monitor.mark(progress.env, _STEP)
+                generators = self.generators[progress.env]
+                generators.enter(True)
                 try:
                     progress.timestep = self.by_env[progress.env].step(actions[position])
                 except Exception as error:
                     self._monitor.raised(progress.env, error)
+                generators.leave()
         if self._monitor.supervised:
             self._monitor.check_stepped([progress.env for progress in envs])
 

@@ -1,33 +1,273 @@
-"""Python's and numpy's global random generators, which all games in a process share."""
+# cython: wraparound=False
+"""Gives each game its own state of the global generators, which all code in a process shares.
+
+A game's state is copied in before each call, and out after it. Most games never draw from these
+generators, and should not pay for 2.5 KB each. So a game that has left one alone for `_WATCHED`
+calls gets only a *head* of its own: the next few words to be drawn, in front of a state that is the
+same everywhere. If it draws after all, it gets whole states again. Either way, what it draws
+depends only on its seed and on what it has done since.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import random
-from collections.abc import Iterator, Sequence
+import hashlib
+import sys
+import warnings
+import zlib
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from vecenv.core.env_context import factory_seed
+from vecenv.core.field import Field
+from vecenv.core.messages import Builder
+from vecenv.core.seeding import after_imports
+from vecenv.stepper import twisters
 
-def seed_globals(seeds: Sequence[int]) -> None:
-    words = np.random.SeedSequence(seeds).generate_state(4)
-    np.random.seed(words)
-    random.seed(words.tobytes())
-
-
-def seed_globals_quickly(seed: int) -> None:
-    """Quick enough for every episode. The offset avoids the stream of a game's `Random(seed)`."""
-    np.random.seed((seed + 2**31) % 2**32)
-    random.seed(seed + 2**31)
+_WATCHED = 100
 
 
-@contextlib.contextmanager
-def keeping_globals(keep: bool) -> Iterator[None]:
-    """A game that restarts beside others may seed them, but must not change the others' draws."""
-    states = (random.getstate(), np.random.get_state(legacy=False)) if keep else None
+def _words(seed: int) -> np.ndarray:
+    return np.random.SeedSequence([seed]).generate_state(4)
+
+
+class _State:
+    """A copy of one generator's state."""
+
+    def __init__(self, twister: twisters.Twister) -> None:
+        self.parts = [Field(np.zeros_like(part)) for part in twister.parts]
+        self.held: Any = None
+
+
+class _Generator:
+    """One of the global generators."""
+
+    def __init__(self, twister: twisters.Twister) -> None:
+        self.twister = twister
+        self.parts = list(map(Field, twister.parts))
+        self.key, self.head = Field(twister.key), Field(twister.head)
+        self._mark_field = Field(twister.mark.view(np.int64))
+        self._mark = self._mark_field.longs_at(0)
+        self._get_object, self._set_object = twister.get_object, twister.set_object
+        self.common, callers = _State(twister), _State(twister)
+        self.save(callers)
+        twister.seed(0)
+        self.save(self.common)
+        self.load(callers)
+
+    def held(self) -> Any:
+        return None if self._get_object is None else self._get_object()
+
+    def mark(self) -> Any:
+        return self._mark[0] ^ self._mark[1]
+
+    def save(self, state: _State) -> None:
+        state.held = self.held()
+        for place in range(len(self.parts)):
+            state.parts[place].copy_rows(0, self.parts[place], 0, 1)
+
+    def load(self, state: _State) -> None:
+        if self._set_object is not None and self.held() is not state.held:
+            self._set_object(state.held)
+        for place in range(len(self.parts)):
+            self.parts[place].copy_rows(0, state.parts[place], 0, 1)
+        self.is_common = state is self.common  # apart from its head
+
+
+_generators: list[_Generator] = []
+_loans: list[Loan] = []
+_unmet = {"random", "numpy", "torch"}
+
+
+def _meet(name: str, find: Callable[..., twisters.Twister], *arguments: Any) -> None:
+    _unmet.discard(name)
     try:
-        yield
-    finally:
-        if states is not None:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
+        _generators.append(_Generator(find(*arguments)))
+    except (LookupError, AttributeError) as error:
+        warnings.warn(
+            f"vecenv cannot give each game its own state of the global generator of this version "
+            f"of {name} ({error}). Games that draw from it will not repeat",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _meet_generators() -> None:
+    if "random" in _unmet:
+        _meet("random", twisters.of_python)
+        _meet("numpy", twisters.of_numpy)
+    torch = sys.modules.get("torch")
+    if "torch" in _unmet and hasattr(torch, "manual_seed"):  # or it is still loading
+        _meet("torch", twisters.of_torch, torch)
+
+
+class Loan:
+    """A context in which games may use the generators. Afterwards they are as they were."""
+
+    def __init__(self) -> None:
+        self._kept: list[_State] = []
+        if "random" in _unmet:
+            _meet_generators()
+
+    def __enter__(self) -> None:
+        if _unmet and "torch" in sys.modules:
+            _meet_generators()
+        for place in range(len(_generators)):
+            generator = _generators[place]
+            if place == len(self._kept):
+                self._kept.append(_State(generator.twister))
+            generator.save(self._kept[place])
+            generator.is_common = False
+            if self._kept[place].held is not generator.common.held:  # no copy would protect it
+                generator.load(generator.common)
+        _loans.append(self)
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if _loans[len(_loans) - 1] is self:
+            for place in range(len(self._kept)):
+                _generators[place].load(self._kept[place])
+        else:  # the next is another thread's, which has kept a game's state for the caller's
+            heir = _loans[_loans.index(self) + 1]
+            heir._kept, self._kept = self._kept, heir._kept
+        _loans.remove(self)
+
+
+class _Stream:
+    """One game's state of one generator."""
+
+    def __init__(self, generator: _Generator) -> None:
+        self.generator = generator
+        self.state = _State(generator.twister)
+        self._head: Any = None
+        self._as_built: _State | None = None
+        self.is_drawn = False
+
+    def seed(self, seed: int | np.ndarray) -> None:
+        self.generator.twister.seed(seed)
+        self.generator.save(self.state)
+        self.generator.is_common = self.is_drawn = False
+        self._head = None
+
+    def keep_as_built(self) -> None:
+        if self.is_drawn:
+            self._as_built = _State(self.generator.twister)
+            self.generator.load(self.state)
+            self.generator.save(self._as_built)
+
+    def return_to_built(self) -> None:
+        if self._as_built is not None:
+            self.generator.load(self._as_built)
+            self.generator.save(self.state)
+            self.is_drawn = True
+
+    def _make_head(self) -> None:
+        self.generator.load(self.state)
+        source = hashlib.shake_128(self.generator.key.row_bytes(0))
+        words = np.frombuffer(source.digest(4 * twisters.HEAD_WORDS), "<u4").tolist()
+        self._head = Field(np.array([self.generator.twister.make_head(words)], np.uint32))
+
+    def enter(self, may_rest: bool) -> None:
+        generator = self.generator
+        self._rests = may_rest and not self.is_drawn
+        if self._rests:
+            if self._head is None:
+                self._make_head()
+            if not generator.is_common:
+                generator.load(generator.common)
+            generator.head.copy_rows(0, self._head, 0, 1)
+        else:
+            generator.load(self.state)
+        self._mark = generator.mark()
+
+    def leave(self) -> None:
+        generator = self.generator
+        if not self._rests:
+            if self.is_drawn or generator.mark() != self._mark or self._is_replaced():
+                generator.save(self.state)
+                self.is_drawn = True
+        elif generator.mark() != self._mark:
+            # What is there now is mostly common to all games, unless this one has seeded it.
+            self.seed(_words(zlib.crc32(generator.key.row_bytes(0))))
+            self.is_drawn = True
+
+    def _is_replaced(self) -> bool:
+        return self.generator.held() is not self.state.held
+
+
+class OwnGenerators:
+    """One game's states. Within a `Loan`, call the game between `enter` and `leave`."""
+
+    def __init__(self, seed: int) -> None:
+        self._streams: list[_Stream] = []
+        self._seed: int | np.ndarray = _words(seed)
+        self._calls = 0
+        self._by_episode = False
+        self._built_with = seed
+
+    def build(self, builder: Builder, journal: bool) -> Any:
+        """Build the game that these are for."""
+        token = after_imports.set(self._start_over)
+        try:
+            with self:
+                game = builder(self._built_with)
+        finally:
+            after_imports.reset(token)
+        self._by_episode = journal or game.spec.seed_every_reset
+        # A factory that takes the seed may have seeded the generators with it, so a reset with that
+        # seed goes on from here, unless each episode must depend on its own seed alone.
+        if factory_seed.get() is not None and not self._by_episode:
+            for stream in self._streams:
+                stream.keep_as_built()
+        return game
+
+    def _start_over(self) -> None:
+        """Only a process's first game imports its modules, which may draw, seed, or load torch."""
+        self.leave()
+        _meet_generators()
+        if self.is_drawn():
+            self.seed(self._built_with)
+        self.enter(False)
+
+    def seed(self, seed: int) -> None:
+        """Call this before a reset that has a seed."""
+        # An int is quicker. The offset avoids the stream of a game's own `Random(seed)`.
+        self._seed = seed + 2**31 if self._by_episode else _words(seed)
+        self._calls = 0
+        for stream in self._streams:
+            stream.seed(self._seed)
+            if seed == self._built_with:
+                stream.return_to_built()
+
+    def enter(self, is_play: bool) -> None:
+        """`is_play` is for steps and resets. Other calls are rare, and always get whole states."""
+        if len(self._streams) < len(_generators):
+            self._add_streams()
+        if is_play and not self._by_episode:
+            self._calls += 1
+        may_rest = is_play and self._calls > _WATCHED
+        for stream in self._streams:
+            stream.enter(may_rest)
+
+    def leave(self) -> None:
+        for stream in self._streams:
+            stream.leave()
+
+    def _add_streams(self) -> None:
+        for generator in _generators[len(self._streams) :]:
+            stream = _Stream(generator)
+            stream.seed(self._seed)
+            self._streams.append(stream)
+
+    def is_drawn(self) -> bool:
+        """Whether the game has used any of them since it was seeded."""
+        drawn = False
+        for stream in self._streams:
+            drawn |= stream.is_drawn
+        return drawn
+
+    def __enter__(self) -> None:
+        self.enter(False)
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self.leave()

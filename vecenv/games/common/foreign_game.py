@@ -16,7 +16,7 @@ from vecenv.games.common.introspection import (
     takes,
     takes_any,
 )
-from vecenv.games.common.seeding import Seeding, building_seed
+from vecenv.games.common.seeding import Seeding, building_seed, global_states
 from vecenv.games.common.smac_guard import guard_client
 
 _LIMIT_NAMES = (
@@ -35,6 +35,7 @@ class ForeignGame(Game):
         self.env = env
         self.core = getattr(env, "unwrapped", env)
         self._early_reset: tuple[int | None, Any] | None = None  # its seed and its result
+        self._after_early_reset: list[bytes] | None = None  # the global generators, if it drew
         self._seeding = Seeding(env)
         self._takes_seed: bool | None = None
         self._smac = guard_client(env)
@@ -49,7 +50,7 @@ class ForeignGame(Game):
         if seed is None and options is None and self._early_reset is None and self._smac is None:
             return self.env.reset()
         early, self._early_reset = self._early_reset, None
-        if early is not None and early[0] == seed and options is None:
+        if early is not None and early[0] == seed and options is None and self._draws_go_on():
             return early[1]
         is_unplayed = self._smac is not None and self._smac.is_unplayed
         if is_unplayed and self._latest_reset is not None and has_standbys() and not options:
@@ -69,9 +70,14 @@ class ForeignGame(Game):
 
     def reset_early(self) -> Any:
         """Reset in order to learn a shape. If it can, this also serves as the first reset."""
-        seed = building_seed.get()
+        seed, before = building_seed.get(), global_states()
         self._early_reset = seed, self.reset_env(seed, None)
+        self._after_early_reset = None if (after := global_states()) == before else after
         return self._early_reset[1]
+
+    def _draws_go_on(self) -> bool:
+        """False if the early reset drew from global generators that have been seeded since."""
+        return self._after_early_reset is None or self._after_early_reset == global_states()
 
     def accepts_seed(self) -> bool:
         resets = [getattr(layer, "reset", None) for layer in layers(self.env)]
