@@ -136,13 +136,28 @@ def test_smac_takes_a_seed_only_as_it_is_built(drops):
         assert len(drops()) == 1
 
 
-def test_no_seed_reaches_smacv2s_teams(drops):
-    def build(seed):
-        return StarCraftCapabilityEnvWrapper({}, map_name="10gen_zerg", seed=seed)
+def smacv2(seed, **capabilities):
+    return StarCraftCapabilityEnvWrapper(capabilities, map_name="10gen_zerg", seed=seed)
 
-    with vecenv.make(build, workers=0, seed=0) as envs:
+
+def test_a_seed_decides_smacv2s_teams_and_positions(drops):
+    def battles(seed, later_seed=None):
+        with vecenv.make(smacv2, 2, workers=0, seed=seed) as envs:
+            envs.reset()
+            if later_seed is not None:
+                envs.reset(seed=later_seed)
+            return envs.get_attr("drawn")
+
+    first = battles(0)
+    assert battles(0) == first and not drops()
+    assert len(np.unique([first, battles(1)])) == 16
+    assert battles(1, later_seed=0) == first
+
+
+def test_no_seed_decides_whether_a_shot_of_smacv2_hits(drops):
+    with vecenv.make(smacv2, workers=0, seed=0, game_kwargs={"attack": {}}) as envs:
         envs.reset()
-    assert "teams and positions" in drops()[0]
+    assert "each shot" in drops()[0]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 The rules are those of `mock:battle`. Every step makes a round trip to the child.
 """
 
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -162,11 +163,23 @@ class _StarCraft2EnvV2(StarCraft2Env):
         return 1
 
 
+class _Distribution:
+    """As SMACv2's, it has an unseeded generator, uses Python's too, and may hold another."""
+
+    def __init__(self, inner=None):
+        self.rng, self.inner = np.random.default_rng(), inner
+
+    def generate(self):
+        return [self.rng.random(), random.random(), *(self.inner.generate() if self.inner else ())]
+
+
 class StarCraftCapabilityEnvWrapper(MultiAgentEnv):
     """SMACv2's wrapper, on a day when every reset needs a second try."""
 
     def __init__(self, capability_config, **kwargs):
         self.capability_config = capability_config
+        self.env_key_to_distribution_map = {"start_positions": _Distribution(_Distribution())}
+        self.stochastic_attack = "attack" in capability_config
         self.env = _StarCraft2EnvV2(**{**kwargs, "map_name": "3m"})
         self.env.arguments["map_name"] = kwargs["map_name"]
 
@@ -174,6 +187,7 @@ class StarCraftCapabilityEnvWrapper(MultiAgentEnv):
         return getattr(self.env, name)
 
     def reset(self):
+        self.drawn = self.env_key_to_distribution_map["start_positions"].generate()
         try:
             self.env.reset()
         except CannotResetException:

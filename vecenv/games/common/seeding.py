@@ -6,13 +6,17 @@ import contextlib
 import dis
 import functools
 import inspect
+import pickle
+import random
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from vecenv.core.env_context import factory_seed, notify
 from vecenv.core.logs import DROPPED_SEED, SHARED_SEED
-from vecenv.core.wrappers import has_own, layers
+from vecenv.core.wrappers import has_own, held, layers
 from vecenv.games.common.introspection import takes
 
 # The seed of the env whose game is being built.
@@ -21,9 +25,12 @@ building_seed: ContextVar[int | None] = ContextVar("building_seed", default=None
 _BASES = ("Env", "Wrapper", "AECEnv", "ParallelEnv", "BaseWrapper")
 _NO_WAY_IN = (
     "neither its reset() nor a method seed(seed) takes one, so only a factory with a parameter "
-    "`seed` can pass one on, as it builds the game. Unless it draws only from the global "
-    "generators of Python and numpy, which workers seed, its episodes will not repeat"
+    "`seed` can pass one on, as it builds the game. What it draws from the global "
+    "generators of Python, numpy and torch will repeat, but nothing else"
 )
+# Without a seed, a reset of sumo-rl repeats the last scenario, and one of shimmy's OpenSpiel takes
+# fresh entropy.
+_SEEDED_EVERY_RESET = {"SumoEnvironment", "SumoEnvironmentPZ", "OpenSpielCompatibilityV0"}
 
 
 def report_dropped_seed(reason: str, topic: str = DROPPED_SEED) -> None:
@@ -40,6 +47,38 @@ def first_seed(seeds: Sequence[int | None]) -> int | None:
             SHARED_SEED,
         )
     return given[0] if given else None
+
+
+def global_states() -> list[bytes]:
+    """The states of Python's and numpy's global generators. In a game's call, they are its own."""
+    return [pickle.dumps(random.getstate()), pickle.dumps(np.random.get_state(legacy=False))]
+
+
+def wants_every_seed(parts: Sequence[Any]) -> bool:
+    """Whether one of a game's parts asks for a seed at every reset, or is known to need one."""
+    if said := [part.seed_every_reset for part in parts if has_own(part, "seed_every_reset")]:
+        return any(said)
+    inner = [held(part, "hanabi_env") for part in parts]  # PettingZoo's Hanabi is OpenSpiel's
+    kinds = [kind for part in (*parts, *inner) for kind in type(part).__mro__]
+    return any(kind.__name__ in _SEEDED_EVERY_RESET for kind in kinds)
+
+
+def smacv2_distributions(parts: Sequence[Any]) -> list[Any]:
+    """What SMACv2 draws its teams and positions from, with the distributions inside those."""
+    maps = [held(part, "env_key_to_distribution_map") for part in parts]
+    found = [each for by_key in maps if isinstance(by_key, dict) for each in by_key.values()]
+    for distribution in found:  # which grows
+        for value in getattr(distribution, "__dict__", {}).values():
+            if has_own(value, "generate") and not any(value is known for known in found):
+                found.append(value)
+    return found
+
+
+def reach_smacv2(parts: Sequence[Any]) -> None:
+    """Its distributions make unseeded generators. Have them draw from the env's global one."""
+    for distribution in smacv2_distributions(parts):
+        if isinstance(held(distribution, "rng"), np.random.Generator):
+            distribution.rng = np.random.Generator(np.random.mtrand.get_bit_generator())
 
 
 class Seeding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import inspect
 from collections.abc import Callable, Sequence
@@ -14,11 +15,13 @@ from vecenv.core.batch_arrays import BatchedWrapper
 from vecenv.core.env_context import factory_seed, worker_seeds
 from vecenv.core.errors import ConfigError
 from vecenv.core.game import BatchedGame, Game, GameSpec
+from vecenv.core.seeding import after_imports
+from vecenv.core.wrappers import held, layers, source_of
 from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
 from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.introspection import close_env
-from vecenv.games.common.seeding import building_seed
+from vecenv.games.common.seeding import building_seed, reach_smacv2, wants_every_seed
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
 _ADAPTERS = (
@@ -30,6 +33,7 @@ _ADAPTERS = (
     "football",
     "gymnasium.game",
 )
+_DEEPEST = 64
 
 
 class GameBuilder:
@@ -50,6 +54,9 @@ class GameBuilder:
         self._alone = alone
 
     def __call__(self, seed: int) -> Game | BatchedGame:
+        if (start_over := after_imports.get()) is not None:
+            after_imports.set(None)  # a factory may use a builder of its own
+            start_over()
         building_seed.set(seed)
         seeds = [seed] if self._alone else list((worker_seeds.get() or {0: seed}).values())
         sizes = size_arguments(self._factory, seeds)
@@ -64,14 +71,50 @@ class GameBuilder:
                     "a factory that needs num_envs must return a BatchedGame or a Gymnasium "
                     f"VectorEnv, not a {type(built).__name__}"
                 )
+            parts = _parts(game)
+            reach_smacv2(parts)
             if self._alone and isinstance(game, BatchedGame):
                 game = SingleRow(game)
             for transform in self._transforms:
                 game = _transformed(game, transform)
+                parts += [game] if isinstance(transform, type) else [transform, game]
+            _pass_on_seed_every_reset(game, parts)
         except BaseException:
             close_env(built)
             raise
         return game
+
+
+def _parts(game: Any) -> list[Any]:
+    """A game, the games that it wraps, and the layers of the env or of the vector env in them."""
+    games = [game]
+    while isinstance(inner := held(games[-1], "game"), Game) and len(games) < _DEEPEST:
+        games.append(inner)
+    stack = layers(source_of(game))
+    rows = held(stack[-1], "envs")
+    return [*games, *stack, *(layers(rows[0]) if isinstance(rows, list) and rows else ())]
+
+
+def _pass_on_seed_every_reset(game: Game | BatchedGame, parts: list[Any]) -> None:
+    """To the outermost spec, which a wrapper may have made from scratch."""
+    # A game's attribute `game` may be anything, such as a `Game` that has no spec.
+    games = [part for part in parts if isinstance(part, (Game, BatchedGame))]
+    specs = [each.spec for each in games if isinstance(getattr(each, "spec", None), GameSpec)]
+    if not (any(spec.seed_every_reset for spec in specs) or wants_every_seed(parts)):
+        return
+    if any(spec.resets_itself for spec in specs):
+        raise ConfigError(
+            "the game needs a seed at every reset (seed_every_reset), but as a batched game that "
+            "resets itself it cannot be given one; have the factory return a single game"
+        )
+    if not game.spec.seed_every_reset:
+        try:
+            game.spec = dataclasses.replace(game.spec, seed_every_reset=True)
+        except AttributeError:
+            raise ConfigError(
+                f"the spec of {type(game).__name__} is read-only; give its GameSpec "
+                "seed_every_reset=True"
+            ) from None
 
 
 def _vector_game(built: Any) -> Any:

@@ -20,7 +20,7 @@ from vecenv.core.game import Game
 from vecenv.games.common.introspection import has_methods, takes
 from vecenv.games.common.naming import WithOptions, suggest
 from vecenv.games.common.options import parse_options
-from vecenv.games.smac.game import V2_WRAPPER, SmacGame, SmacLiteGame
+from vecenv.games.smac.game import SmacGame, SmacLiteGame
 from vecenv.games.smac.options import SMACLITE_LIMITS, SmacLiteOptions, SmacOptions, SmacV2Options
 
 _VIEWS = ("get_obs", "get_state", "get_avail_actions")
@@ -30,7 +30,7 @@ _REMEDIES = {
     "smacv2": "install SMACv2 as https://github.com/oxwhirl/smacv2 describes",
     "smaclite": "install SMAClite as https://github.com/uoe-agents/smaclite describes",
 }
-_CLASSES = {"smac": "StarCraft2Env", "smacv2": V2_WRAPPER}
+_CLASSES = {"smac": "StarCraft2Env", "smacv2": "StarCraftCapabilityEnvWrapper"}
 _GAME_FOLDERS = {"linux": "~/StarCraftII", "darwin": "/Applications/StarCraft II"}
 
 

@@ -20,11 +20,9 @@ from vecenv.games.common.introspection import (
     render_rgb,
     reset_takes_seed,
 )
-from vecenv.games.common.seeding import Seeding, report_dropped_seed
+from vecenv.games.common.seeding import Seeding, report_dropped_seed, smacv2_distributions
 from vecenv.games.common.smac_guard import guard_client
 from vecenv.games.smac.steps import MaskReader, SmacSteps
-
-V2_WRAPPER = "StarCraftCapabilityEnvWrapper"
 
 
 class SmacGame(SmacSteps, Game):
@@ -46,7 +44,7 @@ class SmacGame(SmacSteps, Game):
             name=name,
         )
         self._seedable, self._seeding = reset_takes_seed(env), Seeding(env)
-        self._is_v2 = any(type(layer).__name__ == V2_WRAPPER for layer in layers(env))
+        self._draws_battles = bool(smacv2_distributions(layers(env)))
         self._options: Mapping[str, Any] | None = None
 
     @property
@@ -76,12 +74,12 @@ class SmacGame(SmacSteps, Game):
 
     def _give_seed(self, seed: int) -> bool:
         """Return whether the seed has a way into the game at this reset."""
-        if self._is_v2:
+        if self._draws_battles and getattr(self.env, "stochastic_attack", False):
             report_dropped_seed(
-                "SMACv2 draws teams and positions from generators that no seed reaches, so its "
-                "episodes will not repeat"
+                'with "attack" in its capability_config, SMACv2 draws fresh entropy for each shot, '
+                "so its episodes will not repeat"
             )
-        return self._seeding.give(seed, self._seedable)
+        return self._seeding.give(seed, self._seedable) or self._draws_battles
 
     def render(self) -> Any:
         return render_rgb(self.env)
