@@ -18,7 +18,7 @@ FLAWS = [
     ("state", "space", "state[0] is 7.0, but its space allows only 0.0 to 1.0"),
     ("shape", "space", "has shape (1,), expected (2,)"),
     ("nan", "nan", "observation[0] is nan"),
-    ("infinite-reward", "nan", "for agent 'a', the reward is inf"),
+    ("infinite-reward", "nan", "reward"),
     ("mask", "empty-mask", "Agent 'b' must act after step 2"),
     ("no-observation", "missing-agent", "'b' acted, but is missing from the observations"),
     ("no-reward", "missing-agent", "'b' acted, but is missing from the rewards"),
@@ -27,7 +27,9 @@ FLAWS = [
     ("fixed-seed", "seed", "whatever its seed"),
     ("rewound", "seed", "episode 3, reset() set the generator back"),
     ("class-clock", "shared-state", "when another plays beside it"),
-    ("global-generator", "shared-state", "beside it"),
+    ("fixed-global-seed", "seed", "the same random numbers"),
+    ("kept-seed", "seed", "keeps its first seed"),
+    ("fresh-entropy", "seed", "decides only the first episode"),
     ("class-count", "shared-state", "after another has played: the rewards differ"),
     ("endless", "endless", "still going after 60 random steps"),
     ("leak", "memory", "grew steadily"),
@@ -42,7 +44,7 @@ def check(flaw, **options):
 
 @pytest.mark.parametrize(("flaw", "kind", "words"), FLAWS, ids=[row[0] for row in FLAWS])
 def test_each_flaw_gives_its_one_finding(request, flaw, kind, words):
-    if flaw not in ("class-count", "leak", "global-generator"):
+    if flaw not in ("class-count", "leak"):
         request.getfixturevalue("in_process")
     report = check(flaw)
     assert [finding.kind for finding in report.findings] == [kind], str(report)
@@ -77,6 +79,39 @@ def test_an_unseeded_reset_is_replayed_even_if_the_first_episode_is_long(in_proc
     assert [finding.kind for finding in check("endless", steps=8).findings] == ["endless"]
 
 
+def test_fresh_entropy_is_found_where_it_shows_late_in_a_long_episode(in_process, monkeypatch):
+    class Slow(Flawed):
+        def look(self):
+            blank = {"observation": [0, 0], "action_mask": [1, 1]}
+            return super().look() if self.own["t"] > 2 else dict.fromkeys(self.agents, blank)
+
+    monkeypatch.setattr(examiner, "_TRACE_STEPS", 3)
+    [finding] = vecenv.check(lambda: Slow("fresh-entropy"), steps=12).findings
+    assert "step 3 of episode 2" in finding.problem and "seed_every_reset" in finding.remedy
+
+
+@pytest.mark.parametrize("flaw", ["kept-seed", "fresh-entropy"])
+def test_a_seed_at_every_reset_is_the_remedy(in_process, flaw):
+    class Mended(Flawed):
+        seed_every_reset = True
+
+    assert vecenv.check(lambda: Mended(flaw), steps=30).sound
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.5])
+def test_episodes_that_are_alike_for_want_of_chance_are_sound(in_process, share):
+    class Calm(vecenv.Game):
+        spec = vecenv.GameSpec(["a"], spaces.Discrete(2), spaces.Discrete(1))
+
+        def reset(self, seed, options):
+            return vecenv.Timestep([int(np.random.random() < share)])
+
+        def step(self, actions):
+            return vecenv.Timestep([0], terminated=True)
+
+    assert all(vecenv.check(Calm, steps=3, seed=seed).sound for seed in range(6))
+
+
 def test_a_hang_is_a_finding():
     [finding] = check("hang", timeout_s=3).findings
     assert finding.kind == "hang" and "3 s" in finding.problem
@@ -103,7 +138,10 @@ def test_what_could_not_be_judged_is_said(in_process):
 
 
 SOUND = [
-    *[functools.partial(Flawed, flaw) for flaw in (None, "history", "tidy-child")],
+    *[
+        functools.partial(Flawed, flaw)
+        for flaw in (None, "history", "tidy-child", "global-generator")
+    ],
     *[games.Counter, games.Roster, games.Unlike, games.Mirror, games.Turns, games.Sum],
     *["mock:battle", "mock:football", "gym:CartPole", "gym:Foraging-8x8-2p-1f"],
     "mpe:simple_world_comm",
@@ -151,7 +189,7 @@ def test_the_callers_mistakes_raise(in_process, game, options, words):
         ),
         (Errand, {"flaw": "unseeded"}, "seed", "the observations differ"),
         (Locks, {"flaw": "unseeded"}, "seed", "the action masks differ"),
-        (Locks, {"flaw": "short"}, "mask", "step 2 of episode 1, its action mask is ignored"),
+        (Locks, {"flaw": "short"}, "mask", "action mask does not fit"),
         (Locks, {"flaw": "empty"}, "empty-mask", "branch 1 of its action no value"),
         (Locks, {"flaw": "empty", "actions": "nested"}, "empty-mask", "action['move']"),
     ],

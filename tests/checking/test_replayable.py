@@ -46,7 +46,7 @@ def words_of(report):
     return " ".join(str(report).split())
 
 
-@pytest.mark.parametrize("game", [Walk, OwnMap, engines.Engine, "mpe:simple"])
+@pytest.mark.parametrize("game", [Walk, OwnMap, GlobalLuck, engines.Engine, "mpe:simple"])
 def test_a_game_that_repeats_can_be_replayed(check, game):
     report = check(game)
     assert (report.sound, report.replayable, report.replay_note) == (True, True, "")
@@ -89,8 +89,3 @@ def test_short_episodes_do_not_make_for_many_resets(check):
             return super().reset(seed, options)
 
     assert check(Counted, max_episode_steps=1).replayable and Counted.resets < 40
-
-
-@pytest.mark.slow
-def test_global_generators_repeat_in_a_worker_of_their_own():
-    assert vecenv.check(GlobalLuck, steps=30).replayable

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
@@ -55,6 +56,12 @@ class Flawed:
         if seed is not None and self.flaw == "global-generator":
             np.random.seed(seed)
             self.rng = np.random
+        if self.flaw == "fixed-global-seed":
+            np.random.seed(0)
+            self.rng = np.random
+        if self.flaw == "kept-seed":  # as a program would draw, out of Python's sight
+            self.seed_kept = self.seed_kept if seed is None else seed
+            self.rng = SimpleNamespace(random=np.random.default_rng(self.seed_kept).random)
         if self.flaw in ("leak", "flood"):
             HOARD.append(b"\1" * 2**20 * (1 if self.flaw == "leak" else 40))
         self.own["t"], self.agents, self.history = 0, ["a", "b"], []

@@ -73,6 +73,8 @@ def check(
             kind, fact = "shared-state", "An instance plays differently after another has played"
         else:
             kind, fact = "seed", "The same seed and actions do not give the same episode twice"
+            if progress.first_repeats:
+                fact = "A seed decides only the first episode, and not those that follow it"
             progress.unchecked.append("shared state, which shows only in a game that repeats.")
         findings.append(Finding(kind, f"{fact}: {progress.unrepeated}."))
     replayable, why = None, ""

@@ -8,7 +8,9 @@ That trace is no journal's tape, since a journal seeds every reset, and this mus
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
+import itertools
 import logging
 import pickle
 import random
@@ -29,23 +31,29 @@ from vecenv.core.errors import ConfigError, GameError, MissingPackageError, Rest
 from vecenv.core.failures import FailureCode
 from vecenv.core.game import BatchedGame, Game, GameSpec, Timestep
 from vecenv.core.nested import map_arrays
+from vecenv.core.seeding import env_seeds
 from vecenv.core.wrappers import layers
 from vecenv.factory import make
+from vecenv.games.common.seeding import global_states
 from vecenv.games.pettingzoo.game import ParallelGame
 from vecenv.games.registry.building import GameBuilder
-from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 
 _TRACE_STEPS = 200
 _TRACE_SHARE = 0.2  # of the time to play
 _WATCHED_RESETS = 4
+# A game with little chance in it also repeats an episode now and then, but not this often, while
+# so many seeds change it.
+_FEWEST_REPEATS, _MOST_REPEATS = 4, 30
+_SEEDS_TRIED, _SEEDS_THAT_DIFFER = 12, 5
 _MEMORY_SAMPLES = 25
 _TURN_S = 0.25
 
 # The findings for what the runner itself refuses.
 _REFUSALS = {
     FailureCode.SPACE_MISMATCH: "space",
+    FailureCode.NOT_FINITE: "nan",
     FailureCode.EMPTY_MASK: "empty-mask",
     FailureCode.MISSING_AGENT: "missing-agent",
     FailureCode.SHARED_GAME: "shared-state",
@@ -82,6 +90,7 @@ class CheckProgress:
     Attributes:
         findings: The first of each kind for each subject.
         unrepeated: Where a second instance with the same seed first differed.
+        first_repeats: That was not in the first episode.
         trace: Only filled in when `unrepeated` is.
         mistake: Why the game could not be built as it was asked for.
         played_through: Nothing has stopped play. Only then are `is_batched` and
@@ -93,6 +102,7 @@ class CheckProgress:
     steps: int = 0
     episodes: int = 0
     unrepeated: str | None = None
+    first_repeats: bool = False
     trace: list[TraceStep] | None = None
     mistake: Exception | None = None
     played_through: bool = False
@@ -116,7 +126,9 @@ class Examiner(Game):
         self._trace = plan.trace or []
         self._games: list[Game | BatchedGame] = []
         self._episode = 0
+        self._frames_alike = 0  # in the latest replay
         self._opening: set[bytes] = set()  # the generators' states when this episode began
+        self._globals: list[bytes] = []  # the global generators, as env 0's game last left them
         self._place = "at the start"
         self._work = self._examine()
 
@@ -164,8 +176,23 @@ class Examiner(Game):
             raise
         if isinstance(game, ParallelGame):
             watch_dicts(game.env, self._note_gap)
+        if not self._games:
+            self._watch_globals(game)
         self._games.append(game)
         return game
+
+    def _watch_globals(self, game: Any) -> None:
+        """A game's own states of the global generators can be seen only during its calls."""
+
+        def watched(method: Callable[..., Any], *args: Any) -> Any:
+            result = method(*args)
+            self._globals = global_states()
+            return result
+
+        self._globals = []
+        with contextlib.suppress(AttributeError):  # a frozen game
+            for name in ("reset", "step"):
+                setattr(game, name, functools.partial(watched, getattr(game, name)))
 
     def _note_mistake(self, error: Exception) -> None:
         if self._trace:  # it has been built before
@@ -183,8 +210,6 @@ class Examiner(Game):
     @contextlib.contextmanager
     def _runner(self, seeds: list[int]) -> Iterator[Runner]:
         self._games = []
-        # The global generators move on, so that two plays agree only if the game seeds them.
-        np.random.random(), random.random()
         try:
             with (
                 _close_errors_to(lambda cause: self._find("error", cause, "close")),
@@ -215,19 +240,20 @@ class Examiner(Game):
             # A turn-based game may count its limit in rounds.
             longest = plan.steps if limit is None else min(plan.steps, 2 * limit * len(envs.agents))
             batch, actions, length, began = self._begin_episode(envs), None, 0, time.monotonic()
-            tracing = True
+            tracing, steps_before, spent_before = True, 0, 0.0
             while True:
                 for kind, subject, problem in inspector.problems(batch):
                     self._find(kind, f"{self._place}, {problem}", subject)
-                if (warning := control.notice(envs, "mask")) is not None:
-                    self._find("mask", f"{self._place}, {warning.partition(': ')[2]}")
                 spent, cut = (time.monotonic() - began) / plan.seconds, False
                 if tracing:
                     self._trace.append(TraceStep(actions, inspector.digest(batch), self._place))
                     generators = self._generator_states()
-                    if length and (progress.steps >= _TRACE_STEPS or spent > _TRACE_SHARE):
-                        # The trace needs a reset without a seed, so a long first episode is cut.
+                    is_long = progress.steps - steps_before >= _TRACE_STEPS
+                    if length and (is_long or spent - spent_before > _TRACE_SHARE):
+                        # The trace needs episodes without a seed, so a long first one is cut.
                         tracing = cut = self._episode == 1
+                    if cut or (batch.done[0] and self._episode == 1):
+                        steps_before, spent_before = progress.steps, spent
                 memory.sample(progress.steps, after_reset=actions is None)
                 yield
                 enough = progress.steps >= plan.steps and not length
@@ -280,6 +306,7 @@ class Examiner(Game):
     def _compare(self, generators: set[bytes]) -> Iterator[None]:
         first, second = self._plan.seeds
         self._progress.unrepeated, _ = yield from self._replay([first])
+        self._progress.first_repeats = self._frames_alike >= len(self._first_episode())
         difference, others = yield from self._replay([second])
         # A game without chance also plays alike, and is sound. So it is a flaw only if one of its
         # generators is in the same state after both seeds.
@@ -289,6 +316,8 @@ class Examiner(Game):
                 "the game draws the same random numbers whatever its seed, so every env would "
                 "play the same episodes",
             )
+        elif difference is not None and self._progress.unrepeated is None:
+            yield from self._look_for_one_scenario()
         difference = None
         self._progress.is_batched = isinstance(self._games[0], BatchedGame)
         self._progress.takes_any_rows = takes_any_rows(self._games[0].spec)
@@ -306,26 +335,64 @@ class Examiner(Game):
         """Gives where env 0 leaves the trace, if it does, and its generators' last states."""
         with self._runner(seeds) as envs:
             yield
-            inspector = Inspector(envs.spec)
-            for index, moment in enumerate(self._trace):
-                self._place = moment.place
-                if moment.actions is None:
-                    batch = envs.reset(env_ids=0 if index else None)
-                else:
-                    actions = envs.sample_actions(envs.observe())
-                    batch = envs.step(map_arrays(_with_first_row, actions, moment.actions))
-                if len(batch) > 1 and batch.done[1]:
-                    envs.reset(env_ids=1)
-                for name, checksum in inspector.digest(batch).items():
-                    if checksum != moment.digest[name]:
-                        return f"the {name} differ {moment.place}", set()
-                yield
-            return None, self._generator_states()
+            difference = yield from self._follow(envs, self._trace)
+            return difference, self._generator_states() if difference is None else set()
+
+    def _follow(
+        self, envs: Runner, trace: list[TraceStep], seed: int | None = None
+    ) -> Generator[None, None, str | None]:
+        """Gives where env 0 leaves the trace, if it does."""
+        inspector = Inspector(envs.spec)
+        for index, moment in enumerate(trace):
+            self._place, self._frames_alike = moment.place, index
+            if not index:
+                batch = envs.reset(None if seed is None else [seed])
+            elif moment.actions is None:
+                batch = envs.reset(env_ids=0)
+            else:
+                actions = envs.sample_actions(envs.observe())
+                batch = envs.step(map_arrays(_with_first_row, actions, moment.actions))
+            if len(batch) > 1 and batch.done[1]:
+                envs.reset(env_ids=1)
+            yield
+            for name, checksum in inspector.digest(batch).items():
+                if checksum != moment.digest[name]:
+                    return f"the {name} differ {moment.place}"
+        self._frames_alike = len(trace)
+        return None
+
+    def _first_episode(self) -> list[TraceStep]:
+        steps = itertools.takewhile(lambda moment: moment.actions is not None, self._trace[1:])
+        return [self._trace[0], *steps]
+
+    def _look_for_one_scenario(self) -> Iterator[None]:
+        """Whether only a seed makes an episode differ from the one before, for equal actions."""
+        episode, differing = self._first_episode(), 0
+        until = time.monotonic() + self._plan.seconds * _TRACE_SHARE
+        with self._runner(self._plan.seeds[:1]) as envs:
+            yield
+            for repeats in range(_MOST_REPEATS + 1):
+                if (yield from self._follow(envs, episode)) is not None:
+                    return
+                if repeats >= _FEWEST_REPEATS and time.monotonic() > until:
+                    break
+            for tried, seed in enumerate(env_seeds(self._plan.seeds[0], range(_SEEDS_TRIED)), 1):
+                differing += (yield from self._follow(envs, episode, seed)) is not None
+                if differing == _SEEDS_THAT_DIFFER:
+                    self._find(
+                        "seed",
+                        f"the game keeps its first seed: with the same actions, {repeats + 1} "
+                        "episodes in a row were alike, though other seeds give other episodes. "
+                        "Each env would play one scenario for ever",
+                    )
+                    return
+                if tried - differing > _SEEDS_TRIED - _SEEDS_THAT_DIFFER:
+                    return
 
     def _generator_states(self) -> set[bytes]:
         """The states of the global generators, and of those that the game keeps as attributes."""
         game = self._games[0]
-        states: list[Any] = [np.random.get_state(), random.getstate()]
+        states: list[Any] = []
         for layer in layers(getattr(game, "source", game)):
             held = getattr(layer, "__dict__", {}).values()
             states += [
@@ -333,7 +400,7 @@ class Examiner(Game):
                 for value in held
                 if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
             ]
-        return set(map(pickle.dumps, states))
+        return {*self._globals, *map(pickle.dumps, states)}
 
 
 def _refusal(error: GameError | RestartLimitError | ConfigError) -> tuple[str, str, str]:
@@ -345,6 +412,8 @@ def _refusal(error: GameError | RestartLimitError | ConfigError) -> tuple[str, s
     theirs = from_game_code(failure.detail)
     if isinstance(error, RestartLimitError):
         return "crash", failure.cause, theirs or failure.detail
+    if failure.code is FailureCode.SPACE_MISMATCH and "action mask" in failure.fact:
+        return "mask", failure.fact, ""
     if failure.code in _REFUSALS:
         return _REFUSALS[failure.code], failure.fact, ""
     if failure.code is FailureCode.UNUSABLE and not theirs:

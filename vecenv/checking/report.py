@@ -11,16 +11,16 @@ _REMEDIES = {
     "nan": "Look for a division by zero or an overflow, and use 0 for what is absent. One such "
     "number turns a network's weights into NaN.",
     "empty-mask": "Leave each agent that acts at least one action, such as a no-op.",
-    "mask": "Give each agent a mask that fits its action space. Until then, trainers may choose "
-    "any action.",
+    "mask": "Give each agent a mask that fits its action space.",
     "missing-agent": "Give every agent in play an observation, and every agent that acted an entry "
     "in each dict that step() returns, on its last step too. Flag an agent as terminated or "
     "truncated when it leaves.",
     "seed": "When reset() gets a seed, make the game's own generator from it, as in "
     "self.rng = np.random.default_rng(seed). When it gets None, go on with that generator. Draw "
-    "from nothing else.",
+    "from nothing else. If the game is not yours to mend, and heeds a seed that it is given, set "
+    "seed_every_reset = True on it or on a wrapper.",
     "shared-state": "Build a new game on each call, and keep its arrays, lists and generator on "
-    "self: not on the class, in a module, in a default argument or in np.random.",
+    "self: not on the class, in a module or in a default argument.",
     "endless": "End the episode at a time limit, as truncated, or pass max_episode_steps to "
     "make(). If episodes really are this long, check with more steps.",
     "memory": "Drop in reset() what the last episode gathered. If the leak is not yours to mend, "
