@@ -20,7 +20,6 @@ from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.journal import stored, trace
 from vecenv.runner.runner import Runner
-from vecenv.stepper.global_generators import keeping_globals, seed_globals, seed_globals_quickly
 
 logger = logging.getLogger("vecenv")
 
@@ -37,8 +36,7 @@ def replay(
     """Play a trace in this process, and yield a batch of one row for its reset and for each step.
 
     The batches are yours to keep. Nothing is reset at the episode's end, so the last batch shows
-    its last frame. Python's and numpy's global generators are seeded for the replay, and put back
-    when it ends.
+    its last frame.
 
     Args:
         path: The trace, from `Runner.save_trace` or from the folder that `journal` named.
@@ -91,24 +89,22 @@ class Replay:
     def runner(self) -> Iterator[Runner]:
         """Build the trace's game, and yield the runner that `play` takes."""
         tape = self.trace.tape
-        with keeping_globals(True):
-            seed_globals([tape.built_with])
-            with _faults_as_errors():
-                envs = make_one_of_many(
-                    self._game,
-                    tape.env,
-                    self.trace.joined,
-                    game_kwargs=self.trace.game_kwargs,
-                    transforms=self._transforms,
-                    seed=[tape.built_with],
-                    autoreset="disabled",
-                    journal=True,
-                    max_restarts=0,
-                    **self._settings,
-                )
-            with envs:
-                self._check_fit(envs)
-                yield envs
+        with _faults_as_errors():
+            envs = make_one_of_many(
+                self._game,
+                tape.env,
+                self.trace.joined,
+                game_kwargs=self.trace.game_kwargs,
+                transforms=self._transforms,
+                seed=[tape.built_with],
+                autoreset="disabled",
+                journal=True,
+                max_restarts=0,
+                **self._settings,
+            )
+        with envs:
+            self._check_fit(envs)
+            yield envs
 
     def _check_fit(self, envs: Runner) -> None:
         layout = control.layout_of(envs)
@@ -119,7 +115,6 @@ class Replay:
             stored.check_actions_fit(self.trace.tape, layout)
 
     def play(self, envs: Runner) -> Iterator[Batch]:
-        seed_globals_quickly(self.trace.tape.seed)  # as a worker with one env does
         with _faults_as_errors():
             yield from control.play_tape(envs, self.trace.tape)
 

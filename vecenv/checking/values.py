@@ -163,9 +163,6 @@ class Inspector:
             for member, branch in np.argwhere(~is_open & group.acting[0, :, None]):
                 fact = f"the mask leaves branch {branch} of its {action} no value"
                 yield "empty-mask", action, f"agent {group.agents[member]!r} must act, but {fact}"
-        for index in np.flatnonzero(~np.isfinite(batch.rewards[0])):
-            reward = batch.rewards[0, index]
-            yield "nan", "reward", f"for agent {self._agents[index]!r}, the reward is {reward}"
 
     def digest(self, batch: Batch) -> dict[str, int]:
         """A checksum for each part, so that two plays can be compared without keeping either."""

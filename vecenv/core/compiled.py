@@ -24,7 +24,7 @@ _MODULES = """
     core.field core.named_tuples core.buffers core.legal_actions core.reply core.figures core.tally
     core.interrupts core.seeding
     stepper.stepper stepper.game_calls stepper.packing stepper.episode_rules stepper.monitor
-    stepper.snapshot stepper.batched_calls
+    stepper.snapshot stepper.batched_calls stepper.global_generators
     runner.scheduler runner.env_state runner.slots runner.actions runner.presenter
     runner.batch runner.delivery runner.masked_choice runner.call_guard
     runner.journal.tape runner.journal.journal

@@ -85,7 +85,7 @@ class LogRelay:
     """Hands entries to this process's handlers."""
 
     def __init__(self) -> None:
-        self.said: dict[str, str] = {}  # the text of each topic's notice
+        self._said: set[str] = set()
         self._unwanted = set(SEED_TOPICS)
 
     def note_seed(self, seed: Any) -> None:
@@ -100,9 +100,9 @@ class LogRelay:
         last_resort = None if entry.pop(_HANDLED, False) else logging.lastResort
         logger, level = logging.getLogger(entry["name"]), entry["levelno"]
         if topic is not None:
-            if topic in self.said or topic in self._unwanted:
+            if topic in self._said or topic in self._unwanted:
                 return
-            self.said[topic] = str(entry.get("msg"))
+            self._said.add(topic)
         # A game may have lowered its own logger's level, so the root's does not bind its records.
         least = logger.level if topic is None else logger.getEffectiveLevel()
         record = logging.makeLogRecord(entry)

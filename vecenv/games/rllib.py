@@ -25,7 +25,8 @@ def adapt(env: Any) -> Game | None:
         return None
     core = getattr(env, "unwrapped", env)
     marks = ("observation_spaces", "possible_agents", "_agent_ids")
-    if any(getattr(core, mark, None) for mark in marks) or any(
+    values = [getattr(core, mark, None) for mark in marks]  # sumo-rl has a method of such a name
+    if any(value and not callable(value) for value in values) or any(
         kind.__name__ == "MultiAgentEnv" for kind in type(core).__mro__
     ):
         return RllibGame(env)

@@ -134,11 +134,6 @@ def notes(envs: Runner) -> dict[str, Any]:
     return envs._notes
 
 
-def notice(envs: Runner, topic: str) -> str | None:
-    """The warning about its games that the runner has given on that topic, if any."""
-    return envs._logs.said.get(topic)
-
-
 def cancel_pending(envs: Runner) -> None:
     """Stop waiting for every step under way, so that the runner accepts a reset."""
     with Hold():

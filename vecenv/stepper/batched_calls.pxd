@@ -3,15 +3,17 @@ from vecenv.core.buffers cimport Buffers
 from vecenv.core.field cimport Field
 from vecenv.stepper.episode_rules cimport EnvProgress
 from vecenv.stepper.game_calls cimport Games
+from vecenv.stepper.global_generators cimport OwnGenerators
 from vecenv.stepper.packing cimport RawStep
 
 cdef int _RESET, _STEP
 
 cdef class SharedBatchedGame(Games):
     cdef readonly object game
+    cdef readonly OwnGenerators shared_generators
     cdef object _owner, _out, _infos
     cdef Py_ssize_t _first_env, _count
-    cdef bint _attached, _keeps_survivors
+    cdef bint _attached, _has_drawn, _keeps_survivors
     cdef list _action_parts
     cdef list[Field] _frame
     cdef Field _rewards, _terminated, _truncated, _positions

@@ -16,15 +16,22 @@ from vecenv.core.field import Field
 from vecenv.core.game import BatchedGame
 from vecenv.core.interrupts import Gate
 from vecenv.core.layout import Layout
+from vecenv.core.logs import DROPPED_SEED
 from vecenv.core.messages import Request, Verb
 from vecenv.core.spaces import nester
 from vecenv.core.wrappers import perform
 from vecenv.stepper.episode_rules import EnvProgress
 from vecenv.stepper.game_calls import Games
+from vecenv.stepper.global_generators import OwnGenerators
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import RawStep
 
 _RESET, _STEP = int(Phase.RESET), int(Phase.STEP)
+_ONE_STREAM = (
+    "the batched game draws from a global generator, so a worker's envs share one random stream, "
+    "and a run repeats only with the same num_envs and workers. Give each row a generator of its "
+    "own, made from that row's seed"
+)
 
 
 class SharedBatchedGame(Games):
@@ -36,10 +43,16 @@ class SharedBatchedGame(Games):
     """
 
     def __init__(
-        self, monitor: GameMonitor, game: BatchedGame, envs: Sequence[int], owner: int
+        self,
+        monitor: GameMonitor,
+        game: BatchedGame,
+        envs: Sequence[int],
+        owner: int,
+        generators: OwnGenerators,
     ) -> None:
         Games.__init__(self, monitor)
-        self.game = game
+        self.game, self.shared_generators = game, generators
+        self._has_drawn = False
         self._owner = owner
         self._first_env, self._count = envs[0], len(envs)
         self._keeps_survivors = game.spec.keeps_survivors
@@ -85,6 +98,9 @@ class SharedBatchedGame(Games):
             self._attached = True
 
     def reset(self, envs: list[EnvProgress], seeds: list[int | None], options: list[Any]) -> None:
+        if envs[0].env == self._first_env and seeds[0] is not None:
+            self.shared_generators.seed(seeds[0])
+            self._has_drawn = False
         self._run(envs, self._rows_of(envs), _RESET, self.game.reset, (seeds, options))
 
     def step(self, envs: list[EnvProgress]) -> None:
@@ -112,6 +128,7 @@ class SharedBatchedGame(Games):
     ) -> None:
         monitor = self._monitor
         monitor.enter(self._owner, phase)
+        self.shared_generators.enter(True)
         try:
             self._give_arrays()
             for field in (self._rewards, self._terminated, self._truncated):
@@ -128,6 +145,10 @@ class SharedBatchedGame(Games):
             self._fail([progress.env for progress in envs], error)
         else:
             self._copy_frames(envs)
+        self.shared_generators.leave()
+        if self._count > 1 and not self._has_drawn and self.shared_generators.is_drawn():
+            self._has_drawn = True
+            monitor.notify(self._owner, DROPPED_SEED, _ONE_STREAM)
 
     def _fail(self, envs: list[int], error: Exception) -> None:
         monitor = self._monitor

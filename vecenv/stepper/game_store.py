@@ -27,7 +27,7 @@ from vecenv.core.spec import difference
 from vecenv.core.wrappers import ByRow, reaches_one_row
 from vecenv.stepper.batched_calls import SharedBatchedGame
 from vecenv.stepper.game_calls import Games, PerEnvGames
-from vecenv.stepper.global_generators import keeping_globals
+from vecenv.stepper.global_generators import Loan, OwnGenerators
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import RawStep
 from vecenv.stepper.padded_game import PaddedGame
@@ -81,8 +81,8 @@ class GameStore:
     def start(self, command: Start, reply: Reply) -> None:
         given = dict(zip(command.env_ids, command.seeds, strict=True))
         # After a fault, some envs of a batched game may come back before the others.
-        beside_others, seeds = bool(self.games.by_env), None
-        if not beside_others:
+        seeds = None
+        if not self.games.by_env:
             seeds = {
                 env: given[env] if env in given else restart_seed(command.seeds[0], env)
                 for env in self._builders
@@ -92,10 +92,7 @@ class GameStore:
             self._lost.pop(env, None)
             joins = isinstance(self.games, SharedBatchedGame) and bool(self.games.by_env)
             try:
-                with keeping_globals(beside_others):
-                    reply.specs[env] = self._shown(self._build(env, seed, seeds))
-                if beside_others:
-                    self.games.restart_seeds[env] = seed
+                reply.specs[env] = self._shown(self._build(env, seed, seeds))
                 self._never_reset[env] = seed
                 for name, value in attributes.items():
                     setting = Request(Verb.SET, name, (value,))
@@ -118,26 +115,26 @@ class GameStore:
     def _build(self, env: int, seed: int, seeds: Mapping[int, int] | None) -> GameSpec:
         if isinstance(self.games, SharedBatchedGame):
             if self.games.by_env:
-                self.games.add(env, self.games.game)
+                self.games.add(env, self.games.game, self.games.shared_generators)
                 return self.games.game.spec
             self._hold(PerEnvGames(self._monitor))  # so that a failed build is cleared as any other
-        token = worker_seeds.set(seeds)
+        token, generators = worker_seeds.set(seeds), OwnGenerators(seed)
         try:
             with Gate():
-                game = self._builders[env](seed)
+                game = generators.build(self._builders[env], self._monitor.config.journal)
         finally:
             worker_seeds.reset(token)
         self._factory_takes_seed |= factory_seed.get() is not None
         try:
             self._check_size(self._builders[env], game.spec)
             self._check_spaces(game.spec)
-            shared = self._share(game, env) if isinstance(game, BatchedGame) else None
+            shared = self._share(game, env, generators) if isinstance(game, BatchedGame) else None
         except Exception:
             self._monitor.close(env, game)  # nobody else holds it yet
             raise
         if shared is not None:
             self._hold(shared)
-        self.games.add(env, game)
+        self.games.add(env, game, generators)
         self._pad(env)
         return game.spec
 
@@ -165,7 +162,7 @@ class GameStore:
         if (found := difference(self._shown(spec), first)) is not None:
             raise _OtherSpaces(f"after a restart, the game has {found}")
 
-    def _share(self, game: BatchedGame, owner: int) -> SharedBatchedGame:
+    def _share(self, game: BatchedGame, owner: int, generators: OwnGenerators) -> SharedBatchedGame:
         """Raises `ConfigError` if the game cannot serve all of this stepper's envs."""
         if self._monitor.config.games_per_env > 1:
             raise ConfigError(
@@ -175,7 +172,7 @@ class GameStore:
             )
         if len(set(map(id, self._builders.values()))) > 1:
             raise ConfigError("a BatchedGame serves many envs: pass one factory, not a list")
-        return SharedBatchedGame(self._monitor, game, list(self._builders), owner)
+        return SharedBatchedGame(self._monitor, game, list(self._builders), owner, generators)
 
     def _shown(self, spec: GameSpec) -> GameSpec:
         if wants_state() or spec.state_space is None:
@@ -244,11 +241,12 @@ class GameStore:
         if request.name == SHARERS:
             is_shared = self._is_shared(Request(Verb.GET, *request.args))
             return (next(iter(self._builders)), len(self._builders)) if is_shared else (env, 1)
-        if request.name in QUESTIONS:
-            return QUESTIONS[request.name](self.games.by_env[env], *request.args)
-        if request.verb is Verb.SET and is_kept_call(request.name):
-            return self._call_again(env, as_made(request))
-        return self.games.answer(env, request)
+        with self.games.generators[env]:
+            if request.name in QUESTIONS:
+                return QUESTIONS[request.name](self.games.by_env[env], *request.args)
+            if request.verb is Verb.SET and is_kept_call(request.name):
+                return self._call_again(env, as_made(request))
+            return self.games.answer(env, request)
 
     def _call_again(self, env: int, call: Request) -> None:
         """Repeat a setting. It may work only in a game that has been reset, as the first had."""
@@ -308,10 +306,11 @@ class GameStore:
         timer.daemon = True
         with contextlib.suppress(RuntimeError):  # an interpreter that is exiting starts no threads
             timer.start()
-        while close_next():
-            pass
-        timer.cancel()
-        if timer.ident is not None:
-            timer.join()
-        for thread in threads:
-            thread.join()
+        with Loan():
+            while close_next():
+                pass
+            timer.cancel()
+            if timer.ident is not None:
+                timer.join()
+            for thread in threads:
+                thread.join()

@@ -5,6 +5,7 @@ from vecenv.core.reply cimport Reply
 from vecenv.core.seeding cimport episode_seed
 from vecenv.stepper.episode_rules cimport EnvProgress, EpisodeRules
 from vecenv.stepper.game_calls cimport Games
+from vecenv.stepper.global_generators cimport Loan
 from vecenv.stepper.monitor cimport GameMonitor
 from vecenv.stepper.packing cimport RawStep
 from vecenv.stepper.snapshot cimport snapshot
@@ -17,6 +18,7 @@ cdef class Stepper:
     cdef readonly object store
     cdef object _config, _context, _over_memory_limit, _on_episodes, _family, _streams
     cdef Reply _reply
+    cdef Loan _loan
     cdef list _env_ids
     cdef tuple _summed, _agents, _last_stepped
     cdef list[EnvProgress] _stepped
@@ -29,6 +31,7 @@ cdef class Stepper:
     cdef Games _games
     cdef dict[object, EnvProgress] _progress
     cdef dict _failures
+    cdef _execute(self, command)
     @cython.locals(any_ended=bint, progress=EnvProgress)
     cdef _step(self, tuple envs)
     cdef object _next_seed(self, EnvProgress progress)
@@ -43,5 +46,4 @@ cdef class Stepper:
     cdef _finish(self, EnvProgress progress, Py_ssize_t row)
     @cython.locals(progress=EnvProgress)
     cdef _reset(self, list[EnvProgress] asked, list given_seeds)
-    cdef _seed_globals(self, list seeds)
     cdef _begin(self, EnvProgress progress)

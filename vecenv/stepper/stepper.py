@@ -22,7 +22,7 @@ from vecenv.core.streams import Streams, Template
 from vecenv.stepper.episode_rules import NO_LIMIT, EnvProgress, EpisodeRules
 from vecenv.stepper.finite import first_not_finite
 from vecenv.stepper.game_store import GameStore
-from vecenv.stepper.global_generators import seed_globals_quickly
+from vecenv.stepper.global_generators import Loan
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import RawStep
 from vecenv.stepper.snapshot import snapshot
@@ -62,7 +62,7 @@ class Stepper:
         self._episodes_per_game = min(config.recycle_after_episodes or NO_LIMIT, NO_LIMIT)
         self._seeds_episodes, self._checks_finite = config.journal, config.check_finite
         self._retiring = False
-        self._streams = Streams()
+        self._streams, self._loan = Streams(), Loan()
         self._last_stepped: tuple[int, ...] = ()
         self._stepped: list[EnvProgress] = []
 
@@ -78,6 +78,10 @@ class Stepper:
         self.store.attach(buffers, self._raw)
 
     def execute(self, command: Command) -> Reply:
+        with self._loan:
+            return self._execute(command)
+
+    def _execute(self, command: Command) -> Reply:
         self._reply = reply = Reply(command.env_ids)
         self._failures = self.monitor.failures = reply.failures
         self.monitor.logs = reply.logs
@@ -268,18 +272,11 @@ class Stepper:
                 options.append(None if progress.options is None else progress.options())
                 if progress.seed is not None:
                     self._streams.by_env[progress.env].reseed(progress.seed)
-        # The global generators are the episode's own only where no other is under way.
-        if self._seeds_episodes and len(envs) == len(self._progress):
-            self._seed_globals(seeds)
         if envs:
             self._games.reset(envs, seeds, options)
         for progress in envs:
             if self._show(progress, _RESET):
                 self._begin(progress)
-
-    def _seed_globals(self, seeds: list[Any]) -> None:
-        if not self._config.in_process and None not in seeds:
-            seed_globals_quickly(sum(seeds))
 
     def _begin(self, progress: EnvProgress) -> None:
         row, spec = self._buffers.target_row(progress.env), self._games.spec_of(progress)

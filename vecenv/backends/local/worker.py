@@ -25,9 +25,8 @@ from vecenv.core.buffers import Buffers
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.layout import Layout
-from vecenv.core.messages import Builder, Reset, Start, Step, StepperConfig
+from vecenv.core.messages import Builder, Step, StepperConfig
 from vecenv.core.reply import Reply
-from vecenv.stepper.global_generators import seed_globals
 from vecenv.stepper.snapshot import dumps
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import tree_memory_bytes
@@ -123,7 +122,6 @@ class _Worker:
         self._mark = status.serve()
         self._stepper: Stepper | None = None
         self._logs = LogForwarder(channel.send)
-        self._built_with: dict[int, int] = {}
         self._next_memory_check = 0.0
         self._checked_peak = 0
 
@@ -183,24 +181,7 @@ class _Worker:
         except Exception as error:
             cause = f"the worker cannot unpickle what it was sent: {error!r}"
             return Reply(envs, dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause)))
-        self._seed_globals(command, bool(stepper.store.games.by_env))
         return stepper.execute(command)
-
-    def _seed_globals(self, command: Any, has_games: bool) -> None:
-        """Make games that draw from the global generators repeatable, and forked ones differ."""
-        if not isinstance(command, (Start, Reset)):
-            return
-        seeds = dict(zip(command.env_ids, command.seeds, strict=True))
-        if isinstance(command, Start):
-            self._built_with.update({env: seed for env, seed in seeds.items() if seed is not None})
-            if has_games:  # a restart, which must leave the others' streams alone
-                return
-        elif self._config.journal:  # the stepper seeds them, for automatic resets too
-            return
-        else:  # a first reset goes on from the constructor, which may have seeded them itself
-            seeds = {e: seed for e, seed in seeds.items() if self._built_with.pop(e, None) != seed}
-        if given := [seed for seed in seeds.values() if seed is not None]:
-            seed_globals(given)
 
     def _over_memory_limit(self) -> bool:
         import resource  # Windows has none, and must get as far as being told so
