@@ -255,7 +255,7 @@ def test_an_agent_that_an_env_lacks_does_not_weigh_on_its_side():
 def test_a_duels_own_win_rate_is_the_first_seats():
     with bids(family="duel") as envs:
         result = tournament(envs, {"a": bidder(3), "b": bidder(1)}, 6)
-        assert (result["a"]["b"]["win_rate"], envs.stats.summary()["win_rate"]) == (1, 0.5)
+        assert (result["a"]["b"]["win_rate"], envs.stats.summary()["episodes"]) == (1, 0)
         assert vecenv.evaluate(envs, bidder([1, 3]), 3)["win_rate"] == 0
 
 

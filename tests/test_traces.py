@@ -92,7 +92,7 @@ def test_an_injected_failure_comes_again(kind, tmp_path):
 def test_a_chosen_episode_plays_again_to_its_end(game, tmp_path):
     settings = {"workers": 2, "start_method": "fork", "max_episode_steps": 8}
     with vecenv.make(game, 2, journal=True, **settings) as envs:
-        envs.set_attr("bonus", 4.0)
+        envs.set_attr(*("max_cycles", 7) if isinstance(game, str) else ("bonus", 4.0))
         play(envs, envs.reset(options={"start": 2}), 40)
         chosen = [each for each in envs.stats.episodes if each.env == 1][2]
         envs.save_trace(tmp_path / "best.json", chosen)

@@ -6,6 +6,7 @@ from serving import Server
 import vecenv
 from vecenv.adapters.common.slot_games import SlotGames
 from vecenv.adapters.gymnasium import wrap
+from vecenv.core.messages import Request, Verb
 from vecenv.core.own_requests import SOURCE
 
 GAME = "python:adapter_games:Walk"
@@ -21,6 +22,7 @@ def test_a_served_game_gives_its_infos_and_tells_about_itself():
         env.reset()
         assert env.step([0, 0])[4]["t"].tolist() == [1, 1]
         assert games.have("lock") and games.are_wrapped(object, [0]) == [False]
-        for forbidden in (lambda: games.have("length"), lambda: envs.call(SOURCE)):
+        source = Request(Verb.CALL, SOURCE)
+        for forbidden in (lambda: games.have("length"), lambda: envs._ask(0, source)):
             with pytest.raises(vecenv.GameError, match="not allowed"):
                 forbidden()

@@ -78,7 +78,7 @@ def test_no_figure_may_take_a_name_that_a_summary_has():
 
 
 def test_a_figure_keeps_its_value_in_a_log_whose_records_have_its_name(tmp_path):
-    family, script = vecenv.Family("race", last="time"), {"infos": [{"time": 7}]}
+    family, script = vecenv.Family("race", last="time"), {"infos": [[{"time": 7}]]}
     with (
         vecenv.make(Scripted, workers=0, family=family, game_kwargs=script) as envs,
         EpisodeLog(envs, tmp_path / "log.jsonl"),

@@ -196,7 +196,7 @@ def test_a_family_of_ones_own_and_the_recent_window():
         assert math.isnan(envs.stats.summary()["win_rate"])
         play(envs, 7)
         assert envs.stats.episodes[-1] == vecenv.Episode(
-            0, 2, (2, 4), "win", {"coins": 5, "alarms": 1}
+            0, 2, (2, 4), "win", {"coins": 5, "alarms": 1}, index=2
         )
         total, recent = envs.stats.summary(), envs.stats.recent()
     assert [total[key] for key in ("episodes", "steps", "coins", "alarms")] == [3, 7, 15, 3]

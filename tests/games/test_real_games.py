@@ -27,6 +27,8 @@ def backgammon():
     class Repeatable(shimmy.OpenSpielCompatibilityV0):
         """shimmy takes fresh entropy at every unseeded reset, so no two runs would agree."""
 
+        seed_every_reset = False
+
         def reset(self, seed=None, options=None):
             super().reset(int(self.np_random.integers(2**31)) if seed is None else seed)
 

@@ -97,7 +97,7 @@ def test_an_evaluation_steps_only_envs_that_owe_but_shows_the_policy_all(autores
     begun = []
     with make(lambda: games.Counter([2, 9, 3]), 3, workers=0, autoreset=autoreset) as envs:
         assert vecenv.evaluate(envs, policy, 4, on_reset=begun.extend)["steps"] == 16
-        assert [each["steps"] for each in envs.stats.per_env()] == [4, 9, 3]
+        assert list(map(len, envs.get_attr("actions"))) == [4, 9, 3]
     assert sorted(begun) == [0, 0, 0, 1, 2, 2]
 
 

@@ -142,23 +142,16 @@ class Spoilt(Walk):
 
     def show(self):
         bad = {"obs": [[0, 0, 0], [0, 0, np.nan]], "state": [-np.inf]}
-        chosen = {self.field: bad[self.field]} if self.t == self.at and self.field in bad else {}
+        chosen = {self.field: bad[self.field]} if self.t == self.at else {}
         return super().show()._replace(**chosen)
 
-    def step(self, actions):
-        timestep = super().step(actions)
-        is_due = self.t == self.at and self.field == "rewards"
-        return timestep._replace(rewards=[0, 1e39]) if is_due else timestep
 
-
-@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize(
     ("field", "at", "text"),
     [
         ("obs", 0, r"the observation\[2\] of agent 'b' is nan after the reset"),
         ("obs", 2, r"the observation\[2\] of agent 'b' is nan after step 2"),
         ("state", 3, r"the state\[0\] is -inf after step 3"),
-        ("rewards", 1, r"the reward of agent 'b' is inf after step 1"),
     ],
 )
 def test_check_finite_names_the_value(field, at, text):

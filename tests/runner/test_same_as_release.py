@@ -1,4 +1,4 @@
-"""Random games and call orders give exactly what the first release gave."""
+"""Random games and call orders give exactly the recorded values."""
 
 import json
 from pathlib import Path

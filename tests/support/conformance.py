@@ -99,7 +99,7 @@ class Conformance:
         assert batch.rewards.dtype == np.float32 and (batch.rewards == sent[-1]).all()
         assert batch.infos[0]["a"]["t"] == 2 and batch.infos[1:] == [{}, {}]
         returns = tuple((sent[0] + sent[1])[0])
-        assert batch.episodes == [vecenv.Episode(0, 2, returns, None, {})]
+        assert batch.episodes == [vecenv.Episode(0, 2, returns, None, {}, seed=envs.seeds[0])]
         sent.append(envs.sample_actions())
         assert clock(envs.step(sent[-1]).obs) == [[1, 1], [1, 0], [1, 0]]
         assert envs.get_attr("actions") == np.stack(sent, axis=1).tolist()

@@ -3,8 +3,8 @@
     python tests/support/random_play.py FIRST STOP        # the digests of those cases, as JSON
     python tests/support/random_play.py CASE              # every event of one, to compare by diff
 
-It plays whichever vecenv is first on PYTHONPATH. tests/data/release_digests.json is what commit
-5948667 prints for the cases 0 to 400.
+It plays whichever vecenv is first on PYTHONPATH. tests/data/release_digests.json has the cases 0 to
+400. Renew a digest only for a change of values that the changelog lists.
 """
 
 import hashlib
@@ -64,12 +64,12 @@ def draw_settings(case, luck):
 class Session:
     """Each method is one thing that a user does. It notes what came of it."""
 
-    def __init__(self, envs, luck, settings):
+    def __init__(self, envs, luck, settings, is_batched):
         self.envs, self.luck, self.events, self.kept = envs, luck, [], []
         self.owned = settings["copy"]
         self.ours = "game_kwargs" in settings
         self.may_lose = self.ours and settings["game_kwargs"]["troubles"][0] > 0
-        self.stepping = []
+        self.stepping, self.is_batched = [], is_batched
 
     def note(self, batch):
         if self.owned and self.luck.random() < 0.3:
@@ -132,7 +132,8 @@ class Session:
     def reach(self):
         self.receive(self.stepping)
         if self.ours:
-            self.envs.set_attr("label", self.luck.randrange(9), self.some())
+            label, env_ids = self.luck.randrange(9), self.some()
+            self.envs.set_attr("label", label, None if self.is_batched else env_ids)
             self.events.append(self.envs.get_attr("heard", self.some()))
         if self.may_lose and self.luck.random() < 0.5:
             self.envs.call("lose", env_ids=self.luck.randrange(self.envs.num_envs))
@@ -167,11 +168,9 @@ class Session:
 def events(case):
     luck = random.Random(case)
     game, settings = draw_settings(case, luck)
-    outside = random.getstate()
-    random.seed(case)
     try:
         with vecenv.make(game, **settings) as envs:
-            session = Session(envs, luck, settings)
+            session = Session(envs, luck, settings, game is random_games.Batched)
             session.attempt(session.recover)
             menu = [session.step] * 8 + [session.send] * 4 + [session.step_in_halves]
             for _ in range(40):
@@ -181,8 +180,6 @@ def events(case):
             return session.events
     except vecenv.ConfigError:  # the groups cannot be padded
         return ["refused"]
-    finally:
-        random.setstate(outside)
 
 
 def digest(case):

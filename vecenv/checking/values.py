@@ -126,7 +126,6 @@ class Inspector:
     """Reads the first row of a runner's batches."""
 
     def __init__(self, spec: Spec) -> None:
-        self._agents = spec.agents
         self._state = _fields("state", spec.state_space)
         self._obs = {
             name: _fields("observation", group.observation_space)

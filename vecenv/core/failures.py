@@ -40,6 +40,7 @@ class FailureCode(enum.Enum):
     SHARED_GAME = "shared-game"
     BATCHED = "batched"  # a batched game cannot have standbys
     CLOSE_RAISED = "close-raised"
+    FIXED_SETTING = "fixed-setting"  # an engine would never read the attribute
     TOO_LARGE = "too-large"  # a batch of such games would be past a limit
     NOT_FINITE = "not-finite"
     DISCARDED = "discarded"  # nothing: the runner has asked for the game to be closed

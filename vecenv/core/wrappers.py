@@ -8,6 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from vecenv.core.copying import own_copy
 from vecenv.core.errors import ConfigError
+from vecenv.core.failures import FailureCode
 from vecenv.core.game import BatchedGame, Game, GameWrapper
 from vecenv.core.messages import Request, Verb
 
@@ -118,7 +119,8 @@ def _refuse_fixed_setting(game: Any, target: Any, name: str) -> None:
             continue
         raise ConfigError(
             f"{layer.spec.name or 'the engine'} fixes its settings when it is built, so setting "
-            f"{name!r} would not change the game; give it in game_kwargs, or in your factory"
+            f"{name!r} would not change the game; give it in game_kwargs, or in your factory",
+            code=FailureCode.FIXED_SETTING,
         )
 
 

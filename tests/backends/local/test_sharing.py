@@ -83,6 +83,7 @@ def test_every_kind_of_memory_is_shared_both_ways_and_outlives_a_worker(tmp_path
         for place, each in enumerate(given["kinds"]):
             each[0] += place
         given["value"].value += given["block"].buf[0]
+        return "done"  # so that it is no setting, and is not made again after the restart
 
     value, memory.buf[0] = multiprocessing.RawValue("i"), 7
     given = {"kinds": kinds, "value": value, "block": memory}

@@ -185,7 +185,7 @@ class SubprocVecMultiAgentEnv:
             # A fault repeats the last good frame. xuance files transitions by `episode_step`.
             last_ledgers[batch.faulted, ledger.REWARD] = 0
             last_ledgers[batch.faulted, ledger.STEP] += 1
-            ledgers = ledgers.copy()  # with copy=False they are the runner's own rows
+            ledgers = ledgers.copy()
             ledgers[ended] = last_ledgers[ended]
             for env, seen, info in zip(ended.tolist(), *self._read(batch, ended), strict=True):
                 info["reset_obs"] = obs[env]

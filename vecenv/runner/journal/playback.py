@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from vecenv.core.errors import ActionError, GameError, VecEnvError
+from vecenv.core.failures import FailureCode
 from vecenv.core.legal_actions import ActionStore
 from vecenv.core.messages import Request, Verb
 from vecenv.runner.delivery import Delivery
@@ -86,7 +87,10 @@ def set_attributes(
 ) -> dict[int, GameError]:
     """Set attributes on an env's game. Return `{env: error}` for the first that fails, or `{}`."""
     for name, value in attributes.items():
-        if errors := _ask(scheduler, env, Request(Verb.SET, name, (value,))):
+        errors = _ask(scheduler, env, Request(Verb.SET, name, (value,)))
+        failure = errors[env].failure if errors else None
+        # A file of version 1 may hold an attribute that its engine took, but never read.
+        if errors and not (failure and failure.code is FailureCode.FIXED_SETTING):
             return errors
     return {}
 
