@@ -183,14 +183,14 @@ def test_a_fork_inherits_values_and_queues():
         until(lambda: not queue.empty())
 
 
-def test_a_resumed_episode_never_gets_a_copy_of_shared_memory(manager):
+def test_a_resumed_episode_never_gets_a_copy_of_shared_memory(manager, tmp_path):
     level = manager.list([3])
     memory = np.frombuffer(multiprocessing.RawArray("d", [3]))
     for given in (level, memory):
         with started("set_attr", given, first, 1, workers=0, on_fault="resume") as envs:
             shown(envs)
             with pytest.raises(vecenv.ConfigError, match="cannot be copied"):
-                envs.save_trace(os.devnull, 0)
+                envs.save_trace(tmp_path / "trace.json", 0)
 
 
 def test_neither_a_server_nor_a_file_gets_a_copy_of_shared_memory(memory):
