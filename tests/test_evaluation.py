@@ -1,6 +1,7 @@
 import math
 
 import games
+import gymnasium
 import learning_task
 import numpy as np
 import pytest
@@ -155,3 +156,13 @@ def test_an_evaluation_stays_out_of_the_statistics_and_the_log(first_ready, tmp_
         assert stats.summary()["steps"] == 320
     (record,) = read_log(tmp_path / "log.jsonl", type="record")
     assert record["steps"] == 160
+
+
+def test_on_a_whole_batch_engine_training_finishes_none_of_its_episodes():
+    def poles(num_envs):
+        mode = {"autoreset_mode": "SameStep"}
+        return gymnasium.make_vec("CartPole-v1", num_envs, "sync", vector_kwargs=mode)
+
+    with vecenv.make(poles, 4, workers=0, seed=0) as envs:
+        vecenv.evaluate(envs, envs.sample_actions, 4)
+        assert (abs(envs.observe().obs) <= 0.05).all()  # as only after a reset

@@ -80,6 +80,8 @@ def evaluate(
                 evaluation.counted.sort(key=lambda episode: episode.env)  # sums depend on the order
             else:
                 evaluation.play_in_lock_step(batch)
+    if seed is None and not control.steps_subsets(envs):
+        envs.reset()  # envs have played on past their share, and training must not finish that
     summary = summarise(evaluation.counted, envs.spec.family, evaluation.faults)
     if "win_rate" in summary:
         summary["win_rate_interval"] = wilson(
@@ -128,7 +130,8 @@ class _Evaluation:
             if not (owing := self._owed[batch.env_ids] > 0).all():
                 batch, first = rows_of(batch, owing), first[owing]
             if len(batch):
-                self._envs.send(self._act(batch, first), batch.env_ids)
+                env_ids = batch.env_ids.copy()  # the policy may edit its batch
+                self._envs.send(self._act(batch, first), env_ids)
             batch = steps.recv()
             first = batch.done
             self._count(batch)

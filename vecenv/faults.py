@@ -18,7 +18,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from vecenv.backends.local.worker import in_worker
-from vecenv.core.arguments import choice, optional, positive, require_int
+from vecenv.core.arguments import choice, flag, optional, positive, require_int
 from vecenv.core.batch_arrays import BatchedWrapper
 from vecenv.core.env_context import current_env_id, current_instance, has_standbys, worker_seeds
 from vecenv.core.errors import ConfigError, GameFault
@@ -86,6 +86,7 @@ class Inject:
         if isinstance(chance, bool) or not isinstance(chance, numbers.Real) or not 0 <= chance <= 1:
             raise ConfigError(f"Inject's probability must be from 0 to 1, not {chance!r}")
         require_int("Inject's seed", self.seed, least=0)
+        flag("Inject's once", self.once)
         positive("Inject's leak_mb", self.leak_mb)
         if self.env_ids is not None:
             given = self.env_ids if isinstance(self.env_ids, Iterable) else [self.env_ids]

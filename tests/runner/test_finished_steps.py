@@ -8,6 +8,7 @@ from fault_games import EPISODE, Clock, Clocks, T, make, send, step
 from gymnasium.spaces import Discrete, Text
 
 import vecenv
+from vecenv.episode_log import EpisodeLog, read_log
 from vecenv.faults import Inject
 
 SHORT = functools.partial(Clock, 2)
@@ -132,3 +133,17 @@ def test_its_objects_and_a_large_info_survive():
             batch = step(envs)
             assert (batch.final_obs == "goodbye").all() and (batch.obs == "hello").all()
             assert [len(info["essay"]) for info in batch.infos] == [2**21] * 2
+
+
+def test_an_episode_that_an_error_keeps_from_view_is_counted_and_logged(tmp_path):
+    with (
+        make(SHORT, 2, in_second_reset("raise"), workers=0) as envs,
+        EpisodeLog(envs, tmp_path / "log.jsonl") as log,
+    ):
+        envs.reset()
+        step(envs)
+        with pytest.raises(vecenv.GameError, match="injected"):
+            step(envs)
+        log.write(envs.reset())
+        assert [envs.stats.summary()[key] for key in ("episodes", "steps")] == [2, 4]
+    assert [each["env"] for each in read_log(tmp_path / "log.jsonl", type="episode")] == [0, 1]

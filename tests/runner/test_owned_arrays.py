@@ -69,3 +69,16 @@ def test_editing_objects_and_episodes_changes_nothing_else():
         assert envs.observe().obs[0, 0] == [1, 2]
         envs.step([[0]]).episodes[0].figures["coins"] = 0
         assert envs.stats.recent()["coins"] == 4
+
+
+@pytest.mark.parametrize("way", ["overlap", "first_ready"])
+def test_a_policy_may_edit_its_batch(way):
+    def policy(batch):
+        marks = batch.env_ids.copy()
+        batch.env_ids[...] = batch.obs[...] = 0
+        return np.zeros((len(batch), 1), int), {"marks": marks}
+
+    with film(4, workers=2) as envs:
+        rollout = vecenv.rollout.Collector(envs, policy, **{way: True}).collect(3)
+    assert rollout.extras["marks"].tolist() == [[0, 1]] * 3
+    assert rollout.obs[:, 1, 0, 0].tolist() == [1, 2, 3]

@@ -265,3 +265,86 @@ def test_a_game_that_asks_for_it_gets_a_journals_seed_at_every_reset(autoreset, 
 
     found = seeds(Forgetful, **settings)
     assert found == seeds(Clock, workers=0, journal=True) and len(set(found)) == 10
+
+
+class Mapped(Geared):
+    """Needs its options, and reads its speed from a file, but only once it has been reset."""
+
+    def reset(self, seed, options):
+        self.map = options["map"]
+        return super().reset(seed, options)
+
+    def load(self, path):
+        self.speed = int(path.read_text()) + 0 * self.map
+
+
+@pytest.mark.parametrize("standby", [0, 1])
+def test_a_setting_that_has_gone_stale_is_an_error_until_it_is_replaced(standby, tmp_path):
+    (old := tmp_path / "old").write_text("7")
+    (new := tmp_path / "new").write_text("8")
+    with make(Mapped, 1, standby=standby) as envs:
+        envs.reset(options={"map": 1})
+        envs.call("load", old)
+        envs.set_attr("label", None)
+        kill_worker(envs)
+        assert speeds(envs, 13) == [7]
+        old.unlink()
+        kill_worker(envs)
+        for _ in range(2):
+            with pytest.raises(vecenv.GameError, match=r"FileNotFound.*the call of 'load'; give"):
+                for _ in range(3):
+                    assert envs.reset().obs[0, 0, SPEED] == 7
+        envs.call("load", new)
+        assert [envs.reset().obs[0, 0, SPEED] for _ in range(4)] == [8] * 4
+
+
+def test_a_batched_game_that_needs_a_reset_first_gets_its_setting_too():
+    class Late(GearedClocks):
+        def reset(self, rows, seeds, options):
+            self.is_ready = True
+            super().reset(rows, seeds, options)
+
+        def set_speed(self, speed):
+            self.speed = speed * self.is_ready
+
+    with make(Late, 3, workers=1) as envs:
+        envs.reset()
+        envs.call("set_speed", 7)
+        kill_worker(envs)
+        assert step(envs).faulted.all() and envs.get_attr("speed") == [7] * 3
+
+
+def test_a_fault_names_a_call_that_one_with_another_key_has_displaced():
+    with make(Geared, 1, workers=0) as envs:
+        envs.reset()
+        envs.call("__setattr__", "speed", 3)
+        envs.call("__setattr__", "length", 4)
+        lose(envs)
+        assert "calls of __setattr__() are not repeated" in step(envs).infos[0]["fault"]
+
+
+def test_a_state_is_refused_where_one_envs_setting_would_reach_others():
+    with make(GearedClocks, 4, workers=2) as envs, make(GearedClocks, 4, workers=0) as other:
+        envs.set_attr("speed", 2, [2, 3])
+        envs.load_state_dict(state := envs.state_dict())
+        with pytest.raises(vecenv.ConfigError, match="'speed' of the state would reach all"):
+            other.load_state_dict(state)
+        assert other.get_attr("speed") == [0] * 4
+
+
+def test_an_adapters_call_is_checked_and_copied_too():
+    with make(Geared, 1, workers=0) as envs:
+        adapter = vecenv.adapters.gymnasium.wrap(envs)
+        adapter.reset()
+        with pytest.raises(vecenv.ConfigError, match="cannot be the name"):
+            adapter.call("_vecenv.discard")
+        adapter.call("set_speed", speed := np.array(7))
+        speed += 1
+        lose(envs)
+        assert speeds(envs) == [7]
+
+
+def test_a_generator_for_one_env_arrives_as_it_is():
+    with make(Geared, 2) as envs:
+        envs.set_attr("luck", np.random.default_rng(5), 1)
+        assert envs.get_attr("luck", 1)[0].random() == np.random.default_rng(5).random()

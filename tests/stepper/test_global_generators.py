@@ -15,7 +15,7 @@ import vecenv
 from vecenv.faults import Inject
 from vecenv.games.common.seeding import global_states
 
-LATE = 150  # by when a game that has not drawn is no longer given whole states
+LATE = 150
 
 
 @pytest.mark.parametrize("start", [-1, 0, 3, LATE])
@@ -28,8 +28,7 @@ def test_an_env_draws_the_same_whoever_plays_beside_it(name, start):
     assert global_states() == before
     assert np.array_equal(together[:, :1], rolls(game, steps, 1, seed=[4]))
     assert np.array_equal(together[:, 1], rolls(game, steps, 2, seed=[9, 5])[:, 1])
-    # Only the first few numbers of a late first call are sure to be the env's alone.
-    drawn = together[max(start, 0) + (name == "many" and start == LATE) :]
+    drawn = together[max(start, 0) :]
     assert len(np.unique(drawn)) == drawn.size
 
 
@@ -213,3 +212,15 @@ def test_the_rows_of_a_batched_game_share_one_and_the_user_is_told(caplog):
     before = global_states()
     assert rewards(Noisy, 0) == rewards(Noisy, 0) != rewards(Noisy, 1)
     assert global_states() == before and "same num_envs and workers" in caplog.text
+
+
+def test_a_set_of_strings_has_one_order_in_all_workers():
+    class Picker(vecenv.Game):
+        spec = vecenv.GameSpec(["a"], Discrete(2), Discrete(2))
+        reset = step = None
+
+        def order(self):
+            return "".join(set("abcdefghijklmnop"))
+
+    with vecenv.make(Picker, 2, workers=2) as envs:
+        assert len(set(envs.call("order"))) == 1

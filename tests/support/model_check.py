@@ -25,7 +25,8 @@ import vecenv
 from vecenv.rollout import Collector
 
 GAME = "python:model_game.ModelGame"
-SERVER_ARGUMENTS = (GAME, "--allow-call", "*", "--allow-set", "bonus", "--max-workers", "16")
+SERVER_ARGUMENTS = (GAME, "--allow-call", "*", "--allow-set", "bonus", "--allow-option", "flaky")
+SERVER_ARGUMENTS += ("--max-workers", "16")
 # How often each of a session's methods is chosen.
 WEIGHTS = {
     **{"step": 22, "send": 22, "recv": 22, "reset": 5, "set_options": 4, "set_bonus": 4},

@@ -15,6 +15,7 @@ from vecenv.adapters.common.masks import FloatMasks
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
+from vecenv.core.arguments import flag
 from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, pip_install, require
 from vecenv.core.nested import at
 from vecenv.core.seeding import env_seeds
@@ -26,6 +27,7 @@ from vecenv.factory import make
 from vecenv.runner import adapter_access
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
+from vecenv.stepper.snapshot import snapshot
 
 __all__ = ["EnvManager", "register", "wrap"]
 
@@ -108,14 +110,14 @@ class EnvManager:
     ) -> None:
         self._terminal_first = TerminalFirst(envs)
         self._group = only_group(envs.spec.groups, "observation_space")
-        self._team = len(envs.agents) > 1 if team is None else team
+        self._team = len(envs.agents) > 1 if team is None else flag("team", team)
         if len(envs.agents) > 1 and not self._team:
             raise ConfigError(f"team=False needs a game of one agent, not of {envs.agents}")
         if not isinstance(episode_num, (int, float, np.integer)) or not episode_num >= 1:
             raise ConfigError(f"episode_num must be from 1 up, not {episode_num!r}")
         self.runner = envs
         self.env_num = envs.num_envs
-        self._agent_specific_state = agent_specific_state
+        self._agent_specific_state = flag("agent_specific_state", agent_specific_state)
         self._episode_num = episode_num
         self._episodes_before: list[int] | None = None  # None until launched
         self._ready: dict[int, Any] = {}
@@ -258,7 +260,7 @@ class EnvManager:
                 cut = batch.truncated[row] & ~batch.terminated[row]
                 info["TimeLimit.truncated"] = bool(cut.any())
             self._ready[env] = obs = self._observation(shown, row)
-            timesteps[env] = EnvTimestep(obs, rewards[row], done, info)
+            timesteps[env] = EnvTimestep(obs if done else snapshot(obs), rewards[row], done, info)
             if done:
                 del self._ready[env]
         if due := [

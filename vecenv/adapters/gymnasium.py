@@ -18,9 +18,10 @@ from vecenv.adapters.common.agent_slots import Slots, is_same
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
-from vecenv.core.arguments import mapping
+from vecenv.core.arguments import mapping, number, optional
 from vecenv.core.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError
-from vecenv.core.messages import Request, Verb
+from vecenv.core.game_settings import callers_request
+from vecenv.core.messages import Verb
 from vecenv.core.nested import map_arrays, put
 from vecenv.core.spec import Autoreset
 from vecenv.runner import adapter_access, control
@@ -192,7 +193,9 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         self._check_free("call_async")
-        wait = adapter_access.start_call(self.runner, Request(Verb.CALL, name, args, kwargs))
+        wait = adapter_access.start_call(
+            self.runner, callers_request(Verb.CALL, name, args, kwargs)
+        )
 
         def results() -> list[Any]:
             try:
@@ -222,6 +225,7 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         self._check_open()
         if self._pending is None or self._pending[0] != name:
             raise _NotPending(f"no {name} is under way; call {name}_async() first", name)
+        timeout_s = optional(number, "timeout", timeout_s)
         (_, wait), self._pending = self._pending, None
         if timeout_s is not None and not adapter_access.answer_within(self.runner, timeout_s):
             raise multiprocessing.TimeoutError(

@@ -7,12 +7,30 @@ kept in one dict of `attributes`, oldest first. A call is kept there as if it ha
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
+from vecenv.core.copying import kept_copy, own_copy
+from vecenv.core.errors import ConfigError
 from vecenv.core.messages import Request, Verb
 from vecenv.core.own_requests import is_own
 
 _CALLED = "()"
+
+
+class ForOneEnv(Request):
+    """Its random generators reach the game as they are, since no other env gets the same."""
+
+
+def callers_request(
+    verb: Verb, name: Any, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
+) -> Request:
+    """A checked request, with arguments that the caller's later edits cannot reach."""
+    if not isinstance(name, str) or is_own(name) or is_kept_call(name):
+        raise ConfigError(f"{name!r:.80} cannot be the name of a game's method or attribute")
+    if verb is Verb.SET:
+        return Request(verb, name, (kept_copy(args[0]),))
+    return Request(verb, name, *own_copy((args, kwargs)))
 
 
 def is_kept_call(name: Any) -> bool:
@@ -22,7 +40,7 @@ def is_kept_call(name: Any) -> bool:
 def as_setting(request: Request, result: Any) -> Request | None:
     """The request that gives another game the same setting, if this one has made a setting."""
     if request.verb is Verb.SET:
-        return request
+        return Request(*request)
     if request.verb is not Verb.CALL or is_own(request.name):
         return None
     if result is not None or not (request.args or request.kwargs):
@@ -46,6 +64,15 @@ def keep(attributes: dict[str, Any], setting: Request) -> None:
     """The latest goes last, since two settings may change the same thing."""
     attributes.pop(setting.name, None)
     attributes[setting.name] = setting.args[0]
+
+
+def displaces_another(attributes: Mapping[str, Any], setting: Request) -> bool:
+    """Whether it is like `set_param("f", 4)` after `set_param("g", 3)`, which is then not kept."""
+    if not is_kept_call(setting.name) or setting.name not in attributes:
+        return False
+    (earlier, _), (args, _) = attributes[setting.name], setting.args[0]
+    are_keyed = all(len(each) > 1 and isinstance(each[0], str) for each in (earlier, args))
+    return are_keyed and bool(earlier[0] != args[0])
 
 
 def describe(name: str) -> str:

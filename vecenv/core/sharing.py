@@ -58,6 +58,8 @@ def is_proxy(value: Any) -> bool:
 
 def is_shared(value: Any) -> bool:
     """Whether `value` itself is shared memory, a view of some, a proxy, a lock or a queue."""
+    if value is None:
+        return False
     if is_proxy(value) or any(kind.__module__ in _SHARING_MODULES for kind in type(value).__mro__):
         return True
     memory = owners(value)[-1]

@@ -27,7 +27,7 @@ from vecenv.core.copying import is_generator
 from vecenv.core.env_context import current_instance, factory_seed
 from vecenv.core.errors import ConfigError
 from vecenv.core.functions import globals_of, is_imported
-from vecenv.core.game_settings import method_of
+from vecenv.core.game_settings import ForOneEnv, method_of
 from vecenv.core.messages import Builder, Call, Start
 from vecenv.core.own_requests import is_own
 from vecenv.core.sharing import describe, is_shared
@@ -267,7 +267,8 @@ class Streams:
     def for_call(self, command: Call) -> Call:
         requests, template, last = [], None, None
         for env, request in zip(*command, strict=True):
-            if (request.args or request.kwargs) and not is_own(request.name):
+            is_exact = type(request) is ForOneEnv or is_own(request.name)
+            if (request.args or request.kwargs) and not is_exact:
                 if template is None or request is not last:  # most often all envs have the same
                     template, last = Template(request), request
                 request = self.by_env[env].give(_route(request.name), template)

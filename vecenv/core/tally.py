@@ -67,6 +67,7 @@ class Recorder:
         tags: Each env's, or `None`. `by_tag` has a tally for each that an env has had.
         on_episode: `None`, or a function that gets each new record.
         watchers: Functions that get each fault, and `None` for each episode, before it is counted.
+            They also get the record of each episode that no batch shows.
     """
 
     def __init__(self, num_envs: int, window: int) -> None:
@@ -96,6 +97,13 @@ class Recorder:
         self.recent.append(record)
         if self.on_episode is not None:
             self.on_episode(record)
+
+    def add_undelivered(self, record: EpisodeRecord) -> None:
+        """Count an episode and its last step, which an error or an interrupt has kept from view."""
+        for watcher in self.watchers:
+            watcher(record)
+        self.add_steps(record[0], 1)
+        self.add_episode(record)
 
     def add_fault(self, fault: Any) -> None:
         for watcher in self.watchers:

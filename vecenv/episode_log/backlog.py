@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vecenv.core.stats import Episode, Fault
+from vecenv.core.stats import Episode, Fault, as_episode
+from vecenv.core.tally import EpisodeRecord
 from vecenv.runner import control
 from vecenv.runner.control import latest_episodes
 from vecenv.runner.runner import Runner
@@ -24,6 +25,7 @@ class Backlog:
 
     Attributes:
         faults: Those since `past`, until the log takes them.
+        episodes: Likewise, those that no batch has shown.
         past: The statistics when the watch began, or when a state was last loaded.
     """
 
@@ -31,10 +33,12 @@ class Backlog:
         self._envs = envs
         self._begin()
 
-    def __call__(self, fault: Fault | None) -> None:
+    def __call__(self, news: Fault | EpisodeRecord | None) -> None:
         self.follow_load()
-        if fault is not None:
-            self.faults.append(fault)
+        if isinstance(news, Fault):
+            self.faults.append(news)
+        elif news is not None:
+            self.episodes.append(as_episode(news))
 
     def follow_load(self) -> None:
         """A load gives the runner other notes, and is noticed before anything more is counted."""
@@ -45,4 +49,5 @@ class Backlog:
         envs = self._envs
         self._notes = control.notes(envs)
         self.faults: list[Fault] = []
+        self.episodes: list[Episode] = []
         self.past = Past(control.totals(envs), latest_episodes(envs), list(envs.stats.faults))

@@ -104,7 +104,8 @@ class EpisodeLog:
             ConfigError: The log is closed.
         """
         is_loaded = control.notes(self._envs) is not self._notes
-        if self._file.is_up_to_date and not (batch.episodes or self._backlog.faults or is_loaded):
+        has_news = batch.episodes or self._backlog.faults or self._backlog.episodes
+        if self._file.is_up_to_date and not (has_news or is_loaded):
             return
         with Hold():  # Ctrl-C must not part the file from the place
             steps = self._add_news(batch)
@@ -199,6 +200,8 @@ class EpisodeLog:
         self._follow_load()
         totals, faults = control.totals(self._envs), self._backlog.faults
         entries = [("fault", totals.steps, _fault_fields(fault)) for fault in faults]
+        unseen = self._backlog.episodes
+        entries += [("episode", totals.steps, _episode_fields(episode)) for episode in unseen]
         if played is not None and (episodes := played.episodes):
             taken = self._taken[1] if self._taken[0] == totals.steps else ()
             for episode, later in zip(episodes, _steps_after_episodes(played), strict=True):
@@ -206,10 +209,14 @@ class EpisodeLog:
                     entries.append(("episode", totals.steps - later, _episode_fields(episode)))
             entries.sort(key=lambda entry: entry[1])
         run, part, records, _, dealt_with = self._place
-        dealt_with = dealt_with if played is None else totals.episodes
+        if played is not None:
+            dealt_with = totals.episodes
+        elif dealt_with is not None:
+            dealt_with += len(unseen)
         self._place = Place(run, part, records, totals.faults, dealt_with)
         self._add([_line(run, kind, steps=steps, **fields) for kind, steps, fields in entries])
         faults.clear()
+        unseen.clear()
         return totals.steps
 
     def _add(self, lines: Sequence[str]) -> None:

@@ -157,12 +157,13 @@ class Collector:
 
     def _play_in_turns(self, steps: int, table: Table) -> list[Episode]:
         envs, episodes, whole = self._envs, [], len(self._parts) == 1
+        everyone = np.arange(envs.num_envs)
         for part in self._parts:
             self._act(part, 0, table)
         for step in range(steps):
             finished = []
             for part in self._parts:
-                batch = envs.step_wait() if whole else envs.recv(env_ids=part.batch.env_ids)
+                batch = envs.step_wait() if whole else envs.recv(env_ids=everyone[part.rows])
                 part.batch = batch = control.begin_next_episodes(envs, batch)
                 part.first = batch.done.copy()
                 self._keep_results(batch, (step, part.rows), table)
@@ -189,7 +190,7 @@ class Collector:
                 last_rows.append(rows_of(batch, last))
                 batch = rows_of(batch, ~last)
             if len(batch):
-                part = _Part(batch.env_ids, batch, batch.done)
+                part = _Part(batch.env_ids.copy(), batch, batch.done)
                 self._act(part, taken[batch.env_ids], table)
         everyone.batch = control.as_latest(envs, joined(last_rows))
         everyone.first = everyone.batch.done
@@ -201,10 +202,12 @@ class Collector:
             table.put(name, at, self._read(batch, name))
         table.put("first", at, part.first)
         tell_of_resets(self._on_reset, batch.env_ids[part.first])
+        # The policy may edit its batch.
+        env_ids = None if len(batch) == self._envs.num_envs else batch.env_ids.copy()
         actions, extras = ask(self._policy, batch, self._envs.spec)
         # Before the step, because these may be views of a batch that is only lent.
         table.put_checked("extras", at, map_arrays(to_array, extras), len(batch))
-        self._envs.send(actions, None if len(batch) == self._envs.num_envs else batch.env_ids)
+        self._envs.send(actions, env_ids)
         table.put_checked("actions", at, actions, len(batch))
 
     def _keep_results(self, batch: Batch, at: Any, table: Table) -> None:

@@ -99,6 +99,11 @@ def keep_every_info(envs: Runner, *, even_if_declined: bool = False) -> None:
         envs.infos = InfoPolicy.ALL
 
 
+def forget_calls(envs: Runner, env: int) -> None:
+    """Keep an adapter's own questions out of the calls that a fault's cause names."""
+    envs._scheduler.states[env].other_calls.clear()
+
+
 def has_options(envs: Runner, env: int) -> bool:
     """Whether an earlier reset has left options for the env's later ones."""
     return bool(envs._scheduler.states[env].options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import logging
 import operator
@@ -13,6 +14,7 @@ import numpy as np
 
 from vecenv.core.errors import ConfigError
 from vecenv.core.family import Outcome
+from vecenv.core.game_settings import method_of
 from vecenv.core.layout import Layout
 from vecenv.core.limits import is_tag
 from vecenv.core.plain import from_stored, to_stored
@@ -68,6 +70,18 @@ class Checkpoint:
     faults: list[Fault]
     sampler: np.random.Generator
     notes: dict[str, Any]
+    version: int
+
+    def partial_settings(self) -> list[tuple[str, tuple[int, ...]]]:
+        """The name of each setting whose value only some envs have, and those envs.
+
+        In version 1 such a setting had reached all the envs of a batched game, so none is listed.
+        """
+        found = collections.defaultdict(list)
+        for env, saved in enumerate(self.envs if self.version > 1 else ()):
+            for name, value in saved.attributes.items():
+                found[method_of(name), name, repr(to_stored(value))].append(env)
+        return [(key[0], tuple(ids)) for key, ids in found.items() if len(ids) < len(self.envs)]
 
 
 class CheckpointWriter:
@@ -170,6 +184,7 @@ def read(state: Any, spec: Spec, scheduler: Scheduler) -> Checkpoint:
             part(state, "faults", each, _read_fault, layout),
             part(state, "sampler", _read_sampler),
             part(state, "notes", _read_notes),
+            state["version"],
         )
 
 

@@ -15,7 +15,7 @@ from vecenv.core.layout import ACTING, Frame, Layout
 from vecenv.core.seeding import episode_seed
 from vecenv.core.spaces import leaves, nest
 from vecenv.core.spec import Autoreset, Spec
-from vecenv.core.stats import Episode, Fault, as_episode
+from vecenv.core.stats import Episode, as_episode
 from vecenv.runner.batch import Batch
 from vecenv.runner.batch_rows import with_next_episodes
 from vecenv.runner.env_state import AWAITED, ENDED, NEXT_READY, NO_EPISODE
@@ -119,7 +119,7 @@ def layout_of(envs: Runner) -> Layout:
     return layout
 
 
-def watchers(envs: Runner) -> list[Callable[[Fault | None], None]]:
+def watchers(envs: Runner) -> list[Callable[[Any], None]]:
     """The recorder's own list, to add to and remove from."""
     return envs._recorder.watchers
 

@@ -17,20 +17,20 @@ import numpy as np
 from vecenv.backends import Backend
 from vecenv.core.abilities import refusal, restarts_ended_rows
 from vecenv.core.arguments import mapping, number, require_int
-from vecenv.core.copying import kept_copy, own_copy
+from vecenv.core.copying import kept_copy
 from vecenv.core.env_context import ProcessInfo
 from vecenv.core.errors import ConfigError, GameError, NotSteppingError
 from vecenv.core.failures import FailureKind
 from vecenv.core.family import find_family
 from vecenv.core.game import GameSpec
-from vecenv.core.game_settings import as_setting, is_kept_call
+from vecenv.core.game_settings import ForOneEnv, callers_request
 from vecenv.core.interrupts import Hold, deliver
 from vecenv.core.joining import own_choices
 from vecenv.core.legal_actions import ActionStore
 from vecenv.core.limits import LONGEST_TAG, MOST_TAGS, is_tag
 from vecenv.core.logs import LogRelay, mark_records
 from vecenv.core.messages import Request, StepperConfig, Verb
-from vecenv.core.own_requests import IS_BATCHED, OPTIONS, SHARERS, TAG, is_own
+from vecenv.core.own_requests import IS_BATCHED, OPTIONS, SHARERS, TAG
 from vecenv.core.seeding import Seed, action_generator, env_seeds
 from vecenv.core.spec import Spec
 from vecenv.core.stats import Episode, Stats
@@ -449,10 +449,10 @@ class Runner:
         again in the env's standbys, in a new game after a fault, and on loading a checkpoint.
 
         Raises:
-            ConfigError: It was a setting, and has reached other envs of a batched game too.
+            ConfigError: It has returned `None`, and has reached other envs of a batched game too.
             GameError: The method is missing or raised. The runner stays usable.
         """
-        return self._ask_game(env_ids, Request(Verb.CALL, name, *own_copy((args, kwargs))))
+        return self._ask_game(env_ids, callers_request(Verb.CALL, name, args, kwargs))
 
     def get_attr(self, name: str, env_ids: EnvIds = None) -> list[Any]:
         """Return a list with the attribute `name` of each chosen env's game, found as in `call`.
@@ -460,7 +460,7 @@ class Runner:
         Raises:
             GameError: A game has no such attribute.
         """
-        return self._ask_game(env_ids, Request(Verb.GET, name))
+        return self._ask_game(env_ids, callers_request(Verb.GET, name))
 
     def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
         """Set the attribute `name` of each chosen env's game, found as in `call`.
@@ -471,7 +471,7 @@ class Runner:
             ConfigError: The value cannot be copied, or other envs of a batched game would get it.
             GameError: A game refused to have the attribute set.
         """
-        self._ask_game(env_ids, Request(Verb.SET, name, (kept_copy(value),)))
+        self._ask_game(env_ids, callers_request(Verb.SET, name, (value,)))
 
     def set_options(self, options: Mapping[str, Any] | None, env_ids: EnvIds = None) -> None:
         """Replace the options that the chosen envs' later resets get. No episode is cut.
@@ -560,6 +560,8 @@ class Runner:
             saved = checkpoint.read(state, self.spec, scheduler)
             scheduler.finish_abandoned(envs)  # or a late answer would undo what has been loaded
             loader = Loader(scheduler, self._recovery, saved)
+            for name, chosen in saved.partial_settings():
+                self._check_reach(chosen, name, "of the state would reach")
             self._guard.unfinished = envs
             try:
                 batch = self._presenter.present(envs, loader.load_games())
@@ -625,15 +627,12 @@ class Runner:
 
     def _ask_game(self, env_ids: EnvIds, request: Request) -> list[Any]:
         """Make one of the caller's requests."""
-        name = request.name
-        if not isinstance(name, str) or is_own(name) or is_kept_call(name):
-            raise ConfigError(f"{name!r:.80} cannot be the name of a game's method or attribute")
-        envs = self._select(env_ids)
+        envs, name = self._select(env_ids), request.name
         if request.verb is Verb.SET:
             self._check_reach(envs, name, "would reach")
-        results = self._ask(envs, request)
-        if request.verb is Verb.CALL and results and as_setting(request, results[0]):
-            self._check_reach(envs, name, "has reached")  # only its result tells a setting
+        results = self._ask(envs, ForOneEnv(*request) if len(envs) == 1 else request)
+        if request.verb is Verb.CALL and results and results[0] is None:
+            self._check_reach(envs, name, "has reached")  # only its result tells it from a question
         return results
 
     def _is_batched(self, idle_env: int) -> bool:

@@ -46,7 +46,6 @@ cdef class Scheduler:
     @cython.locals(env=Py_ssize_t, ended=bint)
     cpdef Delivery hand_over(self, tuple envs)
     cdef _cut_episode(self, EnvState state)
-    cdef _count_episode(self, EnvState state)
     cdef list _take_answers(self, tuple envs)
 
     cpdef finish_abandoned(self, tuple envs)

@@ -26,7 +26,7 @@ from vecenv.core.errors import (
 )
 from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
 from vecenv.core.game import GameSpec
-from vecenv.core.game_settings import as_setting, keep
+from vecenv.core.game_settings import as_setting, displaces_another, keep
 from vecenv.core.interrupts import deliver
 from vecenv.core.joining import JoinedSpec, as_joined
 from vecenv.core.layout import Layout
@@ -352,7 +352,9 @@ class Scheduler:
                 state.set_episode(ENDED if self._never_resets else NEXT_READY)
             if state.record is not None:
                 delivery.records.append(state.record)
-                self._count_episode(state)
+                if state.is_counted:
+                    self._recorder.add_episode(state.record)
+                state.record = None
             if state.info is not None:
                 delivery.infos[state.env], state.info = state.info, None
             if state.reset_info is not None and state.episode is RUNNING:
@@ -363,11 +365,6 @@ class Scheduler:
         self.slots.cut_episode(state.env)
         if self._config.infos is not InfoPolicy.NONE:
             state.info = {"fault": state.fault_cause}
-
-    def _count_episode(self, state: EnvState) -> None:
-        record, state.record = state.record, None
-        if state.is_counted:
-            self._recorder.add_episode(record)
 
     def _take_answers(self, envs: tuple[int, ...]) -> list[Any]:
         answers = [self.states[env].answer[0] for env in envs]
@@ -384,9 +381,9 @@ class Scheduler:
             state = self.states[env]
             if state.error is not None:
                 logger.warning("%s", str(state.error).partition("\n")[0])
-            if state.record is not None:
-                self._count_episode(state)
-            state.error = state.answer = None
+            if state.record is not None and state.is_counted:
+                self._recorder.add_undelivered(state.record)
+            state.record = state.error = state.answer = None
 
     def _missing(self, envs: tuple[int, ...], count: int, or_failed: bool) -> int:
         """Return how many more of `envs` must answer before `count` have.
@@ -526,6 +523,8 @@ class Scheduler:
         setting = as_setting(request, reply.values.get(state.env))
         is_users = not is_own(request.name)
         if setting is not None:
+            if displaces_another(state.attributes, setting):
+                state.other_calls.add(request.name)
             keep(state.attributes, setting)
         elif request.name == OPTIONS:
             state.options = request.args[0]

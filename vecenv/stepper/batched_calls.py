@@ -87,11 +87,6 @@ class SharedBatchedGame(Games):
             return self.game.render(env - self._first_env)
         return perform(self.game, request, env - self._first_env)
 
-    def reset_unseen(self, seed: int) -> None:
-        """Reset every row, before the resets that count."""
-        self._give_arrays()
-        self.game.reset(np.arange(self._count), [seed] * self._count, [None] * self._count)
-
     def _give_arrays(self) -> None:
         if not self._attached:
             self.game.attach(self._out)
@@ -128,7 +123,7 @@ class SharedBatchedGame(Games):
     ) -> None:
         monitor = self._monitor
         monitor.enter(self._owner, phase)
-        self.shared_generators.enter(True)
+        self.shared_generators.enter()
         try:
             self._give_arrays()
             for field in (self._rewards, self._terminated, self._truncated):

@@ -155,7 +155,7 @@ class PerEnvGames(Games):
         generators = self.generators[env]
         if seed is not None:
             generators.seed(seed)
-        generators.enter(True)
+        generators.enter()
         try:
             return self.by_env[env].reset(seed, options)
         finally:
@@ -168,7 +168,7 @@ class PerEnvGames(Games):
                 progress = envs[position]
                 self._monitor.mark(progress.env, _STEP)
                 generators = self.generators[progress.env]
-                generators.enter(True)
+                generators.enter()
                 try:
                     progress.timestep = self.by_env[progress.env].step(actions[position])
                 except Exception as error:

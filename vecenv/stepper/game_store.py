@@ -7,26 +7,23 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from vecenv.core.buffers import Buffers
 from vecenv.core.env_context import factory_seed, wants_state, worker_seeds
-from vecenv.core.errors import ConfigError, GameFault
+from vecenv.core.errors import ConfigError
 from vecenv.core.failures import DISCARDED, Failure, FailureCode, FailureKind, LostGames, Phase
 from vecenv.core.game import BatchedGame, GameSpec
-from vecenv.core.game_settings import as_made, is_kept_call
 from vecenv.core.interrupts import Gate
 from vecenv.core.joining import JoinedSpec
 from vecenv.core.layout import Layout
 from vecenv.core.limits import check_servers_limit
 from vecenv.core.messages import Builder, Call, Request, Start, Verb
-from vecenv.core.own_requests import CHECK, DISCARD, ORDERS, QUESTIONS, SHARERS, is_own
 from vecenv.core.reply import Reply
 from vecenv.core.seeding import restart_seed
 from vecenv.core.spec import difference
-from vecenv.core.wrappers import ByRow, reaches_one_row
 from vecenv.stepper.batched_calls import SharedBatchedGame
 from vecenv.stepper.game_calls import Games, PerEnvGames
+from vecenv.stepper.game_requests import GameRequests
 from vecenv.stepper.global_generators import Loan, OwnGenerators
 from vecenv.stepper.monitor import GameMonitor
 from vecenv.stepper.packing import RawStep
@@ -49,6 +46,9 @@ class GameStore:
 
     Args:
         obey: Is given each request that is meant for the stepper, with its env.
+
+    Attributes:
+        requests: Carries out `Call` commands on these games.
     """
 
     def __init__(
@@ -57,14 +57,12 @@ class GameStore:
         monitor: GameMonitor,
         obey: Callable[[int, Request], None],
     ) -> None:
-        self._obey = obey
         self.games: Games = PerEnvGames(monitor)
+        self.requests = GameRequests(self.games, list(builders), monitor, obey)
         self._builders = builders
         self._monitor = monitor
         self._memory: tuple[Buffers, RawStep] | None = None
         self._lost = LostGames()
-        self._factory_takes_seed = False
-        self._never_reset: dict[int, int] = {}  # the seeds that those games were built with
         self._measured: Builder | None = None
 
     def attach(self, buffers: Buffers, raw: RawStep) -> None:
@@ -93,11 +91,10 @@ class GameStore:
             joins = isinstance(self.games, SharedBatchedGame) and bool(self.games.by_env)
             try:
                 reply.specs[env] = self._shown(self._build(env, seed, seeds))
-                self._never_reset[env] = seed
                 for name, value in attributes.items():
                     setting = Request(Verb.SET, name, (value,))
-                    if not (joins and self._is_shared(setting)):  # or its game has it already
-                        self._answer(env, setting)
+                    if not (joins and self.requests.is_shared(setting)):  # or its game has it
+                        self.requests.answer(env, setting)
             except _TooLarge as error:
                 failure = Failure(FailureKind.ERROR, Phase.START, str(error), code=_TOO_LARGE)
                 reply.failures.update(dict.fromkeys(command.env_ids, failure))
@@ -107,10 +104,6 @@ class GameStore:
                 self._monitor.refuse(env, FailureCode.OTHER, str(error), remedy)
             except Exception as error:
                 self._monitor.raised(env, error)
-
-    def note_reset(self, envs: Sequence[int]) -> None:
-        for env in envs if self._never_reset else ():
-            self._never_reset.pop(env, None)
 
     def _build(self, env: int, seed: int, seeds: Mapping[int, int] | None) -> GameSpec:
         if isinstance(self.games, SharedBatchedGame):
@@ -124,7 +117,7 @@ class GameStore:
                 game = generators.build(self._builders[env], self._monitor.config.journal)
         finally:
             worker_seeds.reset(token)
-        self._factory_takes_seed |= factory_seed.get() is not None
+        self.requests.factory_takes_seed |= factory_seed.get() is not None
         try:
             self._check_size(self._builders[env], game.spec)
             self._check_spaces(game.spec)
@@ -180,7 +173,7 @@ class GameStore:
         return dataclasses.replace(spec, state_space=None)
 
     def _hold(self, games: Games) -> None:
-        self.games = games
+        self.games = self.requests.games = games
         if self._memory is not None:
             games.attach(*self._memory)
 
@@ -191,88 +184,14 @@ class GameStore:
 
     def call(self, command: Call, reply: Reply) -> None:
         self.require(command.env_ids, Phase.IDLE)
-        asked, result = None, None
-        for env, request in zip(*command, strict=True):
-            if env in reply.failures:
-                continue
-            if request.name == DISCARD:
-                self._discard(env, reply, request.args == (True,))
-                continue
-            if asked is None:
-                self._monitor.enter(env, Phase.CALL)
-                try:
-                    with Gate():
-                        # Then the one object is asked once, and answers for all its envs.
-                        asked = env if self._is_shared(request) else None
-                        result = self._answer(env, request)
-                except Exception as error:
-                    self._call_failed(env, error)
-                    continue
-            if asked in reply.failures:
-                reply.failures[env] = reply.failures[asked]
-            else:
-                reply.values[env] = self._part_of(result, env)
-
-    def _part_of(self, result: Any, env: int) -> Any:
-        if type(result) is not ByRow:
-            return result
-        is_batched = isinstance(self.games, SharedBatchedGame)
-        return result[env - next(iter(self._builders)) if is_batched else 0]
-
-    def _is_shared(self, request: Request) -> bool:
-        """Whether the request reaches one object that serves all of this stepper's envs."""
-        if not isinstance(self.games, SharedBatchedGame) or request.verb is Verb.RENDER:
-            return False
-        if is_own(request.name):
-            return request.name not in (*ORDERS, SHARERS)
-        return not reaches_one_row(self.games.game, as_made(request).name)
-
-    def _discard(self, env: int, reply: Reply, only_if_seeded: bool) -> None:
-        if only_if_seeded and not self._factory_takes_seed:
-            reply.values[env] = None
-        else:
-            reply.failures[env] = DISCARDED
-
-    def _answer(self, env: int, request: Request) -> Any:
-        if request.name in ORDERS:
-            return self._obey(env, request)
-        if request.name == CHECK:
-            return self._monitor.check_closely(env)
-        if request.name == SHARERS:
-            is_shared = self._is_shared(Request(Verb.GET, *request.args))
-            return (next(iter(self._builders)), len(self._builders)) if is_shared else (env, 1)
-        with self.games.generators[env]:
-            if request.name in QUESTIONS:
-                return QUESTIONS[request.name](self.games.by_env[env], *request.args)
-            if request.verb is Verb.SET and is_kept_call(request.name):
-                return self._call_again(env, as_made(request))
-            return self.games.answer(env, request)
-
-    def _call_again(self, env: int, call: Request) -> None:
-        """Repeat a setting. It may work only in a game that has been reset, as the first had."""
-        try:
-            self.games.answer(env, call)
-        except Exception as error:
-            if isinstance(error, GameFault) or env not in self._never_reset:
-                raise
-            seed = self._never_reset.pop(env)
-            if isinstance(self.games, SharedBatchedGame):
-                self.games.reset_unseen(seed)
-            else:
-                self.games.by_env[env].reset(seed, None)
-            self.games.answer(env, call)
-
-    def _call_failed(self, env: int, error: Exception) -> None:
-        failure = self._monitor.raised(env, error)
-        if isinstance(self.games, SharedBatchedGame) and failure.kind is FailureKind.FAULT:
-            for other in self.games.by_env:  # they had the one game between them
-                self._monitor.failures.setdefault(other, dataclasses.replace(failure, blamed=False))
+        self.requests.call(command, reply)
 
     def clear_away(self, reply: Reply) -> None:
         """Close the games that the reply reports as gone."""
         shared = isinstance(self.games, SharedBatchedGame)
         for env, failure in list(reply.failures.items()):
             if failure.loses_game:
+                self.requests.owed.pop(env, None)
                 for owner, game in self.games.remove(env):
                     self._monitor.enter(owner, Phase.CLOSE)
                     self._monitor.close(owner, game)

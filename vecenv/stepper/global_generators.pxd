@@ -1,8 +1,6 @@
 cimport cython
 from vecenv.core.field cimport Field
 
-cdef long long _WATCHED
-
 @cython.final
 cdef class _State:
     cdef list[Field] parts
@@ -13,10 +11,9 @@ cdef class _Generator:
     cdef readonly object twister
     cdef object _get_object, _set_object
     cdef list[Field] parts
-    cdef Field head, key, _mark_field
+    cdef Field _mark_field
     cdef long long* _mark
     cdef _State common
-    cdef bint is_common
     cdef object held(self)
     cdef long long mark(self) noexcept
     cdef save(self, _State state)
@@ -34,14 +31,12 @@ cdef set _unmet
 cdef class _Stream:
     cdef _Generator generator
     cdef _State state, _as_built
-    cdef Field _head
     cdef long long _mark
-    cdef bint is_drawn, _rests
+    cdef bint is_drawn
     cdef seed(self, seed)
     cdef keep_as_built(self)
     cdef return_to_built(self)
-    cdef _make_head(self)
-    cdef enter(self, bint may_rest)
+    cdef enter(self)
     cdef leave(self)
     cdef bint _is_replaced(self) except -1
 
@@ -49,11 +44,9 @@ cdef class _Stream:
 cdef class OwnGenerators:
     cdef list[_Stream] _streams
     cdef object _seed, _built_with
-    cdef long long _calls
     cdef bint _by_episode
     cdef seed(self, seed)
-    @cython.locals(may_rest=bint)
-    cdef enter(self, bint is_play)
+    cdef enter(self)
     cdef leave(self)
     cdef _add_streams(self)
     @cython.locals(drawn=bint)

@@ -1,19 +1,14 @@
 # cython: wraparound=False
 """Gives each game its own state of the global generators, which all code in a process shares.
 
-A game's state is copied in before each call, and out after it. Most games never draw from these
-generators, and should not pay for 2.5 KB each. So a game that has left one alone for `_WATCHED`
-calls gets only a *head* of its own: the next few words to be drawn, in front of a state that is the
-same everywhere. If it draws after all, it gets whole states again. Either way, what it draws
-depends only on its seed and on what it has done since.
+A game's state is copied in before each call, since no sign tells beforehand whether it will draw.
+It is copied out only if the game has drawn.
 """
 
 from __future__ import annotations
 
-import hashlib
 import sys
 import warnings
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -24,8 +19,6 @@ from vecenv.core.field import Field
 from vecenv.core.messages import Builder
 from vecenv.core.seeding import after_imports
 from vecenv.stepper import twisters
-
-_WATCHED = 100
 
 
 def _words(seed: int) -> np.ndarray:
@@ -46,7 +39,6 @@ class _Generator:
     def __init__(self, twister: twisters.Twister) -> None:
         self.twister = twister
         self.parts = list(map(Field, twister.parts))
-        self.key, self.head = Field(twister.key), Field(twister.head)
         self._mark_field = Field(twister.mark.view(np.int64))
         self._mark = self._mark_field.longs_at(0)
         self._get_object, self._set_object = twister.get_object, twister.set_object
@@ -72,7 +64,6 @@ class _Generator:
             self._set_object(state.held)
         for place in range(len(self.parts)):
             self.parts[place].copy_rows(0, state.parts[place], 0, 1)
-        self.is_common = state is self.common  # apart from its head
 
 
 _generators: list[_Generator] = []
@@ -118,7 +109,6 @@ class Loan:
             if place == len(self._kept):
                 self._kept.append(_State(generator.twister))
             generator.save(self._kept[place])
-            generator.is_common = False
             if self._kept[place].held is not generator.common.held:  # no copy would protect it
                 generator.load(generator.common)
         _loans.append(self)
@@ -139,15 +129,13 @@ class _Stream:
     def __init__(self, generator: _Generator) -> None:
         self.generator = generator
         self.state = _State(generator.twister)
-        self._head: Any = None
         self._as_built: _State | None = None
         self.is_drawn = False
 
     def seed(self, seed: int | np.ndarray) -> None:
         self.generator.twister.seed(seed)
         self.generator.save(self.state)
-        self.generator.is_common = self.is_drawn = False
-        self._head = None
+        self.is_drawn = False
 
     def keep_as_built(self) -> None:
         if self.is_drawn:
@@ -161,34 +149,13 @@ class _Stream:
             self.generator.save(self.state)
             self.is_drawn = True
 
-    def _make_head(self) -> None:
+    def enter(self) -> None:
         self.generator.load(self.state)
-        source = hashlib.shake_128(self.generator.key.row_bytes(0))
-        words = np.frombuffer(source.digest(4 * twisters.HEAD_WORDS), "<u4").tolist()
-        self._head = Field(np.array([self.generator.twister.make_head(words)], np.uint32))
-
-    def enter(self, may_rest: bool) -> None:
-        generator = self.generator
-        self._rests = may_rest and not self.is_drawn
-        if self._rests:
-            if self._head is None:
-                self._make_head()
-            if not generator.is_common:
-                generator.load(generator.common)
-            generator.head.copy_rows(0, self._head, 0, 1)
-        else:
-            generator.load(self.state)
-        self._mark = generator.mark()
+        self._mark = self.generator.mark()
 
     def leave(self) -> None:
-        generator = self.generator
-        if not self._rests:
-            if self.is_drawn or generator.mark() != self._mark or self._is_replaced():
-                generator.save(self.state)
-                self.is_drawn = True
-        elif generator.mark() != self._mark:
-            # What is there now is mostly common to all games, unless this one has seeded it.
-            self.seed(_words(zlib.crc32(generator.key.row_bytes(0))))
+        if self.is_drawn or self.generator.mark() != self._mark or self._is_replaced():
+            self.generator.save(self.state)
             self.is_drawn = True
 
     def _is_replaced(self) -> bool:
@@ -201,7 +168,6 @@ class OwnGenerators:
     def __init__(self, seed: int) -> None:
         self._streams: list[_Stream] = []
         self._seed: int | np.ndarray = _words(seed)
-        self._calls = 0
         self._by_episode = False
         self._built_with = seed
 
@@ -227,27 +193,22 @@ class OwnGenerators:
         _meet_generators()
         if self.is_drawn():
             self.seed(self._built_with)
-        self.enter(False)
+        self.enter()
 
     def seed(self, seed: int) -> None:
         """Call this before a reset that has a seed."""
         # An int is quicker. The offset avoids the stream of a game's own `Random(seed)`.
         self._seed = seed + 2**31 if self._by_episode else _words(seed)
-        self._calls = 0
         for stream in self._streams:
             stream.seed(self._seed)
             if seed == self._built_with:
                 stream.return_to_built()
 
-    def enter(self, is_play: bool) -> None:
-        """`is_play` is for steps and resets. Other calls are rare, and always get whole states."""
+    def enter(self) -> None:
         if len(self._streams) < len(_generators):
             self._add_streams()
-        if is_play and not self._by_episode:
-            self._calls += 1
-        may_rest = is_play and self._calls > _WATCHED
         for stream in self._streams:
-            stream.enter(may_rest)
+            stream.enter()
 
     def leave(self) -> None:
         for stream in self._streams:
@@ -267,7 +228,7 @@ class OwnGenerators:
         return drawn
 
     def __enter__(self) -> None:
-        self.enter(False)
+        self.enter()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self.leave()

@@ -32,6 +32,7 @@ cdef class Stepper:
     cdef dict[object, EnvProgress] _progress
     cdef dict _failures
     cdef _execute(self, command)
+    cdef _catch_up(self, command)
     @cython.locals(any_ended=bint, progress=EnvProgress)
     cdef _step(self, tuple envs)
     cdef object _next_seed(self, EnvProgress progress)

@@ -94,7 +94,8 @@ class Stepper:
                 for env, options in zip(command.env_ids, command.options, strict=True):
                     self._choose_options(env, options)
                 self._require_games(command.env_ids, _RESET)
-                self.store.note_reset(command.env_ids)
+                if self.store.requests.owed:
+                    self._catch_up(command)
                 self._reset([self._progress[env] for env in command.env_ids], list(command.seeds))
             elif isinstance(command, Start):
                 with self._streams.starting(command) as own:
@@ -108,6 +109,13 @@ class Stepper:
         # A game's sys.exit() skips this, so that the mark still names the env to blame.
         self.monitor.mark(0, _IDLE)
         return reply
+
+    def _catch_up(self, command: Reset) -> None:
+        """Reset unseen the games that would not take a setting, and give it to them then."""
+        seeds = dict(zip(command.env_ids, command.seeds, strict=True))
+        envs = self.store.requests.owing(command.env_ids)
+        self._reset([self._progress[env] for env in envs], [seeds[env] for env in envs])
+        self.store.requests.give_owed(envs)
 
     def _obey(self, env: int, request: Request) -> None:
         if request.name == KEEP_INFOS:

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 WORDS = 624  # of 32 bits, in a state
-HEAD_WORDS = 32
 
 _KNOWN = 0x5EED_0BAD_CAFE_F00D
 
@@ -27,9 +26,6 @@ class Twister(NamedTuple):
 
     Attributes:
         parts: All that must be copied to copy the generator.
-        key: The `WORDS` words of its state, without any padding, which would hold leftovers.
-        head: Its position and `HEAD_WORDS` words of its state.
-        make_head: Gives the `head` with which these words are the next to be drawn.
         mark: Four words, of which any draw or seeding changes some, unless it only takes a normal
             variate that was left over.
         seed: Takes an int, or an array of words.
@@ -37,9 +33,6 @@ class Twister(NamedTuple):
     """
 
     parts: list[np.ndarray]
-    key: np.ndarray
-    head: np.ndarray
-    make_head: Callable[[list[int]], list[int]]
     mark: np.ndarray
     seed: Callable[[Any], object]
     get_object: Callable[[], Any] | None = None
@@ -63,9 +56,6 @@ def of_python() -> Twister:
     state = _view(id(shared) + _offset(id(probe), random.Random.__basicsize__, known), WORDS + 1)
     return Twister(
         [state],
-        state[:, 1:],
-        state[:, : 1 + HEAD_WORDS],
-        lambda words: [0, *words],
         state[:, :4],
         lambda seed: shared.seed(seed if isinstance(seed, int) else seed.tobytes()),
         functools.partial(getattr, shared, "gauss_next"),
@@ -96,9 +86,6 @@ def of_numpy() -> Twister:
 
     return Twister(
         [state, _view(id(legacy._rand) + flag, 4)],
-        state[:, :-1],
-        state[:, -1 - HEAD_WORDS :],
-        lambda words: [*words, WORDS - HEAD_WORDS],
         _view(address + 4 * (WORDS - 2), 4),  # the last is padding, and is only read
         seed,
         legacy.get_bit_generator,
@@ -122,9 +109,6 @@ def of_torch(torch: Any) -> Twister:
     state = _view(shared._cdata + start, (end - start) // 4)
     return Twister(
         [state],
-        state[:, 5 : 5 + WORDS],
-        state[:, 2 : 5 + HEAD_WORDS],
-        lambda words: [WORDS + 1, 1, 0, *words],
         state[:, 4:8],
         # It uses only 32 bits, and numpy's stream for the same seed would be the same.
         lambda seed: shared.manual_seed(

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from vecenv.adapters.rllib.dicts import DictRunner
+from vecenv.core.arguments import flag
 from vecenv.core.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
@@ -33,6 +34,7 @@ def wrap(envs: Runner, *, masks: bool = False, state: bool = False) -> VectorEnv
         ConfigError: `envs` is not a runner, or the game lacks the masks or the state asked for.
         MissingPackageError: RLlib is not installed.
     """
+    masks, state = flag("masks", masks), flag("state", state)
     wrapped: VectorEnv = _classes().VectorEnv(DictRunner(envs, masks, state))
     return wrapped
 

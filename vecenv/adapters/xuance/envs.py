@@ -18,7 +18,7 @@ from vecenv.core.nested import at
 from vecenv.factory import make
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.xuance import ledger
-from vecenv.runner import control
+from vecenv.runner import adapter_access, control
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
 
@@ -94,6 +94,7 @@ class SubprocVecMultiAgentEnv:
         self.runner = make(factories, **{**defaults, **settings, **_FIXED})
         with closed_on_error(self.runner):
             (description,) = self.runner.call("describe", env_ids=0)
+        adapter_access.forget_calls(self.runner, 0)
         self.env_info, self.groups_info, self._boxed = description
         self.agents = list(self.env_info["agents"])
         self._dicts = AgentDicts(self.agents)

@@ -47,6 +47,7 @@ class Launcher:
         self._paths = json.dumps([str(PACKAGE.parent), *path])
         self._env = {k: v for k, v in os.environ.items() if not k.startswith(_MPI_PREFIXES)}
         self._env = {**NO_PREALLOCATION, **self._env, WORKER_MARK: "1"}
+        self._env.setdefault("PYTHONHASHSEED", "0")  # or the order of a set of strings would vary
         self._env["VECENV_NO_C"] = str(int(not COMPILED))
         # The other libraries fall back on OMP_NUM_THREADS, so a default would override that one.
         if "OMP_NUM_THREADS" not in self._env:
