@@ -77,6 +77,32 @@ def test_what_lies_beside_a_generator_in_a_closure_stays_shared():
     assert len(set(built)) == 3
 
 
+SCRIPTS_GAME = """
+class Game(Shows):
+    rival = np.random.default_rng(1)
+
+    def __init__(self):
+        super().__init__(None)
+
+    def roll(self):
+        return dice.random(), self.rival.random()
+"""
+
+
+@pytest.mark.parametrize("settings", [{}, {"start_method": "fork"}])
+def test_the_generators_of_a_scripts_class_differ_between_workers_and_repeat(settings):
+    script = {"__name__": "__main__", "Shows": Shows, "np": np, "dice": random.Random(0)}
+    exec(SCRIPTS_GAME, script)
+
+    def rolls():
+        with vecenv.make(script["Game"], 4, workers=2, seed=0, **settings) as envs:
+            return np.ravel(envs.call("roll")).tolist()
+
+    values = rolls()
+    assert len(set(values)) == 8 and rolls() == values
+    assert script["dice"].random() == random.Random(0).random()
+
+
 def test_the_global_generators_stay_those_of_each_worker():
     given = random.uniform, np.random.rand
     with started("game_kwargs", given, len, workers=2) as envs:

@@ -97,12 +97,16 @@ class Template:
             )
 
 
-def _search(value: Any) -> tuple[list[Any], list[Any], dict[int, list[Any]]]:
+def _search(
+    value: Any, in_classes: bool = False
+) -> tuple[list[Any], list[Any], dict[int, list[Any]]]:
     """The generators and iterators in `value`, and by the id of each part, those that hold it."""
     generators, iterators, todo = [], [], [value]
     holders: dict[int, list[Any]] = {id(value): []}
     while todo:
-        if (kind := type(part := todo.pop())) not in _CONTAINERS:
+        kind = type(part := todo.pop())
+        is_open = in_classes and issubclass(kind, type) and not is_imported(part)
+        if kind not in _CONTAINERS and not is_open:
             if issubclass(kind, _DEAD_ENDS) or _is_game(kind) or is_shared(part):
                 continue
             if is_generator(part):
@@ -136,6 +140,8 @@ def _inside(part: Any) -> list[Any]:
         inner += gc.get_referents(*part.__closure__ or ())
     elif isinstance(part, (types.MethodType, types.BuiltinMethodType)):
         inner = [part.__self__]
+    elif issubclass(type(part), type):
+        inner = [*part.__bases__, *vars(part).values()]
     else:
         inner = gc.get_referents(part)
     return [each for each in inner if type(each) not in _PLAIN]
@@ -237,8 +243,11 @@ class EnvStreams:
                 _reseed(generator, self._derive(route, digest))
 
     def _derive(self, route: str, digest: str) -> int:
-        key = f"{digest} {route} {self._seed} {self._gifts}".encode(errors="replace")
-        return int.from_bytes(hashlib.sha256(key).digest()[:8], "little")
+        return _seed_from(f"{digest} {route} {self._seed} {self._gifts}")
+
+
+def _seed_from(key: str) -> int:
+    return int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:8], "little")
 
 
 def _route(name: str) -> str:
@@ -278,10 +287,16 @@ class Streams:
 class StreamBuilder:
     """Builds each game with generators of its own, in its factory, options and transforms."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, for_workers: bool) -> None:
         self.template = Template(builder)
+        # A script's class takes copies of its generators to every worker. The envs there share the
+        # class, so the most that can be done is to set the workers apart.
+        found = _search(builder, in_classes=True)[0] if for_workers else []
+        self._copied = [(each, _digest(each)) for each in found]
 
     def __call__(self, seed: int) -> Any:
+        for generator, digest in self._copied:
+            _reseed(generator, _seed_from(f"{digest} {seed} {current_instance()}"))
         if not self.template.generators:
             return self.template.value(seed)
         game = _building.get()[current_instance()].give("factory", self.template)(seed)
@@ -289,7 +304,9 @@ class StreamBuilder:
         return game
 
 
-def with_own_streams(builders: Mapping[int, Builder]) -> dict[int, StreamBuilder]:
+def with_own_streams(
+    builders: Mapping[int, Builder], for_workers: bool = False
+) -> dict[int, StreamBuilder]:
     distinct = {id(builder): builder for builder in builders.values()}
-    wrapped = {key: StreamBuilder(builder) for key, builder in distinct.items()}
+    wrapped = {key: StreamBuilder(builder, for_workers) for key, builder in distinct.items()}
     return {env: wrapped[id(builder)] for env, builder in builders.items()}

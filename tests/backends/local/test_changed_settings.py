@@ -5,6 +5,7 @@ import importlib
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 
 import gymnasium
@@ -46,6 +47,66 @@ def set_speed(speed):
     SPEED = speed
 """,
     "late": "FOG = 1",
+    "cave": """
+import dataclasses, os
+from lab.maze import Maze
+
+def where():
+    return os.getpid()
+
+def locate():
+    global HOME
+    HOME = where()
+
+def use_map(path):
+    global MAP
+    MAP = path
+
+@dataclasses.dataclass
+class Link:
+    port: int = dataclasses.field(default_factory=where)
+
+@dataclasses.dataclass(eq=False)
+class Tile:
+    tags: frozenset
+
+class Tuning:
+    def __init__(self):
+        self.pace = abs(1)
+    def update(self, pace):
+        self.pace = pace
+
+locate()
+PORT, LINK = where(), Link()
+PORTS = {"game": PORT}
+MAP = os.path.join(os.path.dirname(__file__), "easy")
+ROCK, EXIT = Tile(frozenset("abcdefghijkl")), Tile(frozenset("mnopqrstuvwx"))
+LEGEND, COSTS = {"#": ROCK, "E": EXIT}, {ROCK: 1}
+VISITS, NOTES, TUNING = [], [], Tuning()
+
+class Cave(Maze):
+    WIDTH, seats, link = 1, [], {"open": False}
+
+    def __init__(self, port=PORT):
+        self.port, self.was_open = port, self.link["open"]
+        self.link["open"] = True
+        self.seats.append(0)
+        self.visits = VISITS
+        self.visits.append(0)
+        notes = NOTES
+        notes.append(0)
+
+    @classmethod
+    def resize(cls, width):
+        cls.WIDTH = width
+
+    def render(self):
+        self.labels.update(pace=TUNING.pace)
+        return self.image.resize(64)
+
+    def read(self, text):
+        return eval(text)
+""",
     "trainer": "def factory():\n    from lab.maze import Maze\n    return lambda: Maze()",
     "maze": """
 import os, sys
@@ -103,7 +164,7 @@ def lab(tmp_path, monkeypatch):
     for name, source in FILES.items():
         (tmp_path / "lab" / f"{name}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
-    for name in ("maze", "late", "trainer"):
+    for name in ("maze", "late", "trainer", "cave"):
         importlib.import_module(f"lab.{name}")
     gymnasium.register("LabMaze-v0", "lab.maze:Maze")
     yield sys.modules["lab"]
@@ -156,6 +217,45 @@ def test_a_worker_keeps_its_own_state_unless_the_script_has_set_it(lab):
     text = """[self.built, _launches, len(_cache), config.ENGINE.starts, self.stage,
         config.PID == config.ENGINE.pid == os.getpid(), config.LOG == f"run-{os.getpid()}.log"]"""
     assert read(lab.maze.build, text) == [1, 1, 1, 1, 21, True, True]
+
+
+def test_what_a_probe_has_edited_through_self_or_another_name_stays_behind(lab):
+    lab.cave.Cave()
+    text = "self.was_open, self.seats, VISITS, NOTES"
+    assert read(lab.cave.Cave, text) == (False, [0], [0], [0])
+
+
+def test_what_an_import_computes_is_each_workers_own(lab):
+    text = "{PORT, HOME, LINK.port, PORTS['game'], self.port} == {os.getpid()}"
+    assert read(lab.cave.Cave, text) is True
+
+
+def test_equal_values_remain_the_workers_own_objects(lab, monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "12345")  # sets are then in another order there
+    text = "LEGEND['#'] is ROCK, LEGEND['E'] is EXIT, ROCK in COSTS, len(LEGEND), len(EXIT.tags)"
+    assert read(lab.cave.Cave, text) == (True, True, True, 2, 12)
+    lab.cave.LEGEND["."], lab.cave.EXIT.tags = None, frozenset()
+    assert read(lab.cave.Cave, text) == (True, True, True, 3, 0)
+
+
+def test_a_setter_counts_though_the_default_is_computed_or_its_name_is_common(lab):
+    lab.cave.use_map("hard")
+    lab.cave.Cave.resize(9)
+    lab.cave.TUNING.update(4)
+    assert read(lab.cave.Cave, "MAP, self.WIDTH, TUNING.pace") == ("hard", 9, 4)
+
+
+@pytest.mark.parametrize("way", ["-c", "-"])
+def test_a_script_without_a_file_is_read_too(lab, tmp_path, way):
+    script = f"""
+import sys; sys.path.append({str(tmp_path)!r})
+import vecenv, lab.cave
+lab.cave.MAP = "hard"
+with vecenv.make(lab.cave.Cave, workers=1) as envs:
+    print(*envs.call("read", "MAP"))
+"""
+    command = [sys.executable, way, script]
+    assert subprocess.check_output(command, input=script, text=True, timeout=60) == "hard\n"
 
 
 def test_restarts_and_standbys_get_the_settings_as_they_were_at_make(lab):

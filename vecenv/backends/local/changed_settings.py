@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from vecenv.backends.local.assignments import kept_per_process, set_by_callers
+from vecenv.backends.local.assignments import kept_per_process, read_script
 from vecenv.backends.local.game_code import GameCode, Place, is_users
 from vecenv.core.errors import ConfigError
 from vecenv.core.sharing import is_shared
@@ -57,12 +57,12 @@ class Settings:
         self._places: dict[Place, _Parts] = {}
         code = GameCode(factories)
         self._called = code.called
-        self._chosen = set_by_callers() if code.places else set()
+        self._script = read_script()
         self._applied = False
         for place, owner in code.places.items():
             parts: _Parts = {}
             for name, value in list(vars(owner).items()):
-                is_chosen = name in self._chosen
+                is_chosen = name in self._script.chosen
                 hidden = "__" if is_users(place.module) else "_"
                 if is_chosen or not name.startswith(hidden):
                     what = ".".join(filter(None, [*place, name]))
@@ -85,8 +85,9 @@ class Settings:
         names: set[str] = set()
         attributes: set[str] = set()
         if not all(map(self._is_meant, update.changes)):
-            names, attributes = kept_per_process(self._places, self._called)
-        for change in update.changes:
+            names, attributes = kept_per_process(self._places, self._called, self._script)
+        # The parts of a value come before it, so that it finds them equal and keeps them.
+        for change in sorted(update.changes, key=lambda change: len(change.new.data)):
             is_state = names.intersection(change.path) or attributes.intersection(change.path[1:])
             if not is_state or self._is_meant(change):
                 update.make(change)
@@ -94,9 +95,9 @@ class Settings:
     def _is_meant(self, change: _Change) -> bool:
         """Shared memory that an import has made is for all processes, whoever writes to it."""
         return (
-            change.path[-1] in self._chosen
+            change.path[-1] in self._script.chosen
             or is_shared(change.old)
-            or (change.path[0] in self._chosen and isinstance(change.holder, dict))
+            or (change.path[0] in self._script.chosen and isinstance(change.holder, dict))
         )
 
 
@@ -162,9 +163,7 @@ def _is_plain(value: Any, room: int) -> bool:
             if (room := room - len(part)) >= 0:
                 todo += [*part, *dict.values(part)] if issubclass(kind, dict) else part
         elif _is_record(kind):
-            fields = dataclasses.fields(part) if dataclasses.is_dataclass(kind) else ()
-            todo += [getattr(part, field.name, None) for field in fields]
-            todo += getattr(part, "__dict__", {}).values()
+            todo += (_children(part) or {}).values()
         elif issubclass(kind, Space) or is_shared(part):
             continue
         elif kind is np.ndarray and not part.dtype.hasobject:
@@ -206,10 +205,56 @@ class _Update:
 
     def _is_same(self, old: Any, new: _Value) -> bool:
         with contextlib.suppress(Exception):
-            if isinstance(old, Space):  # whatever state its generator is in
-                return bool(old == pickle.loads(new.data))
-            return self._dumps(old, "") == new.data
+            if old is not _MISSING:
+                return self._dumps(old, "") == new.data or self._equal(old, pickle.loads(new.data))
         return False
+
+    def _equal(self, old: Any, new: Any) -> bool:
+        """By structure, since equal sets, or equal strings that are one object, pickle unlike."""
+        todo, seen = [(old, new)], {}
+        while todo:
+            old, new = pair = todo.pop()
+            if type(old) is not type(new):
+                return False
+            if (id(old), id(new)) in seen:
+                continue
+            seen[id(old), id(new)] = pair
+            if isinstance(old, (Space, str, int)):  # a space, whatever state its generator is in
+                is_equal = old == new
+            elif isinstance(old, (set, frozenset)):
+                is_equal = len(old) == len(new) and all(
+                    any(self._equal(ours, theirs) for theirs in new - old) for ours in old - new
+                )
+            elif (ours := _children(old)) is None:
+                is_equal = self._dumps(old, "") == self._dumps(new, "")
+            else:
+                theirs = _children(new) or {}
+                is_equal = len(ours) == len(theirs)
+                if ours.keys() == theirs.keys():
+                    todo += [(ours[key], theirs[key]) for key in ours]
+                else:  # the keys may be objects that equal only themselves
+                    todo += zip(ours.items(), theirs.items(), strict=False)
+            if not is_equal:
+                return False
+        return True
+
+    def _merged(self, old: Any, new: Any, depth: int = 0) -> Any:
+        """`new`, with the worker's own objects for the parts of it that have not changed."""
+        with contextlib.suppress(ConfigError):
+            if depth and self._equal(old, new):
+                return old
+        if type(old) is not type(new) or depth == _DEEPEST:
+            return new
+        ours = _children(old) or {}
+        parts = {
+            key: self._merged(ours[key], part, depth + 1) if key in ours else part
+            for key, part in (_children(new) or {}).items()
+        }
+        if isinstance(new, tuple):
+            return tuple(parts.values()) if type(new) is tuple else new
+        for key, part in parts.items():
+            _put(new, key, part)
+        return new
 
     def _take(self, ours: Any, new: _Value) -> None:
         self._ours.setdefault(new.identity, ours)
@@ -218,16 +263,31 @@ class _Update:
     def make(self, change: _Change) -> None:
         holder, path, old, new = change
         if new.identity not in self._ours:
-            value = pickle.loads(new.data)
+            value = self._merged(old, pickle.loads(new.data))
             is_free = type(old) is type(value) and id(old) not in self._taken
             self._take(old if is_free and _overwrite(old, value) else value, new)
-        value = self._ours[new.identity]
-        if isinstance(holder, dict):
-            holder[path[-1]] = value
-        elif isinstance(holder, type):
-            setattr(holder, path[-1], value)
-        else:
-            object.__setattr__(holder, path[-1], value)  # even if it is frozen
+        _put(holder, path[-1], self._ours[new.identity])
+
+
+def _children(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, (list, tuple)):
+        return dict(enumerate(value))
+    if isinstance(value, dict):
+        return dict(value)
+    if not _is_record(type(value)):
+        return None
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    named = {field.name: getattr(value, field.name, None) for field in fields}
+    return named | getattr(value, "__dict__", {})
+
+
+def _put(holder: Any, key: Any, value: Any) -> None:
+    if isinstance(holder, (dict, list)):
+        holder[key] = value
+    elif isinstance(holder, type):
+        setattr(holder, key, value)
+    else:
+        object.__setattr__(holder, key, value)  # even if it is frozen
 
 
 def _overwrite(old: Any, value: Any) -> bool:

@@ -133,7 +133,7 @@ def prepare_builders(
     """The builders as workers need them. Raises `ConfigError` for what cannot reach one."""
     if all(isinstance(builder, Shipped) for builder in builders.values()):  # by Ray's driver
         return builders
-    own = with_own_streams(builders)
+    own = with_own_streams(builders, for_workers=True)
     distinct: dict[int, StreamBuilder] = {id(builder): builder for builder in own.values()}
     for builder in distinct.values():
         builder.template.refuse_iterators(_FACTORY)
