@@ -76,6 +76,30 @@ class Tuning:
     def update(self, pace):
         self.pace = pace
 
+@dataclasses.dataclass
+class Style:
+    shade: int = 1
+    marks: list = dataclasses.field(default_factory=list)
+
+@dataclasses.dataclass
+class Tally:
+    count: int = 0
+    def bump(self):
+        self.count += 1
+
+@dataclasses.dataclass
+class Score:
+    points: int = 0
+
+def warm_up():
+    global WARM
+    was_warm, WARM = WARM, True
+    return was_warm
+
+WALLS, FLOOR = Style(), Style()
+TALLY = Tally()
+SCORE = Score()
+WARM = False
 locate()
 PORT, LINK = where(), Link()
 PORTS = {"game": PORT}
@@ -95,6 +119,8 @@ class Cave(Maze):
         self.visits.append(0)
         notes = NOTES
         notes.append(0)
+        TALLY.bump()
+        SCORE.points += 1
 
     @classmethod
     def resize(cls, width):
@@ -221,8 +247,33 @@ def test_a_worker_keeps_its_own_state_unless_the_script_has_set_it(lab):
 
 def test_what_a_probe_has_edited_through_self_or_another_name_stays_behind(lab):
     lab.cave.Cave()
-    text = "self.was_open, self.seats, VISITS, NOTES"
-    assert read(lab.cave.Cave, text) == (False, [0], [0], [0])
+    text = "self.was_open, self.seats, VISITS, NOTES, TALLY.count, SCORE.points"
+    assert read(lab.cave.Cave, text) == (False, [0], [0], [0], 1, 1)
+
+
+def test_what_a_probe_of_a_scripts_class_has_cached_stays_behind(lab):
+    script = {"__name__": "__main__", "cave": lab.cave}
+    exec("class Game(cave.Cave):\n def __init__(self): self.was_warm = cave.warm_up()", script)
+    script["Game"]()
+    assert read(script["Game"], "self.was_warm") is False
+
+
+def test_a_computed_object_that_the_script_edits_arrives(lab):
+    from lab.cave import FLOOR
+
+    walls = lab.cave.WALLS
+    walls.shade = 2
+    for key, value in {"shade": 3}.items():
+        setattr(FLOOR, key, value)
+    assert read(lab.cave.Cave, "WALLS.shade, FLOOR.shade") == (2, 3)
+
+
+def test_a_notebooks_earlier_cells_count(lab):
+    cells = ["cave.MAP = 'hard'", "found = read(cave.Cave, 'MAP')"]
+    notebook = {"get_ipython": None, "In": cells, "cave": lab.cave, "read": read}
+    for cell in cells:
+        exec(cell, notebook)
+    assert notebook["found"] == "hard"
 
 
 def test_what_an_import_computes_is_each_workers_own(lab):

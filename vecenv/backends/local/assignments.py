@@ -7,6 +7,7 @@ import dis
 import functools
 import inspect
 import linecache
+import operator
 import sys
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
@@ -25,7 +26,7 @@ class Script(NamedTuple):
 
     Attributes:
         chosen: The attributes and containers that it assigns or edits itself.
-        helped: Those that the other functions of its files do, as far as it calls them.
+        helped: Those that it does through other functions of its files, and the objects it edits.
         uses: As from `_uses`.
     """
 
@@ -46,9 +47,9 @@ def read_script() -> Script:
             elif not source:  # as from standard input
                 steps = dis.get_instructions(code)
                 script.chosen.update(step.argval for step in steps if step.opname == "STORE_ATTR")
-            for text in (source, *frame.f_globals.get("_ih", ())):  # a notebook's earlier cells
-                for found, more in zip(script, _read_file(text, code.co_name), strict=True):
-                    found.update(more)  # type: ignore[arg-type]
+            cells = frame.f_globals.get("In", ()) if "get_ipython" in frame.f_globals else ()
+            for text in (source, *cells):
+                script = Script(*map(operator.or_, script, _read_file(text, code.co_name)))
         frame = frame.f_back
     return script
 
@@ -62,7 +63,7 @@ def _read_file(source: str, function: str) -> Script:
     own = [node for scope in scopes for node in _own_nodes(scope)]
     helpers = _reached([f for f in functions if not _is_method(f)], _mentioned(own))
     theirs = [node for helper in helpers for node in _own_nodes(helper)]
-    return Script(_edited(own), _edited(theirs), _uses(own + theirs))
+    return Script(_edited(own), _edited(theirs) | _objects(own + theirs), _uses(own + theirs))
 
 
 def kept_per_process(
@@ -86,16 +87,19 @@ def kept_per_process(
     running = _reached([f for f in functions if f.name not in by_script], called | methods)
 
     names = _assigned(running)
-    used, attributes = called | _mentioned(n for f in running for n in ast.walk(f)), set()
+    in_games = [node for function in running for node in ast.walk(function)]
+    used, attributes = called | _mentioned(in_games), set()
+    stateful = _objects(in_games) - {"self", "cls"}  # a dataclass travels whole, counters and all
     for kind in [n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ClassDef)]:
         own = {each.name: each for each in kind.body if isinstance(each, _FUNCTIONS)}
         if "step" not in own:  # a game's own attributes say nothing of other objects'
             for name in used & own.keys() - {"__init__"} - by_script:
-                attributes |= _edited(ast.walk(own[name]), ())
+                attributes |= (edited := _edited(ast.walk(own[name]), ()))
+                stateful |= {kind.name} if edited else set()
 
     at_import = [node for tree in trees for node in _own_nodes(tree)]
     importing = _reached(functions, {name for _, name in _uses(at_import)} - methods)
-    computed = _computed(at_import, functions) | _assigned(importing)
+    computed = _computed(at_import, functions, stateful | _assigned(importing))
     idle = [each for each in functions if each not in running]
     setters = _reached(idle, {name for _, name in script.uses})
     seen = script.helped | _assigned(setters)
@@ -143,8 +147,8 @@ def _assigned(functions: Iterable[ast.AST]) -> set[str]:
     return found | {name for alias, name, edited in aliases if alias in edited}
 
 
-def _computed(at_import: list[ast.AST], functions: Iterable[ast.AST]) -> set[str]:
-    """The names whose values come from a call, and so may be a pid, a port or the time."""
+def _computed(at_import: list[ast.AST], functions: Iterable[ast.AST], known: set[str]) -> set[str]:
+    """The names whose values come from `known`, or from a call, as a pid or a port does."""
     sources: list[tuple[set[str], list[ast.AST]]] = []
     for node in (*at_import, *functions):
         if isinstance(node, (ast.Assign, ast.AnnAssign, ast.AugAssign)) and node.value:
@@ -158,7 +162,8 @@ def _computed(at_import: list[ast.AST], functions: Iterable[ast.AST]) -> set[str
             sources.append(({node.name}, [*ast.walk(node.args)]))
         elif isinstance(node, ast.alias) and node.asname:
             sources.append(({node.asname}, [ast.Name(node.name, ast.Load())]))
-    found = {"__file__"}.union(*[names for names, nodes in sources if any(map(_varies, nodes))])
+    found = known | {"__file__"}
+    found.update(*[names for names, nodes in sources if any(map(_varies, nodes))])
     reads = [(names, _mentioned(nodes)) for names, nodes in sources]
     while more := {name for names, read in reads if read & found for name in names} - found:
         found |= more
@@ -194,6 +199,20 @@ def _edited(nodes: Iterable[ast.AST], ignored: Container[str] = ("self",)) -> se
         if root not in ignored or "__class__" in names:
             found.update(names or [root])
     return found
+
+
+def _objects(nodes: list[ast.AST]) -> set[str]:
+    """`CONFIG` for `CONFIG.level = 4`, `setattr(CONFIG, k, v)`, or either through another name."""
+    targets = [n.value for n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store]
+    for node in nodes:
+        if isinstance(node, ast.Call) and _last_name(node.func) in ("setattr", "vars"):
+            targets += node.args[:1]
+    found = _mentioned(node for target in targets for node in ast.walk(target))
+    edited = found | _edited(nodes)
+    aliases = [n for n in nodes if isinstance(n, ast.Assign) and not isinstance(n.value, ast.Call)]
+    return found | {
+        _last_name(n.value) for n in aliases if getattr(n.targets[0], "id", "") in edited
+    }
 
 
 def _uses(nodes: Iterable[ast.AST]) -> set[tuple[str, str]]:

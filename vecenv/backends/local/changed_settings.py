@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from vecenv.backends.local.assignments import kept_per_process, read_script
+from vecenv.backends.local.assignments import Script, kept_per_process, read_script
 from vecenv.backends.local.game_code import GameCode, Place, is_users
 from vecenv.core.errors import ConfigError
 from vecenv.core.sharing import is_shared
@@ -57,7 +57,7 @@ class Settings:
         self._places: dict[Place, _Parts] = {}
         code = GameCode(factories)
         self._called = code.called
-        self._script = read_script()
+        self._script = read_script() if code.places else Script(set(), set(), set())
         self._applied = False
         for place, owner in code.places.items():
             parts: _Parts = {}
