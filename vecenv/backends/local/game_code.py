@@ -47,7 +47,7 @@ class GameCode:
 
     Attributes:
         places: The classes and modules that a worker will import.
-        called: The names in the functions, such as the factories, but for imported methods.
+        called: The names in the functions that are no methods, such as the factories.
     """
 
     def __init__(self, factories: Iterable[Any]) -> None:
@@ -106,8 +106,7 @@ class GameCode:
             self._note_module(function.__module__)
         codes = list(code_in(function.__code__))
         names = {name for code in codes for name in code.co_names}
-        is_method = "." in function.__qualname__.rpartition("<locals>.")[2]
-        if not is_method or function.__module__ in SCRIPTS:
+        if "." not in function.__qualname__.rpartition("<locals>.")[2]:
             self.called |= {function.__name__, *names}
         yield from (function.__defaults__, function.__kwdefaults__)
         yield from [text for code in codes for text in code.co_consts if type(text) is str]
