@@ -213,3 +213,56 @@ def test_a_xuance_env_needs_a_mask_for_each_agent_that_plays():
         batches_of(game)
     without_b = variant(game, agent_mask=lambda self: {"a": True, "b": False})
     assert not batches_of(without_b)[0].avail_actions[:, 0, 1].any()
+
+
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_the_last_good_state_outlives_a_buffer_that_the_game_gives_views_of(in_dict):
+    def state(self):
+        buffer = vars(self).setdefault("buffer", np.zeros((1, 2), np.float32))
+        buffer[:] = 0
+        buffer[:] = games.Single.state(self)
+        return {"all": buffer.ravel()} if in_dict else buffer.ravel()
+
+    box = spaces.Box(0, 99, (2,))
+    space = spaces.Dict(all=box) if in_dict else box
+    kind = variant(games.Single, state=state, state_space=space, state_raises_at=LENGTH)
+    final = batches_of(kind)[LENGTH].final_state
+    assert (final["all"] if in_dict else final).tolist() == [[LENGTH, 7]] * 2
+
+
+def paying(kind, extra):
+    def step(self, actions):
+        obs, rewards, *rest = kind.step(self, actions)
+        return obs, {**rewards, **extra}, *rest
+
+    return variant(kind, step=step)
+
+
+@pytest.mark.parametrize("kind", [games.Parallel, games.Rllib])
+def test_a_reward_for_nobody_is_an_error(kind):
+    with pytest.raises(vecenv.GameError, match=r"pays 0\.5 to 'A', which is none of its agents"):
+        batches_of(paying(kind, {"A": 0.5}))
+
+
+@pytest.mark.parametrize("kind", [games.Parallel, games.Rllib])
+def test_other_entries_among_the_rewards_do_no_harm(kind):
+    extra = {"__all__": 3.0, "__common__": 1, "nobody": 0.0, "parts": {"speed": 1}}
+    for given, plain in zip(batches_of(paying(kind, extra)), batches_of(kind), strict=True):
+        assert given.rewards.tolist() == plain.rewards.tolist()
+
+
+def test_a_player_that_is_hidden_from_the_runner_may_be_paid():
+    def step(self, actions):
+        obs, rewards, *rest = games.Parallel.step(self, actions)
+        return {**obs, "bot": obs["a"]}, {**rewards, "bot": 1.0}, *rest
+
+    assert batches_of(variant(games.Parallel, step=step))[LENGTH].done.all()
+
+
+@pytest.mark.parametrize("kind", [games.Parallel, games.Rllib])
+def test_masks_may_be_listed_by_agent_under_one_key_of_the_infos(kind):
+    def reset(self, seed=None, options=None):
+        return kind.reset(self, seed)[0], {"action_mask": {"b": [0, 1, 0]}}
+
+    with vecenv.make(variant(kind, reset=reset), workers=0) as envs:
+        assert envs.reset().avail_actions.tolist() == [[[1, 1, 1], [0, 1, 0]]]

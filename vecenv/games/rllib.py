@@ -113,7 +113,7 @@ class RllibGame(ForeignGame):
         done = over or cut if _ALL in terminated or _ALL in truncated else None
         return Timestep(
             obs=seen,
-            rewards=self._dicts.listed(rewards, 0.0),
+            rewards=self._dicts.rewards_in(rewards, obs),
             terminated=ends,
             truncated=cuts,
             state=self._state.read(not self._alive if done is None else done),

@@ -1,7 +1,7 @@
 cimport cython
 from vecenv.core.field cimport Field
 
-cdef object _MASK_KEY
+cdef object _MASK_KEY, _ABSENT
 
 @cython.locals(plain=dict)
 cpdef entry(by_agent, agent, default)
@@ -14,6 +14,8 @@ cdef class AgentDicts:
     cpdef dict acting(self, actions)
     cpdef list listed(self, by_agent, default)
     cpdef list required(self, by_agent, what)
+    @cython.locals(earned=list, found=Py_ssize_t)
+    cpdef list rewards_in(self, rewards, obs)
     @cython.locals(masks=list)
     cpdef list masks_in(self, infos)
     cpdef list split(self, array)

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ import numpy as np
 from vecenv.core.errors import ConfigError
 from vecenv.core.failures import FailureCode
 from vecenv.core.field import Field
+from vecenv.core.nested import to_array
 from vecenv.core.spec import MASK_KEY
 
 _MASK_KEY = MASK_KEY
+_ABSENT = object()
 
 
 def entry(by_agent: Any, agent: Any, default: Any) -> Any:
@@ -62,11 +65,38 @@ class AgentDicts:
                 code=FailureCode.MISSING_AGENT,
             ) from None
 
+    def rewards_in(self, rewards: Any, obs: Any) -> list[Any]:
+        """Each agent's reward. One under a name that is nobody's is refused, since it is lost."""
+        earned, found = self.listed(rewards, _ABSENT), 0
+        for index in range(len(earned)):
+            if earned[index] is _ABSENT:
+                earned[index] = 0.0
+            else:
+                found += 1
+        if (type(rewards) is dict or isinstance(rewards, Mapping)) and len(rewards) > found:
+            self._refuse_strangers(rewards, obs)
+        return earned
+
+    def _refuse_strangers(self, rewards: Any, obs: Any) -> None:
+        for name, reward in rewards.items():
+            # "__all__" and the like are sums. One who observes is a player that a wrapper hides.
+            if name in self._blank or str(name).startswith("__") or name in obs:
+                continue
+            if (isinstance(reward, Number) or hasattr(reward, "shape")) and to_array(reward).any():
+                raise ConfigError(
+                    f"the game pays {reward} to {name!r}, which is none of its agents "
+                    f"{list(self.agents)}; pay it under an agent's name, or put it in the info",
+                    code=FailureCode.MISSING_AGENT,
+                )
+
     def masks_in(self, infos: Any) -> list[Any] | None:
-        """The masks that a game puts in its infos by agent, if it does."""
+        """The masks in `infos[agent]["action_mask"]`, or else in `infos["action_mask"][agent]`."""
         if not infos:
             return None
         masks = None
+        if (type(infos) is dict or isinstance(infos, Mapping)) and _MASK_KEY in infos:
+            by_agent = infos[_MASK_KEY]
+            masks = self.listed(by_agent, None) if isinstance(by_agent, Mapping) else None
         for index in range(len(self.agents)):
             info = entry(infos, self.agents[index], None)
             if (type(info) is dict or isinstance(info, Mapping)) and info and _MASK_KEY in info:

@@ -6,9 +6,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from vecenv.core.env_context import notify
 from vecenv.core.errors import GameFault
 from vecenv.core.nested import own_arrays
+
+_ARRAY = np.ndarray
 
 
 class GlobalState:
@@ -18,6 +22,7 @@ class GlobalState:
         self._method = method
         self._given: Any = None
         self._last_good: Any = None
+        self._reuses = False
 
     def read(self, is_last: bool) -> Any:
         """Many `state()`s raise in an episode's last frame, which then keeps the one before."""
@@ -39,7 +44,24 @@ class GlobalState:
                 "state before. If you need no state, pass state=False",
             )
             return self._last_good
-        # Only a game that fills one object again and again can spoil it, and pays for a copy.
-        may_reuse = state is self._given or self._given is None
+        # Only a game that fills one buffer again and again can spoil it, and pays for a copy.
+        self._reuses = self._reuses or _share_a_buffer(state, self._given)
+        may_reuse = self._reuses or self._given is None
         self._given, self._last_good = state, own_arrays(state) if may_reuse else state
         return state
+
+
+def _share_a_buffer(state: Any, before: Any) -> bool:
+    """Whether they are one object or views of one, or have parts that are."""
+    if state is before:
+        return True
+    if type(state) is list or type(state) is not type(before):
+        return False
+    if isinstance(state, _ARRAY):
+        return state.base is not None and state.base is before.base
+    if isinstance(state, dict):
+        state, before = tuple(state.values()), tuple(before.values())
+    if isinstance(state, tuple):
+        return any(map(_share_a_buffer, state, before))
+    base = getattr(state, "_base", None)  # of a torch tensor
+    return base is not None and base is before._base

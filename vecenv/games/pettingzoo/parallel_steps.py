@@ -61,7 +61,7 @@ class ParallelSteps:
             ends[index], cuts[index] = (end and not late) or vanished, cut or late
             alive[index] = is_listed or (flagged and agent in obs)
             self._present[index] = False
-        earned, masks = self._dicts.listed(rewards, 0.0), self._dicts.masks_in(infos)
+        earned, masks = self._dicts.rewards_in(rewards, obs), self._dicts.masks_in(infos)
         state = self._state.read(is_last)
         return build(
             Timestep,
