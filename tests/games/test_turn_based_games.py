@@ -8,6 +8,7 @@ from conformance import play
 from games import Turns
 from gymnasium import spaces
 from pettingzoo import AECEnv
+from pettingzoo.utils import BaseWrapper
 from pettingzoo.utils.conversions import parallel_to_aec
 
 import vecenv
@@ -149,3 +150,35 @@ def test_an_rllib_player_who_waits_at_a_limit_shows_what_it_saw_last(own, runner
     assert batches[2].obs.tolist() == [[[3], [0]]]
     for last in batches[3::3]:
         assert last.truncated.all() and last.final_obs.tolist() == [[[3], [4]]]
+
+
+class WithAnte(Table):
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.rewards = {"x": -1, "y": -2, "z": 0}
+        self._accumulate_rewards()
+
+
+@pytest.mark.parametrize("habit", ["none", "clears them", "leaves old ones"])
+def test_what_the_reset_pays_comes_with_the_first_move(habit):
+    with vecenv.make(lambda: WithAnte(habit), workers=0) as envs:
+        first, *batches = play(envs, 2 * len(PAYS))
+    assert not first.rewards.any()
+    assert [tuple(batch.rewards[0]) for batch in batches] == [(0, -2, 2), *PAYS[1:]] * 2
+
+
+class Doubling(BaseWrapper):
+    def last(self, observe=True):
+        obs, reward, *rest = self.env.last(observe)
+        return obs - 1, 2 * reward, *rest
+
+
+@pytest.mark.parametrize("kind", [Table, WithAnte])
+def test_an_env_with_its_own_last_gives_what_that_does(kind):
+    _, returns = own_loop(Doubling(kind("none")), 0)
+    with vecenv.make(lambda: Doubling(kind("none")), workers=0) as envs:
+        batches = play(envs, 2 * len(PAYS))
+    assert batches[2].obs.tolist() == [[0, 0, 2]]
+    for last in batches[len(PAYS) :: len(PAYS)]:
+        assert list(last.episodes[0].returns) == returns
+        assert last.final_obs.tolist() == [[7, 7, 0]]

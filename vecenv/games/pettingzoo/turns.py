@@ -20,6 +20,7 @@ from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import check_known
 
 _ROUNDING = 1e-5  # a game may add up its totals in float32
+_STOCK_LASTS = ("AECEnv.last", "parallel_to_aec_wrapper.last")
 
 
 class Payments:
@@ -35,6 +36,12 @@ class Payments:
         self._totals = [0.0] * len(roster)
         self._paid = [0.0] * len(roster)  # since each player's last turn
         self._keeps_totals = self._clears_rewards = False
+
+    def at_reset(self, totals: Any) -> list[Any]:
+        """What each player has been paid before any move, such as an ante."""
+        self._totals = [_number(entry(totals, agent, 0.0)) for agent in self._roster]
+        self._paid, self._keeps_totals = list(self._totals), any(self._totals)
+        return list(self._totals)
 
     def after_move(self, rewards: list[Any], totals: Any) -> None:
         """Correct the env's `rewards` in place."""
@@ -69,7 +76,11 @@ def _number(value: Any) -> float:
 
 
 class Turns:
-    """Makes the `step(None)` calls that remove finished agents."""
+    """Makes the `step(None)` calls that remove finished agents.
+
+    An env with a `last()` of its own may change anything there, and it speaks only of the player
+    whose turn it is. So such an env's players are paid when their turns come.
+    """
 
     def __init__(self, env: Any, dicts: AgentDicts, state: GlobalState) -> None:
         self._env = env
@@ -77,6 +88,9 @@ class Turns:
         self._roster = list(dicts.agents)
         self._state = state
         self._old: Any = None
+        last = getattr(env, "last", None)
+        self._asks_last = callable(last) and getattr(last, "__qualname__", "") not in _STOCK_LASTS
+        self._opening: list[Any] | None = None  # paid in the reset, which shows no rewards
         self._gone: list[Any] = []
         self._mover = self._moves = self._limit = 0
 
@@ -84,17 +98,33 @@ class Turns:
         """`old` is for an env that has only `dones`."""
         self._gone, self._old, self._payments = [], old, Payments(self._roster)
         self._moves, self._limit = 0, min(time_limit() or sys.maxsize, sys.maxsize)
-        return self._show(self._dicts.listed({}, 0.0), {}, 0)
+        totals = self._totals()
+        rewards = self._payments.at_reset(totals)
+        first = self._show(rewards, totals, 0)
+        self._opening = rewards if any(rewards) else None
+        return first if self._opening is None else first._replace(rewards=[0.0] * len(rewards))
 
     def play(self, actions: Sequence[Any]) -> Timestep:
         self._env.step(actions[self._mover])
         self._moves += 1
-        rewards, totals = self._dicts.listed(self._env.rewards, 0.0), self._totals()
+        rewards = self._dicts.listed({} if self._asks_last else self._env.rewards, 0.0)
+        totals = self._totals()
         self._payments.after_move(rewards, totals)
+        if self._opening is not None:
+            for index in range(len(rewards)):
+                rewards[index] = _number(rewards[index]) + self._opening[index]
+            self._opening = None
         return self._show(rewards, totals, 1)
 
     def _totals(self) -> Any:
-        return getattr(self._env, "_cumulative_rewards", None) or {}
+        return {} if self._asks_last else getattr(self._env, "_cumulative_rewards", None) or {}
+
+    def _ask_last(self, seen: list[Any], rewards: list[Any], infos: dict[Any, Any]) -> None:
+        """Write down what `last()` gives the player whose turn it is."""
+        agent, result = self._env.agent_selection, self._env.last()
+        index = self._roster.index(agent)
+        seen[index], infos[agent] = own_arrays(result[0]), result[-1]
+        rewards[index] += _number(result[1])
 
     def _show(self, rewards: list[Any], totals: Any, moves: int) -> Timestep:
         env, count = self._env, len(self._roster)
@@ -125,11 +155,17 @@ class Turns:
         self._gone = gone
         infos = dict(env.infos) if gone or not present else {}  # before they are removed
         is_last = len(present) == len(gone)
-        if not is_last:
+        state = self._state.read(True) if is_last else None
+        if is_last and self._asks_last:
+            state = own_arrays(state)  # the env may clear it as its players leave
+        if not is_last or self._asks_last:
             for _ in gone:
                 if env.agent_selection in gone:
+                    if self._asks_last:
+                        self._ask_last(seen, rewards, infos)
                     env.step(None)
                     totals = self._totals()
+        if not is_last:
             mover = env.agent_selection
             self._mover = self._roster.index(mover)
             self._payments.on_turn(rewards, totals, self._mover)
@@ -137,9 +173,14 @@ class Turns:
                 for index in range(count):
                     if alive[index] and index != self._mover and self._roster[index] not in gone:
                         seen[index] = own_arrays(env.observe(self._roster[index]))
-            seen[self._mover], acting[self._mover] = env.observe(mover), True
-            infos.update(env.infos)
-        state = self._state.read(is_last)
+            acting[self._mover] = True
+            if self._asks_last:
+                infos.update(env.infos)
+                self._ask_last(seen, rewards, infos)
+            else:
+                seen[self._mover] = env.observe(mover)
+                infos.update(env.infos)
+            state = self._state.read(False)
         masks = self._dicts.masks_in(infos)
         return build(
             Timestep, (seen, rewards, ends, cuts, state, masks, alive, acting, infos, None)
