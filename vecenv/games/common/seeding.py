@@ -8,15 +8,16 @@ import functools
 import inspect
 import pickle
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from vecenv.core.env_context import factory_seed, notify
+from vecenv.core.env_context import factory_seed, notify, provider
 from vecenv.core.logs import DROPPED_SEED, SHARED_SEED
-from vecenv.core.wrappers import has_own, held, layers
+from vecenv.core.wrappers import has_own, held, layers, on_class
 from vecenv.games.common.introspection import takes
 
 # The seed of the env whose game is being built.
@@ -81,18 +82,65 @@ def reach_smacv2(parts: Sequence[Any]) -> None:
             distribution.rng = np.random.Generator(np.random.mtrand.get_bit_generator())
 
 
+class _EnvsOwnGenerator(np.random.Generator):
+    """Draws from numpy's global generator, which in a game's call is that env's own.
+
+    With `workers=0` the caller holds the same space, and must not draw from its own global one.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        if provider.get() is None and not name.startswith("_"):
+            return getattr(self._for_the_caller, name)
+        return super().__getattribute__(name)
+
+    @functools.cached_property
+    def _for_the_caller(self) -> np.random.Generator:
+        return np.random.default_rng()
+
+    def __reduce__(self) -> Any:
+        return np.random.default_rng, ()  # or all copies of a space would draw the same numbers
+
+
+def _reach_spaces(found: Any) -> None:
+    """An unseeded space takes fresh entropy when it is first sampled, as for a random opponent.
+
+    A seed of its own would not do: several envs may share the space.
+    """
+    if isinstance(found, (Mapping, spaces.Tuple, tuple, list)):
+        for part in found.values() if isinstance(found, Mapping) else found:
+            _reach_spaces(part)
+    elif isinstance(found, spaces.Space) and getattr(found, "_np_random", None) is None:
+        found._np_random = _EnvsOwnGenerator(np.random.mtrand.get_bit_generator())
+
+
+def _action_spaces(layer: Any) -> list[Any]:
+    """Those of one layer of an env, which has them as attributes, or by agent from a method."""
+    space = getattr(layer, "action_space", None) if has_own(layer, "action_space") else None
+    if callable(space):
+        is_stock = getattr(space, "__qualname__", "").removesuffix(".action_space") in _BASES
+        space = None if is_stock else list(map(space, getattr(layer, "possible_agents", ())))
+    return [space, held(layer, "action_spaces"), on_class(layer, "action_spaces")]
+
+
 class Seeding:
     """Seeds one env. Make it while that env is being built, when its factory's seed is known."""
 
     def __init__(self, env: Any) -> None:
         self._env = env
         self._built_with = factory_seed.get()
+        self._has_reached_spaces = False
 
     def give(self, seed: int, reset_accepts_it: bool) -> bool:
         """Pass the seed on if `reset` will not, and return whether it has a way into the game.
 
         Call this before a seeded reset, and still give that reset `seed=` if it accepts it.
         """
+        if not self._has_reached_spaces:
+            self._has_reached_spaces = True
+            for layer in layers(self._env):
+                # A wrapper may rename or hide agents, so that a layer refuses some that it lists.
+                with contextlib.suppress(Exception):
+                    _reach_spaces(_action_spaces(layer))
         built_with, self._built_with = self._built_with, None
         if reset_accepts_it and self._reset_ignoring_seed is None:
             return True
