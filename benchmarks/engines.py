@@ -84,15 +84,16 @@ def pool(task, num_envs):
 def _both_ways(name, title, count, game, bare, **settings):
     ours = functools.partial(runner, game, **settings)
     inline = functools.partial(ours, workers=0)
+    label = f"{title}, `workers={settings['workers']}`" if "workers" in settings else title
     return {
-        name: Case(title, count, ours, BARE, bare),
+        name: Case(label, count, ours, BARE, bare),
         f"{name}-inline": Case(f"{title}, `workers=0`", count, inline, BARE, bare),
     }
 
 
 def _vmas(name, scenario, options):
     bare, game = functools.partial(bare_vmas, scenario, options), f"vmas:{scenario}"
-    return _both_ways(name, f"`{game}`", ENVS, game, bare, game_kwargs=options)
+    return _both_ways(name, f"`{game}`", ENVS, game, bare, workers=2, game_kwargs=options)
 
 
 def _vector(name, title, build, count=ENVS):
