@@ -17,6 +17,7 @@ SLOW = re.compile(
     r"|test_orphans|test_check\.py|is_as_released\[[1-9]"
     r"|test_(service|keeper|recovery_binaries)\.py|test_killed_workers_change_nothing"
     r"|as_a_plain_loop\[\w+-2\]|take_turns_across_jobs|test_a_crash_or_a_hang_is_survived"
+    r"|test_(changed_settings|sharing|workers|recovery_interrupts)\.py|is_the_oracles\[[4-9]"
 )
 # These read /proc, or use CPU affinity, memfd, namespaces or a subreaper.
 LINUX_ONLY = re.compile(

@@ -81,6 +81,8 @@ def signalled_at(moment, repeated):
 
     def hook(frame, event, _):
         inside = frame.f_code.co_filename.startswith(HOME) and os.getpid() == process
+        # Closing a generator expression runs no code, so a real signal cannot strike there.
+        inside = inside and frame.f_code.co_name != "<genexpr>"
         if inside and (now := next(moments)) >= moment and (repeated or now == moment):
             sent.append(now)
             signal.raise_signal(signal.SIGINT)

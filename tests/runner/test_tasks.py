@@ -9,7 +9,7 @@ from journal_games import MODES, Walk, kill_worker, play
 import vecenv
 from vecenv.core import limits
 from vecenv.rollout import Collector
-from vecenv.stepper.game_store import GameStore
+from vecenv.stepper.game_requests import GameRequests
 
 HOSTS = [{"workers": 0}, {"workers": 2}, {"standby": 1}, {"workers": 1, "on_fault": "resume"}]
 
@@ -61,9 +61,9 @@ def test_options_outlive_a_worker(on_fault):
 def test_an_env_that_has_taken_its_options_keeps_them_when_another_fails(monkeypatch):
     with make(workers=0, journal=True) as envs:
         envs.reset()
-        answer = GameStore._answer
+        answer = GameRequests.answer
         monkeypatch.setattr(
-            GameStore, "_answer", lambda *given: 1 / (1 - given[1]) and answer(*given)
+            GameRequests, "answer", lambda *given: 1 / (1 - given[1]) and answer(*given)
         )
         with pytest.raises(vecenv.GameError, match="env 1"):
             envs.set_options({"start": 50})

@@ -189,6 +189,7 @@ class GameStore:
     def clear_away(self, reply: Reply) -> None:
         """Close the games that the reply reports as gone."""
         shared = isinstance(self.games, SharedBatchedGame)
+        unasked = reply.failures.keys() - reply.env_ids if reply.failures else ()
         for env, failure in list(reply.failures.items()):
             if failure.loses_game:
                 self.requests.owed.pop(env, None)
@@ -198,7 +199,7 @@ class GameStore:
             is_fault = failure.kind is FailureKind.FAULT and failure is not DISCARDED
             if is_fault and self.games.by_env and not shared:
                 reply.failures[env] = dataclasses.replace(failure, has_neighbours=True)
-            if env not in reply.env_ids:
+            if env in unasked:
                 self._lost[env] = dataclasses.replace(reply.failures.pop(env), phase=Phase.IDLE)
 
     def close(self) -> None:
