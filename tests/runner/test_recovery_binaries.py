@@ -6,6 +6,7 @@ import pathlib
 import re
 import signal
 
+import numpy as np
 import psutil
 import pytest
 from doc_examples import run_page
@@ -54,13 +55,16 @@ def test_a_batched_games_dead_process_costs_all_its_envs_their_episodes():
         def __init__(self):
             self.server = Supervisor(python(ECHO, "{port}", name="echo")).start()
 
+        def step(self, rows, actions):
+            self.out.obs[rows, :, T] += 1
+
     with make(Served, 2, workers=0) as envs:
         envs.reset()
         assert not step(envs).faulted.any()
         (before,) = pids(envs, "game")
         kill(before)
-        until(lambda: envs.processes()[0].state == "failed")
-        assert step(envs).faulted.all() and step(envs).obs[:, 0, T].tolist() == [1, 1]
+        faulted = until(lambda: np.flatnonzero(step(envs).faulted).tolist())
+        assert faulted == [0, 1] and step(envs).obs[:, 0, T].tolist() == [1, 1]
         assert [fault.cause for fault in envs.stats.faults] == [
             "in step, echo was killed by SIGKILL"
         ] * 2
