@@ -177,6 +177,20 @@ def test_the_episode_after_a_fault_has_the_latest_settings(autoreset, when, sett
         assert [step(envs) for _ in range(4)][-1].episodes[0].index == 1
 
 
+@pytest.mark.parametrize("autoreset", ["next_step", "disabled"])
+def test_a_checkpoint_straight_after_a_fault_has_the_latest_settings(autoreset):
+    with make(Geared, 1, autoreset=autoreset, journal=True) as envs:
+        envs.reset()
+        kill_worker(envs)
+        assert step(envs).faulted[0]
+        envs.set_options({"level": 5})
+        envs.call("set_speed", 7)
+        batch = envs.load_state_dict(envs.state_dict())
+        assert batch.obs[0, 0, [T, LEVEL, SPEED]].tolist() == [0, 5, 7]
+        step(envs)
+        assert envs.load_state_dict(envs.state_dict()).obs[0, 0, T] == 1
+
+
 @pytest.mark.parametrize("name", ["_vecenv.discard", "set_speed()", 3])
 def test_names_that_no_game_has_are_refused(name):
     with make(Geared, 1, workers=0) as envs:

@@ -119,7 +119,8 @@ class CheckpointWriter:
     def _env(self, env: int, stream: Stream, left_out: list[str]) -> dict[str, Any]:
         state, journal = self._scheduler.states[env], self._scheduler.journal
         tape = None if journal is None or state.episode is NO_EPISODE else journal.tapes[env]
-        if tape is not None and not tape.is_live:
+        # An outdated episode has not been shown, and would have been begun again.
+        if tape is not None and (not tape.is_live or state.is_outdated):
             tape = None
         episode, obstacle = (None, None) if tape is None else _write_episode(tape, left_out)
         lost_options: list[str] = []

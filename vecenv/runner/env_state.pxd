@@ -20,7 +20,8 @@ cdef class EnvState:
     cdef readonly object command, seed
     cdef readonly Py_ssize_t index
     cdef public Py_ssize_t upcoming
-    cdef bint is_over, is_outdated, seeds_episodes, is_counted
+    cdef bint is_over, seeds_episodes, is_counted
+    cdef readonly bint is_outdated
     cdef readonly set other_calls
     cpdef set_episode(self, State state)
     cpdef set_request(self, State state)
