@@ -17,12 +17,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vecenv.backends.local.worker import in_worker
 from vecenv.core.arguments import choice, flag, optional, positive, require_int
 from vecenv.core.batch_arrays import BatchedWrapper
 from vecenv.core.env_context import current_env_id, current_instance, has_standbys, worker_seeds
 from vecenv.core.errors import ConfigError, GameFault
 from vecenv.core.game import BatchedGame, Game, GameWrapper, Infos, Timestep
+from vecenv.core.worker_process import in_worker
 from vecenv.supervisor.logs import open_log
 
 __all__ = ["Inject"]

@@ -76,9 +76,7 @@ class _Writer:
     def plain(self, value: Any, within: tuple[int, ...]) -> Any:
         if value is None or type(value) in (str, int, bool):
             return value
-        if not self._with_spaces and is_shared(
-            value
-        ):  # the caller's, which a copy would not follow
+        if not self._with_spaces and is_shared(value):  # a copy would not follow the caller's
             raise self._refusal_to_copy(describe(value))
         if isinstance(value, (np.ndarray, np.generic)) and _is_raw(value):
             found = {"dtype": value.dtype.str, "blob": self._blob(np.asarray(value).tobytes())}

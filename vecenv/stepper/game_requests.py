@@ -38,6 +38,10 @@ class GameRequests:
         self.owed: dict[int, dict[str, Any]] = {}
         self._envs, self._monitor, self._obey = envs, monitor, obey
 
+    @property
+    def _is_batched(self) -> bool:
+        return isinstance(self.games, SharedBatchedGame)
+
     def call(self, command: Call, reply: Reply) -> None:
         asked, result = None, None
         for env, request in zip(*command, strict=True):
@@ -64,8 +68,7 @@ class GameRequests:
     def _part_of(self, result: Any, env: int) -> Any:
         if type(result) is not ByRow:
             return result
-        is_batched = isinstance(self.games, SharedBatchedGame)
-        return result[env - self._envs[0] if is_batched else 0]
+        return result[env - self._envs[0] if self._is_batched else 0]
 
     def is_shared(self, request: Request) -> bool:
         """Whether the request reaches one object that serves all of this stepper's envs."""
@@ -112,15 +115,13 @@ class GameRequests:
 
     def owing(self, envs: Sequence[int]) -> list[int]:
         """Those of `envs` whose games lack a setting."""
-        is_batched = isinstance(self.games, SharedBatchedGame)
-        return [env for env in envs if env in self.owed or (is_batched and self.owed)]
+        return [env for env in envs if env in self.owed or (self._is_batched and self.owed)]
 
     def give_owed(self, envs: Sequence[int]) -> None:
         """Give games that have just been reset what they lack, or fail their envs."""
-        is_batched = isinstance(self.games, SharedBatchedGame)
         failures = self._monitor.failures
-        for holder in list(self.owed) if is_batched else envs:
-            failing = envs if is_batched else [holder]
+        for holder in list(self.owed) if self._is_batched else envs:
+            failing = envs if self._is_batched else [holder]
             if failures.keys().isdisjoint(failing) and (
                 failure := self._give_owed(holder, failing[0])
             ):
@@ -143,6 +144,6 @@ class GameRequests:
 
     def _call_failed(self, env: int, error: Exception) -> None:
         failure = self._monitor.raised(env, error)
-        if isinstance(self.games, SharedBatchedGame) and failure.kind is FailureKind.FAULT:
+        if self._is_batched and failure.kind is FailureKind.FAULT:
             for other in self.games.by_env:  # they had the one game between them
                 self._monitor.failures.setdefault(other, dataclasses.replace(failure, blamed=False))

@@ -10,7 +10,7 @@ from vecenv.backends.local import packets, worker
 from vecenv.backends.local.handover import has_futex
 from vecenv.backends.local.pickling import pickle_for_worker
 from vecenv.core.compiled import COMPILED, PACKAGE
-from vecenv.core.worker_variables import NO_PREALLOCATION, WORKER_MARK
+from vecenv.core.worker_process import NO_PREALLOCATION
 from vecenv.supervisor.tree import ProcessTree
 
 _THREAD_VARIABLES = (
@@ -46,7 +46,7 @@ class Launcher:
         path = [entry for entry in sys.path if isinstance(entry, str)]
         self._paths = json.dumps([str(PACKAGE.parent), *path])
         self._env = {k: v for k, v in os.environ.items() if not k.startswith(_MPI_PREFIXES)}
-        self._env = {**NO_PREALLOCATION, **self._env, WORKER_MARK: "1"}
+        self._env = {**NO_PREALLOCATION, **self._env}
         self._env.setdefault("PYTHONHASHSEED", "0")  # or the order of a set of strings would vary
         self._env["VECENV_NO_C"] = str(int(not COMPILED))
         # The other libraries fall back on OMP_NUM_THREADS, so a default would override that one.
@@ -72,7 +72,7 @@ class Launcher:
 
         def run() -> None:
             os.close(ours)
-            names = (*_THREAD_VARIABLES, *NO_PREALLOCATION, WORKER_MARK)
+            names = (*_THREAD_VARIABLES, *NO_PREALLOCATION)
             os.environ.update({k: self._env[k] for k in names if k in self._env})
             worker.main(*arguments, boot)
 

@@ -27,6 +27,7 @@ from vecenv.core.failures import Failure, FailureKind, Phase
 from vecenv.core.layout import Layout
 from vecenv.core.messages import Builder, Step, StepperConfig
 from vecenv.core.reply import Reply
+from vecenv.core.worker_process import become_worker
 from vecenv.stepper.snapshot import dumps
 from vecenv.stepper.stepper import Stepper
 from vecenv.supervisor.usage import tree_memory_bytes
@@ -34,8 +35,6 @@ from vecenv.supervisor.usage import tree_memory_bytes
 _MEMORY_CHECK_SHARE = 0.01
 _LONGEST_MEMORY_PAUSE_S = 2.0
 _NOTABLE_GROWTH = 1.02
-
-_worker_pid: int | None = None
 
 
 class Boot(NamedTuple):
@@ -75,14 +74,9 @@ def _refuse_breakpoint(*args: Any, **kwargs: Any) -> None:
     )
 
 
-def in_worker() -> bool:
-    return os.getpid() == _worker_pid
-
-
 def main(socket: int, status: int, memory: int, uses_futex: int, boot: Boot | None = None) -> None:
     """Serve until the runner hangs up. Without `boot`, that is the first thing to arrive."""
-    global _worker_pid
-    _worker_pid = os.getpid()
+    become_worker()
     for fd in (socket, status, memory):
         os.set_inheritable(fd, False)
     for stream in (sys.stdout, sys.stderr):

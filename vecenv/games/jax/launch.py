@@ -13,7 +13,7 @@ from typing import Any
 
 from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.core.game import BatchedGame
-from vecenv.core.worker_variables import NO_PREALLOCATION, in_worker
+from vecenv.core.worker_process import NO_PREALLOCATION, in_worker
 from vecenv.games.common.naming import Factory, WithOptions, in_one_worker
 
 _forked_from_jax = False

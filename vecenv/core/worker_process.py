@@ -1,4 +1,4 @@
-"""The variables of a worker's environment that both its launcher and its games know of."""
+"""What a worker's own code and its games both know of that process."""
 
 from __future__ import annotations
 
@@ -6,9 +6,15 @@ import os
 
 # Otherwise each process that starts JAX takes 75% of the GPU's memory at once.
 NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-WORKER_MARK = "VECENV_WORKER"
+
+_worker_pid: int | None = None
+
+
+def become_worker() -> None:
+    global _worker_pid
+    _worker_pid = os.getpid()
 
 
 def in_worker() -> bool:
     """Whether this process is a worker, rather than the caller's own."""
-    return os.environ.get(WORKER_MARK) == "1"
+    return os.getpid() == _worker_pid
