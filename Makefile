@@ -3,7 +3,7 @@ BIN := .venv/bin
 SOURCES := vecenv pytest_vecenv.py setup.py docs/conf.py servers tests benchmarks examples
 CORE := $(wildcard $(patsubst %.pxd,%.p*,$(shell find vecenv -name '*.pxd')))
 # These run again uncompiled, and under the sanitizers.
-CORE_TESTS := tests/core/test_field.py tests/stepper tests/backends/test_conformance.py \
+CORE_TESTS := tests/table/test_field.py tests/worker tests/hosts/test_conformance.py \
 	$(patsubst %,tests/games/test_%.py,interfaces mock_games mpe) tests/adapters/test_xuance_envs.py \
 	$(patsubst %,tests/runner/test_%.py,properties bad_input owned_arrays) \
 	'tests/runner/test_same_as_release.py::test_everything_that_a_user_sees_is_as_released[0]'
@@ -25,7 +25,7 @@ slow-tests: .venv/.dev
 	$(BIN)/pytest -n 2 -m slow
 
 sanitizers: .venv/.dev
-	tests/sanitizers.sh -n 2 -k 'not TestWorkers' $(CORE_TESTS) tests/backends/local/test_handover.py
+	tests/sanitizers.sh -n 2 -k 'not TestWorkers' $(CORE_TESTS) tests/hosts/local/test_handover.py
 
 # Coverage cannot see into the compiled core, so the core runs as Python.
 coverage: .venv/.dev

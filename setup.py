@@ -11,7 +11,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-CORE = runpy.run_path("vecenv/core/compiled.py")
+CORE = runpy.run_path("vecenv/compiled.py")
 DIGEST = CORE["source_digest"]()
 DIRECTIVES = {
     "language_level": 3,
@@ -44,7 +44,7 @@ class BuildCore(build_ext):
         self.parallel, self.force = self.parallel or os.cpu_count(), True
         stamp = CORE["STAMP"]
         if not self.inplace:
-            stamp = Path(self.build_lib, "vecenv", "core", stamp.name)
+            stamp = Path(self.build_lib, "vecenv", stamp.name)
         stamp.unlink(missing_ok=True)
         outputs = [Path(self.get_ext_fullpath(each.name)) for each in self.extensions]
         for output in outputs:

@@ -21,7 +21,7 @@ from workloads import WORKLOADS
 
 import vecenv
 from vecenv.bench.machine import describe_machine
-from vecenv.core.draft import Draft
+from vecenv.store.draft import Draft
 
 VERSION = 1
 CHARTED = "spread"  # the row that the README shows

@@ -18,7 +18,7 @@ from environments import ROOT
 from pairs import Case, drawn_actions, runner
 from trial import touch
 
-from vecenv.core.old_spaces import from_gym
+from vecenv.spec.spaces import from_gym
 
 ENVS, ATARI_ENVS = 1024, 128
 BARE = "The engine alone"

@@ -21,7 +21,7 @@ from pairs import Case, drawn_actions, fields, runner, steps_per_second
 from trial import touch
 
 import vecenv
-from vecenv.backends.cpus import usable_cpus
+from vecenv.hosts.cpus import usable_cpus
 
 sys.path.append(str(ROOT / "tests/support"))
 

@@ -20,7 +20,7 @@ from trial import touch
 
 import vecenv
 from vecenv.bench.machine import describe_machine, machine_in_words
-from vecenv.core.compiled import DESCRIPTION
+from vecenv.compiled import DESCRIPTION
 
 DRAWN_STEPS = 101
 HEADER = ["Game", "Envs", "Env-steps/s", "Against", "Ratio", "Quartiles"]

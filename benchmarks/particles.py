@@ -16,8 +16,8 @@ from numpy_spread import AGENTS, NumpySpread
 from pairs import Case, drawn_actions, runner
 from trial import touch
 
-from vecenv.core.batch_arrays import allocate
 from vecenv.games.mpe import GAMES
+from vecenv.table.batch_arrays import allocate
 
 ENVS = 1024
 # mpe2's rate is no higher with more envs, and one step of 1,024 would outlast a turn.

@@ -3,7 +3,7 @@
 from rows import BEST_PEER, OURS, PEER
 
 from vecenv.bench.machine import machine_in_words
-from vecenv.core.draft import Draft
+from vecenv.store.draft import Draft
 
 BUSY_PERCENT = 20
 _COLOURS = {OURS: "#0b6fb8", PEER: "#8d949b"}

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from vecenv.backends.cpus import usable_cpus
+from vecenv.hosts.cpus import usable_cpus
 
 OURS, PEER, REFERENCE, ASIDE = "ours", "peer", "reference", "aside"
 BEST_PEER, LIMIT, PLAIN = "the best peer", "the limit", "a plain loop"

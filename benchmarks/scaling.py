@@ -23,11 +23,11 @@ from environments import HERE, ROOT
 from workloads import EPISODE_STEPS, NoOp, simple_spread
 
 import vecenv
-from vecenv.backends.cpus import usable_cpus
-from vecenv.backends.local import waiter
 from vecenv.bench.machine import describe_machine, machine_in_words
 from vecenv.bench.timing import memory_bytes
-from vecenv.core.draft import Draft
+from vecenv.hosts.cpus import usable_cpus
+from vecenv.hosts.local import waiter
+from vecenv.store.draft import Draft
 
 VERSION = 1
 ENVS_PER_WORKER = 8  # in the projection

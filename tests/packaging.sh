@@ -23,7 +23,7 @@ try() {
 import importlib.resources, importlib.util, json, subprocess, sys
 
 import vecenv.servers.service.server  # loads the descriptor sets of the service
-from vecenv.core.compiled import COMPILED, DESCRIPTION
+from vecenv.compiled import COMPILED, DESCRIPTION
 
 assert COMPILED == (sys.argv[1] == "yes"), DESCRIPTION
 assert importlib.util.find_spec("servers") is None

@@ -17,7 +17,7 @@ export PYTHONPATH=$work/lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
 export LD_PRELOAD
 field=$(.venv/bin/python -I -c 'import os, sys; sys.path.insert(0, os.environ["PYTHONPATH"])
-import vecenv.core.field as field; print(field.__file__)')
+import vecenv.table.field as field; print(field.__file__)')
 grep -q __asan_report "$field" || { echo "$field is not a sanitized build" >&2; exit 1; }
 # Only Python's streams are captured, so that a report is not lost with its process.
 .venv/bin/pytest --capture=sys "$@"

@@ -12,9 +12,9 @@ from PIL import Image
 import vecenv
 from vecenv.bench import plot, saved
 from vecenv.bench.settings import Job
-from vecenv.core.draft import Draft
 from vecenv.episode_log import curves, drawing
 from vecenv.recording import Recording
+from vecenv.store.draft import Draft
 from vecenv.supervisor import Command, Prints, Supervisor
 
 DATA = Path(__file__).parent / "data"

@@ -7,12 +7,12 @@ import pytest
 from full_disk import files_limited_to
 
 import vecenv
-from vecenv.core.tally import FAULT_HISTORY
 from vecenv.episode_log import EpisodeLog, read_log
 from vecenv.episode_log.curves import panels_of
 from vecenv.faults import Inject
 from vecenv.rollout import Collector
 from vecenv.runner.control import watchers
+from vecenv.table.tally import FAULT_HISTORY
 
 # Written by the first release. Never edit it: it must always load.
 VERSION_1 = Path(__file__).parent / "data" / "episodes_v1.jsonl"

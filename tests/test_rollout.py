@@ -9,9 +9,9 @@ import pytest
 from gymnasium import spaces
 
 import vecenv
-from vecenv.core.nested import map_arrays
 from vecenv.faults import Inject
 from vecenv.rollout import Collector, Rollout, gae
+from vecenv.spec.nested import map_arrays
 
 MODES = ["same_step", "next_step", "disabled"]
 ARRAYS = [field.name for field in dataclasses.fields(Rollout) if field.name != "episodes"]

@@ -14,11 +14,11 @@ import pytest
 from journal_games import MODES, GlobalLuck, OwnMap, Trap, Unrepeatable, Walk, play, run, shown
 
 import vecenv
-from vecenv.core.own_requests import DISCARD
-from vecenv.core.seeding import episode_seed
 from vecenv.faults import Inject
-from vecenv.runner.journal import trace_folder
+from vecenv.spec.seeding import episode_seed
+from vecenv.store import trace_folder
 from vecenv.transforms import FrameStack
+from vecenv.worker.own_requests import DISCARD
 
 DATA = Path(__file__).parent / "data"
 

@@ -4,8 +4,8 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from vecenv.core.env_context import ProcessInfo, current_env_id
-from vecenv.core.errors import (
+from vecenv import compiled as _compiled  # noqa: F401 - first, since it decides how the rest loads
+from vecenv.errors import (
     ActionError,
     AlreadySteppingError,
     ConfigError,
@@ -18,13 +18,14 @@ from vecenv.core.errors import (
     ServiceError,
     VecEnvError,
 )
-from vecenv.core.family import Family, Outcome
-from vecenv.core.game import BatchArrays, BatchedGame, Game, GameSpec, GameWrapper, Timestep
-from vecenv.core.spec import GroupSpec, Spec
-from vecenv.core.stats import Episode, Fault, Stats
 from vecenv.factory import connect, make
 from vecenv.runner.batch import Batch, GroupBatch
 from vecenv.runner.runner import Runner
+from vecenv.spec.family import Family, Outcome
+from vecenv.spec.game import BatchArrays, BatchedGame, Game, GameSpec, GameWrapper, Timestep
+from vecenv.spec.groups import GroupSpec, Spec
+from vecenv.supervisor.env_context import ProcessInfo, current_env_id
+from vecenv.table.stats import Episode, Fault, Stats
 
 if TYPE_CHECKING:
     from vecenv.adapters.xuance.envs import (
@@ -36,10 +37,10 @@ if TYPE_CHECKING:
         SubprocVecMultiAgentEnv,
     )
     from vecenv.checking import check
-    from vecenv.evaluation import evaluate
     from vecenv.replaying import replay
-    from vecenv.runner.lineup import Lineup
-    from vecenv.tournaments import tournament
+    from vecenv.rollout.evaluation import evaluate
+    from vecenv.rollout.lineup import Lineup
+    from vecenv.rollout.tournaments import tournament
 
 __version__ = "0.2.0"
 
@@ -98,17 +99,24 @@ _MODULES = (
     "supervisor",
     "transforms",
 )
-# Pickles from the first release name these modules as the homes of the public classes.
-for _name in ("errors", "family", "game", "spec", "stats"):
-    sys.modules[f"vecenv.{_name}"] = sys.modules[f"vecenv.core.{_name}"]
-sys.modules["vecenv.scope"] = sys.modules[ProcessInfo.__module__]
+# Pickles name a class by its module. New ones name this one, so that the files may move.
+for _class in filter(None, map(globals().get, __all__)):
+    if isinstance(_class, type):
+        _class.__module__ = __name__
+
+# Those of earlier releases name these.
+for _name in ("family", "game", "scope", "stats"):
+    sys.modules[f"vecenv.{_name}"] = sys.modules[__name__]
+for _name in ("env_context", "errors", "family", "game", "spec", "stats"):
+    sys.modules[f"vecenv.core.{_name}"] = sys.modules[__name__]
+sys.modules["vecenv.core.failures"] = sys.modules["vecenv.errors"]
 
 _HOMES = {
     "check": "checking",
-    "evaluate": "evaluation",
+    "evaluate": "rollout.evaluation",
     "replay": "replaying",
-    "tournament": "tournaments",
-    "Lineup": "runner.lineup",
+    "tournament": "rollout.tournaments",
+    "Lineup": "rollout.lineup",
 }
 
 

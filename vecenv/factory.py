@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.backends import Backend
-from vecenv.backends.cpus import usable_cpus
-from vecenv.core.abilities import ModeError
-from vecenv.core.arguments import (
+from vecenv.arguments import (
+    MOST_ENVS,
+    MOST_WORKERS,
     Default,
     choice,
+    count_within,
     flag,
     mapping,
     mode,
@@ -24,22 +24,24 @@ from vecenv.core.arguments import (
     positive,
     require_int,
 )
-from vecenv.core.copying import own_copy
-from vecenv.core.errors import ConfigError
-from vecenv.core.family import Family, find_family
-from vecenv.core.game import Game, GameSpec
-from vecenv.core.joining import checked_cover, differ, joined_spec
-from vecenv.core.limits import MOST_ENVS, MOST_WORKERS, count_within
-from vecenv.core.logs import log_levels
-from vecenv.core.messages import Builder, StepperConfig
-from vecenv.core.seeding import Seed, env_seeds
-from vecenv.core.spec import Autoreset, InfoPolicy, common_spec
+from vecenv.errors import ConfigError
 from vecenv.games.common.naming import Factory
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
-from vecenv.runner.journal.origin import Origin
-from vecenv.runner.journal.trace_folder import prepare_folder
+from vecenv.hosts import Backend
+from vecenv.hosts.cpus import usable_cpus
 from vecenv.runner.runner import Runner, RunnerConfig
+from vecenv.spec.family import Family, find_family
+from vecenv.spec.game import Game, GameSpec
+from vecenv.spec.groups import Autoreset, InfoPolicy, common_spec
+from vecenv.spec.padding import checked_cover, differ, joined_spec
+from vecenv.spec.seeding import Seed, env_seeds
+from vecenv.store.origin import Origin
+from vecenv.store.trace_folder import prepare_folder
+from vecenv.values.copying import own_copy
+from vecenv.worker.abilities import ModeError
+from vecenv.worker.logs import log_levels
+from vecenv.worker.messages import Builder, StepperConfig
 
 _DEFAULT_INFOS = Default("final")
 _NO_KWARGS: Mapping[str, Any] = {}  # one object, so that envs without options share a builder
@@ -161,7 +163,7 @@ def make(
         return Runner(_local_backend(hosted, builders, workers, start_method), config, settings)
     if start_method == "fork":
         raise ConfigError('a Ray actor has threads, so it cannot use start_method="fork"')
-    from vecenv.backends.remote.ray import ray_backend
+    from vecenv.hosts.remote.ray import ray_backend
 
     workers = _remote_workers(workers, len(builders))
     actors = optional(require_int, "ray_actors", ray_actors)
@@ -229,8 +231,8 @@ def connect(
         GameError: A game raised while it was being built.
     """
     given = dict(locals())
-    from vecenv.backends.remote.grpc.channels import Target
-    from vecenv.backends.remote.grpc.link import grpc_backend
+    from vecenv.hosts.remote.grpc.channels import Target
+    from vecenv.hosts.remote.grpc.link import grpc_backend
 
     if not isinstance(game, str):
         raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
@@ -396,10 +398,10 @@ def _local_backend(
     if _workers(workers, len(builders)) == 0:
         if config.recycle_after_episodes or config.recycle_above_mb:
             raise ConfigError("recycling replaces worker processes, so it needs workers above 0")
-        from vecenv.backends.inline import InlineBackend
+        from vecenv.hosts.inline import InlineBackend
 
         return InlineBackend(config, builders)
-    from vecenv.backends.local.backend import LocalBackend
+    from vecenv.hosts.local.backend import LocalBackend
 
     return LocalBackend(config, builders, int(workers), start_method)
 

@@ -17,13 +17,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vecenv.core.arguments import choice, flag, optional, positive, require_int
-from vecenv.core.batch_arrays import BatchedWrapper
-from vecenv.core.env_context import current_env_id, current_instance, has_standbys, worker_seeds
-from vecenv.core.errors import ConfigError, GameFault
-from vecenv.core.game import BatchedGame, Game, GameWrapper, Infos, Timestep
-from vecenv.core.worker_process import in_worker
+from vecenv.arguments import choice, flag, optional, positive, require_int
+from vecenv.errors import ConfigError, GameFault
+from vecenv.spec.game import BatchedGame, Game, GameWrapper, Infos, Timestep
+from vecenv.supervisor.env_context import (
+    current_env_id,
+    current_instance,
+    has_standbys,
+    in_worker,
+    worker_seeds,
+)
 from vecenv.supervisor.logs import open_log
+from vecenv.table.batch_arrays import BatchedWrapper
 
 __all__ = ["Inject"]
 

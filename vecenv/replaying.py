@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from vecenv import transforms as built_in
-from vecenv.core.arguments import flag
-from vecenv.core.errors import ConfigError, GameError, RestartLimitError, explained
-from vecenv.core.family import SUMMARY_KEYS, Family
-from vecenv.core.game import Game
+from vecenv.arguments import flag
+from vecenv.errors import ConfigError, GameError, RestartLimitError, explained
 from vecenv.factory import make_one_of_many
 from vecenv.faults import Inject
 from vecenv.games.common.naming import Factory
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.journal import stored, trace
 from vecenv.runner.runner import Runner
+from vecenv.spec.family import SUMMARY_KEYS, Family
+from vecenv.spec.game import Game
+from vecenv.store import stored, trace
 
 logger = logging.getLogger("vecenv")
 

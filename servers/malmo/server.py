@@ -15,7 +15,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.games.common.deadline import Deadline
 from vecenv.games.common.endpoints import LOOPBACK, Address
 from vecenv.games.malmo.document import Document

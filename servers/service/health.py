@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from vecenv.core.protobuf import Schema
+from vecenv.values.protobuf import Schema
 
 HEALTH_SERVICE = "grpc.health.v1.Health"
 HEALTH_SCHEMA = Schema(Path(__file__).with_name("health.binpb"))

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from vecenv.core.errors import ConfigError, pip_install, require
+from vecenv.errors import ConfigError, pip_install, require
 
 _COUNTERS = {
     "steps": "Env steps played.",

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from vecenv.core.errors import VecEnvError
-from vecenv.core.game_settings import is_kept_call, method_of
-from vecenv.core.harmless import is_harmless
-from vecenv.core.messages import Call, Command, Request, Reset, Start, Verb
-from vecenv.core.own_requests import KIND, OPEN_TO_CLIENTS, OPTIONS
+from vecenv.errors import VecEnvError
 from vecenv.games.common.naming import suggest
+from vecenv.values.harmless import is_harmless
+from vecenv.worker.game_settings import is_kept_call, method_of
+from vecenv.worker.messages import Call, Command, Request, Reset, Start, Verb
+from vecenv.worker.own_requests import KIND, OPEN_TO_CLIENTS, OPTIONS
 
 
 class Refusal(VecEnvError):

@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from vecenv.core.protobuf import Schema
+from vecenv.values.protobuf import Schema
 
 # Tools differ in which they ask for.
 _VERSIONS = [Schema(Path(__file__).with_name(f"reflection_{v}.binpb")) for v in ("v1", "v1alpha")]

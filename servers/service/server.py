@@ -20,17 +20,17 @@ import grpc
 import psutil
 
 from vecenv import __version__
-from vecenv.backends.remote.grpc import token_files
-from vecenv.backends.remote.grpc.channels import (
+from vecenv.errors import ConfigError
+from vecenv.games.registry import names
+from vecenv.hosts.remote.grpc import token_files
+from vecenv.hosts.remote.grpc.channels import (
     TOKEN_VARIABLE,
     find_token,
     is_loopback,
     join_address,
     keepalive,
 )
-from vecenv.backends.remote.grpc.schema import SCHEMA, SERVICE
-from vecenv.core.errors import ConfigError
-from vecenv.games.registry import names
+from vecenv.hosts.remote.grpc.schema import SCHEMA, SERVICE
 from vecenv.servers.service.health import HEALTH_SCHEMA, HEALTH_SERVICE, MOST_WATCHES, Health
 from vecenv.servers.service.metrics import Metrics
 from vecenv.servers.service.policy import Limits, Policy, Refusal

@@ -13,24 +13,23 @@ from typing import Any
 import grpc
 
 from vecenv import __version__
-from vecenv.backends.cpus import usable_cpus
-from vecenv.backends.remote.grpc import codec
-from vecenv.backends.remote.grpc.schema import SCHEMA
-from vecenv.backends.remote.host import RemoteHost
-from vecenv.backends.remote.protocol import HostReply, ProtocolError
-from vecenv.core.errors import ConfigError, VecEnvError
-from vecenv.core.failures import FailureKind
-from vecenv.core.family import FAMILIES
-from vecenv.core.limits import is_tag
-from vecenv.core.logs import LogRelay
-from vecenv.core.messages import Call, Command, Start, Step, StepperConfig
-from vecenv.core.own_requests import TAG
-from vecenv.core.spec import Autoreset
+from vecenv.arguments import is_tag
+from vecenv.errors import ConfigError, FailureKind, VecEnvError
 from vecenv.factory import checked_config
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
+from vecenv.hosts.cpus import usable_cpus
+from vecenv.hosts.remote.grpc import codec
+from vecenv.hosts.remote.grpc.schema import SCHEMA
+from vecenv.hosts.remote.host import RemoteHost
+from vecenv.hosts.remote.protocol import HostReply, ProtocolError
 from vecenv.servers.service.policy import Limits, Policy, Refusal
 from vecenv.servers.service.totals import GameTotals
+from vecenv.spec.family import FAMILIES
+from vecenv.spec.groups import Autoreset
+from vecenv.worker.logs import LogRelay
+from vecenv.worker.messages import Call, Command, Start, Step, StepperConfig
+from vecenv.worker.own_requests import TAG
 
 logger = logging.getLogger("vecenv")
 

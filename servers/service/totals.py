@@ -8,11 +8,11 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from vecenv.core.failures import FailureCode, FailureKind
-from vecenv.core.family import Family
-from vecenv.core.reply import Reply
-from vecenv.core.stats import Fault, Stats
-from vecenv.core.tally import Recorder
+from vecenv.errors import FailureCode, FailureKind
+from vecenv.spec.family import Family
+from vecenv.table.stats import Fault, Stats
+from vecenv.table.tally import Recorder
+from vecenv.worker.reply import Reply
 
 LATENCY_BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
 

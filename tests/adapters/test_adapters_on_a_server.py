@@ -6,8 +6,8 @@ from serving import Server
 import vecenv
 from vecenv.adapters.common.slot_games import SlotGames
 from vecenv.adapters.gymnasium import wrap
-from vecenv.core.messages import Request, Verb
-from vecenv.core.own_requests import SOURCE
+from vecenv.worker.messages import Request, Verb
+from vecenv.worker.own_requests import SOURCE
 
 GAME = "python:adapter_games:Walk"
 

@@ -9,7 +9,7 @@ from vecenv.bench import saved, tables
 from vecenv.bench.settings import Job, Setting, plan
 from vecenv.bench.shares import PARTS, Reading, time_shares
 from vecenv.bench.sweep import Sweep
-from vecenv.core.compiled import DESCRIPTION
+from vecenv.compiled import DESCRIPTION
 
 
 def edited(tmp_path, edit):

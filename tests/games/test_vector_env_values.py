@@ -8,7 +8,7 @@ from old_gymnasium import needs_modes
 
 import vecenv
 from vecenv import GameError
-from vecenv.core.game import GameWrapper
+from vecenv.spec.game import GameWrapper
 
 ENVS = 3
 PIXELS = spaces.Box(0, 255, (2,), np.uint8)

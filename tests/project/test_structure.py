@@ -14,14 +14,18 @@ ROOT = Path(__file__).parents[2]
 
 # From the bottom up. A part may import only from the lines above its own.
 LAYERS = [
-    "core",
+    "compiled errors",
+    "arguments",
+    "spec",
     "supervisor",
-    "stepper games",
-    "backends transforms",
-    "runner faults",
+    "table values",
+    "worker games",
+    "hosts transforms",
+    "store faults",
+    "runner",
     "factory episode_log",
-    "adapters bench checking evaluation recording replaying rollout servers",
-    "cli tournaments",
+    "adapters bench checking recording replaying rollout servers",
+    "cli",
     "__init__ __main__",
 ]
 HEIGHT = {part: height for height, line in enumerate(LAYERS) for part in line.split()}

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from journal_games import MODES, kill_worker, play
 
 import vecenv
-from vecenv.core.nested import at
 from vecenv.rollout import Collector
+from vecenv.spec.nested import at
 from vecenv.transforms import FrameStack
 
 MAPS = [{"map_name": "3m"}, {"map_name": "8m"}]

@@ -8,8 +8,8 @@ import pytest
 from journal_games import MODES, GlobalLuck, Trap, Walk, play, run, shown
 
 import vecenv
-from vecenv.core.seeding import episode_seed
 from vecenv.faults import Inject
+from vecenv.spec.seeding import episode_seed
 
 
 def episodes_of(envs, steps=40, batch=None):

@@ -14,8 +14,8 @@ from fault_games import Clock
 from games import Counter, Roster
 
 import vecenv
-from vecenv.core.copying import own_copy
 from vecenv.faults import Inject
+from vecenv.values.copying import own_copy
 
 
 class Hidden(gymnasium.Env):

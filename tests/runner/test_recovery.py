@@ -32,8 +32,8 @@ from processes import kill, living, until
 
 import vecenv
 from vecenv import GameError, GameFault, NotSteppingError, RestartLimitError
-from vecenv.backends.local import handle
 from vecenv.faults import Inject
+from vecenv.hosts.local import handle
 
 MODES = ["same_step", "next_step", "disabled"]
 
@@ -290,7 +290,7 @@ def test_our_own_errors_from_game_code_are_game_errors(kind, workers):
 
 def test_a_missing_package_is_not_retried(caplog):
     with pytest.raises(GameError, match="pip install it"):
-        make(lambda: vecenv.core.errors.require("absent", "pip install it"), 1, on_error="restart")
+        make(lambda: vecenv.errors.require("absent", "pip install it"), 1, on_error="restart")
     assert "faulted" not in caplog.text
 
 

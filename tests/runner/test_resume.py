@@ -21,9 +21,9 @@ from journal_games import (
 )
 
 import vecenv
-from vecenv.core.seeding import episode_seed
 from vecenv.faults import Inject
-from vecenv.runner.journal import tape
+from vecenv.spec.seeding import episode_seed
+from vecenv.store import tape
 
 RESUME = {"on_fault": "resume", "start_method": "fork"}
 

@@ -7,9 +7,9 @@ import pytest
 from journal_games import MODES, Walk, kill_worker, play
 
 import vecenv
-from vecenv.core import limits
+from vecenv import arguments as limits
 from vecenv.rollout import Collector
-from vecenv.stepper.game_requests import GameRequests
+from vecenv.worker.game_requests import GameRequests
 
 HOSTS = [{"workers": 0}, {"workers": 2}, {"standby": 1}, {"workers": 1, "on_fault": "resume"}]
 

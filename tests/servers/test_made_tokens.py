@@ -10,9 +10,9 @@ from command_line import invoke
 from serving import Server
 
 import vecenv
-from vecenv.backends.remote.grpc import token_files
-from vecenv.backends.remote.grpc.channels import Target
 from vecenv.cli.status import fetch_status
+from vecenv.hosts.remote.grpc import token_files
+from vecenv.hosts.remote.grpc.channels import Target
 from vecenv.servers.service.policy import Limits, Policy
 from vecenv.servers.service.server import Listener, Service
 

@@ -29,8 +29,8 @@ from service_games import CRASH, SAMPLE
 from serving import Server, allow
 
 import vecenv
-from vecenv.backends.remote.grpc.channels import Target
-from vecenv.backends.remote.grpc.schema import SCHEMA, SERVICE
+from vecenv.hosts.remote.grpc.channels import Target
+from vecenv.hosts.remote.grpc.schema import SCHEMA, SERVICE
 from vecenv.servers.service.policy import Limits, Policy, Refusal
 from vecenv.servers.service.server import Listener, Service
 

@@ -10,7 +10,7 @@ import pytest
 from games import Counter
 
 import vecenv
-from vecenv.backends.cpus import usable_cpus
+from vecenv.hosts.cpus import usable_cpus
 from vecenv.supervisor import Command, Prints, Supervisor, ports
 from vecenv.supervisor.ports import PortOwner
 

@@ -14,15 +14,14 @@ import psutil
 import pytest
 from processes import living, owner, until
 
-from vecenv.core import env_context
-from vecenv.core.errors import (
+from vecenv.errors import (
     ConfigError,
     GameFault,
     MissingPackageError,
     NotSteppingError,
     RestartLimitError,
 )
-from vecenv.supervisor import Command, Listening, Prints, State, Supervisor, ports
+from vecenv.supervisor import Command, Listening, Prints, State, Supervisor, env_context, ports
 
 both_modes = pytest.mark.usefixtures("mode")
 
@@ -465,7 +464,7 @@ def test_a_log_dir_that_cannot_be_written_is_not_retried(tmp_path):
 
 
 def test_stop_from_another_thread_ends_a_back_off(monkeypatch, caplog):
-    monkeypatch.setattr("vecenv.core.restart_budget._FIRST_BACKOFF_S", 10)
+    monkeypatch.setattr("vecenv.supervisor.restart_budget._FIRST_BACKOFF_S", 10)
     game = Supervisor(shell("exit 3", "{port}"))
     with ThreadPoolExecutor() as pool:
         started = pool.submit(game.start)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from model_game import Rules
 
-from vecenv.core.seeding import episode_seed
+from vecenv.spec.seeding import episode_seed
 
 NEW, PLAYING, ENDED = "new", "playing", "ended"
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from vecenv.backends.remote.grpc.channels import Target
 from vecenv.cli.status import fetch_status
+from vecenv.hosts.remote.grpc.channels import Target
 
 HERE = Path(__file__).parent
 

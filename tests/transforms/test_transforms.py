@@ -4,7 +4,7 @@ from gymnasium import spaces
 
 import vecenv
 from vecenv import Game, GameSpec, Timestep
-from vecenv.core.errors import ConfigError, VecEnvError
+from vecenv.errors import ConfigError, VecEnvError
 from vecenv.transforms import AgentId, Downsample, FrameStack, PreviousStep, StateFromObservations
 
 VECTOR = spaces.Box(0, 99, (1,))

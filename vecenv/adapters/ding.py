@@ -15,19 +15,19 @@ from vecenv.adapters.common.masks import FloatMasks
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
-from vecenv.core.arguments import flag
-from vecenv.core.errors import ActionError, ConfigError, NotSteppingError, pip_install, require
-from vecenv.core.nested import at
-from vecenv.core.seeding import env_seeds
-from vecenv.core.spaces import Leaf, leaves, nest, pick
-from vecenv.core.spec import only_group
-from vecenv.core.stats import as_record
-from vecenv.core.tally import mean_return
+from vecenv.arguments import flag
+from vecenv.errors import ActionError, ConfigError, NotSteppingError, pip_install, require
 from vecenv.factory import make
 from vecenv.runner import adapter_access
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
-from vecenv.stepper.snapshot import snapshot
+from vecenv.spec.groups import only_group
+from vecenv.spec.nested import at
+from vecenv.spec.seeding import env_seeds
+from vecenv.spec.spaces import Leaf, leaves, nest, pick
+from vecenv.table.stats import as_record
+from vecenv.table.tally import mean_return
+from vecenv.worker.snapshot import snapshot
 
 __all__ = ["EnvManager", "register", "wrap"]
 

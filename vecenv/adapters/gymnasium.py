@@ -18,16 +18,16 @@ from vecenv.adapters.common.agent_slots import Slots, is_same
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
-from vecenv.core.arguments import mapping, number, optional
-from vecenv.core.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError
-from vecenv.core.game_settings import callers_request
-from vecenv.core.messages import Verb
-from vecenv.core.nested import map_arrays, put
-from vecenv.core.spec import Autoreset
+from vecenv.arguments import mapping, number, optional
+from vecenv.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError
 from vecenv.runner import adapter_access, control
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.spec.groups import Autoreset
+from vecenv.spec.nested import map_arrays, put
+from vecenv.worker.game_settings import callers_request
+from vecenv.worker.messages import Verb
 
 __all__ = ["wrap"]
 

@@ -11,12 +11,12 @@ from vecenv.adapters.common.actions import action_array, from_zero, shifted
 from vecenv.adapters.common.agent_slots import agent_infos
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.runners import check_runner
-from vecenv.core.errors import ActionError
-from vecenv.core.family import Outcome
+from vecenv.errors import ActionError
 from vecenv.runner import adapter_access, control
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.spec.family import Outcome
 from vecenv.transforms.flattening import flatten_rows
 
 __all__ = ["wrap"]

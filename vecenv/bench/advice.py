@@ -7,7 +7,7 @@ from typing import Any
 
 from vecenv.bench.settings import Job, Result, Setting
 from vecenv.bench.timing import FIRST_READY, LOCK_STEP, MODES
-from vecenv.core.spec import Autoreset
+from vecenv.spec.groups import Autoreset
 
 # However steady the rounds are, a simpler setting will do if it reaches this share of the rate.
 _AS_GOOD = 0.95

@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from vecenv.backends.cpus import usable_cpus
+from vecenv.hosts.cpus import usable_cpus
 
 
 def describe_machine() -> dict[str, Any]:

@@ -13,8 +13,8 @@ from vecenv.bench.settings import Result
 from vecenv.bench.shares import PARTS
 from vecenv.bench.tables import shares_by_label, subject
 from vecenv.bench.timing import LOCK_STEP
-from vecenv.core.draft import Draft
-from vecenv.core.errors import ConfigError, pip_install, require
+from vecenv.errors import ConfigError, pip_install, require
+from vecenv.store.draft import Draft
 
 _REMEDY = f"run: {pip_install('matplotlib')}"
 _KINDS = (".png", ".svg", ".pdf")

@@ -15,9 +15,9 @@ from vecenv.bench.advice import largest_tried, make_line, rate, recommendations
 from vecenv.bench.machine import describe_machine
 from vecenv.bench.settings import Job, Result, Setting
 from vecenv.bench.timing import MODES
-from vecenv.core.compiled import DESCRIPTION
-from vecenv.core.draft import Draft
-from vecenv.core.errors import ConfigError
+from vecenv.compiled import DESCRIPTION
+from vecenv.errors import ConfigError
+from vecenv.store.draft import Draft
 
 Report = dict[str, Any]
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vecenv.bench.timing import LOCK_STEP, MODES
-from vecenv.core.errors import ConfigError
-from vecenv.core.spec import Autoreset
-from vecenv.runner.policy_calls import Policy
+from vecenv.errors import ConfigError
+from vecenv.rollout.policy_calls import Policy
+from vecenv.spec.groups import Autoreset
 
 Result = dict[str, Any]
 

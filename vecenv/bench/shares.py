@@ -13,11 +13,11 @@ import numpy as np
 
 from vecenv.bench.settings import Job
 from vecenv.bench.timing import LOCK_STEP, Stepping
-from vecenv.core.batch_arrays import BatchedWrapper
-from vecenv.core.game import BatchedGame, Game, GameWrapper, Timestep
 from vecenv.factory import make_in_a_working_mode
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
+from vecenv.spec.game import BatchedGame, Game, GameWrapper, Timestep
+from vecenv.table.batch_arrays import BatchedWrapper
 
 PARTS = ("game", "reset", "runner", "actions", "waiting")
 

@@ -13,7 +13,7 @@ from vecenv.bench.costs import Costs
 from vecenv.bench.settings import Job, Result, Setting, in_order
 from vecenv.bench.shares import measure_shares
 from vecenv.bench.timing import measure, time_a_reset
-from vecenv.core.errors import ConfigError, VecEnvError
+from vecenv.errors import ConfigError, VecEnvError
 from vecenv.factory import make_in_a_working_mode
 
 BUDGET_S = 45.0

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from vecenv.runner.policy_calls import Policy, ask
+from vecenv.rollout.policy_calls import Policy, ask
 from vecenv.runner.runner import Runner
 
 LOCK_STEP, FIRST_READY = MODES = ("lock-step", "first-ready")

@@ -8,12 +8,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from vecenv.arguments import mapping, optional, positive, require_int
 from vecenv.checking.report import Finding, Report
-from vecenv.core.arguments import mapping, optional, positive, require_int
-from vecenv.core.errors import RestartLimitError
-from vecenv.core.seeding import env_seeds
+from vecenv.errors import RestartLimitError
 from vecenv.factory import make
 from vecenv.games.registry.names import factory_for
+from vecenv.spec.seeding import env_seeds
 
 if TYPE_CHECKING:
     from vecenv.checking.examiner import CheckPlan, CheckProgress

@@ -26,19 +26,24 @@ from vecenv.checking.leaks import ChildProcesses, MemoryWatch
 from vecenv.checking.report import Finding
 from vecenv.checking.tracebacks import from_game_code
 from vecenv.checking.values import Inspector, watch_dicts
-from vecenv.core.abilities import takes_any_rows
-from vecenv.core.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
-from vecenv.core.failures import FailureCode
-from vecenv.core.game import BatchedGame, Game, GameSpec, Timestep
-from vecenv.core.nested import map_arrays
-from vecenv.core.seeding import env_seeds
-from vecenv.core.wrappers import layers
+from vecenv.errors import (
+    ConfigError,
+    FailureCode,
+    GameError,
+    MissingPackageError,
+    RestartLimitError,
+)
 from vecenv.factory import make
 from vecenv.games.common.seeding import global_states
 from vecenv.games.pettingzoo.game import ParallelGame
 from vecenv.games.registry.building import GameBuilder
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.spec.game import BatchedGame, Game, GameSpec, Timestep
+from vecenv.spec.nested import map_arrays
+from vecenv.spec.seeding import env_seeds
+from vecenv.worker.abilities import takes_any_rows
+from vecenv.worker.wrappers import layers
 
 _TRACE_STEPS = 200
 _TRACE_SHARE = 0.2  # of the time to play

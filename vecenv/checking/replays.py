@@ -12,11 +12,11 @@ from typing import Any
 
 from vecenv.checking.examiner import CheckPlan, CheckProgress
 from vecenv.checking.unlogged import unlogged
-from vecenv.core.errors import GameError, VecEnvError
+from vecenv.errors import GameError, VecEnvError
 from vecenv.factory import make
 from vecenv.runner import control
-from vecenv.runner.journal import stored
 from vecenv.runner.runner import Runner
+from vecenv.store import stored
 
 _Stored = dict[str, Any]  # a tape, as a checkpoint holds it
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.conversion import describe_value
-from vecenv.core.masks import branch_offsets, branch_sizes
-from vecenv.core.spaces import format_path, is_object, leaves, pick
-from vecenv.core.spec import Spec
 from vecenv.runner.batch import Batch
+from vecenv.spec.conversion import describe_value
+from vecenv.spec.groups import Spec
+from vecenv.spec.masks import branch_offsets, branch_sizes
+from vecenv.spec.spaces import format_path, is_object, leaves, pick
 
 _STEP_DICTS = ("observations", "rewards", "terminations", "truncations")
 _DEEPEST = 12

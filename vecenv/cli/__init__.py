@@ -20,7 +20,7 @@ from vecenv.cli.run import run
 from vecenv.cli.serve import serve
 from vecenv.cli.status import status
 from vecenv.cli.terminal import echo, echo_traceback, printable_logs
-from vecenv.core.compiled import DESCRIPTION
+from vecenv.compiled import DESCRIPTION
 
 
 class _Commands(click.Group):

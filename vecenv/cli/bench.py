@@ -14,7 +14,6 @@ from typing import Any
 
 import click
 
-from vecenv.backends.cpus import usable_cpus
 from vecenv.bench import plot, saved, tables
 from vecenv.bench.settings import Job, Setting, in_order, plan
 from vecenv.bench.sweep import BUDGET_S, Sweep
@@ -23,8 +22,9 @@ from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.streams import stdout_reserved, until_stopped
 from vecenv.cli.terminal import echo
-from vecenv.core.errors import ConfigError
-from vecenv.runner.policy_calls import Policy
+from vecenv.errors import ConfigError
+from vecenv.hosts.cpus import usable_cpus
+from vecenv.rollout.policy_calls import Policy
 
 _SECONDS = 1.5
 _STANDBYS = (1, 2)

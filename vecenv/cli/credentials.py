@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
-from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE, find_token, read_file
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
+from vecenv.hosts.remote.grpc.channels import TOKEN_VARIABLE, find_token, read_file
 
 token_file_option = click.option(
     "--token-file",

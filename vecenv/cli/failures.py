@@ -5,10 +5,18 @@ from __future__ import annotations
 import traceback
 
 from vecenv.checking.tracebacks import from_game_code
-from vecenv.core.errors import ConfigError, GameError, GroupError, MissingPackageError, VecEnvError
-from vecenv.core.failures import Failure, FailureCode, Phase
+from vecenv.errors import (
+    ConfigError,
+    Failure,
+    FailureCode,
+    GameError,
+    GroupError,
+    MissingPackageError,
+    Phase,
+    VecEnvError,
+)
 from vecenv.games.registry import names
-from vecenv.runner.policy_calls import ask
+from vecenv.rollout.policy_calls import ask
 
 FAILURE, MISTAKE, INTERRUPTED = 1, 2, 130
 

@@ -9,7 +9,7 @@ import textwrap
 import click
 
 from vecenv.cli import options
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.games.common.naming import suggest
 
 

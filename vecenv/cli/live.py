@@ -17,8 +17,8 @@ from rich.text import Text
 from vecenv.cli.progress import Clock, Watcher, headline
 from vecenv.cli.tag_table import tag_table
 from vecenv.cli.terminal import printable
-from vecenv.core.env_context import ProcessInfo
 from vecenv.runner.runner import Runner
+from vecenv.supervisor.env_context import ProcessInfo
 
 _TROUBLE = ("exited", "failed", "fatal", "backoff", "starting")
 _LINES_AROUND_LISTS = 11

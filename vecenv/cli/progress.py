@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vecenv.cli.terminal import echo
-from vecenv.core.errors import pip_install, require
+from vecenv.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 _LONGEST_SHARE = 0.03  # of a run's time that a watcher may take

@@ -11,7 +11,7 @@ from vecenv.cli import options
 from vecenv.cli.streams import until_stopped
 from vecenv.cli.terminal import mention_files
 from vecenv.factory import make_in_a_working_mode
-from vecenv.runner.policy_calls import Policy, ask
+from vecenv.rollout.policy_calls import Policy, ask
 
 _DEFAULT_EPISODES, _DEFAULT_STEPS = 3, 500
 

@@ -18,13 +18,12 @@ from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.streams import Terminated, until_stopped
 from vecenv.cli.terminal import echo, mention_files, one_line
-from vecenv.core.errors import GameError, VecEnvError
-from vecenv.core.failures import FailureCode, Phase
+from vecenv.errors import FailureCode, GameError, Phase, VecEnvError
 from vecenv.replaying import Replay
 from vecenv.runner.adapter_access import game_objects
 from vecenv.runner.batch import Batch
-from vecenv.runner.journal.trace import Trace
 from vecenv.runner.runner import Runner
+from vecenv.store.trace import Trace
 
 if TYPE_CHECKING:
     from vecenv.recording import Recording

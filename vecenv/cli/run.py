@@ -17,7 +17,7 @@ from vecenv.cli.terminal import echo
 from vecenv.cli.variants import Variants, vary_option
 from vecenv.episode_log import EpisodeLog, to_json
 from vecenv.factory import make_in_a_working_mode
-from vecenv.runner.policy_calls import Policy, ask
+from vecenv.rollout.policy_calls import Policy, ask
 from vecenv.runner.runner import Runner
 
 _DEFAULT_SECONDS = 10.0

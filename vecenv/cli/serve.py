@@ -13,12 +13,12 @@ from typing import Any
 
 import click
 
-from vecenv.backends.remote.grpc.channels import TOKEN_VARIABLE
 from vecenv.cli.credentials import read_text, read_token, token_file_option
 from vecenv.cli.options import parse_value, prepare_game
 from vecenv.cli.terminal import echo
-from vecenv.core.errors import ConfigError
-from vecenv.core.messages import Verb
+from vecenv.errors import ConfigError
+from vecenv.hosts.remote.grpc.channels import TOKEN_VARIABLE
+from vecenv.worker.messages import Verb
 
 
 class _RangeWithoutNan(click.FloatRange):

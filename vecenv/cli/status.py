@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from vecenv.backends.remote.grpc.channels import Target
 from vecenv.cli.credentials import read_token, token_file_option
 from vecenv.cli.tag_table import tag_table
 from vecenv.cli.terminal import echo
+from vecenv.hosts.remote.grpc.channels import Target
 
 _TIMEOUT_S = 15.0
 _MOST_TAGS_SHOWN = 20
@@ -56,7 +56,7 @@ def status(
 def fetch_status(target: Target) -> Any:
     import grpc
 
-    from vecenv.backends.remote.grpc.schema import SCHEMA
+    from vecenv.hosts.remote.grpc.schema import SCHEMA
 
     route = target.route()
     with target.channel(_TIMEOUT_S, route) as channel:

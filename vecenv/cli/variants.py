@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
+from vecenv.arguments import LONGEST_TAG, MOST_TAGS, is_tag
 from vecenv.cli import options
-from vecenv.core.limits import LONGEST_TAG, MOST_TAGS, is_tag
 from vecenv.runner.runner import Runner
 
 vary_option = click.option(

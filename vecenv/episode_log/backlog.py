@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vecenv.core.stats import Episode, Fault, as_episode
-from vecenv.core.tally import EpisodeRecord
 from vecenv.runner import control
 from vecenv.runner.control import latest_episodes
 from vecenv.runner.runner import Runner
+from vecenv.table.stats import Episode, Fault, as_episode
+from vecenv.table.tally import EpisodeRecord
 
 
 class Past(NamedTuple):

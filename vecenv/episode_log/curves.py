@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.core.errors import ConfigError
 from vecenv.episode_log.reader import read_log
 from vecenv.episode_log.records import Record
+from vecenv.errors import ConfigError
 
 logger = logging.getLogger("vecenv")
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.draft import Draft
-from vecenv.core.errors import ConfigError, pip_install, require
 from vecenv.episode_log.curves import Panel
+from vecenv.errors import ConfigError, pip_install, require
+from vecenv.store.draft import Draft
 
 _REMEDY = f"run: {pip_install('matplotlib')}"
 _COLOURS, _DASHES = 10, ("-", "--", ":", "-.")

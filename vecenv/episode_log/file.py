@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from vecenv.core.errors import ConfigError
 from vecenv.episode_log.records import Record, parse
+from vecenv.errors import ConfigError
 
 
 class LogFile:

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from vecenv.core.errors import ConfigError
 from vecenv.episode_log.records import Record, parse
+from vecenv.errors import ConfigError
 
 _TYPES = ("run", "episode", "fault", "record", "summary")
 

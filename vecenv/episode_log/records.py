@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 
 logger = logging.getLogger("vecenv")
 

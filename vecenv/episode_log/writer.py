@@ -13,18 +13,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.interrupts import Hold
-from vecenv.core.stats import Episode, Fault, as_record
-from vecenv.core.tally import mean_return
 from vecenv.episode_log import place as places
 from vecenv.episode_log.backlog import Backlog, Past
 from vecenv.episode_log.file import LogFile
 from vecenv.episode_log.place import Place
 from vecenv.episode_log.records import Record, checked_values, to_json, version_of
+from vecenv.errors import ConfigError
 from vecenv.runner import control
 from vecenv.runner.control import watchers
 from vecenv.runner.runner import Runner
+from vecenv.supervisor.interrupts import Hold
+from vecenv.table.stats import Episode, Fault, as_record
+from vecenv.table.tally import mean_return
 
 logger = logging.getLogger("vecenv")
 

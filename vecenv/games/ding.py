@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.errors import ConfigError, GameFault
-from vecenv.core.family import FAMILIES, Family
-from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.nested import to_array
-from vecenv.core.old_spaces import from_gym
+from vecenv.errors import ConfigError, GameFault
 from vecenv.games.common.introspection import close_env, has_methods, options_for, render_rgb, takes
+from vecenv.spec.family import FAMILIES, Family
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.nested import to_array
+from vecenv.spec.spaces import from_gym
 
 _RETURN = "eval_episode_return"
 _TEAM_OBS, _STATE, _MASK = "agent_state", "global_state", "action_mask"

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.errors import ActionError, ConfigError, NotSteppingError
+from vecenv.errors import ActionError, ConfigError, NotSteppingError
 from vecenv.games.common.drawing import Sketch
 from vecenv.games.common.naming import suggest
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.errors import ActionError, ConfigError, NotSteppingError
+from vecenv.errors import ActionError, ConfigError, NotSteppingError
 from vecenv.games.football import observations
 from vecenv.games.football.drawing import draw
 

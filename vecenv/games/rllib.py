@@ -6,16 +6,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.core.env_context import time_limit, wants_state
-from vecenv.core.errors import ConfigError
-from vecenv.core.failures import FailureCode
-from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.nested import own_arrays
+from vecenv.errors import ConfigError, FailureCode
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import ForeignGame, any_limit
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.nested import own_arrays
+from vecenv.supervisor.env_context import time_limit, wants_state
 
 _ALL = "__all__"
 

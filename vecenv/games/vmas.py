@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.arguments import optional, require_int
-from vecenv.core.env_context import time_limit
-from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
-from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
-from vecenv.core.nested import at, map_arrays, to_array
-from vecenv.core.old_spaces import from_gym
+from vecenv.arguments import optional, require_int
+from vecenv.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.games.batched.storing import store
 from vecenv.games.common.naming import Factory, WithOptions, in_one_worker, suggest
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import first_seed
 from vecenv.games.registry.names import load
+from vecenv.spec.game import BatchArrays, BatchedGame, GameSpec, Infos
+from vecenv.spec.nested import at, map_arrays, to_array
+from vecenv.spec.spaces import from_gym
+from vecenv.supervisor.env_context import time_limit
 
 _INSTALL = f"run: {pip_install('vmas')}"
 _SWITCHES = ("continuous_actions", "multidiscrete_actions", "clamp_actions")

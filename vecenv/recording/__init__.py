@@ -13,13 +13,13 @@ from typing import Any
 
 from PIL import Image
 
-from vecenv.core.arguments import optional, positive, require_int
-from vecenv.core.errors import ConfigError, GameError
+from vecenv.arguments import optional, positive, require_int
+from vecenv.errors import ConfigError, GameError
 from vecenv.recording.film import Film, as_image
 from vecenv.recording.video import check_format
+from vecenv.rollout.policy_calls import Policy
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.policy_calls import Policy
 from vecenv.runner.runner import EnvIds, Runner
 
 __all__ = ["Recording"]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.recording.video import Video
 
 _GAP = 4

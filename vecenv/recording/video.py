@@ -10,8 +10,8 @@ from pathlib import Path
 
 from PIL import GifImagePlugin, Image, ImageChops
 
-from vecenv.core.draft import Draft
-from vecenv.core.errors import ConfigError, VecEnvError, pip_install, require
+from vecenv.errors import ConfigError, VecEnvError, pip_install, require
+from vecenv.store.draft import Draft
 
 _FASTEST_GIF_FPS = 50  # viewers slow down a GIF that asks for more
 _LONGEST_GIF_DELAY_CS = 2**16 - 1

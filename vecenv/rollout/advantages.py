@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.nested import to_array
+from vecenv.errors import ConfigError
 from vecenv.rollout.rollout import Rollout
+from vecenv.spec.nested import to_array
 
 
 def gae(

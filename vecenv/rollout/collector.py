@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from vecenv.core.arguments import flag, require_int
-from vecenv.core.errors import ConfigError
-from vecenv.core.nested import map_arrays, to_array
-from vecenv.core.spaces import blank
-from vecenv.core.stats import Episode
+from vecenv.arguments import flag, require_int
+from vecenv.errors import ConfigError
+from vecenv.rollout.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
 from vecenv.rollout.rollout import Rollout
 from vecenv.rollout.table import Table
 from vecenv.runner import control
@@ -20,8 +18,10 @@ from vecenv.runner.batch import Batch
 from vecenv.runner.batch_rows import joined, rows_of
 from vecenv.runner.control import COLLECTED_UNTIL
 from vecenv.runner.first_ready import FirstReady
-from vecenv.runner.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
 from vecenv.runner.runner import Runner
+from vecenv.spec.nested import map_arrays, to_array
+from vecenv.spec.spaces import blank
+from vecenv.table.stats import Episode
 
 _VIEW = ("obs", "state", "avail_actions", "action_masks", "alive")
 _RESULTS = ("rewards", "terminated", "truncated", "done", "faulted")

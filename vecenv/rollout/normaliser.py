@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.arguments import optional, positive, require_int
-from vecenv.core.errors import ConfigError
-from vecenv.core.nested import to_array
-from vecenv.runner.journal import stored
+from vecenv.arguments import optional, positive, require_int
+from vecenv.errors import ConfigError
+from vecenv.spec.nested import to_array
+from vecenv.store import stored
 
 _FORMAT, _VERSION = "vecenv-normaliser", 1
 _LEAST_VARIANCE = 1e-8

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.stats import Episode
+from vecenv.table.stats import Episode
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.nested import map_arrays
-from vecenv.core.spaces import blank
+from vecenv.errors import ConfigError
+from vecenv.spec.nested import map_arrays
+from vecenv.spec.spaces import blank
 
 
 class Table:

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.covering import corner
-from vecenv.core.errors import ActionError
-from vecenv.core.layout import GroupLayout
-from vecenv.core.nested import to_array
-from vecenv.core.spaces import Path, children, format_path
+from vecenv.errors import ActionError
 from vecenv.runner.batch import FieldReader
+from vecenv.spec.nested import to_array
+from vecenv.spec.padding import corner
+from vecenv.spec.spaces import Path, children, format_path
+from vecenv.table.layout import GroupLayout
 
 
 class ActionSplitter:

@@ -7,17 +7,17 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from vecenv.backends.inline import InlineBackend
-from vecenv.core.errors import VecEnvError
-from vecenv.core.interrupts import Hold
-from vecenv.core.messages import Request, Verb
-from vecenv.core.own_requests import KEEP_INFOS, OPTIONS, SOURCE
-from vecenv.core.seeding import Seed
-from vecenv.core.spec import GroupSpec, InfoPolicy, group_agents
+from vecenv.errors import VecEnvError
+from vecenv.hosts.inline import InlineBackend
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.padding import Padding
 from vecenv.runner.runner import Runner
+from vecenv.spec.groups import GroupSpec, InfoPolicy, group_agents
+from vecenv.spec.seeding import Seed
+from vecenv.supervisor.interrupts import Hold
+from vecenv.worker.messages import Request, Verb
+from vecenv.worker.own_requests import KEEP_INFOS, OPTIONS, SOURCE
 
 logger = logging.getLogger("vecenv")
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vecenv.core.layout import ACTING, ALIVE, Frame, Layout
-from vecenv.core.spaces import nest, nester
-from vecenv.core.spec import GroupSpec, only_group
-from vecenv.core.stats import Episode, as_episode
 from vecenv.runner.delivery import Delivery
 from vecenv.runner.padding import Padding
+from vecenv.spec.groups import GroupSpec, only_group
+from vecenv.spec.spaces import nest, nester
+from vecenv.table.layout import ACTING, ALIVE, Frame, Layout
+from vecenv.table.stats import Episode, as_episode
 
 if TYPE_CHECKING:
     from functools import cached_property

@@ -1,5 +1,5 @@
 cimport cython
-from vecenv.core.interrupts cimport Hold, process_id
+from vecenv.supervisor.interrupts cimport Hold, process_id
 from vecenv.runner.scheduler cimport Scheduler
 
 @cython.final

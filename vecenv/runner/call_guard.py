@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from vecenv.backends import Backend
-from vecenv.core.errors import NotSteppingError, RestartLimitError
-from vecenv.core.interrupts import Hold, process_id
+from vecenv.errors import NotSteppingError, RestartLimitError
+from vecenv.hosts import Backend
 from vecenv.runner.scheduler import Scheduler
+from vecenv.supervisor.interrupts import Hold, process_id
 
 
 class CallGuard:

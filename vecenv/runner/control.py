@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.core.abilities import restarts_ended_rows, working_modes
-from vecenv.core.errors import ConfigError
-from vecenv.core.interrupts import Hold
-from vecenv.core.layout import ACTING, Frame, Layout
-from vecenv.core.seeding import episode_seed
-from vecenv.core.spaces import leaves, nest
-from vecenv.core.spec import Autoreset, Spec
-from vecenv.core.stats import Episode, as_episode
+from vecenv.errors import ConfigError
 from vecenv.runner.batch import Batch
 from vecenv.runner.batch_rows import with_next_episodes
 from vecenv.runner.env_state import AWAITED, ENDED, NEXT_READY, NO_EPISODE
 from vecenv.runner.journal.playback import Playback
-from vecenv.runner.journal.tape import Tape
 from vecenv.runner.runner import Runner
+from vecenv.spec.groups import Autoreset, Spec
+from vecenv.spec.seeding import episode_seed
+from vecenv.spec.spaces import leaves, nest
+from vecenv.store.tape import Tape
+from vecenv.supervisor.interrupts import Hold
+from vecenv.table.layout import ACTING, Frame, Layout
+from vecenv.table.stats import Episode, as_episode
+from vecenv.worker.abilities import restarts_ended_rows, working_modes
 
 # In a runner's notes: its total of steps when a rollout last ended.
 COLLECTED_UNTIL = "collected_until"

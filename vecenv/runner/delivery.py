@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from vecenv.core.tally import EpisodeRecord
+from vecenv.table.tally import EpisodeRecord
 
 
 class Delivery:

@@ -1,5 +1,5 @@
 cimport cython
-from vecenv.core.seeding cimport episode_seed
+from vecenv.spec.seeding cimport episode_seed
 
 @cython.final
 cdef class State:

@@ -9,8 +9,8 @@ import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.core.messages import Reset
-from vecenv.core.seeding import episode_seed
+from vecenv.spec.seeding import episode_seed
+from vecenv.worker.messages import Reset
 
 
 class State:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from vecenv.core.spec import Autoreset
 from vecenv.runner import control
 from vecenv.runner.batch import Batch
 from vecenv.runner.batch_rows import joined, rows_of, with_next_episodes
 from vecenv.runner.runner import Runner
+from vecenv.spec.groups import Autoreset
 
 
 class FirstReady:

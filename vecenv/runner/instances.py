@@ -10,13 +10,12 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from vecenv.backends import Backend
-from vecenv.core.errors import ConfigError
-from vecenv.core.failures import Failure, FailureKind, Phase
-from vecenv.core.game import GameSpec
-from vecenv.core.messages import PHASES, Command, Reset, Start, Step
-from vecenv.core.reply import Reply
+from vecenv.errors import ConfigError, Failure, FailureKind, Phase
+from vecenv.hosts import Backend
 from vecenv.runner.recovery import Recovery
+from vecenv.spec.game import GameSpec
+from vecenv.worker.messages import PHASES, Command, Reset, Start, Step
+from vecenv.worker.reply import Reply
 
 
 class Instance:

@@ -6,17 +6,17 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.game_settings import describe, is_kept_call
-from vecenv.core.messages import Request, Verb
-from vecenv.core.own_requests import OPTIONS, is_own
-from vecenv.core.tally import Recorder
-from vecenv.runner.checkpoint import Checkpoint, SavedEnv
+from vecenv.errors import ConfigError
 from vecenv.runner.delivery import Delivery
 from vecenv.runner.env_state import ENDED, EnvState
 from vecenv.runner.journal.playback import Playback, set_attributes
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.scheduler import Scheduler
+from vecenv.store.checkpoint import Checkpoint, SavedEnv
+from vecenv.table.tally import Recorder
+from vecenv.worker.game_settings import describe, is_kept_call
+from vecenv.worker.messages import Request, Verb
+from vecenv.worker.own_requests import OPTIONS, is_own
 
 logger = logging.getLogger("vecenv")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vecenv.core.field import Field
+from vecenv.table.field import Field
 
 
 def choose_masked(masks: np.ndarray, start: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.buffers import Buffers
-from vecenv.core.layout import Frame
-from vecenv.stepper.snapshot import snapshot
+from vecenv.table.buffers import Buffers
+from vecenv.table.layout import Frame
+from vecenv.worker.snapshot import snapshot
 
 
 class ObjectTable:

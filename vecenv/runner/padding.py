@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.covering import corner, cover
-from vecenv.core.game import GameSpec
-from vecenv.core.joining import REMEDY, JoinedSpec
-from vecenv.core.spaces import Leaf, leaves
-from vecenv.core.spec import GroupSpec, name_group
+from vecenv.spec.game import GameSpec
+from vecenv.spec.groups import GroupSpec, name_group
+from vecenv.spec.padding import REMEDY, JoinedSpec, corner, cover
+from vecenv.spec.spaces import Leaf, leaves
 
 _OWN_REMEDY = "leave it off and read batch.groups"
 

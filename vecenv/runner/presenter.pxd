@@ -1,6 +1,6 @@
 cimport cython
-from vecenv.core.buffers cimport Buffers
-from vecenv.core.field cimport take_rows
+from vecenv.table.buffers cimport Buffers
+from vecenv.table.field cimport take_rows
 from vecenv.runner.delivery cimport Delivery
 from vecenv.runner.slots cimport SlotTable, borrow_rows
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.field import Field, take_rows
-from vecenv.core.layout import zeroed
 from vecenv.runner.batch import Batch, FieldReader
 from vecenv.runner.delivery import Delivery
 from vecenv.runner.scheduler import Scheduler
 from vecenv.runner.slots import borrow_rows
+from vecenv.table.field import Field, take_rows
+from vecenv.table.layout import zeroed
 
 
 class Presenter:

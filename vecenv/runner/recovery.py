@@ -8,12 +8,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vecenv.core.errors import RestartLimitError, explained
-from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
-from vecenv.core.restart_budget import RestartBudget
-from vecenv.core.seeding import instance_restart_seed, restart_seed
-from vecenv.core.stats import Fault
-from vecenv.core.tally import Recorder
+from vecenv.errors import Failure, FailureCode, FailureKind, Phase, RestartLimitError, explained
+from vecenv.spec.seeding import instance_restart_seed, restart_seed
+from vecenv.supervisor.restart_budget import RestartBudget
+from vecenv.table.stats import Fault
+from vecenv.table.tally import Recorder
 
 logger = logging.getLogger("vecenv")
 

@@ -14,36 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.backends import Backend
-from vecenv.core.abilities import refusal, restarts_ended_rows
-from vecenv.core.arguments import mapping, number, require_int
-from vecenv.core.copying import kept_copy
-from vecenv.core.env_context import ProcessInfo
-from vecenv.core.errors import ConfigError, GameError, NotSteppingError
-from vecenv.core.failures import FailureKind
-from vecenv.core.family import find_family
-from vecenv.core.game import GameSpec
-from vecenv.core.game_settings import ForOneEnv, callers_request
-from vecenv.core.interrupts import Hold, deliver
-from vecenv.core.joining import own_choices
-from vecenv.core.legal_actions import ActionStore
-from vecenv.core.limits import LONGEST_TAG, MOST_TAGS, is_tag
-from vecenv.core.logs import LogRelay, mark_records
-from vecenv.core.messages import Request, StepperConfig, Verb
-from vecenv.core.own_requests import IS_BATCHED, OPTIONS, SHARERS, TAG
-from vecenv.core.seeding import Seed, action_generator, env_seeds
-from vecenv.core.spec import Spec
-from vecenv.core.stats import Episode, Stats
-from vecenv.core.tally import Recorder
-from vecenv.runner import checkpoint
+from vecenv.arguments import LONGEST_TAG, MOST_TAGS, is_tag, mapping, number, require_int
+from vecenv.errors import ConfigError, FailureKind, GameError, NotSteppingError
+from vecenv.hosts import Backend
 from vecenv.runner.actions import ActionSplitter
 from vecenv.runner.batch import Batch, FieldReader
 from vecenv.runner.call_guard import CallGuard
-from vecenv.runner.checkpoint import CheckpointWriter
 from vecenv.runner.env_state import AWAITED, ENDED, NOT_AWAITED
-from vecenv.runner.journal import trace, trace_folder
 from vecenv.runner.journal.journal import Journal
-from vecenv.runner.journal.origin import Origin
 from vecenv.runner.journal.resumer import Resumer
 from vecenv.runner.loading import Loader
 from vecenv.runner.presenter import Presenter
@@ -51,6 +29,25 @@ from vecenv.runner.recovery import Recovery
 from vecenv.runner.sampling import ActionSampler
 from vecenv.runner.scheduler import Scheduler
 from vecenv.runner.standby import StandbyBackend
+from vecenv.spec.family import find_family
+from vecenv.spec.game import GameSpec
+from vecenv.spec.groups import Spec
+from vecenv.spec.padding import own_choices
+from vecenv.spec.seeding import Seed, action_generator, env_seeds
+from vecenv.store import checkpoint, trace, trace_folder
+from vecenv.store.checkpoint import CheckpointWriter
+from vecenv.store.origin import Origin
+from vecenv.supervisor.env_context import ProcessInfo
+from vecenv.supervisor.interrupts import Hold, deliver
+from vecenv.table.legal_actions import ActionStore
+from vecenv.table.stats import Episode, Stats
+from vecenv.table.tally import Recorder
+from vecenv.values.copying import kept_copy
+from vecenv.worker.abilities import refusal, restarts_ended_rows
+from vecenv.worker.game_settings import ForOneEnv, callers_request
+from vecenv.worker.logs import LogRelay, mark_records
+from vecenv.worker.messages import Request, StepperConfig, Verb
+from vecenv.worker.own_requests import IS_BATCHED, OPTIONS, SHARERS, TAG
 
 logger = logging.getLogger("vecenv")
 

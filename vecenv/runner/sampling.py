@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.bounds import ActionBounds
-from vecenv.core.layout import ACTING, Frame, GroupLayout
-from vecenv.core.masks import branch_offsets, branch_sizes
-from vecenv.core.spaces import Leaf, choices, nester
 from vecenv.runner.batch import FieldReader
 from vecenv.runner.masked_choice import choose_masked
+from vecenv.spec.masks import branch_offsets, branch_sizes
+from vecenv.spec.spaces import Leaf, choices, nester
+from vecenv.table.bounds import ActionBounds
+from vecenv.table.layout import ACTING, Frame, GroupLayout
 
 _Draw = Callable[[Frame, tuple[int, ...], np.random.Generator], np.ndarray]
 

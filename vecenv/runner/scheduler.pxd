@@ -1,8 +1,8 @@
 cimport cython
-from vecenv.core.buffers cimport Buffers
-from vecenv.core.interrupts cimport deliver
-from vecenv.core.reply cimport Reply
-from vecenv.core.tally cimport Recorder
+from vecenv.table.buffers cimport Buffers
+from vecenv.supervisor.interrupts cimport deliver
+from vecenv.worker.reply cimport Reply
+from vecenv.table.tally cimport Recorder
 from vecenv.runner.delivery cimport Delivery
 from vecenv.runner.env_state cimport EnvState, State
 from vecenv.runner.journal.journal cimport Journal

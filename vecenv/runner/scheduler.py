@@ -13,30 +13,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from vecenv.backends import Backend
-from vecenv.core.abilities import check_settings
-from vecenv.core.bounds import ActionBounds, same_bounds
-from vecenv.core.errors import (
+from vecenv.errors import (
     AlreadySteppingError,
     ConfigError,
+    Failure,
+    FailureCode,
+    FailureKind,
     GameError,
     NotSteppingError,
+    Phase,
     RestartLimitError,
     explained,
 )
-from vecenv.core.failures import Failure, FailureCode, FailureKind, Phase
-from vecenv.core.game import GameSpec
-from vecenv.core.game_settings import as_setting, displaces_another, keep
-from vecenv.core.interrupts import deliver
-from vecenv.core.joining import JoinedSpec, as_joined
-from vecenv.core.layout import Layout
-from vecenv.core.logs import LogRelay
-from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
-from vecenv.core.own_requests import DISCARD, OPTIONS, is_own
-from vecenv.core.reply import Reply
-from vecenv.core.seeding import episode_seed
-from vecenv.core.spec import Autoreset, InfoPolicy, check_alike
-from vecenv.core.tally import Recorder
+from vecenv.hosts import Backend
 from vecenv.runner.delivery import Delivery
 from vecenv.runner.env_state import (
     AWAITED,
@@ -58,6 +47,20 @@ from vecenv.runner.env_state import (
 from vecenv.runner.objects import ObjectTable
 from vecenv.runner.recovery import Recovery, naming_lost_calls
 from vecenv.runner.slots import SlotTable
+from vecenv.spec.game import GameSpec
+from vecenv.spec.groups import Autoreset, InfoPolicy, check_alike
+from vecenv.spec.padding import JoinedSpec, as_joined
+from vecenv.spec.seeding import episode_seed
+from vecenv.supervisor.interrupts import deliver
+from vecenv.table.bounds import ActionBounds, same_bounds
+from vecenv.table.layout import Layout
+from vecenv.table.tally import Recorder
+from vecenv.worker.abilities import check_settings
+from vecenv.worker.game_settings import as_setting, displaces_another, keep
+from vecenv.worker.logs import LogRelay
+from vecenv.worker.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
+from vecenv.worker.own_requests import DISCARD, OPTIONS, is_own
+from vecenv.worker.reply import Reply
 
 logger = logging.getLogger("vecenv")
 

@@ -1,6 +1,6 @@
 cimport cython
-from vecenv.core.buffers cimport Buffers, copy_frame
-from vecenv.core.field cimport Field, is_run, take_rows
+from vecenv.table.buffers cimport Buffers, copy_frame
+from vecenv.table.field cimport Field, is_run, take_rows
 
 cdef int SLOTS_PER_ENV
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.buffers import Buffers, copy_frame
-from vecenv.core.field import Field, is_run, take_rows
-from vecenv.core.layout import ACTING, SLOTS_PER_ENV, Frame
+from vecenv.table.buffers import Buffers, copy_frame
+from vecenv.table.field import Field, is_run, take_rows
+from vecenv.table.layout import ACTING, SLOTS_PER_ENV, Frame
 
 
 class SlotTable:

@@ -13,22 +13,21 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.backends import Backend
-from vecenv.core.buffers import Buffers, copy_frame
-from vecenv.core.copying import holds_shared
-from vecenv.core.env_context import ProcessInfo
-from vecenv.core.errors import ConfigError
-from vecenv.core.failures import DISCARDED, Failure, FailureCode, FailureKind, Phase
-from vecenv.core.game_settings import as_setting, keep
-from vecenv.core.layout import Layout
-from vecenv.core.messages import Call, Command, Request, Reset, Step, StepperConfig, Verb
-from vecenv.core.own_requests import CHECK, DISCARD, OPTIONS, TAG
-from vecenv.core.reply import Reply
-from vecenv.core.seeding import episode_seed, instance_seeds
-from vecenv.core.spec import Autoreset
-from vecenv.core.tally import Recorder
+from vecenv.errors import DISCARDED, ConfigError, Failure, FailureCode, FailureKind, Phase
+from vecenv.hosts import Backend
 from vecenv.runner.instances import Instance, Instances
 from vecenv.runner.recovery import Recovery
+from vecenv.spec.groups import Autoreset
+from vecenv.spec.seeding import episode_seed, instance_seeds
+from vecenv.supervisor.env_context import ProcessInfo
+from vecenv.table.buffers import Buffers, copy_frame
+from vecenv.table.layout import Layout
+from vecenv.table.tally import Recorder
+from vecenv.values.copying import holds_shared
+from vecenv.worker.game_settings import as_setting, keep
+from vecenv.worker.messages import Call, Command, Request, Reset, Step, StepperConfig, Verb
+from vecenv.worker.own_requests import CHECK, DISCARD, OPTIONS, TAG
+from vecenv.worker.reply import Reply
 
 _CHECK = [Request(Verb.CALL, CHECK)]
 _DISCARD = [Request(Verb.CALL, DISCARD, (False,))]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 
 # Narrower than str.format, so that JSON and shell variables in an argument need no escaping.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(port(?:\d+|_\w+)?|\w+_port)\}")

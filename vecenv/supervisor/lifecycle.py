@@ -10,13 +10,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from vecenv.core.arguments import finite, optional, require_int
-from vecenv.core.env_context import ProcessInfo, current_context, poller_for
-from vecenv.core.errors import ConfigError, GameFault, NotSteppingError, RestartLimitError
-from vecenv.core.restart_budget import RestartBudget
+from vecenv.arguments import finite, optional, require_int
+from vecenv.errors import ConfigError, GameFault, NotSteppingError, RestartLimitError
 from vecenv.supervisor.command import Command, awaited_port, port_names
+from vecenv.supervisor.env_context import ProcessInfo, current_context, poller_for
 from vecenv.supervisor.logs import DEFAULT_MAX_LOG_BYTES
 from vecenv.supervisor.match import LostPort, Match, Settings
+from vecenv.supervisor.restart_budget import RestartBudget
 from vecenv.supervisor.tree import require_posix
 from vecenv.supervisor.usage import measure
 from vecenv.supervisor.waiting import BackgroundCall, Countdown

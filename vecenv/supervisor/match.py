@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
+from vecenv.errors import ConfigError, GameFault, MissingPackageError
 from vecenv.supervisor.claims import Claim, remove_stale_claims, try_claim
 from vecenv.supervisor.command import Command, Listening, Prints, awaited_port, fill, port_names
 from vecenv.supervisor.ports import PortOwner, accepts, can_bind, default_ports, lease, listener_on

@@ -9,7 +9,7 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.supervisor.claims import Claim, try_claim
 from vecenv.supervisor.keeper import portable
 

@@ -18,7 +18,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.supervisor import keeper
 from vecenv.supervisor.logs import (
     DEFAULT_MAX_LOG_BYTES,

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 from typing import TYPE_CHECKING
 
-from vecenv.core.env_context import ProcessInfo
+from vecenv.supervisor.env_context import ProcessInfo
 
 if TYPE_CHECKING:
     import psutil

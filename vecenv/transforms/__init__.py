@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.arguments import require_int
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchedGame
+from vecenv.arguments import require_int
+from vecenv.errors import ConfigError
+from vecenv.spec.game import BatchedGame
 from vecenv.transforms.joint_state import JointStateBatch, JointStateGame
 from vecenv.transforms.observers import Appender, Observer, Recaller, Shrinker, Stacker
 from vecenv.transforms.wrappers import ObserverBatch, ObserverGame, checked

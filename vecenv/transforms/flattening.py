@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import DTypeLike
 
-from vecenv.core.spaces import choices, leaves, pick
+from vecenv.spec.spaces import choices, leaves, pick
 
 
 def flatten_rows(

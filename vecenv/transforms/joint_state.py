@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.batch_arrays import BatchedWrapper, allocate
-from vecenv.core.game import BatchArrays, BatchedGame, Game, GameWrapper, Infos, Timestep
-from vecenv.core.nested import at
-from vecenv.core.spaces import array_leaves
+from vecenv.spec.game import BatchArrays, BatchedGame, Game, GameWrapper, Infos, Timestep
+from vecenv.spec.nested import at
+from vecenv.spec.spaces import array_leaves
+from vecenv.table.batch_arrays import BatchedWrapper, allocate
 from vecenv.transforms.flattening import flatten_rows
 from vecenv.transforms.wrappers import split_space, without_tensors
 

@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.spaces import is_object
-from vecenv.core.spec import OBSERVATION_KEY
+from vecenv.errors import ConfigError
+from vecenv.spec.groups import OBSERVATION_KEY
+from vecenv.spec.spaces import is_object
 from vecenv.transforms.flattening import flatten_rows
 
 _LUMA = np.array([0.299, 0.587, 0.114])

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.batch_arrays import BatchedWrapper, allocate
-from vecenv.core.conversion import for_each_agent
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchArrays, BatchedGame, Game, GameWrapper, Infos, Timestep
-from vecenv.core.nested import at, map_arrays, own_arrays, put
-from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, group_agents, has_mask_entry
+from vecenv.errors import ConfigError
+from vecenv.spec.conversion import for_each_agent
+from vecenv.spec.game import BatchArrays, BatchedGame, Game, GameWrapper, Infos, Timestep
+from vecenv.spec.groups import MASK_KEY, OBSERVATION_KEY, group_agents, has_mask_entry
+from vecenv.spec.nested import at, map_arrays, own_arrays, put
+from vecenv.table.batch_arrays import BatchedWrapper, allocate
 from vecenv.transforms.observers import Observer
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from vecenv.core.errors import pip_install, require
+from vecenv.errors import pip_install, require
 
 if TYPE_CHECKING:
     from benchmarl.environments import TaskClass

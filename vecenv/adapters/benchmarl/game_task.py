@@ -18,10 +18,10 @@ from torchrl.envs import ActionMask, DTypeCastTransform, UnsqueezeTransform
 
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.torchrl.env import RunnerEnv
-from vecenv.core.errors import ConfigError
-from vecenv.core.spaces import children
-from vecenv.core.spec import Spec
+from vecenv.errors import ConfigError
 from vecenv.factory import make
+from vecenv.spec.groups import Spec
+from vecenv.spec.spaces import children
 
 
 class GameTask(TaskClass):

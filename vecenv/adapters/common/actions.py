@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.nested import to_array
+from vecenv.spec.nested import to_array
 
 
 def action_array(given: Any, lead: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:

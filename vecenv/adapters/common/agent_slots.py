@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.adapters.common.actions import action_array
-from vecenv.core.errors import ActionError
-from vecenv.core.nested import map_arrays, to_array
-from vecenv.core.spaces import Leaf, children, format_path, leaves, nester, pick
+from vecenv.errors import ActionError
 from vecenv.runner import adapter_access, control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.spec.nested import map_arrays, to_array
+from vecenv.spec.spaces import Leaf, children, format_path, leaves, nester, pick
 
 
 def agent_infos(info: Mapping[Any, Any], agents: Sequence[Any]) -> list[dict[Any, Any]]:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from vecenv.adapters.common.actions import action_array
-from vecenv.core.errors import ActionError
-from vecenv.core.field import Field
-from vecenv.core.nested import at
-from vecenv.core.spaces import Leaf, leaves, nest, pick
-from vecenv.core.spec import Spec
+from vecenv.errors import ActionError
 from vecenv.games.common.agent_dicts import AgentDicts
+from vecenv.spec.groups import Spec
+from vecenv.spec.nested import at
+from vecenv.spec.spaces import Leaf, leaves, nest, pick
+from vecenv.table.field import Field
 
 
 class ActionStacker:

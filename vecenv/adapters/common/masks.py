@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.masks import branch_sizes
-from vecenv.core.spaces import Leaf, children, leaves, pick
+from vecenv.spec.masks import branch_sizes
+from vecenv.spec.spaces import Leaf, children, leaves, pick
 
 
 def mask_parts(space: Space[Any], make: Callable[[Leaf], Any], join: Callable[..., Any]) -> Any:

@@ -6,10 +6,10 @@ from typing import Any
 
 from gymnasium import Space
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.nested import map_arrays
-from vecenv.core.spaces import format_path, leaves
-from vecenv.core.spec import Spec
+from vecenv.errors import ConfigError
+from vecenv.spec.groups import Spec
+from vecenv.spec.nested import map_arrays
+from vecenv.spec.spaces import format_path, leaves
 
 
 def objects_as_tuples(value: Any) -> Any:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from vecenv.core.errors import ConfigError, GroupError
-from vecenv.core.spec import Autoreset
+from vecenv.errors import ConfigError, GroupError
 from vecenv.runner.runner import Runner
+from vecenv.spec.groups import Autoreset
 
 
 def require_runner(envs: object) -> None:

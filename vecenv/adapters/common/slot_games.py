@@ -6,13 +6,12 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from vecenv.core.errors import GameError, ServiceError
-from vecenv.core.failures import FailureCode
-from vecenv.core.messages import Request, Verb
-from vecenv.core.own_requests import ABOUT, KIND, PICTURES, VALUE, class_name
-from vecenv.core.spec import GroupSpec
+from vecenv.errors import FailureCode, GameError, ServiceError
 from vecenv.runner import adapter_access
 from vecenv.runner.runner import Runner
+from vecenv.spec.groups import GroupSpec
+from vecenv.worker.messages import Request, Verb
+from vecenv.worker.own_requests import ABOUT, KIND, PICTURES, VALUE, class_name
 
 # An older server cannot describe its games, so this is assumed of them.
 _ASSUMED = {"wrappers": None, "render_mode": PICTURES, "metadata": None}

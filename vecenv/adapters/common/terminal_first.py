@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecenv.adapters.common.runners import require_runner
-from vecenv.core.errors import NotSteppingError
-from vecenv.core.nested import map_arrays
-from vecenv.core.seeding import Seed
-from vecenv.core.spec import Autoreset
+from vecenv.errors import NotSteppingError
 from vecenv.runner import adapter_access, control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.spec.groups import Autoreset
+from vecenv.spec.nested import map_arrays
+from vecenv.spec.seeding import Seed
 
 
 class Shown(NamedTuple):

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from vecenv.adapters.epymarl.runner import REMEDY, EpisodeRunner
-from vecenv.core.errors import ConfigError, require
+from vecenv.errors import ConfigError, require
 
 __all__ = ["register"]
 

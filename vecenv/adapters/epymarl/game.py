@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.common.smac_guard import guard_client
+from vecenv.spec.game import Game, GameSpec, Timestep
 
 
 class RegisteredGame(Game):

@@ -18,12 +18,12 @@ from gymnasium import spaces
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.epymarl.game import RegisteredGame
-from vecenv.core.errors import ConfigError, require
-from vecenv.core.nested import to_array
+from vecenv.errors import ConfigError, require
 from vecenv.factory import make
 from vecenv.games.common.naming import suggest
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.spec.nested import to_array
 from vecenv.transforms.flattening import flatten_rows
 
 REMEDY = "call this from EPyMARL's src/main.py, in a clone of https://github.com/uoe-agents/epymarl"

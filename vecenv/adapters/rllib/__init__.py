@@ -7,8 +7,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from vecenv.adapters.rllib.dicts import DictRunner
-from vecenv.core.arguments import flag
-from vecenv.core.errors import pip_install, require
+from vecenv.arguments import flag
+from vecenv.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 if TYPE_CHECKING:

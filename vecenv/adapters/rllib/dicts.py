@@ -11,13 +11,13 @@ from gymnasium import Space, spaces
 from vecenv.adapters.common.by_agent import ActionStacker
 from vecenv.adapters.common.masks import FloatMasks
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
-from vecenv.core.errors import ActionError, ConfigError
-from vecenv.core.nested import at
-from vecenv.core.seeding import Seed
-from vecenv.core.spaces import zeros
-from vecenv.core.spec import GroupSpec
+from vecenv.errors import ActionError, ConfigError
 from vecenv.runner import adapter_access
 from vecenv.runner.runner import Runner
+from vecenv.spec.groups import GroupSpec
+from vecenv.spec.nested import at
+from vecenv.spec.seeding import Seed
+from vecenv.spec.spaces import zeros
 
 ByAgent = dict[Any, Any]
 

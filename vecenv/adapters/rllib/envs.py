@@ -15,7 +15,7 @@ from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.rllib.dicts import ByAgent, DictRunner, DictStep
-from vecenv.core.errors import ActionError, ConfigError
+from vecenv.errors import ActionError, ConfigError
 from vecenv.factory import make
 from vecenv.runner import control
 from vecenv.runner.adapter_access import all_or_reset

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from vecenv.adapters.common.runners import check_runner
-from vecenv.core.errors import pip_install, require
+from vecenv.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 if TYPE_CHECKING:

@@ -13,14 +13,14 @@ from stable_baselines3.common.vec_env.base_vec_env import tile_images
 from vecenv.adapters.common.actions import from_zero, shifted
 from vecenv.adapters.common.agent_slots import Slots
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
-from vecenv.core.errors import ConfigError
-from vecenv.core.masks import has_masks
-from vecenv.core.nested import at
-from vecenv.core.own_requests import PICTURES
-from vecenv.core.stats import Episode
+from vecenv.errors import ConfigError
 from vecenv.runner import adapter_access, control
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
+from vecenv.spec.masks import has_masks
+from vecenv.spec.nested import at
+from vecenv.table.stats import Episode
+from vecenv.worker.own_requests import PICTURES
 
 _MASKS = "action_masks"
 # Every sub-env has these, whatever its game.

@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor
 
 from vecenv.adapters.sb3.env import AgentVecEnv, Step
-from vecenv.core.errors import ServiceError
+from vecenv.errors import ServiceError
 from vecenv.runner import adapter_access
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from vecenv.core.errors import pip_install, require
+from vecenv.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 if TYPE_CHECKING:

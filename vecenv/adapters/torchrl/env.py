@@ -16,11 +16,11 @@ from vecenv.adapters.common.masks import mask_parts, mask_width
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.adapters.torchrl.infos import InfoKeys, InfoReader
-from vecenv.core.errors import ConfigError
-from vecenv.core.spaces import Leaf, children, leaves, nest, pick
+from vecenv.errors import ConfigError
 from vecenv.runner import adapter_access
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
+from vecenv.spec.spaces import Leaf, children, leaves, nest, pick
 
 _FLAGS = ("done", "terminated", "truncated")
 _ROOT_KEYS = (*_FLAGS, "faulted", "state", "next", "collector")

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.adapters.common.agent_slots import agent_infos, is_same
-from vecenv.core.errors import ConfigError
-from vecenv.core.nested import to_array
-from vecenv.core.spec import Spec
+from vecenv.errors import ConfigError
+from vecenv.spec.groups import Spec
+from vecenv.spec.nested import to_array
 
 InfoKeys = Sequence[str] | Mapping[str, Sequence[int]]
 _Shapes = dict[str, tuple[int, ...]]

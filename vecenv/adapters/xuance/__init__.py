@@ -10,10 +10,10 @@ from typing import Any
 
 from vecenv.adapters.xuance import envs
 from vecenv.adapters.xuance.factories import single_game
-from vecenv.core.errors import pip_install, require
-from vecenv.core.seeding import env_seeds
+from vecenv.errors import pip_install, require
 from vecenv.games.registry import names
 from vecenv.games.xuance.raw_env import RawEnv
+from vecenv.spec.seeding import env_seeds
 
 __all__ = ["register"]
 

@@ -12,15 +12,15 @@ import numpy as np
 from vecenv.adapters.common.by_agent import ActionStacker, unstack
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.xuance.factories import runner_factories
-from vecenv.core.arguments import mapping, require_int
-from vecenv.core.errors import ConfigError, VecEnvError
-from vecenv.core.nested import at
+from vecenv.arguments import mapping, require_int
+from vecenv.errors import ConfigError, VecEnvError
 from vecenv.factory import make
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.xuance import ledger
 from vecenv.runner import adapter_access, control
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
+from vecenv.spec.nested import at
 
 logger = logging.getLogger("vecenv")
 

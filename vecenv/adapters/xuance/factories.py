@@ -7,9 +7,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from vecenv.core.env_context import worker_seeds
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchedGame, Game
+from vecenv.errors import ConfigError
 from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.naming import WithOptions
 from vecenv.games.registry import names
@@ -17,6 +15,8 @@ from vecenv.games.registry.building import GameBuilder, size_arguments
 from vecenv.games.xuance.game import is_xuance
 from vecenv.games.xuance.passthrough import PassthroughGame
 from vecenv.games.xuance.raw_env import RawEnv
+from vecenv.spec.game import BatchedGame, Game
+from vecenv.supervisor.env_context import worker_seeds
 
 
 def runner_factories(

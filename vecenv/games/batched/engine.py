@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.abilities import refusal
-from vecenv.core.batch_arrays import BatchedWrapper, allocate, check_infos, info_at, infos_at
-from vecenv.core.errors import ConfigError, GameFault
-from vecenv.core.game import BatchArrays, BatchedGame, Infos
-from vecenv.core.nested import at, map_arrays, put
+from vecenv.errors import ConfigError, GameFault
+from vecenv.spec.game import BatchArrays, BatchedGame, Infos
+from vecenv.spec.nested import at, map_arrays, put
+from vecenv.table.batch_arrays import BatchedWrapper, allocate, check_infos, info_at, infos_at
+from vecenv.worker.abilities import refusal
 
 
 class Engine(BatchedWrapper):

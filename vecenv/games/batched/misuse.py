@@ -6,8 +6,8 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchedGame
+from vecenv.errors import ConfigError
+from vecenv.spec.game import BatchedGame
 
 _FACTORY = (
     "give a factory with a required parameter num_envs, which each worker calls with its share, "

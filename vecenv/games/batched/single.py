@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.batch_arrays import allocate, info_at
-from vecenv.core.conversion import convert
-from vecenv.core.game import BatchedGame, Game, Infos, Timestep
-from vecenv.core.nested import at, map_arrays
-from vecenv.core.spaces import zeros
-from vecenv.core.spec import group_agents, idle_action
+from vecenv.spec.conversion import convert
+from vecenv.spec.game import BatchedGame, Game, Infos, Timestep
+from vecenv.spec.groups import group_agents, idle_action
+from vecenv.spec.nested import at, map_arrays
+from vecenv.spec.spaces import zeros
+from vecenv.table.batch_arrays import allocate, info_at
 
 _ROWS = np.zeros(1, np.int64)
 

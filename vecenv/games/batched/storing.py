@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.conversion import SpaceMismatch, as_numbers, convert, describe_value
-from vecenv.core.errors import ConfigError
-from vecenv.core.failures import FailureCode
+from vecenv.errors import ConfigError, FailureCode
+from vecenv.spec.conversion import SpaceMismatch, as_numbers, convert, describe_value
 
 
 def store(target: Any, rows: Any, agent: int | None, value: Any, what: str) -> None:

@@ -1,5 +1,5 @@
 cimport cython
-from vecenv.core.field cimport Field
+from vecenv.table.field cimport Field
 
 cdef object _MASK_KEY, _ABSENT
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.failures import FailureCode
-from vecenv.core.field import Field
-from vecenv.core.nested import to_array
-from vecenv.core.spec import MASK_KEY
+from vecenv.errors import ConfigError, FailureCode
+from vecenv.spec.groups import MASK_KEY
+from vecenv.spec.nested import to_array
+from vecenv.table.field import Field
 
 _MASK_KEY = MASK_KEY
 _ABSENT = object()

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from vecenv.core.env_context import current_env_id, current_instance
-from vecenv.core.errors import ConfigError, GameFault, MissingPackageError
+from vecenv.errors import ConfigError, GameFault, MissingPackageError
+from vecenv.supervisor.env_context import current_env_id, current_instance
 
 if TYPE_CHECKING:
     from vecenv.supervisor import Supervisor

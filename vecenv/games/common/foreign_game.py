@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from vecenv.core.env_context import has_standbys
-from vecenv.core.game import Game
-from vecenv.core.wrappers import layers
 from vecenv.games.common.introspection import (
     close_env,
     options_for,
@@ -18,6 +15,9 @@ from vecenv.games.common.introspection import (
 )
 from vecenv.games.common.seeding import Seeding, building_seed, global_states
 from vecenv.games.common.smac_guard import guard_client
+from vecenv.spec.game import Game
+from vecenv.supervisor.env_context import has_standbys
+from vecenv.worker.wrappers import layers
 
 _LIMIT_NAMES = (
     "_max_episode_steps",

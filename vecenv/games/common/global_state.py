@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.env_context import notify
-from vecenv.core.errors import GameFault
-from vecenv.core.nested import own_arrays
+from vecenv.errors import GameFault
+from vecenv.spec.nested import own_arrays
+from vecenv.supervisor.env_context import notify
 
 _ARRAY = np.ndarray
 

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.wrappers import layers
+from vecenv.errors import ConfigError
+from vecenv.worker.wrappers import layers
 
 
 def has_methods(env: Any, *names: str) -> bool:

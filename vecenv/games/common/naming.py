@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from vecenv.core.copying import own_copy
+from vecenv.values.copying import own_copy
 
 Factory = Callable[..., Any]
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 
 _MARK = "TimeLimit.truncated"
 _SEQUENCES = (tuple, list)

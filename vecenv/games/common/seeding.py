@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.env_context import factory_seed, notify, provider
-from vecenv.core.logs import DROPPED_SEED, SHARED_SEED
-from vecenv.core.wrappers import has_own, held, layers, on_class
 from vecenv.games.common.introspection import takes
+from vecenv.supervisor.env_context import factory_seed, notify, provider
+from vecenv.worker.logs import DROPPED_SEED, SHARED_SEED
+from vecenv.worker.wrappers import has_own, held, layers, on_class
 
 # The seed of the env whose game is being built.
 building_seed: ContextVar[int | None] = ContextVar("building_seed", default=None)

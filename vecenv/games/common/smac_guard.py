@@ -10,8 +10,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from vecenv.core.errors import GameFault, MissingPackageError
-from vecenv.core.wrappers import has_own, layers
+from vecenv.errors import GameFault, MissingPackageError
+from vecenv.worker.wrappers import has_own, layers
 
 # pysc2's own classes, which derive from neither OSError nor each other.
 _LOST_GAME_ERRORS = ("ConnectError", "ConnectionError", "ProtocolError")

@@ -11,16 +11,16 @@ from typing import Any
 
 import gymnasium
 
-from vecenv.core.env_context import current_env_id
-from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
-from vecenv.core.game import Game
-from vecenv.core.wrappers import layers
+from vecenv.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.games.common.introspection import has_methods, takes, takes_any
 from vecenv.games.common.naming import WithOptions, suggest
 from vecenv.games.common.options import parse_options
 from vecenv.games.football.game import FootballGame, action_counts
 from vecenv.games.football.observations import VECTOR_SIZE
 from vecenv.games.football.options import FootballOptions
+from vecenv.spec.game import Game
+from vecenv.supervisor.env_context import current_env_id
+from vecenv.worker.wrappers import layers
 
 _REMEDY = "build gfootball==2.10.2 with the commands in vecenv's docs/games/football.md"
 _GOALKEEPER = 0

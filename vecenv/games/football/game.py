@@ -9,11 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.nested import to_array
-from vecenv.core.old_spaces import from_gym
-from vecenv.core.wrappers import layers
+from vecenv.errors import ConfigError
 from vecenv.games.common.introspection import (
     close_env,
     has_methods,
@@ -25,6 +21,10 @@ from vecenv.games.common.old_interfaces import says_timed_out
 from vecenv.games.common.seeding import Seeding
 from vecenv.games.football import observations
 from vecenv.games.football.drawing import draw
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.nested import to_array
+from vecenv.spec.spaces import from_gym
+from vecenv.worker.wrappers import layers
 
 _TEAM_ORDER = "reverse_team_processing"
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import Game
+from vecenv.errors import ConfigError
 from vecenv.games.common.endpoints import (
     MOCK_FOLDER,
     Attached,
@@ -19,6 +18,7 @@ from vecenv.games.common.endpoints import (
 from vecenv.games.common.naming import suggest
 from vecenv.games.common.options import parse_options
 from vecenv.games.footsies.options import FootsiesOptions, PlayOptions
+from vecenv.spec.game import Game
 
 _BUILDS = ("rllib", "gym")
 _HOW_TO_GET = (

@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from vecenv.core.errors import ConfigError, GameFault
+from vecenv.errors import ConfigError, GameFault
 from vecenv.games.common.deadline import Deadline
 from vecenv.games.common.endpoints import Address
 from vecenv.games.footsies.wire import SCHEMA, SERVICE

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.errors import GameError
+from vecenv.errors import GameError
 from vecenv.games.footsies.moves import MAX_GUARD, Move
 
 PLAYER_SIZE = 40

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.env_context import time_limit
-from vecenv.core.game import Game, GameSpec, Timestep
 from vecenv.games.common.deadline import Deadline
 from vecenv.games.common.endpoints import Endpoints
 from vecenv.games.common.options import refuse_reset_options
@@ -18,6 +16,8 @@ from vecenv.games.footsies.controls import ACTIONS, Controller
 from vecenv.games.footsies.drawing import draw
 from vecenv.games.footsies.encoder import SIZE, Encoder
 from vecenv.games.footsies.options import PlayOptions
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.supervisor.env_context import time_limit
 
 GUARD_REWARD = 0.3
 

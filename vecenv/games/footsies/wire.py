@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from vecenv.core.protobuf import Schema
+from vecenv.values.protobuf import Schema
 
 SERVICE = "FootsiesGameService"
 SCHEMA = Schema(Path(__file__).with_name("footsies_service.binpb"))

@@ -7,17 +7,17 @@ from typing import Any
 
 from gymnasium import spaces
 
-from vecenv.core.env_context import wants_state
-from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.masks import has_masks
-from vecenv.core.old_spaces import from_gym
-from vecenv.core.spec import idle_action
-from vecenv.core.wrappers import owner
 from vecenv.games.common.foreign_game import ForeignGame, any_limit, declared_limit
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.gymnasium.steps import SingleAgentSteps, TupleSteps
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.groups import idle_action
+from vecenv.spec.masks import has_masks
+from vecenv.spec.spaces import from_gym
+from vecenv.supervisor.env_context import wants_state
+from vecenv.worker.wrappers import owner
 
 
 def adapt(env: Any) -> Game | None:

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from vecenv.core.errors import ConfigError, pip_install, require
+from vecenv.errors import ConfigError, pip_install, require
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 
 # Packages that register their games when imported, by how those games' ids begin.

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.batch_arrays import info_at
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchArrays, Infos
-from vecenv.core.masks import MaskReader
-from vecenv.core.nested import at, map_arrays
-from vecenv.core.spec import MASK_KEY, has_mask_entry
-from vecenv.core.wrappers import layers
+from vecenv.errors import ConfigError
 from vecenv.games.batched.storing import store
 from vecenv.games.common.foreign_game import declared_limit
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.gymnasium.vector import VectorGame, int32_seed, refuse_partial_batches
+from vecenv.spec.game import BatchArrays, Infos
+from vecenv.spec.groups import MASK_KEY, has_mask_entry
+from vecenv.spec.masks import MaskReader
+from vecenv.spec.nested import at, map_arrays
+from vecenv.table.batch_arrays import info_at
+from vecenv.worker.wrappers import layers
 
 
 class PoolGame(VectorGame):

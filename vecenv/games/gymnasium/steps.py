@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import Timestep
-from vecenv.core.named_tuples import build
-from vecenv.core.nested import to_array
-from vecenv.core.spec import MASK_KEY
+from vecenv.errors import ConfigError
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import says_timed_out
+from vecenv.spec.game import Timestep
+from vecenv.spec.groups import MASK_KEY
+from vecenv.spec.named_tuples import build
+from vecenv.spec.nested import to_array
 
 
 class GymnasiumSteps:

@@ -9,17 +9,17 @@ import cloudpickle
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.batch_arrays import info_at, infos_at
-from vecenv.core.conversion import SpaceMismatch
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchArrays, BatchedGame, GameSpec, Infos
-from vecenv.core.masks import MaskReader, has_masks
-from vecenv.core.nested import at, map_arrays, put
-from vecenv.core.spaces import leaves, pick
-from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, has_mask_entry
+from vecenv.errors import ConfigError
 from vecenv.games.batched.storing import misfit, store
 from vecenv.games.common.foreign_game import declared_limit
 from vecenv.games.common.seeding import first_seed
+from vecenv.spec.conversion import SpaceMismatch
+from vecenv.spec.game import BatchArrays, BatchedGame, GameSpec, Infos
+from vecenv.spec.groups import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, has_mask_entry
+from vecenv.spec.masks import MaskReader, has_masks
+from vecenv.spec.nested import at, map_arrays, put
+from vecenv.spec.spaces import leaves, pick
+from vecenv.table.batch_arrays import info_at, infos_at
 
 _AGENTS = ("agent_0",)
 _RESETS_ITSELF = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": None}

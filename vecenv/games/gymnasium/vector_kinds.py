@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from gymnasium import vector
 
-from vecenv.core.errors import ConfigError, GameFault
-from vecenv.core.game import BatchArrays, Infos
-from vecenv.core.wrappers import owner
+from vecenv.errors import ConfigError, GameFault
 from vecenv.games.batched.misuse import is_a
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.gymnasium.pool import PoolGame
 from vecenv.games.gymnasium.vector import VectorGame, int32_seed, refuse_partial_batches
+from vecenv.spec.game import BatchArrays, Infos
+from vecenv.worker.wrappers import owner
 
 _MASKS = "action_masks"
 

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vecenv.core.game import BatchArrays, BatchedGame, Infos
-from vecenv.core.nested import at
-from vecenv.core.spec import group_agents
 from vecenv.games.batched.storing import store
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.jax.rules import Rules, View
+from vecenv.spec.game import BatchArrays, BatchedGame, Infos
+from vecenv.spec.groups import group_agents
+from vecenv.spec.nested import at
 
 # A ticket is all that a compiled function is told of an env: its seed, its resets and steps since
 # then, whether its spare world is to replace its present one, and whether it takes this step.

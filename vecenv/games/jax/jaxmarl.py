@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.games.common.naming import Factory, suggest
 from vecenv.games.jax.launch import factory
 

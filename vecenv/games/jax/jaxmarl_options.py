@@ -12,8 +12,8 @@ import numpy as np
 from jaxmarl import environments
 from jaxmarl.environments.smax.smax_env import MAP_NAME_TO_SCENARIO
 
-from vecenv.core.arguments import require_int
-from vecenv.core.errors import ConfigError
+from vecenv.arguments import require_int
+from vecenv.errors import ConfigError
 from vecenv.games.common.naming import suggest
 
 # What the particle games read from **kwargs, by a value of each one's type.

@@ -11,11 +11,11 @@ import numpy as np
 from gymnasium import Space, spaces
 from jaxmarl import environments
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import GameSpec
+from vecenv.errors import ConfigError
 from vecenv.games.common.drawing import Sketch
 from vecenv.games.jax.jaxmarl_options import build_env
 from vecenv.games.jax.rules import Result, Rules, View, box_like
+from vecenv.spec.game import GameSpec
 
 _PICTURE_SIDE = 400
 _GROUND, _ALLY, _ENEMY = (250, 250, 250), (50, 110, 220), (215, 60, 50)

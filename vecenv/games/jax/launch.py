@@ -11,10 +11,10 @@ import re
 import sys
 from typing import Any
 
-from vecenv.core.errors import ConfigError, MissingPackageError, pip_install, require
-from vecenv.core.game import BatchedGame
-from vecenv.core.worker_process import NO_PREALLOCATION, in_worker
+from vecenv.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.games.common.naming import Factory, WithOptions, in_one_worker
+from vecenv.spec.game import BatchedGame
+from vecenv.supervisor.env_context import NO_PREALLOCATION, in_worker
 
 _forked_from_jax = False
 

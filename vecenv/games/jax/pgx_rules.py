@@ -11,11 +11,11 @@ import numpy as np
 import pgx
 from gymnasium import spaces
 
-from vecenv.core.env_context import time_limit
-from vecenv.core.errors import ConfigError, pip_install
-from vecenv.core.game import GameSpec
+from vecenv.errors import ConfigError, pip_install
 from vecenv.games.common.introspection import takes
 from vecenv.games.jax.rules import Result, Rules, View, box_like
+from vecenv.spec.game import GameSpec
+from vecenv.supervisor.env_context import time_limit
 
 # Pgx stops these games after so many moves, and calls that a termination. It stops Go too, but
 # then scores the board.

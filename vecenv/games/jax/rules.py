@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.game import GameSpec
+from vecenv.spec.game import GameSpec
 
 
 class View(NamedTuple):

@@ -8,8 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import Game
+from vecenv.errors import ConfigError
 from vecenv.games.common.endpoints import (
     MOCK_FOLDER,
     Attached,
@@ -22,6 +21,7 @@ from vecenv.games.malmo.commands import choose_commands
 from vecenv.games.malmo.game import Malmo, MissionPlan
 from vecenv.games.malmo.mission import load_mission
 from vecenv.games.malmo.options import MalmoOptions, MockOptions, PlayOptions
+from vecenv.spec.game import Game
 
 MOCK_MISSION = os.path.join(os.path.dirname(__file__), "mock_mission.xml")
 _HOW_TO_GET = (

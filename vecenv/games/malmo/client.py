@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
-from vecenv.core.errors import GameFault
+from vecenv.errors import GameFault
 from vecenv.games.common.deadline import Deadline
 from vecenv.games.common.endpoints import LOOPBACK, Address
 from vecenv.games.malmo.document import NAMESPACE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.games.common.naming import suggest
 from vecenv.games.malmo.mission import Role
 from vecenv.games.malmo.options import PlayOptions

@@ -10,7 +10,7 @@ from xml.parsers import expat
 
 from defusedxml.ElementTree import DefusedXMLParser
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 
 NAMESPACE = "http://ProjectMalmo.microsoft.com"
 MAX_BYTES = 8 * 2**20

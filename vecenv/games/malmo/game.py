@@ -16,8 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.errors import GameFault
-from vecenv.core.game import Game, GameSpec, Timestep
+from vecenv.errors import GameFault
 from vecenv.games.common.deadline import Deadline
 from vecenv.games.common.endpoints import Endpoints
 from vecenv.games.common.options import refuse_reset_options
@@ -27,6 +26,7 @@ from vecenv.games.malmo.log import check_ending
 from vecenv.games.malmo.mission import Mission
 from vecenv.games.malmo.options import PlayOptions
 from vecenv.games.malmo.progress import MissionProgress, at_limits
+from vecenv.spec.game import Game, GameSpec, Timestep
 
 Result = TypeVar("Result")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from vecenv.core.errors import GameFault
+from vecenv.errors import GameFault
 from vecenv.games.common.deadline import Deadline
 
 _ENTERS = "CLIENT enter state: "

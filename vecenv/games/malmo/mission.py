@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.games.malmo.document import MAX_BYTES, NAMESPACE, Document
 from vecenv.games.malmo.verbs import VERBS
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 
-from vecenv.core.errors import ConfigError
+from vecenv.errors import ConfigError
 from vecenv.games.common.options import check_attach_or_launch, check_positive
 
 

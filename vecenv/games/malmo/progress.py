@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.errors import GameError
+from vecenv.errors import GameError
 from vecenv.games.malmo.client import StepResult
 from vecenv.games.malmo.mission import TICK_MS, Role, verb_of
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.core.arguments import require_int
-from vecenv.core.errors import ConfigError
+from vecenv.arguments import require_int
+from vecenv.errors import ConfigError
 from vecenv.games.common.naming import Factory, suggest
 from vecenv.games.mpe import scenarios
 from vecenv.games.mpe.game import ParticleGame

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.game import BatchArrays, BatchedGame, GameSpec
 from vecenv.games.common.drawing import Sketch
 from vecenv.games.mpe.world import Body, World, Worlds
+from vecenv.spec.game import BatchArrays, BatchedGame, GameSpec
 
 _PICTURE_SIDE = 400
 

@@ -1,5 +1,5 @@
 cimport cython
-from vecenv.core.field cimport Field
+from vecenv.table.field cimport Field
 from vecenv.games.mpe.maths cimport exp, log1p, sqrt
 
 cdef int _MOVES

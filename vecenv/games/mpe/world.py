@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.core.field import Field
 from vecenv.games.mpe.maths import exp, log1p, sqrt
+from vecenv.table.field import Field
 
 _MOVES = 5  # stay, left, right, down, up
 ZERO, ONE = 0, 1  # the places in a row that always hold these numbers

@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.env_context import wants_state
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.nested import to_array
+from vecenv.errors import ConfigError
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import (
     ForeignGame,
@@ -23,6 +20,9 @@ from vecenv.games.common.introspection import has_methods, takes
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import ParallelSteps
 from vecenv.games.pettingzoo.turns import Turns
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.nested import to_array
+from vecenv.supervisor.env_context import wants_state
 
 
 def adapt(env: Any) -> Game | None:

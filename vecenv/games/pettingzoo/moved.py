@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vecenv.core.errors import pip_install
+from vecenv.errors import pip_install
 
 _MAGENT = ("adversarial_pursuit", "battle", "battlefield", "combined_arms", "gather", "tiger_deer")
 # These releases declare Python 3.10 as their newest, and import a gym from before 0.26.

@@ -13,11 +13,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vecenv.core.errors import ConfigError, MissingPackageError, pip_install
-from vecenv.core.game import Game
+from vecenv.errors import ConfigError, MissingPackageError, pip_install
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 from vecenv.games.pettingzoo.game import adapt
 from vecenv.games.pettingzoo.moved import whereabouts
+from vecenv.spec.game import Game
 
 # Where a name occurs twice, the earlier package wins.
 _PACKAGES = (

@@ -6,13 +6,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from vecenv.core.errors import ConfigError
-from vecenv.core.failures import FailureCode
-from vecenv.core.game import Timestep
-from vecenv.core.named_tuples import build
+from vecenv.errors import ConfigError, FailureCode
 from vecenv.games.common.agent_dicts import AgentDicts, entry
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import says_timed_out
+from vecenv.spec.game import Timestep
+from vecenv.spec.named_tuples import build
 
 
 def check_known(present: Iterable[Any], agents: Sequence[Any]) -> None:

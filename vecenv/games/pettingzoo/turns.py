@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.conversion import convert
-from vecenv.core.env_context import time_limit
-from vecenv.core.game import Timestep
-from vecenv.core.named_tuples import build
-from vecenv.core.nested import own_arrays
 from vecenv.games.common.agent_dicts import AgentDicts, entry
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import check_known
+from vecenv.spec.conversion import convert
+from vecenv.spec.game import Timestep
+from vecenv.spec.named_tuples import build
+from vecenv.spec.nested import own_arrays
+from vecenv.supervisor.env_context import time_limit
 
 _ROUNDING = 1e-5  # a game may add up its totals in float32
 _STOCK_LASTS = ("AECEnv.last", "parallel_to_aec_wrapper.last")

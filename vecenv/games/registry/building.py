@@ -10,19 +10,19 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from vecenv.core.abilities import takes_any_rows
-from vecenv.core.batch_arrays import BatchedWrapper
-from vecenv.core.env_context import factory_seed, worker_seeds
-from vecenv.core.errors import ConfigError
-from vecenv.core.game import BatchedGame, Game, GameSpec
-from vecenv.core.seeding import after_imports
-from vecenv.core.wrappers import held, layers, source_of
+from vecenv.errors import ConfigError
 from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
 from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.introspection import close_env
 from vecenv.games.common.naming import WithOptions
 from vecenv.games.common.seeding import building_seed, reach_smacv2, wants_every_seed
+from vecenv.spec.game import BatchedGame, Game, GameSpec
+from vecenv.spec.seeding import after_imports
+from vecenv.supervisor.env_context import factory_seed, worker_seeds
+from vecenv.table.batch_arrays import BatchedWrapper
+from vecenv.worker.abilities import takes_any_rows
+from vecenv.worker.wrappers import held, layers, source_of
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
 _ADAPTERS = (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import gymnasium
 
-from vecenv.core.errors import ConfigError, MissingPackageError, pip_install
+from vecenv.errors import ConfigError, MissingPackageError, pip_install
 from vecenv.games import mpe
 from vecenv.games.pettingzoo.names import installed_games
 from vecenv.games.registry import names

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from vecenv.core.errors import ConfigError, MissingPackageError
+from vecenv.errors import ConfigError, MissingPackageError
 from vecenv.games.batched.misuse import check_instance
 from vecenv.games.common.naming import Factory, WithOptions, suggest
 

@@ -15,13 +15,13 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
-from vecenv.core.errors import ConfigError, MissingPackageError, require
-from vecenv.core.game import Game
+from vecenv.errors import ConfigError, MissingPackageError, require
 from vecenv.games.common.introspection import has_methods, takes
 from vecenv.games.common.naming import WithOptions, suggest
 from vecenv.games.common.options import parse_options
 from vecenv.games.smac.game import SmacGame, SmacLiteGame
 from vecenv.games.smac.options import SMACLITE_LIMITS, SmacLiteOptions, SmacOptions, SmacV2Options
+from vecenv.spec.game import Game
 
 _VIEWS = ("get_obs", "get_state", "get_avail_actions")
 _REMEDIES = {

@@ -8,10 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.core.env_context import wants_state
-from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.nested import to_array
-from vecenv.core.wrappers import layers
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import (
     close_env,
@@ -23,6 +19,10 @@ from vecenv.games.common.introspection import (
 from vecenv.games.common.seeding import Seeding, report_dropped_seed, smacv2_distributions
 from vecenv.games.common.smac_guard import guard_client
 from vecenv.games.smac.steps import MaskReader, SmacSteps
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.nested import to_array
+from vecenv.supervisor.env_context import wants_state
+from vecenv.worker.wrappers import layers
 
 
 class SmacGame(SmacSteps, Game):

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.errors import GameFault
-from vecenv.core.field import Field
-from vecenv.core.game import Timestep
-from vecenv.core.named_tuples import build
-from vecenv.core.nested import to_array
+from vecenv.errors import GameFault
 from vecenv.games.common.global_state import GlobalState
+from vecenv.spec.game import Timestep
+from vecenv.spec.named_tuples import build
+from vecenv.spec.nested import to_array
+from vecenv.table.field import Field
 
 
 class MaskReader:

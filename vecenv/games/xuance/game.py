@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.core.env_context import wants_state
-from vecenv.core.errors import ConfigError
-from vecenv.core.failures import FailureCode
-from vecenv.core.figures import read_figure
-from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.masks import has_masks
-from vecenv.core.old_spaces import from_gym
-from vecenv.core.spec import idle_action
-from vecenv.core.wrappers import has_own, layers
+from vecenv.errors import ConfigError, FailureCode
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.foreign_game import ForeignGame, declared_limit
 from vecenv.games.common.introspection import has_methods, takes, takes_any
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.xuance.ledger import fetch, fetch_state, is_cut, state_of
+from vecenv.spec.figures import read_figure
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.groups import idle_action
+from vecenv.spec.masks import has_masks
+from vecenv.spec.spaces import from_gym
+from vecenv.supervisor.env_context import wants_state
+from vecenv.worker.wrappers import has_own, layers
 
 _MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_groups", "state_space")
 

@@ -1,6 +1,6 @@
 cimport cython
-from vecenv.core.named_tuples cimport build
-from vecenv.core.field cimport Field
+from vecenv.spec.named_tuples cimport build
+from vecenv.table.field cimport Field
 from vecenv.games.common.agent_dicts cimport AgentDicts
 
 cdef type Timestep

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core.conversion import SpaceMismatch, as_numbers
-from vecenv.core.errors import ConfigError
-from vecenv.core.field import Field
-from vecenv.core.game import Timestep
-from vecenv.core.named_tuples import build
+from vecenv.errors import ConfigError
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import OldInterface
+from vecenv.spec.conversion import SpaceMismatch, as_numbers
+from vecenv.spec.game import Timestep
+from vecenv.spec.named_tuples import build
+from vecenv.table.field import Field
 
 # The ledger's rows; it has a column per agent. STEP is in its first column only.
 REWARD, TERMINATED, ALIVE, SCORE, STEP = range(5)

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.game import Timestep
-from vecenv.core.masks import has_masks
-from vecenv.core.spec import carries_mask
 from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.xuance.game import XuanceEnv
 from vecenv.games.xuance.ledger import STEP, Ledger
 from vecenv.games.xuance.raw_env import RawEnv, groups_info
+from vecenv.spec.game import Timestep
+from vecenv.spec.groups import carries_mask
+from vecenv.spec.masks import has_masks
 
 _BOOL: Any = np.bool_
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.core.conversion import for_each_agent, not_one_per_agent
-from vecenv.core.game import Game, GameSpec, Timestep
-from vecenv.core.masks import MaskReader, has_masks
-from vecenv.core.nested import to_array
-from vecenv.core.spaces import children, is_object, zeros
-from vecenv.core.spec import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, idle_column
-from vecenv.core.wrappers import layers
 from vecenv.games.xuance.game import is_xuance, read_env_info
+from vecenv.spec.conversion import for_each_agent, not_one_per_agent
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.groups import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, idle_column
+from vecenv.spec.masks import MaskReader, has_masks
+from vecenv.spec.nested import to_array
+from vecenv.spec.spaces import children, is_object, zeros
+from vecenv.worker.wrappers import layers
 
 ByAgent = dict[Any, Any]
 

@@ -1,9 +1,9 @@
 cimport cython
-from vecenv.core.buffers cimport Buffers
-from vecenv.core.field cimport Field
-from vecenv.core.reply cimport Reply
+from vecenv.table.buffers cimport Buffers
+from vecenv.table.field cimport Field
+from vecenv.worker.reply cimport Reply
 from vecenv.runner.env_state cimport EnvState
-from vecenv.runner.journal.tape cimport Tape
+from vecenv.store.tape cimport Tape
 
 @cython.final
 cdef class Journal:

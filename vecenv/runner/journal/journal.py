@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.core import plain
-from vecenv.core.buffers import Buffers
-from vecenv.core.copying import holds_shared
-from vecenv.core.failures import Failure, FailureKind, Phase
-from vecenv.core.field import Field
-from vecenv.core.messages import Call, Request, Step, Verb
-from vecenv.core.own_requests import ORDERS, is_own
-from vecenv.core.reply import Reply
-from vecenv.core.stats import Episode
+from vecenv.errors import Failure, FailureKind, Phase
 from vecenv.runner.env_state import EnvState
-from vecenv.runner.journal.tape import MOST_BYTES, Tape
-from vecenv.stepper.snapshot import dumps
+from vecenv.store.tape import MOST_BYTES, Tape
+from vecenv.table.buffers import Buffers
+from vecenv.table.field import Field
+from vecenv.table.stats import Episode
+from vecenv.values import plain
+from vecenv.values.copying import holds_shared
+from vecenv.worker.messages import Call, Request, Step, Verb
+from vecenv.worker.own_requests import ORDERS, is_own
+from vecenv.worker.reply import Reply
+from vecenv.worker.snapshot import dumps
 
 
 class Journal:

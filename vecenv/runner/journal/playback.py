@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from vecenv.core.errors import ActionError, GameError, VecEnvError
-from vecenv.core.failures import FailureCode
-from vecenv.core.legal_actions import ActionStore
-from vecenv.core.messages import Request, Verb
+from vecenv.errors import ActionError, FailureCode, GameError, VecEnvError
 from vecenv.runner.delivery import Delivery
 from vecenv.runner.env_state import RUNNING
-from vecenv.runner.journal.tape import Tape, differs_at
 from vecenv.runner.scheduler import Scheduler
+from vecenv.store.tape import Tape, differs_at
+from vecenv.table.legal_actions import ActionStore
+from vecenv.worker.messages import Request, Verb
 
 Rows = tuple[tuple[int, ...], Delivery]
 

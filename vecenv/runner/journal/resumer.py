@@ -13,18 +13,18 @@ import time
 from collections.abc import Generator, Sequence
 from typing import Any
 
-from vecenv.backends import Backend
-from vecenv.core.buffers import Buffers
-from vecenv.core.env_context import ProcessInfo
-from vecenv.core.failures import Failure, FailureKind, Phase
-from vecenv.core.layout import Layout
-from vecenv.core.messages import Call, Command, Request, Reset, Start, Step, Verb, joined, subset
-from vecenv.core.own_requests import DISCARD, is_own
-from vecenv.core.reply import Reply
-from vecenv.core.restart_budget import RestartBudget
-from vecenv.runner.journal.tape import Tape, differs_at
+from vecenv.errors import Failure, FailureKind, Phase
+from vecenv.hosts import Backend
 from vecenv.runner.recovery import Recovery, naming_lost_calls
 from vecenv.runner.scheduler import Scheduler
+from vecenv.store.tape import Tape, differs_at
+from vecenv.supervisor.env_context import ProcessInfo
+from vecenv.supervisor.restart_budget import RestartBudget
+from vecenv.table.buffers import Buffers
+from vecenv.table.layout import Layout
+from vecenv.worker.messages import Call, Command, Request, Reset, Start, Step, Verb, joined, subset
+from vecenv.worker.own_requests import DISCARD, is_own
+from vecenv.worker.reply import Reply
 
 logger = logging.getLogger("vecenv")
 

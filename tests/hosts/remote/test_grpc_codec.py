@@ -1,0 +1,233 @@
+"""The service's encoding: round trips, and a seeded fuzz of what reads it.
+
+VECENV_FUZZ_CASES=200000 makes the fuzz longer.
+"""
+
+import json
+import os
+import pickle
+import random
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import pytest
+from conformance import assert_same
+from games import Letters, Mirror
+from gymnasium import spaces
+from service_games import SAMPLE
+
+import vecenv
+from vecenv.errors import Failure, FailureKind, Phase
+from vecenv.factory import checked_config
+from vecenv.hosts.remote import protocol
+from vecenv.hosts.remote.backend import RemoteBackend
+from vecenv.hosts.remote.grpc import codec, values
+from vecenv.hosts.remote.grpc.schema import SCHEMA
+from vecenv.hosts.remote.protocol import HostReply, HostRequest, ProtocolError
+from vecenv.servers.service.policy import Policy
+from vecenv.table.buffers import Buffers
+from vecenv.table.layout import Layout
+from vecenv.values.plain import Unsendable
+from vecenv.worker.logs import notice
+from vecenv.worker.messages import Call, Request, Reset, Start, Step, Verb
+from vecenv.worker.reply import Reply
+
+CASES = int(os.environ.get("VECENV_FUZZ_CASES", 1500))
+ENVS = (0, 1)
+BUFFERS = Buffers(Layout(Mirror.spec, len(ENVS)))
+POLICY = Policy(games={"game": {}})
+
+
+def round_trip(value, **how):
+    message = SCHEMA["Value"]()
+    values.write(message, value, **how)
+    json.loads(message.json, parse_constant=pytest.fail)
+    return values.read(codec.parse("Value", message.SerializeToString()), from_server=True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        SAMPLE,
+        np.zeros((0, 3)),
+        np.array(1.5, np.float16),
+        np.array(["ab", "c"]),
+        np.arange(3, dtype=">u4"),
+        np.float64("inf"),
+        np.bool_(True),
+        {"$": "array"},
+        "\ud800",
+        Mirror.SPACE,
+        spaces.Box(-np.inf, np.arange(3, dtype=np.float32)),
+        spaces.Box(0, 1, (2,), bool),
+        spaces.MultiDiscrete([2, 3], np.int8, start=[-1, 1]),
+        spaces.MultiBinary(3),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_value_comes_back_the_same(value):
+    back = round_trip(value)
+    assert type(back) is type(value) and repr(back) == repr(value)
+    assert_same(back, value)
+
+
+def test_what_has_no_form_is_refused_or_in_an_info_spelled_out():
+    loop = []
+    loop += [loop, loop]
+    for value in (
+        loop,
+        np.array([None]),
+        np.ma.array([1], mask=[1]),
+        pickle.Pickler,
+    ):
+        with pytest.raises(Unsendable):
+            round_trip(value)
+    assert round_trip({"x": loop}, lenient=True) == {"x": [repr(loop)] * 2}
+    broken = type("Broken", (), {"__repr__": lambda self: 1 / 0})()
+    assert "Broken object" in round_trip(broken, lenient=True)
+
+
+def test_attributes_are_restored_in_a_message_for_each_env():
+    link = mock.Mock()
+    backend = RemoteBackend([ENVS], lambda *_: link, 0)
+    backend.submit(Start(ENVS, [1, 2], [{"weights": np.ones(3)}, {}]))
+    assert [call.args[0].command.env_ids for call in link.prepare.call_args_list] == [(0,), (1,)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"$":"array","dtype":"|O8","shape":[1],"blob":0}',
+        '{"$":"array","dtype":"<f8","shape":[99999999999],"blob":0}',
+        '[{"$":"bytes","blob":0},{"$":"bytes","blob":0}]',
+        '{"$":"tuple","items":{"$":"array","dtype":"<f8","shape":[99999999999,0],"blob":1}}',
+        '{"$":"space","kind":"MultiBinary","fields":{"n":3}}',
+        '{"$":"pickle","blob":0}',
+        "[" * 100_000,
+    ],
+    ids=range(7),
+)
+def test_a_server_builds_only_what_the_message_holds(text):
+    with pytest.raises(ProtocolError):
+        values.read(SCHEMA["Value"](json=text, blobs=[bytes(8), b""]), from_server=False)
+
+
+def requests():
+    family = vecenv.Family("own", last=["a"], summed=["b"], outcome="b")
+    yield codec.write_open(
+        "game", {"N": [1, {"x": 2}]}, checked_config(2, {"family": family}), 1, 1
+    )
+    for command in (
+        Start(ENVS, [1, 2], [{"x": SAMPLE}, {}]),
+        Reset(ENVS, [None, 2**63], [{"level": np.ones(3)}, None]),
+        Call(ENVS, [Request(Verb.CALL, "f", (SAMPLE,), {"y": 1}), Request(Verb.SET, "x", (1,))]),
+    ):
+        yield codec.write_order(HostRequest(command))
+    yield codec.write_order(HostRequest(Step(ENVS), protocol.pack(BUFFERS.actions, ENVS)))
+
+
+def responses():
+    episode = (0, 3, (1.0, 2.0), "win", {"a": 1.0}, 1)
+    failure = Failure(FailureKind.FAULT, Phase.STEP, "cause", "detail")
+    stepped = Reply(ENVS, {1: failure}, {0: episode}, {0: SAMPLE}, {0: {"x": 1}})
+    stepped.logs[0], stepped.objects[0] = [notice(0, "topic", "text")], {7: "text"}
+    BUFFERS.done.array[0] = True
+    answer = protocol.pack_answer(stepped, BUFFERS, (0,), True)
+    started = HostReply(Reply(ENVS, specs={0: Mirror.spec, 1: Letters.spec}))
+    for each in (answer._replace(columns=protocol.describe(BUFFERS.layout)), started):
+        yield codec.parse("Response", codec.write_answer(each))
+    yield codec.write_processes([vecenv.ProcessInfo("worker", 1, "running", env_ids=ENVS)])
+
+
+def test_rows_of_any_length_are_framed_as_protobuf_frames_them():
+    rows = [bytes(length) for length in (0, 1, 127, 128, 16_383, 16_384, 1 << 21)]
+    fields = {"shown": ENVS, "view": rows, "results": rows[:3], "final": rows[3:]}
+    expected = codec.SCHEMA["Response"](answer={"env_ids": ENVS, **fields})
+    assert codec.write_answer(HostReply(Reply(ENVS), **fields)) == expected.SerializeToString()
+
+
+def read_request(data):
+    request = codec.parse("Request", data)
+    if request.HasField("open"):
+        given, settings = codec.read_open(request.open)
+        checked_config(2, settings)
+        for each in given:
+            POLICY.game_kwargs(request.open.game, each)
+        return
+    order = codec.read_order(request, len(ENVS))
+    POLICY.objection("game", order.command)
+    if isinstance(order.command, Step):
+        protocol.as_arrays(order.actions, BUFFERS.actions, len(ENVS))
+
+
+def read_response(data):
+    response = codec.parse("Response", data)
+    if response.HasField("census"):
+        codec.read_processes(response.census)
+    else:
+        answer = codec.read_answer(response.answer)
+        if answer.shown == (0,):
+            protocol.unpack_answer(answer, BUFFERS, True)
+
+
+ODDITIES = [None, True, -1, 2**31, 10**400, 1e308, "", "$", "|O8", "<U999999", "set", "Box", [], {}]
+ODDITIES += [[2**31, 2**31], [10**10, 0], {"$": "float", "text": "nan"}, {"$": "bytes", "blob": 0}]
+
+
+def damage_bytes(message, luck):
+    data = bytearray(message.SerializeToString())
+    for _ in range(luck.randint(1, 3)):
+        at, size = luck.randrange(len(data) + 1), luck.choice([0, 1, 1, 1, 4, 100])
+        patch = luck.choice([luck.randbytes(size), b"\xff\xff\xff\xff\x07", b"", data[:size]])
+        data[at : at + size] = patch
+    return bytes(data)
+
+
+def damage_json(message, luck):
+    """Random bytes seldom get past the parsers, so this swaps one node of valid JSON."""
+    message = type(message).FromString(message.SerializeToString())
+    if found := list(values_in(message)):
+        value = luck.choice(found)
+        root = [json.loads(value.json)]
+        parent, key = luck.choice(list(places_in(root)))
+        parent[key] = luck.choice(ODDITIES)
+        value.json = json.dumps(root[0])
+    return message.SerializeToString()
+
+
+def values_in(message):
+    if isinstance(message, SCHEMA["Value"]):
+        yield message
+    for field, content in message.ListFields():
+        if field.message_type is not None:
+            for inner in [content] if hasattr(content, "ListFields") else content:
+                yield from values_in(inner)
+
+
+def places_in(node):
+    if isinstance(node, (list, dict)):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            yield from places_in(node[key])
+
+
+@pytest.mark.timeout(60 + CASES // 100)
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("corpus", "read"), [(requests, read_request), (responses, read_response)])
+def test_fuzz(corpus, read):
+    luck, messages, refused = random.Random(0), list(corpus()), 0
+    for message in messages:
+        read(message.SerializeToString())
+    for _ in range(CASES):
+        data = luck.choice([damage_bytes, damage_json])(luck.choice(messages), luck)
+        tracemalloc.start()
+        try:
+            read(data)
+        except vecenv.VecEnvError:
+            refused += 1
+        finally:
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        assert peak < 2**20, data
+    assert 0.2 * CASES < refused < 0.98 * CASES

@@ -1,0 +1,232 @@
+"""The runner's end of one worker: its pipe, its deadlines, and the account of its death."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import pickle
+import shlex
+import signal
+import socket
+import time
+from typing import Any
+
+from vecenv.errors import Failure, FailureKind, Phase
+from vecenv.hosts.local import packets
+from vecenv.hosts.local.handover import Pipe, SocketPipe, shared_pipe
+from vecenv.hosts.local.launch import Launcher
+from vecenv.hosts.local.status_file import WorkerStatusFile, stack_signal
+from vecenv.hosts.local.worker import Boot
+from vecenv.supervisor.env_context import ProcessInfo
+from vecenv.supervisor.logs import anonymous_file
+from vecenv.supervisor.tree import describe_exit
+from vecenv.supervisor.usage import is_stopped
+from vecenv.supervisor.waiting import Countdown
+from vecenv.worker.monitor import read_mark
+from vecenv.worker.reply import NO_ENV, Reply
+
+_STACK_WAIT_S, _STACK_PAUSE_S = 1.0, 0.02
+_EXIT_STATUS_WAIT_S = 2.0
+
+
+class WorkerHandle:
+    """Never blocks on the worker, which may be stopped or hung.
+
+    Attributes:
+        envs: Those whose games it hosts or is building.
+        outstanding: The envs and kind of each unanswered command, oldest first.
+        retired: It takes no more envs, and ends when its last has left.
+        given_up: It is dead or hung, and is kept only until that can be explained.
+    """
+
+    def __init__(self, launcher: Launcher, boot: Boot, memory: int, restarts: int) -> None:
+        self.envs: set[int] = set()
+        self.outstanding: collections.deque[tuple[tuple[int, ...], Phase]] = collections.deque()
+        self.restarts = restarts
+        self.retired = False
+        self.hung_up = self.given_up = False
+        self.unsent = bytearray()
+        self._config = boot.config
+        self._reader = packets.PacketReader()
+        self._answered = 0
+        self._sent_ahead = b""
+        self._last_seen = (-1, -1)
+        self._deadline = Countdown(None)
+        with contextlib.ExitStack() as undo:
+            ours, theirs = socket.socketpair()
+            undo.enter_context(ours)
+            with theirs:
+                theirs.setblocking(True)  # whatever `socket.setdefaulttimeout` has chosen
+                self.fd, self._socket = ours.fileno(), SocketPipe(ours)
+                self._status = WorkerStatusFile(anonymous_file())
+                undo.callback(os.close, self._status.fd)
+                self._status.prepare()
+                self._pipe: Pipe = self._socket
+                self._bell: Any = None
+                if launcher.uses_futex:
+                    self._pipe, self._bell = shared_pipe(self._status.fd, None)
+                fds = (theirs.fileno(), self._status.fd, memory)
+                self.tree, greeting = launcher.launch(boot, fds, self.fd)
+            undo.callback(self.tree.kill)
+            self._resources = undo.pop_all()
+        self.send(greeting)
+
+    def is_here(self) -> bool:
+        """Whether it last ran on the caller's CPU, as far as that is known."""
+        return self._bell is not None and self._bell.waiter_is_here()
+
+    def send(self, data: bytes) -> None:
+        """Write what fits now. The rest waits in `unsent` until `exchange`."""
+        if self.unsent:
+            self.unsent += data
+        elif (written := self._pipe.write(data)) < len(data):
+            self.unsent += data[written:]
+
+    def exchange(self) -> list[Reply]:
+        """Write what now fits, and read what has come. Sets `hung_up` at the end of the stream."""
+        if self.unsent:
+            del self.unsent[: self._pipe.write(self.unsent)]
+        replies: list[Reply] = []
+        while data := self._pipe.read():
+            for tag, payload in self._reader.feed(data):
+                if tag == packets.LOG:
+                    replies.append(Reply((), logs={NO_ENV: [pickle.loads(payload)]}))
+                    continue
+                if tag == packets.EPISODES:
+                    self._sent_ahead = payload
+                    continue
+                envs, phase = self.outstanding.popleft()
+                self._answered += 1
+                reply = Reply(envs) if tag == packets.DONE else _load(payload, envs, phase)
+                replies.append(self.with_episodes(reply) if self._sent_ahead else reply)
+            if not self.outstanding:
+                break
+        self.hung_up |= data is None
+        return replies
+
+    def with_episodes(self, reply: Reply) -> Reply:
+        """Add to the answer to its oldest command what it has sent ahead, if anything."""
+        payload, self._sent_ahead = self._sent_ahead, b""
+        if not payload:
+            return reply
+        try:
+            episodes, infos, objects = pickle.loads(payload)
+        except Exception as error:
+            reply.failures.update(_unreadable(reply.env_ids, Phase.STEP, error) | reply.failures)
+            return reply
+        reply.episodes.update(episodes)
+        reply.infos.update(infos)
+        for env, values in objects.items():
+            reply.objects.setdefault(env, {}).update(values)
+        return reply
+
+    def look_at_socket(self) -> None:
+        """Beside a shared pipe the socket carries nothing, but it ends when the worker does."""
+        if self._pipe is not self._socket and self._socket.read() is None:
+            self.hung_up = True
+
+    def overdue(self, period_s: float) -> str | None:
+        """Call it every `period_s`. Says so if the worker has been at one thing for too long."""
+        if not self.outstanding:
+            return None
+        seen = (self._status.mark(), self._answered)
+        phase = read_mark(seen[0])[1] or self.outstanding[0][1]
+        timeout_s = self._config.timeout_s(phase)
+        if seen != self._last_seen:
+            self._last_seen, self._deadline = seen, Countdown(timeout_s, period_s)
+        if not self._deadline.expired():
+            return None
+        setting = "reset" if phase is Phase.CALL else phase.name.lower()
+        return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={timeout_s:g})"
+
+    def give_up(self, missed: str | None) -> None:
+        """It is dead, or has `missed` a deadline. Ask for what explains that, without waiting."""
+        self.given_up, self._missed, self._last_mark = True, missed, self._status.mark()
+        self._stack, wait_s = "", _EXIT_STATUS_WAIT_S if missed is None else 0.0
+        if missed is not None and (pid := self.tree.known_pid) is not None:
+            if is_stopped(pid):
+                self._stack = "The worker was suspended, by a signal or a debugger."
+            else:
+                self.tree.send_signal(stack_signal())
+                wait_s = _STACK_WAIT_S
+        self._explained_by = time.monotonic() + wait_s
+
+    def is_explained(self) -> bool:
+        """Whether its exit status or its whole stack has come, or is overdue."""
+        now = time.monotonic()
+        if self._missed is None:
+            return self.tree.poll() is not None or now >= self._explained_by
+        if (stack := self._status.stack()) and stack != self._stack:  # more may follow
+            self._stack, self._explained_by = stack, now + _STACK_PAUSE_S
+        return now >= self._explained_by
+
+    def describe_failures(self) -> dict[int, Failure]:
+        """After `give_up`: the failure of each of its envs."""
+        env, phase = read_mark(self._last_mark)
+        if phase in (Phase.RESET, Phase.STEP) and self.outstanding:
+            asked = self.outstanding[0][0]  # a batched game marks one env, whichever it is given
+            env = env if env in asked else asked[0]
+        what = self._missed
+        if what is None:
+            code = self.tree.poll()
+            what = "closed its socket" if code is None else describe_exit(code)
+        cause = f"the worker (pid {self.tree.known_pid}) {what}"
+        if phase is not Phase.IDLE:
+            cause += f" in env {self._config.callers_env(env)}'s {phase.name.lower()}"
+        tail = self.tree.tail()
+        output = tail and f"The worker's last output:\n{tail}"
+        games = self._status.processes()
+        anyone = phase is Phase.IDLE or env not in self.envs
+        failures = {}
+        for hosted in self.envs:
+            own = [self._describe(game) for game in games if hosted in game.env_ids]
+            detail = "\n".join(filter(None, [self._stack, *own, output]))
+            blamed = anyone or hosted == env
+            failures[hosted] = Failure(FailureKind.FAULT, phase, cause, detail, blamed)
+        return failures
+
+    def _describe(self, game: ProcessInfo) -> str:
+        ports = f" on port {', '.join(map(str, game.ports))}" if game.ports else ""
+        tail = self._status.tail(game.log_path) if game.log_path else ""
+        output = f"Last output:\n{tail}" if tail else "It printed nothing."
+        return f"Its game, {shlex.join(game.command)}{ports}, was {game.state}. {output}"
+
+    def processes(self) -> list[ProcessInfo]:
+        state = "retiring" if self.retired else "running" if self._answered else "starting"
+        pid, alive = self.tree.pid, self.tree.poll() is None
+        own = ProcessInfo(
+            "worker",
+            pid,
+            state if alive else "exited",
+            self.restarts,
+            tuple(sorted(self.envs)),
+            log_path=self.tree.log_path,
+        )
+        return [own, *self._status.processes()] if alive else [own]
+
+    def hang_up(self) -> None:
+        """Ask the worker to close its games and exit, once it has finished what it is doing."""
+        self._pipe.close()
+        self._socket.close()
+
+    def interrupt(self) -> None:
+        self.tree.send_signal(signal.SIGTERM)
+        self.tree.send_signal(signal.SIGCONT)
+
+    def release(self) -> None:
+        """Kill what is left of it."""
+        self._resources.close()
+
+
+def _load(payload: bytes, envs: tuple[int, ...], phase: Phase) -> Reply:
+    try:
+        news = pickle.loads(payload)
+    except Exception as error:
+        return Reply(envs, _unreadable(envs, phase, error))
+    return Reply(envs, *news)
+
+
+def _unreadable(envs: tuple[int, ...], phase: Phase, error: Exception) -> dict[int, Failure]:
+    cause = f"the worker's answer cannot be unpickled here: {error!r}"
+    return dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause))

@@ -1,0 +1,310 @@
+"""Hosts steppers at hosts elsewhere, over links that gRPC or Ray provides."""
+
+from __future__ import annotations
+
+import queue
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from vecenv.errors import Failure, FailureKind, LostGames, Phase, VecEnvError
+from vecenv.hosts.remote import protocol
+from vecenv.hosts.remote.protocol import (
+    HostReply,
+    HostRequest,
+    ProtocolError,
+    ReplyBatching,
+    as_index,
+)
+from vecenv.spec.padding import JoinedSpec
+from vecenv.supervisor.env_context import ProcessInfo
+from vecenv.supervisor.interrupts import deliver
+from vecenv.supervisor.waiting import Countdown
+from vecenv.table.buffers import Buffers
+from vecenv.table.field import is_run
+from vecenv.table.layout import Layout
+from vecenv.worker.messages import PHASES, Command, Start, Step, subset
+from vecenv.worker.reply import Reply
+
+_TICK_S = 0.25
+_CLOSE_TRAVEL_S = 2.0  # for the request to close to reach a host, and for its answer to come back
+# A back end is not told whether its caller steps in lock-step. It takes this many steps of all
+# envs in a row as the sign, and then lets each host gather its workers' answers.
+_LOCK_STEP_RUN = 3
+
+
+class Lost(NamedTuple):
+    """A link has ended. `error`, if any, is also raised: no other link would fare better."""
+
+    cause: str
+    detail: str = ""
+    error: VecEnvError | None = None
+
+
+class ProcessList(NamedTuple):
+    """A host's answer to `ask_processes`."""
+
+    processes: list[ProcessInfo]
+
+
+# `None` only shows that the far side is alive.
+Event = HostReply | ProcessList | Lost | None
+Post = Callable[[Event], None]
+
+
+class Link(Protocol):
+    """A way to one host. No method but `close` waits; what comes back is posted as events.
+
+    Attributes:
+        name: For messages.
+        silence_timeout_s: How long the host may now be silent while it owes something.
+    """
+
+    name: str
+    silence_timeout_s: float
+
+    def prepare(self, order: HostRequest) -> Any:
+        """What `send` takes. Raises `ConfigError` if the order cannot travel."""
+
+    def send(self, prepared: Any) -> None: ...
+
+    def expect(self) -> None:
+        """Answers are owed: ask for them, if they do not come by themselves."""
+
+    def ask_processes(self) -> None: ...
+
+    def hang_up(self) -> None:
+        """Ask the host to close its games."""
+
+    def close(self, timeout_s: float) -> None:
+        """Wait up to `timeout_s` for that, and release everything."""
+
+
+class _Lane:
+    """The present host of some envs.
+
+    Attributes:
+        hosted: By env of the runner: whether it has or is building that game.
+        owed: By env of the runner: the `Phase` of its unanswered command, or `IDLE`.
+    """
+
+    def __init__(self, num_envs: int) -> None:
+        self.link: Link | None = None
+        self.generation = 0
+        self.hosted = np.zeros(num_envs, bool)
+        self.owed = np.zeros(num_envs, np.int8)
+        self.num_owed = 0
+        self.processes: list[ProcessInfo] | None = []
+        self.silence = Countdown(None, _TICK_S)
+
+
+class RemoteBackend:
+    """A lost link is a fault for its envs, and the next `Start` for one of them dials anew.
+
+    Args:
+        lanes: The envs of each host.
+        dial: Makes a link for a lane, given its index, whether it replaces another, and `Post`.
+    """
+
+    def __init__(
+        self,
+        lanes: Sequence[Sequence[int]],
+        dial: Callable[[int, bool, Post], Link],
+        close_timeout_s: float,
+    ) -> None:
+        self._lanes = [_Lane(sum(map(len, lanes))) for _ in lanes]
+        pairs = zip(self._lanes, lanes, strict=True)
+        self._lane_of = {env: lane for lane, envs in pairs for env in envs}
+        self._dial = dial
+        self._close_timeout_s = close_timeout_s
+        self._events: queue.SimpleQueue[tuple[_Lane, int, Event]] = queue.SimpleQueue()
+        self._lost = LostGames()
+        self._ready: list[Reply] = []
+        self._buffers: Buffers | None = None
+        self._joined: JoinedSpec | None = None
+        self._whole_steps = 0
+
+    @property
+    def idle(self) -> bool:
+        return not self._ready and not any(lane.num_owed for lane in self._lanes)
+
+    def attach(self, layout: Layout) -> Buffers:
+        self._columns = protocol.describe(layout)
+        self._joined = layout.game if isinstance(layout.game, JoinedSpec) else None
+        self._buffers = Buffers(layout)
+        return self._buffers
+
+    def submit(self, command: Command) -> None:
+        self._drain()  # a link that was lost while idle must not take the blame for this command
+        phase, pace = PHASES[type(command)], ReplyBatching.AT_ONCE
+        if isinstance(command, Start):
+            self._place(command.env_ids)
+        elif phase is Phase.STEP:
+            whole = len(command.env_ids) == len(self._lane_of)
+            self._whole_steps = self._whole_steps + 1 if whole else 0
+            if self._whole_steps > _LOCK_STEP_RUN:
+                pace = ReplyBatching.SOON
+        parcels = [
+            (lane, part.env_ids, None if lane is None else self._prepare(lane, part, pace))
+            for lane, part in self._split(command)
+        ]
+        for lane, envs, prepared in parcels:
+            if lane is None:
+                self._ready.append(Reply(envs, self._lost.report(envs, phase)))
+                continue
+            assert lane.link is not None
+            lane.owed[as_index(envs)] = phase
+            lane.num_owed += len(envs)
+            lane.link.send(prepared)
+
+    def _place(self, envs: Sequence[int]) -> None:
+        for env in envs:
+            lane = self._lane_of[env]
+            if lane.link is None:
+                self._connect(lane)
+            lane.hosted[env] = True
+            self._lost.pop(env, None)
+
+    def _connect(self, lane: _Lane) -> None:
+        put, generation = self._events.put, lane.generation
+        lane.link = self._dial(
+            self._lanes.index(lane), generation > 0, lambda event: put((lane, generation, event))
+        )
+
+    def _split(self, command: Command) -> list[tuple[_Lane | None, Command]]:
+        if isinstance(command, Start) and any(command.attributes):
+            # What was set for a few envs at a time may be too much for one message.
+            envs = enumerate(command.env_ids)
+            return [(self._lane_of[env], subset(command, [position])) for position, env in envs]
+        first = self._lane_of[command.env_ids[0]]
+        if first.hosted[as_index(command.env_ids)].all():
+            return [(first, command)]
+        positions: dict[_Lane | None, list[int]] = {}
+        for position, env in enumerate(command.env_ids):
+            lane = self._lane_of[env]
+            positions.setdefault(lane if lane.hosted[env] else None, []).append(position)
+        return [(lane, subset(command, chosen)) for lane, chosen in positions.items()]
+
+    def _prepare(self, lane: _Lane, command: Command, pace: ReplyBatching) -> Any:
+        assert lane.link is not None
+        actions: Sequence[bytes] = ()
+        if isinstance(command, Step):
+            assert self._buffers is not None
+            actions = protocol.pack(self._buffers.actions, command.env_ids)
+        joined = None if isinstance(command, Step) else self._joined
+        return lane.link.prepare(HostRequest(command, actions, pace, joined))
+
+    def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
+        self._listen(0.0 if self._ready else _TICK_S if timeout_s is None else timeout_s)
+        replies, self._ready = self._ready, []
+        return replies
+
+    def _listen(self, timeout_s: float) -> None:
+        waiting = [lane for lane in self._lanes if lane.num_owed or lane.processes is None]
+        for lane in waiting:
+            if lane.num_owed and lane.link is not None:
+                lane.link.expect()
+            lane.silence.resume()  # only time spent listening counts: the caller may have been busy
+        try:
+            first = self._events.get(timeout=min(timeout_s, _TICK_S))
+        except queue.Empty:
+            first = None
+        if first is not None:
+            self._handle(*first)
+        self._drain()
+        for lane in waiting:
+            if lane.link is None:
+                continue
+            lane.silence.limit_s = lane.link.silence_timeout_s
+            if lane.silence.expired():
+                cause = (
+                    f"{lane.link.name} gave no sign of life for {lane.link.silence_timeout_s:g} s"
+                )
+                self._lose(lane, Lost(cause))
+
+    def _drain(self) -> None:
+        while not self._events.empty():
+            self._handle(*self._events.get())
+
+    def _handle(self, lane: _Lane, generation: int, event: Event) -> None:
+        if generation != lane.generation or lane.link is None:
+            return
+        lane.silence.restart()
+        if isinstance(event, HostReply):
+            try:
+                self._accept(lane, event)
+            except ProtocolError as error:
+                self._lose(lane, Lost(f"{lane.link.name} sent an unusable answer: {error}"))
+        elif isinstance(event, ProcessList):
+            lane.processes = event.processes
+        elif isinstance(event, Lost):
+            self._lose(lane, event)
+
+    def _accept(self, lane: _Lane, answer: HostReply) -> None:
+        reply, envs = answer.reply, answer.reply.env_ids
+        known = envs and (envs[-1] if is_run(envs) else max(envs)) < len(lane.owed)
+        phases = lane.owed[as_index(envs)] if known else None
+        if phases is None or not phases[0] or (phases != phases[0]).any():
+            raise ProtocolError(f"envs {list(envs)} were not asked together")
+        phase = Phase(phases[0])
+        has_rows = phase in (Phase.RESET, Phase.STEP)
+        if has_rows and answer.shown != envs:
+            # Their earlier rows would pass for new ones.
+            silent = set(envs).difference(answer.shown, reply.failures)
+            if silent:
+                raise ProtocolError(f"envs {sorted(silent)} have neither rows nor a failure")
+        if answer.shown:
+            if self._buffers is None or not has_rows:
+                raise ProtocolError("it has rows that were not asked for")
+            if answer.columns is not None and not answer.columns.fits(self._columns):
+                raise ProtocolError(f"its arrays are {answer.columns}, not {self._columns}")
+            protocol.unpack_answer(answer, self._buffers, phase is Phase.STEP)
+        lane.owed[as_index(envs)] = Phase.IDLE
+        lane.num_owed -= len(envs)
+        for env, failure in reply.failures.items():
+            if failure.loses_game:
+                lane.hosted[env] = False
+        self._ready.append(reply)
+
+    def _lose(self, lane: _Lane, lost: Lost) -> None:
+        link, lane.link = lane.link, None
+        assert link is not None
+        lane.generation += 1
+        link.close(0.0)
+        for env in np.flatnonzero(lane.hosted).tolist():
+            # A seed that was being played is not what broke the link, so only a call keeps its
+            # phase: it may have been carried out, and must not be made again.
+            phase = Phase.CALL if lane.owed[env] == Phase.CALL else Phase.IDLE
+            self._lost[env] = Failure(FailureKind.FAULT, phase, lost.cause, lost.detail)
+        if envs := tuple(np.flatnonzero(lane.owed).tolist()):
+            self._ready.append(Reply(envs, self._lost.report(envs, Phase.IDLE)))
+        lane.hosted[:], lane.owed[:], lane.num_owed, lane.processes = False, Phase.IDLE, 0, []
+        lane.silence.restart()
+        if lost.error is not None:
+            raise lost.error
+
+    def processes(self) -> list[ProcessInfo]:
+        self._drain()
+        for lane in self._lanes:
+            if lane.link is not None:
+                lane.processes = None
+                lane.link.ask_processes()
+        while any(lane.processes is None for lane in self._lanes):
+            self._listen(_TICK_S)
+            deliver()
+        return [info for lane in self._lanes for info in lane.processes or ()]
+
+    def survives_fork(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        links = [lane.link for lane in self._lanes if lane.link is not None]
+        for lane in self._lanes:
+            lane.link = None
+        until = time.monotonic() + self._close_timeout_s + _CLOSE_TRAVEL_S
+        for link in links:
+            link.hang_up()
+        for link in links:
+            link.close(max(until - time.monotonic(), 0.0))

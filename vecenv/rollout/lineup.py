@@ -1,0 +1,183 @@
+"""`Lineup`: a policy made of several, by seat and by env."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vecenv.errors import ActionError, ConfigError
+from vecenv.rollout.policy_calls import Policy, ask, check_policies, check_runner
+from vecenv.runner import control
+from vecenv.runner.batch import Batch
+from vecenv.runner.batch_rows import rows_of
+from vecenv.runner.runner import EnvIds, Runner
+from vecenv.spec.conversion import changed_by_cast
+from vecenv.spec.nested import at, map_arrays, to_array
+from vecenv.spec.spaces import blank
+
+
+class Lineup:
+    """A policy made of several others, each of which plays the seats that `assign` gives it.
+
+    On each step, a policy is called once with the whole rows of the envs where it has a seat, and
+    answers as if it played all their agents. Only the actions of its own seats are used. If there
+    are several groups, it may leave out those in which it has no seat.
+
+    Args:
+        envs: The runner whose batches the lineup will be given.
+        policies: The policies, by name. Each takes a batch and returns actions, or a pair of
+            actions and a dict of extras.
+        learners: The names of the policies whose extras are kept. A learner that has no seat in the
+            very first batch is called on one row of it, to find the form of its extras.
+
+    Attributes:
+        policies: The policies, by name. Add more at any time, and remove any that has no seat.
+
+    Raises:
+        ConfigError: A policy is not callable, or a learner is not among the policies.
+    """
+
+    def __init__(
+        self, envs: Runner, policies: Mapping[str, Policy], learners: str | Sequence[str] = ()
+    ) -> None:
+        check_runner(envs)
+        check_policies(policies)
+        self.policies = dict(policies)
+        self._envs = envs
+        self._learners = self._names("learners", learners)
+        self._seats = np.full((envs.num_envs, len(envs.agents)), None, object)
+        self._no_extras: dict[str, Any] = {}  # by learner, with no rows
+
+    def assign(self, names: str | Sequence[str], env_ids: EnvIds = None) -> None:
+        """Choose the policies that play in these envs, from the lineup's next call on.
+
+        Call it from `on_reset`, so that no episode changes hands while it runs.
+
+        Args:
+            names: A policy's name for each agent, in roster order, or one name for all agents.
+            env_ids: The envs, as in `Runner`.
+
+        Raises:
+            ConfigError: A name is not in `policies`, or the list has the wrong length.
+        """
+        chosen, agents = self._names("names", names), self._envs.agents
+        if not isinstance(names, str) and len(chosen) != len(agents):
+            raise ConfigError(f"give one name, or one for each of {agents}, not {chosen}")
+        self._seats[list(self._envs._select(env_ids))] = chosen
+
+    def __call__(self, batch: Batch) -> tuple[Any, dict[str, Any]]:
+        """Ask the policies, and return a pair of the actions and the learners' extras.
+
+        The actions have the form that `Runner.step` takes. The extras have a dict under each
+        learner's name. It holds that learner's own extras, with zeros in envs where it has no seat,
+        and `seats`, an (E, A) bool array that marks its seats.
+
+        Raises:
+            ConfigError: An env has not been assigned, or an extra lacks a row for each env.
+            ActionError: A policy's actions do not fit the action space.
+        """
+        seating, groups = self._seats[batch.env_ids], self._envs.spec.groups
+        if (empty := np.equal(seating[:, 0], np.array(None))).any():
+            raise ConfigError(
+                f"env {batch.env_ids[empty][0]} has no policy; call the lineup's assign() first"
+            )
+        actions, extras = control.unused_actions(self._envs.spec, len(batch)), {}
+        try:
+            for name in dict.fromkeys([*self._learners, *seating.flat]):
+                seats = seating == name
+                rows = np.flatnonzero(seats.any(axis=1))
+                if len(rows):
+                    given, more = self._ask(name, rows_of(batch, rows))
+                    self._take(name, given, actions, rows, seats & batch.acting)
+                elif name in self._no_extras:
+                    more = self._no_extras[name]
+                else:
+                    more = self._ask(name, rows_of(batch, [0]))[1]
+                    more = at(_as_rows(name, more, 1), rows)
+                if name in self._learners:
+                    more = _as_rows(name, more, len(rows))
+                    self._no_extras[name] = at(more, rows[:0])
+                    spread = functools.partial(_spread, rows, len(batch))
+                    extras[name] = {**map_arrays(spread, more), "seats": seats}
+        finally:
+            control.as_latest(self._envs, batch)
+        return actions if len(groups) > 1 else actions.popitem()[1], extras
+
+    def _names(self, argument: str, given: Any) -> list[str]:
+        listed = isinstance(given, (Sequence, np.ndarray)) and not isinstance(given, str)
+        names = list(given) if listed else [given]
+        for name in names:
+            if not isinstance(name, str) or name not in self.policies:
+                raise ConfigError(
+                    f"{argument} must be strings among the policies' names, "
+                    f"{list(self.policies)}, not {name!r}"
+                )
+        return list(map(str, names))
+
+    def _ask(self, name: str, own: Batch) -> tuple[Any, Mapping[str, Any]]:
+        if not callable(policy := self.policies.get(name)):
+            raise ConfigError(
+                f"{name!r} still plays, but the lineup's policies have no such function"
+            )
+        return ask(policy, control.as_latest(self._envs, own), self._envs.spec)
+
+    def _take(
+        self, name: str, given: Any, actions: dict[str, Any], rows: np.ndarray, used: np.ndarray
+    ) -> None:
+        """Copy what a policy gave for `rows` to `actions`, in the seats that are `used`."""
+        try:
+            given = self._by_group(given, len(rows))
+            for key, group in self._envs.spec.groups.items():
+                if not (chosen := used[rows][:, list(group.indices)]).any():
+                    continue
+                if key not in given:
+                    raise ActionError(f"actions has no entry for the group {key!r}")
+                map_arrays(functools.partial(_copy, rows, chosen), actions[key], given[key])
+        except ActionError as error:
+            raise ActionError(f"policy {name!r}: {error}") from None
+
+    def _by_group(self, actions: Any, count: int) -> Mapping[str, Any]:
+        spec, check = self._envs.spec, self._envs._splitter.split
+        space = next(iter(spec.groups.values())).action_space
+        if isinstance(actions, Mapping) and not (
+            isinstance(space, spaces.Dict) and actions.keys() == space.spaces.keys()
+        ):
+            check({**control.unused_actions(spec, count), **actions}, count)
+            return actions
+        check(actions, count)
+        return {key: at(actions, np.s_[:, list(g.indices)]) for key, g in spec.groups.items()}
+
+
+def _copy(rows: np.ndarray, chosen: np.ndarray, target: np.ndarray, given: np.ndarray) -> None:
+    """Copy the chosen actions to `target`, whose dtype all policies share.
+
+    A value that does not fit is refused, since rounding would hide it from the runner's checks.
+    """
+    values, (places, members) = given[chosen], chosen.nonzero()
+    if (changed := changed_by_cast(values, target.dtype)) is not None:
+        raise ActionError(f"the action {values[changed][0]} does not fit {target.dtype}")
+    target[rows[places], members] = values
+
+
+def _as_rows(name: str, extras: Mapping[str, Any], count: int) -> Any:
+    def checked(value: Any) -> np.ndarray:
+        if (array := to_array(value)).shape[:1] != (count,):
+            raise ConfigError(
+                f"policy {name!r} gave an extra of shape {array.shape}; "
+                f"give it a row for each of its batch's {count} envs"
+            )
+        return array
+
+    if "seats" in extras:
+        raise ConfigError(f"policy {name!r} gave an extra named 'seats', as the lineup's own is")
+    return map_arrays(checked, extras)
+
+
+def _spread(rows: np.ndarray, count: int, part: np.ndarray) -> np.ndarray:
+    whole = blank((count, *part.shape[1:]), part.dtype)
+    whole[rows] = part
+    return whole

@@ -1,0 +1,81 @@
+"""How the loops that play a policy call it, and read its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vecenv.errors import ActionError, AlreadySteppingError, ConfigError
+from vecenv.runner import control
+from vecenv.runner.batch import Batch
+from vecenv.runner.runner import Runner
+from vecenv.spec.groups import Spec
+from vecenv.spec.nested import map_arrays, to_array
+
+Policy = Callable[[Batch], Any]
+ResetHook = Callable[[np.ndarray], object]
+
+
+def check_runner(envs: Any) -> None:
+    if not isinstance(envs, Runner):
+        raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
+
+
+def check_players(envs: Any, policy: Any) -> None:
+    check_runner(envs)
+    _check_policy("policy", policy)
+    control.check_begins_episodes(envs)
+
+
+def check_policies(policies: Any) -> None:
+    if not isinstance(policies, Mapping):
+        raise ConfigError(f"policies must be a dict of policies by name, not {policies!r}")
+    for name, policy in policies.items():
+        _check_policy(f"policies[{name!r}]", policy)
+
+
+def _check_policy(name: str, policy: Any) -> None:
+    if not callable(policy):
+        raise ConfigError(f"{name} must be a function from a batch to actions, not {policy!r}")
+
+
+def tell_of_resets(on_reset: ResetHook | None, env_ids: np.ndarray) -> None:
+    if on_reset is None or not len(env_ids):
+        return
+    try:
+        on_reset(env_ids)
+    except AlreadySteppingError as error:
+        raise AlreadySteppingError(
+            "on_reset may use only the envs that it is given, since others may be stepping; "
+            "pass its env_ids on"
+        ) from error
+
+
+def ask(policy: Policy, batch: Batch, spec: Spec) -> tuple[Any, Mapping[str, Any]]:
+    """The policy's actions, as arrays, and whatever else it returned."""
+    actions, extras = policy(batch), {}
+    if _is_pair(actions) and not _is_action(actions, spec):
+        actions, extras = actions
+    try:
+        return map_arrays(to_array, actions), extras
+    except ValueError as error:
+        raise ActionError(
+            f"the policy's actions do not make an array; give each env a row of one shape ({error})"
+        ) from error
+
+
+def _is_pair(answer: Any) -> bool:
+    return isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)
+
+
+def _is_action(pair: tuple[Any, Mapping[str, Any]], spec: Spec) -> bool:
+    """Tell a pair of actions and extras from the action of a Tuple space that ends in a Dict."""
+    space = next(iter(spec.groups.values())).action_space
+    return (
+        isinstance(space, spaces.Tuple)
+        and isinstance(last := space.spaces[-1], spaces.Dict)
+        and last.spaces.keys() == pair[1].keys()
+    )

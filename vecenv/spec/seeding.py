@@ -1,0 +1,88 @@
+"""Derives every seed of a run from the caller's one."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from vecenv.arguments import MOST_WORKERS
+from vecenv.errors import ConfigError
+
+Seed = int | Sequence[int] | np.ndarray | None
+
+# While a game is built: what to call once unpickling its factory has imported its modules.
+after_imports: ContextVar[Callable[[], None] | None] = ContextVar("after_imports", default=None)
+
+_ENV, _RESTART, _SAMPLER, _STANDBY, _EPISODE = range(5)
+
+_SEEDS = 1 << 31
+_FORWARD = 0x21F0AAAD, 0x735A2D97
+_BACKWARD = 0x17132227, 0x333C4925  # their inverses on the ring, last first
+
+
+def _derive(entropy: int, *key: int) -> int:
+    # 31 bits, because game engines take a signed C int.
+    return int(np.random.SeedSequence(entropy, spawn_key=key).generate_state(1)[0]) >> 1
+
+
+def _is_seed(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
+
+
+def env_seeds(seed: Any, env_ids: Sequence[int]) -> list[int]:
+    """A seed for each of `env_ids`. From an int, env i gets the same whatever the others are."""
+    if seed is None:
+        seed = np.random.SeedSequence().entropy
+    if _is_seed(seed):
+        return [_derive(int(seed), _ENV, env_id) for env_id in env_ids]
+    listed = seed.tolist() if isinstance(seed, np.ndarray) else seed
+    if not isinstance(listed, Sequence) or not all(map(_is_seed, listed)):
+        raise ConfigError(f"seed must be an int from 0 up, or a list of them, not {seed!r}")
+    if len(listed) != len(env_ids):
+        raise ConfigError(f"got {len(listed)} seeds for {len(env_ids)} envs; give one for each")
+    return [int(value) for value in listed]
+
+
+def restart_seed(env_seed: int, restarts: int) -> int:
+    """The seed of a game that replaces another: repeatable, but no replay of the first."""
+    return _derive(env_seed, _RESTART, restarts)
+
+
+def episode_seed(seed: int, later: int) -> int:
+    """With a journal: the seed of the episode that comes so many after the one that had `seed`.
+
+    All 31-bit seeds lie on one shuffled ring, and an env goes round it from its own. So a stepper
+    needs only an episode's seed to know the next, and an env never meets a seed twice.
+    """
+    if not later:
+        return seed
+    if seed >= _SEEDS:
+        seed = _derive(seed, _EPISODE)
+    place = _shuffle(seed, _BACKWARD[0], _BACKWARD[1])
+    return _shuffle((place + later) % _SEEDS, _FORWARD[0], _FORWARD[1])
+
+
+def _shuffle(value: int, first: int, second: int) -> int:
+    value = (value ^ value >> 16) * first % _SEEDS
+    value = (value ^ value >> 16) * second % _SEEDS
+    return value ^ value >> 16
+
+
+def instance_seeds(env_seed: int, count: int) -> list[int]:
+    """For an env's first game and its standbys."""
+    return [env_seed, *[_derive(env_seed, _STANDBY, place) for place in range(1, count)]]
+
+
+@functools.lru_cache(MOST_WORKERS)  # it is asked for at every swap
+def instance_restart_seed(seed: int, restarts: int) -> int:
+    """As `restart_seed` for one instance. Its restarts are counted apart from its env's."""
+    return _derive(seed, _STANDBY, 0, restarts)
+
+
+def action_generator(seeds: Sequence[int]) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(list(seeds), spawn_key=(_SAMPLER,)))

@@ -1,0 +1,1 @@
+"""The formats of tapes, traces and checkpoints. Nothing here plays a game."""

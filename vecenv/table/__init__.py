@@ -1,0 +1,1 @@
+"""One table of named columns, and the rules and checks that work on whole batches of it."""

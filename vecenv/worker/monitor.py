@@ -1,0 +1,227 @@
+"""Watches over calls into game code: marks progress, and turns what goes wrong into failures."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import logging
+import re
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from vecenv.errors import (
+    ConfigError,
+    Failure,
+    FailureCode,
+    FailureKind,
+    GameFault,
+    MissingPackageError,
+    Phase,
+)
+from vecenv.supervisor.env_context import EnvContext, ProcessInfo, Supervised, poller_for
+from vecenv.supervisor.interrupts import Gate
+from vecenv.supervisor.usage import has_ended, is_stopped
+from vecenv.table.field import Field
+from vecenv.worker.logs import SEED_TOPICS, Entry, notice
+from vecenv.worker.messages import StepperConfig
+
+logger = logging.getLogger("vecenv")
+
+# A progress mark is `env * MARK_STRIDE + phase`: one integer, so that one store publishes it.
+MARK_STRIDE = 8
+
+# A client can see its socket break a moment before the process is reported dead.
+_DEATH_NOTICE_S = 0.2
+
+
+def read_mark(mark: int) -> tuple[int, Phase]:
+    env, phase = divmod(mark, MARK_STRIDE)
+    return env, Phase(phase)
+
+
+def _code_of(error: Exception) -> FailureCode:
+    if isinstance(error, ConfigError):
+        return error.code
+    if isinstance(error, MissingPackageError):
+        return FailureCode.UNUSABLE
+    if isinstance(error, AttributeError):
+        return FailureCode.NO_ATTRIBUTE
+    # Python has no other sign of this.
+    if isinstance(error, TypeError) and re.search(r" missing \d+ required ", str(error)):
+        return FailureCode.MISSING_ARGUMENT
+    return FailureCode.RAISED
+
+
+def _is_stopped(processes: Supervised) -> bool:
+    return all(info.state == "stopped" for info in processes.describe())
+
+
+class GameMonitor:
+    """One stepper's watch over its games.
+
+    Args:
+        mark: One int64, for the progress mark. A watchdog in another process may read it.
+
+    Attributes:
+        failures, logs: Those of the command under way.
+        supervised: The processes that each env's game has started through the supervisor.
+    """
+
+    def __init__(
+        self, config: StepperConfig, mark: memoryview, on_change: Callable[[], None] | None
+    ) -> None:
+        self._mark_field = Field(np.asarray(mark))
+        self._mark = self._mark_field.longs_at(0)
+        self.failures: dict[int, Failure] = {}
+        self.logs: dict[int, list[Entry]] = {}
+        self._notified: set[str] = set()
+        self.supervised: dict[int, list[Supervised]] = {}
+        self.config = config
+        self._on_change = on_change or (lambda: None)
+        self._entered_at = 0.0
+        self._registering = threading.Lock()
+        self._watching = threading.Lock()
+        self._watched: dict[Supervised, Sequence[int] | None] = {}
+        self._news: Callable[[int], object] | None = None
+
+    def mark(self, env: int, phase: int) -> None:
+        self._mark[0] = env * MARK_STRIDE + phase
+
+    def enter(self, env: int, phase: int) -> None:
+        """As `mark`, for a call that may ask how much time it has left."""
+        self.mark(env, phase)
+        self._entered_at = monotonic()
+
+    def raised(self, env: int, error: Exception) -> Failure:
+        """Record that game code raised: a fault if its process is lost, else an error."""
+        phase = read_mark(self._mark[0])[1]
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        # The supervisor's report comes first: it has the exit status and the log.
+        lost = self._lost(env, _DEATH_NOTICE_S)
+        if lost is None and isinstance(error, GameFault):
+            lost = str(error) or "the game raised GameFault"
+        if lost is not None:
+            cause, _, rest = lost.partition("\n")
+            detail = rest if rest and lost == str(error) else f"{rest}\n{trace}".strip()
+            failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
+        else:
+            ours = isinstance(error, (ConfigError, MissingPackageError))  # a restart cures neither
+            restart = self.config.restart_on_error and phase is not Phase.CALL and not ours
+            kind = FailureKind.FAULT if restart else FailureKind.ERROR
+            headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
+            place = "its constructor" if phase is Phase.START else phase.name.lower()
+            cause = f"the game raised in {place}: {headline}"
+            fact = str(error).partition("\n")[0] if ours else ""
+            failure = Failure(kind, phase, cause, trace, code=_code_of(error), fact=fact)
+        if self.config.in_process:
+            failure = dataclasses.replace(failure, exception=error)
+        self.failures[env] = failure
+        return failure
+
+    def check_closely(self, env: int) -> None:
+        """As `check_processes`, also for a suspended one, or a death that is yet to be reported."""
+        infos = [info for each in self.supervised.get(env, ()) for info in each.describe()]
+        pids = [info.pid for info in infos if info.pid is not None]
+        self.check_processes(env, _DEATH_NOTICE_S * any(map(has_ended, pids)))
+        if stopped := list(filter(is_stopped, pids)):
+            raise GameFault(f"its process {stopped[0]} was suspended, by a signal or a debugger")
+
+    def check_processes(self, env: int, wait_s: float = 0.0) -> None:
+        """Raise `GameFault` if a process of the env has died, even though its game returned."""
+        if (lost := self._lost(env, wait_s)) is not None:
+            raise GameFault(lost)
+
+    def check_stepped(self, envs: Sequence[int]) -> None:
+        """Record a fault for each of these envs whose process has died. Usually one system call."""
+        if (news := self._news) is not None and not news(0):
+            return
+        for env in envs:
+            if env not in self.failures:
+                self.enter(env, Phase.STEP)
+                try:
+                    self.check_processes(env)
+                except GameFault as error:
+                    self.raised(env, error)
+
+    def refuse(self, env: int, code: FailureCode, fact: str, remedy: str = "") -> None:
+        """Record that a game's data cannot be used."""
+        phase, cause = read_mark(self._mark[0])[1], f"{fact}. {remedy}" if remedy else fact
+        self.failures[env] = Failure(FailureKind.ERROR, phase, cause, code=code, fact=fact)
+
+    def notify(self, env: int, topic: str, text: str) -> None:
+        """Warn the user, once for each topic."""
+        if topic not in self._notified:
+            self.logs.setdefault(env, []).append(notice(self.config.callers_env(env), topic, text))
+        if topic not in SEED_TOPICS:  # only the runner knows whether the user chose this one
+            self._notified.add(topic)
+
+    def _lost(self, env: int, wait_s: float) -> str | None:
+        for processes in self.supervised.get(env, ()):
+            if (reason := processes.failure(wait_s)) is not None:
+                return reason
+        return None
+
+    def close(self, env: int, game: Any) -> None:
+        """Close a game, if it was built, and stop the processes that it leaves running."""
+        try:
+            if game is not None:
+                with Gate():
+                    game.close()
+        except Exception as error:
+            fact = f"the game raised in close: {error!r}"
+            failure = Failure(FailureKind.ERROR, Phase.CLOSE, fact, code=FailureCode.CLOSE_RAISED)
+            logger.warning(
+                "env %d: %s", self.config.callers_env(env), fact, extra={"failure": failure}
+            )
+        finally:
+            for processes in self.supervised.pop(env, ()):
+                processes.stop()
+            self._on_change()
+
+    def processes(self) -> list[ProcessInfo]:
+        return [
+            dataclasses.replace(info, env_ids=(env,))
+            for env, owned in list(self.supervised.items())
+            for processes in owned
+            for info in processes.describe()
+        ]
+
+    def context(self) -> EnvContext:
+        env = read_mark(self._mark[0])[0]
+        return EnvContext(
+            self.config.callers_env(env),
+            functools.partial(self._register, env),
+            self._watch,
+            self._on_change,
+            self._time_left_s,
+            functools.partial(self.notify, env),
+            self.config.state,
+            env,
+            self.config.games_per_env > 1,
+            self.config.max_episode_steps,
+        )
+
+    def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:
+        with self._watching:
+            self._watched[processes] = descriptors
+            self._watched = {key: fds for key, fds in self._watched.items() if fds != []}
+            failed = None in self._watched.values()
+            every = [fd for fds in self._watched.values() for fd in fds or ()]
+            self._news = None if failed else poller_for(every)
+
+    def _register(self, env: int, processes: Supervised) -> None:
+        # A game that launches anew for each episode would otherwise pile them up.
+        with self._registering:
+            others = [other for other in self.supervised.get(env, ()) if other is not processes]
+            self.supervised[env] = [*itertools.filterfalse(_is_stopped, others), processes]
+
+    def _time_left_s(self) -> float | None:
+        phase = read_mark(self._mark[0])[1]
+        timeout_s = self.config.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
+        return None if timeout_s is None else self._entered_at + timeout_s - monotonic()

@@ -1,0 +1,150 @@
+"""Carries out `call`, `get_attr` and `set_attr` on a user's object, through its wrappers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from vecenv.errors import ConfigError, FailureCode
+from vecenv.spec.game import BatchedGame, Game, GameWrapper
+from vecenv.values.copying import own_copy
+from vecenv.worker.messages import Request, Verb
+
+_MISSING = object()
+_DEEPEST = 64
+_WRAPPERS_OWN = {"game", "spec", *dir(GameWrapper)}
+
+
+def on_class(layer: Any, name: str) -> Any:
+    return next((vars(kind)[name] for kind in type(layer).__mro__ if name in vars(kind)), _MISSING)
+
+
+def held(layer: Any, name: str) -> Any:
+    """An attribute of the instance itself, without running any of its code."""
+    if on_class(layer, name) is not _MISSING:
+        return getattr(layer, "__dict__", {}).get(name, _MISSING)
+    # Once `__dict__` has been read, CPython gives up its quick attribute access for that object.
+    try:
+        return object.__getattribute__(layer, name)
+    except AttributeError:
+        return _MISSING
+
+
+def has_own(layer: Any, name: str) -> bool:
+    """Whether it has `name` itself, rather than forwarding the question."""
+    return on_class(layer, name) is not _MISSING or held(layer, name) is not _MISSING
+
+
+def layers(source: Any) -> list[Any]:
+    """`source` and the envs that it wraps, outermost first."""
+    found = [source]
+    while len(found) < _DEEPEST:
+        inner = held(found[-1], "env")
+        inner = held(found[-1], "aec_env") if inner is _MISSING else inner
+        if not hasattr(inner, "step") or any(inner is layer for layer in found):
+            break
+        found.append(inner)
+    core = getattr(source, "unwrapped", source)
+    return found if any(core is layer for layer in found) else [*found, core]
+
+
+def owner(source: Any, name: str) -> Any:
+    """The outermost layer that has `name` itself."""
+    stack = layers(source)
+    for layer in stack:
+        if has_own(layer, name):
+            return layer
+    return next(
+        (layer for layer in stack if hasattr(layer, name)), getattr(source, "unwrapped", source)
+    )
+
+
+def _transforms(game: Any) -> list[Any]:
+    """The `GameWrapper`s from `game` inwards."""
+    found: list[Any] = []
+    while isinstance(game, GameWrapper) and len(found) < _DEEPEST:
+        found.append(game)
+        game = held(game, "game")
+    return found
+
+
+def source_of(game: Any) -> Any:
+    """The object that requests reach. A `BatchedGame` is its own."""
+    return game.source if isinstance(game, Game) else game
+
+
+class ByRow(list[Any]):
+    """The answers of all the games in an `AsyncVectorEnv`, which can only be asked together."""
+
+
+def _vector_env(game: Any, name: str) -> Any:
+    """Gymnasium's vector env of single games, if `name` must be looked for in those."""
+    stack = layers(source_of(game))
+    is_one = isinstance(stack[-1], (SyncVectorEnv, AsyncVectorEnv))
+    return stack[-1] if is_one and not any(has_own(layer, name) for layer in stack) else None
+
+
+def reaches_one_row(game: Any, name: str) -> bool:
+    """Whether each row of a batched game has its own `name`, which can be reached by itself."""
+    return isinstance(_vector_env(game, name), SyncVectorEnv)
+
+
+def find(game: Any, name: str, row: int = 0) -> Any:
+    """The game's own object, unless only a transform has `name`."""
+    source = source_of(game)
+    if isinstance(vector := _vector_env(game, name), SyncVectorEnv):
+        source = vector.envs[row]
+    found = owner(source, name)
+    if has_own(found, name) or name in _WRAPPERS_OWN:
+        return found
+    # A layer may be an env that presents a `Game`, which can have transforms of its own.
+    presented = [held(layer, "game") for layer in layers(source)]
+    having = [
+        each for outer in (game, *presented) for each in _transforms(outer) if has_own(each, name)
+    ]
+    return having[0] if having and not hasattr(found, name) else found
+
+
+def _refuse_fixed_setting(game: Any, target: Any, name: str) -> None:
+    """An engine's adapter lists in `_live_settings` the attributes that the engine goes on reading.
+
+    Those of the user's own wrappers and transforms around it stay free.
+    """
+    stack = layers(source_of(game))
+    for layer in stack:
+        live = getattr(layer, "_live_settings", None) if isinstance(layer, BatchedGame) else None
+        if live is None or name in live or (target is not stack[-1] and has_own(target, name)):
+            continue
+        raise ConfigError(
+            f"{layer.spec.name or 'the engine'} fixes its settings when it is built, so setting "
+            f"{name!r} would not change the game; give it in game_kwargs, or in your factory",
+            code=FailureCode.FIXED_SETTING,
+        )
+
+
+def perform(game: Any, request: Request, row: int = 0) -> Any:
+    args, kwargs = own_copy((request.args, request.kwargs or {}))
+    if isinstance(vector := _vector_env(game, request.name), AsyncVectorEnv):
+        return _perform_in_processes(vector, request._replace(args=args, kwargs=kwargs))
+    target = find(game, request.name, row)
+    if request.verb is Verb.SET:
+        _refuse_fixed_setting(game, target, request.name)
+        setattr(target, request.name, args[0])
+        return None
+    value = getattr(target, request.name)
+    if request.verb is Verb.GET:
+        return value
+    return value(*args, **kwargs)
+
+
+def _perform_in_processes(vector: Any, request: Request) -> ByRow | None:
+    name = request.name
+    if request.verb is Verb.SET:
+        vector.set_attr(name, [request.args[0]] * vector.num_envs)
+        return None
+    if not all(vector.call("has_wrapper_attr", name)):  # asking for it would end their processes
+        raise AttributeError(f"neither the AsyncVectorEnv nor its games have {name!r}")
+    if request.verb is Verb.GET:
+        return ByRow(vector.call("get_wrapper_attr", name))
+    return ByRow(vector.call(name, *request.args, **(request.kwargs or {})))
