@@ -4,7 +4,7 @@ import functools
 import random
 
 import pytest
-from fault_games import EPISODE, Clock, Clocks, T, make, send, step
+from fault_games import EPISODE, Clock, Clocks, T, assert_won, make, send, step
 from gymnasium.spaces import Discrete, Text
 
 import vecenv
@@ -16,38 +16,6 @@ SHORT = functools.partial(Clock, 2)
 
 def in_second_reset(kind, env=1, once=True):
     return Inject(kind, phase="reset", episode=2, env_ids=env, once=once)
-
-
-def assert_won(batch, row, length):
-    assert batch.done[row] and not batch.faulted[row] and not batch.truncated[row].any()
-    assert batch.terminated[row].all() and batch.rewards[row].tolist() == [1, 1]
-    assert batch.final_obs[row, 0, T] == length
-    (episode,) = [each for each in batch.episodes if each.env == batch.env_ids[row]]
-    assert (episode.length, episode.returns) == (length, (length, length))
-
-
-@pytest.mark.parametrize(
-    ("kind", "settings"),
-    [
-        ("lose", {"workers": 0}),
-        ("raise", {"workers": 0, "on_error": "restart"}),
-        ("crash", {"workers": 1}),
-        ("crash", {"workers": 1, "journal": True}),
-        ("crash", {"workers": 1, "copy": False}),
-        ("hang", {"workers": 1, "reset_timeout_s": 1.5}),
-    ],
-)
-def test_a_win_and_its_neighbours_survive_a_fault_in_the_reset(kind, settings):
-    with make(SHORT, 3, in_second_reset(kind), **settings) as envs:
-        envs.reset()
-        step(envs)
-        batch = step(envs)
-        for row in range(3):
-            assert_won(batch, row, 2)
-        assert batch.infos == [{"battle_won": True}] * 3 and not batch.obs[:, 0, T].any()
-        summary, struck = envs.stats.summary(), 3 if settings["workers"] else 1
-        assert (summary["battles_won"], summary["steps"], summary["faults"]) == (3, 6, struck)
-        assert step(envs).obs[:, 0, T].tolist() == [1, 1, 1]
 
 
 def test_it_survives_without_a_futex_too(mode):

@@ -1,25 +1,24 @@
-"""What a fault looks like to the trainer, wherever and whenever it strikes."""
+"""Faults that cut episodes: shared workers, deadlines, errors and the budget.
 
-import dataclasses
+What holds with standbys and resuming too is in test_fault_stories.py.
+"""
+
 import functools
 import itertools
 import logging
-import os
 import signal
-import sys
 import threading
 
-import psutil
 import pytest
 from fault_games import (
     EPISODE,
-    LEVEL,
     SEED,
-    SPEED,
     Clock,
     Clocks,
     Fragile,
     T,
+    altered_while,
+    lose,
     make,
     note,
     noted,
@@ -27,23 +26,13 @@ from fault_games import (
     send,
     step,
 )
-from gymnasium.spaces import Box, Discrete
-from processes import kill, living, until
+from gymnasium.spaces import Discrete
+from processes import kill, until
 
 import vecenv
 from vecenv import GameError, GameFault, NotSteppingError, RestartLimitError
 from vecenv.faults import Inject
 from vecenv.hosts.local import handle
-
-MODES = ["same_step", "next_step", "disabled"]
-
-
-def crash():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def lose():
-    raise GameFault("gone")
 
 
 @pytest.mark.usefixtures("mode")
@@ -70,107 +59,6 @@ def test_a_dead_worker_costs_only_its_own_envs(caplog):
     assert [fault.env for fault in envs.stats.faults] == [2, 3]
     lines = [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
     assert len(lines) == 2 and all("SIGKILL" in line and "\n" not in line for line in lines)
-
-
-@pytest.mark.parametrize(("kind", "workers"), [("crash", 2), ("lose", 0)])
-@pytest.mark.parametrize("autoreset", MODES)
-def test_the_rows_around_a_fault(autoreset, kind, workers):
-    fault = Inject(kind, step=3, env_ids=1, once=True)
-    with make(functools.partial(Clock, 9), 2, fault, autoreset=autoreset, workers=workers) as envs:
-        envs.reset()
-        last_good = [step(envs) for _ in range(2)][-1]
-        batch = step(envs)
-        assert batch.faulted.tolist() == batch.done.tolist() == [False, True]
-        assert (batch.final_obs[1] == last_good.obs[1]).all()
-        if autoreset != "same_step":
-            assert (batch.obs[1] == last_good.obs[1]).all() and not batch.acting[1].any()
-        if autoreset == "next_step":
-            batch = step(envs)
-            assert not (batch.done[1] or batch.faulted[1] or batch.rewards[1].any())
-            assert not batch.truncated.any()
-        elif autoreset == "disabled":
-            with pytest.raises(NotSteppingError, match="env 1"):
-                step(envs)
-            batch = envs.reset(env_ids=1)
-        fresh = batch.obs[-1, 0]
-        assert fresh[T] == 0 and batch.acting[-1].all()
-        assert fresh[SEED] not in (-1, last_good.obs[1, 0, SEED])
-        batch = step(envs)
-        assert batch.obs[1, 0, T] == 1 and not batch.done.any()
-        assert envs.stats.summary(1)["steps"] == 3
-
-
-@pytest.mark.parametrize("autoreset", MODES)
-def test_a_fault_in_the_reset_between_episodes(autoreset):
-    fault = Inject("crash", phase="reset", episode=2, once=True)
-    with make(functools.partial(Clock, 2), 1, fault, autoreset=autoreset) as envs:
-        envs.reset()
-        step(envs)
-        batch = step(envs)
-        assert batch.done[0] and not batch.faulted[0]
-        if autoreset != "same_step":
-            batch = step(envs) if autoreset == "next_step" else envs.reset()
-            assert not batch.done[0] and not batch.faulted[0]
-        assert batch.obs[0, 0, [EPISODE, T]].tolist() == [1, 0]
-        summary = envs.stats.summary()
-        assert (summary["faults"], summary["episodes"]) == (1, 1)
-
-
-def test_options_and_attributes_survive_and_the_seed_is_fresh_but_repeatable():
-    def seeds_played():
-        with make(Clock, 1) as envs:
-            envs.set_attr("speed", 5)
-            seeds = [envs.reset(options={"level": 7}).obs[0, 0, SEED]]
-            for _ in range(2):
-                kill(*pids(envs, "worker"))
-                view = step(envs).obs[0, 0]
-                assert (view[LEVEL], view[SPEED]) == (7, 5)
-                seeds.append(view[SEED])
-            return seeds
-
-    seeds = seeds_played()
-    assert len(set(seeds)) == 3 and seeds == seeds_played()
-
-
-@pytest.mark.parametrize("phase", ["start", "reset"])
-def test_a_fault_in_make_or_reset_is_retried_unseen(phase):
-    fault = Inject("crash", phase=phase, env_ids=1, once=True)
-    with make(Clock, 2, fault, workers=1, seed=[10, 11]) as envs:
-        batch = envs.reset(options={"level": 3})
-        assert not batch.faulted.any() and not batch.done.any()
-        assert batch.obs[:, 0, LEVEL].tolist() == [3, 3]
-        # A seed is given up only if it may be what broke the reset.
-        assert (batch.obs[:, 0, SEED] == [10, 11]).tolist() == [True, phase == "start"]
-        assert step(envs).obs[:, 0, T].tolist() == [1, 1]
-        assert envs.stats.summary()["faults"] == 2
-
-
-@pytest.mark.parametrize("autoreset", MODES[:2])
-def test_a_call_that_kills_the_worker_is_an_error_and_a_fault(autoreset):
-    with make(Clock, 2, workers=1, autoreset=autoreset) as envs:
-        envs.reset()
-        before = step(envs)
-        with pytest.raises(GameError, match="SIGKILL in env 1's call") as caught:
-            envs.call("run", crash, env_ids=1)
-        assert caught.value.env_id == 1
-        batch = step(envs)
-        assert batch.faulted.all() and (batch.final_obs == before.obs).all()
-        assert not batch.rewards.any()
-        assert step(envs).obs[:, 0, T].tolist() == [int(autoreset == "same_step")] * 2
-
-
-def test_a_worker_that_dies_while_the_trainer_is_away():
-    with make(Clock, 2) as envs:
-        kill(pids(envs, "worker")[0])
-        assert until(lambda: envs.processes()[0].state == "exited")
-        assert not envs.reset().faulted.any()
-        step(envs)
-        kill(pids(envs, "worker")[0])
-        faulty = envs.stats.summary()["faults"]
-        assert envs.get_attr("length") == [4, 4]
-        assert envs.stats.summary()["faults"] == faulty + 1 == 2
-        assert step(envs).faulted.sum() == 1
-        assert not step(envs).faulted.any()
 
 
 def test_an_idle_env_learns_of_its_fault_when_it_next_steps():
@@ -201,18 +89,6 @@ def test_the_others_keep_stepping_during_a_restart(tmp_path):
             steps_since += len(envs.stats.faults)
         (tmp_path / "go").touch()
         assert envs.recv(env_ids=[0, 1]).faulted.tolist() == [True, False]
-
-
-def test_a_hang_in_an_auto_reset_names_the_phase_and_shows_the_stack():
-    fault = Inject("hang", phase="reset", episode=2)
-    with make(functools.partial(Clock, 1), 1, fault, reset_timeout_s=1.5) as envs:
-        envs.reset()
-        worker = psutil.Process(*pids(envs, "worker"))
-        assert step(envs).done[0]
-        assert not living([worker])
-        fault = envs.stats.faults[-1]
-        assert "missed the reset deadline (reset_timeout_s=1.5)" in fault.cause
-        assert "faults.py" in fault.detail and "in _fire" in fault.detail
 
 
 def test_a_hang_in_c_code_that_holds_the_interpreter_lock():
@@ -306,22 +182,6 @@ def test_a_bare_game_fault_says_where_it_came_from():
         assert fault.cause == "in step, the game raised GameFault" and __file__ in fault.detail
 
 
-def test_a_spent_budget_reports_the_exit_status_and_last_output():
-    class Quitter(Clock):
-        def step(self, actions):
-            if self.env_id == 1:
-                os.write(2, b"out of cheese\n")
-                sys.exit(7)
-            return super().step(actions)
-
-    with make(Quitter, 2, workers=1, max_restarts=2) as envs:
-        envs.reset()
-        assert step(envs).faulted.all() and step(envs).faulted.all()
-        with pytest.raises(RestartLimitError, match=r"(?s)status 7.*out of cheese") as caught:
-            step(envs)
-        assert caught.value.env_id == 1 and envs.closed
-
-
 def test_a_game_that_never_starts_spends_the_budget_in_make(caplog):
     with pytest.raises(RestartLimitError, match=r"max_restarts=1.*in env 0's start"):
         make(Clock, 1, Inject("crash", phase="start"), max_restarts=1)
@@ -352,56 +212,6 @@ def test_sharing_a_worker_with_the_culprit_costs_no_budget():
         assert envs.stats.summary(0)["faults"] == 3
 
 
-def test_a_constructor_that_raises_after_a_restart_can_be_tried_again(tmp_path):
-    def factory():
-        assert not (tmp_path / "broken").exists(), "no licence"
-        return Clock()
-
-    with make(factory, 1, Inject("crash", once=True)) as envs:
-        envs.reset()
-        (tmp_path / "broken").touch()
-        with pytest.raises(GameError, match=r"constructor.*no licence"):
-            step(envs)
-        (tmp_path / "broken").unlink()
-        envs.reset()
-        assert not step(envs).faulted.any()
-
-
-def altered_while(cue, game, **changes):
-    def factory():
-        built = game()
-        if cue.exists():
-            built.spec = dataclasses.replace(built.spec, **changes)
-        return built
-
-    return factory
-
-
-@pytest.mark.parametrize(
-    ("game", "settings"),
-    [
-        (Clock, {"workers": 1}),
-        (Clock, {"workers": 0, "on_error": "restart"}),
-        (Clock, {"workers": 0, "on_fault": "resume"}),
-        (Clocks, {"workers": 0}),
-    ],
-)
-def test_a_restarted_game_with_other_spaces_is_never_played(game, settings, tmp_path):
-    factory = altered_while(tmp_path / "cue", game, action_space=Discrete(3))
-    with make(factory, 1, **settings) as envs:
-        envs.reset()
-        (tmp_path / "cue").touch()
-        with pytest.raises(GameError):
-            envs.call("run", crash if envs.processes() else lose)
-        for _ in range(2):
-            with pytest.raises(GameError, match=r"env 0: after a restart.*Discrete\(3\), not"):
-                envs.reset()
-                envs.reset()
-        (tmp_path / "cue").unlink()
-        envs.reset()
-        assert step(envs).obs[0, 0, T] == 1 and envs.get_attr("spec") == [game.spec]
-
-
 def test_a_padded_env_must_come_back_with_its_own_spaces(tmp_path):
     wide = altered_while(tmp_path, Fragile, action_space=Discrete(3))
     narrow = altered_while(tmp_path / "cue", Fragile, action_space=Discrete(3))
@@ -411,19 +221,6 @@ def test_a_padded_env_must_come_back_with_its_own_spaces(tmp_path):
         (tmp_path / "cue").touch()
         with pytest.raises(GameError, match=r"env 1: after a restart.*Discrete\(3\), not"):
             envs.step([[0, 0], [1, 0]])
-
-
-@pytest.mark.parametrize("settings", [{"workers": 0}, {"standby": 1}])
-def test_a_restarted_game_brings_its_own_bounds(settings, tmp_path):
-    first = altered_while(tmp_path, Clock, action_space=Box(0, 1, ()))
-    factory = altered_while(tmp_path / "cue", first, action_space=Box(10, 11, ()))
-    with make(factory, 1, **settings) as envs:
-        envs.reset()
-        (tmp_path / "cue").touch()
-        with pytest.raises(GameError, match="gone"):
-            envs.call("run", lose)
-        tens = [envs.sample_actions(envs.reset())[0, 0] // 10 for _ in range(4)]
-    assert tens == ([1, 0, 1, 0] if "standby" in settings else [1] * 4)
 
 
 def test_a_worker_that_cannot_be_launched_is_tried_again(monkeypatch):
@@ -452,27 +249,6 @@ def test_a_batched_game_faults_as_a_whole(how):
         assert batch.faulted.tolist() == [False, True, False, False]
         assert batch.obs[:, 0, T].tolist() == [1, 0, 2, 2]
         assert (batch.obs[:, 0, SEED] == first.obs[:, 0, SEED]).tolist() == [0, 0, 1, 1]
-
-
-@pytest.mark.parametrize("autoreset", MODES)
-def test_recycling_by_count_cuts_no_episode(autoreset, tmp_path):
-    games = [functools.partial(Clock, length, folder=tmp_path) for length in (2, 7)]
-    with make(games, 2, workers=1, autoreset=autoreset, recycle_after_episodes=3) as envs:
-        envs.reset(options={"level": 2})
-        workers, seeds = set(), set()
-        for _ in range(24):
-            batch = step(envs)
-            assert not batch.faulted.any() and (batch.obs[:, 0, LEVEL] == 2).all()
-            assert batch.obs[:, 0, EPISODE].max() <= 3
-            if autoreset == "disabled" and batch.done.any():
-                envs.reset(env_ids=batch.done)
-            workers.update(pids(envs, "worker"))
-            seeds.update(batch.obs[:, 0, SEED])
-        assert len(workers) >= 3 and len(pids(envs, "worker")) <= 2
-        per_env = envs.stats.per_env()
-    assert [(env["mean_length"], env["faults"]) for env in per_env] == [(2, 0), (7, 0)]
-    assert [env["episodes"] for env in per_env] == [8 if autoreset == "next_step" else 12, 3]
-    assert len(noted(tmp_path, "closed")) >= len(seeds) >= 5
 
 
 def test_a_leaky_game_is_recycled_by_memory():

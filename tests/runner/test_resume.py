@@ -103,15 +103,6 @@ def test_a_request_finds_the_game_where_it_was_and_leaves_the_batch_alone():
         assert envs.stats.summary()["resumed"] == 2
 
 
-def test_a_call_that_kills_the_game_raises_and_the_episode_goes_on():
-    def call(envs, step):
-        if step == 2:
-            with pytest.raises(vecenv.GameError, match="SIGKILL"):
-                envs.call("die", env_ids=0)
-
-    assert run(Walk, 2, 9, call, workers=1, **RESUME)[:2] == run(Walk, 2, 9, **RESUME)[:2]
-
-
 @pytest.mark.parametrize("standby", [0, 1])
 @pytest.mark.parametrize("autoreset", MODES)
 def test_a_game_that_does_not_repeat_gets_an_ordinary_fault(autoreset, standby, caplog):
@@ -185,20 +176,6 @@ def test_an_episode_that_has_outgrown_the_journal_is_cut(monkeypatch, caplog):
         kill_worker(envs)
         assert envs.step(envs.sample_actions()).faulted.all()
     assert re.search("outgrown the journal's 100,000 steps or 16 MiB", reasons(caplog)[0])
-
-
-def test_a_game_that_can_no_longer_be_built_spends_the_budget(tmp_path):
-    def factory():
-        if (tmp_path / "broken").exists():
-            raise vecenv.GameFault("no licence")
-        return Walk()
-
-    with vecenv.make(factory, workers=1, max_restarts=2, **RESUME) as envs:
-        envs.reset()
-        (tmp_path / "broken").touch()
-        kill_worker(envs)
-        with pytest.raises(vecenv.RestartLimitError, match="no licence"):
-            envs.step(envs.sample_actions())
 
 
 def test_an_interrupt_in_a_replay_leaves_an_ordinary_fault(tmp_path):

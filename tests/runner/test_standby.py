@@ -1,8 +1,6 @@
 """Standby games. The conformance suite has the ordinary case, for every back end."""
 
 import collections
-import dataclasses
-import os
 import random
 import signal
 import time
@@ -183,8 +181,6 @@ def test_a_playing_game_that_faults_is_replaced_without_waiting(kind, autoreset,
         rollout = collector.collect(4)
         assert rollout.faulted.T.tolist() == [[False] * 4, [False, True, False, False]]
         assert rollout.obs[:, 1, 0, T].tolist() == [0, 1, 0, 1]
-        (fault,) = envs.stats.faults
-        assert fault.env == 1 and ("env 1's step" in fault.cause) == (kind == "crash")
         (tmp_path / "go").touch()
         later = collector.collect(6)
     assert not later.faulted.any()
@@ -223,13 +219,7 @@ def test_a_dead_standby_is_replaced_while_the_env_plays_on():
         until(is_replaced)
 
 
-def test_a_standby_has_deadlines_and_a_budget():
-    hang = Inject("hang", phase="reset", episode=2, once=True)
-    with make(lambda: Clock(length=1), 1, hang, standby=1, reset_timeout_s=0.5) as envs:
-        first_frames(envs, 4)
-        (fault,) = envs.stats.faults
-        assert "missed the reset deadline" in fault.cause
-
+def test_a_standby_that_is_never_ready_spends_its_budget():
     class Unready(Clock):
         def reset(self, seed, options):
             if seed != 5:
@@ -242,19 +232,6 @@ def test_a_standby_has_deadlines_and_a_budget():
         assert envs.closed
 
 
-def test_an_error_in_a_standbys_reset_comes_at_its_turn():
-    with make(
-        lambda: Clock(length=3),
-        2,
-        Inject("raise", phase="reset", episode=2, env_ids=1, once=True),
-        standby=1,
-    ) as envs:
-        play(envs, 5)
-        with pytest.raises(GameError, match=r"env 1: .*reset") as raised:
-            step(envs)
-        assert raised.value.env_id == 1 and len(play(envs, 9)) == 10
-
-
 def test_refused_options_and_arguments_leave_the_runner_usable():
     with short() as envs:
         with pytest.raises(GameError, match="cannot be sent"):
@@ -262,14 +239,6 @@ def test_refused_options_and_arguments_leave_the_runner_usable():
         with pytest.raises(GameError, match="does not fit"):
             envs.reset(options={"level": "high"})
         assert not first_frames(envs, 3)[:, LEVEL].any()
-
-
-def test_a_fault_in_a_call_is_an_error_and_a_faulted_row():
-    with make(Clock, 1, standby=1) as envs:
-        envs.reset()
-        with pytest.raises(GameError, match="SIGKILL"):
-            envs.call("run", lambda: os.kill(os.getpid(), signal.SIGKILL))
-        assert [step(envs).faulted[0] for _ in range(9)] == [True] + [False] * 8
 
 
 def test_worn_games_are_recycled_in_the_background():
@@ -292,43 +261,6 @@ def test_worn_games_are_recycled_in_the_background():
 def test_where_it_cannot_work_it_is_refused(game, settings, message):
     with pytest.raises(ConfigError, match=message):
         vecenv.make(game, **{"standby": 1, "start_method": "fork", **settings})
-
-
-def test_a_constructor_that_raises_names_its_env():
-    with pytest.raises(GameError, match=r"env 1: .*constructor"):
-        make(Clock, 2, Inject("raise", phase="start", env_ids=1), standby=3)
-
-
-def test_a_rebuilt_standby_whose_constructor_raises_says_so_at_its_turn(tmp_path):
-    def build():
-        note(tmp_path, "built")
-        assert len(noted(tmp_path, "built")) != 3, "on cue"
-        return Clock(length=10**9)
-
-    with make(build, 1, standby=1) as envs:
-        envs.reset()
-        kill(standbys(envs)[0].pid)
-        until(lambda: step(envs) and len(noted(tmp_path, "built")) == 3)
-        with pytest.raises(GameError, match="on cue"):
-            envs.reset()
-        assert not envs.reset().obs[0, 0, T] and not envs.reset().obs[0, 0, T]
-
-
-def test_a_rebuilt_standby_with_other_spaces_never_has_its_turn(tmp_path):
-    def build():
-        game = Clock()
-        if (tmp_path / "cue").exists():
-            game.spec = dataclasses.replace(game.spec, agents=["a", "c"])
-        return game
-
-    with make(build, 1, standby=1) as envs:
-        envs.reset()
-        (tmp_path / "cue").touch()
-        for info in envs.processes():
-            kill(info.pid)
-        for _ in range(4):
-            with pytest.raises(GameError, match=r"after a restart.*agents \['a', 'c'\]"):
-                envs.reset()
 
 
 def test_a_call_waits_while_the_playing_game_is_built_again(tmp_path):

@@ -1,12 +1,15 @@
 """Games and helpers for the tests of recovery. Every view says where it came from."""
 
+import dataclasses
 import os
+import signal
 import socket
 import sys
 import time
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+from making import make  # noqa: F401
 
 import vecenv
 from vecenv import BatchedGame, Game, GameSpec, Timestep
@@ -30,12 +33,6 @@ def python(code, *words, **options):
     return Command([sys.executable, "-S", "-c", code, *words], **options)
 
 
-def make(game, num_envs=2, *faults, **options):
-    """Forks by default, which costs a fraction of a fresh interpreter."""
-    settings = {"workers": num_envs, "seed": 0, "start_method": "fork", **options}
-    return vecenv.make(game, num_envs, transforms=faults, **settings)
-
-
 def step(envs):
     return envs.step(np.zeros((envs.num_envs, 2), int))
 
@@ -46,6 +43,32 @@ def send(envs, env_ids):
 
 def pids(envs, kind):
     return [info.pid for info in envs.processes() if info.kind == kind]
+
+
+def crash():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def lose():
+    raise vecenv.GameFault("gone")
+
+
+def altered_while(cue, game, **changes):
+    def factory():
+        built = game()
+        if cue.exists():
+            built.spec = dataclasses.replace(built.spec, **changes)
+        return built
+
+    return factory
+
+
+def assert_won(batch, row, length):
+    assert batch.done[row] and not batch.faulted[row] and not batch.truncated[row].any()
+    assert batch.terminated[row].all() and batch.rewards[row].tolist() == [1, 1]
+    assert batch.final_obs[row, 0, T] == length
+    (episode,) = [each for each in batch.episodes if each.env == batch.env_ids[row]]
+    assert (episode.length, episode.returns) == (length, (length, length))
 
 
 def note(folder, event):
