@@ -6,7 +6,7 @@ CORE := $(wildcard $(patsubst %.pxd,%.p*,$(shell find vecenv -name '*.pxd')))
 CORE_TESTS := tests/table/test_field.py tests/worker tests/hosts/test_conformance.py \
 	$(patsubst %,tests/games/test_%.py,interfaces mock_games mpe) tests/adapters/test_xuance_envs.py \
 	$(patsubst %,tests/runner/test_%.py,properties bad_input owned_arrays) \
-	'tests/runner/test_same_as_release.py::test_everything_that_a_user_sees_is_as_released[0]'
+	tests/runner/test_recorded_values.py::test_the_first_cases_are_as_recorded
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/pip install -q -c constraints.txt -e
 
 # Without cached bytecode every worker process compiles its imports again.

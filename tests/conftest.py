@@ -14,7 +14,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # These start many fresh interpreters, or repeat on a larger scale what others check.
 SLOW = re.compile(
     r"tests/(bench|benchmarks)/|test_grpc_(conformance|faults)|TestWorkers|test_the_examples_run"
-    r"|test_orphans|test_check\.py|is_as_released\[[1-9]"
+    r"|test_orphans|test_check\.py"
     r"|test_(service|keeper|recovery_binaries)\.py|test_killed_workers_change_nothing"
     r"|as_a_plain_loop\[\w+-2\]|take_turns_across_jobs|test_a_crash_or_a_hang_is_survived"
     r"|test_(changed_settings|sharing|workers|recovery_interrupts)\.py|is_the_oracles\[[4-9]"

@@ -4,10 +4,12 @@ They use only Python's own generator and the public names, so every release can 
 """
 
 import collections
+import dataclasses
 import random
 
 import numpy as np
 from gymnasium import spaces
+from seen import branch_sizes, plain
 
 import vecenv
 
@@ -66,20 +68,6 @@ def draw_spec(luck):
     )
 
 
-def plain(value):
-    """Any value, as nested lists that also tell its types, the same under every numpy."""
-    if isinstance(value, (np.ndarray, np.generic)):
-        return [type(value) is np.ndarray, value.dtype.str, value.shape, value.tobytes().hex()]
-    if isinstance(value, dict):
-        return {str(key): plain(part) for key, part in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [type(value).__name__, *map(plain, value)]
-    if isinstance(value, vecenv.Episode):
-        outcome = value.outcome and value.outcome.value
-        return plain([value.env, value.length, value.returns, outcome, dict(value.figures)])
-    return repr(value)
-
-
 class Player:
     """What the games share. `troubles` holds the chances of a fault and, in env 0, of an error."""
 
@@ -89,9 +77,10 @@ class Player:
         self.luck = random if global_luck else random.Random(seed)
         self.fault_chance, self.error_chance = troubles
         self.error_chance *= vecenv.current_env_id() == 0
-        self.heard, self.label = [], None
+        self.heard, self.began, self.label = [], 0, None
 
     def begin(self, seed, options):
+        self.began = len(self.heard)
         self.heard.append(plain([seed, options, self.label]))
         if seed is not None and self.luck is not random:
             self.luck.seed(seed)
@@ -106,6 +95,10 @@ class Player:
             raise vecenv.GameFault("on cue")
         if self.chance(self.error_chance):
             raise KeyError("on cue")
+
+    def episode(self):
+        """What it has heard since its latest reset, which is the same in a game that replayed."""
+        return self.heard[self.began :]
 
     def lose(self):
         raise vecenv.GameFault("in a call")
@@ -209,6 +202,51 @@ class Native(Player, vecenv.Game):
             alive=self.flags(0.8) if self.chance(0.5) else None,
             acting=self.flags(0.7) if self.chance(0.3) else None,
             info=self.info() if self.chance(0.8) else None,
+        )
+
+
+class Branching(Native):
+    """Masks every branch of its actions, flat or nested."""
+
+    def __init__(self, design, troubles=(0, 0), global_luck=False, seed=None):
+        super().__init__(design, troubles, global_luck, seed)
+        keys, stick = spaces.MultiBinary(3), spaces.MultiDiscrete([2, 4], start=[0, 1])
+        pad = spaces.Dict(aim=spaces.Box(0, 9, (2,)), keys=keys, menu=spaces.Discrete(3, start=1))
+        kinds = random.Random(design).sample([keys, stick, pad, spaces.Tuple([stick, pad])], 2)
+        actions = [kinds[index * design % 2] for index in range(self.size)]
+        self.declared = dataclasses.replace(
+            self.declared, observation_space=spaces.Box(0, 9, (3,)), action_space=actions
+        )
+
+    def mask_for(self, space):
+        if isinstance(space, spaces.Dict):
+            return {key: self.mask_for(space[key]) for key in sorted(space)}
+        if isinstance(space, spaces.Tuple):
+            return tuple(map(self.mask_for, space))
+        if isinstance(space, spaces.Box) or self.chance(0.2):
+            return None
+        return np.concatenate([np.array(self.mask(size), bool) for size in branch_sizes(space)])
+
+
+class Sized(Native):
+    """Has an agent for each of `sizes`, with spaces of that size, so that it can be padded."""
+
+    def __init__(self, design, sizes, troubles=(0, 0), global_luck=False, seed=None):
+        super().__init__(design, troubles, global_luck, seed)
+        self.size = len(sizes)
+        sights = [spaces.Box(0, 9, (size, 2)) for size in sizes]
+        if design % 5 < 2:
+            sights = [spaces.Dict(far=sight, near=spaces.Discrete(9)) for sight in sights]
+        self.declared = dataclasses.replace(
+            self.declared,
+            agents=[f"a_{index}" for index in range(self.size)],
+            observation_space=sights,
+            action_space=[
+                spaces.Discrete(size + 1) if design % 4 else spaces.Box(0, 9, (size,))
+                for size in sizes
+            ],
+            state_space=spaces.Box(0, 9, (sum(sizes),)),
+            family=FAMILY,
         )
 
 
@@ -339,9 +377,12 @@ class Team(Player):
 class Batched(Player, vecenv.BatchedGame):
     """Each instance has a generator of its own, so that the number of workers does not matter."""
 
-    spec = vecenv.GameSpec(
-        "abc", spaces.Box(0, 9, (2,)), spaces.Discrete(3), spaces.Discrete(9), 7, FAMILY
-    )
+    def __init__(self, design, size=3, troubles=(0, 0), global_luck=False, seed=None):
+        super().__init__(design, troubles, global_luck, seed)
+        self.size, sight = size, spaces.Box(0, 9, (size - 1,))
+        self.spec = vecenv.GameSpec(
+            "abcd"[:size], sight, spaces.Discrete(size), spaces.Discrete(9), 7, FAMILY
+        )
 
     def attach(self, out):
         self.out, self.lucks = out, [random.Random(0) for _ in out.rewards]
@@ -357,8 +398,8 @@ class Batched(Player, vecenv.BatchedGame):
         self.heard.append(plain([rows, actions.shape, actions.dtype.str]))
         infos = self.show(rows)
         for row in rows:
-            self.out.rewards[row] = [self.lucks[row].random() for _ in range(3)]
-            self.out.terminated[row] = [self.lucks[row].random() < 0.2 for _ in range(3)]
+            self.out.rewards[row] = [self.lucks[row].random() for _ in range(self.size)]
+            self.out.terminated[row] = [self.lucks[row].random() < 0.2 for _ in range(self.size)]
         return infos
 
     def show(self, rows):
@@ -366,8 +407,10 @@ class Batched(Player, vecenv.BatchedGame):
         for row in rows:
             self.luck = luck = self.lucks[row]
             out.obs[row], out.state[row] = luck.random(), luck.randrange(9)
-            out.alive[row] = [self.chance(0.8) for _ in range(3)]
-            out.acting[row] = [self.chance(0.8) for _ in range(3)]
-            out.avail_actions[row] = [np.array(self.mask(3), bool) for _ in range(3)]
+            out.alive[row] = [self.chance(0.8) for _ in range(self.size)]
+            out.acting[row] = [self.chance(0.8) for _ in range(self.size)]
+            out.avail_actions[row] = [
+                np.array(self.mask(self.size), bool) for _ in range(self.size)
+            ]
             infos.append(self.info())
         return infos

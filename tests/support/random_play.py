@@ -1,78 +1,76 @@
-"""Plays a random game through a random order of calls, and digests all that a user can see.
+"""Plays a random game through a random order of calls, and digests the values that a user sees.
 
-    python tests/support/random_play.py FIRST STOP        # the digests of those cases, as JSON
-    python tests/support/random_play.py CASE              # every event of one, to compare by diff
+    python tests/support/random_play.py                # every digest, as recorded_values.json
+    python tests/support/random_play.py TOPIC CASE     # every event of one, to compare by diff
 
-It plays whichever vecenv is first on PYTHONPATH. tests/data/release_digests.json has the cases 0 to
-400. Renew a digest only for a change of values that the changelog lists.
+It plays whichever vecenv is first on PYTHONPATH. No case depends on timing or on any wording. Renew
+a digest only for a change of values that the changelog lists. The exception is the topic "sampler":
+it alone uses `sample_actions`, whose arithmetic may change.
 """
 
-import hashlib
 import json
 import logging
 import random
 import sys
 
 import numpy as np
-import random_games
-from random_games import plain
+import random_games as games
+from seen import Policy, contents, digest, plain, rollout_contents, rounded, statistics
 
 import vecenv
+from vecenv.faults import Inject
+from vecenv.rollout import Collector, gae
 
-KINDS = ["Native"] * 5 + ["Parallel"] * 2 + ["TurnBased", "Single", "Team", "Batched", "mock"]
-WITH_ABSENTEES = [random_games.Native, random_games.Parallel, random_games.Batched]
-FIELDS = ["env_ids", "state", "final_state", "done", "faulted", "infos", "reset_infos", "episodes"]
-GROUP_FIELDS = ["obs", "avail_actions", "rewards", "terminated", "truncated", "alive", "acting"]
-GROUP_FIELDS += ["final_obs", "final_avail_actions", "final_alive"]
-
-
-def contents(batch):
-    groups = [[getattr(group, name) for name in GROUP_FIELDS] for group in batch.groups.values()]
-    return plain([groups, *[getattr(batch, name) for name in FIELDS]])
-
-
-def draw_settings(case, luck):
-    kind, count = luck.choice(KINDS), luck.randint(1, 5)
-    workers = min(luck.randint(1, 2), count) if case % 8 == 0 else 0
-    settings = {
-        "num_envs": count,
-        "workers": workers,
-        "start_method": "fork",
-        "seed": case,
-        "autoreset": luck.choice(["same_step", "same_step", "next_step", "disabled"]),
-        "infos": luck.choice(["final", "all", "none"]),
-        "max_episode_steps": luck.choice([None, None, 5]),
-        "copy": luck.random() < 0.8,
-        "pad": luck.random() < 0.15,
-        "check_masks": luck.random() < 0.8,
-        "clip_actions": luck.random() < 0.3,
-        "on_error": luck.choice(["raise", "raise", "restart"]),
-        "stats_window": 7,
-    }
-    if kind == "mock":
-        return luck.choice(["mock:battle", "mock:football"]), settings
-    # With workers, an error races with the other envs' repairs, so a case has one or the other.
-    troubles = luck.choice([(0, 0), (0, 0), (0.01, 0), (0, 0.02), (0.01, 0.01 * (not workers))])
-    troubles = (0, 0) if kind == "Batched" else troubles
-    global_luck = troubles == (0, 0) and luck.random() < 0.2
-    if workers and not global_luck and kind != "Batched" and troubles == (0, 0) and case % 32 == 0:
-        settings |= {"recycle_after_episodes": 4, "workers": count}
-    settings["game_kwargs"] = {"design": case, "troubles": troubles, "global_luck": global_luck}
-    return getattr(random_games, kind), settings
+MODES = ["same_step", "next_step", "disabled"]
+SINGLE = [games.Native] * 5 + [games.Parallel] * 2 + [games.TurnBased, games.Single, games.Team]
+ANY = [*SINGLE, games.Branching, games.Batched]
+MOCKS = ["mock:battle", "mock:football"]
 
 
 class Session:
     """Each method is one thing that a user does. It notes what came of it."""
 
-    def __init__(self, envs, luck, settings, is_batched):
-        self.envs, self.luck, self.events, self.kept = envs, luck, [], []
-        self.owned = settings["copy"]
-        self.ours = "game_kwargs" in settings
-        self.may_lose = self.ours and settings["game_kwargs"]["troubles"][0] > 0
-        self.stepping, self.is_batched = [], is_batched
+    def __init__(self, case, luck, choices):
+        self.case, self.luck, self.game = case, luck, luck.choice(choices)
+        self.events, self.kept, self.stepping = [], [], []
+        self.ours, self.is_batched = self.game not in MOCKS, hasattr(self.game, "attach")
+        self.may_lose = self.samples = False
+        count = luck.randint(1, 5)
+        self.settings = {
+            "num_envs": count,
+            "game_kwargs": {"design": case} if self.ours else {},
+            "workers": min(luck.randint(1, 2), count) if case % 8 == 0 else 0,
+            "start_method": "fork",
+            "seed": case,
+            "autoreset": MODES[case % 3],
+            "infos": luck.choice(["final", "all", "none"]),
+            "max_episode_steps": luck.choice([None, None, 5]),
+            "copy": luck.random() < 0.8,
+            "check_masks": luck.random() < 0.8,
+            "clip_actions": luck.random() < 0.3,
+            "on_error": luck.choice(["raise", "raise", "restart"]),
+            "stats_window": 7,
+        }
+
+    def make(self, **settings):
+        self.settings |= settings
+        self.envs = vecenv.make(self.game, **self.settings)
+        self.policy = self.envs.sample_actions if self.samples else Policy(self.envs)
+        return self.envs
+
+    def inject(self, kind="lose"):
+        """Some envs fail once, in a step or in a reset."""
+        when = self.luck.choice([{"step": 1}, {"step": 2}, {"step": 3}, {"phase": "reset"}])
+        count = self.settings["num_envs"]
+        env_ids = self.luck.sample(range(count), self.luck.randint(1, count))
+        episode = self.luck.choice([None, 2, 3])
+        self.settings["transforms"] = [
+            Inject(kind, **when, episode=episode, env_ids=env_ids, once=True)
+        ]
+        self.may_lose = True
 
     def note(self, batch):
-        if self.owned and self.luck.random() < 0.3:
+        if self.settings["copy"] and self.luck.random() < 0.3:
             self.kept.append(batch)  # to be read only at the end
         else:
             self.events.append(contents(batch))
@@ -85,7 +83,7 @@ class Session:
         return self.luck.sample(among, self.luck.randint(min(len(among), 1), len(among)))
 
     def actions(self, env_ids=None):
-        actions = self.envs.sample_actions(self.envs.observe(env_ids))
+        actions = self.policy(self.envs.observe(env_ids))
         self.events.append(plain(actions))
         if not isinstance(actions, np.ndarray) or not actions.size:
             return actions
@@ -105,7 +103,8 @@ class Session:
         self.receive(self.stepping)
         self.envs.step_async(self.actions())
         self.note(self.envs.step_wait())
-        self.events.append(plain(self.envs.sample_actions()))
+        if self.samples:
+            self.events.append(plain(self.envs.sample_actions()))
 
     def send(self):
         env_ids = self.some()
@@ -119,31 +118,59 @@ class Session:
             self.stepping = [env for env in self.stepping if env not in env_ids]
             try:
                 self.note(self.envs.recv(env_ids=env_ids))
-            except vecenv.GameError:
-                self.stepping += [env for env in env_ids if env != 0]
+            except vecenv.GameError as error:
+                self.stepping += [env for env in env_ids if env != error.env_id]
                 raise
+
+    def options(self):
+        options = self.luck.choice([None, None, {"level": self.luck.randrange(9)}])
+        return options if self.ours else None
 
     def reset(self):
         self.receive(self.stepping)
         seed = self.luck.choice([None, None, self.luck.randrange(99)])
-        options = self.luck.choice([None, None, {"level": self.luck.randrange(9)}])
-        self.note(self.envs.reset(seed, options if self.ours else None, self.some()))
+        self.note(self.envs.reset(seed, self.options(), self.some()))
 
     def reach(self):
         self.receive(self.stepping)
         if self.ours:
             label, env_ids = self.luck.randrange(9), self.some()
             self.envs.set_attr("label", label, None if self.is_batched else env_ids)
+        if self.ours and not self.is_batched:
+            self.events.append(self.envs.call("episode", env_ids=self.some()))
+
+    def listen(self):
+        """All that the games have heard, in earlier episodes too."""
+        self.receive(self.stepping)
+        if self.ours:
             self.events.append(self.envs.get_attr("heard", self.some()))
-        if self.may_lose and self.luck.random() < 0.5:
+
+    def lose(self):
+        self.receive(self.stepping)
+        if self.may_lose:
             self.envs.call("lose", env_ids=self.luck.randrange(self.envs.num_envs))
+
+    def choose_task(self):
+        self.receive(self.stepping)
+        self.envs.set_tag(self.luck.choice(["easy", "hard", None]), self.some())
+        self.envs.set_options(self.options(), self.some())
+
+    def move(self):
+        """Go on from a checkpoint, in this runner or in one with another seed."""
+        self.receive(self.stepping)
+        state = json.loads(json.dumps(self.envs.state_dict()))
+        if self.luck.random() < 0.7:
+            self.envs.close()
+            self.make(seed=self.luck.choice([self.case, 999]))
+        self.note(self.envs.load_state_dict(state))
+        self.events.append(statistics(self.envs))
 
     def attempt(self, action):
         for _ in range(4):
             try:
                 return action()
             except vecenv.VecEnvError as error:
-                self.events.append([type(error).__name__, str(error).partition("\n")[0]])
+                self.events.append([type(error).__name__, getattr(error, "env_id", None)])
                 if isinstance(error, vecenv.ActionError):
                     break
                 action = self.recover if self.luck.random() < 0.7 else self.step
@@ -152,44 +179,212 @@ class Session:
         self.receive(self.stepping)
         self.note(self.envs.reset())
 
-    def finish(self, everyone_plays):
-        stats = self.envs.stats
-        self.events += map(contents, self.kept)
-        summaries = [stats.summary(), *stats.per_env(), stats.recent()]
-        for summary in () if everyone_plays else summaries:
-            del summary["mean_return"]  # the first release also counted those who never played
-        for summary in summaries:  # `sum` rounds the last digit otherwise from Python 3.12 on
-            summary |= {k: round(v, 9) for k, v in summary.items() if type(v) is float}
-        self.events.append(plain(summaries))
-        self.events.append(plain([list(stats.episodes), self.envs.seeds]))
-        self.events.append(sorted((fault.env, fault.cause) for fault in stats.faults))
-
-
-def events(case):
-    luck = random.Random(case)
-    game, settings = draw_settings(case, luck)
-    try:
-        with vecenv.make(game, **settings) as envs:
-            session = Session(envs, luck, settings, game is random_games.Batched)
-            session.attempt(session.recover)
-            menu = [session.step] * 8 + [session.send] * 4 + [session.step_in_halves]
+    def play(self, *also, **settings):
+        menu = [self.step] * 8 + [self.send] * 4 + [self.step_in_halves, self.reset, self.reach]
+        self.make(**settings)
+        try:
+            self.attempt(self.recover)
             for _ in range(40):
-                session.attempt(luck.choice([*menu, session.reset, session.reach]))
-            session.attempt(session.reach)
-            session.finish(everyone_plays=game not in WITH_ABSENTEES)
-            return session.events
+                self.attempt(self.luck.choice([*menu, *also]))
+            self.attempt(self.reach)
+            self.events += [*map(contents, self.kept), statistics(self.envs)]
+        finally:
+            self.envs.close()
+
+
+def calls(case, luck):
+    session = Session(case, luck, [*SINGLE, games.Batched, luck.choice(MOCKS)])
+    settings, workers = session.settings, session.settings["workers"]
+    if session.ours:
+        # With workers, an error races with the other envs' repairs, so a case has one or the other.
+        troubles = luck.choice([(0, 0), (0, 0), (0.01, 0), (0, 0.02), (0.01, 0.01 * (not workers))])
+        troubles = (0, 0) if session.is_batched else troubles
+        global_luck = troubles == (0, 0) and luck.random() < 0.2
+        if case % 16 == 0 and troubles == (0, 0) and not (global_luck or session.is_batched):
+            settings |= {"recycle_after_episodes": 4, "workers": settings["num_envs"]}
+        settings["game_kwargs"] |= {"troubles": troubles, "global_luck": global_luck}
+        session.may_lose = troubles[0] > 0
+    try:
+        session.play(session.listen, session.lose, pad=luck.random() < 0.15)
     except vecenv.ConfigError:  # the groups cannot be padded
         return ["refused"]
+    return session.events
 
 
-def digest(case):
-    return hashlib.sha256(json.dumps(events(case)).encode()).hexdigest()[:12]
+def sampler(case, luck):
+    session = Session(case, luck, ANY)
+    session.samples = True
+    session.play(*[] if session.is_batched else [session.move], journal=True)
+    return session.events
+
+
+def standbys(case, luck):
+    session = Session(case, luck, SINGLE)
+    session.settings |= {"num_envs": luck.randint(1, 2), "workers": None}
+    session.settings |= luck.choice([{}, {}, {"journal": True}, {"on_fault": "resume"}])
+    if "on_fault" not in session.settings and luck.random() < 0.5:
+        # Only in a step: when a standby meets a fault in its reset depends on timing.
+        session.settings["transforms"] = [Inject("lose", step=2, once=True)]
+    session.play(session.choose_task, standby=luck.randint(1, 2))
+    return session.events
+
+
+def journal(case, luck):
+    session = Session(case, luck, [*ANY, luck.choice(MOCKS)])
+    if luck.random() < 0.5 and not session.is_batched:
+        session.inject()
+    session.play(session.choose_task, journal=True)
+    return session.events
+
+
+def resume(case, luck):
+    session = Session(case, luck, [*SINGLE, games.Branching])
+    if session.settings["workers"]:  # one each, since a crash would find a neighbour at any point
+        session.settings["workers"] = session.settings["num_envs"]
+    session.inject("crash" if session.settings["workers"] else "lose")
+    if luck.random() < 0.3:  # these come again in the replay, so the episode is cut after all
+        session.settings["game_kwargs"]["troubles"] = (0.02, 0)
+    session.play(session.choose_task, session.lose, on_fault="resume")
+    return session.events
+
+
+def padded_agents(case, luck):
+    session = Session(case, luck, [games.Sized])
+    session.settings["game_kwargs"]["sizes"] = luck.sample(range(1, 5), luck.randint(2, 4))
+    if luck.random() < 0.3:
+        session.inject()
+    session.play(session.listen, pad=True)
+    return session.events
+
+
+def padded_envs(case, luck):
+    session = Session(case, luck, [games.Sized] * 4 + [games.Batched, "mock:battle"])
+
+    def options():
+        if not session.ours:
+            return {"map_name": luck.choice(["3m", "8m"])}
+        if session.is_batched:
+            return {"design": case, "size": luck.randint(2, 4)}
+        return {"design": case, "sizes": luck.choices(range(1, 5), k=luck.randint(1, 4))}
+
+    session.settings["game_kwargs"] = [options() for _ in range(session.settings["num_envs"])]
+    if luck.random() < 0.3 and not session.is_batched:
+        session.inject()
+    session.play(session.choose_task, pad=True, on_fault=luck.choice(["cut", "cut", "resume"]))
+    return session.events
+
+
+def branch_masks(case, luck):
+    session = Session(case, luck, [games.Branching])
+    if luck.random() < 0.3:
+        session.inject()
+    session.play(session.listen)
+    return session.events
+
+
+def figures_and_tags(case, luck):
+    # PettingZoo's agents would report figures that differ, and those errors race with workers.
+    session = Session(case, luck, [games.Native, games.Single, games.Team, games.Batched])
+    if luck.random() < 0.3 and not session.is_batched:
+        session.inject()
+    duel = vecenv.Family("bout", summed=["alarms", "coins"], outcome="duel_result", duel=True)
+    family = luck.choice([games.FAMILY, games.FAMILY, "smac", duel])
+    session.play(*[session.choose_task] * 3, family=family)
+    return session.events
+
+
+def checkpoints(case, luck):
+    session = Session(case, luck, [*ANY, luck.choice(MOCKS)])
+    if case % 8 == 0 and not session.is_batched and luck.random() < 0.5:
+        session.settings |= {"num_envs": 2, "workers": None, "standby": 1}
+    elif luck.random() < 0.3 and not session.is_batched:
+        session.inject()
+    session.play(session.move, session.choose_task, journal=luck.random() < 0.7)
+    return session.events
+
+
+class Loop(Session):
+    """For vecenv's own loops. Its policy's extras say how many resets it has been told of."""
+
+    def __init__(self, case, luck):
+        super().__init__(case, luck, [*ANY, luck.choice(MOCKS)])
+        self.resets = [0] * self.settings["num_envs"]
+        self.settings["on_fault"] = luck.choice(["cut", "cut", "resume"])
+        if luck.random() < 0.4 and not self.is_batched:
+            self.inject()
+
+    def on_reset(self, env_ids):
+        for env in env_ids:
+            self.resets[env] += 1
+
+    def act(self, batch):
+        extras = {"env": batch.env_ids.copy(), "resets": np.array(self.resets)[batch.env_ids]}
+        return self.policy(batch), extras
+
+    def advantages(self, rollout):
+        """All inputs are short binary fractions, so that no order of adding rounds otherwise."""
+        rollout.rewards[:] = np.round(rollout.rewards * 4) / 4
+        shape = rollout.rewards.shape[: self.luck.choice([2, 3, 3])]
+        values, final_values = (
+            np.reshape(self.luck.choices(range(-8, 9), k=int(np.prod(shape))), shape) / 4
+            for _ in range(2)
+        )
+        results = gae(rollout, values, values[0] + 1, final_values, gamma=0.5, lam=0.75)
+        return plain([result.round(5) + 0 for result in results])
+
+
+def collector(case, luck):
+    loop = Loop(case, luck)
+    way = [{}, {"overlap": True}, {"first_ready": True}][case // 3 % 3]
+    with loop.make() as envs:
+        rollouts = Collector(envs, loop.act, on_reset=loop.on_reset, **way)
+        for _ in range(5):
+            rollout = rollouts.collect(luck.randint(1, 5))
+            loop.events += [rollout_contents(rollout), loop.advantages(rollout), list(loop.resets)]
+        if way or loop.settings["workers"]:  # in any order, and so any seven of the episodes
+            return [*loop.events, plain(rounded(envs.stats.per_env()))]
+        return [*loop.events, statistics(envs)]
+
+
+def evaluate(case, luck):
+    loop = Loop(case, luck)
+    way = {"first_ready": case // 3 % 2 == 1, "on_reset": loop.on_reset, "return_episodes": True}
+    with loop.make(max_episode_steps=luck.choice([5, 12])) as envs:
+        for seed in luck.sample([None, 3], 2):
+            result = vecenv.evaluate(envs, loop.act, luck.randint(1, 9), seed=seed, **way)
+            loop.events += [plain(rounded(result)), list(loop.resets)]
+        return [*loop.events, contents(envs.reset()), statistics(envs)]
+
+
+# In 72 cases every mode meets every way to play, with and without workers.
+COUNTS = {
+    calls: 360,
+    sampler: 36,
+    standbys: 72,
+    journal: 72,
+    resume: 72,
+    padded_agents: 72,
+    padded_envs: 72,
+    branch_masks: 72,
+    figures_and_tags: 72,
+    checkpoints: 72,
+    collector: 144,
+    evaluate: 72,
+}
+TOPICS = {topic.__name__: topic for topic in COUNTS}
+
+
+def events(topic, case):
+    return TOPICS[topic](case, random.Random(f"{topic} {case}"))
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    numbers = list(map(int, sys.argv[1:]))
-    if len(numbers) == 1:
-        print(*map(json.dumps, events(*numbers)), sep="\n")
+    if sys.argv[1:]:
+        print(*map(json.dumps, events(sys.argv[1], int(sys.argv[2]))), sep="\n")
     else:
-        print(json.dumps({case: digest(case) for case in range(*numbers)}, indent=0))
+        digests = {
+            name: [digest(events(name, case)) for case in range(COUNTS[topic])]
+            for name, topic in TOPICS.items()
+        }
+        print(json.dumps(digests, indent=0))
