@@ -1,28 +1,26 @@
 """A run that is killed and goes on from its checkpoint reads as one that was left alone."""
 
 import contextlib
+import functools
 import json
 import multiprocessing
 import os
 import signal
 
 import pytest
+from making import make
 
-import vecenv
 from vecenv.episode_log import EpisodeLog, read_log
 from vecenv.faults import Inject
 from vecenv.rollout import Collector
 
-
-def make(**options):
-    options = {"workers": 0, "seed": 0, "journal": True, "max_episode_steps": 3, **options}
-    return vecenv.make("mock:battle", 2, **options)
+battles = functools.partial(make, "mock:battle", workers=0, journal=True, max_episode_steps=3)
 
 
 def train(path, rounds, state=None, *, loads_first=True, rollouts=False, then=None, **options):
     """Gives the state after each round, by its number."""
     states = {}
-    with make(**options) as envs, contextlib.ExitStack() as stack:
+    with battles(**options) as envs, contextlib.ExitStack() as stack:
         if state is not None and loads_first:
             envs.load_state_dict(state)
         log = stack.enter_context(EpisodeLog(envs, path))
@@ -102,7 +100,7 @@ def test_any_checkpoint_will_do_and_any_number_of_times(path, alone, loads_first
 
 
 def test_a_state_saved_after_the_log_closed_takes_back_the_summary(path, alone):
-    with make() as envs:
+    with battles() as envs:
         with EpisodeLog(envs, path) as log:
             log.write(Collector(envs, envs.sample_actions).collect(4))
             log.record("update", {"number": 0})
@@ -113,7 +111,7 @@ def test_a_state_saved_after_the_log_closed_takes_back_the_summary(path, alone):
 
 @pytest.mark.parametrize("steps", [0, 7])
 def test_an_open_log_follows_its_runner_back(path, alone, steps):
-    with make() as envs, EpisodeLog(envs, path) as log:
+    with battles() as envs, EpisodeLog(envs, path) as log:
         envs.reset()
         state = envs.state_dict()
         for _ in range(steps):
@@ -165,7 +163,7 @@ def test_records_that_a_power_cut_lost_are_reported(path, alone, caplog):
 def test_a_state_saved_before_its_step_is_logged_loses_nothing(
     path, alone, is_written, window, loads_first
 ):
-    with make(stats_window=window) as envs, EpisodeLog(envs, path) as log:
+    with battles(stats_window=window) as envs, EpisodeLog(envs, path) as log:
         envs.reset()
         for _ in range(2):
             log.write(envs.step(envs.sample_actions()))
@@ -184,7 +182,7 @@ def episodes(records):
 
 
 def test_an_episode_that_a_load_has_logged_is_not_logged_again(path, alone):
-    with make() as envs, EpisodeLog(envs, path) as log:
+    with battles() as envs, EpisodeLog(envs, path) as log:
         envs.reset()
         for _ in range(16):
             batch = envs.step(envs.sample_actions())
@@ -195,7 +193,7 @@ def test_an_episode_that_a_load_has_logged_is_not_logged_again(path, alone):
 
 @pytest.mark.parametrize("loads_first", [False, True])
 def test_a_fault_that_was_saved_before_it_was_logged_is_logged_once(path, loads_first):
-    with make(transforms=[Inject("lose", step=1, env_ids=1)]) as envs, EpisodeLog(envs, path):
+    with battles(transforms=[Inject("lose", step=1, env_ids=1)]) as envs, EpisodeLog(envs, path):
         envs.reset()
         envs.step(envs.sample_actions())
         state = envs.state_dict()

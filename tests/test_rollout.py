@@ -1,4 +1,3 @@
-import dataclasses
 import itertools
 import time
 from types import SimpleNamespace
@@ -7,14 +6,15 @@ import games
 import numpy as np
 import pytest
 from gymnasium import spaces
+from seen import ROLLOUT_FIELDS, rollout_contents
 
 import vecenv
 from vecenv.faults import Inject
-from vecenv.rollout import Collector, Rollout, gae
+from vecenv.rollout import Collector, gae
 from vecenv.spec.nested import map_arrays
 
 MODES = ["same_step", "next_step", "disabled"]
-ARRAYS = [field.name for field in dataclasses.fields(Rollout) if field.name != "episodes"]
+ARRAYS = [name for name in ROLLOUT_FIELDS if name != "episodes"]
 
 
 def counters(**settings):
@@ -24,12 +24,6 @@ def counters(**settings):
 
 def next_legal(batch):
     return (batch.obs[..., 1].astype(int) + 1) % 3, {"seen": batch.obs, "env": batch.env_ids}
-
-
-def assert_same(one, other):
-    for name in ARRAYS:
-        np.testing.assert_equal(getattr(one, name), getattr(other, name), err_msg=name)
-    assert one.episodes == other.episodes
 
 
 def test_rows_hold_what_was_seen_what_was_done_and_what_came_of_it():
@@ -68,7 +62,7 @@ def test_no_setting_changes_a_rollout(mode, copy, overlap):
     (expected, totals), (got, got_totals) = run(), run(overlap, autoreset=mode, copy=copy)
     assert totals == got_totals and totals["faults"] == 1
     for one, other in zip(expected, got, strict=True):
-        assert_same(one, other)
+        assert rollout_contents(one) == rollout_contents(other)
 
 
 @pytest.mark.parametrize("how", [{}, {"overlap": True}, {"first_ready": True}])

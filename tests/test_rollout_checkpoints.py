@@ -7,6 +7,7 @@ import games
 import numpy as np
 import pytest
 from journal_games import MODES, Unrepeatable, Walk
+from making import make
 
 import vecenv
 from vecenv.faults import Inject
@@ -17,8 +18,8 @@ WAYS = pytest.mark.parametrize(
 )
 
 
-def make(game=Walk, **settings):
-    return vecenv.make(game, 3, **{"seed": 5, "workers": 0, "journal": True, **settings})
+def three_of(game, **settings):
+    return make(game, 3, **{"seed": 5, "workers": 0, "journal": True} | settings)
 
 
 def saved(envs):
@@ -50,7 +51,10 @@ def go_on(envs, policy=by_sight, **way):
 @WAYS
 @pytest.mark.parametrize(("mode", "copy"), [("same_step", True), *[(m, False) for m in MODES]])
 def test_rollouts_are_those_of_the_run_left_alone(mode, copy, way):
-    with make(autoreset=mode, copy=copy) as envs, make(autoreset=mode, copy=copy, seed=9) as other:
+    with (
+        three_of(Walk, autoreset=mode, copy=copy) as envs,
+        three_of(Walk, autoreset=mode, copy=copy, seed=9) as other,
+    ):
         collector, _ = go_on(envs, **way)
         states, rollouts = [], []
         for _ in range(6):  # so that some states have an episode that has just begun
@@ -67,7 +71,7 @@ def test_rollouts_are_those_of_the_run_left_alone(mode, copy, way):
 
 @WAYS
 def test_the_number_of_workers_may_change(way):
-    with make() as envs, make(workers=2, start_method="fork") as other:
+    with three_of(Walk) as envs, three_of(Walk, workers=2) as other:
         collector, alone = go_on(envs, **way)
         collector.collect(6)
         other.load_state_dict(saved(envs))
@@ -77,7 +81,7 @@ def test_the_number_of_workers_may_change(way):
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("game", [Walk, "mock:battle", "mpe:simple_spread"])
 def test_sampled_actions_go_on_too(game, overlap):
-    with make(game) as envs, make(game) as other:
+    with three_of(game) as envs, three_of(game) as other:
         collector, alone = go_on(envs, lambda batch: envs.sample_actions(), overlap=overlap)
         collector.collect(21)
         other.load_state_dict(saved(envs))
@@ -96,7 +100,7 @@ BETWEEN = {
 @pytest.mark.parametrize("between", BETWEEN)
 @pytest.mark.parametrize("mode", MODES)
 def test_the_runner_may_be_used_between_a_rollout_and_saving(mode, between, before):
-    with make(autoreset=mode) as envs, make(autoreset=mode) as other:
+    with three_of(Walk, autoreset=mode) as envs, three_of(Walk, autoreset=mode) as other:
         collector, alone = go_on(envs)
         if before:
             collector.collect(before)
@@ -107,7 +111,7 @@ def test_the_runner_may_be_used_between_a_rollout_and_saving(mode, between, befo
 
 @pytest.mark.parametrize("mode", MODES)
 def test_looking_at_a_loaded_runner_or_saving_it_again_changes_nothing(mode):
-    with make(autoreset=mode) as envs, make(autoreset=mode) as other:
+    with three_of(Walk, autoreset=mode) as envs, three_of(Walk, autoreset=mode) as other:
         collector, alone = go_on(envs)
         collector.collect(6)
         other.load_state_dict(saved(envs))
@@ -120,7 +124,10 @@ def test_looking_at_a_loaded_runner_or_saving_it_again_changes_nothing(mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_fault_in_the_last_step_before_saving(mode):
     lose = Inject("lose", step=2, env_ids=1, once=True)
-    with make(autoreset=mode, transforms=[lose]) as envs, make(autoreset=mode) as other:
+    with (
+        three_of(Walk, autoreset=mode, transforms=[lose]) as envs,
+        three_of(Walk, autoreset=mode) as other,
+    ):
         collector, alone = go_on(envs)
         assert collector.collect(2).faulted[1, 1]
         other.load_state_dict(saved(envs))
@@ -130,7 +137,7 @@ def test_a_fault_in_the_last_step_before_saving(mode):
 @WAYS
 @pytest.mark.parametrize("mode", MODES)
 def test_it_goes_on_from_steps_that_were_taken_by_hand(mode, way):
-    with make(autoreset=mode) as envs, make(autoreset=mode) as other:
+    with three_of(Walk, autoreset=mode) as envs, three_of(Walk, autoreset=mode) as other:
         batch = envs.reset()
         while not batch.done.any():
             batch = envs.step(envs.sample_actions())
@@ -145,7 +152,7 @@ def test_it_goes_on_from_steps_that_were_taken_by_hand(mode, way):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("game", "journal"), [(Walk, False), (Unrepeatable, True)])
 def test_where_episodes_cannot_be_replayed_it_takes_the_new_ones(game, journal, mode, way):
-    with make(game, autoreset=mode, journal=journal) as envs:
+    with three_of(game, autoreset=mode, journal=journal) as envs:
         before = Collector(envs, by_sight, **way).collect(2)
         loaded = envs.load_state_dict(saved(envs))
         rollout = Collector(envs, by_sight, **way).collect(1)
@@ -155,7 +162,7 @@ def test_where_episodes_cannot_be_replayed_it_takes_the_new_ones(game, journal, 
 
 
 def test_it_goes_on_from_a_reset_that_came_just_before_saving():
-    with make() as envs:
+    with three_of(Walk) as envs:
         collector = Collector(envs, by_sight)
         collector.collect(2)
         batch = envs.reset(options={"start": 2})
@@ -164,7 +171,7 @@ def test_it_goes_on_from_a_reset_that_came_just_before_saving():
 
 
 def test_agents_in_groups_go_on():
-    with make(games.Unlike) as envs, make(games.Unlike) as other:
+    with three_of(games.Unlike) as envs, three_of(games.Unlike) as other:
         collector, alone = go_on(envs, envs.sample_actions, overlap=True)
         collector.collect(3)
         other.load_state_dict(saved(envs))
@@ -172,7 +179,7 @@ def test_agents_in_groups_go_on():
 
 
 def test_it_resets_a_runner_that_was_stepped_after_loading():
-    with make() as envs:
+    with three_of(Walk) as envs:
         collector = Collector(envs, by_sight)
         collector.collect(1)
         envs.load_state_dict(saved(envs))

@@ -7,6 +7,7 @@ import pytest
 from conformance import assert_same, contents
 from engines import EPISODE, SEED, SPEC, Engine, Single, T
 from gymnasium import spaces
+from making import make
 from processes import kill
 
 import vecenv
@@ -32,10 +33,9 @@ KINDS = [
 SEEDS = [3, 4, 5, 7, 9]
 
 
-def make(steps=True, resets=True, itself=None, envs=5, **settings):
+def engine(steps=True, resets=True, itself=None, envs=5, **settings):
     limits = {"steps_subsets": steps, "resets_subsets": resets, "resets_itself": itself}
-    defaults = {"workers": 0, "seed": SEEDS[:envs], "start_method": "fork"}
-    return vecenv.make(Engine, envs, game_kwargs=limits, **{**defaults, **settings})
+    return make(Engine, envs, game_kwargs=limits, **{"workers": 0, "seed": SEEDS[:envs]} | settings)
 
 
 def played(envs, whole_resets=False):
@@ -54,12 +54,12 @@ def test_a_mode_gives_what_single_games_do_or_is_refused(steps, resets, itself, 
     if mode not in working:
         remedy = " or ".join(f'autoreset="{each}"' for each in working)
         with pytest.raises(ConfigError, match=f"cannot work; pass {remedy}$"):
-            make(steps, resets, itself, autoreset=mode)
+            engine(steps, resets, itself, autoreset=mode)
         return
     whole = not resets and itself is None
     expected = played(vecenv.make(Single, 5, workers=0, seed=SEEDS, autoreset=mode), whole)
     for workers in (0, 2):
-        envs = make(steps, resets, itself, autoreset=mode, workers=workers)
+        envs = engine(steps, resets, itself, autoreset=mode, workers=workers)
         assert_same(played(envs, whole), expected)
 
 
@@ -70,19 +70,19 @@ def test_the_runners_time_limit_needs_resets_of_subsets(steps, itself):
     mode = NEXT if itself == NEXT else SAME
     if mode == NEXT and not steps:  # the step spent on a cut row's reset would be played
         with pytest.raises(ConfigError, match='of its own, or pass autoreset="same_step"'):
-            make(steps, True, itself, autoreset=NEXT, max_episode_steps=3)
+            engine(steps, True, itself, autoreset=NEXT, max_episode_steps=3)
         mode = SAME
     settings = {"autoreset": mode, "max_episode_steps": 3, "infos": "final"}
-    ours, _ = played(make(steps, True, itself, **settings))
+    ours, _ = played(engine(steps, True, itself, **settings))
     theirs, _ = played(vecenv.make(Single, 5, workers=0, seed=SEEDS, **settings))
     assert_same(ours, theirs)
     if itself == SAME or (itself and steps):
         with pytest.raises(ConfigError, match="a time limit of its own"):
-            make(steps, False, itself, **settings)
+            engine(steps, False, itself, **settings)
 
 
 def test_a_subset_is_refused_before_anything_steps():
-    with make(False, False, SAME) as envs:
+    with engine(False, False, SAME) as envs:
         first = envs.reset()
         with pytest.raises(ConfigError, match=r"call step\(\) for all"):
             envs.send(np.zeros((1, 2), int), [0])
@@ -94,15 +94,15 @@ def test_a_subset_is_refused_before_anything_steps():
 
 def test_recycling_and_loops_that_need_subsets_are_refused():
     with pytest.raises(ConfigError, match="recycled"):
-        make(False, workers=1, recycle_after_episodes=2)
-    with make(False, True, NEXT, autoreset=NEXT) as envs:
+        engine(False, workers=1, recycle_after_episodes=2)
+    with engine(False, True, NEXT, autoreset=NEXT) as envs:
         with pytest.raises(ConfigError, match='pass autoreset="same_step"'):
             vecenv.evaluate(envs, envs.sample_actions, 5)
         assert envs.stats.summary()["steps"] == 0
 
 
 def test_the_gymnasium_adapter_steps_an_engine_in_its_own_mode():
-    with make(False, False, NEXT, autoreset=NEXT) as envs:
+    with engine(False, False, NEXT, autoreset=NEXT) as envs:
         wrapped = gymnasium_adapter.wrap(envs)
         wrapped.reset()
         for _ in range(12):
@@ -112,14 +112,14 @@ def test_the_gymnasium_adapter_steps_an_engine_in_its_own_mode():
 
 def test_one_env_is_a_whole_batch():
     expected = played(vecenv.make(Single, workers=0, seed=SEEDS[:1]))
-    assert_same(played(make(False, False, NEXT, envs=1)), expected)
+    assert_same(played(engine(False, False, NEXT, envs=1)), expected)
 
 
 @pytest.mark.parametrize("after_steps", [1, 2, 3])
 @pytest.mark.parametrize("noticed_by", ["step", "call"])
 @pytest.mark.parametrize(("itself", "mode"), [(SAME, SAME), (NEXT, NEXT)])
 def test_a_whole_batch_survives_its_worker(itself, mode, noticed_by, after_steps):
-    with make(False, False, itself, autoreset=mode, workers=2) as envs:
+    with engine(False, False, itself, autoreset=mode, workers=2) as envs:
         envs.reset()
         for _ in range(after_steps):
             envs.step(envs.sample_actions())
@@ -141,7 +141,7 @@ def test_a_whole_batch_survives_its_worker(itself, mode, noticed_by, after_steps
     ("itself", "mode"), [(None, SAME), (NEXT, SAME), (NEXT, NEXT), (SAME, OFF)]
 )
 def test_a_loss_that_a_partial_reset_has_met_faults_the_whole_batch(itself, mode):
-    with make(False, True, itself, envs=3, autoreset=mode, workers=1) as envs:
+    with engine(False, True, itself, envs=3, autoreset=mode, workers=1) as envs:
         envs.reset()
         kill(envs.processes()[0].pid)
         envs.reset(env_ids=[0])
@@ -177,7 +177,7 @@ def test_a_call_that_raises_is_made_once():
 
 
 def test_a_factory_is_told_its_size_and_seeds_and_a_call_reaches_it_once():
-    with make(False, workers=2) as envs:
+    with engine(False, workers=2) as envs:
         assert envs.get_attr("built_with", [0, 4]) == [(2, [3, 4]), (3, [5, 7, 9])]
         assert envs.call("count") == [1] * 5
     with pytest.raises(vecenv.GameError, match="must return a BatchedGame"):
@@ -185,7 +185,7 @@ def test_a_factory_is_told_its_size_and_seeds_and_a_call_reaches_it_once():
 
 
 def test_new_options_reach_an_engine_that_has_begun_by_itself():
-    with make(itself=SAME, autoreset=OFF, envs=1) as envs:
+    with engine(itself=SAME, autoreset=OFF, envs=1) as envs:
         envs.reset()
         while not envs.step([[0, 0]]).done[0]:
             pass

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conformance import assert_same, contents
 from gymnasium import spaces
+from making import make
 from old_gymnasium import HAS_MODES, needs_modes
 from vector_envs import (
     SEEDS,
@@ -27,9 +28,8 @@ if not HAS_MODES:
     WORKING = {None: (NEXT,)}
 
 
-def make(game, game_kwargs=None, **settings):
-    defaults = {"workers": 0, "seed": SEEDS, "start_method": "fork"}
-    return vecenv.make(game, 4, game_kwargs=game_kwargs, **{**defaults, **settings})
+def four_of(game, game_kwargs=None, **settings):
+    return make(game, 4, game_kwargs=game_kwargs, **{"workers": 0, "seed": SEEDS} | settings)
 
 
 def played(envs):
@@ -50,16 +50,16 @@ def test_a_mode_gives_what_single_envs_do_or_is_refused(kind, workers, own_mode,
     options = {"kind": kind, "mode": own_mode, "max_episode_steps": 13}
     if mode not in WORKING[own_mode]:
         with pytest.raises(ConfigError, match=f'pass autoreset="{WORKING[own_mode][0]}"'):
-            make(of_single_envs, options, autoreset=mode)
+            four_of(of_single_envs, options, autoreset=mode)
         return
-    expected = played(make("gym:CartPole-v1", {"max_episode_steps": 13}, autoreset=mode))
-    assert_same(played(make(of_single_envs, options, autoreset=mode, workers=workers)), expected)
+    expected = played(four_of("gym:CartPole-v1", {"max_episode_steps": 13}, autoreset=mode))
+    assert_same(played(four_of(of_single_envs, options, autoreset=mode, workers=workers)), expected)
 
 
 @pytest.mark.parametrize(("build", "seed"), [(of_single_envs, SEEDS), (cart_poles, SEEDS[0])])
 def test_it_plays_as_the_bare_engine(build, seed):
     bare = build(4, max_episode_steps=15)
-    with make(build, {"max_episode_steps": 15}, autoreset=NEXT) as envs:
+    with four_of(build, {"max_episode_steps": 15}, autoreset=NEXT) as envs:
         assert (envs.spec.max_episode_steps, envs.agents) == (15, ["agent_0"])
         ends, cuts = assert_plays_as(envs, bare, bare.reset(seed=seed)[0], 100)
     assert ends and cuts
@@ -71,20 +71,20 @@ def test_wrappers_see_what_they_would_alone():
         return gymnasium.wrappers.vector.NormalizeObservation(counted)
 
     bare = wrapped(4)
-    with make(wrapped, autoreset=NEXT) as envs:
+    with four_of(wrapped, autoreset=NEXT) as envs:
         assert_plays_as(envs, bare, bare.reset(seed=SEEDS)[0], 50)
         while not (batch := envs.step(envs.sample_actions())).done[0]:
             pass
         assert batch.infos[0]["episode"]["l"] == batch.episodes[0].length
     with pytest.raises(ConfigError, match=r'pass autoreset="next_step"$'):
-        make(wrapped)
+        four_of(wrapped)
 
 
 @pytest.mark.parametrize("mode", [SAME, OFF])
 def test_an_engine_that_ignores_the_reset_mask_is_never_given_one(mode):
     with pytest.raises(ConfigError, match=r'pass autoreset="next_step"$'):
-        make(cart_poles, autoreset=mode)
-    with make(cart_poles, autoreset=NEXT) as envs, pytest.raises(ConfigError, match="for all"):
+        four_of(cart_poles, autoreset=mode)
+    with four_of(cart_poles, autoreset=NEXT) as envs, pytest.raises(ConfigError, match="for all"):
         envs.reset(env_ids=[1])
 
 
@@ -96,8 +96,8 @@ def test_a_wrapped_env_in_another_mode_gives_what_single_envs_do(own_mode, mode)
         bare = of_single_envs(num_envs, mode=own_mode, max_episode_steps=13)
         return gymnasium.wrappers.vector.DictInfoToList(bare)
 
-    expected = played(make("gym:CartPole-v1", {"max_episode_steps": 13}, autoreset=mode))
-    assert_same(played(make(wrapped, autoreset=mode)), expected)
+    expected = played(four_of("gym:CartPole-v1", {"max_episode_steps": 13}, autoreset=mode))
+    assert_same(played(four_of(wrapped, autoreset=mode)), expected)
 
 
 @needs_modes
@@ -109,7 +109,7 @@ def test_a_last_observation_that_is_lost_is_an_error():
     def build(num_envs):
         return Forgetful(of_single_envs(num_envs, mode="SameStep", max_episode_steps=1))
 
-    with make(build) as envs:
+    with four_of(build) as envs:
         envs.reset()
         with pytest.raises(GameError, match="gave no last observation"):
             envs.step(envs.sample_actions())
@@ -145,11 +145,11 @@ def corridors(num_envs, mode):
 @needs_modes
 @pytest.mark.parametrize("own_mode", WORKING)
 def test_nested_spaces_masks_and_infos_are_those_of_single_envs(own_mode):
-    assert_same(played(make(corridors, {"mode": own_mode})), played(make(Corridor)))
+    assert_same(played(four_of(corridors, {"mode": own_mode})), played(four_of(Corridor)))
     taxi = next(name for name in gymnasium.registry if name.startswith("Taxi"))
     options = {"env_id": taxi, "mode": own_mode, "max_episode_steps": 7}
-    ours = played(make(of_single_envs, options))
-    theirs = played(make(f"gym:{taxi}", {"max_episode_steps": 7}))
+    ours = played(four_of(of_single_envs, options))
+    theirs = played(four_of(f"gym:{taxi}", {"max_episode_steps": 7}))
     assert_same([step["groups"] for step in ours], [step["groups"] for step in theirs])
     assert not next(iter(ours[0]["groups"].values()))["avail_actions"].all()
 
@@ -159,7 +159,7 @@ def test_nested_spaces_masks_and_infos_are_those_of_single_envs(own_mode):
     ("own_mode", "mode"), [(own, mode) for own, modes in WORKING.items() for mode in modes]
 )
 def test_each_envs_options_reach_its_every_episode(own_mode, mode):
-    with make(corridors, {"mode": own_mode}, autoreset=mode) as envs:
+    with four_of(corridors, {"mode": own_mode}, autoreset=mode) as envs:
         envs.reset(options={"length": 5})
         envs.reset(options={"length": 1}, env_ids=[1, 2])
         for _ in range(40):
@@ -173,7 +173,7 @@ def test_each_envs_options_reach_its_every_episode(own_mode, mode):
 
 @needs_modes
 def test_one_env_can_be_seeded_again():
-    with make(of_single_envs) as envs:
+    with four_of(of_single_envs) as envs:
         first = envs.reset().obs
         stepped = envs.step(envs.sample_actions()).obs
         envs.reset(seed=[SEEDS[2]], env_ids=[2])
@@ -182,7 +182,7 @@ def test_one_env_can_be_seeded_again():
 
 @pytest.mark.parametrize("build", [of_single_envs, cart_poles])
 def test_pictures_and_attributes(build):
-    with make(build, {"render_mode": "rgb_array"}, autoreset=NEXT) as envs:
+    with four_of(build, {"render_mode": "rgb_array"}, autoreset=NEXT) as envs:
         envs.reset()
         assert [picture.shape for picture in envs.render([0, 3])] == [(400, 600, 3)] * 2
         assert envs.get_attr("num_envs") == [4] * 4
@@ -199,7 +199,7 @@ def test_a_crash_or_a_hang_is_survived(victim, signum):
         return max(worker.children(), key=lambda c: c.pid) if victim == "its child" else worker
 
     settings = {"workers": 2, "autoreset": NEXT, "step_timeout_s": 1}
-    with make(build, {**options, "max_episode_steps": 5}, **settings) as envs:
+    with four_of(build, {**options, "max_episode_steps": 5}, **settings) as envs:
         assert_survives(envs, signum, choose)
 
 
@@ -213,7 +213,7 @@ def test_an_async_env_is_built_again_after_an_error_in_it():
     def build(num_envs):
         return gymnasium.vector.AsyncVectorEnv([Brittle] * num_envs)
 
-    with make(build, autoreset=NEXT, workers=1) as envs:
+    with four_of(build, autoreset=NEXT, workers=1) as envs:
         envs.reset()
         with pytest.raises(GameError, match="broken"):
             envs.step(envs.sample_actions())
@@ -249,7 +249,7 @@ def _of_package(package, name):
 )
 def test_an_engine_given_in_a_wrong_way_is_told_the_right_one(factory, remedy):
     with pytest.raises(GameError, match=remedy):
-        make(factory)
+        four_of(factory)
 
 
 def test_an_instance_is_told_to_be_a_factory():
@@ -258,7 +258,7 @@ def test_an_instance_is_told_to_be_a_factory():
 
 
 def test_a_vector_env_of_one_from_a_plain_factory_is_a_single_game_as_released():
-    with make(lambda: of_single_envs(1)) as envs:
+    with four_of(lambda: of_single_envs(1)) as envs:
         envs.reset()
         assert envs.step(envs.sample_actions()).obs.shape == (4, 1, 1, 4)
 

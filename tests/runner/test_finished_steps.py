@@ -4,8 +4,9 @@ import functools
 import random
 
 import pytest
-from fault_games import EPISODE, Clock, Clocks, T, assert_won, make, send, step
+from fault_games import EPISODE, Clock, Clocks, T, assert_won, send, step
 from gymnasium.spaces import Discrete, Text
+from making import make
 
 import vecenv
 from vecenv.episode_log import EpisodeLog, read_log

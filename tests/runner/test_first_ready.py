@@ -5,7 +5,8 @@ import dataclasses
 import games
 import numpy as np
 import pytest
-from fault_games import Clock, Clocks, T, make, note, noted, pids, send, step
+from fault_games import Clock, Clocks, T, note, noted, pids, send, step
+from making import make
 from processes import until
 from vector_envs import cart_poles
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from journal_games import MODES, kill_worker, play
+from making import make
 
 import vecenv
 from vecenv.rollout import Collector
@@ -20,9 +21,9 @@ CASES = {
 }
 
 
-def make(game, kwargs, **settings):
-    settings = {"workers": 0, "seed": [3, 4], "start_method": "fork", "pad": True, **settings}
-    return vecenv.make(game, game_kwargs=kwargs, **settings)
+def padded_envs(game, kwargs, **settings):
+    settings = {"workers": 0, "seed": [3, 4], "pad": True, **settings}
+    return make(game, 1, game_kwargs=kwargs, **settings)
 
 
 def assert_is_padded(padded, own):
@@ -34,8 +35,8 @@ def assert_is_padded(padded, own):
 def compare_with_lone_envs(game, kwargs, steps=40, **settings):
     """Each env must show what it shows alone, and zeros beside that."""
     alone = {**settings, "workers": 0}
-    lone = [make(game, each, **alone, seed=[3 + env]) for env, each in enumerate(kwargs)]
-    with make(game, kwargs, **settings) as envs, lone[0], lone[1]:
+    lone = [padded_envs(game, each, **alone, seed=[3 + env]) for env, each in enumerate(kwargs)]
+    with padded_envs(game, kwargs, **settings) as envs, lone[0], lone[1]:
         batch, theirs = envs.reset(), [each.reset() for each in lone]
         for _ in range(steps):
             for env, own in enumerate(theirs):
@@ -69,11 +70,11 @@ def test_workers_and_transforms_change_nothing_of_that():
 
 def test_without_pad_the_error_names_it():
     with pytest.raises(vecenv.ConfigError, match=r"env 1 has agents.*pad=True"):
-        make("mock:battle", MAPS, pad=False)
+        padded_envs("mock:battle", MAPS, pad=False)
 
 
 def test_absent_agents_are_never_valid_in_a_rollout():
-    with make("mock:battle", MAPS) as envs:
+    with padded_envs("mock:battle", MAPS) as envs:
         rollout = Collector(envs, envs.sample_actions).collect(40)
     assert rollout.valid[:, 0].any(axis=0).tolist() == [True] * 3 + [False] * 5
     assert rollout.valid[:, 1].any(axis=0).all() and not rollout.rewards[:, 0, 3:].any()
@@ -81,7 +82,7 @@ def test_absent_agents_are_never_valid_in_a_rollout():
 
 @pytest.mark.parametrize("check_masks", [True, False])
 def test_a_padded_action_is_refused(check_masks):
-    with make("mock:battle", MAPS, check_masks=check_masks) as envs:
+    with padded_envs("mock:battle", MAPS, check_masks=check_masks) as envs:
         actions = envs.sample_actions(envs.reset())
         actions[0, 0] = 13
         with pytest.raises(vecenv.ActionError, match=r"env 0.*only 9 actions"):
@@ -93,11 +94,11 @@ def test_standbys_faults_checkpoints_and_traces_keep_the_padding(tmp_path):
         if step == 5:
             kill_worker(struck)
 
-    with make("mock:battle", MAPS, journal=True) as envs:
+    with padded_envs("mock:battle", MAPS, journal=True) as envs:
         expected, last = play(envs, envs.reset(), 40)
         state, episode = json.loads(json.dumps(envs.state_dict())), envs.stats.episodes[0]
         envs.save_trace(tmp_path / "trace.json", 0)
-    with make("mock:battle", MAPS, workers=None, standby=1, on_fault="resume") as struck:
+    with padded_envs("mock:battle", MAPS, workers=None, standby=1, on_fault="resume") as struck:
         assert play(struck, struck.reset(), 40, kill)[0] == expected
         assert struck.stats.summary()["resumed"] and episode in struck.stats.episodes
         np.testing.assert_array_equal(struck.load_state_dict(state).obs, last.obs)
@@ -107,23 +108,26 @@ def test_standbys_faults_checkpoints_and_traces_keep_the_padding(tmp_path):
 
 
 def test_a_state_is_refused_by_a_runner_with_the_maps_in_another_order():
-    with make("mock:battle", MAPS) as envs:
+    with padded_envs("mock:battle", MAPS) as envs:
         state = envs.state_dict()
-    with make("mock:battle", MAPS[::-1]) as envs, pytest.raises(vecenv.ConfigError, match="order"):
+    with (
+        padded_envs("mock:battle", MAPS[::-1]) as envs,
+        pytest.raises(vecenv.ConfigError, match="order"),
+    ):
         envs.load_state_dict(state)
 
 
 def test_duels_must_have_the_same_players():
     games = ["pettingzoo:tictactoe", "pettingzoo:connect_four"]
     with pytest.raises(vecenv.ConfigError, match="the players of their duel"):
-        make(games, None, family="duel")
+        padded_envs(games, None, family="duel")
 
 
 def test_a_chosen_family_overrides_those_that_differ():
     games = ["mock:battle", "gym:CartPole-v1"]
     with pytest.raises(vecenv.ConfigError, match="differ in family, smac and None"):
-        make(games, None, state=False)
-    with make(games, None, state=False, family="smac") as envs:
+        padded_envs(games, None, state=False)
+    with padded_envs(games, None, state=False, family="smac") as envs:
         assert envs.reset().alive.sum(axis=1).tolist() == [3, 1]
 
 
@@ -148,7 +152,7 @@ def test_agents_are_matched_by_name_and_box_actions_are_cut_to_size():
         {"agents": ["c"], "action": spaces.Box(0, 1, (1,))},
         {"agents": ["a", "c"], "action": spaces.Box(0, 4, (2,))},
     ]
-    with make(Echo, kwargs, infos="all", clip_actions=True) as envs:
+    with padded_envs(Echo, kwargs, infos="all", clip_actions=True) as envs:
         batch = envs.reset()
         assert list(envs.agents) == ["a", "c"]
         assert batch.obs["x"].tolist() == [[[0, 0], [3, 0]], [[1, 1], [3, 3]]]
@@ -167,7 +171,7 @@ def test_agents_are_matched_by_name_and_box_actions_are_cut_to_size():
 def test_what_cannot_be_padded_is_refused(other, message):
     first = {"agents": ["a"], "action": spaces.MultiDiscrete([2, 2])}
     with pytest.raises(vecenv.ConfigError, match=message):
-        make(Echo, [first, {**first, **other}])
+        padded_envs(Echo, [first, {**first, **other}])
 
 
 def test_box_actions_of_different_dtypes_are_refused():
@@ -175,7 +179,7 @@ def test_box_actions_of_different_dtypes_are_refused():
         {"agents": ["a"], "action": spaces.Box(0, 5, (2,), t)} for t in (np.float32, np.int64)
     ]
     with pytest.raises(vecenv.ConfigError, match="cannot pad the actions"):
-        make(Echo, kwargs)
+        padded_envs(Echo, kwargs)
 
 
 class Fixed(vecenv.Game):
@@ -233,7 +237,7 @@ def box(size, low=0, high=9):
 )
 def test_nested_and_discrete_observations_and_states_are_padded(own, values, cover, padded):
     kwargs = [{"space": space, "value": value} for space, value in zip(own, values, strict=True)]
-    with make(Fixed, kwargs) as envs:
+    with padded_envs(Fixed, kwargs) as envs:
         batch = envs.reset()
         assert envs.spec.observation_space == envs.spec.state_space == cover
     assert listed(at(batch.obs, (slice(None), 0))) == listed(batch.state) == padded
@@ -249,7 +253,7 @@ def test_each_box_of_a_nested_action_is_cut_and_clipped_to_the_games_own(keyed):
         {"space": box(1), "value": [0], "action": nested(aim, moves, kind)}
         for aim in (box(1, 1, 2), box(2, 0, 4))
     ]
-    with make(Fixed, kwargs, infos="all", clip_actions=True) as envs:
+    with padded_envs(Fixed, kwargs, infos="all", clip_actions=True) as envs:
         envs.reset()
         infos = envs.step(nested(np.full((2, 1, 2), 3.0), [[[0, 2]], [[1, 1]]])).infos
     assert [info["got"] for info in infos] == [nested([2], [0, 2]), nested([3, 3], [1, 1])]
@@ -266,4 +270,4 @@ def test_each_box_of_a_nested_action_is_cut_and_clipped_to_the_games_own(keyed):
 )
 def test_unlike_nesting_and_choices_that_no_mask_can_pad_are_refused(part, unlike, message):
     with pytest.raises(vecenv.ConfigError, match=message):
-        make(Fixed, [{"space": box(1), "value": None, part: each} for each in unlike])
+        padded_envs(Fixed, [{"space": box(1), "value": None, part: each} for each in unlike])

@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 import pytest
 from doc_examples import run_page
-from fault_games import ECHO, Clock, Clocks, Remote, T, make, pids, python, step
+from fault_games import ECHO, Clock, Clocks, Remote, T, pids, python, step
+from making import make
 from processes import kill, living, until
 
 from vecenv import GameFault, RestartLimitError

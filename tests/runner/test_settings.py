@@ -10,8 +10,9 @@ import signal
 import gymnasium
 import numpy as np
 import pytest
-from fault_games import LEVEL, SEED, SPEED, Clock, Clocks, T, make, pids, step
+from fault_games import LEVEL, SEED, SPEED, Clock, Clocks, T, pids, step
 from journal_games import MODES, kill_worker
+from making import make
 
 import vecenv
 from vecenv.faults import Inject

@@ -44,7 +44,7 @@ def contents(batch):
 def assert_same(actual, expected, where=""):
     """Equal in structure, dtypes, shapes and values."""
     if isinstance(expected, dict):
-        assert set(actual) == set(expected), where
+        assert type(actual) in (dict, type(expected)) and set(actual) == set(expected), where
         for key in expected:
             assert_same(actual[key], expected[key], f"{where}[{key!r}]")
     elif isinstance(expected, (list, tuple)):
@@ -52,8 +52,10 @@ def assert_same(actual, expected, where=""):
         for index, pair in enumerate(zip(actual, expected, strict=True)):
             assert_same(*pair, f"{where}[{index}]")
     elif isinstance(expected, np.ndarray):
+        assert isinstance(actual, (np.ndarray, np.generic)), where
         np.testing.assert_array_equal(actual, expected, where, strict=True)
     else:
+        assert getattr(actual, "shape", ()) == getattr(expected, "shape", ()), where
         assert actual == expected, where
 
 

@@ -4,6 +4,7 @@ import copy
 import os
 
 import numpy as np
+from conformance import assert_same  # noqa: F401
 from gymnasium import spaces
 
 
@@ -191,20 +192,3 @@ def move_on(envs, infos):
             envs.buf_obs[env] = info["reset_obs"]
             envs.buf_state[env] = info["reset_state"]
             envs.buf_avail_actions[env] = info["reset_avail_actions"]
-
-
-def assert_same(ours, theirs, path="result"):
-    """Equal values in equal containers."""
-    if isinstance(theirs, dict):
-        assert type(ours) is dict and ours.keys() == theirs.keys(), path
-        for key in theirs:
-            assert_same(ours[key], theirs[key], f"{path}[{key!r}]")
-    elif isinstance(theirs, (list, tuple)):
-        assert type(ours) is type(theirs) and len(ours) == len(theirs), path
-        for index, pair in enumerate(zip(ours, theirs, strict=True)):
-            assert_same(*pair, f"{path}[{index}]")
-    else:
-        assert np.shape(ours) == np.shape(theirs), path
-        assert np.array_equal(ours, theirs), f"{path}: {ours} != {theirs}"
-        if isinstance(theirs, np.ndarray):
-            assert ours.dtype == theirs.dtype, path

@@ -8,7 +8,8 @@ import sys
 import threading
 
 import pytest
-from fault_games import Clock, make, step
+from fault_games import Clock, step
+from making import make
 
 SCRIPT = """
 import logging, gymnasium, vecenv

@@ -14,7 +14,8 @@ from concurrent import futures
 
 import psutil
 import pytest
-from fault_games import Clock, Remote, T, make, noted, pids, send, step
+from fault_games import Clock, Remote, T, noted, pids, send, step
+from making import make
 from processes import STUBBORN, living, until
 from serving import HERE
 
