@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 from pathlib import Path
 
 import games
@@ -11,8 +13,6 @@ from vecenv.episode_log import EpisodeLog, read_log
 from vecenv.episode_log.curves import panels_of
 from vecenv.faults import Inject
 from vecenv.rollout import Collector
-from vecenv.runner.control import watchers
-from vecenv.table.tally import FAULT_HISTORY
 
 # Written by the first release. Never edit it: it must always load.
 VERSION_1 = Path(__file__).parent / "data" / "episodes_v1.jsonl"
@@ -239,13 +239,16 @@ def test_a_log_that_cannot_begin_leaves_the_file_as_it_was(tmp_path):
 
 def test_more_faults_than_the_statistics_keep_are_all_logged(tmp_path, caplog):
     caplog.set_level("ERROR", "vecenv")
-    path, count = tmp_path / "log.jsonl", FAULT_HISTORY + 5
+    path, count = tmp_path / "log.jsonl", 1005
     lose = [Inject("lose", step=1, episode=1)]
     with vecenv.make(games.Counter, count, workers=0, transforms=lose) as envs:
         with EpisodeLog(envs, path) as log:
             envs.reset()
             log.write(envs.step(envs.sample_actions()))
-        assert len(envs.stats.faults) == FAULT_HISTORY and not watchers(envs)
+        assert len(envs.stats.faults) == 1000
+        closed, log = weakref.ref(log), None
+        gc.collect()
+        assert closed() is None, "the runner still holds the log"
     assert sorted(record["env"] for record in read_log(path, type="fault")) == list(range(count))
 
 

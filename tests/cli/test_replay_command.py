@@ -15,7 +15,7 @@ from PIL import Image
 
 import vecenv
 from vecenv.faults import Inject
-from vecenv.runner.adapter_access import game_objects
+from vecenv.games.mock_battle import Battle
 
 VECENV = str(Path(sys.executable).with_name("vecenv"))
 BRITTLE = """
@@ -109,8 +109,7 @@ def test_an_error_ends_with_a_command_that_brings_it_back_until_it_is_mended(cli
 
 
 def test_the_command_comes_after_the_hint_for_a_game_that_is_not_ones_own(cli, monkeypatch):
-    with vecenv.make("mock:battle", workers=0) as envs:
-        monkeypatch.setattr(type(game_objects(envs)[0]), "step", lambda *_: 1 / 0)
+    monkeypatch.setattr(Battle, "step", lambda *_: 1 / 0)
     result = cli("run mock:battle --workers 0 --journal 'my traces'")
     assert "--traceback" in result.stderr and "--trust" not in advised(result.stderr)
     assert "came again at step 1" in cli(advised(result.stderr)).stderr

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import vecenv
-from vecenv.errors import ConfigError, MissingPackageError
+from vecenv import ConfigError, MissingPackageError
 from vecenv.games import football
 from vecenv.games.mock_football import Football, scripted_policy
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import vecenv
-from vecenv.errors import ConfigError, GameError, GameFault, MissingPackageError
+from vecenv import ConfigError, GameError, GameFault, MissingPackageError
 from vecenv.games import footsies
 from vecenv.games.common.options import parse_options
 from vecenv.games.footsies.encoder import Encoder

@@ -13,7 +13,7 @@ import pytest
 from malmo_missions import MOVES, STATS, TURNS, agent, mission, save
 
 import vecenv
-from vecenv.errors import ConfigError, GameError, GameFault
+from vecenv import ConfigError, GameError, GameFault
 from vecenv.games import malmo
 from vecenv.games.common.deadline import Deadline
 from vecenv.games.common.endpoints import Address

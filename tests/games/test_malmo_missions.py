@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from malmo_missions import MOVES, TURNS, agent, mission, save
 
-from vecenv.errors import ConfigError, MissingPackageError
+from vecenv import ConfigError, MissingPackageError
 from vecenv.games import malmo
 from vecenv.games.malmo.commands import choose_commands
 from vecenv.games.malmo.document import Document

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import vecenv
-from vecenv.errors import ActionError, ConfigError, NotSteppingError
+from vecenv import ActionError, ConfigError, NotSteppingError
 from vecenv.games import mock_battle, mock_football
 from vecenv.games.mock_battle import Battle
 from vecenv.games.mock_football import Football

@@ -23,7 +23,7 @@ from smac_stand_in import (
 )
 
 import vecenv
-from vecenv.errors import ConfigError, GameError, MissingPackageError, RestartLimitError
+from vecenv import ConfigError, GameError, MissingPackageError, RestartLimitError
 from vecenv.games import smac
 from vecenv.games.mock_battle import Battle, scripted_policy
 

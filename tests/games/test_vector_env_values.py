@@ -4,11 +4,11 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from making import make
 from old_gymnasium import needs_modes
 
 import vecenv
-from vecenv import GameError
-from vecenv.spec.game import GameWrapper
+from vecenv import GameError, GameWrapper
 
 ENVS = 3
 PIXELS = spaces.Box(0, 255, (2,), np.uint8)
@@ -37,9 +37,9 @@ class Scripted(gymnasium.vector.VectorEnv):
         return tuple({**GOOD, **changes}.values())
 
 
-def make(changes, settings=None, **options):
+def scripted(changes, settings=None, **options):
     settings = {"workers": 0, "autoreset": "next_step", **(settings or {})}
-    return vecenv.make(Scripted, ENVS, game_kwargs={"changes": changes, **options}, **settings)
+    return make(Scripted, ENVS, game_kwargs={"changes": changes, **options}, **settings)
 
 
 def first_step(envs):
@@ -65,18 +65,21 @@ def first_step(envs):
     ],
 )
 def test_a_value_that_does_not_fit_is_an_error_and_no_fault(changes, message):
-    with make(changes, {"on_error": "restart"}) as envs, pytest.raises(GameError, match=message):
+    with (
+        scripted(changes, {"on_error": "restart"}) as envs,
+        pytest.raises(GameError, match=message),
+    ):
         first_step(envs)
 
 
 def test_a_first_observation_is_checked_too():
-    with make({}, first=GOOD["obs"] / 255) as envs, pytest.raises(GameError, match="uint8"):
+    with scripted({}, first=GOOD["obs"] / 255) as envs, pytest.raises(GameError, match="uint8"):
         envs.reset()
 
 
 def test_values_that_lose_nothing_may_come_in_any_form():
     changes = {"obs": [[1.0, 2.0]] * ENVS, "rewards": np.ones((ENVS, 1)), "terminated": [0, 1, 0]}
-    with make(changes) as envs:
+    with scripted(changes) as envs:
         batch = first_step(envs)
     assert batch.obs[:, 0].tolist() == [[1, 2]] * ENVS and (batch.rewards == 1).all()
     assert batch.done.tolist() == [False, True, False]
@@ -93,7 +96,7 @@ def test_values_that_lose_nothing_may_come_in_any_form():
 def test_each_part_of_a_nested_observation_is_checked(change, message):
     space = spaces.Dict(view=spaces.Tuple([PIXELS]), action_mask=spaces.MultiBinary(3))
     first = {"view": (GOOD["obs"],), "action_mask": np.ones((ENVS, 3), np.int8)}
-    envs = make({"obs": first | change}, space=space, first=first)
+    envs = scripted({"obs": first | change}, space=space, first=first)
     with envs, pytest.raises(GameError, match=message):
         first_step(envs)
 
@@ -101,13 +104,13 @@ def test_each_part_of_a_nested_observation_is_checked(change, message):
 @pytest.mark.parametrize(("last", "message"), [([0.5, 1], "holds 0.5"), ([1], "has shape")])
 def test_a_last_observation_is_checked(last, message):
     changes = {"terminated": np.ones(ENVS, bool), "infos": {"final_obs": [np.array(last)] * ENVS}}
-    envs = make(changes, {"autoreset": "same_step"}, mode="SameStep")
+    envs = scripted(changes, {"autoreset": "same_step"}, mode="SameStep")
     with envs, pytest.raises(GameError, match=message):
         first_step(envs)
 
 
 def test_a_mask_in_the_info_holds_for_one_step():
-    with make({"infos": {"action_mask": np.eye(3)}}) as envs:
+    with scripted({"infos": {"action_mask": np.eye(3)}}) as envs:
         assert (first_step(envs).avail_actions[:, 0] == np.eye(3)).all()
         assert envs.step(envs.sample_actions()).avail_actions.all()
 

@@ -6,6 +6,7 @@ What holds with standbys and resuming too is in test_fault_stories.py.
 import functools
 import itertools
 import logging
+import os
 import signal
 import threading
 
@@ -19,7 +20,6 @@ from fault_games import (
     T,
     altered_while,
     lose,
-    make,
     note,
     noted,
     pids,
@@ -27,12 +27,12 @@ from fault_games import (
     step,
 )
 from gymnasium.spaces import Discrete
+from making import make
 from processes import kill, until
 
 import vecenv
 from vecenv import GameError, GameFault, NotSteppingError, RestartLimitError
 from vecenv.faults import Inject
-from vecenv.hosts.local import handle
 
 
 @pytest.mark.usefixtures("mode")
@@ -165,8 +165,11 @@ def test_our_own_errors_from_game_code_are_game_errors(kind, workers):
 
 
 def test_a_missing_package_is_not_retried(caplog):
+    def factory():
+        raise vecenv.MissingPackageError("pip install it")
+
     with pytest.raises(GameError, match="pip install it"):
-        make(lambda: vecenv.errors.require("absent", "pip install it"), 1, on_error="restart")
+        make(factory, 1, on_error="restart")
     assert "faulted" not in caplog.text
 
 
@@ -224,13 +227,13 @@ def test_a_padded_env_must_come_back_with_its_own_spaces(tmp_path):
 
 
 def test_a_worker_that_cannot_be_launched_is_tried_again(monkeypatch):
-    def refuse_once(*args):
+    def refuse_once():
         monkeypatch.undo()
         raise BlockingIOError(11, "no more processes")
 
     with make(Clock, 1, Inject("crash", once=True)) as envs:
         envs.reset()
-        monkeypatch.setattr(handle.Launcher, "launch", refuse_once)
+        monkeypatch.setattr(os, "fork", refuse_once)
         assert step(envs).faulted[0] and step(envs).obs[0, 0, T] == 1
         assert "no more processes" in envs.stats.faults[1].cause
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import random
 import signal
@@ -16,16 +17,16 @@ from fault_games import (
     Clock,
     Fragile,
     T,
-    make,
     pids,
     send,
     step,
 )
+from making import make
 from processes import until
 
 import vecenv
 from vecenv import NotSteppingError
-from vecenv.runner import control, runner
+from vecenv.runner import control
 
 HOME = os.path.dirname(vecenv.__file__)
 
@@ -178,18 +179,16 @@ def test_an_interrupted_make_or_close_leaves_no_worker(call, repeated):
 
 
 def test_two_interrupts_at_the_end_of_make_leave_no_worker(monkeypatch):
-    def interrupted(method):
-        def call(*arguments):
-            signal.raise_signal(signal.SIGINT)
-            return method(*arguments)
+    def interrupt(*_):
+        signal.raise_signal(signal.SIGINT)
 
-        return call
-
-    monkeypatch.setattr(runner, "ActionSampler", interrupted(runner.ActionSampler))
-    monkeypatch.setattr(runner.Runner, "close", interrupted(runner.Runner.close))
+    # The warning that a limit has no effect comes once the games are built.
+    monkeypatch.setattr(logging.getLogger("vecenv"), "filters", [interrupt])
+    close = vecenv.Runner.close
+    monkeypatch.setattr(vecenv.Runner, "close", lambda envs: interrupt() or close(envs))
     before = psutil.Process().children(recursive=True)
     with pytest.raises(KeyboardInterrupt) as kept:  # as a notebook keeps it, and the runner with it
-        make(Clock)
+        make("mock:battle", max_episode_steps=10**6)
     assert psutil.Process().children(recursive=True) == before, kept
 
 
@@ -199,7 +198,6 @@ def test_interrupts_at_random_moments_cost_only_a_reset(mode):
     try:
         with make(lambda: Clock(length=10**9), 4, workers=2, max_restarts=10**6) as envs:
             for _ in range(25):
-                control.cancel_pending(envs)
                 assert not envs.reset().obs[:, 0, T].any()
                 with contextlib.suppress(KeyboardInterrupt):
                     signal.setitimer(signal.ITIMER_VIRTUAL, rng.uniform(0.001, 0.005))

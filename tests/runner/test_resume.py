@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from fault_games import Fragile
 from journal_games import (
     MODES,
     Cued,
@@ -23,7 +24,6 @@ from journal_games import (
 import vecenv
 from vecenv.faults import Inject
 from vecenv.spec.seeding import episode_seed
-from vecenv.store import tape
 
 RESUME = {"on_fault": "resume", "start_method": "fork"}
 
@@ -168,13 +168,16 @@ def test_a_seed_that_kills_every_reset_is_passed_over(autoreset, standby):
         assert envs.stats.summary()["faults"] == 1
 
 
-def test_an_episode_that_has_outgrown_the_journal_is_cut(monkeypatch, caplog):
-    monkeypatch.setattr(tape, "MOST_STEPS", 2)
-    with vecenv.make(Walk, workers=1, **RESUME) as envs:
-        play(envs, envs.reset(), 3)
-        assert not envs._scheduler.journal.tapes[0].actions_of(1)
-        kill_worker(envs)
-        assert envs.step(envs.sample_actions()).faulted.all()
+@pytest.mark.parametrize(
+    ("steps", "ballast"), [(2, 17 << 20), pytest.param(100_001, 0, marks=pytest.mark.slow)]
+)
+def test_an_episode_that_has_outgrown_the_journal_is_cut(steps, ballast, caplog):
+    with vecenv.make(lambda: Fragile(length=10**9), workers=0, **RESUME) as envs:
+        envs.reset()
+        envs.set_attr("ballast", bytes(ballast))
+        for _ in range(steps):
+            envs.step([[0, 0]])
+        assert envs.step([[1, 0]]).faulted.all()
     assert re.search("outgrown the journal's 100,000 steps or 16 MiB", reasons(caplog)[0])
 
 

@@ -8,15 +8,15 @@ import time
 import numpy as np
 import pytest
 from conformance import assert_same, contents, play
-from fault_games import EPISODE, LEVEL, SEED, SPEED, Clock, T, make, note, noted, step
+from fault_games import EPISODE, LEVEL, SEED, SPEED, Clock, T, note, noted, step
 from games import Bounded, Counter, Letters
+from making import make
 from processes import kill, until
 
 import vecenv
 from vecenv import ConfigError, GameError, GameFault, RestartLimitError
 from vecenv.faults import Inject
 from vecenv.rollout import Collector
-from vecenv.runner import adapter_access
 from vecenv.supervisor.usage import is_stopped
 
 MODES = ["same_step", "next_step", "disabled"]
@@ -134,10 +134,10 @@ def test_no_episode_is_played_under_older_attributes_or_options():
         assert [step(envs).obs[0, 0, LEVEL] for _ in range(4)] == [2] * 4
 
 
-def test_options_that_an_adapter_has_cleared_reach_no_later_episode():
+def test_options_that_have_been_cleared_reach_no_later_episode():
     with short() as envs:
         assert envs.reset(options={"level": 1}).obs[0, 0, LEVEL] == 1
-        adapter_access.forget_options(envs, [0])
+        envs.set_options(None)
         assert [step(envs).obs[0, 0, LEVEL] for _ in range(3)] == [0] * 3
 
 

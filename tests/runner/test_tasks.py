@@ -1,21 +1,18 @@
 """Options, tags and `game_kwargs` for each env."""
 
 import json
+import os
 
 import numpy as np
 import pytest
 from journal_games import MODES, Walk, kill_worker, play
+from making import make
 
 import vecenv
 from vecenv import arguments as limits
 from vecenv.rollout import Collector
-from vecenv.worker.game_requests import GameRequests
 
 HOSTS = [{"workers": 0}, {"workers": 2}, {"standby": 1}, {"workers": 1, "on_fault": "resume"}]
-
-
-def make(game=Walk, num_envs=2, **settings):
-    return vecenv.make(game, num_envs, seed=0, start_method="fork", **settings)
 
 
 def starts(envs, batch, steps):
@@ -36,7 +33,7 @@ def starts(envs, batch, steps):
 @pytest.mark.parametrize("hosts", HOSTS, ids=str)
 @pytest.mark.parametrize("autoreset", MODES)
 def test_options_reach_the_next_resets_and_cut_no_episode(autoreset, hosts):
-    with make(autoreset=autoreset, **hosts) as envs:
+    with make(Walk, autoreset=autoreset, **hosts) as envs:
         envs.reset(options={"start": 10})
         before = envs.step([[0, 0]] * 2)
         options = {"start": 50}
@@ -51,27 +48,36 @@ def test_options_reach_the_next_resets_and_cut_no_episode(autoreset, hosts):
 
 @pytest.mark.parametrize("on_fault", ["cut", "resume"])
 def test_options_outlive_a_worker(on_fault):
-    with make(workers=1, on_fault=on_fault) as envs:
+    with make(Walk, workers=1, on_fault=on_fault) as envs:
         batch = envs.reset()
         envs.set_options({"start": 50}, 0)
         kill_worker(envs)
         assert list(map(set, starts(envs, batch, 25))) == [{50}, {0}]
 
 
-def test_an_env_that_has_taken_its_options_keeps_them_when_another_fails(monkeypatch):
-    with make(workers=0, journal=True) as envs:
+def fifty_but_in(pid):
+    assert os.getpid() != pid, "on cue"
+    return 50
+
+
+def test_an_env_that_has_taken_its_options_keeps_them_when_another_fails():
+    class Fussy:
+        def __reduce__(self):
+            return fifty_but_in, (worker,)
+
+        def __deepcopy__(self, memo):
+            return self
+
+    with make(Walk, journal=True) as envs:
         envs.reset()
-        answer = GameRequests.answer
-        monkeypatch.setattr(
-            GameRequests, "answer", lambda *given: 1 / (1 - given[1]) and answer(*given)
-        )
+        worker = envs.processes()[1].pid
         with pytest.raises(vecenv.GameError, match="env 1"):
-            envs.set_options({"start": 50})
+            envs.set_options({"start": Fussy()})
         assert envs.reset().obs[:, 0, 1].astype(int).tolist() == [50, 0]
 
 
 def test_options_and_tags_may_come_before_the_first_reset_and_are_in_a_checkpoint():
-    with make(workers=0, journal=True) as envs, make(workers=0, journal=True) as other:
+    with make(Walk, workers=0, journal=True) as envs, make(Walk, workers=0, journal=True) as other:
         envs.set_options({"start": 20})
         envs.set_tag("early")
         batch = envs.reset()
@@ -86,7 +92,7 @@ def test_options_and_tags_may_come_before_the_first_reset_and_are_in_a_checkpoin
 
 
 def test_a_tag_names_the_episode_under_way_and_those_after_it():
-    with make(num_envs=3, workers=0) as envs:
+    with make(Walk, 3, workers=0) as envs:
         batch = play(envs, envs.reset(), 2)[1]
         envs.set_tag("a", [0, 1])
         batch = play(envs, batch, 20)[1]
@@ -115,7 +121,7 @@ def test_a_collectors_hook_can_choose_each_episodes_level_and_tag(autoreset, pac
             envs.set_options({"start": upcoming[env]}, env)
 
     upcoming = [0, 0]
-    with make(workers=0, autoreset=autoreset, journal=True) as envs:
+    with make(Walk, workers=0, autoreset=autoreset, journal=True) as envs:
         episodes = (
             Collector(envs, envs.sample_actions, on_reset=on_reset, **pace).collect(30).episodes
         )
@@ -125,14 +131,17 @@ def test_a_collectors_hook_can_choose_each_episodes_level_and_tag(autoreset, pac
 
 
 def test_a_hook_is_told_to_keep_to_its_own_envs():
-    with make(workers=0) as envs, pytest.raises(vecenv.AlreadySteppingError, match="on_reset may"):
+    with (
+        make(Walk, workers=0) as envs,
+        pytest.raises(vecenv.AlreadySteppingError, match="on_reset may"),
+    ):
         Collector(
             envs, envs.sample_actions, overlap=True, on_reset=lambda _: envs.set_tag("a")
         ).collect(2)
 
 
 def test_a_fault_counts_under_its_envs_tag():
-    with make(workers=2) as envs:
+    with make(Walk, workers=2) as envs:
         envs.set_tag("struck", 0)
         envs.set_tag("spared", 1)
         batch = envs.reset()
@@ -142,7 +151,7 @@ def test_a_fault_counts_under_its_envs_tag():
 
 
 def test_bad_options_and_tags_are_refused():
-    with make(workers=0) as envs:
+    with make(Walk, workers=0) as envs:
         with pytest.raises(vecenv.ConfigError, match="options must be a dict"):
             envs.set_options([{}, {}])
         for tag in (3, "", "two\nlines", "x" * 101):

@@ -14,7 +14,7 @@ import psutil
 import pytest
 from processes import STUBBORN, living, owner, until
 
-from vecenv.errors import ConfigError
+from vecenv import ConfigError
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.tree import ProcessTree, describe_exit
 from vecenv.supervisor.usage import measure, tree_memory_bytes

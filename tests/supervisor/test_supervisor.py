@@ -14,7 +14,7 @@ import psutil
 import pytest
 from processes import living, owner, until
 
-from vecenv.errors import (
+from vecenv import (
     ConfigError,
     GameFault,
     MissingPackageError,

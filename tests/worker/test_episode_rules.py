@@ -1,14 +1,34 @@
 """The rule of presence, line by line, as the caller sees it."""
 
-import itertools
-
 import pytest
 from gymnasium import spaces
 
 import vecenv
-from vecenv.worker.episode_rules import PRESENCE
 
-ABSENT, LEFT, DEAD, ALIVE = range(4)  # compiled, the module keeps these names to itself
+ABSENT, LEFT, DEAD, ALIVE = range(4)
+# `alive` and `flagged` are what the game says. If the step `counts`, the agent gets its reward and
+# flags. If it is not `shown`, it sees zeros.
+# fmt: off
+PRESENCE = (
+    # was    alive  flagged becomes counts shown
+    (ABSENT, False, False,  ABSENT, False, False),
+    (ABSENT, False, True,   ABSENT, False, False),
+    (ABSENT, True,  False,  ALIVE,  True,  True),
+    (ABSENT, True,  True,   LEFT,   True,  True),
+    (LEFT,   False, False,  ABSENT, False, False),
+    (LEFT,   False, True,   LEFT,   False, False),
+    (LEFT,   True,  False,  ALIVE,  True,  True),
+    (LEFT,   True,  True,   LEFT,   False, False),
+    (DEAD,   False, False,  DEAD,   True,  False),
+    (DEAD,   False, True,   LEFT,   True,  False),
+    (DEAD,   True,  False,  ALIVE,  True,  True),
+    (DEAD,   True,  True,   LEFT,   True,  True),
+    (ALIVE,  False, False,  DEAD,   True,  True),
+    (ALIVE,  False, True,   LEFT,   True,  True),
+    (ALIVE,  True,  False,  ALIVE,  True,  True),
+    (ALIVE,  True,  True,   LEFT,   True,  True),
+)
+# fmt: on
 # What a game says of an agent, as (alive, flagged) from the reset on, to bring it to each presence.
 WAY_TO = {
     ABSENT: [(False, False)],
@@ -37,11 +57,6 @@ class Scripted(vecenv.Game):
         return vecenv.Timestep(
             [[7], [7]], 1.0, [flagged, False], alive=[alive, True], done=line is None
         )
-
-
-def test_the_table_has_each_case_once():
-    cases = itertools.product([ABSENT, LEFT, DEAD, ALIVE], [False, True], [False, True])
-    assert sorted(line[:3] for line in PRESENCE) == sorted(cases)
 
 
 @pytest.mark.parametrize(("was", "alive", "flagged", "becomes", "counts", "shown"), PRESENCE)

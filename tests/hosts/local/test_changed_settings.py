@@ -14,7 +14,6 @@ import pytest
 from gymnasium.envs.classic_control import acrobot, pendulum
 
 import vecenv
-from vecenv.hosts.local.pickling import export_registrations
 
 FILES = {
     "__init__": "",
@@ -330,7 +329,7 @@ def test_an_installed_games_class_and_module_count_too(monkeypatch):
 
 
 def test_an_edit_of_one_of_gymnasiums_registrations_arrives(monkeypatch):
-    export_registrations()  # as an earlier runner has done
+    vecenv.make("gym:Pendulum-v1").close()  # an earlier runner has seen it unedited
     monkeypatch.setattr(gymnasium.spec("Pendulum-v1"), "max_episode_steps", 7)
     monkeypatch.setitem(gymnasium.spec("Pendulum-v1").kwargs, "g", 2.0)
     with vecenv.make("gym:Pendulum-v1") as envs:

@@ -13,7 +13,7 @@ from gfootball.env.observation_preprocessing import generate_smm
 from gfootball.env.wrappers import Simple115StateWrapper
 
 import vecenv
-from vecenv.errors import ConfigError, VecEnvError
+from vecenv import ConfigError, VecEnvError
 
 LEFT, RIGHT = "number_of_left_players_agent_controls", "number_of_right_players_agent_controls"
 THREE = "academy_3_vs_1_with_keeper"
