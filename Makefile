@@ -5,8 +5,7 @@ CORE := $(wildcard $(patsubst %.pxd,%.p*,$(shell find vecenv -name '*.pxd')))
 # These run again uncompiled, and under the sanitizers.
 CORE_TESTS := tests/table/test_field.py tests/worker tests/hosts/test_conformance.py \
 	$(patsubst %,tests/games/test_%.py,interfaces mock_games mpe) tests/adapters/test_xuance_envs.py \
-	$(patsubst %,tests/runner/test_%.py,properties bad_input owned_arrays) \
-	tests/runner/test_recorded_values.py::test_the_first_cases_are_as_recorded
+	$(patsubst %,tests/runner/test_%.py,properties bad_input owned_arrays recorded_values)
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/pip install -q -c constraints.txt -e
 
 # Without cached bytecode every worker process compiles its imports again.
@@ -19,13 +18,13 @@ run: .venv/.run
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 -m 'not slow'
-	VECENV_NO_C=1 $(BIN)/pytest -n 2 -k 'not TestWorkers' $(CORE_TESTS)
+	VECENV_NO_C=1 $(BIN)/pytest -n 2 -m 'not slow' $(CORE_TESTS)
 
 slow-tests: .venv/.dev
 	$(BIN)/pytest -n 2 -m slow
 
 sanitizers: .venv/.dev
-	tests/sanitizers.sh -n 2 -k 'not TestWorkers' $(CORE_TESTS) tests/hosts/local/test_handover.py
+	tests/sanitizers.sh -n 2 -m 'not slow' $(CORE_TESTS) tests/hosts/local/test_handover.py
 
 # Coverage cannot see into the compiled core, so the core runs as Python.
 coverage: .venv/.dev

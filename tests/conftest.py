@@ -11,14 +11,6 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 # A shell starts background jobs with SIGINT ignored, and children inherit that. Many tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# These start many fresh interpreters, or repeat on a larger scale what others check.
-SLOW = re.compile(
-    r"tests/(bench|benchmarks)/|test_grpc_(conformance|faults)|TestWorkers|test_the_examples_run"
-    r"|test_orphans|test_check\.py"
-    r"|test_(service|keeper|recovery_binaries)\.py|test_killed_workers_change_nothing"
-    r"|as_a_plain_loop\[\w+-2\]|take_turns_across_jobs|test_a_crash_or_a_hang_is_survived"
-    r"|test_(changed_settings|sharing|workers|recovery_interrupts)\.py|is_the_oracles\[[4-9]"
-)
 # These read /proc, or use CPU affinity, memfd, namespaces or a subreaper.
 LINUX_ONLY = re.compile(
     r"[\[-]linux[\]-]|test_odd_hosts|test_cgroup_quotas|affinity_mask|stray_descriptor"
@@ -26,11 +18,8 @@ LINUX_ONLY = re.compile(
 )
 
 
-@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW.search(item.nodeid):
-            item.add_marker(pytest.mark.slow)
         if sys.platform != "linux" and LINUX_ONLY.search(item.nodeid):
             item.add_marker(pytest.mark.skip(reason="needs Linux"))
 

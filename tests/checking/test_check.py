@@ -13,6 +13,8 @@ from gymnasium import spaces
 import vecenv
 from vecenv.checking import examiner
 
+pytestmark = pytest.mark.slow
+
 FLAWS = [
     ("bounds", "space", "step 2 of episode 1, for agent 'b', observation[1] is 3.0"),
     ("state", "space", "state[0] is 7.0, but its space allows only 0.0 to 1.0"),

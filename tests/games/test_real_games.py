@@ -78,7 +78,7 @@ def run_of(case):
     return plain_run(build, loop, SEEDS, steps)
 
 
-@pytest.mark.parametrize("workers", [0, 1, 2, 5])
+@pytest.mark.parametrize("workers", [0, 1, pytest.param(2, marks=pytest.mark.slow), 5])
 @pytest.mark.parametrize("case", CASES)
 def test_same_values_as_a_plain_loop(case, workers):
     game, kwargs = CASES[case][:2]

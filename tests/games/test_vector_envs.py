@@ -188,6 +188,7 @@ def test_pictures_and_attributes(build):
         assert envs.get_attr("num_envs") == [4] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.parametrize("victim", ["cart poles", "worker", "its child"])
 def test_a_crash_or_a_hang_is_survived(victim, signum):

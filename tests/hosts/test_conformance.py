@@ -19,5 +19,6 @@ class TestInProcess(Local):
     settings = {"workers": 0}  # noqa: RUF012
 
 
+@pytest.mark.slow
 class TestWorkers(Local):
     settings = {"workers": 2}  # noqa: RUF012

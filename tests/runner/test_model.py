@@ -4,8 +4,10 @@ import pytest
 from model_check import SERVER_ARGUMENTS, check
 from serving import Server
 
+SLOW_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 10)]
 
-@pytest.mark.parametrize("seed", range(16))
+
+@pytest.mark.parametrize("seed", [*range(4), *SLOW_SEEDS, *range(10, 16)])
 def test_every_row_is_the_oracles(seed):
     check(seed, calls=100)
 

@@ -18,6 +18,8 @@ from vecenv import GameFault, RestartLimitError
 from vecenv.faults import Inject
 from vecenv.supervisor import Supervisor
 
+pytestmark = pytest.mark.slow
+
 both_modes = pytest.mark.usefixtures("mode")
 
 

@@ -28,6 +28,8 @@ import vecenv
 from vecenv import NotSteppingError
 from vecenv.runner import control
 
+pytestmark = pytest.mark.slow
+
 HOME = os.path.dirname(vecenv.__file__)
 
 

@@ -52,6 +52,7 @@ def meddle(envs, step):
         envs.set_attr("bonus", step / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standby", [0, 1])
 @pytest.mark.parametrize("autoreset", MODES)
 def test_killed_workers_change_nothing(autoreset, standby):

@@ -34,6 +34,8 @@ from vecenv.hosts.remote.grpc.schema import SCHEMA, SERVICE
 from vecenv.servers.service.policy import Limits, Policy, Refusal
 from vecenv.servers.service.server import Listener, Service
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 BATTLE, DIARY, SCREEN = "mock:battle", "python:service_games.Diary", "python:service_games.Screen"
 

@@ -19,6 +19,8 @@ from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.tree import ProcessTree, describe_exit
 from vecenv.supervisor.usage import measure, tree_memory_bytes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def own():

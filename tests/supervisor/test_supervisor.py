@@ -303,6 +303,7 @@ def test_default_ports_are_not_ephemeral():
     assert not any(low <= port <= high for port in ports.default_ports())
 
 
+@pytest.mark.slow
 @both_modes
 def test_starts_with_one_key_take_turns_across_jobs(tmp_path):
     options = {"max_concurrent_starts": 1, "start_key": str(tmp_path), "max_restarts": 0}

@@ -15,6 +15,8 @@ from gymnasium.envs.classic_control import acrobot, pendulum
 
 import vecenv
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "__init__": "",
     "config": """

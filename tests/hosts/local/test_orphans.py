@@ -22,6 +22,8 @@ from serving import HERE
 from vecenv import GameError
 from vecenv.faults import Inject
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import functools, os, subprocess, sys, time
 from fault_games import *

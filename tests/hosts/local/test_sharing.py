@@ -18,6 +18,8 @@ import vecenv
 from vecenv.hosts.local import attaching
 from vecenv.values import plain
 
+pytestmark = pytest.mark.slow
+
 on_linux = pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux")
 
 

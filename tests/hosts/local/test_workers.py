@@ -18,6 +18,8 @@ from games import Counter
 import vecenv
 from vecenv.hosts.cpus import usable_cpus
 
+pytestmark = pytest.mark.slow
+
 FLAT_SCRIPT = """
 import dataclasses, gymnasium, vecenv
 

@@ -8,6 +8,8 @@ from serving import Server, allow
 
 import vecenv
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server():

@@ -20,6 +20,8 @@ import vecenv
 from vecenv.hosts.remote.grpc import codec
 from vecenv.hosts.remote.grpc.schema import SERVICE
 
+pytestmark = pytest.mark.slow
+
 DIARY = "python:service_games.Diary"
 SAYER = "python:service_games.Sayer"
 FLAGS = (DIARY, SAYER, "--allow-option", "folder", "--silence-timeout-s", 4)

@@ -9,6 +9,8 @@ from serving import Relay, Server
 
 import vecenv
 
+pytestmark = pytest.mark.slow
+
 WALK = "python:journal_games.Walk"
 FLAGS = (WALK, "--allow-call", "push", "--max-workers", 16)
 RESUME = {"seed": 5, "on_fault": "resume"}
