@@ -5,6 +5,8 @@ from vecenv.bench import saved, tables
 from vecenv.bench.advice import largest_tried, passed_over, recommendations
 from vecenv.bench.settings import Setting
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_simplest_of_the_nearly_fastest_is_recommended():
     small, large = result(8, 2, "lock-step", 97), result(64, 2, "lock-step", 100)

@@ -11,6 +11,8 @@ from vecenv.bench.shares import PARTS, Reading, time_shares
 from vecenv.bench.sweep import Sweep
 from vecenv.compiled import DESCRIPTION
 
+pytestmark = pytest.mark.slow
+
 
 def edited(tmp_path, edit):
     report = json.loads(VERSION_1.read_text())

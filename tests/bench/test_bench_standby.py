@@ -10,7 +10,7 @@ from vecenv.bench.costs import Costs
 from vecenv.bench.settings import Job, Setting, plan
 
 SLEEPY = "python:bench_games.Sleepy"
-pytestmark = pytest.mark.usefixtures("forked_workers")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("forked_workers")]
 
 
 def standbys(rows):

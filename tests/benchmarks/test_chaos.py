@@ -9,6 +9,8 @@ import pytest
 
 import vecenv
 
+pytestmark = pytest.mark.slow
+
 BENCHMARKS = pathlib.Path(__file__).parents[2] / "benchmarks"
 
 

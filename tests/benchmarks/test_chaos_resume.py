@@ -12,6 +12,8 @@ import pytest
 import vecenv
 from vecenv.faults import Inject
 
+pytestmark = pytest.mark.slow
+
 BENCHMARKS = pathlib.Path(__file__).parents[2] / "benchmarks"
 NO_SERVER = {"supervised": False}
 

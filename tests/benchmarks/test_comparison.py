@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from old_gymnasium import needs_modes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def load(monkeypatch):

@@ -7,6 +7,8 @@ import pytest
 
 import vecenv
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def script(monkeypatch):

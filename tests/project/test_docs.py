@@ -20,6 +20,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
 REFERENCE = (DOCS / "reference.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page)))
