@@ -90,11 +90,12 @@ def test_the_first_version_of_the_format_loads():
         ({"format": "vecenv-state"}, "not a vecenv normaliser"),
         ({"version": 2}, "upgrade"),
         ({"shape": [1, 2]}, r"for values of shape \(1, 2\)"),
-        ({"count": -1}, "damaged: count"),
+        ({"count": -1}, "damaged: at count, "),
         ({"mean": [1.0]}, "damaged"),
-        ({"mean": [1.0, None]}, "out of range"),
+        ({"mean": [1.0, None]}, r"damaged: at mean\[1\], "),
+        ({"mean": [1.0, np.inf]}, "out of range"),
         ({"variance": [1.0, -1.0]}, "out of range"),
-        ({"variance": "1"}, "damaged: variance"),
+        ({"variance": "1"}, "damaged: at variance, "),
     ],
 )
 def test_a_bad_state_is_refused_and_changes_nothing(change, complaint):

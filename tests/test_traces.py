@@ -18,7 +18,6 @@ from vecenv.faults import Inject
 from vecenv.spec.seeding import episode_seed
 from vecenv.store import trace_folder
 from vecenv.transforms import FrameStack
-from vecenv.worker.own_requests import DISCARD
 
 DATA = Path(__file__).parent / "data"
 
@@ -183,7 +182,7 @@ def test_a_damaged_or_oversized_file_is_refused_with_the_cause(battle):
         (text + " " * 2**25, "too large: a trace has 32 MiB at most"),
         (text.replace('"version": 2', '"version": 3'), "version 3.*upgrade vecenv"),
         (text.replace(episode["actions"], flipped), "damaged: .*checksum"),
-        (text.replace('"seed"', '"sead"'), r"damaged: at \['episode'\], 'seed' is missing"),
+        (text.replace('"seed"', '"sead"'), "damaged: at episode, .*missing .*`seed`"),
         (text.replace('"transforms": []', '"transforms": [3]'), "damaged"),
     ]:
         path.write_text(content)
@@ -210,12 +209,12 @@ def request(**changes):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"options": [1]}, "options and attributes must be dicts"),
-        ({"attributes": {DISCARD: 1}}, "is no name of a game's"),
-        ({"requests": [request(name=3)]}, "3 is no name of a game's"),
+        ({"options": [1]}, "at episode.options, "),
+        ({"attributes": {"push()": 1}}, "at episode.attributes, "),
+        ({"requests": [request(name=3)]}, r"at episode.requests\[0\].name, "),
         ({"requests": [request(after=2), request()]}, "out of order"),
         ({"requests": [request(after=6)]}, "out of order"),
-        ({"requests": [request(verb="get")]}, "must be a call, or set one value"),
+        ({"requests": [request(verb="get")]}, r"at episode.requests\[0\].verb, .*'get'"),
         ({"requests": [request(verb="set", args=[])]}, "must be a call, or set one value"),
         (lambda actions: actions[1:], "bytes of actions for 5 steps"),
         (lambda actions: actions[5:], "bytes of actions for a step, not"),

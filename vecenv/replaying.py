@@ -20,6 +20,7 @@ from vecenv.runner.runner import Runner
 from vecenv.spec.family import SUMMARY_KEYS, Family
 from vecenv.spec.game import Game
 from vecenv.store import stored, trace
+from vecenv.store.checks import reading
 
 logger = logging.getLogger("vecenv")
 
@@ -73,7 +74,7 @@ class Replay:
                 "trust=True, or --trust"
             )
         self._game = saved.game if game is None else game
-        with stored.reading(self._path):
+        with reading(self._path):
             family = saved.settings["family"]
             self._settings = {**saved.settings, "family": family and _family(**family)}
             own = [_transform(*each) for each in saved.transforms]
@@ -111,7 +112,7 @@ class Replay:
         if (objection := stored.shapes_objection(self.trace.shapes, layout)) is not None:
             lacks = "".join(f"; it could not hold {what}" for what in self.trace.left_out)
             raise ConfigError(f"{self._path} is of {objection}{lacks}")
-        with stored.reading(self._path):
+        with reading(self._path):
             stored.check_actions_fit(self.trace.tape, layout)
 
     def play(self, envs: Runner) -> Iterator[Batch]:

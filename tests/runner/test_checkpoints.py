@@ -278,11 +278,9 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
             ("state.json", "is not a vecenv state"),
             ({"model": {}, "envs": state}, "is not a vecenv state"),
             (edited(state, ["version"], 3), "version 3.*upgrade vecenv"),
-            (edited(state, ["sampler"], KeyError), "damaged: 'sampler' is missing"),
-            (
-                edited(state, ["envs", 1, "upcoming"], -1),
-                r"at \['envs'\]\[1\], upcoming must be",
-            ),
+            (edited(state, ["sampler"], KeyError), "damaged: .*missing .*`sampler`"),
+            (edited(state, ["envs", 1, "upcoming"], -1), r"at envs\[1\].upcoming, .*>= 0"),
+            (edited(state, [*episode, "seed"], -1), r"at envs\[1\].episode.seed, .*>= 0"),
             (edited(state, ["envs", 1, "upcoming"], 2**70), "damaged"),
             (edited(state, [*episode, "checksum"], 1), "damaged: .*checksum"),
             (edited(state, [*episode, "steps"], 77), "damaged: .*77 steps"),
@@ -293,6 +291,23 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
             with pytest.raises(vecenv.ConfigError, match=text):
                 envs.load_state_dict(bad)
         assert play(envs, batch, 9)[0] == play(untouched, untouched.reset(), 21)[0][12:]
+
+
+def test_huge_seeds_and_a_tag_that_looks_like_a_tagged_value_come_back():
+    with make(num_envs=1, seed=[2**200]) as envs, make(num_envs=1) as other:
+        envs.set_tag("$")
+        play(envs, envs.reset(), 12)
+        other.load_state_dict(state := saved(envs))
+        assert state["envs"][0]["seed"] == 2**200 and state["by_tag"]["$"]["episodes"]
+        assert saved(other) == state
+
+
+def test_names_that_were_never_a_games_are_dropped_from_a_state():
+    with make(num_envs=1) as envs:
+        envs.reset()
+        state = saved(envs)
+        envs.load_state_dict(edited(state, ["envs", 0, "attribute_names"], ["_vecenv.tag"]))
+        assert saved(envs) == state
 
 
 def places(value, path=()):

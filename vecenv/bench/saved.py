@@ -8,7 +8,9 @@ import reprlib
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from vecenv import __version__
 from vecenv.bench.advice import largest_tried, make_line, rate, recommendations
@@ -17,12 +19,44 @@ from vecenv.bench.settings import Job, Result, Setting
 from vecenv.bench.timing import MODES
 from vecenv.compiled import DESCRIPTION
 from vecenv.errors import ConfigError
+from vecenv.store.checks import Count, check_format, reading
 from vecenv.store.draft import Draft
 
 Report = dict[str, Any]
 
 FORMAT, VERSION = "vecenv-bench", 2
 _REMEDY = "make one with `vecenv bench GAME --save FILE`"
+
+
+class _Rates(msgspec.Struct):
+    median: Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
+
+
+class _Result(msgspec.Struct):
+    envs: Annotated[int, msgspec.Meta(ge=1)]
+    workers: Count
+    mode: str
+    standby: Count
+    env_steps_per_s: _Rates
+
+    def __post_init__(self) -> None:
+        if self.workers > self.envs:
+            raise ValueError("it has more workers than envs")
+        if self.mode not in MODES:
+            raise ValueError(f"its mode is {self.mode!r:.80}, not {' or '.join(MODES)}")
+
+
+class _Compared(msgspec.Struct):
+    """As much of a saved result as a comparison relies on."""
+
+    results: Annotated[list[_Result], msgspec.Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        seen = set()
+        for index, result in enumerate(self.results):
+            if (setting := Setting.of(msgspec.structs.asdict(result))) in seen:
+                raise ValueError(f"results[{index}] repeats an earlier setting")
+            seen.add(setting)
 
 
 def build(job: Job, results: Sequence[Result], skipped: Sequence[Result]) -> Report:
@@ -66,10 +100,7 @@ def write(report: Report, path: Path) -> None:
 
 
 def read(path: Path, job: Job) -> Report:
-    """A saved result for the same game and policy, in the present version.
-
-    It is checked as far as a comparison relies on it.
-    """
+    """A saved result for the same game and policy, in the present version."""
     try:
         # From bytes, so that the BOM or UTF-16 of a Windows shell's redirection is understood.
         report = json.loads(path.read_bytes())
@@ -79,31 +110,25 @@ def read(path: Path, job: Job) -> Report:
         raise ConfigError(f"{path} is not JSON ({error}); {_REMEDY}") from error
     if not isinstance(report, dict) or report.get("format") != FORMAT:
         raise ConfigError(f"{path} is not a result of vecenv bench; {_REMEDY}")
-    version: Any = report.get("version")
-    if not _is_count(version, 1):
-        raise ConfigError(f"{path} has version {_shown(version)}, not an int from 1 up; {_REMEDY}")
-    if version > VERSION:
-        raise ConfigError(
-            f"{path} has version {_shown(version)}, and this vecenv reads up to version {VERSION}; "
-            f"upgrade vecenv, or {_REMEDY}"
-        )
-    if version == 1:
-        _migrate_from_1(report)
+    try:
+        _check_and_migrate(report, str(path))
+    except ConfigError as error:
+        raise ConfigError(f"{error}; {_REMEDY}") from None
     for key, ours in _subject(job).items():
         if (theirs := report.get(key)) != ours:
             raise ConfigError(
                 f"{path} was measured with {key}={_shown(theirs)}, not {ours!r}; "
                 "give the same GAME, --set, --max-episode-steps and --policy"
             )
-    results = report.get("results")
-    if not isinstance(results, list) or not results:
-        raise ConfigError(f"{path} has no list of results; {_REMEDY}")
-    seen = set()
-    for index, result in enumerate(results):
-        if flaw := _flaw(result) or (Setting.of(result) in seen and "repeats an earlier setting"):
-            raise ConfigError(f"{path}: results[{index}] {flaw}; {_REMEDY}")
-        seen.add(Setting.of(result))
     return report
+
+
+def _check_and_migrate(report: Report, what: str) -> None:
+    check_format(report, FORMAT, VERSION, what)
+    if report["version"] == 1:
+        _migrate_from_1(report)
+    with reading(what):
+        msgspec.convert(report, _Compared)
 
 
 def _migrate_from_1(report: Report) -> None:
@@ -128,27 +153,6 @@ def _shown(value: Any) -> str:
     short = reprlib.Repr()
     short.maxstring, short.maxdict = 200, 20
     return short.repr(value)
-
-
-def _is_count(value: Any, least: int) -> bool:
-    return type(value) is int and value >= least
-
-
-def _flaw(result: Any) -> str | None:
-    if not isinstance(result, dict):
-        return "is not an object"
-    for key, least in (("envs", 1), ("workers", 0), ("standby", 0)):
-        if not _is_count(result.get(key), least):
-            return f"has {key}={_shown(result.get(key))}, not an int from {least} up"
-    if result["workers"] > result["envs"]:
-        return "has more workers than envs"
-    if result.get("mode") not in MODES:
-        return f"has mode={_shown(result.get('mode'))}, not {' or '.join(MODES)}"
-    rates = result.get("env_steps_per_s")
-    median: Any = rates.get("median") if isinstance(rates, dict) else None
-    if type(median) not in (int, float) or not 0 < median <= sys.float_info.max:
-        return f"has env_steps_per_s.median={_shown(median)}, not a number above 0"
-    return None
 
 
 def compare(

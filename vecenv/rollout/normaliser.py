@@ -5,15 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from vecenv.arguments import optional, positive, require_int
 from vecenv.errors import ConfigError
 from vecenv.spec.nested import to_array
-from vecenv.store import stored
+from vecenv.store.checks import Count, check_format, reading
 
 _FORMAT, _VERSION = "vecenv-normaliser", 1
 _LEAST_VARIANCE = 1e-8
+
+
+class _State(msgspec.Struct):
+    shape: tuple[Count, ...]
+    count: Count
+    mean: list[float]
+    variance: list[float]
 
 
 class Normaliser:
@@ -103,20 +111,18 @@ class Normaliser:
         Raises:
             ConfigError: The state is damaged, or is for another shape. Nothing has changed.
         """
-        stored.check_format(state, _FORMAT, _VERSION, "the state")
-        with stored.reading("the state"):
-            shape, count = tuple(stored.typed(state, "shape", list)), stored.count(state, "count")
-            mean, variance = (
-                np.array(stored.typed(state, key, list), np.float64).reshape(shape)
-                for key in ("mean", "variance")
-            )
+        check_format(state, _FORMAT, _VERSION, "the state")
+        with reading("the state"):
+            saved = msgspec.convert(state, _State)
+            mean, variance = (np.reshape(x, saved.shape) for x in (saved.mean, saved.variance))
             if not np.isfinite([mean, variance]).all() or (variance < 0).any():
                 raise ValueError("a mean or a variance is out of range")
-        if shape != self._shape:
+        if saved.shape != self._shape:
             raise ConfigError(
-                f"the state is for values of shape {shape}, but this normaliser's is {self._shape}"
+                f"the state is for values of shape {saved.shape}, "
+                f"but this normaliser's is {self._shape}"
             )
-        self.count, self.mean, self.variance = count, mean, variance
+        self.count, self.mean, self.variance = saved.count, mean, variance
 
     def _deviation(self) -> Any:
         return np.sqrt(np.maximum(self.variance, _LEAST_VARIANCE))

@@ -12,8 +12,9 @@ from vecenv.runner.env_state import ENDED, EnvState
 from vecenv.runner.journal.playback import Playback, set_attributes
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.scheduler import Scheduler
-from vecenv.store.checkpoint import Checkpoint, SavedEnv
-from vecenv.table.tally import Recorder
+from vecenv.store.checkpoint import UNKNOWN, Checkpoint, SavedEnv, Totals
+from vecenv.table.stats import as_record
+from vecenv.table.tally import Recorder, Tally
 from vecenv.worker.game_settings import describe, is_kept_call
 from vecenv.worker.messages import Request, Verb
 from vecenv.worker.own_requests import OPTIONS, is_own
@@ -28,7 +29,7 @@ class Loader:
         self._scheduler, self._recovery, self._checkpoint = scheduler, recovery, checkpoint
         self._saved = checkpoint.envs
         self._everyone = tuple(range(len(self._saved)))
-        self._streams = [saved.stream for saved in self._saved]
+        self._streams = [(each.seed, each.unused_seed, each.replacements) for each in self._saved]
         # A state cannot hold every value. The user must have given those again.
         pairs = list(zip(scheduler.states, self._saved, strict=True))
         self._options = [_options(state, saved) for state, saved in pairs]
@@ -89,7 +90,7 @@ class Loader:
         for env in envs:
             saved, state = self._saved[env], scheduler.states[env]
             known = {**self._kept[env], **saved.attributes}
-            in_order = {name: known[name] for name in saved.attribute_names if not is_own(name)}
+            in_order = {name: known[name] for name in saved.attribute_names}
             for error in set_attributes(scheduler, env, in_order).values():
                 raise error
             state.upcoming, state.options = saved.upcoming, self._options[env]
@@ -108,13 +109,21 @@ class Loader:
         self._scheduler.rebuild(reseeded, only_if_seeded=True)
 
     def load_statistics(self, recorder: Recorder) -> None:
-        recorder.tallies[:] = [saved.tally for saved in self._saved]
+        recorder.tallies[:] = [_tally(saved.totals) for saved in self._saved]
         recorder.tags[:] = [saved.tag for saved in self._saved]
-        recorder.by_tag = self._checkpoint.by_tag
+        recorder.by_tag = {tag: _tally(each) for tag, each in self._checkpoint.by_tag.items()}
         recorder.recent.clear()
-        recorder.recent.extend(self._checkpoint.recent)
+        recorder.recent.extend(map(as_record, self._checkpoint.recent))
         recorder.faults.clear()
         recorder.faults.extend(self._checkpoint.faults)
+
+
+def _tally(totals: Totals) -> Tally:
+    tally = Tally()
+    for name in Totals.__struct_fields__:
+        setattr(tally, name, getattr(totals, name))
+    tally.outcomes = {None if key == UNKNOWN else key: n for key, n in totals.outcomes.items()}
+    return tally
 
 
 def _options(state: EnvState, saved: SavedEnv) -> Mapping[str, Any] | None:
@@ -133,7 +142,7 @@ def _options(state: EnvState, saved: SavedEnv) -> Mapping[str, Any] | None:
 def _kept_attributes(state: EnvState, saved: SavedEnv) -> dict[str, Any]:
     left_out = [name for name in saved.attribute_names if name not in saved.attributes]
     for name in left_out:
-        if not is_own(name) and name not in state.attributes:
+        if name not in state.attributes:
             method = "call()" if is_kept_call(name) else "set_attr()"
             raise _not_given(state.env, describe(name), method)
     return {name: x for name, x in state.attributes.items() if is_own(name) or name in left_out}

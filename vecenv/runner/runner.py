@@ -27,6 +27,7 @@ from vecenv.runner.loading import Loader
 from vecenv.runner.presenter import Presenter
 from vecenv.runner.recovery import Recovery
 from vecenv.runner.sampling import ActionSampler
+from vecenv.runner.saving import Saver
 from vecenv.runner.scheduler import Scheduler
 from vecenv.runner.standby import StandbyBackend
 from vecenv.spec.family import find_family
@@ -35,8 +36,7 @@ from vecenv.spec.groups import Spec
 from vecenv.spec.padding import own_choices
 from vecenv.spec.seeding import Seed, action_generator, env_seeds
 from vecenv.store import checkpoint, trace, trace_folder
-from vecenv.store.checkpoint import CheckpointWriter
-from vecenv.store.origin import Origin
+from vecenv.store.trace import Origin
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.interrupts import Hold, deliver
 from vecenv.table.legal_actions import ActionStore
@@ -189,7 +189,7 @@ class Runner:
         self._everyone = tuple(range(self.num_envs))
         self._rng = action_generator(settings.seeds)
         self._recorder, self._origin = recorder, settings.origin
-        self._checkpoints = CheckpointWriter(self._scheduler, self._recovery, recorder)
+        self._saver = Saver(self._scheduler, self._recovery, recorder)
         self._on_server = settings.on_server
         self._notes: dict[str, Any] = {}
         self._loaded_at: int | None = None
@@ -535,7 +535,7 @@ class Runner:
         """
         with self._guard.call():
             self._scheduler.finish_abandoned(self._idle(None))
-            return self._checkpoints.write(self.spec, self._rng, self._notes)
+            return self._saver.save(self.spec, self._rng, self._notes)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Batch:
         """Go on from a checkpoint, with its seeds, options, settings and statistics.
@@ -554,7 +554,7 @@ class Runner:
         """
         with self._guard.call():
             scheduler, envs = self._scheduler, self._idle(None)
-            saved = checkpoint.read(state, self.spec, scheduler)
+            saved = checkpoint.read(state, self.spec, scheduler.buffers.layout, scheduler.own_specs)
             scheduler.finish_abandoned(envs)  # or a late answer would undo what has been loaded
             loader = Loader(scheduler, self._recovery, saved)
             for name, chosen in saved.partial_settings():

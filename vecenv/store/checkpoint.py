@@ -3,74 +3,86 @@
 from __future__ import annotations
 
 import collections
-import itertools
-import logging
-import operator
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from vecenv.arguments import is_tag
 from vecenv.errors import ConfigError
-from vecenv.runner.env_state import NO_EPISODE
-from vecenv.runner.recovery import Recovery, Stream
-from vecenv.runner.scheduler import Scheduler
 from vecenv.spec.family import Outcome
+from vecenv.spec.game import GameSpec
 from vecenv.spec.groups import Spec
 from vecenv.store import stored
-from vecenv.store.stored import count, each, part, typed
+from vecenv.store.checks import Count, Seed, at, check_format, reading, untagged
 from vecenv.store.tape import Tape
 from vecenv.table.layout import Layout
-from vecenv.table.stats import Fault
-from vecenv.table.tally import EpisodeRecord, Recorder, Tally
-from vecenv.values.plain import from_stored, to_stored
+from vecenv.table.stats import Episode, Fault
+from vecenv.values.plain import to_stored
 from vecenv.worker.game_settings import method_of
 
-logger = logging.getLogger("vecenv")
-
 _FORMAT, _VERSION = "vecenv-state", 2
-_COUNTS = ("steps", "faults", "resumed", "episodes", "length")
-_UNKNOWN = "unknown"  # the key of the outcome `None`
+UNKNOWN = "unknown"  # stands for the outcome `None`
+# Stored `attribute_names` may have names with this prefix, which were never a game's.
+_NOT_A_GAMES = "_vecenv."
+
+_Outcome = Literal["win", "loss", "draw", "unknown"]
 
 
-@dataclass(frozen=True)
-class SavedEnv:
+class Totals(msgspec.Struct):
+    """The sums of one env or one tag, as Python's own numbers."""
+
+    steps: Count
+    faults: Count
+    resumed: Count
+    episodes: Count
+    length: Count
+    mean_returns: float
+    outcomes: dict[_Outcome, Count]
+    figures: dict[Any, float]
+
+
+class SavedEnv(msgspec.Struct):
     """One env's part of a checkpoint.
 
     Attributes:
+        seed: The seed that the caller last chose.
+        unused_seed: The seed for its next reset, or `None` if its game has been seeded.
+        replacements: How many seeds have been derived from `seed` for new games.
         upcoming: The index of its next episode.
-        attribute_names: The names of all that were set. `attributes` has only the plain data.
+        lost_options: A description of each option that could not be saved. `write` adds to these.
+        attribute_names: The names of all that were set. Only plain data is saved in `attributes`.
         tape: The episode that it shows, or `None`.
-        obstacle: Why that episode could not be saved, if the runner had a journal.
-        lost_options: A description of each option that could not be saved.
+        obstacle: Why that episode could not be saved. `write` finds this out if there is a tape.
     """
 
-    stream: Stream
-    upcoming: int
-    built_with: int
-    options: Mapping[str, Any] | None
+    seed: Seed
+    unused_seed: Seed | None
+    replacements: Count
+    upcoming: Count
+    built_with: Seed
+    options: Mapping[Any, Any] | None
+    lost_options: list[str]
     attributes: dict[str, Any]
     attribute_names: list[str]
-    tape: Tape | None
+    tape: Tape | None = msgspec.field(name="episode")
     obstacle: str | None
-    tally: Tally
     tag: str | None
-    lost_options: list[str]
+    totals: Totals
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """A state that has been read and checked. `notes` are what others keep with the runner."""
+class Checkpoint(msgspec.Struct, frozen=True):
+    """All that a runner needs to go on. `notes` are what others keep with the runner."""
 
     envs: list[SavedEnv]
-    by_tag: dict[str, Tally]
-    recent: list[EpisodeRecord]
+    by_tag: dict[str, Totals]
+    recent: list[Episode]
     faults: list[Fault]
     sampler: np.random.Generator
     notes: dict[str, Any]
-    version: int
+    version: int = _VERSION
 
     def partial_settings(self) -> list[tuple[str, tuple[int, ...]]]:
         """The name of each setting whose value only some envs have, and those envs.
@@ -84,61 +96,96 @@ class Checkpoint:
         return [(key[0], tuple(ids)) for key, ids in found.items() if len(ids) < len(self.envs)]
 
 
-class CheckpointWriter:
-    """Writes one runner's checkpoints, and warns once of each thing that they leave out."""
+class _Recent(msgspec.Struct):
+    env: Count
+    index: Count
+    seed: int | None
+    length: Count
+    players: Count
+    returns: tuple[float, ...]
+    outcome: _Outcome
+    figures: dict[Any, float]
+    tag: str | None
 
-    def __init__(self, scheduler: Scheduler, recovery: Recovery, recorder: Recorder) -> None:
-        self._scheduler, self._recovery, self._recorder = scheduler, recovery, recorder
-        self._said: set[str] = set()
 
-    def write(
-        self, spec: Spec, sampler: np.random.Generator, notes: dict[str, Any]
-    ) -> dict[str, Any]:
-        left_out: list[str] = []
-        recorder, streams = self._recorder, enumerate(self._recovery.streams())
-        bits = sampler.bit_generator.state
-        state = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            **_identity(spec),
-            "shapes": stored.shapes(self._scheduler.buffers.layout),
-            "own_shapes": _own_shapes(self._scheduler),
-            "envs": [self._env(env, stream, left_out) for env, stream in streams],
-            "by_tag": {tag: _write_tally(tally) for tag, tally in recorder.by_tag.items()},
-            "recent": list(map(_write_record, recorder.recent)),
-            "faults": list(map(asdict, recorder.faults)),
-            # As text, since few readers of JSON keep 128 bits.
-            "sampler": {**bits, "state": {key: str(n) for key, n in bits["state"].items()}},
-            "notes": to_stored(notes),
-        }
-        for what in sorted(set(left_out) - self._said):
-            logger.warning("the state leaves out %s, so give it again before loading", what)
-        self._said.update(left_out)
-        return state
+class _State(msgspec.Struct):
+    """Its parts are checked once their tagged values have been read.
 
-    def _env(self, env: int, stream: Stream, left_out: list[str]) -> dict[str, Any]:
-        state, journal = self._scheduler.states[env], self._scheduler.journal
-        tape = None if journal is None or state.episode is NO_EPISODE else journal.tapes[env]
-        # An outdated episode has not been shown, and would have been begun again.
-        if tape is not None and (not tape.is_live or state.is_outdated):
-            tape = None
-        episode, obstacle = (None, None) if tape is None else _write_episode(tape, left_out)
-        lost_options: list[str] = []
-        options = stored.write_entries(state.options, "option", lost_options)
-        left_out += lost_options
-        return {
-            **dict(zip(("seed", "unused_seed", "replacements"), stream, strict=True)),
-            "upcoming": state.upcoming,
-            "built_with": state.built_with,
-            "options": options,
-            "lost_options": lost_options,
-            "attributes": stored.write_entries(state.attributes, "attribute", left_out),
-            "attribute_names": list(state.attributes),
-            "episode": episode,
-            "obstacle": obstacle,
-            "tag": self._recorder.tags[env],
-            "totals": _write_tally(self._recorder.tallies[env]),
-        }
+    The whole cannot be read at once, since `by_tag` may have "$" as an ordinary key.
+    """
+
+    version: int
+    game: str | None
+    family: str | None
+    shapes: stored.Shapes
+    own_shapes: list[stored.Shapes]
+    envs: list[dict[str, Any]]
+    by_tag: dict[str, Any]
+    recent: list[Any]
+    faults: list[Fault]
+    sampler: dict[str, Any]
+    notes: Any
+
+
+def write(
+    checkpoint: Checkpoint,
+    spec: Spec,
+    layout: Layout,
+    own_specs: Sequence[GameSpec],
+    left_out: list[str],
+) -> dict[str, Any]:
+    """Return the state, and add to `left_out` a description of each thing that it cannot hold.
+
+    `own_specs` has each env's spec before padding, or is empty if the envs are alike.
+    """
+    bits = checkpoint.sampler.bit_generator.state
+    return {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "game": spec.name,
+        "family": _family_name(spec),
+        "shapes": stored.shapes(layout),
+        "own_shapes": _own_shapes(own_specs),
+        "envs": [_write_env(saved, left_out) for saved in checkpoint.envs],
+        "by_tag": {tag: _write_totals(totals) for tag, totals in checkpoint.by_tag.items()},
+        "recent": list(map(_write_recent, checkpoint.recent)),
+        "faults": list(map(dataclasses.asdict, checkpoint.faults)),
+        # As text, since few readers of JSON keep 128 bits.
+        "sampler": {**bits, "state": {key: str(n) for key, n in bits["state"].items()}},
+        "notes": to_stored(checkpoint.notes),
+    }
+
+
+def _family_name(spec: Spec) -> str | None:
+    return None if spec.family is None else spec.family.name
+
+
+def _own_shapes(own_specs: Sequence[GameSpec]) -> list[stored.Shapes]:
+    return [stored.shapes(Layout(spec, 1)) for spec in own_specs]
+
+
+def _write_env(saved: SavedEnv, left_out: list[str]) -> dict[str, Any]:
+    episode, obstacle = None, saved.obstacle
+    if saved.tape is not None:
+        episode, obstacle = _write_episode(saved.tape, left_out)
+    lost_options = list(saved.lost_options)
+    options = stored.write_entries(saved.options, "option", lost_options)
+    left_out += lost_options
+    return {
+        "seed": saved.seed,
+        "unused_seed": saved.unused_seed,
+        "replacements": saved.replacements,
+        "upcoming": saved.upcoming,
+        "built_with": saved.built_with,
+        "options": options,
+        "lost_options": lost_options,
+        "attributes": stored.write_entries(saved.attributes, "attribute", left_out),
+        "attribute_names": list(saved.attribute_names),
+        "episode": episode,
+        "obstacle": obstacle,
+        "tag": saved.tag,
+        "totals": _write_totals(saved.totals),
+    }
 
 
 def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | None, str | None]:
@@ -157,36 +204,105 @@ def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | No
     return episode, None
 
 
-def _own_shapes(scheduler: Scheduler) -> list[dict[str, list[str]]]:
-    """Return each env's shapes before padding, or an empty list if the envs are alike."""
-    return [stored.shapes(Layout(spec, 1)) for spec in scheduler.own_specs]
+def _write_totals(totals: Totals) -> Any:
+    return to_stored(msgspec.structs.asdict(totals))
 
 
-def _identity(spec: Spec) -> dict[str, str | None]:
-    return {"game": spec.name, "family": None if spec.family is None else spec.family.name}
+def _write_recent(episode: Episode) -> dict[str, Any]:
+    return {
+        "env": episode.env,
+        "index": episode.index,
+        "seed": episode.seed,
+        "length": episode.length,
+        "players": vars(episode)["_players"],
+        "returns": to_stored(list(episode.returns)),
+        "outcome": UNKNOWN if episode.outcome is None else episode.outcome.value,
+        "figures": to_stored(dict(episode.figures)),
+        "tag": episode.tag,
+    }
 
 
-def read(state: Any, spec: Spec, scheduler: Scheduler) -> Checkpoint:
+def read(state: Any, spec: Spec, layout: Layout, own_specs: Sequence[GameSpec]) -> Checkpoint:
     """Read a state. Raise `ConfigError` if it is damaged, or is from a runner unlike this one."""
-    stored.check_format(state, _FORMAT, _VERSION, "the state")
-    with stored.reading("the state"):
-        objection = _objection(state, spec, layout := scheduler.buffers.layout)
-        if objection is None and part(state, "own_shapes", operator.ne, _own_shapes(scheduler)):
-            objection = "a runner whose envs have other rosters or sizes, or another order"
-    if objection is not None:
+    check_format(state, _FORMAT, _VERSION, "the state")
+    with reading("the state"):
+        saved = msgspec.convert(state, _State)
+    if (objection := _objection(saved, spec, layout, own_specs)) is not None:
         raise ConfigError(f"the state is from {objection}; make() the runner as it was then")
-    with stored.reading("the state"):
-        by_tag = part(state, "by_tag", _read_by_tag)
-        envs = part(state, "envs", each, _read_env, itertools.count(), layout, by_tag)
-        return Checkpoint(
-            envs,
-            by_tag,
-            part(state, "recent", each, _read_record, layout),
-            part(state, "faults", each, _read_fault, layout),
-            part(state, "sampler", _read_sampler),
-            part(state, "notes", _read_notes),
-            state["version"],
-        )
+    with reading("the state"):
+        return _read_parts(saved, layout)
+
+
+def _objection(
+    saved: _State, spec: Spec, layout: Layout, own_specs: Sequence[GameSpec]
+) -> str | None:
+    if len(saved.envs) != layout.num_envs:
+        return f"a runner with {len(saved.envs)} envs, but this one has {layout.num_envs}"
+    if None not in (saved.game, spec.name) and saved.game != spec.name:
+        return f"the game {saved.game}, but this is {spec.name}"
+    if saved.family != (family := _family_name(spec)):
+        return f"a game of the family {saved.family}, but this one's is {family}"
+    if (objection := stored.shapes_objection(saved.shapes, layout)) is not None:
+        return objection
+    if saved.own_shapes != _own_shapes(own_specs):
+        return "a runner whose envs have other rosters or sizes, or another order"
+    return None
+
+
+def _read_parts(saved: _State, layout: Layout) -> Checkpoint:
+    by_tag, envs = {}, []
+    for tag, totals in saved.by_tag.items():
+        with at(f".by_tag[{tag!r:.80}]"):
+            if not is_tag(tag):
+                raise ValueError("its keys must be tags")
+            by_tag[tag] = untagged(totals, Totals)
+    for env, entry in enumerate(saved.envs):
+        with at(f".envs[{env}]"):
+            envs.append(_read_env(entry, env, layout, by_tag))
+    with at(".recent"):
+        recent = [_read_recent(each, layout) for each in untagged(saved.recent, list[_Recent])]
+    with at(".faults"):
+        for fault in saved.faults:
+            if fault.env not in range(layout.num_envs):
+                raise ValueError(f"there is no env {fault.env}")
+    with at(".sampler"):
+        sampler = _read_sampler(saved.sampler)
+    with at(".notes"):
+        notes = untagged(saved.notes, dict)
+    return Checkpoint(envs, by_tag, recent, saved.faults, sampler, notes, saved.version)
+
+
+def _read_env(
+    entry: dict[str, Any], env: int, layout: Layout, by_tag: Mapping[str, Totals]
+) -> SavedEnv:
+    saved = untagged({**entry, "episode": None}, SavedEnv)
+    if (episode := entry["episode"]) is not None:
+        with at(".episode"):
+            saved.tape = stored.read_tape(episode, env)
+            stored.check_actions_fit(saved.tape, layout)
+    if saved.tag is not None and saved.tag not in by_tag:
+        raise ValueError(f"its tag {saved.tag!r:.100} is not in by_tag")
+    stored.check_kept_calls(saved.attributes)
+    saved.attribute_names = [n for n in saved.attribute_names if not n.startswith(_NOT_A_GAMES)]
+    if unlisted := saved.attributes.keys() - {*saved.attribute_names}:
+        raise ValueError(f"attribute_names lacks {min(unlisted)!r:.80}")
+    return saved
+
+
+def _read_recent(saved: _Recent, layout: Layout) -> Episode:
+    if saved.env >= layout.num_envs or len(saved.returns) != layout.num_agents:
+        raise ValueError("a recent episode is of another game")
+    return Episode(
+        env=saved.env,
+        length=saved.length,
+        returns=saved.returns,
+        outcome=None if saved.outcome == UNKNOWN else Outcome(saved.outcome),
+        figures=saved.figures,
+        index=saved.index,
+        seed=saved.seed,
+        tag=saved.tag,
+        _players=saved.players,
+    )
 
 
 def _read_sampler(saved: Mapping[str, Any]) -> np.random.Generator:
@@ -194,126 +310,3 @@ def _read_sampler(saved: Mapping[str, Any]) -> np.random.Generator:
     words = {key: int(text) for key, text in saved["state"].items()}
     sampler.bit_generator.state = {**saved, "state": words}
     return sampler
-
-
-def _read_notes(saved: Any) -> dict[str, Any]:
-    if type(notes := from_stored(saved)) is not dict:
-        raise ValueError(f"it must be a dict, not a {type(notes).__name__}")
-    return notes
-
-
-def _read_by_tag(saved: Mapping[str, Any]) -> dict[str, Tally]:
-    if not all(map(is_tag, saved.keys())):
-        raise ValueError("its keys must be tags")
-    return {tag: part(saved, tag, _read_tally) for tag in saved}
-
-
-def _read_fault(saved: Mapping[str, Any], layout: Layout) -> Fault:
-    if (env := count(saved, "env")) >= layout.num_envs:
-        raise ValueError(f"there is no env {env}")
-    texts = typed(saved, "cause", str), typed(saved, "detail", str)
-    trace = typed(saved, "trace", str, type(None))
-    return Fault(env, typed(saved, "time", float, int), *texts, trace)
-
-
-def _objection(state: Mapping[str, Any], spec: Spec, layout: Layout) -> str | None:
-    if (num_envs := len(typed(state, "envs", list))) != layout.num_envs:
-        return f"a runner with {num_envs} envs, but this one has {layout.num_envs}"
-    game, family = _identity(spec).values()
-    if None not in (typed(state, "game", str, type(None)), game) and state["game"] != game:
-        return f"the game {state['game']}, but this is {game}"
-    if typed(state, "family", str, type(None)) != family:
-        return f"a game of the family {state['family']}, but this one's is {family}"
-    objection: str | None = part(state, "shapes", stored.shapes_objection, layout)
-    return objection
-
-
-def _read_episode(saved: Mapping[str, Any], env: int, layout: Layout) -> Tape:
-    tape = stored.read_tape(saved, env)
-    stored.check_actions_fit(tape, layout)
-    return tape
-
-
-def _read_env(
-    saved: Mapping[str, Any], ids: Iterator[int], layout: Layout, by_tag: Mapping[str, Tally]
-) -> SavedEnv:
-    env = next(ids)
-    tape = None if saved["episode"] is None else part(saved, "episode", _read_episode, env, layout)
-    if (tag := typed(saved, "tag", str, type(None))) is not None and tag not in by_tag:
-        raise ValueError(f"its tag {tag!r:.100} is not in by_tag")
-    attributes = part(saved, "attributes", stored.read_attributes)
-    names = part(saved, "attribute_names", each, stored.text)
-    if unlisted := attributes.keys() - {*names}:
-        raise ValueError(f"attribute_names lacks {min(unlisted)!r:.80}")
-    unused_seed = None if saved["unused_seed"] is None else stored.seed(saved, "unused_seed")
-    return SavedEnv(
-        (stored.seed(saved, "seed"), unused_seed, count(saved, "replacements")),
-        count(saved, "upcoming"),
-        stored.seed(saved, "built_with"),
-        part(saved, "options", stored.read_entries),
-        attributes,
-        names,
-        tape,
-        typed(saved, "obstacle", str, type(None)),
-        part(saved, "totals", _read_tally),
-        tag,
-        part(saved, "lost_options", each, stored.text),
-    )
-
-
-def _write_tally(tally: Tally) -> dict[str, Any]:
-    return {
-        **{name: getattr(tally, name) for name in _COUNTS},
-        "mean_returns": to_stored(tally.mean_returns),
-        "outcomes": {outcome or _UNKNOWN: times for outcome, times in tally.outcomes.items()},
-        "figures": to_stored(tally.figures),
-    }
-
-
-def _read_tally(saved: Mapping[str, Any]) -> Tally:
-    tally, outcomes = Tally(), typed(saved, "outcomes", dict)
-    for name in _COUNTS:
-        setattr(tally, name, count(saved, name))
-    tally.mean_returns = part(saved, "mean_returns", _read_number)
-    tally.outcomes = {_read_outcome(key): count(outcomes, key) for key in outcomes}
-    tally.figures = part(saved, "figures", _read_figures)
-    return tally
-
-
-def _read_outcome(saved: str) -> str | None:
-    return None if saved == _UNKNOWN else Outcome(saved).value
-
-
-def _read_figures(saved: Any) -> dict[str, float]:
-    return {name: float(value) for name, value in from_stored(saved).items()}
-
-
-def _read_number(saved: Any) -> float:
-    if type(value := from_stored(saved)) not in (float, int):
-        raise ValueError(f"it must be a number, not a {type(value).__name__}")
-    return float(value)
-
-
-def _write_record(record: EpisodeRecord) -> dict[str, Any]:
-    env, length, returns, outcome, figures, players, index, seed, tag = record
-    return {
-        "env": env,
-        "index": index,
-        "seed": seed,
-        "length": length,
-        "players": players,
-        "returns": to_stored(list(returns)),
-        "outcome": outcome or _UNKNOWN,
-        "figures": to_stored(figures),
-        "tag": tag,
-    }
-
-
-def _read_record(saved: Mapping[str, Any], layout: Layout) -> EpisodeRecord:
-    env, length, players, index = (count(saved, k) for k in ("env", "length", "players", "index"))
-    returns = tuple(part(saved, "returns", each, _read_number))
-    if env >= layout.num_envs or len(returns) != layout.num_agents:
-        raise ValueError("a recent episode is of another game")
-    outcome, figures = part(saved, "outcome", _read_outcome), part(saved, "figures", _read_figures)
-    seed, tag = typed(saved, "seed", int, type(None)), typed(saved, "tag", str, type(None))
-    return env, length, returns, outcome, figures, players, index, seed, tag

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from vecenv import transforms as built_in
 from vecenv.errors import ConfigError, Failure
 from vecenv.spec.padding import JoinedSpec
 from vecenv.store import stored
+from vecenv.store.checks import Count, at, check_format, reading, untagged
 from vecenv.store.draft import Draft
-from vecenv.store.origin import SETTINGS, Origin
-from vecenv.store.stored import part, typed
 from vecenv.store.tape import Tape
 from vecenv.table.layout import Layout
 from vecenv.values import plain
@@ -23,14 +27,55 @@ from vecenv.values.harmless import is_harmless
 from vecenv.worker.game_settings import as_made
 from vecenv.worker.messages import Request, Verb
 
+# The arguments of `make` that change what an episode shows, or whether it fails. A file must have
+# each of them, and can give no others.
+SETTINGS = ("max_episode_steps", "state", "pad", "infos", "check_finite", "family")
+
 _FORMAT, _VERSION = "vecenv-trace", 2
 MOST_FILE_BYTES = 32 << 20
 # No module to import, and no path.
 _PLAIN_NAME = re.compile(r"(?!python:)\w+:([\w-]+(/[\w-]+)?)?")
 
 
-@dataclass(frozen=True)
-class Trace:
+class _Transform(msgspec.Struct):
+    name: str
+    arguments: dict[str, Any]
+
+
+class _Joined(msgspec.Struct):
+    spaces: str
+    blobs: Any
+
+
+class _Failure(msgspec.Struct):
+    cause: str
+
+
+class _File(msgspec.Struct):
+    """The fields of type `Any` have tagged values, and are checked once those have been read."""
+
+    game: str | None
+    game_kwargs: Any
+    transforms: list[_Transform]
+    settings: dict[str, Any]
+    shapes: stored.Shapes
+    joined: _Joined | None
+    env: Count
+    failure: _Failure | None
+    episode: Any
+    left_out: list[str]
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What `make` was given. `games` and `game_kwargs` have an entry for each env."""
+
+    games: Sequence[Any]
+    game_kwargs: Sequence[Mapping[str, Any]]
+    transforms: Sequence[Any]
+    settings: Mapping[str, Any]
+
+
+class Trace(msgspec.Struct, frozen=True):
     """A trace's content.
 
     Attributes:
@@ -45,7 +90,7 @@ class Trace:
     game_kwargs: Mapping[str, Any]
     transforms: list[tuple[str, dict[str, Any]]]
     settings: Mapping[str, Any]
-    shapes: Mapping[str, Any]
+    shapes: stored.Shapes
     joined: JoinedSpec | None
     left_out: list[str]
     failure: str | None
@@ -75,10 +120,16 @@ def describe(tape: Tape, failure: Failure | None, origin: Origin, layout: Layout
     if tape.obstacle is not None:
         raise ConfigError(f"env {tape.env}'s episode cannot be saved: {tape.obstacle}")
     left_out: list[str] = []
+    name, bound = _named(origin.games[tape.env])
+    game_kwargs = {**bound, **origin.game_kwargs[tape.env]}
+    transforms = [_transform(each, failure, tape.steps, left_out) for each in origin.transforms]
     return {
         "format": _FORMAT,
         "version": _VERSION,
-        **origin.describe(tape.env, failure, tape.steps, left_out),
+        "game": name,
+        "game_kwargs": stored.write_entries(game_kwargs, "game option", left_out),
+        "transforms": list(filter(None, transforms)),
+        "settings": dict(origin.settings),
         "shapes": stored.shapes(layout),
         "joined": _write_joined(layout.game) if isinstance(layout.game, JoinedSpec) else None,
         "env": tape.env,
@@ -88,19 +139,43 @@ def describe(tape: Tape, failure: Failure | None, origin: Origin, layout: Layout
     }
 
 
+def _named(game: Any) -> tuple[str | None, Mapping[str, Any]]:
+    """Return a name that imports the game, or `None`, and the options that are bound to it.
+
+    A factory in the main script gets no name, since importing the script would run it again.
+    """
+    if isinstance(game, str):
+        return game, {}
+    if type(game) is functools.partial and not game.args:
+        name, _ = _named(game.func)
+        return name, game.keywords if name else {}
+    module, path = getattr(game, "__module__", None), getattr(game, "__qualname__", "")
+    found: Any = None if module in (None, "__main__") else sys.modules.get(str(module))
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    return f"python:{module}:{path}" if found is game else None, {}
+
+
+def _transform(transform: Any, failure: Failure | None, step: int, left_out: list[str]) -> Any:
+    name = getattr(transform, "__name__", type(transform).__name__)
+    if type(transform) is getattr(built_in, name, None):
+        return {"name": name, "arguments": dataclasses.asdict(transform)}
+    if hasattr(transform, "arguments_to_repeat"):  # an `Inject`, which otherwise changes nothing
+        arguments = failure and transform.arguments_to_repeat(failure.cause, step)
+        return arguments and {"name": name, "arguments": arguments}
+    left_out.append(f"the transform {name}")
+    return None
+
+
 def _write_joined(game: JoinedSpec) -> dict[str, Any]:
     spaces = game.observation_spaces, game.action_spaces, game.state_space
     text, blobs = plain.encode([game.agents, *spaces])
     return {"spaces": text, "blobs": plain.to_stored(blobs)}
 
 
-def _read_joined(saved: Mapping[str, Any]) -> JoinedSpec:
-    blobs = plain.from_stored(saved["blobs"])
-    return JoinedSpec(*plain.decode(saved["spaces"], blobs, from_server=True))
-
-
-def _read_transform(saved: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    return typed(saved, "name", str), typed(saved, "arguments", dict)
+def _read_joined(saved: _Joined) -> JoinedSpec:
+    blobs = plain.from_stored(saved.blobs)
+    return JoinedSpec(*plain.decode(saved.spaces, blobs, from_server=True))
 
 
 def write(content: Mapping[str, Any], path: Path) -> None:
@@ -136,17 +211,25 @@ def read(path: str | os.PathLike[str]) -> Trace:
 
 
 def parse(content: Any, what: str) -> Trace:
-    stored.check_format(content, _FORMAT, _VERSION, what)
-    with stored.reading(what):
-        settings, failure = typed(content, "settings", dict), content["failure"]
-        return Trace(
-            typed(content, "game", str, type(None)),
-            part(content, "game_kwargs", stored.read_entries) or {},
-            part(content, "transforms", stored.each, _read_transform),
-            {name: settings[name] for name in SETTINGS},
-            typed(content, "shapes", dict),
-            None if content["joined"] is None else part(content, "joined", _read_joined),
-            part(content, "left_out", stored.each, stored.text),
-            None if failure is None else typed(failure, "cause", str),
-            part(content, "episode", stored.read_tape, stored.count(content, "env")),
-        )
+    check_format(content, _FORMAT, _VERSION, what)
+    with reading(what):
+        file = msgspec.convert(content, _File)
+        with at(".game_kwargs"):
+            game_kwargs = untagged(file.game_kwargs, dict)
+        with at(".settings"):
+            settings = {name: file.settings[name] for name in SETTINGS}
+        with at(".joined"):
+            joined = None if file.joined is None else _read_joined(file.joined)
+        with at(".episode"):
+            tape = stored.read_tape(file.episode, file.env)
+    return Trace(
+        game=file.game,
+        game_kwargs=game_kwargs,
+        transforms=[(each.name, each.arguments) for each in file.transforms],
+        settings=settings,
+        shapes=file.shapes,
+        joined=joined,
+        left_out=file.left_out,
+        failure=None if file.failure is None else file.failure.cause,
+        tape=tape,
+    )

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from vecenv.errors import ConfigError, Failure
 from vecenv.store import trace
-from vecenv.store.origin import Origin
 from vecenv.store.tape import Tape
+from vecenv.store.trace import Origin
 from vecenv.table.layout import Layout
 
 logger = logging.getLogger("vecenv")
