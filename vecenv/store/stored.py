@@ -22,11 +22,15 @@ from vecenv.worker.messages import Request, Verb
 
 Shapes = dict[str, list[str]]
 
+# The runner's own requests are on tapes under such names, but never in a file.
+_OWN = "_vecenv."
+_GamesName = Annotated[str, msgspec.Meta(pattern=r"^(?!_vecenv\.)")]
+
 
 class _Request(msgspec.Struct):
     after: Count
     verb: Literal["call", "set"]
-    name: str
+    name: _GamesName
     args: tuple[Any, ...]
     kwargs: dict[Any, Any]
 
@@ -40,7 +44,7 @@ class _Episode(msgspec.Struct):
     seed: Seed
     built_with: Seed
     options: dict[Any, Any] | None
-    attributes: dict[str, Any]
+    attributes: dict[_GamesName, Any]
     requests: list[_Request]
     steps: Annotated[int, msgspec.Meta(ge=0, le=MOST_STEPS)]
     actions: bytes  # msgspec reads these two from base64
@@ -85,6 +89,8 @@ def write_entries(entries: Mapping[str, Any] | None, kind: str, left_out: list[s
         return None
     kept = {}
     for name, value in entries.items():
+        if str(name).startswith(_OWN):
+            continue
         what = describe(name) if kind == "attribute" else f"the {kind} {name!r}"
         if _is_storable({name: value}, what, left_out):
             kept[name] = value
@@ -114,6 +120,8 @@ def write_tape(tape: Tape, left_out: list[str]) -> dict[str, Any]:
     requests = []
     for after, pickled in tape.requests:
         verb, name, args, kwargs = pickle.loads(pickled)
+        if name.startswith(_OWN):
+            continue
         given = {"args": list(args), "kwargs": dict(kwargs or {})}
         if _is_storable(given, f"a {verb.value} of {name!r}", left_out):
             requests.append({"after": after, "verb": verb.value, "name": name, **to_stored(given)})
