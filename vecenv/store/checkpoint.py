@@ -204,20 +204,22 @@ def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | No
     return episode, None
 
 
-def _write_totals(totals: Totals) -> Any:
-    return to_stored(msgspec.structs.asdict(totals))
+def _write_totals(totals: Totals) -> dict[str, Any]:
+    floats = to_stored({"mean_returns": totals.mean_returns, "figures": totals.figures})
+    return {**msgspec.structs.asdict(totals), "outcomes": dict(totals.outcomes), **floats}
 
 
 def _write_recent(episode: Episode) -> dict[str, Any]:
+    returns, figures = to_stored([list(episode.returns), dict(episode.figures)])
     return {
         "env": episode.env,
         "index": episode.index,
         "seed": episode.seed,
         "length": episode.length,
         "players": vars(episode)["_players"],
-        "returns": to_stored(list(episode.returns)),
+        "returns": returns,
         "outcome": UNKNOWN if episode.outcome is None else episode.outcome.value,
-        "figures": to_stored(dict(episode.figures)),
+        "figures": figures,
         "tag": episode.tag,
     }
 
