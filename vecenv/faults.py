@@ -11,24 +11,15 @@ import random
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-import numpy as np
-
 from vecenv.arguments import choice, flag, optional, positive, require_int
 from vecenv.errors import ConfigError, GameFault
-from vecenv.spec.game import BatchedGame, Game, GameWrapper, Infos, Timestep
-from vecenv.supervisor.env_context import (
-    current_env_id,
-    current_instance,
-    has_standbys,
-    in_worker,
-    worker_seeds,
-)
+from vecenv.supervisor.env_context import current_env_id, current_instance, has_standbys, in_worker
 from vecenv.supervisor.logs import open_log
-from vecenv.table.batch_arrays import BatchedWrapper
+from vecenv.transforms.protocols import ONLY_ROW, env_ids, hooked
 
 __all__ = ["Inject"]
 
@@ -101,9 +92,7 @@ class Inject:
         object.__setattr__(self, "_tally", _SharedCounts() if counts else None)
 
     def __call__(self, game: Any) -> Any:
-        if isinstance(game, BatchedGame):
-            return _FaultyBatch(game, [_Trigger(self, env) for env in worker_seeds.get() or [0]])
-        return _Faulty(game, _Trigger(self, current_env_id() or 0))
+        return hooked(game, _Trigger(self, env_ids(game)).reach)
 
     def arguments_to_repeat(self, cause: str, step: int) -> dict[str, Any] | None:
         """Return the arguments of an `Inject` that makes a trace's replay fail in the same way.
@@ -167,15 +156,31 @@ class _SharedCounts:
             file.write(line + b"\n")
 
 
-class _Trigger:
-    """Follows one game from its start, and fires when it is time."""
+@dataclass
+class _Progress:
+    """How far one env's game has come since it was built."""
 
-    def __init__(self, inject: Inject, env: int) -> None:
+    env: int
+    armed: bool
+    episode: int = 0
+    step: int = 0
+    draws: random.Random | None = None
+
+
+class _Trigger:
+    """Follows the envs of one game from its start, and fires when it is time."""
+
+    def __init__(self, inject: Inject, envs: Iterable[int]) -> None:
         self._inject = inject
-        self._env = env
-        self._armed = not isinstance(inject.env_ids, tuple) or env in inject.env_ids
-        self._episode = self._step = 0
-        if self._armed and inject.kind in ("crash", "hang") and not in_worker():
+        self._rows: list[_Progress] = []
+        for row, env in enumerate(envs):
+            self._rows.append(self._follow(env))
+            self.reach("start", [row])
+
+    def _follow(self, env: int) -> _Progress:
+        inject = self._inject
+        progress = _Progress(env, not isinstance(inject.env_ids, tuple) or env in inject.env_ids)
+        if progress.armed and inject.kind in ("crash", "hang") and not in_worker():
             raise ConfigError(
                 f"Inject({inject.kind!r}) would stop the trainer itself; pass workers above 0, "
                 "or inject 'lose' or 'raise'"
@@ -183,27 +188,33 @@ class _Trigger:
         if inject._tally is not None and inject.probability is not None:
             game = current_instance() if has_standbys() else env
             builds = inject._tally.count(f"built {game}")
-            self._draw = random.Random(f"{inject.seed} {game} {builds}").random
-        self.reach("start")
+            progress.draws = random.Random(f"{inject.seed} {game} {builds}")
+        return progress
 
-    def reach(self, phase: str) -> None:
+    def reach(self, phase: str, rows: Iterable[int]) -> None:
         inject = self._inject
-        if phase == "reset":
-            self._episode, self._step = self._episode + 1, 0
-        elif phase == "step":
-            self._step += 1
-        if (
-            self._armed
-            and phase == inject.phase
-            and inject.step in (None, self._step)
-            and inject.episode in (None, self._episode)
-            and (inject.probability is None or self._draw() < inject.probability)
-        ):
-            if inject.once and inject._tally is not None:
-                self._armed = False
-                if inject._tally.count(f"fired {self._env}"):
-                    return
-            self._fire(phase)
+        for row in rows:
+            progress = self._rows[row]
+            if phase == "step":
+                progress.step += 1
+            elif phase == "reset":
+                progress.episode, progress.step = progress.episode + 1, 0
+            if (
+                (inject.step is None or inject.step == progress.step)
+                and phase == inject.phase
+                and progress.armed
+                and self._is_due(progress)
+            ):
+                self._fire(phase)
+
+    def _is_due(self, progress: _Progress) -> bool:
+        inject: Any = self._inject
+        if inject.episode not in (None, progress.episode):
+            return False
+        if progress.draws is not None and progress.draws.random() >= inject.probability:
+            return False
+        progress.armed = not inject.once
+        return not (inject.once and inject._tally.count(f"fired {progress.env}"))
 
     def _fire(self, phase: str) -> None:
         kind = self._inject.kind
@@ -218,50 +229,6 @@ class _Trigger:
         _leaked.append(b"\1" * int(self._inject.leak_mb * 2**20))  # zeros would not be resident
 
 
-class _Faulty(GameWrapper):
-    def __init__(self, game: Game, trigger: _Trigger) -> None:
-        super().__init__(game)
-        self._trigger = trigger
-
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        self._trigger.reach("reset")
-        return self.game.reset(seed, options)
-
-    def step(self, actions: Sequence[Any]) -> Timestep:
-        self._trigger.reach("step")
-        return self.game.step(actions)
-
-    def close(self) -> None:
-        try:
-            self._trigger.reach("close")
-        finally:
-            self.game.close()
-
-
-class _FaultyBatch(BatchedWrapper):
-    def __init__(self, game: BatchedGame, triggers: Sequence[_Trigger]) -> None:
-        super().__init__(game)
-        self._triggers = triggers
-
-    def _reach(self, phase: str, rows: Iterable[int]) -> None:
-        for row in rows:
-            self._triggers[row].reach(phase)
-
-    def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Infos:
-        self._reach("reset", rows)
-        return self.env.reset(rows, seeds, options)
-
-    def step(self, rows: np.ndarray, actions: Any) -> Infos:
-        self._reach("step", rows)
-        return self.env.step(rows, actions)
-
-    def close(self) -> None:
-        try:
-            self._reach("close", range(len(self._triggers)))
-        finally:
-            self.env.close()
-
-
 class _FaultyFactory:
     def __init__(self, inject: Inject, factory: Callable[..., Any]) -> None:
         if not callable(factory):
@@ -272,7 +239,7 @@ class _FaultyFactory:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         env = self.__wrapped__(*args, **kwargs)
         try:
-            trigger = _Trigger(self._inject, current_env_id() or 0)
+            trigger = _Trigger(self._inject, [current_env_id() or 0])
             # On the object itself: envs are recognised by their type and interface.
             for phase in filter(functools.partial(hasattr, env), ("reset", "step", "close")):
                 setattr(env, phase, _with_trigger(getattr(env, phase), trigger, phase))
@@ -287,7 +254,7 @@ def _with_trigger(method: Callable[..., Any], trigger: _Trigger, phase: str) -> 
     @functools.wraps(method)
     def triggered(*args: Any, **kwargs: Any) -> Any:
         try:
-            trigger.reach(phase)
+            trigger.reach(phase, ONLY_ROW)
         except BaseException:
             if phase == "close":
                 method(*args, **kwargs)

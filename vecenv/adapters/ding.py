@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
-from vecenv.adapters.common.actions import action_array
+from vecenv.adapters.common.actions import ActionReader, action_array
 from vecenv.adapters.common.masks import FloatMasks
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import closed_on_error
@@ -24,9 +24,10 @@ from vecenv.runner.runner import Runner
 from vecenv.spec.groups import only_group
 from vecenv.spec.nested import at
 from vecenv.spec.seeding import env_seeds
-from vecenv.spec.spaces import Leaf, leaves, nest, pick
+from vecenv.spec.spaces import Leaf
 from vecenv.table.stats import as_record
 from vecenv.table.tally import mean_return
+from vecenv.transforms.flattening import Flattener
 from vecenv.worker.snapshot import snapshot
 
 __all__ = ["EnvManager", "register", "wrap"]
@@ -124,13 +125,17 @@ class EnvManager:
         self._seeds: dict[int, int] = {}
         self._seed_once = True
         self._masks = FloatMasks(envs.spec.action_space, (len(envs.agents),))
-        self._obs_leaves = _numeric_leaves(envs.spec.observation_space)
-        self._state_leaves = _numeric_leaves(envs.spec.state_space)
+        self._flat_obs = Flattener(envs.spec.observation_space, one_hot=False)
+        self._flat_state = None
+        if envs.spec.state_space is not None:
+            self._flat_state = Flattener(envs.spec.state_space, one_hot=False)
         self._has_objects = has_objects(envs.spec.observation_space)
         self.observation_space = self._observation_space()
         self.action_space = envs.spec.action_space
         if self._team:
             self.action_space = batch_space(self.action_space, len(envs.agents))
+        remedy = f"Give each env an action in {self.action_space}"
+        self._actions = ActionReader(envs.spec.action_space, self._stack, remedy)
         self.reward_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
         adapter_access.keep_every_info(envs)
 
@@ -247,7 +252,8 @@ class EnvManager:
         self._check_ids(actions)
         if not actions:
             return {}
-        shown, batch = self._terminal_first.step(self._stack(list(actions.values())), list(actions))
+        chosen = self._actions.read(list(actions.values()), lists=1)
+        shown, batch = self._terminal_first.step(chosen, list(actions))
         rewards = batch.rewards.mean(axis=1, keepdims=True)
         episodes = {episode.env: episode for episode in batch.episodes}
         timesteps = {}
@@ -290,30 +296,20 @@ class EnvManager:
         for row, env in enumerate(shown.env_ids):
             self._ready[env] = self._observation(shown, row)
 
-    def _stack(self, actions: Sequence[Any]) -> Any:
-        space, size = self.runner.spec.action_space, len(self.runner.agents)
-        arrays = []
-        for leaf in leaves(space):
-            shape = (size, *leaf.shape)
-            try:
-                rows = [action_array(pick(one, leaf.path), (size,), leaf.shape) for one in actions]
-                rows = [row.reshape(shape) for row in rows]
-            except (LookupError, TypeError, ValueError) as error:
-                raise ActionError(
-                    f"each env needs an action in {self.action_space}: {error!r}"
-                ) from error
-            arrays.append(np.stack(rows))
-        return nest(space, arrays)
+    def _stack(self, leaf: Leaf, by_env: Sequence[Any]) -> np.ndarray:
+        lead = (len(self.runner.agents),)
+        shape = (*lead, *leaf.shape)  # a lone agent's action may lack the first axis
+        return np.stack([action_array(one, lead, leaf.shape).reshape(shape) for one in by_env])
 
     def _observation(self, shown: Shown, row: int) -> Any:
-        spec, size = self.runner.spec, len(self.runner.agents)
         if not self._team:
             return at(shown.obs[self._group], (row, 0))
-        obs, own = at(shown.obs[self._group], row), self._obs_leaves
-        state = _flat(obs, own, ()) if spec.state_space is None else at(shown.state, row)
+        obs, size = at(shown.obs[self._group], row), len(self.runner.agents)
+        flat_obs, flat_state = self._flat_obs, self._flat_state
+        state = flat_obs.flatten(obs, ()) if flat_state is None else at(shown.state, row)
         if self._agent_specific_state:
-            shared = state if spec.state_space is None else _flat(state, self._state_leaves, ())
-            state = np.concatenate([_flat(obs, own, (size,)), np.tile(shared, (size, 1))], axis=1)
+            shared = state if flat_state is None else flat_state.flatten(state, ())
+            state = np.hstack([flat_obs.flatten(obs, (size,)), np.tile(shared, (size, 1))])
         obs = objects_as_tuples(obs) if self._has_objects else obs
         observed = {"agent_state": obs, "global_state": state}
         if self._masks.space is not None:
@@ -325,29 +321,14 @@ class EnvManager:
         if not self._team:
             return spec.observation_space
         obs = batch_space(spec.observation_space, size)
-        width = _width(self._obs_leaves)
+        width = self._flat_obs.width
         state = _floats(size * width) if spec.state_space is None else spec.state_space
         if self._agent_specific_state:
-            state = _floats(size, width + _width(_numeric_leaves(state)))
+            state = _floats(size, width + Flattener(state, one_hot=False).width)
         parts = {"agent_state": obs, "global_state": state}
         if self._masks.space is not None:
             parts["action_mask"] = self._masks.space
         return spaces.Dict(parts)
-
-
-def _numeric_leaves(space: Space[Any] | None) -> list[Leaf]:
-    """The parts that can go into a flat state."""
-    return [] if space is None else [leaf for leaf in leaves(space) if not leaf.dtype.hasobject]
-
-
-def _flat(value: Any, parts: Sequence[Leaf], lead: tuple[int, ...]) -> np.ndarray:
-    """Those parts of nested arrays side by side, flattened after the axes `lead`."""
-    columns = [np.reshape(pick(value, leaf.path), (*lead, -1)) for leaf in parts]
-    return np.concatenate(columns or [np.zeros((*lead, 0))], axis=-1, dtype=np.float32)
-
-
-def _width(parts: Sequence[Leaf]) -> int:
-    return sum(math.prod(leaf.shape) for leaf in parts)
 
 
 def _floats(*shape: int) -> Space[Any]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
 
 from vecenv.adapters.common.actions import action_array, from_zero, shifted
 from vecenv.adapters.common.agent_slots import agent_infos
+from vecenv.adapters.common.float_views import FloatViews
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.runners import check_runner
 from vecenv.errors import ActionError
@@ -17,7 +17,6 @@ from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 from vecenv.spec.family import Outcome
-from vecenv.transforms.flattening import flatten_rows
 
 __all__ = ["wrap"]
 
@@ -57,18 +56,10 @@ class ShareVecEnv:
         self.runner = envs
         self.num_envs = envs.num_envs
         self.n_agents = self.num_agents = count = len(envs.agents)
-        spec = envs.spec
-        observation = _box(spec.observation_space)
-        if spec.state_space is None:
-            low, high = (
-                np.tile(edge.ravel(), count) for edge in (observation.low, observation.high)
-            )
-            shared: Space[Any] = spaces.Box(low, high)
-        else:
-            shared = _box(spec.state_space)
-        action, self._first_action = from_zero(spec.action_space)
-        self.observation_space = [observation] * count
-        self.share_observation_space = [shared] * count
+        self._floats = FloatViews(envs.spec, keep_pictures=True)
+        action, self._first_action = from_zero(envs.spec.action_space)
+        self.observation_space = [self._floats.observation_space] * count
+        self.share_observation_space = [self._floats.state_space] * count
         self.action_space = [action] * count
         adapter_access.keep_every_info(envs)
 
@@ -117,14 +108,10 @@ class ShareVecEnv:
         self.runner.close()
 
     def _views(self, obs: Any, state: Any, masks: np.ndarray | None) -> _Views:
-        spec, lead = self.runner.spec, (self.num_envs, self.n_agents)
-        obs = _floats(spec.observation_space, obs, lead)
-        if spec.state_space is None:
-            state = obs.reshape(self.num_envs, -1)
-        else:
-            state = _floats(spec.state_space, state, lead[:1])
+        obs, state = self._floats.of(obs, state, self.num_envs)
         shared = np.repeat(state[:, None], self.n_agents, axis=1)
-        return obs, shared, np.full(lead[0], None) if masks is None else masks.astype(np.float32)
+        available = np.full(self.num_envs, None) if masks is None else masks.astype(np.float32)
+        return obs, shared, available
 
     def _infos(self, batch: Batch) -> list[list[dict[Any, Any]]]:
         cut = batch.truncated & ~batch.terminated
@@ -144,16 +131,3 @@ class ShareVecEnv:
                 keys = ("original_obs", "original_state", "original_avail_actions")
                 infos[env][0].update(zip(keys, [array[env] for array in last], strict=True))
         return infos
-
-
-def _is_picture(space: Space[Any]) -> bool:
-    return isinstance(space, spaces.Box) and len(space.shape) == 3
-
-
-def _box(space: Space[Any]) -> spaces.Box:
-    flat: Any = space if _is_picture(space) else spaces.flatten_space(space)
-    return spaces.Box(flat.low.astype(np.float32), flat.high.astype(np.float32))
-
-
-def _floats(space: Space[Any], value: Any, lead: tuple[int, ...]) -> np.ndarray:
-    return value.astype(np.float32) if _is_picture(space) else flatten_rows(space, value, lead)

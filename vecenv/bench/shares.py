@@ -6,18 +6,15 @@ import collections
 import functools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from vecenv.bench.settings import Job
 from vecenv.bench.timing import LOCK_STEP, Stepping
 from vecenv.factory import make_in_a_working_mode
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
-from vecenv.spec.game import BatchedGame, Game, GameWrapper, Timestep
-from vecenv.table.batch_arrays import BatchedWrapper
+from vecenv.transforms.protocols import hooked
 
 PARTS = ("game", "reset", "runner", "actions", "waiting")
 
@@ -38,60 +35,38 @@ class Stopwatch:
     """Adds up the time in a game's steps and resets, beside the time that has passed."""
 
     def __init__(self) -> None:
+        self._starts_after_reset = False
         self.start_watch()
 
     def start_watch(self) -> None:
         self._began, self._began_cpu = time.perf_counter(), time.thread_time()
-        self._spent = {"game": 0.0, "reset": 0.0}
+        self._spent = {"step": 0.0, "reset": 0.0}
         self._inside_cpu_s = 0.0
+
+    def start_watch_after_reset(self) -> None:
+        self._starts_after_reset = True
 
     def read_watch(self) -> Reading:
         wall_s, cpu_s = time.perf_counter() - self._began, time.thread_time() - self._began_cpu
         game_s, reset_s = self._spent.values()
         return Reading(os.getpid(), id(self), wall_s, cpu_s, game_s, reset_s, self._inside_cpu_s)
 
-    def _timed(self, part: str, method: Callable[..., Any], *args: Any) -> Any:
-        began_cpu, began = time.thread_time(), time.perf_counter()
-        result = method(*args)
-        self._spent[part] += time.perf_counter() - began
-        self._inside_cpu_s += time.thread_time() - began_cpu
-        return result
+    def enter(self, phase: str, rows: Iterable[int]) -> None:
+        self._entered_cpu, self._entered = time.thread_time(), time.perf_counter()
 
-
-class _TimedGame(GameWrapper, Stopwatch):
-    _starts_after_reset = False
-
-    @property
-    def source(self) -> Any:
-        return self
-
-    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
-        first = self._timed("reset", self.game.reset, seed, options)
-        if self._starts_after_reset:
+    def leave(self, phase: str) -> None:
+        self._spent[phase] += time.perf_counter() - self._entered
+        self._inside_cpu_s += time.thread_time() - self._entered_cpu
+        if self._starts_after_reset and phase == "reset":
             self._starts_after_reset = False
             self.start_watch()
-        return first
-
-    def start_watch_after_reset(self) -> None:
-        self._starts_after_reset = True
-
-    def step(self, actions: Sequence[Any]) -> Timestep:
-        return self._timed("game", self.game.step, actions)
 
 
-class _TimedBatch(BatchedWrapper, Stopwatch):
-    def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> Any:
-        return self._timed("reset", self.env.reset, rows, seeds, options)
-
-    def step(self, rows: np.ndarray, actions: Any) -> Any:
-        return self._timed("game", self.env.step, rows, actions)
-
-
-def _build_timed(builder: GameBuilder, seed: int) -> Game | BatchedGame:
-    # A factory rather than a transform, so that it can wrap a BatchedGame too.
-    game = builder(seed)
-    timed = _TimedBatch(game) if isinstance(game, BatchedGame) else _TimedGame(game)
-    timed.start_watch()
+def _build_timed(builder: GameBuilder, seed: int) -> Any:
+    game, watch = builder(seed), Stopwatch()
+    timed = hooked(game, watch.enter, watch.leave)
+    for button in (watch.start_watch, watch.start_watch_after_reset, watch.read_watch):
+        setattr(timed, button.__name__, button)  # for `call`, which reaches a wrapper's own
     return timed
 
 

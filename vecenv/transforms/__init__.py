@@ -7,7 +7,6 @@ forget an agent's past when it leaves.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -16,10 +15,8 @@ from gymnasium import Space, spaces
 
 from vecenv.arguments import require_int
 from vecenv.errors import ConfigError
-from vecenv.spec.game import BatchedGame
-from vecenv.transforms.joint_state import JointStateBatch, JointStateGame
-from vecenv.transforms.observers import Appender, Observer, Recaller, Shrinker, Stacker
-from vecenv.transforms.wrappers import ObserverBatch, ObserverGame, checked
+from vecenv.transforms.observers import Appender, Observer, Recaller, Shrinker, Stacker, StatePart
+from vecenv.transforms.protocols import checked, observed
 
 __all__ = ["AgentId", "Downsample", "FrameStack", "PreviousStep", "StateFromObservations"]
 
@@ -51,7 +48,7 @@ class FrameStack(_BuiltIn):
         object.__setattr__(self, "frames", require_int("FrameStack's frames", self.frames))
 
     def __call__(self, game: Any) -> Any:
-        return _observed(game, lambda agent, space: Stacker(space, self.frames, self.join))
+        return observed(game, lambda agent, space: Stacker(space, self.frames, self.join))
 
 
 @dataclass(frozen=True)
@@ -83,7 +80,7 @@ class Downsample(_BuiltIn):
             shrinkers.append(Shrinker(space, self.height, self.width, self.grayscale))
             return shrinkers[-1]
 
-        wrapped = _observed(game, observer)
+        wrapped = observed(game, observer)
         if not any(shrinker.has_image for shrinker in shrinkers):
             raise ConfigError(
                 f"Downsample found no image in {game.spec.observation_spaces[0]}; it needs a Box "
@@ -116,7 +113,7 @@ class PreviousStep(_BuiltIn):
             raise ConfigError("PreviousStep would add nothing; keep action or reward")
 
     def __call__(self, game: Any) -> Any:
-        return _observed(
+        return observed(
             game,
             lambda agent, space: Recaller(
                 space, game.spec.action_spaces[agent], self.action, self.reward
@@ -137,7 +134,7 @@ class AgentId(_BuiltIn):
             one_hot[agent] = 1
             return Appender(space, {"agent_id": spaces.Box(0, 1, one_hot.shape)}, [one_hot])
 
-        return _observed(game, observer)
+        return observed(game, observer)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,8 +156,4 @@ class StateFromObservations(_BuiltIn):
                 "the game has a global state already; drop StateFromObservations, or give it "
                 "replace=True"
             )
-        return JointStateBatch(game) if isinstance(game, BatchedGame) else JointStateGame(game)
-
-
-def _observed(game: Any, make: Callable[[int, Space[Any]], Observer]) -> Any:
-    return ObserverBatch(game, make) if isinstance(game, BatchedGame) else ObserverGame(game, make)
+        return observed(game, lambda agent, space: StatePart(space), as_state=True)

@@ -1,9 +1,8 @@
-"""What the transforms do to one agent's observations: of one env, or of a batch's rows at once."""
+"""What the transforms do to one agent's observations, whether in one env or in many at once."""
 
 from __future__ import annotations
 
 import abc
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,49 +12,84 @@ from gymnasium.vector.utils import batch_space
 
 from vecenv.errors import ConfigError
 from vecenv.spec.groups import OBSERVATION_KEY
-from vecenv.spec.spaces import is_object
-from vecenv.transforms.flattening import flatten_rows
+from vecenv.spec.spaces import array_leaves, is_object, leaves, nester, pick
+from vecenv.transforms.flattening import Flattener
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
-class Observer(abc.ABC):
-    """Turns one agent's observations, without their mask, into values of `space`."""
+class Past:
+    """The arrays that an observer keeps about one agent. They are replaced, never edited.
 
-    space: Space[Any]
+    Attributes:
+        lead: The axes that come first in these arrays, and in all that the observer is given. One
+            game has none, and a batch has one for its rows.
+    """
+
+    lead: tuple[int, ...] = ()
+
+    def __init__(self, blank: list[np.ndarray]) -> None:
+        self._blank = self._values = blank
+
+    def recall(self) -> list[np.ndarray]:
+        return self._values
+
+    def keep(self, values: list[np.ndarray]) -> None:
+        self._values = values
+
+    def keep_if_blank(self, values: list[np.ndarray]) -> None:
+        if self._values is self._blank:
+            self._values = values
+
+    def forget(self) -> None:
+        self._values = self._blank
+
+
+class Observer(abc.ABC):
+    """Turns one agent's observations, without their mask, into values of `space`.
+
+    Attributes:
+        blank: The agent's past when its episode begins.
+        remembers: Whether it keeps a past, which must be forgotten when the agent leaves.
+        hears_steps: Whether `acted` and `earned` are called on each step, before `observe`.
+    """
+
+    remembers = hears_steps = False
+
+    def __init__(self, space: Space[Any], blank: Sequence[np.ndarray] = ()) -> None:
+        self.space, self.blank = space, list(blank)
 
     @abc.abstractmethod
-    def observe(self, obs: Any) -> Any:
+    def observe(self, past: Past, obs: Any) -> Any:
         """`obs` may be the game's own array, which it will overwrite."""
 
-    def remember(self, action: Any, reward: float) -> None:  # noqa: B027 - optional
-        """Told of each step before `observe`. `action` is `None` if the agent did not act."""
+    def acted(self, past: Past, action: Any) -> None: ...  # noqa: B027 - optional
 
-    def forget(self) -> None:  # noqa: B027 - optional
-        """The agent's episode is over."""
+    def earned(self, past: Past, reward: Any) -> None:  # noqa: B027 - optional
+        """`reward` is a number for one game, and a column for a batch."""
 
-    # For a batched game. Arrays have a first axis for `rows`, which are among `count`.
 
-    def allocate_rows(self, count: int) -> None:  # noqa: B027 - optional
-        """Make room for `count` rows. It is called once, before the three methods below."""
+class StatePart(Observer):
+    """Flattens an observation, for `StateFromObservations`."""
 
-    @abc.abstractmethod
-    def observe_rows(self, rows: np.ndarray, obs: Any) -> Any: ...
+    def __init__(self, space: Space[Any]) -> None:
+        array_leaves(space, "the observation", "cannot be flattened into a state")
+        self._flattener = Flattener(space)
+        self._dtype: Any = np.uint8 if space.dtype == np.uint8 else np.float32
+        low, high = (0, 255) if space.dtype == np.uint8 else (-np.inf, np.inf)
+        super().__init__(spaces.Box(low, high, (self._flattener.width,), self._dtype))
 
-    def remember_rows(  # noqa: B027 - optional
-        self, rows: np.ndarray, acted: np.ndarray, actions: Any, rewards: np.ndarray
-    ) -> None: ...
-
-    def forget_rows(self, rows: np.ndarray) -> None: ...  # noqa: B027 - optional
+    def observe(self, past: Past, obs: Any) -> Any:
+        return self._flattener.flatten(obs, past.lead, self._dtype)
 
 
 class Appender(Observer):
-    """Adds named vectors, whose arrays the owner may change, to an observation."""
+    """Adds named vectors to an observation. They are the agent's past, which begins as `values`."""
 
     def __init__(
         self, space: Space[Any], added: Mapping[str, spaces.Box], values: Sequence[np.ndarray]
     ) -> None:
-        self._values = dict(zip(added, values, strict=True))
+        self._keys = list(added)
         self._is_dict = isinstance(space, spaces.Dict)
         self._is_vector = False
         if isinstance(space, spaces.Box) and len(space.shape) == 1:
@@ -63,36 +97,31 @@ class Appender(Observer):
             dtype: Any = np.float64 if space.dtype == np.float64 else np.float32
             low = np.concatenate([box.low for box in (space, *added.values())]).astype(dtype)
             high = np.concatenate([box.high for box in (space, *added.values())]).astype(dtype)
-            self.space = spaces.Box(low, high, dtype=dtype)
+            super().__init__(spaces.Box(low, high, dtype=dtype), values)
             return
         entries = space.spaces if isinstance(space, spaces.Dict) else {OBSERVATION_KEY: space}
         if taken := set(entries) & set(added):
             raise ConfigError(f"the observation has {sorted(taken)} already; drop that transform")
-        self.space = spaces.Dict([*entries.items(), *added.items()])
+        super().__init__(spaces.Dict([*entries.items(), *added.items()]), values)
 
-    def observe(self, obs: Any) -> Any:
-        return self._append(obs, self._values)
-
-    def allocate_rows(self, count: int) -> None:
-        self._rows = {key: np.tile(value, (count, 1)) for key, value in self._values.items()}
-
-    def observe_rows(self, rows: np.ndarray, obs: Any) -> Any:
-        return self._append(obs, {key: values[rows] for key, values in self._rows.items()})
-
-    def _append(self, obs: Any, values: Mapping[str, np.ndarray]) -> Any:
+    def observe(self, past: Past, obs: Any) -> Any:
         if self._is_vector:
-            return np.concatenate([obs, *values.values()], axis=-1, dtype=self.space.dtype)
-        added = {key: value.copy() for key, value in values.items()}
+            return np.concatenate([obs, *past.recall()], axis=-1, dtype=self.space.dtype)
+        added = {key: value.copy() for key, value in zip(self._keys, past.recall(), strict=True)}
         return {**(obs if self._is_dict else {OBSERVATION_KEY: obs}), **added}
 
 
 class Stacker(Observer):
-    """Keeps the last few observations, for `FrameStack`."""
+    """Keeps the last few observations, for `FrameStack`. The past has their arrays in a row."""
+
+    remembers = True
 
     def __init__(self, space: Space[Any], frames: int, join: bool) -> None:
-        self._inner, self._frames, self._join = space, frames, join
-        self._past: deque[Any] = deque(maxlen=frames)
-        self.space = _map_space(space, self._stacked)
+        self._frames, self._join = frames, join
+        self._leaves, self._nest = leaves(space), nester(space)
+        self._arrays = [leaf for leaf in self._leaves if not leaf.dtype.hasobject]
+        blank = [np.zeros(leaf.shape, leaf.dtype) for leaf in self._arrays]
+        super().__init__(_map_space(space, self._stacked), blank * (frames - 1))
 
     def _stacked(self, leaf: Space[Any]) -> Space[Any]:
         if not self._join:
@@ -102,36 +131,22 @@ class Stacker(Observer):
         low, high = (np.tile(bound, self._frames) for bound in (leaf.low, leaf.high))
         return spaces.Box(low, high, dtype=leaf.dtype.type)
 
-    def forget(self) -> None:
-        self._past.clear()
-
-    def observe(self, obs: Any) -> Any:
-        frame = _map_leaves(self._inner, lambda leaf, value: np.array(value), obs)
-        self._past.extend([frame] * (1 if self._past else self._frames))
-        return _map_leaves(self._inner, self._combine, *self._past)
-
-    def _combine(self, leaf: Space[Any], *frames: np.ndarray) -> np.ndarray:
-        return np.concatenate(frames, axis=-1) if self._join else np.array(frames)
-
-    def allocate_rows(self, count: int) -> None:
-        self._fresh = np.ones(count, bool)
-        self._stacks = _map_leaves(
-            self._inner, lambda leaf: np.zeros((count, self._frames, *leaf.shape), leaf.dtype)
-        )
-
-    def forget_rows(self, rows: np.ndarray) -> None:
-        self._fresh[rows] = True
-
-    def observe_rows(self, rows: np.ndarray, obs: Any) -> Any:
-        fresh, self._fresh[rows] = self._fresh[rows], False
-
-        def push(leaf: Space[Any], stacks: np.ndarray, newest: np.ndarray) -> np.ndarray:
-            stack = np.concatenate([stacks[rows, 1:], newest[:, None]], axis=1)
-            stack[fresh] = newest[fresh, None]
-            stacks[rows] = stack
-            return np.concatenate(stack.swapaxes(0, 1), axis=-1) if self._join else stack
-
-        return _map_leaves(self._inner, push, self._stacks, obs)
+    def observe(self, past: Past, obs: Any) -> Any:
+        newest = [np.array(pick(obs, leaf.path)) for leaf in self._arrays]
+        past.keep_if_blank(newest * (self._frames - 1))
+        kept, count = past.recall() + newest, len(newest)
+        past.keep(kept[count:])
+        parts, place = [], 0
+        for leaf in self._leaves:
+            if leaf.dtype.hasobject:
+                parts.append(pick(obs, leaf.path))
+                continue
+            frames, place = kept[place::count], place + 1
+            if self._join:
+                parts.append(np.concatenate(frames, axis=-1))
+            else:
+                parts.append(np.array(frames).swapaxes(0, len(past.lead)))
+        return self._nest(parts)
 
 
 class Shrinker(Observer):
@@ -139,14 +154,13 @@ class Shrinker(Observer):
 
     def __init__(self, space: Space[Any], height: int, width: int, grayscale: bool) -> None:
         self._inner, self._size, self._grayscale = space, (height, width), grayscale
+        self._leaves, self._nest = leaves(space), nester(space)
         self.has_image = False
-        self.space = _map_space(space, self._shrunk_space)
+        super().__init__(_map_space(space, self._shrunk_space))
 
-    def observe(self, obs: Any) -> Any:
-        return _map_leaves(self._inner, self._shrunk, obs)
-
-    def observe_rows(self, rows: np.ndarray, obs: Any) -> Any:
-        return _map_leaves(self._inner, lambda leaf, value: self._shrunk(leaf, value, 1), obs)
+    def observe(self, past: Past, obs: Any) -> Any:
+        axes = len(past.lead)
+        return self._nest([self._shrunk(x.space, pick(obs, x.path), axes) for x in self._leaves])
 
     def _is_image(self, leaf: Space[Any]) -> bool:
         axes = len(leaf.shape) if isinstance(leaf, spaces.Box) else 0
@@ -170,7 +184,7 @@ class Shrinker(Observer):
         low, high = (np.full(shape, end, leaf.dtype) for end in (leaf.low.min(), leaf.high.max()))
         return spaces.Box(low, high, dtype=leaf.dtype.type)
 
-    def _shrunk(self, leaf: Any, value: Any, row_axes: int = 0) -> Any:
+    def _shrunk(self, leaf: Any, value: Any, row_axes: int) -> Any:
         if not self._is_image(leaf):
             return value
         image = np.asarray(value)
@@ -192,45 +206,33 @@ class Shrinker(Observer):
 class Recaller(Appender):
     """Adds the last action and the rewards since, for `PreviousStep`."""
 
+    remembers = hears_steps = True
+
     def __init__(
         self, space: Space[Any], action_space: Space[Any], action: bool, reward: bool
     ) -> None:
-        self._action_space = action_space
-        self._action = np.zeros(spaces.flatdim(action_space), np.float32)
-        self._reward = np.zeros(1, np.float32)
+        self._flattener = Flattener(action_space)
+        self._shows_action, self._shows_reward = action, reward
         # A continuous action may lie outside its bounds.
         low, high = (0, 1) if isinstance(action_space, spaces.Discrete) else (-np.inf, np.inf)
-        added, values = {}, []
+        added = {}
         if action:
-            added["previous_action"] = spaces.Box(low, high, self._action.shape)
-            values.append(self._action)
+            added["previous_action"] = spaces.Box(low, high, (self._flattener.width,))
         if reward:
             added["previous_reward"] = spaces.Box(-np.inf, np.inf, (1,))
-            values.append(self._reward)
-        super().__init__(space, added, values)
+        super().__init__(space, added, [np.zeros(box.shape, np.float32) for box in added.values()])
 
-    def forget(self) -> None:
-        self._action[:] = self._reward[:] = 0
+    def acted(self, past: Past, action: Any) -> None:
+        values = self.blank.copy()
+        if self._shows_action:
+            values[0] = self._flattener.flatten(action, past.lead)
+        past.keep(values)
 
-    def remember(self, action: Any, reward: float) -> None:
-        if action is not None:
-            self._action[:] = np.asarray(spaces.flatten(self._action_space, action))
-            self._reward[:] = 0
-        self._reward += reward
-
-    def forget_rows(self, rows: np.ndarray) -> None:
-        for key in self._rows:
-            self._rows[key][rows] = 0
-
-    def remember_rows(
-        self, rows: np.ndarray, acted: np.ndarray, actions: Any, rewards: np.ndarray
-    ) -> None:
-        self.forget_rows(rows[acted])
-        if (previous := self._rows.get("previous_action")) is not None:
-            flat = flatten_rows(self._action_space, actions, rows.shape, np.float64)
-            previous[rows[acted]] = flat[acted]
-        if (previous := self._rows.get("previous_reward")) is not None:
-            previous[rows, 0] += rewards
+    def earned(self, past: Past, reward: Any) -> None:
+        if self._shows_reward:
+            values = past.recall().copy()
+            values[-1] = (values[-1] + reward).astype(np.float32)
+            past.keep(values)
 
 
 def _map_space(space: Space[Any], change: Callable[[Space[Any]], Space[Any]]) -> Space[Any]:
@@ -239,21 +241,3 @@ def _map_space(space: Space[Any], change: Callable[[Space[Any]], Space[Any]]) ->
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple([_map_space(part, change) for part in space.spaces])
     return space if is_object(space) else change(space)
-
-
-def _map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any) -> Any:
-    """`change(leaf space, *leaf values)` for each leaf of some values of `space`.
-
-    A leaf that is no array, such as text, keeps the last of the values.
-    """
-    if isinstance(space, spaces.Dict):
-        return {
-            key: _map_leaves(part, change, *(value[key] for value in values))
-            for key, part in space.spaces.items()
-        }
-    if isinstance(space, spaces.Tuple):
-        return tuple(
-            _map_leaves(part, change, *parts)
-            for part, *parts in zip(space.spaces, *values, strict=True)
-        )
-    return values[-1] if is_object(space) else change(space, *values)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.adapters.common.actions import action_array
+from vecenv.adapters.common.actions import ActionReader, action_array
 from vecenv.errors import ActionError
 from vecenv.runner import adapter_access, control
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 from vecenv.spec.nested import map_arrays, to_array
-from vecenv.spec.spaces import Leaf, children, format_path, leaves, nester, pick
+from vecenv.spec.spaces import Leaf, children, format_path
 
 
 def agent_infos(info: Mapping[Any, Any], agents: Sequence[Any]) -> list[dict[Any, Any]]:
@@ -50,7 +50,8 @@ class Slots:
         self.width = len(envs.agents)
         self.count = envs.num_envs * self.width
         self._space = envs.spec.action_space
-        self._leaves, self._nest = leaves(self._space), nester(self._space)
+        remedy = f"Give an action for each of the {self.count} sub-envs, or arrays of as many rows"
+        self._reader = ActionReader(self._space, self._by_game, remedy)
         self._parts = children(self._space)
         # For each game, the two flags and the last observation of every agent who has left it.
         self._left: list[dict[int, tuple[Any, Any, Any]]] = [{} for _ in range(envs.num_envs)]
@@ -65,22 +66,14 @@ class Slots:
         Where a list could be either, `lists_hold_rows` decides.
         """
         if self._parts is None:
-            return self._by_game(self._leaves[0], actions)
+            return self._reader.read(actions)
         try:
-            if self._are_rows(actions, lists_hold_rows):
-                found = [[pick(row, leaf.path) for row in actions] for leaf in self._leaves]
-                whole = [len(row) == len(self._parts) for row in actions]
-            else:
-                found = [pick(actions, leaf.path) for leaf in self._leaves]
-                whole = [len(actions) == len(self._parts)]
-            if not all(whole):
-                raise ValueError("it has more parts")
-        except (LookupError, TypeError, ValueError) as error:
-            raise ActionError(
-                f"actions does not fit {self._space}: {error!r}. Give an action for each of the "
-                f"{self.count} sub-envs, or nested arrays with a row for each"
-            ) from error
-        return self._nest(list(map(self._by_game, self._leaves, found)))
+            are_rows = self._are_rows(actions, lists_hold_rows)
+            if any(len(each) != len(self._parts) for each in (actions if are_rows else [actions])):
+                raise ValueError("it has more or fewer parts")
+        except (TypeError, ValueError) as error:
+            raise self._reader.refusal(error) from error
+        return self._reader.read(actions, lists=int(are_rows))
 
     def _are_rows(self, actions: Any, lists_hold_rows: bool) -> bool:
         if isinstance(actions, Mapping):
@@ -92,11 +85,7 @@ class Slots:
     def _by_game(self, leaf: Leaf, given: Any) -> np.ndarray:
         array = given
         if type(given) is not np.ndarray or given.shape[1:] != leaf.shape:
-            try:
-                array = action_array(given, (self.count,), leaf.shape)
-            except ValueError as error:
-                path = format_path(leaf.path)
-                raise ActionError(f"actions{path} cannot be read as an array: {error}") from error
+            array = action_array(given, (self.count,), leaf.shape)
         if array.shape[:1] != (self.count,):
             raise (ActionError if array.ndim else _LoneAction)(
                 f"actions{format_path(leaf.path)} has shape {array.shape}; give a row for each of "

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.adapters.common.float_views import FloatViews
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.epymarl.game import RegisteredGame
@@ -24,7 +25,6 @@ from vecenv.games.common.naming import suggest
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 from vecenv.spec.nested import to_array
-from vecenv.transforms.flattening import flatten_rows
 
 REMEDY = "call this from EPyMARL's src/main.py, in a clone of https://github.com/uoe-agents/epymarl"
 # SMAC and SMACv2 cannot both be imported, so EPyMARL registers either on demand.
@@ -62,7 +62,9 @@ class EpisodeRunner:
         )
         with closed_on_error(self.runner):
             own = {} if self._is_named else self.runner.call("get_env_info", env_ids=0)[0]
-            self.env_info = {**own, **_sizes(self.runner)}
+            refuse_objects(self.runner.spec, "EPyMARL keeps what it sees as floats")
+            self._floats = FloatViews(self.runner.spec)
+            self.env_info = {**own, **_sizes(self.runner, self._floats)}
         self.episode_limit = self.env_info["episode_limit"]
         spec = self.runner.spec
         # Where every agent is shown the team's one reward, their sum would count it many times.
@@ -173,12 +175,7 @@ class EpisodeRunner:
         return rewards
 
     def _frames(self, shown: Batch) -> dict[str, Any]:
-        spec, lead = self.runner.spec, (len(shown.env_ids), self._agents)
-        obs = flatten_rows(spec.observation_space, shown.obs, lead)
-        if spec.state_space is None:
-            state = obs.reshape(lead[0], -1)
-        else:
-            state = flatten_rows(spec.state_space, shown.state, lead[:1])
+        obs, state = self._floats.of(shown.obs, shown.state, len(shown.env_ids))
         masks = shown.avail_actions
         if shown.done.any():  # nobody acts in those rows, but learners read their real masks
             masks = np.where(shown.done[:, None, None], shown.final_avail_actions, masks)
@@ -236,20 +233,17 @@ def _named_game(env_args: Mapping[str, Any]) -> dict[str, Any]:
     return {"game": name, "game_kwargs": options, "max_episode_steps": limit, "pad": True}
 
 
-def _sizes(runner: Runner) -> dict[str, int]:
-    spec, agents = runner.spec, len(runner.agents)
-    refuse_objects(spec, "EPyMARL keeps what it sees as floats")
+def _sizes(runner: Runner, floats: FloatViews) -> dict[str, int]:
+    spec = runner.spec
     if not isinstance(spec.action_space, spaces.Discrete):
         raise ConfigError(f"EPyMARL takes only Discrete actions, not {spec.action_space}")
     if spec.max_episode_steps is None:
         raise ConfigError("EPyMARL needs a limit on an episode's steps; set env_args.time_limit")
-    width = spaces.flatdim(spec.observation_space)
-    state = agents * width if spec.state_space is None else spaces.flatdim(spec.state_space)
     return {
-        "state_shape": state,
-        "obs_shape": width,
+        "state_shape": floats.state_space.shape[0],
+        "obs_shape": floats.observation_space.shape[0],
         "n_actions": int(spec.action_space.n),
-        "n_agents": agents,
+        "n_agents": len(runner.agents),
         "episode_limit": spec.max_episode_steps,
     }
 

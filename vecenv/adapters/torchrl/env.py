@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from torchrl import data
 from torchrl.envs import EnvBase
 
-from vecenv.adapters.common.actions import action_array, shifted
+from vecenv.adapters.common.actions import ActionReader, action_array, shifted
 from vecenv.adapters.common.masks import mask_parts, mask_width
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
@@ -20,7 +20,8 @@ from vecenv.errors import ConfigError
 from vecenv.runner import adapter_access
 from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.runner import Runner
-from vecenv.spec.spaces import Leaf, children, leaves, nest, pick
+from vecenv.spec.nested import at
+from vecenv.spec.spaces import Leaf, children, leaves, pick
 
 _FLAGS = ("done", "terminated", "truncated")
 _ROOT_KEYS = (*_FLAGS, "faulted", "state", "next", "collector")
@@ -46,6 +47,10 @@ class RunnerEnv(EnvBase):
         self._groups = envs.spec.groups
         self._masked = {
             name: list(filter(mask_width, leaves(group.action_space)))
+            for name, group in self._groups.items()
+        }
+        self._readers = {
+            name: ActionReader(group.action_space, _counted_from_start, "Follow `action_spec`")
             for name, group in self._groups.items()
         }
         self._next_seed: int | None = None
@@ -126,13 +131,12 @@ class RunnerEnv(EnvBase):
     @all_or_reset
     def _step(self, tensordict: TensorDict) -> TensorDict:
         rows = self._rows(tensordict, "_step")
-        for name in self._groups:
+        actions = {}
+        for name, group in self._groups.items():
             # `rollout(break_when_all_done=True)` leaves this in each group, then trips over it.
             tensordict.pop((name, "_neg_step"), None)
-        actions = {
-            name: _actions(group.action_space, tensordict.get((name, "action")), rows)
-            for name, group in self._groups.items()
-        }
+            chosen = _by_own_keys(group.action_space, tensordict.get((name, "action")))
+            actions[name] = at(self._readers[name].read(chosen), rows)
         only = next(iter(actions.values()))
         shown, batch = self._terminal_first.step(actions if len(actions) > 1 else only, rows)
         result = self._remember(shown, batch.faulted)
@@ -245,11 +249,14 @@ def _tensors(space: Any, value: Any) -> Any:
     return {str(key): _tensors(part, value[key]) for key, part in parts}
 
 
-def _actions(space: Space[Any], chosen: Any, rows: list[int]) -> Any:
-    arrays = []
-    for leaf in leaves(space):
-        tensor = chosen.get(_keys(leaf)) if leaf.path else chosen
-        array = action_array(tensor, tuple(tensor.shape[:2]), leaf.shape)
-        # TorchRL counts choices from zero.
-        arrays.append(shifted(array[rows], getattr(leaf.space, "start", None)))
-    return nest(space, arrays)
+def _by_own_keys(space: Any, value: Any) -> Any:
+    """A tensordict's keys are text, whatever those of the space are."""
+    if (parts := children(space)) is None:
+        return value
+    return {key: _by_own_keys(part, value.get(str(key))) for key, part in parts}
+
+
+def _counted_from_start(leaf: Leaf, tensor: Any) -> np.ndarray:
+    """TorchRL counts choices from zero."""
+    array = action_array(tensor, tuple(tensor.shape[:2]), leaf.shape)
+    return shifted(array, getattr(leaf.space, "start", None))
