@@ -43,7 +43,7 @@ def status(
         for key, value in figures.items():
             if value is not None:
                 echo(f"  {key.replace('_', ' '):<18}{round(value, 3):,}")
-        for line in tag_table(report.get("by_tag", {}), _MOST_TAGS_SHOWN):  # older servers lack it
+        for line in tag_table(report["by_tag"], _MOST_TAGS_SHOWN):
             echo(f"  {line}")
         for client in found["clients"]:
             if client["game"] == game:

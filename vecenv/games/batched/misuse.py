@@ -58,8 +58,9 @@ def check_instance(game: Any) -> None:
 def check_returned(built: Any, num_envs: int | None) -> None:
     """Raise if a factory has returned a batched engine that cannot be used.
 
-    `num_envs` is what the factory was told, if anything. Without it, a `VectorEnv` of one passes
-    for a plain env, except for an EnvPool pool, whose spaces lack the extra axis.
+    `num_envs` is what the factory was told, if anything. A factory that was not told is called for
+    each env, so it may return a `VectorEnv` of one, which is played as a game with an extra axis.
+    An EnvPool pool cannot be played so, because its spaces lack that axis.
     """
     _refuse_bare(built)
     if not isinstance(built, VectorEnv):
