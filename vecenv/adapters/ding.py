@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -135,7 +136,8 @@ class EnvManager:
         if self._team:
             self.action_space = batch_space(self.action_space, len(envs.agents))
         remedy = f"Give each env an action in {self.action_space}"
-        self._actions = ActionReader(envs.spec.action_space, self._stack, remedy)
+        as_array = functools.partial(_stack, len(envs.agents))
+        self._actions = ActionReader(envs.spec.action_space, as_array, remedy)
         self.reward_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
         adapter_access.keep_every_info(envs)
 
@@ -296,11 +298,6 @@ class EnvManager:
         for row, env in enumerate(shown.env_ids):
             self._ready[env] = self._observation(shown, row)
 
-    def _stack(self, leaf: Leaf, by_env: Sequence[Any]) -> np.ndarray:
-        lead = (len(self.runner.agents),)
-        shape = (*lead, *leaf.shape)  # a lone agent's action may lack the first axis
-        return np.stack([action_array(one, lead, leaf.shape).reshape(shape) for one in by_env])
-
     def _observation(self, shown: Shown, row: int) -> Any:
         if not self._team:
             return at(shown.obs[self._group], (row, 0))
@@ -329,6 +326,11 @@ class EnvManager:
         if self._masks.space is not None:
             parts["action_mask"] = self._masks.space
         return spaces.Dict(parts)
+
+
+def _stack(agents: int, leaf: Leaf, by_env: Sequence[Any]) -> np.ndarray:
+    shape = (agents, *leaf.shape)  # a lone agent's action may lack the first axis
+    return np.stack([action_array(one, (agents,), leaf.shape).reshape(shape) for one in by_env])
 
 
 def _floats(*shape: int) -> Space[Any]:

@@ -19,6 +19,7 @@ class ActionReader:
 
     Args:
         as_array: Makes the array for a leaf of the space, from what the trainer gave for it.
+            A method of the adapter would make a cycle, which keeps a dropped runner alive.
         remedy: Ends the error for actions that cannot be read.
     """
 

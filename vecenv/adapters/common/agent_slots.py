@@ -51,7 +51,8 @@ class Slots:
         self.count = envs.num_envs * self.width
         self._space = envs.spec.action_space
         remedy = f"Give an action for each of the {self.count} sub-envs, or arrays of as many rows"
-        self._reader = ActionReader(self._space, self._by_game, remedy)
+        as_array = functools.partial(_by_game, envs.num_envs, self.width)
+        self._reader = ActionReader(self._space, as_array, remedy)
         self._parts = children(self._space)
         # For each game, the two flags and the last observation of every agent who has left it.
         self._left: list[dict[int, tuple[Any, Any, Any]]] = [{} for _ in range(envs.num_envs)]
@@ -81,17 +82,6 @@ class Slots:
         if isinstance(self._space, spaces.Dict) or len(actions) != len(self._parts or ()):
             return True
         return lists_hold_rows and len(actions) == self.count and not isinstance(actions, tuple)
-
-    def _by_game(self, leaf: Leaf, given: Any) -> np.ndarray:
-        array = given
-        if type(given) is not np.ndarray or given.shape[1:] != leaf.shape:
-            array = action_array(given, (self.count,), leaf.shape)
-        if array.shape[:1] != (self.count,):
-            raise (ActionError if array.ndim else _LoneAction)(
-                f"actions{format_path(leaf.path)} has shape {array.shape}; give a row for each of "
-                f"the {self.count} sub-envs ({self.envs.num_envs} games of {self.width} agents)"
-            )
-        return array.reshape(self.envs.num_envs, self.width, *array.shape[1:])
 
     def endings(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, dict[int, Any]]:
         """Terminated, truncated, and the last observation of each slot whose episode has ended.
@@ -155,6 +145,18 @@ class Slots:
 
 class _LoneAction(ActionError, TypeError):
     """Gymnasium raises a `TypeError` for actions that cannot be iterated over."""
+
+
+def _by_game(games: int, agents: int, leaf: Leaf, given: Any) -> np.ndarray:
+    array, count = given, games * agents
+    if type(given) is not np.ndarray or given.shape[1:] != leaf.shape:
+        array = action_array(given, (count,), leaf.shape)
+    if array.shape[:1] != (count,):
+        raise (ActionError if array.ndim else _LoneAction)(
+            f"actions{format_path(leaf.path)} has shape {array.shape}; give a row for each of "
+            f"the {count} sub-envs ({games} games of {agents} agents)"
+        )
+    return array.reshape(games, agents, *array.shape[1:])
 
 
 def _owned(value: Any) -> Any:
