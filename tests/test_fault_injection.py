@@ -5,7 +5,8 @@ import pickle
 
 import gymnasium
 import pytest
-from fault_games import Clock, make, step
+from fault_games import Clock, step
+from making import make
 
 import vecenv
 from vecenv import ConfigError, GameError

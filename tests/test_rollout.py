@@ -78,6 +78,21 @@ def test_an_episode_says_at_which_step_of_its_rollout_it_ended(mode, how):
         assert {each.step for each in envs.stats.episodes} == {None}
 
 
+@pytest.mark.parametrize("how", [{}, {"overlap": True}, {"first_ready": True}])
+@pytest.mark.parametrize("mode", ["next_step", "disabled"])
+def test_the_runner_keeps_its_own_mode(mode, how):
+    with counters(autoreset=mode) as envs:
+        Collector(envs, next_legal, **how).collect(3)
+        batch = envs.step(next_legal(envs.observe())[0])
+        assert batch.done.tolist() == [True, False, False]
+        assert batch.state[0].tolist() == batch.final_state[0].tolist() == [1, 2]
+        if mode == "next_step":
+            assert envs.step(next_legal(batch)[0]).state[0].tolist() == [2, 0]
+        else:
+            with pytest.raises(vecenv.NotSteppingError, match="reset"):
+                envs.step(next_legal(batch)[0])
+
+
 def test_rollouts_continue_from_one_another():
     with counters() as envs, counters() as others:
         collector = Collector(envs, next_legal)

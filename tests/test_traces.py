@@ -210,7 +210,6 @@ def request(**changes):
     ("change", "cause"),
     [
         ({"options": [1]}, "at episode.options, "),
-        ({"attributes": {"_vecenv.discard": 1}}, "_vecenv.*attributes"),
         ({"attributes": {"push()": 1}}, "at episode.attributes, "),
         ({"requests": [request(name=3)]}, r"at episode.requests\[0\].name, "),
         ({"requests": [request(after=2), request()]}, "out of order"),

@@ -25,7 +25,8 @@ from vecenv.spec.family import Family, Outcome
 from vecenv.spec.game import BatchArrays, BatchedGame, Game, GameSpec, GameWrapper, Timestep
 from vecenv.spec.groups import GroupSpec, Spec
 from vecenv.supervisor.env_context import ProcessInfo, current_env_id
-from vecenv.table.stats import Episode, Fault, Stats
+from vecenv.table.episodes import Episode
+from vecenv.table.stats import Fault, Stats
 
 if TYPE_CHECKING:
     from vecenv.adapters.xuance.envs import (
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from vecenv.rollout.lineup import Lineup
     from vecenv.rollout.tournaments import tournament
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "ActionError",
@@ -105,7 +106,7 @@ for _class in filter(None, map(globals().get, __all__)):
         _class.__module__ = __name__
 
 # Those of earlier releases name these.
-for _name in ("family", "game", "scope", "stats"):
+for _name in ("core", "family", "game", "scope", "stats"):
     sys.modules[f"vecenv.{_name}"] = sys.modules[__name__]
 for _name in ("env_context", "errors", "family", "game", "spec", "stats"):
     sys.modules[f"vecenv.core.{_name}"] = sys.modules[__name__]

@@ -21,18 +21,10 @@ PACKAGE = Path(__file__).resolve().parent
 STAMP = PACKAGE / f"built.{sys.implementation.cache_tag}.txt"  # a clone may have several
 
 _MODULES = """
-    table.field spec.named_tuples table.buffers table.legal_actions worker.reply spec.figures
-    table.tally
-    supervisor.interrupts spec.seeding
-    worker.stepper worker.game_calls worker.packing worker.episode_rules worker.monitor
-    worker.snapshot worker.batched_calls worker.global_generators
-    runner.scheduler runner.env_state runner.slots runner.actions runner.presenter
-    runner.batch runner.delivery runner.masked_choice runner.call_guard
-    store.tape runner.journal.journal
-    hosts.local.backend hosts.local.handle hosts.local.handover hosts.local.packets
-    hosts.local.waiter
-    games.common.agent_dicts games.gymnasium.steps games.pettingzoo.parallel_steps games.smac.steps
-    games.pettingzoo.turns games.xuance.ledger games.common.global_state
+    table.field table.table table.rules table.kernels runner.states runner.journal store.tape
+    worker.lifted worker.packing worker.snapshot worker.global_generators
+    games.common.agent_dicts games.common.global_state games.gymnasium.steps games.smac.steps
+    games.pettingzoo.parallel_steps games.pettingzoo.turns games.xuance.ledger
     games.mpe.maths games.mpe.world games.mpe.scenarios
 """
 if sys.platform == "linux":

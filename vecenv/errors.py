@@ -7,6 +7,7 @@ import enum
 import importlib
 import shlex
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TypeVar
@@ -49,7 +50,7 @@ class FailureCode(enum.Enum):
     FIXED_SETTING = "fixed-setting"  # an engine would never read the attribute
     TOO_LARGE = "too-large"  # a batch of such games would be past a limit
     NOT_FINITE = "not-finite"
-    DISCARDED = "discarded"  # nothing: the runner has asked for the game to be closed
+    INTERRUPTED = "interrupted"  # in the caller's own thread
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Failure:
         detail: The traceback, stack or end of the log, as far as known.
         blamed: False for an env that only shared its process with the one that failed.
         has_neighbours: Its worker lives on, and has other games.
+        is_final: A standby has met it twice with one seed, so that seed is not tried again.
         fact: The heart of `cause`, without its context or remedy. Empty where that is all of it.
         exception: What the game raised, if it runs in the caller's process.
         trace, advice: The file that its episode was saved to, and the line on how to replay that.
@@ -74,6 +76,7 @@ class Failure:
     code: FailureCode = FailureCode.OTHER
     fact: str = ""
     has_neighbours: bool = False
+    is_final: bool = False
     exception: Exception | None = field(default=None, compare=False, repr=False)
     trace: str | None = None
     advice: str = ""
@@ -84,13 +87,10 @@ class Failure:
         return self.kind is not FailureKind.ERROR or self.phase is Phase.START
 
 
-DISCARDED = Failure(FailureKind.FAULT, Phase.IDLE, blamed=False, code=FailureCode.DISCARDED)
-
-
 class LostGames(dict[int, Failure]):
     """Why some envs have no game. Each reason waits to be the answer to its env's next command."""
 
-    def report(self, envs: tuple[int, ...], phase: Phase) -> dict[int, Failure]:
+    def report(self, envs: Iterable[int], phase: Phase) -> dict[int, Failure]:
         return {env: self.pop(env, Failure(FailureKind.UNBUILT, phase)) for env in envs}
 
 

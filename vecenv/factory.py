@@ -9,41 +9,39 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from vecenv.arguments import (
     MOST_ENVS,
     MOST_WORKERS,
-    Default,
     choice,
     count_within,
-    flag,
     mapping,
-    mode,
     optional,
     positive,
     require_int,
 )
 from vecenv.errors import ConfigError
 from vecenv.games.common.naming import Factory
-from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
-from vecenv.hosts import Backend
+from vecenv.games.registry.names import factory_for
+from vecenv.hosts import Host
 from vecenv.hosts.cpus import usable_cpus
-from vecenv.runner.runner import Runner, RunnerConfig
-from vecenv.spec.family import Family, find_family
+from vecenv.runner.engine import Engine, Order
+from vecenv.runner.runner import Runner
+from vecenv.runner.specs import Join
+from vecenv.settings import TRACED, Settings, names
+from vecenv.spec.abilities import ModeError
+from vecenv.spec.family import Family
 from vecenv.spec.game import Game, GameSpec
-from vecenv.spec.groups import Autoreset, InfoPolicy, common_spec
-from vecenv.spec.padding import checked_cover, differ, joined_spec
+from vecenv.spec.groups import Autoreset, common_spec
+from vecenv.spec.padding import JoinedSpec, checked_cover, differ, joined_spec
 from vecenv.spec.seeding import Seed, env_seeds
-from vecenv.store.origin import Origin
+from vecenv.store.trace import Origin
 from vecenv.store.trace_folder import prepare_folder
+from vecenv.supervisor.forwarded_logs import log_levels
 from vecenv.values.copying import own_copy
-from vecenv.worker.abilities import ModeError
-from vecenv.worker.logs import log_levels
-from vecenv.worker.messages import Builder, StepperConfig
+from vecenv.worker.commands import Builder
 
-_DEFAULT_INFOS = Default("final")
+_Entry = tuple[Any, Mapping[str, Any]]  # an env's game and its options
 _NO_KWARGS: Mapping[str, Any] = {}  # one object, so that envs without options share a builder
 
 
@@ -53,32 +51,32 @@ def make(
     *,
     game_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     workers: int | None = None,
-    standby: int = 0,
+    standby: int = Settings.standby,
     seed: Seed = None,
-    autoreset: str = "same_step",
-    copy: bool = True,
-    pad: bool = False,
-    infos: str = _DEFAULT_INFOS,
-    state: bool = True,
-    family: Family | str | None = None,
-    max_episode_steps: int | None = None,
-    step_timeout_s: float | None = 60.0,
-    reset_timeout_s: float | None = 300.0,
-    start_timeout_s: float | None = 600.0,
-    close_timeout_s: float = 5.0,
-    max_restarts: int = 3,
-    on_error: str = "raise",
-    on_fault: str = "cut",
-    journal: bool | str | os.PathLike[str] = False,
-    check_finite: bool = False,
-    check_masks: bool = True,
-    clip_actions: bool = False,
+    autoreset: str = Settings.autoreset,
+    copy: bool = Settings.copy,
+    pad: bool = Settings.pad,
+    infos: str = Settings.infos,
+    state: bool = Settings.state,
+    family: Family | str | None = Settings.family,
+    max_episode_steps: int | None = Settings.max_episode_steps,
+    step_timeout_s: float | None = Settings.step_timeout_s,
+    reset_timeout_s: float | None = Settings.reset_timeout_s,
+    start_timeout_s: float | None = Settings.start_timeout_s,
+    close_timeout_s: float = Settings.close_timeout_s,
+    max_restarts: int = Settings.max_restarts,
+    on_error: str = Settings.on_error,
+    on_fault: str = Settings.on_fault,
+    journal: bool | str | os.PathLike[str] = Settings.journal,
+    check_finite: bool = Settings.check_finite,
+    check_masks: bool = Settings.check_masks,
+    clip_actions: bool = Settings.clip_actions,
     backend: str = "local",
     transforms: Sequence[Callable[[Game], Game]] = (),
     start_method: str = "spawn",
-    recycle_after_episodes: int | None = None,
-    recycle_above_mb: float | None = None,
-    stats_window: int = 100,
+    recycle_after_episodes: int | None = Settings.recycle_after_episodes,
+    recycle_above_mb: float | None = Settings.recycle_above_mb,
+    stats_window: int = Settings.stats_window,
     ray_actors: int | None = None,
     ray_options: Mapping[str, Any] | None = None,
 ) -> Runner:
@@ -148,27 +146,28 @@ def make(
         GameError: A game raised while it was being built.
         RestartLimitError: A game kept crashing or hanging while it was being built.
     """
-    given = dict(locals())
-    builders = _builders(given)
-    config = checked_config(len(builders), given)
+    given = {name: value for name, value in locals().items() if name in names()}
+    entries = _for_each_env(game, game_kwargs, num_envs)
+    settings = _checked(len(entries), given)
+    builders = _builders(entries, transforms, _is_list(game_kwargs) or settings.pad)
+    order = _order(game, entries, transforms, seed, settings, given)
     if workers is None and sys.platform != "win32" and builders[0].wants_one_worker:
         workers = 1
-    settings = _settings(config, given)
-    hosted, workers = _with_standbys(config, settings.standby, workers)
-    builders = {index: builders[hosted.callers_env(index)] for index in range(hosted.num_envs)}
+    workers = _workers(workers, settings)
+    by_row = {row: builders[settings.env_of(row)] for row in range(settings.num_rows)}
     choice("start_method", start_method, ("spawn", "forkserver", "fork"))
     if choice("backend", backend, ("local", "ray")) == "local":
         if ray_actors is not None or ray_options is not None:
             raise ConfigError('ray_actors and ray_options do nothing without backend="ray"')
-        return Runner(_local_backend(hosted, builders, workers, start_method), config, settings)
+        return Runner(Engine(_local_host(settings, by_row, workers, start_method), settings, order))
     if start_method == "fork":
         raise ConfigError('a Ray actor has threads, so it cannot use start_method="fork"')
-    from vecenv.hosts.remote.ray import ray_backend
+    from vecenv.hosts.remote.ray import ray_host
 
-    workers = _remote_workers(workers, len(builders))
     actors = optional(require_int, "ray_actors", ray_actors)
     options = mapping("ray_options", ray_options)
-    return Runner(ray_backend(hosted, builders, workers, actors, options), config, settings)
+    host = ray_host(settings, by_row, 1 if workers == 0 else workers, actors, options)
+    return Runner(Engine(host, settings, order))
 
 
 def connect(
@@ -182,29 +181,8 @@ def connect(
     silence_timeout_s: float = 20.0,
     game_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     workers: int | None = None,
-    standby: int = 0,
     seed: Seed = None,
-    autoreset: str = "same_step",
-    copy: bool = True,
-    pad: bool = False,
-    infos: str = _DEFAULT_INFOS,
-    state: bool = True,
-    family: Family | str | None = None,
-    max_episode_steps: int | None = None,
-    step_timeout_s: float | None = 60.0,
-    reset_timeout_s: float | None = 300.0,
-    start_timeout_s: float | None = 600.0,
-    close_timeout_s: float = 5.0,
-    max_restarts: int = 3,
-    on_error: str = "raise",
-    on_fault: str = "cut",
-    journal: bool | str | os.PathLike[str] = False,
-    check_finite: bool = False,
-    check_masks: bool = True,
-    clip_actions: bool = False,
-    recycle_after_episodes: int | None = None,
-    recycle_above_mb: float | None = None,
-    stats_window: int = 100,
+    **settings: Any,
 ) -> Runner:
     """Return a runner whose games run on a server that `vecenv serve` has started.
 
@@ -223,6 +201,7 @@ def connect(
             this long. A slow game does not silence it.
         workers: The number of workers on the server. `None` gives one for each of its CPUs. 0 gives
             one worker, because no game runs in the server's own process.
+        **settings: Any others of `make`, but for `transforms`, `backend`, `start_method` and Ray's.
 
     Raises:
         ServiceError: The server cannot be reached, is full, or rejects the token.
@@ -230,196 +209,116 @@ def connect(
             size.
         GameError: A game raised while it was being built.
     """
-    given = dict(locals())
     from vecenv.hosts.remote.grpc.channels import Target
-    from vecenv.hosts.remote.grpc.link import grpc_backend
+    from vecenv.hosts.remote.grpc.link import grpc_host
 
+    if unknown := sorted(settings.keys() - names()):
+        raise TypeError(f"connect() got an unexpected keyword argument {unknown[0]!r}")
     if not isinstance(game, str):
         raise ConfigError(f"game must be the name of one that the server offers, not {game!r}")
-    kwargs = [own for _, own in _for_each_env(given)]
-    config = checked_config(len(kwargs), given)
-    settings = _settings(config, given)
-    hosted, workers = _with_standbys(config, settings.standby, workers)
-    backend = grpc_backend(
+    entries = _for_each_env(game, game_kwargs, num_envs)
+    checked = _checked(len(entries), settings)
+    order = _order(game, entries, (), seed, checked, settings)
+    by_row = [entries[checked.env_of(row)][1] for row in range(checked.num_rows)]
+    workers = _workers(workers, checked)
+    host = grpc_host(
         Target(address, token, tls),
         game,
-        [kwargs[hosted.callers_env(env)] for env in range(hosted.num_envs)]
-        if _is_list(game_kwargs)
-        else kwargs[0],
-        hosted,
-        _remote_workers(workers, hosted.num_envs) or 0,
+        by_row if _is_list(game_kwargs) else by_row[0],
+        checked,
+        0 if workers is None else max(workers, 1),
         positive("connect_timeout_s", connect_timeout_s),
         positive("silence_timeout_s", silence_timeout_s),
     )
-    try:
-        return Runner(backend, config, settings)
-    except ConfigError as error:
-        if _is_list(game_kwargs) and "game_kwargs must be an object, not a list" in str(error):
-            raise ConfigError(
-                "the server is too old for a list of game_kwargs; upgrade it"
-            ) from None
-        raise
+    join = functools.partial(_join_on_server, order.join)
+    return Runner(Engine(host, checked, order._replace(join=join)))
 
 
-def checked_config(
-    num_envs: int, given: Mapping[str, Any], levels: Mapping[str, int] | None = None
-) -> StepperConfig:
-    """Check arguments of `make`, given by name, and return the steppers' settings.
+def _checked(num_envs: int, given: Mapping[str, Any], first_env: int = 0) -> Settings:
+    settings = Settings(num_envs=num_envs, log_levels=log_levels(), first_env=first_env, **given)
+    if isinstance(settings.journal, str):
+        return dataclasses.replace(settings, journal=str(prepare_folder(settings.journal)))
+    return settings
 
-    Arguments that are left out have their defaults, and `levels` defaults to this process's log
-    levels.
-    """
-    given = _with_defaults(given)
 
-    def if_given(check: Callable[[str, Any], Any], name: str) -> Any:
-        return optional(check, name, given[name])
-
-    return StepperConfig(
-        num_envs=num_envs,
-        autoreset=mode(Autoreset, "autoreset", given["autoreset"]),
-        infos=mode(InfoPolicy, "infos", given["infos"]),
-        family=find_family(given["family"]),
-        max_episode_steps=if_given(require_int, "max_episode_steps"),
-        restart_on_error=choice("on_error", given["on_error"], ("raise", "restart")) == "restart",
-        start_timeout_s=if_given(positive, "start_timeout_s"),
-        reset_timeout_s=if_given(positive, "reset_timeout_s"),
-        step_timeout_s=if_given(positive, "step_timeout_s"),
-        close_timeout_s=positive("close_timeout_s", given["close_timeout_s"]),
-        recycle_after_episodes=if_given(require_int, "recycle_after_episodes"),
-        recycle_above_mb=if_given(positive, "recycle_above_mb"),
-        state=flag("state", given["state"]),
-        log_levels=log_levels() if levels is None else levels,
-        games_per_env=require_int("games_per_env", given.get("games_per_env", 1)),
-        journal=_journal(given["journal"]) is not False or _resumes(given),
-        check_finite=flag("check_finite", given["check_finite"]),
+def _order(
+    game: Any,
+    entries: list[_Entry],
+    transforms: Sequence[Any],
+    seed: Seed,
+    settings: Settings,
+    given: Mapping[str, Any],
+) -> Order:
+    origin = None
+    if settings.journal:
+        games, kwargs = map(list, zip(*entries, strict=True))
+        origin = Origin(games, own_copy(kwargs), tuple(transforms), settings.as_plain(TRACED))
+    return Order(
+        game if isinstance(game, str) else None,
+        seed,
+        env_seeds(seed, range(settings.num_envs)),
+        functools.partial(_join, settings),
+        given.get("infos", Settings.infos) is not Settings.infos,
+        origin,
     )
 
 
-def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {**(make.__kwdefaults__ or {}), **given}
+def _join(settings: Settings, specs: list[GameSpec]) -> GameSpec:
+    if settings.pad and differ(specs):
+        return joined_spec(specs, settings.family)
+    return common_spec(specs)
 
 
-def _journal(value: Any) -> Any:
-    """Return the checked `journal` argument, which is a bool or a folder's path."""
-    if value is None or isinstance(value, (bool, np.bool_)):
-        return bool(value)
-    if not isinstance(value, (str, os.PathLike)) or not os.fspath(value):
-        raise ConfigError(f"journal must be True, False or the path of a folder, not {value!r}")
-    return value
-
-
-def _resumes(given: Mapping[str, Any]) -> bool:
-    return choice("on_fault", given["on_fault"], ("cut", "resume")) == "resume"
-
-
-def _origin(config: StepperConfig, given: Mapping[str, Any]) -> Origin:
-    entries, family = _for_each_env(given), config.family
-    return Origin(
-        [game for game, _ in entries],
-        own_copy([kwargs for _, kwargs in entries]),
-        tuple(given.get("transforms", ())),
-        {
-            "max_episode_steps": config.max_episode_steps,
-            "state": config.state,
-            "check_finite": config.check_finite,
-            "pad": flag("pad", given["pad"]),
-            "infos": config.infos.value,
-            "family": family and dataclasses.asdict(family),
-        },
-    )
-
-
-def _settings(config: StepperConfig, given: Mapping[str, Any]) -> RunnerConfig:
-    folder, on_server = _journal(given["journal"]), "address" in given
-    return RunnerConfig(
-        name=given["game"] if isinstance(given["game"], str) else None,
-        seed=given["seed"],
-        seeds=env_seeds(given["seed"], range(config.num_envs)),
-        chose_infos=given["infos"] is not _DEFAULT_INFOS,
-        standby=require_int("standby", given["standby"], least=0),
-        copy=flag("copy", given["copy"]),
-        pad=flag("pad", given["pad"]),
-        max_restarts=require_int("max_restarts", given["max_restarts"], least=0),
-        check_masks=flag("check_masks", given["check_masks"]),
-        clip_actions=flag("clip_actions", given["clip_actions"]),
-        stats_window=require_int("stats_window", given["stats_window"]),
-        resumes=_resumes(given),
-        origin=_origin(config, given) if config.journal else None,
-        trace_folder=None if isinstance(folder, bool) else prepare_folder(folder),
-        join=functools.partial(_join, flag("pad", given["pad"]), on_server, config.family),
-        on_server=on_server,
-    )
-
-
-def _join(pad: bool, on_server: bool, family: Family | None, specs: list[GameSpec]) -> GameSpec:
-    if not (pad and differ(specs)):
-        return common_spec(specs)
-    if on_server:
+def _join_on_server(join: Join, specs: list[GameSpec]) -> GameSpec:
+    if isinstance(game := join(specs), JoinedSpec):
         raise ConfigError(
             "a server lays out its arrays by one env's roster and sizes, so it cannot pad envs "
             "that differ; connect once for each kind"
         )
-    return joined_spec(specs, family)
+    return game
 
 
-def _with_standbys(config: StepperConfig, standby: int, workers: Any) -> tuple[StepperConfig, Any]:
-    """Return the back end's settings and its number of workers.
-
-    With standbys every instance gets a worker, since a reset holds up all games of its process.
-    """
-    if not standby:
-        return config, workers
-    if workers is not None and not require_int("workers", workers, least=0):
+def _workers(workers: Any, settings: Settings) -> int | None:
+    """With standbys every instance gets one, since a reset holds up all games of its process."""
+    count = optional(require_int, "workers", workers, 0)
+    if settings.standby and count == 0:
         raise ConfigError(
             "standby games reset in processes of their own, so they need workers above 0"
         )
-    count = count_within("num_envs * (standby + 1)", config.num_envs * (standby + 1), MOST_WORKERS)
-    hosted = dataclasses.replace(
-        config, num_envs=count, autoreset=Autoreset.DISABLED, games_per_env=standby + 1
-    )
-    return hosted, count
-
-
-def _workers(workers: Any, num_envs: int) -> int:
-    if (count := require_int("workers", workers, least=0)) > num_envs:
-        raise ConfigError(f"workers={workers} is more than the {num_envs} envs; lower it")
+    if settings.standby or count is None:
+        return settings.num_rows if settings.standby else None
+    if count > settings.num_envs:
+        raise ConfigError(f"workers={workers} is more than the {settings.num_envs} envs; lower it")
     return count_within("workers", count, MOST_WORKERS, least=0)
 
 
-def _remote_workers(workers: Any, num_envs: int) -> int | None:
-    return None if workers is None else max(_workers(workers, num_envs), 1)
-
-
-def _local_backend(
-    config: StepperConfig, builders: Mapping[int, Builder], workers: int | None, start_method: str
-) -> Backend:
+def _local_host(
+    settings: Settings, builders: Mapping[int, Builder], workers: int | None, start_method: str
+) -> Host:
     if workers is None:
         workers = 0 if sys.platform == "win32" else min(usable_cpus(), len(builders))
-    if _workers(workers, len(builders)) == 0:
-        if config.recycle_after_episodes or config.recycle_above_mb:
+    if workers == 0:
+        if settings.recycle_after_episodes or settings.recycle_above_mb:
             raise ConfigError("recycling replaces worker processes, so it needs workers above 0")
-        from vecenv.hosts.inline import InlineBackend
+        from vecenv.hosts.inline import InlineHost
 
-        return InlineBackend(config, builders)
-    from vecenv.hosts.local.backend import LocalBackend
+        return InlineHost(settings, builders)
+    from vecenv.hosts.local.host import LocalHost
 
-    return LocalBackend(config, builders, int(workers), start_method)
+    return LocalHost(settings, builders, workers, start_method)
 
 
-def _for_each_env(given: Mapping[str, Any]) -> list[tuple[Any, Mapping[str, Any]]]:
+def _for_each_env(game: Any, game_kwargs: Any, num_envs: int) -> list[_Entry]:
     """Return each env's game and options. A list of either sets the number of envs."""
-    num_envs = count_within("num_envs", given["num_envs"], MOST_ENVS)
-    for name, what in (("game", "factories"), ("game_kwargs", "dicts of game_kwargs")):
-        if _is_list(entries := given[name]):
+    num_envs = count_within("num_envs", num_envs, MOST_ENVS)
+    for entries, what in ((game, "factories"), (game_kwargs, "dicts of game_kwargs")):
+        if _is_list(entries):
             if not entries or num_envs not in (1, len(entries)):
                 raise ConfigError(
                     f"got {len(entries)} {what} with num_envs={num_envs}; give one for each env"
                 )
             num_envs = len(entries)
-    games, kwargs = (
-        given[name] if _is_list(given[name]) else [given[name]] * num_envs
-        for name in ("game", "game_kwargs")
-    )
+    games, kwargs = (each if _is_list(each) else [each] * num_envs for each in (game, game_kwargs))
     if len(games) != len(kwargs):
         raise ConfigError(f"got {len(games)} factories and {len(kwargs)} dicts of game_kwargs")
     return [
@@ -432,8 +331,9 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, (list, tuple))
 
 
-def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, GameBuilder]:
-    entries, transforms = _for_each_env(given), given["transforms"]
+def _builders(
+    entries: list[_Entry], transforms: Any, may_differ: bool, alone: bool = False
+) -> list[GameBuilder]:
     if not _is_list(transforms) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")
     for transform in transforms:
@@ -441,22 +341,30 @@ def _builders(given: Mapping[str, Any], alone: bool = False) -> dict[int, GameBu
             raise ConfigError(f"give {transform.__name__}(...) in transforms, not the class")
     distinct = {(id(game), id(kwargs)): (game, kwargs) for game, kwargs in entries}
     # One batched game cannot play envs that differ, so each of those gets a game of its own.
-    alone |= len(distinct) > 1 and (_is_list(given["game_kwargs"]) or flag("pad", given["pad"]))
+    alone |= len(distinct) > 1 and may_differ
     built = {
-        key: GameBuilder(names.factory_for(*entry), tuple(transforms), alone)
+        key: GameBuilder(factory_for(*entry), tuple(transforms), alone)
         for key, entry in distinct.items()
     }
-    return {env: built[id(game), id(kwargs)] for env, (game, kwargs) in enumerate(entries)}
+    return [built[id(game), id(kwargs)] for game, kwargs in entries]
 
 
-def make_one_of_many(game: Any, env: int, joined: GameSpec | None, **arguments: Any) -> Runner:
+def make_one_of_many(
+    game: Any,
+    env: int,
+    joined: GameSpec | None,
+    game_kwargs: Mapping[str, Any],
+    transforms: Sequence[Any],
+    seed: Seed,
+    **given: Any,
+) -> Runner:
     """Run one env in this process, with `env` as its id and its game padded to `joined`."""
-    given = _with_defaults({**arguments, "game": game, "num_envs": 1})
-    config = dataclasses.replace(checked_config(1, given), first_env=env)
-    builders, settings = _builders(given, alone=joined is not None), _settings(config, given)
+    entries, settings = _for_each_env(game, game_kwargs, 1), _checked(1, given, env)
+    (builder,) = _builders(entries, transforms, False, alone=joined is not None)
+    order = _order(game, entries, transforms, seed, settings, given)
     if joined is not None:
-        settings = dataclasses.replace(settings, join=functools.partial(checked_cover, joined))
-    return Runner(_local_backend(config, builders, 0, ""), config, settings)
+        order = order._replace(join=functools.partial(checked_cover, joined))
+    return Runner(Engine(_local_host(settings, {0: builder}, 0, ""), settings, order))
 
 
 def make_in_a_working_mode(game: Any, *arguments: Any, **settings: Any) -> Runner:

@@ -138,22 +138,25 @@ class _SharedCounts:
 
     def count(self, event: str) -> int:
         """Record an event, and return how often it had happened before."""
-        lines: list[bytes] = []
-        if os.path.isfile(self._path):
-            with contextlib.suppress(OSError), open(self._path, "rb") as file:
-                lines = file.read(os.fstat(file.fileno()).st_size).splitlines()
-        if self._name not in lines:  # elsewhere, the same path may name an unrelated file
+        if self._name not in self._lines():  # elsewhere, the same path may name an unrelated file
             raise ConfigError(
                 "Inject's once and probability need the process that made it to be running on "
                 "this machine; use step or episode instead"
             )
         line = b"%s %s" % (self._name, event.encode())
-        self._append(line)
-        return lines.count(line)
+        return self._lines(self._append(line)).count(line) - 1  # two at once get different counts
 
-    def _append(self, line: bytes) -> None:
+    def _lines(self, end: int | None = None) -> list[bytes]:
+        if os.path.isfile(self._path):
+            with contextlib.suppress(OSError), open(self._path, "rb") as file:
+                return file.read(end or os.fstat(file.fileno()).st_size).splitlines()
+        return []
+
+    def _append(self, line: bytes) -> int:
+        """Gives where the line ends."""
         with open(self._path, "ab", buffering=0) as file:
             file.write(line + b"\n")
+            return file.tell()
 
 
 @dataclass

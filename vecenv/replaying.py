@@ -14,9 +14,9 @@ from vecenv.errors import ConfigError, GameError, RestartLimitError, explained
 from vecenv.factory import make_one_of_many
 from vecenv.faults import Inject
 from vecenv.games.common.naming import Factory
-from vecenv.runner import control
+from vecenv.runner import traces
 from vecenv.runner.batch import Batch
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.family import SUMMARY_KEYS, Family
 from vecenv.spec.game import Game
 from vecenv.store import stored, trace
@@ -108,7 +108,7 @@ class Replay:
             yield envs
 
     def _check_fit(self, envs: Runner) -> None:
-        layout = control.layout_of(envs)
+        layout = engine_of(envs).layout
         if (objection := stored.shapes_objection(self.trace.shapes, layout)) is not None:
             lacks = "".join(f"; it could not hold {what}" for what in self.trace.left_out)
             raise ConfigError(f"{self._path} is of {objection}{lacks}")
@@ -117,7 +117,7 @@ class Replay:
 
     def play(self, envs: Runner) -> Iterator[Batch]:
         with _faults_as_errors():
-            yield from control.play_tape(envs, self.trace.tape)
+            yield from traces.play(engine_of(envs), self.trace.tape)
 
 
 @contextlib.contextmanager

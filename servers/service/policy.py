@@ -10,9 +10,8 @@ from typing import Any
 from vecenv.errors import VecEnvError
 from vecenv.games.common.naming import suggest
 from vecenv.values.harmless import is_harmless
+from vecenv.worker.commands import Call, Command, Request, Reset, Start, Verb
 from vecenv.worker.game_settings import is_kept_call, method_of
-from vecenv.worker.messages import Call, Command, Request, Reset, Start, Verb
-from vecenv.worker.own_requests import KIND, OPEN_TO_CLIENTS, OPTIONS
 
 
 class Refusal(VecEnvError):
@@ -90,14 +89,18 @@ class Policy:
 
     def _judge_request(self, game: str, request: Request) -> str | None:
         verb, name = request.verb, request.name
-        if name in OPEN_TO_CLIENTS:
+        if verb in (Verb.ABOUT, Verb.CHECK, Verb.SHARERS):
             return None
-        if name == OPTIONS and len(request.args) == 1 and isinstance(request.args[0], dict | None):
-            return self._judge_options(game, request.args[0] or {})
+        if verb is Verb.SOURCE:
+            return "its games cannot leave it"
+        if verb is Verb.OPTIONS:
+            if not isinstance(options := request.args[0], dict | None):
+                return "options must be a dict"
+            return self._judge_options(game, options or {})
         if verb is Verb.SET and is_kept_call(name):
             verb, name = Verb.CALL, method_of(name)
-        elif name == KIND and request.args:  # of what the client may read or call
-            verb, name = Verb.GET, request.args[0]
+        elif verb is Verb.KIND:  # of what the client may read or call
+            verb = Verb.GET
             if _matches(name, self.methods.get(Verb.CALL, ())):
                 return None
         if verb is Verb.RENDER or _matches(name, self.methods.get(verb, ())):

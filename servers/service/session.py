@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import logging
 import threading
 import time
@@ -13,23 +12,22 @@ from typing import Any
 import grpc
 
 from vecenv import __version__
-from vecenv.arguments import is_tag
+from vecenv.arguments import is_tag, require_int
 from vecenv.errors import ConfigError, FailureKind, VecEnvError
-from vecenv.factory import checked_config
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
 from vecenv.hosts.cpus import usable_cpus
+from vecenv.hosts.remote.far_side import FarSide
 from vecenv.hosts.remote.grpc import codec
 from vecenv.hosts.remote.grpc.schema import SCHEMA
-from vecenv.hosts.remote.host import RemoteHost
 from vecenv.hosts.remote.protocol import HostReply, ProtocolError
 from vecenv.servers.service.policy import Limits, Policy, Refusal
 from vecenv.servers.service.totals import GameTotals
+from vecenv.settings import Settings
 from vecenv.spec.family import FAMILIES
 from vecenv.spec.groups import Autoreset
-from vecenv.worker.logs import LogRelay
-from vecenv.worker.messages import Call, Command, Start, Step, StepperConfig
-from vecenv.worker.own_requests import TAG
+from vecenv.supervisor.forwarded_logs import LogRelay
+from vecenv.worker.commands import Step
 
 logger = logging.getLogger("vecenv")
 
@@ -55,7 +53,7 @@ class Session:
         self.peer = peer
         self.game: str | None = None
         self.num_envs = 0
-        self.host: RemoteHost | None = None
+        self.host: FarSide | None = None
         self.began = time.monotonic()
         self.over = threading.Event()
         self.closed = threading.Event()
@@ -70,7 +68,7 @@ class Session:
         self._draining = False
         self._processes_wanted = False
         self._heartbeat_s = 0.0
-        self._due_for_reset: set[int] = set()  # their next step plays nothing and is not counted
+        self._view_size = 0
         self._tags: dict[int, str | None] = {}
         self._logs = LogRelay()
 
@@ -117,31 +115,24 @@ class Session:
         elif kind == "census":
             self._processes_wanted = True
             self.host.wake()
+        elif kind == "tag":
+            tag = request.tag.tag if is_tag(request.tag.tag) else None
+            self._tags.update({env: tag for env in request.tag.env_ids if env < self.num_envs})
         else:
             assert self.game is not None
-            order = codec.read_order(request, self.num_envs)
+            resets = self._settings.autoreset is Autoreset.SAME_STEP
+            order = codec.read_order(request, self.num_envs, resets)
             if isinstance(order.command, Step):
                 self.host.submit(order)
             else:
-                self._note_tags(order.command)
                 self.host.submit(order, self._policy.objection(self.game, order.command))
-
-    def _note_tags(self, command: Command) -> None:
-        given: dict[int, Any] = {}
-        if isinstance(command, Start):
-            pairs = zip(command.env_ids, command.attributes, strict=True)
-            given = {env: attributes[TAG] for env, attributes in pairs if TAG in attributes}
-        elif isinstance(command, Call):
-            given = {
-                e: r.args[0] for e, r in zip(*command, strict=True) if r.name == TAG and r.args
-            }
-        self._tags.update({env: tag if is_tag(tag) else None for env, tag in given.items()})
 
     def _open(self, message: Any) -> None:
         limits, count = self._limits, message.num_envs
         workers = message.workers or min(usable_cpus(), count, limits.max_workers)
         given, settings = codec.read_open(message)
-        counting = ", counting standby games," if "games_per_env" in settings else ""
+        games = require_int("games_per_env", settings.pop("games_per_env", 1))
+        counting = ", counting standby games," if games > 1 else ""
         for what, asked, most in (
             ("envs", count, limits.max_envs),
             ("workers", workers, limits.max_workers),
@@ -154,10 +145,14 @@ class Session:
                 )
         if not 0 < workers <= count:
             raise ConfigError(f"{workers} workers cannot share {count} envs; give each one or more")
+        if count % games:
+            raise ConfigError(f"{count} envs are no multiple of games_per_env={games}")
         levels = codec.read_log_levels(message)
         kwargs = [self._policy.game_kwargs(message.game, each) for each in given]
         try:
-            self._config = config = _bounded(checked_config(count, settings, levels))
+            own = {"log_levels": levels, "max_batch_bytes": limits.max_batch_mb * 2**20}
+            settings |= {"num_envs": count // games, "standby": games - 1, **own}
+            self._settings = _bounded(Settings(**settings))
             alone = len(kwargs) > 1
             built = [GameBuilder(names.resolve(message.game, each), (), alone) for each in kwargs]
         except (TypeError, ValueError) as error:
@@ -169,8 +164,7 @@ class Session:
         self.game, self.num_envs = message.game, count
         self._totals = self._totals_by_game[message.game]
         builders = {env: built[env % len(built)] for env in range(count)}
-        config = dataclasses.replace(config, max_batch_bytes=limits.max_batch_mb * 2**20)
-        self.host = RemoteHost(config, builders, workers, limits.max_workers)
+        self.host = FarSide(self._settings, builders, workers, limits.max_workers)
         logger.info("%s opened %d envs of %s", self.peer, count, self.game)
         self._settled.set()
 
@@ -195,7 +189,7 @@ class Session:
         self.over.set()
         self.closed.wait(2 * LONGEST_CLOSE_S)
 
-    def _relay(self, host: RemoteHost) -> Iterator[bytes]:
+    def _relay(self, host: FarSide) -> Iterator[bytes]:
         quiet_since = time.monotonic()
         tick_s = min(self._heartbeat_s or _TICK_S, _TICK_S)
         while not (self._refusal or self._quitting or self.over.is_set()):
@@ -203,7 +197,9 @@ class Session:
                 return
             for answer in host.answers(tick_s):
                 self._count(answer, host)
-                yield codec.write_answer(answer)
+                if answer.columns is not None:
+                    self._view_size = len(answer.columns.view)
+                yield codec.write_answer(answer, self._view_size)
                 quiet_since = time.monotonic()
             if self._processes_wanted:
                 self._processes_wanted = False
@@ -214,33 +210,28 @@ class Session:
                 yield _HEARTBEAT
                 quiet_since = time.monotonic()
 
-    def _count(self, answer: HostReply, host: RemoteHost) -> None:
-        reply, played = answer.reply, len(answer.shown)
-        if self._due_for_reset:
-            played -= len(self._due_for_reset.intersection(answer.shown))
-            self._due_for_reset.difference_update(answer.shown)
+    def _count(self, answer: HostReply, host: FarSide) -> None:
+        reply = answer.reply
         if answer.results:
-            self._totals.add_step(played, answer.latency_s)
-        if reply.is_ordinary():
+            self._totals.add_step(answer.played, answer.latency_s)
+        if reply.is_ordinary() and answer.episodes is None:
             return
-        for entry in itertools.chain(*reply.logs.values()):
+        for entry in reply.logs:
             if entry["levelno"] >= logging.WARNING:  # the client chooses the levels
                 self._logs.deliver(entry)
-        if self._config.autoreset is Autoreset.NEXT_STEP:
-            self._due_for_reset.update(reply.episodes)
         declared = None if host.game is None else host.game.family
         own = FAMILIES.get(declared) if isinstance(declared, str) else declared
-        self._totals.add_news(reply, own, self._config.family in (None, own), self._tags)
+        self._totals.add_news(answer, own, self._settings.family in (None, own), self._tags)
         for cause in {f.cause for f in reply.failures.values() if f.kind is FailureKind.FAULT}:
             logger.warning("%s has a fault: %s", self.peer, cause)
 
 
-def _bounded(config: StepperConfig) -> StepperConfig:
+def _bounded(settings: Settings) -> Settings:
     """No client may make the server spin, or hold up its stopping."""
     deadlines: dict[str, Any] = {
         name: max(value, _SHORTEST_PERIOD_S)
         for name in ("start_timeout_s", "reset_timeout_s", "step_timeout_s")
-        if (value := getattr(config, name)) is not None
+        if (value := getattr(settings, name)) is not None
     }
-    close_s = min(config.close_timeout_s, LONGEST_CLOSE_S)
-    return dataclasses.replace(config, close_timeout_s=close_s, **deadlines)
+    close_s = min(settings.close_timeout_s, LONGEST_CLOSE_S)
+    return dataclasses.replace(settings, close_timeout_s=close_s, **deadlines)

@@ -8,11 +8,13 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from vecenv.errors import FailureCode, FailureKind
+import numpy as np
+
+from vecenv.errors import FailureKind
+from vecenv.hosts.remote.protocol import HostReply
 from vecenv.spec.family import Family
-from vecenv.table.stats import Fault, Stats
-from vecenv.table.tally import Recorder
-from vecenv.worker.reply import Reply
+from vecenv.table.episodes import Episodes
+from vecenv.table.stats import Fault, Recorder, Stats
 
 LATENCY_BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
 
@@ -28,32 +30,33 @@ class GameTotals:
 
     def add_step(self, played: int, latency_s: float) -> None:
         with self._lock:
-            self._recorder.add_steps(0, played)
+            self._recorder.by_env.steps[0] += played
             self._latencies[bisect.bisect_left(LATENCY_BOUNDS_S, latency_s)] += 1
             self._latency_sum_s += latency_s
 
     def add_news(
         self,
-        reply: Reply,
+        answer: HostReply,
         family: Family | None,
         judged_by_it: bool,
         tags: Mapping[int, str | None],
     ) -> None:
         """`family` is the game's own. A client's other family would make up names without end."""
         with self._lock:
-            if family is not None:
-                self._recorder.family = family
-            for env, length, returns, outcome, figures, players in reply.episodes.values():
-                if not judged_by_it:
-                    outcome, figures = None, {}
-                identity = 0, None, self._use_tag(tags.get(env))
-                self._recorder.add_episode(
-                    (0, length, returns, outcome, figures, players, *identity)
+            recorder = self._recorder
+            if family is not None and recorder.by_env.family is None:
+                recorder.choose_family(family)
+            if (episodes := answer.episodes) is not None:
+                own = [self._use_tag(tags.get(env)) for env in episodes.envs.tolist()]
+                if not judged_by_it or family != recorder.by_env.family:
+                    episodes = _unjudged(episodes, len(recorder.by_env.names))
+                recorder.add_episodes(
+                    episodes._replace(envs=np.zeros_like(episodes.envs), tags=own)
                 )
-            for env, failure in reply.failures.items():
-                if failure.kind is FailureKind.FAULT and failure.code is not FailureCode.DISCARDED:
+            for env, failure in answer.reply.failures.items():
+                if failure.kind is FailureKind.FAULT:
                     self._use_tag(tags.get(env))
-                    self._recorder.add_fault(Fault(0, 0.0, "", ""))
+                    recorder.add_fault(Fault(0, 0.0, "", ""))
 
     def _use_tag(self, tag: str | None) -> str | None:
         """Tags past the limit count only towards the game's totals."""
@@ -72,6 +75,12 @@ class GameTotals:
             }
         by_tag = {tag: _finite(each) for tag, each in by_tag.items()}
         return {"stats": _finite(summary), "by_tag": by_tag, "step_latency": latency}
+
+
+def _unjudged(episodes: Episodes, figures: int) -> Episodes:
+    lengths, players, outcomes, returns, _, _ = episodes.record
+    unknown = np.zeros((len(lengths), figures)), np.zeros((len(lengths), figures), bool)
+    return episodes._replace(record=[lengths, players, np.zeros_like(outcomes), returns, *unknown])
 
 
 def _finite(summary: Mapping[str, Any]) -> dict[str, Any]:

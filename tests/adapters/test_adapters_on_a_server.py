@@ -6,7 +6,7 @@ from serving import Server
 import vecenv
 from vecenv.adapters.common.slot_games import SlotGames
 from vecenv.adapters.gymnasium import wrap
-from vecenv.worker.messages import Request, Verb
+from vecenv.worker.commands import Request, Verb
 from vecenv.worker.own_requests import SOURCE
 
 GAME = "python:adapter_games:Walk"

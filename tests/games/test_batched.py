@@ -96,7 +96,9 @@ def test_recycling_and_loops_that_need_subsets_are_refused():
     with pytest.raises(ConfigError, match="recycled"):
         engine(False, workers=1, recycle_after_episodes=2)
     with engine(False, True, NEXT, autoreset=NEXT) as envs:
-        with pytest.raises(ConfigError, match='pass autoreset="same_step"'):
+        assert vecenv.evaluate(envs, envs.sample_actions, 5)["episodes"] == 5
+    with engine(False, False, NEXT, autoreset=NEXT) as envs:
+        with pytest.raises(ConfigError, match="while the others wait"):
             vecenv.evaluate(envs, envs.sample_actions, 5)
         assert envs.stats.summary()["steps"] == 0
 

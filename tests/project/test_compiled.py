@@ -50,14 +50,14 @@ def test_a_variable_turns_all_of_it_off():
     [
         (lambda path: path.write_text(path.read_text() + "\n"), "source has changed"),
         (
-            lambda path: [so.unlink() for so in path.parent.glob("tally.*.so")],
+            lambda path: [so.unlink() for so in path.parent.glob("rules.*.so")],
             "C compiler",
         ),
     ],
 )
 def test_a_stale_or_partial_build_is_not_used(buildable, tmp_path, spoil, reason):
     shutil.copytree(compiled.PACKAGE, tmp_path / "vecenv")
-    spoil(tmp_path / "vecenv/table/tally.py")
+    spoil(tmp_path / "vecenv/table/rules.py")
     assert reason in output("-m", "vecenv", "--version", cwd=tmp_path)
     assert output("-c", SOURCES, cwd=tmp_path) == "{'py'}"
 

@@ -89,7 +89,8 @@ def test_the_reference_has_every_argument_member_and_extra():
     arguments = [name for row in rows("`vecenv.make(game, num_envs=1, ...)`") for name in row[0]]
     assert {"num_envs", *arguments} == set(inspect.signature(vecenv.make).parameters)
     remote = {name for row in rows("`vecenv.connect`") for name in row[0]}
-    assert remote == set(inspect.signature(vecenv.connect).parameters) - {"num_envs", *arguments}
+    shared = {"num_envs", "settings", *arguments}
+    assert remote == set(inspect.signature(vecenv.connect).parameters) - shared
     with vecenv.make("mock:battle", workers=0) as envs:
         members = {name for name in dir(envs) if not name.startswith("_")}
     assert {name.partition("(")[0] for row in rows("`Runner`") for name in row[0]} == members

@@ -17,14 +17,14 @@ LAYERS = [
     "compiled errors",
     "arguments",
     "spec",
-    "supervisor",
-    "table values",
+    "settings supervisor values",
+    "table",
     "worker games",
     "hosts transforms",
-    "store faults",
-    "runner",
-    "factory episode_log",
-    "adapters bench checking recording replaying rollout servers",
+    "store",
+    "runner faults",
+    "factory episode_log rollout",
+    "adapters bench checking recording replaying servers",
     "cli",
     "__init__ __main__",
 ]
@@ -72,7 +72,7 @@ def test_imports_point_toward_the_core():
         if part(other) != part(module)
         and (HEIGHT[part(other)] >= HEIGHT[part(module)] or part(other) == "servers")
     ]
-    assert wrong == []
+    assert not wrong, wrong
 
 
 def test_no_modules_import_each_other_in_a_circle():
@@ -80,7 +80,7 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_few_modules_lie_loose_and_every_folder_is_installed():
-    assert len(list(ROOT.glob("vecenv/*.py"))) <= 8
+    assert len(list(ROOT.glob("vecenv/*.py"))) <= 9
     listed = (ROOT / "pyproject.toml").read_text()
     packages = [name for name, path in MODULES.items() if path.stem == "__init__"]
     assert [name for name in packages if f'    "{name}",' not in listed] == []
@@ -114,7 +114,9 @@ def test_what_users_pickled_with_the_second_release_loads():
 
 def private_attributes(path, of_self):
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+        if isinstance(node, ast.Attribute) and re.match(
+            "_(?!asdict|fields|make|replace)[a-z]", node.attr
+        ):
             on_self = isinstance(node.value, ast.Name) and node.value.id == "self"
             if on_self == of_self:
                 yield node.attr
@@ -123,7 +125,7 @@ def private_attributes(path, of_self):
 def test_nothing_outside_the_runner_touches_its_private_members():
     inside = [path for module, path in MODULES.items() if part(module) == "runner"]
     private = {name for path in inside for name in private_attributes(path, True)}
-    assert {"_scheduler", "_frame"} <= private
+    assert {"_engine", "_frame"} <= private
     for path in {*MODULES.values(), *ROOT.glob("benchmarks/**/*.py")} - set(inside):
         own = set(private_attributes(path, True))
         assert not set(private_attributes(path, False)) & private - own, path

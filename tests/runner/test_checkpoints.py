@@ -184,13 +184,16 @@ def test_a_load_straight_after_an_error_is_exact(tmp_path, caplog):
     assert not caplog.messages
 
 
-def test_a_fault_during_a_load_is_not_blamed_on_the_game(caplog):
+def test_a_fault_during_a_load_costs_no_episode(caplog):
     with make(num_envs=1, seed=1) as envs:
         play(envs, envs.reset(), 3)
-        state = saved(envs)
+        state, shown = saved(envs), envs.observe().obs.tolist()
     with make(num_envs=1, transforms=[Inject("lose", step=2, once=True)]) as envs:
-        envs.load_state_dict(state)
-    assert caplog.messages[-1].endswith("its game was lost during the replay")
+        assert envs.load_state_dict(state).obs.tolist() == shown
+        assert saved(envs) == state and not caplog.messages
+    with make(num_envs=1, transforms=[Inject("lose", step=2)]) as envs:
+        assert envs.load_state_dict(state).obs.tolist() != shown
+    assert caplog.messages[-1].endswith("it has killed its game twice at one step")
 
 
 class Pushed(Walk):

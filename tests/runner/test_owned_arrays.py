@@ -1,5 +1,7 @@
 """A batch is the caller's: the runner never changes it, and never reads it."""
 
+import multiprocessing
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -36,6 +38,70 @@ def test_large_batches_never_change(workers):
         batches = [envs.reset()] + [envs.step([[t == 2], [0]]) for t in range(6)]
     assert [batch.obs[0].max() for batch in batches] == [1, 2, 3, 3, 1, 2, 3]
     assert [batch.state[1].min() for batch in batches] == [1, 2, 3, 4, 5, 6, 7]
+
+
+@pytest.fixture(params=[0, 2], ids="{} workers".format)
+def playing(request):
+    """Its next step shows 2."""
+    with film(4, workers=request.param) as envs:
+        envs.reset()
+        yield envs
+
+
+def play(envs, steps):
+    for _ in range(steps):
+        envs.step([[0], [0]])
+
+
+def shown(batch):
+    return {*batch.obs.flat, *batch.state.flat}
+
+
+def test_any_number_of_batches_can_be_kept(playing):
+    batches = [playing.step([[0], [0]]) for _ in range(20)]
+    del batches[::3]
+    play(playing, 10)
+    assert list(map(shown, batches)) == [{2 + step} for step in range(20) if step % 3]
+
+
+def test_a_dropped_batchs_memory_is_used_again_once_its_views_have_gone(playing):
+    def addresses(steps):
+        return {playing.step([[0], [0]]).state.ctypes.data for _ in range(steps)}
+
+    view = playing.step([[0], [0]]).state[:, 1:]
+    address = view.ctypes.data - 1
+    assert address not in addresses(10) and (view == 2).all()
+    del view
+    assert address in addresses(10)
+
+
+def test_a_batch_outlives_its_runner(playing):
+    batch = playing.step([[0], [0]])
+    playing.close()
+    with film(4, workers=2) as others:
+        others.reset()
+        play(others, 6)
+    assert shown(batch) == {2}
+
+
+def test_a_forked_child_has_a_batch_of_its_own(playing):
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    batches = [playing.step([[0], [0]]) for _ in range(2)]
+
+    def child():
+        theirs.recv()
+        seen = list(map(shown, batches))
+        batches[1].obs[...] = 0
+        theirs.send(seen)
+
+    (process := context.Process(target=child, daemon=True)).start()
+    theirs.close()
+    del batches[0]
+    play(playing, 10)
+    ours.send("look")
+    assert ours.recv() == [{2}, {3}] and shown(batches[0]) == {3}
+    process.join()
 
 
 @pytest.mark.parametrize("size", [4, 2**16])

@@ -9,6 +9,7 @@ from seen import digest
 
 RECORDED = json.loads((Path(__file__).parents[1] / "data" / "recorded_values.json").read_text())
 FEW = 9  # enough for every mode and every way to play, and for two cases with workers
+MANY = 21  # few enough to stay far within the time limit on a busy machine
 
 
 def changed(topic, cases):
@@ -22,6 +23,9 @@ def test_the_first_cases_are_as_recorded(topic):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("topic", TOPICS)
-def test_the_other_cases_are_as_recorded(topic):
-    assert changed(topic, range(FEW, len(RECORDED[topic]))) == []
+@pytest.mark.parametrize(
+    ("topic", "first"),
+    [(topic, first) for topic in TOPICS for first in range(FEW, len(RECORDED[topic]), MANY)],
+)
+def test_the_other_cases_are_as_recorded(topic, first):
+    assert changed(topic, range(len(RECORDED[topic]))[first : first + MANY]) == []

@@ -26,7 +26,7 @@ from processes import until
 
 import vecenv
 from vecenv import NotSteppingError
-from vecenv.runner import control
+from vecenv.runner.runner import engine_of
 
 pytestmark = pytest.mark.slow
 
@@ -158,7 +158,7 @@ def test_after_an_interrupt_anywhere_a_reset_is_enough(call, workers, repeated):
         for interrupted in every_moment(repeated, 1.2):
             with interrupted:
                 CALLS[call](envs)
-            control.cancel_pending(envs)
+            engine_of(envs).cancel()
             assert not envs.reset().obs[:, 0, T].any()
             first, second = step(envs), step(envs)
             assert (first.obs[:, 0, T] == 1).all() and not first.done.any()

@@ -192,7 +192,7 @@ def test_a_checkpoint_straight_after_a_fault_has_the_latest_settings(autoreset):
         assert envs.load_state_dict(envs.state_dict()).obs[0, 0, T] == 1
 
 
-@pytest.mark.parametrize("name", ["_vecenv.discard", "set_speed()", 3])
+@pytest.mark.parametrize("name", ["set_speed()", 3])
 def test_names_that_no_game_has_are_refused(name):
     with make(Geared, 1, workers=0) as envs:
         for request in (envs.call, envs.get_attr, lambda name: envs.set_attr(name, 1)):
@@ -352,7 +352,7 @@ def test_an_adapters_call_is_checked_and_copied_too():
         adapter = vecenv.adapters.gymnasium.wrap(envs)
         adapter.reset()
         with pytest.raises(vecenv.ConfigError, match="cannot be the name"):
-            adapter.call("_vecenv.discard")
+            adapter.call("set_speed()")
         adapter.call("set_speed", speed := np.array(7))
         speed += 1
         lose(envs)

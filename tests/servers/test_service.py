@@ -31,6 +31,7 @@ from serving import Server, allow
 import vecenv
 from vecenv.hosts.remote.grpc.channels import Target
 from vecenv.hosts.remote.grpc.schema import SCHEMA, SERVICE
+from vecenv.runner.runner import engine_of
 from vecenv.servers.service.policy import Limits, Policy, Refusal
 from vecenv.servers.service.server import Listener, Service
 
@@ -80,11 +81,17 @@ def test_a_client_needs_only_the_proto(server, generated):
     assert expected and sorted(printed.splitlines()) == sorted(expected)
 
 
-def test_connect_has_the_settings_of_make():
-    ours, theirs = (inspect.signature(f).parameters for f in (vecenv.connect, vecenv.make))
-    local = {"backend", "transforms", "start_method", "ray_actors", "ray_options"}
-    assert theirs.keys() - ours.keys() == local
-    assert all(ours[name].default == theirs[name].default for name in theirs.keys() - local)
+def test_connect_has_the_settings_of_make(server):
+    _, *parameters = inspect.signature(vecenv.make).parameters.values()
+    defaults = {each.name: each.default for each in parameters}
+    for name in ("backend", "transforms", "start_method", "ray_actors", "ray_options"):
+        with pytest.raises(TypeError, match=name):
+            vecenv.connect(server.address, BATTLE, **{name: defaults.pop(name)})
+    with (
+        vecenv.connect(server.address, BATTLE) as bare,
+        vecenv.connect(server.address, BATTLE, **defaults) as explicit,
+    ):
+        assert engine_of(bare).settings == engine_of(explicit).settings
 
 
 def test_the_command_line_loads_no_grpc():

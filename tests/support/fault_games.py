@@ -9,7 +9,6 @@ import time
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
-from making import make  # noqa: F401
 
 import vecenv
 from vecenv import BatchedGame, Game, GameSpec, Timestep

@@ -12,7 +12,7 @@ from games import Counter
 import vecenv
 from vecenv.compiled import COMPILED
 from vecenv.spec.conversion import convert
-from vecenv.table.field import Field, is_run, take_rows
+from vecenv.table.field import Field, copy_rows, is_run, take_rows
 
 DTYPES = "bool int8 uint8 int16 int32 int64 uint64 float16 float32 float64 >f4".split()  # noqa: SIM905
 VALUES = [0, 1, 1, 2, -1, 0.5, 127, 128, 255, 256, 2**31, 2**53 + 1, 2**54 + 2**30 + 1, 2**63]
@@ -58,10 +58,13 @@ def test_a_field_takes_only_what_convert_would_and_writes_the_same(whole_row):
 @pytest.mark.parametrize("rows", [(1, 2, 3), (4, 0, 2), (3,), ()])
 def test_rows_are_copied_as_numpy_would(dtype, rows):
     array = np.arange(60).reshape(5, 2, 6).astype(dtype)
-    (taken,) = take_rows([Field(array)], rows)
+    (taken,) = take_rows([Field(array)], np.array(rows, np.int64))
     np.testing.assert_array_equal(taken, array[list(rows)], strict=True)
     assert taken.flags.owndata
-    assert is_run(rows) == (rows in [(1, 2, 3), (3,)])
+    places, target = np.arange(len(rows))[::-1].copy(), np.zeros_like(taken)
+    copy_rows([Field(target)], places, [Field(array)], np.array(rows, np.int64))
+    np.testing.assert_array_equal(target, taken[::-1])
+    assert is_run(np.array(rows, np.int64)) == (rows in [(1, 2, 3), (3,)])
 
 
 @pytest.mark.parametrize(
@@ -86,10 +89,11 @@ def test_an_index_outside_the_array_is_refused(index):
         lambda: field.row(index),
         lambda: field.copy_row(0, field, index),
         lambda: field.copy_rows(0, field, 1, index),
-        lambda: field.lend(index, 1),
+        lambda: field.clear_rows(index, 1),
         lambda: field.lend_item(0, index),
-        lambda: take_rows([field], (0, index)),
-        lambda: take_rows([field], (index - 1, index)),
+        lambda: take_rows([field], np.array([0, index])),
+        lambda: copy_rows([field], np.array([index]), [field], np.array([0])),
+        lambda: take_rows([field], np.array([index - 1, index])),
     ]:
         with pytest.raises(IndexError):
             attempt()
@@ -129,7 +133,6 @@ def test_stepping_holds_on_to_nothing():
 
 def test_a_digest_is_the_same_compiled_or_not_and_depends_on_every_byte():
     data = np.arange(42, dtype=np.uint8).reshape(2, 21)
-    assert Field(data).row_bytes(1) == data[1].tobytes()
     assert Field(data).digest(1, 2**64 - 1) == 3457210628670952461
     changed = data[1] ^ np.eye(21, dtype=np.uint8) * 128
     assert len({Field(changed).digest(row, 0) for row in range(21)}) == 21

@@ -14,20 +14,17 @@ from gymnasium.vector.utils import batch_space
 from vecenv.adapters.common.actions import ActionReader, action_array
 from vecenv.adapters.common.masks import FloatMasks
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
-from vecenv.adapters.common.runners import closed_on_error
+from vecenv.adapters.common.runners import all_or_reset, closed_on_error
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.arguments import flag
 from vecenv.errors import ActionError, ConfigError, NotSteppingError, pip_install, require
 from vecenv.factory import make
-from vecenv.runner import adapter_access
-from vecenv.runner.adapter_access import all_or_reset
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.groups import only_group
 from vecenv.spec.nested import at
 from vecenv.spec.seeding import env_seeds
 from vecenv.spec.spaces import Leaf
-from vecenv.table.stats import as_record
-from vecenv.table.tally import mean_return
+from vecenv.table.episodes import mean_return
 from vecenv.transforms.flattening import Flattener
 from vecenv.worker.snapshot import snapshot
 
@@ -139,7 +136,7 @@ class EnvManager:
         as_array = functools.partial(_stack, len(envs.agents))
         self._actions = ActionReader(envs.spec.action_space, as_array, remedy)
         self.reward_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
-        adapter_access.keep_every_info(envs)
+        engine_of(envs).keep_every_info()
 
     @property
     def closed(self) -> bool:
@@ -231,7 +228,7 @@ class EnvManager:
 
     def _changes_options(self, env: int, options: Any) -> bool:
         """As in DI-engine, options last until others, or empty ones, replace them."""
-        return bool(options) or (options == {} and adapter_access.has_options(self.runner, env))
+        return bool(options) or (options == {} and bool(engine_of(self.runner).envs.options[env]))
 
     @all_or_reset
     def step(self, actions: Mapping[int, Any]) -> dict[int, EnvTimestep]:
@@ -264,7 +261,7 @@ class EnvManager:
             if batch.faulted[row]:
                 info["abnormal"] = True
             elif done:
-                info.setdefault("eval_episode_return", mean_return(as_record(episodes[env])))
+                info.setdefault("eval_episode_return", mean_return(episodes[env]))
                 cut = batch.truncated[row] & ~batch.terminated[row]
                 info["TimeLimit.truncated"] = bool(cut.any())
             self._ready[env] = obs = self._observation(shown, row)

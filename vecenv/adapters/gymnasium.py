@@ -16,18 +16,16 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from vecenv.adapters.common.agent_slots import Slots, is_same
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
-from vecenv.adapters.common.runners import check_runner
+from vecenv.adapters.common.runners import all_or_reset, check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.arguments import mapping, number, optional
 from vecenv.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError
-from vecenv.runner import adapter_access, control
-from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.groups import Autoreset
 from vecenv.spec.nested import map_arrays, put
+from vecenv.worker.commands import Verb
 from vecenv.worker.game_settings import callers_request
-from vecenv.worker.messages import Verb
 
 __all__ = ["wrap"]
 
@@ -88,8 +86,8 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         self.observation_space = _batched([group.observation_space for group in groups])
         self.action_space = _batched([group.action_space for group in groups])
         self._has_objects = has_objects(self.single_observation_space)
-        control.cancel_pending(envs)
-        adapter_access.keep_every_info(envs)
+        engine_of(envs).cancel()
+        engine_of(envs).keep_every_info()
         self.render_mode = self._games.about([0])[0]["render_mode"]
         (self.metadata,) = self._games.metadata([0])
         if modes := getattr(gymnasium.vector, "AutoresetMode", None):  # from Gymnasium 1.1
@@ -193,8 +191,8 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         self._check_free("call_async")
-        wait = adapter_access.start_call(
-            self.runner, callers_request(Verb.CALL, name, args, kwargs)
+        wait = self._slots.engine.start_call(
+            self._slots.engine.everyone, callers_request(Verb.CALL, name, args, kwargs)
         )
 
         def results() -> list[Any]:
@@ -227,7 +225,7 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
             raise _NotPending(f"no {name} is under way; call {name}_async() first", name)
         timeout_s = optional(number, "timeout", timeout_s)
         (_, wait), self._pending = self._pending, None
-        if timeout_s is not None and not adapter_access.answer_within(self.runner, timeout_s):
+        if timeout_s is not None and not engine_of(self.runner).answer_within(timeout_s):
             raise multiprocessing.TimeoutError(
                 f"the {name} took more than {timeout_s:g} s; call reset() to go on"
             )

@@ -10,12 +10,10 @@ from vecenv.adapters.common.actions import action_array, from_zero, shifted
 from vecenv.adapters.common.agent_slots import agent_infos
 from vecenv.adapters.common.float_views import FloatViews
 from vecenv.adapters.common.object_parts import refuse_objects
-from vecenv.adapters.common.runners import check_runner
+from vecenv.adapters.common.runners import all_or_reset, check_runner, step_async_in_same_step
 from vecenv.errors import ActionError
-from vecenv.runner import adapter_access, control
-from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.family import Outcome
 
 __all__ = ["wrap"]
@@ -61,7 +59,7 @@ class ShareVecEnv:
         self.observation_space = [self._floats.observation_space] * count
         self.share_observation_space = [self._floats.state_space] * count
         self.action_space = [action] * count
-        adapter_access.keep_every_info(envs)
+        engine_of(envs).keep_every_info()
 
     @all_or_reset
     def reset(self) -> _Views:
@@ -70,7 +68,7 @@ class ShareVecEnv:
         Unless actions are `Discrete`, available_actions holds `None` for each env: the trainers
         have no place for other masks, and fail on them.
         """
-        control.cancel_pending(self.runner)
+        engine_of(self.runner).cancel()
         batch = self.runner.reset()
         return self._views(batch.obs, batch.state, batch.avail_actions)
 
@@ -89,11 +87,11 @@ class ShareVecEnv:
             chosen = action_array(actions, lead, shape)
         except ValueError as error:
             raise ActionError(f"actions cannot be read as an array: {error}") from error
-        self.runner.step_async(shifted(chosen, self._first_action))
+        step_async_in_same_step(self.runner, shifted(chosen, self._first_action))
 
     @all_or_reset
     def step_wait(self) -> tuple[Any, ...]:
-        batch = control.begin_next_episodes(self.runner, self.runner.step_wait())
+        batch = self.runner.step_wait()
         obs, shared, masks = self._views(batch.obs, batch.state, batch.avail_actions)
         # The trainers take "all done" for the episode's end, so nothing else may look like it.
         absent = ~batch.alive & batch.alive.any(axis=1, keepdims=True)

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from vecenv.rollout.policy_calls import Policy, ask
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 
 LOCK_STEP, FIRST_READY = MODES = ("lock-step", "first-ready")
 
@@ -37,12 +37,12 @@ class Stepping:
     def play(self, seconds: float) -> tuple[float, float]:
         """Env-steps and agent-steps per second, over at least one step of as many envs as exist."""
         runner, batch, clock = self._runner, self._batch, time.perf_counter
-        policy, spec = self._policy, runner.spec
+        policy, engine = self._policy, engine_of(runner)
         sent = acted = received = 0
         now = began = clock()
         while now - began < seconds or received < runner.num_envs:
             actions = (
-                runner.sample_actions(batch) if policy is None else ask(policy, batch, spec)[0]
+                runner.sample_actions(batch) if policy is None else ask(policy, batch, engine)[0]
             )
             sent += len(batch)
             acted += int(np.count_nonzero(batch.acting))

@@ -39,11 +39,11 @@ from vecenv.games.pettingzoo.game import ParallelGame
 from vecenv.games.registry.building import GameBuilder
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.spec.abilities import takes_any_rows
 from vecenv.spec.game import BatchedGame, Game, GameSpec, Timestep
 from vecenv.spec.nested import map_arrays
 from vecenv.spec.seeding import env_seeds
-from vecenv.worker.abilities import takes_any_rows
-from vecenv.worker.wrappers import layers
+from vecenv.spec.wrappers import layers
 
 _TRACE_STEPS = 200
 _TRACE_SHARE = 0.2  # of the time to play

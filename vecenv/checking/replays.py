@@ -14,8 +14,8 @@ from vecenv.checking.examiner import CheckPlan, CheckProgress
 from vecenv.checking.unlogged import unlogged
 from vecenv.errors import GameError, VecEnvError
 from vecenv.factory import make
-from vecenv.runner import control
-from vecenv.runner.runner import Runner
+from vecenv.runner import traces
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.store import stored
 
 _Stored = dict[str, Any]  # a tape, as a checkpoint holds it
@@ -118,7 +118,7 @@ class _Trials:
         with self._runner([tapes[0]["built_with"]]) as envs:
             for tape in [stored.read_tape(each, 0) for each in tapes]:
                 try:
-                    collections.deque(control.play_tape(envs, tape), maxlen=0)
+                    collections.deque(traces.play(engine_of(envs), tape), maxlen=0)
                 except GameError as error:
                     return f"In episode {tape.index + 1}, played again, {_reason(error)}."
         return None

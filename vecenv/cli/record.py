@@ -12,6 +12,7 @@ from vecenv.cli.streams import until_stopped
 from vecenv.cli.terminal import mention_files
 from vecenv.factory import make_in_a_working_mode
 from vecenv.rollout.policy_calls import Policy, ask
+from vecenv.runner.runner import engine_of
 
 _DEFAULT_EPISODES, _DEFAULT_STEPS = 3, 500
 
@@ -73,7 +74,7 @@ def record(
         batch, played = runner.reset(), 0
         recording.capture()
         while played != steps and not recording.finished:
-            actions = ask(policy or runner.sample_actions, batch, runner.spec)[0]
+            actions = ask(policy or runner.sample_actions, batch, engine_of(runner))[0]
             batch, played = runner.step(actions), played + 1
             recording.capture()
     mention_files(paths)

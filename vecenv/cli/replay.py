@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from vecenv.adapters.common.runners import game_objects
 from vecenv.checking.tracebacks import from_game_code, until_game_code
 from vecenv.checking.unlogged import unlogged
 from vecenv.cli import options
@@ -20,7 +21,6 @@ from vecenv.cli.streams import Terminated, until_stopped
 from vecenv.cli.terminal import echo, mention_files, one_line
 from vecenv.errors import FailureCode, GameError, Phase, VecEnvError
 from vecenv.replaying import Replay
-from vecenv.runner.adapter_access import game_objects
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
 from vecenv.store.trace import Trace

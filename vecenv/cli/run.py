@@ -18,7 +18,7 @@ from vecenv.cli.variants import Variants, vary_option
 from vecenv.episode_log import EpisodeLog, to_json
 from vecenv.factory import make_in_a_working_mode
 from vecenv.rollout.policy_calls import Policy, ask
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 
 _DEFAULT_SECONDS = 10.0
 
@@ -163,7 +163,9 @@ def _play(
     while clock.fraction < 1:
         for watcher in watchers:
             watcher.show_if_due(envs, clock)
-        actions = envs.sample_actions() if policy is None else ask(policy, batch, envs.spec)[0]
+        actions = (
+            envs.sample_actions() if policy is None else ask(policy, batch, engine_of(envs))[0]
+        )
         batch = envs.step(actions)
         clock.steps += 1
         if log is not None:

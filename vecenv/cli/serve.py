@@ -18,7 +18,7 @@ from vecenv.cli.options import parse_value, prepare_game
 from vecenv.cli.terminal import echo
 from vecenv.errors import ConfigError
 from vecenv.hosts.remote.grpc.channels import TOKEN_VARIABLE
-from vecenv.worker.messages import Verb
+from vecenv.worker.commands import Verb
 
 
 class _RangeWithoutNan(click.FloatRange):

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vecenv.runner import control
-from vecenv.runner.control import latest_episodes
-from vecenv.runner.runner import Runner
-from vecenv.table.stats import Episode, Fault, as_episode
-from vecenv.table.tally import EpisodeRecord
+from vecenv.runner.engine import Counts
+from vecenv.runner.runner import Runner, engine_of
+from vecenv.table.episodes import Episode
+from vecenv.table.stats import Fault
 
 
 class Past(NamedTuple):
     """A runner's totals, and the latest episodes and faults among them."""
 
-    totals: control.Totals
+    totals: Counts
     episodes: Sequence[Episode]
     faults: Sequence[Fault]
 
@@ -33,21 +32,25 @@ class Backlog:
         self._envs = envs
         self._begin()
 
-    def __call__(self, news: Fault | EpisodeRecord | None) -> None:
+    def __call__(self, news: Fault | Episode | None) -> None:
         self.follow_load()
         if isinstance(news, Fault):
             self.faults.append(news)
         elif news is not None:
-            self.episodes.append(as_episode(news))
+            self.episodes.append(news)
 
     def follow_load(self) -> None:
         """A load gives the runner other notes, and is noticed before anything more is counted."""
-        if control.notes(self._envs) is not self._notes:
+        if engine_of(self._envs).notes is not self._notes:
             self._begin()
 
     def _begin(self) -> None:
         envs = self._envs
-        self._notes = control.notes(envs)
+        self._notes = engine_of(envs).notes
         self.faults: list[Fault] = []
         self.episodes: list[Episode] = []
-        self.past = Past(control.totals(envs), latest_episodes(envs), list(envs.stats.faults))
+        self.past = Past(
+            engine_of(envs).totals(),
+            engine_of(envs).recorder.recent().as_objects(),
+            list(envs.stats.faults),
+        )

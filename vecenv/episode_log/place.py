@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from vecenv.episode_log.records import Record
-from vecenv.runner import control
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 
 logger = logging.getLogger("vecenv")
 
@@ -32,12 +31,12 @@ class Place(NamedTuple):
 
 
 def note(envs: Runner, place: Place) -> None:
-    control.notes(envs).setdefault(_NOTE, {})[place.run] = place._asdict()
+    engine_of(envs).notes.setdefault(_NOTE, {})[place.run] = place._asdict()
 
 
 def noted(envs: Runner) -> list[Place]:
     """The places that the runner keeps. A damaged one is left out, so its log begins a new run."""
-    notes = control.notes(envs).get(_NOTE)
+    notes = engine_of(envs).notes.get(_NOTE)
     types = [str], [str], [int], [int], [int, type(None)]
     kinds: dict[str, Any] = dict(zip(Place._fields, types, strict=True))
     return [

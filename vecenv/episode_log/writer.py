@@ -19,12 +19,10 @@ from vecenv.episode_log.file import LogFile
 from vecenv.episode_log.place import Place
 from vecenv.episode_log.records import Record, checked_values, to_json, version_of
 from vecenv.errors import ConfigError
-from vecenv.runner import control
-from vecenv.runner.control import watchers
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.supervisor.interrupts import Hold
-from vecenv.table.stats import Episode, Fault, as_record
-from vecenv.table.tally import mean_return
+from vecenv.table.episodes import Episode, mean_return
+from vecenv.table.stats import Fault
 
 logger = logging.getLogger("vecenv")
 
@@ -71,8 +69,10 @@ class EpisodeLog:
         # The runner's steps, and the episodes that the log has if `write` gets them at that count.
         self._taken: tuple[int, set[tuple[int, int]]] = (-1, set())
         self._backlog = Backlog(envs)
-        watchers(envs).append(self._backlog)
-        self._unwatch = weakref.finalize(self, watchers(envs).remove, self._backlog)
+        engine_of(envs).recorder.watchers.append(self._backlog)
+        self._unwatch = weakref.finalize(
+            self, engine_of(envs).recorder.watchers.remove, self._backlog
+        )
         try:
             # A resume takes records back, so it is not written until the run has really gone on.
             self._has_begun = not self._begin_or_resume()
@@ -86,7 +86,7 @@ class EpisodeLog:
         return self
 
     def __exit__(self, exception_type: object, *exception: object) -> None:
-        has_gone_on = self._has_begun and control.notes(self._envs) is self._notes
+        has_gone_on = self._has_begun and engine_of(self._envs).notes is self._notes
         if exception_type is None or has_gone_on or self._file.closed:
             self.close()
             return
@@ -103,7 +103,7 @@ class EpisodeLog:
         Raises:
             ConfigError: The log is closed.
         """
-        is_loaded = control.notes(self._envs) is not self._notes
+        is_loaded = engine_of(self._envs).notes is not self._notes
         has_news = batch.episodes or self._backlog.faults or self._backlog.episodes
         if self._file.is_up_to_date and not (has_news or is_loaded):
             return
@@ -159,7 +159,7 @@ class EpisodeLog:
     def _begin_or_resume(self, **fields: str) -> bool:
         """Return whether the log goes on from a checkpoint."""
         envs, part, past = self._envs, os.urandom(6).hex(), self._backlog.past
-        noted = places.noted(envs) if control.was_loaded(envs) else []
+        noted = places.noted(envs) if engine_of(envs).loaded_at is not None else []
         place, later = places.find(noted, self._file.records() if noted else (), past.totals.steps)
         if place is not None:
             run, kind, owed = place.run, "resume", _unlogged(place, later, past)
@@ -167,14 +167,14 @@ class EpisodeLog:
         else:
             run, kind, owed = part, "run", []
             own = {
-                "steps": control.totals(envs).steps,
+                "steps": engine_of(envs).totals().steps,
                 "game": envs.spec.name,
                 "num_envs": envs.num_envs,
                 "agents": [str(agent) for agent in envs.agents],
                 "seeds": envs.seeds,
             }
         self._file.add([_line(run, kind, **own, settings=self._settings, **fields)])
-        self._notes = control.notes(envs)
+        self._notes = engine_of(envs).notes
         self._place = Place(run, part, 0, past.totals.faults, past.totals.episodes)
         self._add([_line(run, record["type"], **record) for record in owed])
         self._taken = past.totals.steps, _episodes_among(owed)
@@ -182,7 +182,7 @@ class EpisodeLog:
 
     def _follow_load(self) -> None:
         """If a state has been loaded since the last line, go where that has the log."""
-        if control.notes(self._envs) is self._notes:
+        if engine_of(self._envs).notes is self._notes:
             return
         self._backlog.follow_load()
         with contextlib.suppress(OSError):  # the state's place may lie among the waiting lines
@@ -198,7 +198,7 @@ class EpisodeLog:
         if self._file.closed:
             raise ConfigError("the episode log is closed; open another")
         self._follow_load()
-        totals, faults = control.totals(self._envs), self._backlog.faults
+        totals, faults = engine_of(self._envs).totals(), self._backlog.faults
         entries = [("fault", totals.steps, _fault_fields(fault)) for fault in faults]
         unseen = self._backlog.episodes
         entries += [("episode", totals.steps, _episode_fields(episode)) for episode in unseen]
@@ -279,7 +279,7 @@ def _episode_fields(episode: Episode) -> Record:
         "env": episode.env,
         "length": episode.length,
         "returns": episode.returns,
-        "mean_return": mean_return(as_record(episode)),
+        "mean_return": mean_return(episode),
         "outcome": episode.outcome and episode.outcome.value,
         "figures": episode.figures,
         "index": episode.index,

@@ -7,25 +7,28 @@ import dataclasses
 import time
 from collections.abc import Mapping
 
+import numpy as np
+
+from vecenv.settings import Settings
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.usage import measure
-from vecenv.table.buffers import Buffers
+from vecenv.table.blocks import Blocks
 from vecenv.table.layout import Layout
-from vecenv.worker.messages import Builder, Command, StepperConfig
-from vecenv.worker.reply import Reply
+from vecenv.table.table import Table
+from vecenv.worker.commands import Builder, Command, Reply
 from vecenv.worker.stepper import Stepper
 from vecenv.worker.streams import with_own_streams
 
 _LONGEST_SLEEP_S = 0.05  # the caller delivers signals only between two sleeps
 
 
-class InlineBackend:
+class InlineHost:
     """A command waits in a queue, and runs when its reply is collected."""
 
-    def __init__(self, config: StepperConfig, builders: Mapping[int, Builder]) -> None:
-        config = dataclasses.replace(config, in_process=True)
+    def __init__(self, settings: Settings, builders: Mapping[int, Builder]) -> None:
+        settings = dataclasses.replace(settings, in_process=True)
         self._stepper = Stepper(
-            config, with_own_streams(builders), memoryview(bytearray(8)).cast("q")
+            settings, with_own_streams(builders), memoryview(bytearray(8)).cast("q")
         )
         self._queue: collections.deque[Command] = collections.deque()
 
@@ -33,10 +36,10 @@ class InlineBackend:
     def idle(self) -> bool:
         return not self._queue
 
-    def attach(self, layout: Layout) -> Buffers:
-        buffers = Buffers(layout)
-        self._stepper.attach(buffers)
-        return buffers
+    def attach(self, layout: Layout) -> tuple[Table, Blocks]:
+        memory = Table(layout), Blocks(layout)
+        self._stepper.attach(*memory)
+        return memory
 
     def submit(self, command: Command) -> None:
         self._queue.append(command)
@@ -47,6 +50,9 @@ class InlineBackend:
         time.sleep(min(timeout_s or 0.0, _LONGEST_SLEEP_S))
         return []
 
+    def tag(self, rows: np.ndarray, tag: str | None) -> None:
+        pass
+
     def processes(self) -> list[ProcessInfo]:
         return list(map(measure, self._stepper.monitor.processes()))
 
@@ -54,4 +60,4 @@ class InlineBackend:
         return not self._stepper.monitor.supervised
 
     def close(self) -> None:
-        self._stepper.store.close()
+        self._stepper.games.close()

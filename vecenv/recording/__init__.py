@@ -18,9 +18,9 @@ from vecenv.errors import ConfigError, GameError
 from vecenv.recording.film import Film, as_image
 from vecenv.recording.video import check_format
 from vecenv.rollout.policy_calls import Policy
-from vecenv.runner import control
 from vecenv.runner.batch import Batch
-from vecenv.runner.runner import EnvIds, Runner
+from vecenv.runner.engine import EnvIds
+from vecenv.runner.runner import Runner, engine_of
 
 __all__ = ["Recording"]
 
@@ -103,7 +103,7 @@ class Recording:
         if self._closed:
             raise ConfigError("the recording is closed; start another")
         episodes = {env: count.shown() for env, count in self._counts.items()}
-        idle = [env for env in self._env_ids if not control.status(self._envs, env).stepping]
+        idle = [env for env in self._env_ids if not engine_of(self._envs).status(env).stepping]
         images = self._render([env for env in idle if self._is_chosen(episodes[env])])
         for key in self._env_ids if self._by_env else [None]:
             env_ids = self._env_ids if key is None else [key]
@@ -138,7 +138,7 @@ class Recording:
 
     def _finish(self, key: int | None) -> None:
         # A run that goes on from a checkpoint counts its episodes from 0 again.
-        is_renumbered = "{episode}" in self._pattern and control.was_loaded(self._envs)
+        is_renumbered = "{episode}" in self._pattern and engine_of(self._envs).loaded_at is not None
         may_replace = not (self._is_cut_short or is_renumbered)
         if (path := self._films.pop(key).video.close(may_replace)) is not None:
             self.paths.append(path)
@@ -178,7 +178,7 @@ class _EpisodeCount:
         self.ended()
 
     def ended(self) -> int:
-        status = control.status(self._envs, self._env)
+        status = engine_of(self._envs).status(self._env)
         if not status.stepping:
             # Faults between episodes, and further ones during a restart, cut nothing.
             self._ended += self._under_way and self.has_new_fault()
@@ -189,7 +189,7 @@ class _EpisodeCount:
 
     def shown(self) -> int:
         """Outside same-step mode, an env goes on showing the episode that it has just ended."""
-        return self.ended() - control.status(self._envs, self._env).ended
+        return self.ended() - engine_of(self._envs).status(self._env).ended
 
     def has_new_fault(self) -> bool:
         return bool(self._envs.stats.summary(self._env)["faults"] > self._seen["faults"])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vecenv.errors import ConfigError
 from vecenv.rollout.rollout import Rollout
 from vecenv.spec.nested import to_array
+from vecenv.table.kernels import estimate_advantages
 
 
 def gae(
@@ -50,35 +51,47 @@ def gae(
     for name, factor in (("gamma", gamma), ("lam", lam)):
         if not isinstance(factor, numbers.Real) or not 0 <= factor <= 1:
             raise ConfigError(f"{name} must be a number from 0 to 1, not {factor!r}")
-    shape = rollout.rewards.shape
-    is_per_agent = to_array(values).shape == shape
-    values = _per_agent("values", values, shape)
-    final_values = _per_agent("final_values", final_values, shape)
-    last_values = _per_agent("last_values", last_values, shape[1:])
-    done, faulted = rollout.done[..., None], rollout.faulted[..., None]
-    ends = rollout.terminated | rollout.truncated | done
+    steps = _Steps.of(rollout)
+    shape, is_per_agent = steps.rewards.shape, to_array(values).shape == steps.rewards.shape
+    values = _by_agent("values", values, shape)
+    final_values = _by_agent("final_values", final_values, shape)
+    last_values = _by_agent("last_values", last_values, shape[1:])
     # An agent that is truncated while the others play on shows its last frame in the next row.
-    reached = np.where(done, final_values, np.concatenate([values[1:], last_values[None]]))
-    last_good = values
+    values, final_values, last = np.broadcast_arrays(values, final_values, last_values)
+    reached = np.concatenate([values[1:], last[:1]], dtype=np.float64)
+    reached[steps.done] = final_values[steps.done]
+    last_good = values = np.ascontiguousarray(values, np.float64)
     unseen = getattr(rollout, "_unseen", None)  # the caller may have put the rollout together
     if is_per_agent and unseen is not None and unseen.shape == shape and unseen.any():
         if rollout.state is not None:
-            unseen = unseen & _never_vary(np.where(faulted, values, reached), unseen)
-        latest = _at_latest_move(values, rollout.valid)
+            unseen = unseen & _never_vary(
+                np.where(steps.faulted[..., None], values, reached), unseen
+            )
+        latest = _at_latest_move(values, steps.valid)
         reached, last_good = (np.where(unseen, latest, each) for each in (reached, values))
-    end_values = np.where(rollout.truncated & ~rollout.terminated, reached, 0.0)
+    columns = list(map(np.ascontiguousarray, (values, reached, last_good)))
+    advantages, targets = estimate_advantages(steps, columns, gamma, lam)
+    return advantages, targets
 
-    advantages = np.zeros(shape, np.float32)
-    # Looking ahead from each step: the worth of what comes, and the next action's advantage.
-    worth, advantage = reached[-1], np.zeros(shape[1:])
-    for step in reversed(range(shape[0])):
-        worth = rollout.rewards[step] + gamma * np.where(ends[step], end_values[step], worth)
-        advantage = gamma * np.where(ends[step], 0.0, advantage)
-        valid = rollout.valid[step]
-        advantage = np.where(valid, worth - values[step] + lam * advantage, advantage)
-        worth = np.where(valid, values[step], np.where(faulted[step], last_good[step], worth))
-        advantages[step] = np.where(valid, advantage, 0.0)
-    return advantages, np.ascontiguousarray(advantages + values, np.float32)
+
+class _Steps(NamedTuple):
+    """A rollout's columns as the kernel takes them. The caller may have replaced any."""
+
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    valid: np.ndarray
+    done: np.ndarray
+    faulted: np.ndarray
+
+    @classmethod
+    def of(cls, rollout: Rollout) -> _Steps:
+        shape, columns = np.shape(rollout.rewards), []
+        for name in cls._fields:
+            own = shape[:2] if name in ("done", "faulted") else shape
+            array = np.broadcast_to(getattr(rollout, name), own)
+            columns.append(np.ascontiguousarray(array, np.float32 if name == "rewards" else bool))
+        return cls(*columns)
 
 
 def _never_vary(values: np.ndarray, where: np.ndarray) -> np.ndarray:
@@ -92,10 +105,11 @@ def _at_latest_move(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return np.take_along_axis(values, np.maximum.accumulate(np.where(valid, steps, 0)), 0)
 
 
-def _per_agent(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _by_agent(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """With an axis for the agents, which has length 1 for one value per team."""
     array = to_array(given)
     if array.shape not in (shape, (*shape[:-1], 1), shape[:-1]):
         raise ConfigError(
             f"{name} has shape {array.shape}; give {shape}, or {shape[:-1]} for one value per team"
         )
-    return np.broadcast_to(array.reshape(*shape[:-1], -1).astype(np.float64), shape)
+    return array.reshape(*shape[:-1], -1)

@@ -6,21 +6,25 @@ import contextlib
 import math
 import numbers
 import statistics
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from vecenv.arguments import flag, require_int
 from vecenv.errors import ConfigError
+from vecenv.rollout.collector import COLLECTED_UNTIL
 from vecenv.rollout.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
-from vecenv.runner import control
-from vecenv.runner.batch import Batch
-from vecenv.runner.batch_rows import joined, rows_of
-from vecenv.runner.first_ready import FirstReady
+from vecenv.runner.batch import Batch, concatenated, parts_of, taken
+from vecenv.runner.engine import CancelOnError, Engine
 from vecenv.runner.runner import Runner
+from vecenv.runner.states import SAME_STEP
 from vecenv.spec.nested import at
 from vecenv.spec.seeding import Seed
-from vecenv.table.stats import Episode, summarise
+from vecenv.supervisor.interrupts import Hold
+from vecenv.table import episodes as columns
+from vecenv.table.episodes import Episodes
+from vecenv.table.stats import summarise
 
 
 def evaluate(
@@ -64,32 +68,65 @@ def evaluate(
         ConfigError: An argument cannot be used, or a batched game cannot be played in this way. The
             errors of `Runner.step` pass through too.
     """
-    check_players(envs, policy)
+    engine = check_players(envs, policy, first_ready)
     episodes = require_int("episodes", episodes)
     if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
         raise ConfigError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")
     return_episodes = flag("return_episodes", return_episodes)
-    if flag("first_ready", first_ready):
-        control.check_first_ready(envs)
-    evaluation = _Evaluation(envs, policy, episodes, on_reset)
-    with control.seeded_aside(envs) if seed is not None else contextlib.nullcontext():
+    evaluation = _Evaluation(engine, policy, episodes, on_reset)
+    with _seeded_aside(engine) if seed is not None else contextlib.nullcontext():
         batch = envs.reset(seed=seed)
-        with control.uncounted(envs), control.CancelOnError(envs):
-            if first_ready:
-                evaluation.play_first_ready(batch)
-                evaluation.counted.sort(key=lambda episode: episode.env)  # sums depend on the order
-            else:
-                evaluation.play_in_lock_step(batch)
-    if seed is None and not control.steps_subsets(envs):
+        with _uncounted(engine), CancelOnError(engine):
+            (evaluation.play_first_ready if first_ready else evaluation.play_in_lock_step)(batch)
+    if seed is None and not engine.steps_subsets:
         envs.reset()  # envs have played on past their share, and training must not finish that
-    summary = summarise(evaluation.counted, envs.spec.family, evaluation.faults)
+    counted = columns.concatenated(evaluation.counted)
+    counted = counted.take(counted.envs.argsort(kind="stable"))  # sums depend on the order
+    summary = summarise(counted, envs.spec.family, evaluation.faults)
     if "win_rate" in summary:
         summary["win_rate_interval"] = wilson(
             summary["battles_won"], summary["battles_game"], confidence
         )
     if return_episodes:
-        summary["episode_list"] = sorted(evaluation.counted, key=lambda episode: episode.env)
+        summary["episode_list"] = counted.as_objects()
     return summary
+
+
+@contextlib.contextmanager
+def _uncounted(engine: Engine) -> Iterator[None]:
+    """A context whose steps and episodes stay out of the statistics."""
+    counted = engine.counts_play
+    if COLLECTED_UNTIL in engine.notes:
+        engine.notes[COLLECTED_UNTIL] = -1  # the total will not show that the envs have moved
+    try:
+        engine.counts_play = False
+        yield
+    finally:
+        engine.counts_play = counted
+
+
+@contextlib.contextmanager
+def _seeded_aside(engine: Engine) -> Iterator[None]:
+    """A context after which the runner has its earlier seeds again, whatever it was given inside.
+
+    Games cannot go back in their random streams, so on the way out they are reset with new seeds
+    that derive from the earlier ones.
+    """
+    seeds, upcoming, rng = engine.envs.seeds, engine.envs.states.upcoming, engine.rng
+    streams, earlier = seeds.streams(), upcoming.copy()
+    try:
+        try:
+            yield
+        finally:
+            with Hold():
+                seeds.branch(range(len(streams)), streams)
+                upcoming[:], engine.rng = earlier, rng
+        engine.reset(engine.everyone)
+    finally:
+        for env, (_, unused, _) in enumerate(streams):
+            if unused is not None:  # it was still waiting for a reset
+                seeds.unused[env] = unused
+        upcoming[earlier == 0] = 0  # a first reset is as if none had been
 
 
 class _Evaluation:
@@ -101,51 +138,51 @@ class _Evaluation:
     """
 
     def __init__(
-        self, envs: Runner, policy: Policy, episodes: int, on_reset: ResetHook | None
+        self, engine: Engine, policy: Policy, episodes: int, on_reset: ResetHook | None
     ) -> None:
-        self.counted: list[Episode] = []
+        self.counted: list[Episodes] = []
         self.faults = 0
-        self._envs, self._policy, self._on_reset = envs, policy, on_reset
-        share, extra = divmod(episodes, envs.num_envs)
-        self._owed = share + (np.arange(envs.num_envs) < extra)
+        self._engine, self._policy, self._on_reset = engine, policy, on_reset
+        share, extra = divmod(episodes, len(engine.everyone))
+        self._owed, self._left = share + (engine.everyone < extra), episodes
 
     def play_in_lock_step(self, batch: Batch) -> None:
         """Step the envs that still owe episodes. The policy sees every env, as it may expect."""
-        envs, first = self._envs, np.ones(len(batch), bool)
-        while self._owed.any():
+        engine, first = self._engine, np.ones(len(batch), bool)
+        while self._left:
             actions = self._act(batch, first)
-            if self._owed.all() or not control.steps_subsets(envs):
-                batch = control.begin_next_episodes(envs, envs.step(actions))
+            if self._owed.all() or not engine.steps_subsets:
+                batch = engine.step(actions, engine.everyone, SAME_STEP)
             else:
-                owing = np.flatnonzero(self._owed)
-                envs.send(at(actions, owing), owing)
-                batch = control.begin_next_episodes(envs, envs.recv(env_ids=owing))
-                batch = joined([batch, envs.observe(self._owed == 0)])
+                owing, resting = np.flatnonzero(self._owed), np.flatnonzero(self._owed == 0)
+                batch = engine.step(at(actions, owing), owing, SAME_STEP)
+                batch = concatenated([batch, engine.observe(resting)])
             first = batch.done
             self._count(batch)
 
     def play_first_ready(self, batch: Batch) -> None:
-        steps, first = FirstReady(self._envs), np.ones(len(batch), bool)
-        while self._owed.any():
+        first = np.ones(len(batch), bool)
+        while self._left:
             if not (owing := self._owed[batch.env_ids] > 0).all():
-                batch, first = rows_of(batch, owing), first[owing]
+                batch, first = taken(batch, owing), first[owing]
             if len(batch):
-                env_ids = batch.env_ids.copy()  # the policy may edit its batch
-                self._envs.send(self._act(batch, first), env_ids)
-            batch = steps.recv()
+                self._engine.send(self._act(batch, first), parts_of(batch).envs, SAME_STEP)
+            batch = self._engine.receive(1)
             first = batch.done
             self._count(batch)
 
     def _act(self, batch: Batch, first: np.ndarray) -> Any:
-        tell_of_resets(self._on_reset, batch.env_ids[first])
-        return ask(self._policy, control.as_latest(self._envs, batch), self._envs.spec)[0]
+        tell_of_resets(self._on_reset, batch, first)
+        return ask(self._policy, batch, self._engine)[0]
 
     def _count(self, batch: Batch) -> None:
-        self.faults += int((batch.faulted & (self._owed[batch.env_ids] > 0)).sum())
-        for episode in batch.episodes:
-            if self._owed[episode.env]:
-                self._owed[episode.env] -= 1
-                self.counted.append(episode)
+        if not len((parts := parts_of(batch)).ended):
+            return
+        self.faults += int(np.count_nonzero(self._owed[parts.envs[batch.faulted]]))
+        if (finished := parts.episodes) is not None:
+            self.counted.append(owed := finished.take(np.flatnonzero(self._owed[finished.envs])))
+            self._owed[owed.envs] -= 1
+            self._left -= len(owed.envs)
 
 
 def wilson(wins: int, games: int, confidence: float) -> tuple[float, float]:

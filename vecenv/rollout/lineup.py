@@ -10,14 +10,14 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.errors import ActionError, ConfigError
-from vecenv.rollout.policy_calls import Policy, ask, check_policies, check_runner
-from vecenv.runner import control
-from vecenv.runner.batch import Batch
-from vecenv.runner.batch_rows import rows_of
-from vecenv.runner.runner import EnvIds, Runner
+from vecenv.rollout.policy_calls import Policy, ask, check_policies
+from vecenv.runner.batch import Batch, parts_of, taken
+from vecenv.runner.engine import EnvIds
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.conversion import changed_by_cast
+from vecenv.spec.groups import Spec
 from vecenv.spec.nested import at, map_arrays, to_array
-from vecenv.spec.spaces import blank
+from vecenv.spec.spaces import blank, leaves, nest
 
 
 class Lineup:
@@ -44,7 +44,7 @@ class Lineup:
     def __init__(
         self, envs: Runner, policies: Mapping[str, Policy], learners: str | Sequence[str] = ()
     ) -> None:
-        check_runner(envs)
+        self._engine = engine_of(envs)
         check_policies(policies)
         self.policies = dict(policies)
         self._envs = envs
@@ -67,7 +67,7 @@ class Lineup:
         chosen, agents = self._names("names", names), self._envs.agents
         if not isinstance(names, str) and len(chosen) != len(agents):
             raise ConfigError(f"give one name, or one for each of {agents}, not {chosen}")
-        self._seats[list(self._envs._select(env_ids))] = chosen
+        self._seats[self._engine.select(env_ids)] = chosen
 
     def __call__(self, batch: Batch) -> tuple[Any, dict[str, Any]]:
         """Ask the policies, and return a pair of the actions and the learners' extras.
@@ -85,18 +85,18 @@ class Lineup:
             raise ConfigError(
                 f"env {batch.env_ids[empty][0]} has no policy; call the lineup's assign() first"
             )
-        actions, extras = control.unused_actions(self._envs.spec, len(batch)), {}
+        actions, extras = _unused_actions(self._envs.spec, len(batch)), {}
         try:
             for name in dict.fromkeys([*self._learners, *seating.flat]):
                 seats = seating == name
                 rows = np.flatnonzero(seats.any(axis=1))
                 if len(rows):
-                    given, more = self._ask(name, rows_of(batch, rows))
+                    given, more = self._ask(name, taken(batch, rows))
                     self._take(name, given, actions, rows, seats & batch.acting)
                 elif name in self._no_extras:
                     more = self._no_extras[name]
                 else:
-                    more = self._ask(name, rows_of(batch, [0]))[1]
+                    more = self._ask(name, taken(batch, [0]))[1]
                     more = at(_as_rows(name, more, 1), rows)
                 if name in self._learners:
                     more = _as_rows(name, more, len(rows))
@@ -104,7 +104,7 @@ class Lineup:
                     spread = functools.partial(_spread, rows, len(batch))
                     extras[name] = {**map_arrays(spread, more), "seats": seats}
         finally:
-            control.as_latest(self._envs, batch)
+            self._engine.presenter.latest = parts_of(batch).envs
         return actions if len(groups) > 1 else actions.popitem()[1], extras
 
     def _names(self, argument: str, given: Any) -> list[str]:
@@ -123,7 +123,7 @@ class Lineup:
             raise ConfigError(
                 f"{name!r} still plays, but the lineup's policies have no such function"
             )
-        return ask(policy, control.as_latest(self._envs, own), self._envs.spec)
+        return ask(policy, own, self._engine)
 
     def _take(
         self, name: str, given: Any, actions: dict[str, Any], rows: np.ndarray, used: np.ndarray
@@ -141,15 +141,29 @@ class Lineup:
             raise ActionError(f"policy {name!r}: {error}") from None
 
     def _by_group(self, actions: Any, count: int) -> Mapping[str, Any]:
-        spec, check = self._envs.spec, self._envs._splitter.split
+        spec, check = self._envs.spec, self._engine.splitter.split
         space = next(iter(spec.groups.values())).action_space
         if isinstance(actions, Mapping) and not (
             isinstance(space, spaces.Dict) and actions.keys() == space.spaces.keys()
         ):
-            check({**control.unused_actions(spec, count), **actions}, count)
+            check({**_unused_actions(spec, count), **actions}, count)
             return actions
         check(actions, count)
         return {key: at(actions, np.s_[:, list(g.indices)]) for key, g in spec.groups.items()}
+
+
+def _unused_actions(spec: Spec, count: int) -> dict[str, Any]:
+    """Return zeros by group, as the actions of `count` envs that will ignore them."""
+    return {
+        name: nest(
+            group.action_space,
+            [
+                np.zeros((count, len(group.agents), *leaf.shape), leaf.dtype)
+                for leaf in leaves(group.action_space)
+            ],
+        )
+        for name, group in spec.groups.items()
+    }
 
 
 def _copy(rows: np.ndarray, chosen: np.ndarray, target: np.ndarray, given: np.ndarray) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.arguments import flag
 from vecenv.errors import ActionError, AlreadySteppingError, ConfigError
-from vecenv.runner import control
-from vecenv.runner.batch import Batch
-from vecenv.runner.runner import Runner
+from vecenv.runner.batch import Batch, parts_of
+from vecenv.runner.engine import Engine
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.groups import Spec
 from vecenv.spec.nested import map_arrays, to_array
 
@@ -19,15 +20,15 @@ Policy = Callable[[Batch], Any]
 ResetHook = Callable[[np.ndarray], object]
 
 
-def check_runner(envs: Any) -> None:
-    if not isinstance(envs, Runner):
-        raise ConfigError(f"envs must be a runner, or an adapter's `runner`, not {envs!r}")
-
-
-def check_players(envs: Any, policy: Any) -> None:
-    check_runner(envs)
+def check_players(envs: Runner, policy: Any, first_ready: bool = False) -> Engine:
+    engine = engine_of(envs)
     _check_policy("policy", policy)
-    control.check_begins_episodes(envs)
+    engine.check_begins_episodes()
+    if flag("first_ready", first_ready) and not engine.steps_subsets:
+        raise ConfigError(
+            "the game cannot step some of its envs without the others; leave first_ready out"
+        )
+    return engine
 
 
 def check_policies(policies: Any) -> None:
@@ -42,8 +43,8 @@ def _check_policy(name: str, policy: Any) -> None:
         raise ConfigError(f"{name} must be a function from a batch to actions, not {policy!r}")
 
 
-def tell_of_resets(on_reset: ResetHook | None, env_ids: np.ndarray) -> None:
-    if on_reset is None or not len(env_ids):
+def tell_of_resets(on_reset: ResetHook | None, batch: Batch, first: np.ndarray) -> None:
+    if on_reset is None or not len(env_ids := parts_of(batch).envs[first]):
         return
     try:
         on_reset(env_ids)
@@ -54,10 +55,13 @@ def tell_of_resets(on_reset: ResetHook | None, env_ids: np.ndarray) -> None:
         ) from error
 
 
-def ask(policy: Policy, batch: Batch, spec: Spec) -> tuple[Any, Mapping[str, Any]]:
+def ask(policy: Policy, batch: Batch, engine: Engine) -> tuple[Any, Mapping[str, Any]]:
     """The policy's actions, as arrays, and whatever else it returned."""
-    actions, extras = policy(batch), {}
-    if _is_pair(actions) and not _is_action(actions, spec):
+    engine.presenter.latest = parts_of(batch).envs  # for `sample_actions()`
+    actions, extras = policy(batch), dict[str, Any]()
+    if type(actions) is np.ndarray:
+        return actions, extras
+    if _is_pair(actions) and not _is_action(actions, engine.spec):
         actions, extras = actions
     try:
         return map_arrays(to_array, actions), extras

@@ -7,7 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.table.stats import Episode
+from vecenv.table.episodes import Episode
+
+
+class _BuiltOnUse:
+    """A field that may be given a function, which is called when the field is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, rollout: Any, owner: type) -> Any:
+        if rollout is None:
+            raise AttributeError(self._name)  # so the field has no default
+        if callable(value := vars(rollout)[self._name]):
+            value = vars(rollout)[self._name] = value()
+        return value
+
+    def __set__(self, rollout: Any, value: Any) -> None:
+        vars(rollout)[self._name] = value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +91,7 @@ class Rollout:
     last_state: Any
     last_avail_actions: Any
     last_alive: np.ndarray
-    episodes: list[Episode]
+    episodes: list[Episode] = _BuiltOnUse()  # type: ignore[assignment]
     action_masks: Any = None
     final_action_masks: Any = None
     last_action_masks: Any = None

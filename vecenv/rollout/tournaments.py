@@ -5,20 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from vecenv.arguments import require_int
 from vecenv.errors import ConfigError
 from vecenv.rollout.evaluation import evaluate, wilson
 from vecenv.rollout.lineup import Lineup
-from vecenv.rollout.policy_calls import Policy, ResetHook, check_policies, check_runner
-from vecenv.runner import control
-from vecenv.runner.runner import Runner
+from vecenv.rollout.policy_calls import Policy, ResetHook, check_policies
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.family import FAMILIES, Outcome
 from vecenv.spec.groups import Spec, name_group
 from vecenv.spec.seeding import Seed
-from vecenv.table.stats import Episode
+from vecenv.table.episodes import Episode
 
 _SCORES = {Outcome.WIN: 1, Outcome.DRAW: 0, Outcome.LOSS: -1}
 
@@ -60,15 +59,18 @@ def tournament(
         ConfigError: There are fewer than two policies, or the sides are wrong or cannot be told
             from the roster. The errors of `evaluate` pass through too.
     """
-    check_runner(envs)
+    own_specs = engine_of(envs).envs.specs.own
     check_policies(policies)
     episodes = require_int("episodes", episodes)
     lineup = Lineup(envs, {str(name): policy for name, policy in policies.items()})
     if len(lineup.policies) < max(len(policies), 2):
         raise ConfigError(f"policies must have two or more distinct names, not {list(policies)}")
     teams = _find_sides(envs.spec) if sides is None else _checked_sides(sides, envs.spec)
-    is_first = [agent in teams[0] for agent in envs.agents]
-    seats = [_seats(env, own, teams, envs.agents) for env, own in enumerate(control.rosters(envs))]
+    first_side = set(teams[0])
+    is_first = [agent in first_side for agent in envs.agents]
+    rosters = [spec.agents for spec in own_specs] or [envs.agents]
+    seats = [_seats(env, own, first_side, envs.agents) for env, own in enumerate(rosters)]
+    seats *= envs.num_envs // len(seats)
 
     def play(first: Any, second: Any, count: int) -> list[int]:
         """Each episode's score for the first side."""
@@ -150,13 +152,16 @@ def _record(scores: list[int], confidence: float) -> dict[str, Any]:
 
 
 def _seats(
-    env: int, own: Sequence[Any], teams: list[list[Any]], agents: Sequence[Any]
+    env: int, own: Sequence[Any], first_side: set[Any], agents: Sequence[Any]
 ) -> tuple[list[list[int]], bool]:
     """Each side's places among the returns, and whether the env's first agent is on the first."""
-    places = [[agents.index(agent) for agent in team if agent in own] for team in teams]
+    present, places = set(own), [list[int](), list[int]()]
+    for place, agent in enumerate(agents):
+        if agent in present:
+            places[agent not in first_side].append(place)
     if not all(places):
         raise ConfigError(f"env {env} has the agents {list(own)}, who are all on one side")
-    return places, own[0] in teams[0]
+    return places, own[0] in first_side
 
 
 def _score(episode: Episode, places: list[list[int]], leads: bool) -> int:
@@ -187,7 +192,8 @@ def _checked_sides(sides: Any, spec: Spec) -> list[list[Any]]:
 
     if is_list(sides) and len(sides) == 2 and all(map(is_list, sides)):
         named = [*sides[0], *sides[1]]
-        if len(named) == len(spec.agents) and all(agent in named for agent in spec.agents):
+        are_names = all(isinstance(agent, Hashable) for agent in named)
+        if are_names and len(named) == len(spec.agents) and set(named) == set(spec.agents):
             return [list(side) for side in sides]
     raise ConfigError(
         f"sides must be two lists that hold each of {list(spec.agents)} once, not {sides!r}"

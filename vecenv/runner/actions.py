@@ -23,7 +23,7 @@ class ActionSplitter:
         self._reader = reader
         self._layout = layout = reader.layout
         one_array = len(layout.groups) == 1 and children(layout.groups[0].spec.action_space) is None
-        self._row_shape = layout.action_types[0].shape if one_array else None
+        self._row_shape = layout.actions[0].shape if one_array else None
 
     def split(self, actions: Any, count: int) -> list[np.ndarray]:
         """Arrays with `count` rows, in the order of the buffers' action fields."""

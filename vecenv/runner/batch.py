@@ -1,19 +1,19 @@
-# cython: auto_pickle=True
 """What the caller gets from a reset or a step. E is the number of envs in it, A of agents."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from vecenv.runner.delivery import Delivery
 from vecenv.runner.padding import Padding
 from vecenv.spec.groups import GroupSpec, only_group
 from vecenv.spec.spaces import nest, nester
+from vecenv.table import episodes
+from vecenv.table.episodes import Episode, Episodes
 from vecenv.table.layout import ACTING, ALIVE, Frame, Layout
-from vecenv.table.stats import Episode, as_episode
+from vecenv.worker.commands import NO_ROWS, InfoRows, infos_by_row
 
 if TYPE_CHECKING:
     from functools import cached_property
@@ -78,6 +78,27 @@ def _found(frame: Frame, places: Sequence[int | None]) -> list[Any]:
     return [None if place is None else frame[place] for place in places]
 
 
+class Parts(NamedTuple):
+    """What a batch is made of.
+
+    Attributes:
+        frame, results: The layout's columns, and after the results `faulted`.
+        ended, recorded: The places of the rows that `last_frames` and `episodes` have.
+        infos, reset_infos: By env. They may tell of others too.
+    """
+
+    reader: FieldReader
+    envs: np.ndarray
+    frame: Frame
+    results: list[np.ndarray]
+    ended: np.ndarray = NO_ROWS
+    last_frames: Frame | None = None
+    recorded: np.ndarray = NO_ROWS
+    episodes: Episodes | None = None
+    infos: Sequence[InfoRows] = ()
+    reset_infos: Sequence[InfoRows] = ()
+
+
 class Batch:
     """What `reset`, `step` and `recv` return: arrays with one row for each env.
 
@@ -108,42 +129,17 @@ class Batch:
             its `final_*` fields hold the last good frame.
     """
 
-    def __init__(
-        self,
-        reader: FieldReader,
-        envs: tuple[int, ...],
-        frame: Frame,
-        results: Sequence[np.ndarray],
-        last_frames: Frame | None,
-        delivery: Delivery,
-    ) -> None:
-        """`last_frames` has a row for each of `delivery.ended`."""
-        self.rewards, self.terminated, self.truncated, self.done, self.faulted, self.env_ids = (
-            results
-        )
-        self.alive = frame[ALIVE]
-        self.acting = frame[ACTING]
-        self._reader = reader
-        self._envs = envs
-        self._frame = frame
-        self._last_frames = last_frames
-        self._delivery = delivery
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._reader, self._frame = reader, frame = parts.reader, parts.frame
+        self.rewards, self.terminated, self.truncated, self.done, self.faulted = parts.results
+        self.alive, self.acting, self.env_ids = frame[ALIVE], frame[ACTING], parts.envs.copy()
         self.state = reader.state(frame)
         if (name := reader.plain) is not None:  # quicker now than on demand
             self.obs, self.avail_actions = reader.obs(frame, name), reader.avail(frame, name)
 
     def __len__(self) -> int:
-        return len(self.env_ids)
-
-    def _results(self) -> list[np.ndarray]:
-        return [
-            self.rewards,
-            self.terminated,
-            self.truncated,
-            self.done,
-            self.faulted,
-            self.env_ids,
-        ]
+        return len(self._parts.envs)
 
     def __repr__(self) -> str:
         groups = list(self._reader.groups)
@@ -182,20 +178,12 @@ class Batch:
     @cached_property
     def episodes(self) -> list[Episode]:
         """An `Episode` for each that finished on this step, in order of env. A fault gives none."""
-        return list(map(as_episode, self._delivery.records))
+        finished = self._parts.episodes
+        return [] if finished is None else sorted(finished.as_objects(), key=lambda each: each.env)
 
     @cached_property
     def _final(self) -> Frame:
-        final = self._reader.layout.blank_frame(len(self._envs))
-        if self._last_frames is not None:
-            rows = list(map(self._row_of.__getitem__, self._delivery.ended))
-            for array, last in zip(final, self._last_frames, strict=True):
-                array[rows] = last
-        return final
-
-    @cached_property
-    def _row_of(self) -> dict[int, int]:
-        return dict(zip(self._envs, range(len(self._envs)), strict=True))
+        return spread(self._reader.layout, len(self), self._parts.ended, self._parts.last_frames)
 
     @cached_property
     def final_obs(self) -> Any:
@@ -234,9 +222,9 @@ class Batch:
         Where `done` is set, it is the info of the ended episode's last step. After a fault it has
         the cause under "fault".
         """
-        delivery = self._delivery
-        by_env = delivery.reset_infos | dict.fromkeys(delivery.ended) | delivery.infos
-        return [info or {} for info in map(by_env.get, self._envs)]
+        parts = self._parts
+        ended = dict.fromkeys(parts.envs[parts.ended].tolist())
+        return self._by_row(infos_by_row(parts.reset_infos) | ended | infos_by_row(parts.infos))
 
     @cached_property
     def reset_infos(self) -> list[dict[Any, Any]]:
@@ -244,7 +232,10 @@ class Batch:
 
         The other rows have empty dicts, and so do all rows unless `infos="all"`.
         """
-        return [self._delivery.reset_infos.get(env, {}) for env in self._envs]
+        return self._by_row(infos_by_row(self._parts.reset_infos))
+
+    def _by_row(self, by_env: dict[int, Any]) -> list[dict[Any, Any]]:
+        return [info or {} for info in map(by_env.get, self._parts.envs.tolist())]
 
 
 class GroupBatch:
@@ -286,3 +277,73 @@ class GroupBatch:
         self.final_avail_actions = batch._reader.avail(batch._final, group.name)
         self.final_action_masks = batch._reader.masks(batch._final, group.name)
         self.final_alive = batch.final_alive[:, columns]
+
+
+def parts_of(batch: Batch) -> Parts:
+    return batch._parts
+
+
+def spread(layout: Layout, count: int, places: np.ndarray, rows: Frame | None) -> Frame:
+    """A frame of `count` rows, which are blank but for these."""
+    frame = layout.blank_frame(count)
+    for array, given in zip(frame, rows or (), strict=False):
+        array[places] = given
+    return frame
+
+
+def taken(batch: Batch, rows: Any) -> Batch:
+    """A copy of the rows that a mask or a list of places picks."""
+    parts = parts_of(batch)
+    rows = np.arange(len(batch))[rows]
+
+    def among(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The new places of those that are picked, and which of `places` they are."""
+        which = np.full(len(batch), -1)
+        which[places] = np.arange(len(places))
+        found = (which[rows] >= 0).nonzero()[0]
+        return found, which[rows[found]]
+
+    frame, results = ([array[rows] for array in each] for each in (parts.frame, parts.results))
+    parts = parts._replace(envs=parts.envs[rows], frame=frame, results=results)
+    if parts.last_frames is not None:
+        ended, chosen = among(parts.ended)
+        parts = parts._replace(ended=ended, last_frames=[a[chosen] for a in parts.last_frames])
+    if parts.episodes is not None:
+        recorded, chosen = among(parts.recorded)
+        parts = parts._replace(recorded=recorded, episodes=parts.episodes.take(chosen))
+    return Batch(parts)
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    """One batch with the rows of all, in order of env."""
+    every = list(map(parts_of, batches))
+    starts = np.cumsum([0, *map(len, batches)])
+
+    def columns(name: str) -> Any:
+        lists = filter(None, [getattr(parts, name) for parts in every])
+        return list(map(np.concatenate, zip(*lists, strict=True))) or None
+
+    def places(name: str) -> np.ndarray:
+        return np.concatenate(
+            [getattr(parts, name) + at for parts, at in zip(every, starts, strict=False)]
+        )
+
+    def infos(name: str) -> list[InfoRows]:
+        having = [parts for parts in every if getattr(parts, name)]
+        pairs = [(parts.envs.tolist(), infos_by_row(getattr(parts, name))) for parts in having]
+        return [(envs, list(map(by_env.get, envs))) for envs, by_env in pairs]
+
+    finished = [parts.episodes for parts in every if parts.episodes is not None]
+    whole = Parts(
+        every[0].reader,
+        np.concatenate([parts.envs for parts in every]),
+        columns("frame"),
+        columns("results"),
+        places("ended"),
+        columns("last_frames"),
+        places("recorded"),
+        episodes.concatenated(finished) if finished else None,
+        infos("infos"),
+        infos("reset_infos"),
+    )
+    return taken(Batch(whole), whole.envs.argsort())

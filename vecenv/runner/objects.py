@@ -1,6 +1,6 @@
 """Keeps the parts of frames that are not arrays, such as text.
 
-In the buffers such a part is a *ticket*: a number that its stepper has chosen, or 0 for nothing.
+In the table such a part is a *ticket*: a number that its stepper has chosen, or 0 for nothing.
 It is therefore copied, hidden and kept as any number is, while its value comes with the reply.
 """
 
@@ -11,20 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.table.buffers import Buffers
 from vecenv.table.layout import Frame
+from vecenv.table.table import Table
 from vecenv.worker.snapshot import snapshot
 
 
 class ObjectTable:
-    """The values of the tickets that are in `buffers`."""
+    """The values of the tickets that are in `table`."""
 
-    def __init__(self, buffers: Buffers) -> None:
-        self._places = buffers.layout.object_places
+    def __init__(self, table: Table) -> None:
+        self._places = table.layout.object_places
         self._tickets = [
-            fields[place].array
-            for fields in (buffers.frames, buffers.final)
-            for place in self._places
+            fields[place].array for fields in (table.frames, table.final) for place in self._places
         ]
         self._most_values = 2 * sum(tickets.size for tickets in self._tickets)
         self._values: dict[int, Any] = {}
@@ -35,6 +33,9 @@ class ObjectTable:
         if len(self._values) > self._most_values:
             held = set().union(*[tickets.ravel().tolist() for tickets in self._tickets])
             self._values = {ticket: self._values[ticket] for ticket in held & self._values.keys()}
+
+    def value_of(self, ticket: int) -> Any:
+        return self._values.get(ticket)
 
     def redeem(self, frame: Frame) -> None:
         """Put arrays of objects in place of the frame's arrays of tickets."""

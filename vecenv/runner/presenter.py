@@ -1,4 +1,4 @@
-"""Hands rows of the buffers to the caller, as a `Batch`."""
+"""Hands the rows of envs that have answered to the caller, as a `Batch`."""
 
 from __future__ import annotations
 
@@ -6,57 +6,157 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.runner.batch import Batch, FieldReader
-from vecenv.runner.delivery import Delivery
-from vecenv.runner.scheduler import Scheduler
-from vecenv.runner.slots import borrow_rows
-from vecenv.table.field import Field, take_rows
-from vecenv.table.layout import zeroed
+from vecenv.runner.batch import Batch, FieldReader, Parts, concatenated, parts_of, taken
+from vecenv.runner.envs import Envs
+from vecenv.runner.objects import ObjectTable
+from vecenv.runner.states import IDLE, RUNNING
+from vecenv.table.blocks import NO_BLOCK, Blocks
+from vecenv.table.field import Field, is_run, take_rows
+from vecenv.table.kernels import is_ascending
+from vecenv.table.layout import ACTING, Frame, zeroed
+from vecenv.table.table import pick
 
 
 class Presenter:
-    """Builds batches. With `copy` their arrays never change; without, they hold for one step.
+    """With `copy`, a batch's arrays never change; without, they hold for one step.
 
     Attributes:
-        latest: The batch of the last reset or step, or `None`.
+        latest: The envs of the last reset or step, or `None`.
         version: How many of those there have been.
     """
 
-    def __init__(self, scheduler: Scheduler, reader: FieldReader, copy: bool) -> None:
+    def __init__(self, envs: Envs) -> None:
         self.latest: Any = None
         self.version = 0
-        self._buffers, self._slots = scheduler.buffers, scheduler.slots
-        self._objects = scheduler.objects if reader.layout.object_places else None
-        self._reader = reader
-        self._copy = copy
-        # The last two of a batch's results: `faulted` as it usually is, and `env_ids`.
-        count = self._buffers.num_envs
-        self._labels = [Field(np.zeros(count, bool)), Field(np.arange(count, dtype=np.int64))]
-        self._results = self._buffers.results + self._labels
+        self._envs, self._states = envs, envs.states
+        self._filling: dict[int, np.ndarray] = {}  # by reserved block, the envs of its step
+        self._unclaimed: dict[int, Batch] = {}  # by env, one that an interrupt kept from the caller
 
-    def present(self, envs: tuple[int, ...], delivery: Delivery) -> Batch:
-        buffers = self._buffers
-        if self._copy:
-            frame, results = self._slots.copy_frames(envs), take_rows(self._results, envs)
-        else:
-            frame = self._slots.borrow_frames(envs)
-            results = borrow_rows(buffers.results, envs) + take_rows(self._labels, envs)
-        last_frames = take_rows(buffers.final, tuple(delivery.ended)) if delivery.ended else None
-        if self._objects is not None:
-            self._objects.redeem(frame)
-            if last_frames is not None:
-                self._objects.redeem(last_frames)
-        self.latest = batch = Batch(self._reader, envs, frame, results, last_frames, delivery)
+    def attach(
+        self, reader: FieldReader, blocks: Blocks | None, objects: ObjectTable | None
+    ) -> None:
+        settings = self._envs.settings
+        self._table, self._reader, self._objects = self._envs.table, reader, objects
+        self._blocks: Any = blocks if settings.copy and not settings.standby else None
+        self._rows_of = take_rows if settings.copy else _borrow_rows
+
+    def reserve_block(self, ids: np.ndarray) -> int:
+        """For a step whose envs will be handed over together, in this order."""
+        if self._blocks is None:
+            return NO_BLOCK
+        if (block := self._blocks.reserve()) == NO_BLOCK and self._free_unused_blocks():
+            block = self._blocks.reserve()
+        if block != NO_BLOCK:
+            self._filling[block] = ids
+        return int(block)
+
+    def _free_unused_blocks(self) -> bool:
+        """Those of steps that have failed, or have been received in parts."""
+        states, count = self._states, len(self._filling)
+        for block, ids in list(self._filling.items()):
+            is_wanted = states.awaited[ids] & (states.block[ids] == block)
+            if not is_wanted.any() and (states.work[ids] == IDLE).all():
+                self._release(block)
+        return len(self._filling) < count
+
+    def _release(self, block: int) -> None:
+        del self._filling[block]
+        self._blocks.reserved.remove(block)
+
+    def hand_over(self, ids: np.ndarray) -> Batch:
+        """Show these envs' new rows, and count their steps and episodes."""
+        batch = self._hand_over_again(ids) if self._unclaimed else self._hand_over(ids)
+        self.latest = ids
         self.version += 1
-        if delivery.faulted:
-            batch.faulted = np.isin(batch.env_ids, delivery.faulted)
         return batch
 
-    def observe(self, envs: tuple[int, ...]) -> Batch:
+    def _hand_over(self, ids: np.ndarray) -> Batch:
+        envs, states, table = self._envs, self._states, self._table
+        faulted = envs.take_cuts(ids) if envs.cuts else np.zeros(len(ids), bool)
+        ended, recorded, block = states.show(ids)
+        if (written := self._filling.get(block)) is ids or (
+            written is not None and np.array_equal(written, ids)
+        ):
+            frame, results = self._blocks[block].lend(len(ids))
+            self._release(block)
+        else:
+            frame = self._rows_of(table.frames, pick(states.shown, ids))
+            results = self._rows_of(table.results, pick(states.answered, ids))
+        results.append(faulted)
+        last_frames = episodes = None
+        if len(ended):
+            last_frames = take_rows(table.final, pick(states.answered, pick(ids, ended)))
+        if len(recorded):
+            if not is_ascending(
+                finished := pick(ids, recorded)
+            ):  # they are counted in order of env
+                recorded, finished = recorded[finished.argsort()], np.sort(finished)
+            episodes = self._count_episodes(finished)
+        if self._objects is not None:
+            for shown in filter(None, (frame, last_frames)):
+                self._objects.redeem(shown)
+        are_all, infos, reset_infos = len(ids) == len(states.episode), [], []
+        if envs.infos.any:
+            infos = envs.infos.take(ids, are_all)
+        if envs.reset_infos.any:  # an env that shows a last frame keeps that of its next episode
+            reset_infos = envs.reset_infos.take(
+                states.select(ids, states.episode, RUNNING), are_all
+            )
+        rest = ended, last_frames, recorded, episodes, infos, reset_infos
+        return Batch(Parts(self._reader, ids, frame, results, *rest))
+
+    def _count_episodes(self, ids: np.ndarray) -> Any:
+        states, recorder = self._states, self._envs.recorder
+        episodes = states.take_records(ids, recorder.tags)
+        counted = len(states.select(ids, states.counted, True))
+        if counted == len(ids):
+            recorder.add_episodes(episodes)
+        elif counted:
+            recorder.add_episodes(episodes.take(states.counted[ids].nonzero()[0]))
+        return episodes
+
+    def take_back(self, batch: Batch) -> None:
+        """Make the next `hand_over` of these envs repeat rows that the caller never got."""
+        ids = parts_of(batch).envs
+        self._states.awaited[ids] = True
+        self._unclaimed.update(dict.fromkeys(ids.tolist(), batch))
+
+    def forget_unclaimed(self) -> None:
+        """Of the envs that have been abandoned since."""
+        for env in [env for env in self._unclaimed if not self._states.awaited[env]]:
+            del self._unclaimed[env]
+
+    def _hand_over_again(self, ids: np.ndarray) -> Batch:
+        is_old = np.isin(ids, list(self._unclaimed))
+        earlier = {id(batch): batch for batch in map(self._unclaimed.pop, ids[is_old].tolist())}
+        batches = [
+            taken(each, np.isin(parts_of(each).envs, ids[is_old])) for each in earlier.values()
+        ]
+        whole = concatenated([self._hand_over(ids[~is_old]), *batches])
+        self._states.awaited[ids] = False
+        return taken(whole, parts_of(whole).envs.searchsorted(ids))
+
+    def observe(self, ids: np.ndarray) -> Batch:
         """What the envs showed last, with no rewards or flags."""
-        results = zeroed(self._reader.layout.result_types, len(envs))
-        results += take_rows(self._labels, envs)
-        frame = self._slots.copy_frames(envs)
+        results = [*zeroed(self._table.layout.results, len(ids)), np.zeros(len(ids), bool)]
+        frame = take_rows(self._table.frames, pick(self._states.shown, ids))
         if self._objects is not None:
             self._objects.redeem(frame)
-        return Batch(self._reader, envs, frame, results, None, Delivery())
+        return Batch(Parts(self._reader, ids, frame, results))
+
+    def masks(self, ids: np.ndarray) -> Frame:
+        """The frame that they show, with `None` for all but `acting` and the masks."""
+        table = self._table
+        masks = [place for group in table.layout.groups for place in group.masks]
+        places = [ACTING, *[place for place in masks if place is not None]]
+        arrays = take_rows([table.frames[at] for at in places], pick(self._states.shown, ids))
+        found: Any = dict(zip(places, arrays, strict=True))
+        return list(map(found.get, range(len(table.frames))))
+
+
+def _borrow_rows(fields: list[Field], rows: np.ndarray) -> list[np.ndarray]:
+    """Views where the rows are consecutive, and otherwise copies."""
+    if not is_run(rows):
+        return take_rows(fields, rows)
+    at = slice(rows.item(0), rows.item(0) + len(rows))
+    return [field.array[at] for field in fields]

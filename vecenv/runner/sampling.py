@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from vecenv.runner.batch import FieldReader
-from vecenv.runner.masked_choice import choose_masked
 from vecenv.spec.masks import branch_offsets, branch_sizes
 from vecenv.spec.spaces import Leaf, choices, nester
 from vecenv.table.bounds import ActionBounds
+from vecenv.table.kernels import choose_masked
 from vecenv.table.layout import ACTING, Frame, GroupLayout
 
-_Draw = Callable[[Frame, tuple[int, ...], np.random.Generator], np.ndarray]
+_Draw = Callable[[Frame, np.ndarray, np.random.Generator], np.ndarray]
 
 
 class ActionSampler:
-    """Draws actions. The order and form of its draws must stay, or seeds would not repeat."""
+    """Draws actions for the rows of a frame, which are those of `envs`."""
 
     def __init__(self, reader: FieldReader, bounds: ActionBounds) -> None:
         self._padding = reader.padding
@@ -28,7 +28,7 @@ class ActionSampler:
             for group in reader.layout.groups
         ]
 
-    def sample(self, frame: Frame, envs: tuple[int, ...], rng: np.random.Generator) -> Any:
+    def sample(self, frame: Frame, envs: np.ndarray, rng: np.random.Generator) -> Any:
         """Actions for every row of a frame: an array, or with several groups a dict by name."""
         by_group = [[draw(frame, envs, rng) for draw in draws] for draws in self._draws]
         if self._padding is not None:
@@ -46,7 +46,7 @@ def _make_draw(group: GroupLayout, index: int, bounds: ActionBounds) -> _Draw:
     if (values := choices(space)) is not None:
         low, high = values[0], values[0] + values[1]
 
-        def draw(frame: Frame, envs: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        def draw(frame: Frame, envs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             return np.asarray(rng.integers(low, high, (len(envs), *row)), dtype)
 
         return draw if masks is None else _with_masks(draw, group, leaf, masks, low)
@@ -62,7 +62,7 @@ def _with_masks(draw: _Draw, group: GroupLayout, leaf: Leaf, masks: int, low: An
     offsets, columns = branch_offsets(sizes), list(group.spec.indices)
     shifts = offsets - np.broadcast_to(low, leaf.shape).ravel()  # from a value to its column
 
-    def draw_legal(frame: Frame, envs: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    def draw_legal(frame: Frame, envs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         drawn, allowed = draw(frame, envs, rng), frame[masks]
         if allowed[frame[ACTING][:, columns]].all():
             return drawn
@@ -82,7 +82,7 @@ def _with_masks(draw: _Draw, group: GroupLayout, leaf: Leaf, masks: int, low: An
 def _make_box_draw(leaf: Leaf, row: tuple[int, ...], bounds: ActionBounds, place: int) -> _Draw:
     shared = _Range(leaf.space.low, leaf.space.high)
 
-    def draw(frame: Frame, envs: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    def draw(frame: Frame, envs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         own = shared if bounds.are_alike(place) else _Range(*bounds.of(place, envs))
         return own.draw((len(envs), *row), rng)
 

@@ -1,8 +1,7 @@
-"""Standby games: a back end whose envs each have several instances, which take turns.
+"""Standby games: an env's instances take turns, and each begins its next episode early.
 
-The scheduler above sees ordinary envs, whose resets and restarts happen to be quick. It hears only
-of the playing instance's faults; those of the others are dealt with here. What each instance is
-told, and in which order, depends only on the scheduler's commands and never on timing.
+What each instance is told, and in which order, depends only on the caller's commands and never on
+timing. A failure of the playing instance is the env's; the others' are dealt with here.
 """
 
 from __future__ import annotations
@@ -10,384 +9,327 @@ from __future__ import annotations
 import dataclasses
 import pickle
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from vecenv.errors import DISCARDED, ConfigError, Failure, FailureCode, FailureKind, Phase
-from vecenv.hosts import Backend
-from vecenv.runner.instances import Instance, Instances
-from vecenv.runner.recovery import Recovery
-from vecenv.spec.groups import Autoreset
-from vecenv.spec.seeding import episode_seed, instance_seeds
-from vecenv.supervisor.env_context import ProcessInfo
-from vecenv.table.buffers import Buffers, copy_frame
-from vecenv.table.layout import Layout
-from vecenv.table.tally import Recorder
-from vecenv.values.copying import holds_shared
-from vecenv.worker.game_settings import as_setting, keep
-from vecenv.worker.messages import Call, Command, Request, Reset, Step, StepperConfig, Verb
-from vecenv.worker.own_requests import CHECK, DISCARD, OPTIONS, TAG
-from vecenv.worker.reply import Reply
+import numpy as np
 
-_CHECK = [Request(Verb.CALL, CHECK)]
-_DISCARD = [Request(Verb.CALL, DISCARD, (False,))]
+from vecenv.errors import Failure, FailureKind, Phase
+from vecenv.runner.envs import Envs, one
+from vecenv.runner.plans import Plan, Plans
+from vecenv.runner.seeds import Seeds
+from vecenv.runner.states import IDLE, SAME_STEP, STEP
+from vecenv.spec.seeding import episode_seed, instance_restart_seed, instance_seeds
+from vecenv.supervisor.restart_budget import RestartBudget
+from vecenv.values.copying import holds_shared
+from vecenv.worker.commands import Call, Command, Reply, Request, Reset, Start, Verb
+from vecenv.worker.game_settings import as_setting
+
+_CHECK = Request(Verb.CHECK)
 _CHECK_EVERY_S = 0.5
 
 
-class _Env:
-    """One env's instances, and what the caller has chosen for all of them.
+@dataclasses.dataclass
+class _Instance:
+    """One running copy of an env's game.
 
     Attributes:
-        following: The place in `instances` of the one whose turn is next.
-        version: Counts the changes of seed, `options` and `attributes`.
-        asked: The playing instance's command, if the scheduler waits for just that.
-        answer: The reply that waits for the playing instance to be ready.
-        ended: The episode has ended, and no other has begun.
-        refreshed: In this episode, outdated standbys have been prepared again once already.
-        replacement_seed: The seed of the scheduler's latest restart. The reset that follows brings
-            it too, and must not seed the instances again.
-        next_seed: If every reset has one, the seed of its next episode, whichever instance plays.
-        discarded: The scheduler has asked for new games, whose seed its next `Start` will bring.
+        seed: If every reset has one, the seed that its next episode must have.
+        prepared_for: The settings and the `seed` with which that has been begun, if it has.
+        first, reset_with: The reply to that reset, and the seed that it had.
+        unplayed_seed: That of a game which has replaced a recycled one, until its turn.
+        fatal_seed: With a journal, the seed of the latest reset that killed its game.
+        error: A failure that waits for its turn, so that timing does not decide when it is raised.
     """
 
-    def __init__(self, env: int, instances: Sequence[Instance]) -> None:
-        self.id, self.instances = env, instances
-        self.playing, self.following = instances[0], 0
-        self.options: Mapping[str, Any] | None = None
-        self.attributes: dict[str, Any] = {}
-        self.version = 0
-        self.spec: Any = None
-        self.asked: Command | None = None
-        self.answer: Reply | None = None
-        self.ended = self.refreshed = self.discarded = False
-        self.next_seed: int | None = None
-        self.replacement_seed: int | None = None
-
-    def standbys(self) -> list[Instance]:
-        return [each for each in self.instances if each is not self.playing]
+    row: int
+    env: int
+    budget: RestartBudget
+    built: Any = None
+    seed: int | None = None
+    prepared_for: tuple[Any, ...] | None = None
+    first: Any = None
+    reset_with: int | None = None
+    unplayed_seed: int | None = None
+    fatal_seed: int | None = None
+    error: Failure | None = None
 
 
-class StandbyBackend:
-    """Wraps `hosts`, which has `games_per_env` consecutive instances for every env of `config`."""
+@dataclasses.dataclass
+class _Turns:
+    """One env's instances.
 
-    def __init__(
-        self,
-        hosts: Backend,
-        config: StepperConfig,
-        games_per_env: int,
-        seeds: Sequence[int],
-        max_restarts: int,
-        recorder: Recorder,
-        resumes: bool,
-    ) -> None:
-        every_seed = [own for seed in seeds for own in instance_seeds(seed, games_per_env)]
-        self._hosts, self._games_per_env = hosts, games_per_env
-        self._recovery = Recovery(
-            every_seed, max_restarts, recorder, games_per_env, resumes=resumes
-        )
-        self._instances = Instances(hosts, self._recovery)
-        self._envs = [
-            _Env(env, self._instances.all[env * games_per_env : (env + 1) * games_per_env])
-            for env in range(config.num_envs)
-        ]
-        self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
-        self._has_journal = config.journal
-        self._ready: list[Reply] = []
-        self._is_starting = True
-        self._next_check = float("inf")
+    Attributes:
+        following: The place among them of the one whose turn is next.
+        version: Counts the changes of seed, `options` and attributes.
+        refreshed: In this episode, outdated standbys have been prepared again once already.
+        replacement_seed: The seed of the env's latest restart. The reset that follows brings it
+            too, and must not seed the instances again.
+        next_seed: If every reset has one, the seed of its next episode, whichever instance plays.
+    """
 
-    @property
-    def idle(self) -> bool:
-        waiting = any(env.asked or env.answer for env in self._envs)
-        return not (waiting or self._ready or self._is_starting)
+    instances: list[_Instance]
+    following: int = 0
+    version: int = 0
+    options: Mapping[str, Any] | None = None
+    refreshed: bool = False
+    replacement_seed: int | None = None
+    next_seed: int | None = None
 
-    def attach(self, layout: Layout) -> Buffers:
-        """Make buffers for the envs, `_ours`, and for the instances, `_theirs`.
 
-        Each instance uses only its first slot, since the last good frame is kept in the env's
-        slots.
+class Standbys:
+    """Carries out the envs' resets and calls, and gives their replies to `commit`."""
+
+    def __init__(self, envs: Envs, plans: Plans, commit: Callable[[Reply], None]) -> None:
+        self._envs, self._states, self._plans, self._commit = envs, envs.states, plans, commit
+        size, most = envs.games_per_env, envs.settings.max_restarts
+        every_seed = [own for seed in envs.seeds.given for own in instance_seeds(seed, size)]
+        self._seeds = Seeds(every_seed, instance_restart_seed)
+        rows = range(len(every_seed))
+        self.instances = [_Instance(row, row // size, RestartBudget(most)) for row in rows]
+        self._turns = [_Turns(self.instances[row : row + size]) for row in rows[::size]]
+        self._next_check = 0.0
+
+    def _playing(self, env: int) -> _Instance:
+        return self.instances[self._states.playing[env]]
+
+    def _waiting(self, env: int) -> list[_Instance]:
+        return [each for each in self._turns[env].instances if each is not self._playing(env)]
+
+    # What an instance does by itself.
+
+    def build(self, instance: _Instance, pause_s: float = 0.0) -> None:
+        start = self._start(instance, self._seeds.unused[instance.row])
+        self._plans.add(instance.row, self._do(instance, start, pause_s))
+
+    def _start(self, instance: _Instance, seed: int) -> Start:
+        return Start(one(instance.row), [seed], [dict(self._envs.attributes[instance.env])])
+
+    def _prepare(self, instances: Iterable[_Instance], in_any_case: bool = False) -> bool:
+        """Reset those that are not prepared for the present settings. Say if there were any.
+
+        A seed counts as unused until its episode is played.
         """
-        self._theirs = self._hosts.attach(Layout(layout.game, len(self._instances.all)))
-        self._ours = Buffers(layout)
-        self._next_check = time.monotonic() + _CHECK_EVERY_S
-        return self._ours
+        found = False
+        for instance in instances:
+            turns, row = self._turns[instance.env], instance.row
+            wanted = turns.version, self._envs.all_infos, instance.seed
+            if instance.prepared_for != wanted or in_any_case:
+                instance.prepared_for, found = wanted, True
+                seed = self._seeds.unused[row] if instance.seed is None else instance.seed
+                reset = Reset(one(row), [seed], [turns.options], self._envs.all_infos)
+                spare = self._start(instance, self._seeds.of_next_game(row))
+                self._plans.add(row, self._reset(instance, reset, spare))
+        return found
 
-    def seeds_of(self, env: int) -> tuple[int, int | None]:
-        playing = self._envs[env].playing
-        return playing.built_with, playing.reset_with
+    def _reset(self, instance: _Instance, reset: Reset, spare: Start) -> Plan:
+        """`spare` builds another game, in case this one is recycled."""
+        while True:
+            if reset.seeds[0] is None:
+                reset = reset._replace(seeds=[instance.unplayed_seed])
+            self._states.aim(one(instance.env), reset.rows)
+            reply = yield reset
+            failure = reply.failures.get(instance.row)
+            if failure is None or failure.kind is not FailureKind.RECYCLED:
+                self._note(instance, reset, reply)
+                return
+            self._seeds.replace(instance.row, failure)
+            self._envs.restarts[instance.row] += 1
+            instance.unplayed_seed = spare.seeds[0]
+            if not self._note(instance, spare, (yield spare)):
+                return
 
-    # The scheduler's commands.
+    def _do(self, instance: _Instance, command: Command, pause_s: float = 0.0) -> Plan:
+        if pause_s:
+            yield pause_s
+        self._note(instance, command, (yield command))
 
-    def submit(self, command: Command) -> None:
-        envs = [self._envs[env] for env in command.env_ids]
-        if isinstance(command, Step):
-            self._step(envs)
-        elif isinstance(command, Reset):
-            for env, seed, options in zip(envs, command.seeds, command.options, strict=True):
-                self._reset(env, seed, options)
-        elif isinstance(command, Call):
-            for env, request in zip(envs, command.requests, strict=True):
-                self._ask(env, request)
-        elif self._is_starting:
-            # One game is built first, so that an unfit one is refused before there are many.
-            self._instances.build(self._instances.all[0], {})
-        else:
-            for env, seed, attributes in zip(envs, command.seeds, command.attributes, strict=True):
-                self._restart(env, seed, attributes)
-            self._ready.append(Reply(command.env_ids))
+    def _note(self, instance: _Instance, command: Command, reply: Reply) -> bool:
+        """Keep a reply for the instance's turn. False if it tells of a failure."""
+        failure = reply.failures.get(instance.row)
+        if failure is not None and failure.kind is not FailureKind.ERROR:
+            self._lose(instance, command, failure)
+            return False
+        if isinstance(command, Reset):
+            instance.first, instance.reset_with = reply, command.seeds[0]
+            if instance.error is not None and instance.error.phase is Phase.RESET:
+                instance.error = None
+        elif isinstance(command, Start):
+            self._envs.game_seeds[instance.row] = command.seeds[0]
+            instance.built = reply.values.get(instance.row, instance.built)
+            if failure is not None:
+                self._plans.drop(instance.row)
+        instance.error = failure or instance.error
+        return failure is None
 
-    def _ask(self, env: _Env, request: Request) -> None:
-        if request.name == DISCARD:
-            env.discarded = True
-            self._ready.append(Reply((env.id,), {env.id: DISCARDED}))
-        else:
-            env.asked = Call(env.playing.ids, [request])
-            self._instances.queue(env.playing, env.asked)
-
-    def _restart(self, env: _Env, seed: int, attributes: Mapping[str, Any]) -> None:
-        """Take a `Start` that follows a fault or a request for new games.
-
-        After a fault, the lost instance is being rebuilt already. But all are replaced if the
-        attributes have changed, since only a new game can forget one.
-        """
-        names = attributes.keys() - {TAG}
-        is_alike = names == env.attributes.keys() - {TAG} and all(
-            _are_same(attributes[name], env.attributes[name]) for name in names
-        )
-        if is_alike and not env.discarded:
-            env.replacement_seed = seed
+    def _lose(self, instance: _Instance, command: Command, failure: Failure) -> None:
+        if _is_fatal_again(instance, command, failure):  # the env goes on to another seed
+            self._rebuild(instance, failure, prepares=False)
+            instance.error = dataclasses.replace(failure, is_final=True)
             return
-        env.discarded, env.attributes = False, dict(attributes)
-        self._reseed(env, seed)
-        for instance in env.instances:
-            self._instances.queue(instance, Call(instance.ids, _DISCARD))
-
-    def _reseed(self, env: _Env, seed: int) -> None:
-        indices = [instance.index for instance in env.instances]
-        self._recovery.reseed(indices, instance_seeds(seed, self._games_per_env))
-        env.version, env.following = env.version + 1, 0
-
-    def _step(self, envs: Sequence[_Env]) -> None:
-        playing = [env for env in envs if not env.ended]
-        if playing:
-            command = Step(tuple([env.playing.index for env in playing]))
-            for env in playing:
-                copy_frame(self._theirs.actions, env.playing.index, self._ours.actions, env.id)
-                env.asked = command
-            self._instances.step([env.playing for env in playing], command)
-        for env in envs:
-            if env.ended:  # in next-step mode, this step is spent on the reset
-                self._swap(env, Reply((env.id,)))
-            elif not env.refreshed:  # only once, or frequent changes would pile resets up
-                env.refreshed = self._prepare_outdated(env, env.standbys())
-
-    def _reset(self, env: _Env, seed: int | None, options: Mapping[str, Any] | None) -> None:
-        if self._has_journal or env.spec.seed_every_reset:
-            env.next_seed = seed
-        elif seed is not None and seed != env.replacement_seed:
-            self._reseed(env, seed)
-        self._choose_options(env, options)
-        env.replacement_seed = None
-        self._swap(env, Reply((env.id,)))
-
-    def _choose_options(self, env: _Env, options: Mapping[str, Any] | None) -> None:
-        if not _are_same(options, env.options):
-            env.version, env.options = env.version + 1, options
-
-    def _swap(self, env: _Env, answer: Reply) -> None:
-        """Give the next instance its turn. `answer` is sent once that has its first frame."""
-        env.playing = env.instances[env.following]
-        if (seed := env.next_seed) is not None:
-            for later in range(self._games_per_env):
-                instance = env.instances[(env.following + later) % self._games_per_env]
-                instance.seed = episode_seed(seed, later)
-            env.next_seed = episode_seed(seed, 1)
-        env.following = (env.following + 1) % self._games_per_env
-        env.answer, env.ended, env.refreshed = answer, False, False
-        self._prepare_outdated(env, [env.playing])
-        # If it has died while it waited, that must come out before its first frame is shown.
-        self._instances.queue(env.playing, Call(env.playing.ids, _CHECK))
-        self._prepare_outdated(env, env.standbys())
-
-    def _prepare_outdated(self, env: _Env, instances: Sequence[Instance]) -> bool:
-        """Reset those that are not prepared for the present settings. Say if there were any."""
-        outdated = [each for each in instances if each.prepared_for != (env.version, each.seed)]
-        for instance in outdated:
-            self._instances.prepare(instance, env.options, env.attributes, env.version)
-        return bool(outdated)
-
-    # The instances' replies.
-
-    def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
-        if time.monotonic() >= self._next_check:
-            self._check_standbys()
-        absorb = self._absorb_first_build if self._is_starting else self._absorb
-        for reply in self._instances.replies(0 if self._ready else timeout_s, wanted):
-            if reply.logs:
-                self._ready.append(Reply((), logs=reply.logs))
-            for index in reply.env_ids:
-                absorb(self._envs[index // self._games_per_env], self._instances.all[index], reply)
-        replies, self._ready = self._ready, []
-        return replies
-
-    def _check_standbys(self) -> None:
-        """Send a check to the idle standbys, since a death shows only as a command's answer."""
-        self._next_check = time.monotonic() + _CHECK_EVERY_S
-        for env in self._envs:
-            for instance in env.standbys():
-                if not instance.todo and instance.error is None:
-                    self._instances.queue(instance, Call(instance.ids, _CHECK))
-
-    def _absorb(self, env: _Env, instance: Instance, reply: Reply) -> None:
-        command, failure = self._instances.answered(instance), reply.failures.get(instance.index)
-        is_lost = failure is not None and failure.kind is not FailureKind.ERROR
-        if command is env.asked and not (failure and failure.kind is FailureKind.UNBUILT):
-            env.asked = None
-            self._pass_on(env, command, reply)
-            if failure is not None and is_lost:
-                self._rebuild(env, instance, failure, counted=False)  # the scheduler counts it
-        elif isinstance(command, Reset) and failure and failure.kind is FailureKind.RECYCLED:
-            self._recovery.schedule(instance.index, failure)
-            instance.retry_in_new_game(command)
-        elif failure is not None and is_lost and _is_fatal_again(instance, command, failure):
-            self._rebuild(env, instance, failure, counted=False, prepared=False)
-            instance.error = failure  # the scheduler goes on to another seed
-        elif failure is not None and is_lost:
-            failure = dataclasses.replace(failure, cause=f"a standby game: {failure.cause}")
-            self._rebuild(env, instance, failure, counted=True)
-        else:
-            instance.keep(command, reply)
-        self._instances.go_on(instance)
-        if instance is env.playing and not instance.todo:
-            self._finish_waiting(env)
+        envs = self._envs
+        pause_s: Any = 0.0
+        if failure.kind is FailureKind.FAULT:
+            if envs.specs.game is not None:
+                failure = dataclasses.replace(failure, cause=f"a standby game: {failure.cause}")
+            resumes = envs.settings.on_fault == "resume"
+            (envs.count_resumed if resumes else envs.count_fault)(instance.env, failure)
+            if (pause_s := instance.budget.spend() if failure.blamed else 0.0) is None:
+                envs.give_up(instance.env, failure)
+                return
+        self._rebuild(instance, failure, pause_s)
 
     def _rebuild(
-        self, env: _Env, instance: Instance, failure: Failure, counted: bool, prepared: bool = True
+        self, instance: _Instance, failure: Failure, pause_s: float = 0.0, prepares: bool = True
     ) -> None:
-        if (fatal := self._recovery.schedule(instance.index, failure, counted)) is not None:
-            raise fatal
-        instance.drop_commands()
-        self._instances.build(instance, env.attributes)
-        if prepared and instance.prepared_for is not None:
-            self._instances.prepare(instance, env.options, env.attributes, env.version)
-        if env.asked is not None and instance is env.playing:
-            self._instances.queue(instance, env.asked)
+        self._seeds.replace(instance.row, failure)
+        self._envs.restarts[instance.row] += 1
+        self._plans.drop(instance.row)
+        self.build(instance, pause_s)
+        if prepares and instance.prepared_for is not None:
+            self._prepare([instance], in_any_case=True)
 
-    def _pass_on(self, env: _Env, command: Command, reply: Reply) -> None:
-        """Give the scheduler the playing instance's answer to a step or a call."""
-        index, answer = env.playing.index, Reply((env.id,))
-        if not reply.is_ordinary():
-            _copy_news(answer, env.id, reply, index)
-        if answer.failures:
-            self._ready.append(answer)
-        elif isinstance(command, Step):
-            self._finish_step(env, answer)
-        else:
-            self._ready.append(answer)
-            assert isinstance(command, Call)
-            self._tell_standbys(env, command.requests[0], answer.values.get(env.id))
+    def check(self) -> None:
+        """Now and then, ask the idle standbys, since a death shows only as a command's answer."""
+        if (now := time.monotonic()) >= self._next_check:
+            self._next_check = now + _CHECK_EVERY_S
+            for env in range(len(self._turns)):
+                for instance in self._waiting(env):
+                    if instance.row not in self._plans.running and instance.error is None:
+                        self._ask(instance, _CHECK)
 
-    def _tell_standbys(self, env: _Env, request: Request, result: Any) -> None:
-        """Apply to the standbys a change that the playing instance has accepted."""
-        if request.name == OPTIONS:
-            self._choose_options(env, request.args[0])
-        elif (setting := as_setting(request, result)) is not None:
-            keep(env.attributes, setting)
-            env.version += request.name != TAG
-            for instance in env.standbys():
-                self._instances.queue(instance, Call(instance.ids, [setting]))
+    def _ask(self, instance: _Instance, request: Request) -> None:
+        self._plans.add(instance.row, self._do(instance, Call(one(instance.row), [request])))
 
-    def _finish_step(self, env: _Env, answer: Reply) -> None:
-        ours, theirs, index = self._ours, self._theirs, env.playing.index
-        copy_frame(ours.results, env.id, theirs.results, index)
-        if answer.episodes:
-            answer.episodes[env.id] = (env.id, *answer.episodes[env.id][1:])
-            copy_frame(ours.final, env.id, theirs.final, index)
-            self._recovery.finished_episodes(env.playing.ids)
-            if self._resets_at_once:
-                self._swap(env, answer)
-                return
-            env.ended = True
-        copy_frame(ours.frames, ours.target_row(env.id), theirs.frames, index)
-        self._ready.append(answer)
+    # What is asked of an env.
 
-    def _finish_waiting(self, env: _Env) -> None:
-        """Answer any command that waited for the playing instance, whose queue is now empty."""
-        answer, instance = env.answer, env.playing
-        if answer is None and env.asked is None:
-            return
-        env.answer = env.asked = None
-        if answer is None:  # a call has waited for a game whose constructor has raised
-            answer = Reply((env.id,))
+    def replace_playing(self, env: int, failure: Failure, seed: int) -> None:
+        self._turns[env].replacement_seed = seed
+        if not failure.is_final:  # or it is being rebuilt already
+            self._rebuild(self._playing(env), failure)
+
+    def replace_all(self, env: int, seed: int) -> None:
+        turns = self._turns[env]
+        self._reseed(turns, seed)
+        self._states.playing[env] = turns.instances[0].row
+        for instance in turns.instances:
+            self._plans.drop(instance.row)
+            self.build(instance)
+
+    def _reseed(self, turns: _Turns, seed: int) -> None:
+        rows = [instance.row for instance in turns.instances]
+        self._seeds.reseed(rows, instance_seeds(seed, len(rows)))
+        turns.version, turns.following = turns.version + 1, 0
+
+    def _choose_options(self, turns: _Turns, options: Mapping[str, Any] | None) -> None:
+        if not _are_same(options, turns.options):
+            turns.version, turns.options = turns.version + 1, options
+
+    def reset(self, ids: np.ndarray, command: Reset) -> None:
+        for env, seed, options in zip(ids.tolist(), command.seeds, command.options, strict=True):
+            turns = self._turns[env]
+            if self._states.seeds_episodes[env]:
+                turns.next_seed = seed
+            elif seed is not None and seed != turns.replacement_seed:
+                self._reseed(turns, seed)
+            self._choose_options(turns, options)
+            turns.replacement_seed = None
+            self.swap(env)
+
+    def refresh(self, ids: np.ndarray) -> None:
+        """Prepare outdated standbys once an episode, or frequent changes would pile resets up."""
+        for env in ids.tolist():
+            turns = self._turns[env]
+            turns.refreshed = turns.refreshed or self._prepare(self._waiting(env))
+
+    def note_steps(self, reply: Reply) -> None:
+        states, ids = self._states, self._envs.envs_of(reply.rows)
+        self._envs.note_steps(ids, reply)
+        for env in ids.tolist():
+            if states.has_record[env]:
+                self._playing(env).budget.refill()
+            if states.has_record[env] and states.mode[env] == SAME_STEP:
+                self.swap(env)
+            else:
+                states.work[env] = IDLE
+
+    def swap(self, env: int) -> None:
+        """Give the next instance its turn."""
+        playing = self._pass_turn(env)
+        self._prepare([playing])
+        self._ask(playing, _CHECK)  # a death must come out before its first frame is shown
+        self._plans.add_last(playing.row, self._take_turn(playing))
+        self._prepare(self._waiting(env))
+
+    def _pass_turn(self, env: int) -> _Instance:
+        turns = self._turns[env]
+        order = turns.instances[turns.following :] + turns.instances[: turns.following]
+        if (seed := turns.next_seed) is not None:
+            for later, instance in enumerate(order):
+                instance.seed = episode_seed(seed, later)
+            turns.next_seed = episode_seed(seed, 1)
+        turns.following, turns.refreshed = (turns.following + 1) % len(order), False
+        self._states.playing[env] = order[0].row
+        return order[0]
+
+    def _take_turn(self, instance: _Instance) -> Plan:
+        envs, states, env = self._envs, self._states, instance.env
         instance.prepared_for = None
+        if instance.error is None and instance.built is not envs.specs.built[env]:
+            instance.error = envs.declare(env, instance.built)  # its bounds may be its own
         if instance.error is not None:
-            answer.failures[env.id] = dataclasses.replace(instance.error, phase=Phase.RESET)
-            instance.error = None
+            self._pass_on_error(instance)
+            return
+        self._seeds.unused[instance.row] = instance.unplayed_seed = None
+        states.asked[env] = instance.reset_with
+        if states.work[env] == STEP:
+            states.upcoming[env] = states.index[env] + 1
+            envs.note_reset(one(env), instance.first)
         else:
-            self._recovery.used_seed(instance.index)
-            row = self._ours.target_row(env.id)
-            copy_frame(self._ours.frames, row, self._theirs.frames, instance.index)
-            _copy_news(answer, env.id, instance.first, instance.index)
-            if instance.spec is not env.spec:  # its bounds may be its own
-                if instance.spec != env.spec:
-                    answer.specs[env.id] = env.spec = instance.spec  # type: ignore[assignment]
-                instance.spec = env.spec
-        self._ready.append(answer)
+            self._commit(instance.first)
+        yield from ()
 
-    # Starting: the scheduler's first `Start` is answered once every instance has its game.
+    def _pass_on_error(self, instance: _Instance) -> None:
+        assert instance.error is not None
+        failure, instance.error = dataclasses.replace(instance.error, phase=Phase.RESET), None
+        self._commit(Reply(one(instance.row), {instance.row: failure}))
 
-    def _absorb_first_build(self, env: _Env, instance: Instance, reply: Reply) -> None:
-        command, failure = self._instances.answered(instance), reply.failures.get(instance.index)
-        if failure is not None and failure.kind is not FailureKind.ERROR:
-            self._rebuild(env, instance, failure, counted=True)
+    def call(self, ids: np.ndarray) -> None:
+        for env in ids.tolist():
+            self._plans.add_last(self._playing(env).row, self._call(env))
+
+    def _call(self, env: int) -> Plan:
+        if (instance := self._playing(env)).error and instance.error.phase is Phase.START:
+            self._pass_on_error(instance)
         else:
-            instance.keep(command, reply)
-        self._instances.go_on(instance)
-        self._go_on_starting(env, instance)
+            self.note_call(env, (yield Call(one(instance.row), [self._envs.requests[env]])))
 
-    def _go_on_starting(self, env: _Env, instance: Instance) -> None:
-        everyone = self._instances.all
-        if (error := instance.error) is not None:
-            if sum(each.error is not None for each in everyone) > 1:  # `make` fails with the first
-                return
-            if error.code is FailureCode.BATCHED:
-                raise ConfigError(error.fact)
-            self._ready.append(Reply((env.id,), {env.id: error}))
-        elif instance is everyone[0] and not instance.todo:
-            for other in everyone[1:]:
-                self._instances.build(other, {})
-        elif all(each.spec is not None and each.error is None for each in everyone):
-            self._finish_starting()
+    def note_call(self, env: int, reply: Reply) -> None:
+        request = self._envs.requests[env]
+        self._commit(reply)
+        if not reply.failures:
+            self.tell(env, request, reply.values.get(reply.rows.item()))
 
-    def _finish_starting(self) -> None:
-        self._is_starting = False
-        for env in self._envs:
-            env.spec = env.playing.spec
-            self._ready.append(Reply((env.id,), specs={env.id: env.spec}))
+    def tell(self, env: int, request: Request, result: Any) -> None:
+        """Give the standbys a change that the playing instance has accepted."""
+        turns = self._turns[env]
+        if request.verb is Verb.OPTIONS:
+            self._choose_options(turns, request.args[0])
+        elif (setting := as_setting(request, result)) is not None:
+            turns.version += 1
+            for instance in self._waiting(env):
+                self._ask(instance, setting)
 
-    # The rest of a back end's methods.
-
-    def processes(self) -> list[ProcessInfo]:
-        return [self._of_env(info) for info in self._hosts.processes() if info.env_ids]
-
-    def _of_env(self, info: ProcessInfo) -> ProcessInfo:
-        (index,) = info.env_ids
-        env = self._envs[index // self._games_per_env]
-        return dataclasses.replace(
-            info,
-            env_ids=(env.id,),
-            restarts=info.restarts + self._recovery.restarts(index) * (info.kind == "game"),
-            standby=index != env.playing.index,
-        )
-
-    def survives_fork(self) -> bool:
-        return False
-
-    def close(self) -> None:
-        self._hosts.close()
+    def note_loaded(self, env: int, seed: int, options: Mapping[str, Any] | None) -> None:
+        """The playing instance has replayed the episode that has this seed."""
+        turns, playing = self._turns[env], self._playing(env)
+        turns.following, turns.next_seed = turns.instances.index(playing), seed
+        self._choose_options(turns, options)
+        self._pass_turn(env).prepared_for = None
+        self._prepare(self._waiting(env))
 
 
-def _is_fatal_again(instance: Instance, command: Command, failure: Failure) -> bool:
+def _is_fatal_again(instance: _Instance, command: Command, failure: Failure) -> bool:
     """Note the seed of a reset that has killed its game, and say if it did so the last time too.
 
     This applies only with a journal, where a new game would be given that seed again.
@@ -396,14 +338,6 @@ def _is_fatal_again(instance: Instance, command: Command, failure: Failure) -> b
         return False
     earlier, instance.fatal_seed = instance.fatal_seed, command.seeds[0]
     return earlier == instance.fatal_seed == instance.seed
-
-
-def _copy_news(answer: Reply, env: int, reply: Reply, index: int) -> None:
-    for ours, theirs in zip(answer.news(), reply.news(), strict=True):
-        if index in theirs and theirs is not reply.logs:
-            # A step's objects and the next episode's go in one reply.
-            both = ours is answer.objects and env in ours
-            ours[env] = ours[env] | theirs[index] if both else theirs[index]
 
 
 def _are_same(options: Any, others: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from vecenv.spec.family import Family, Outcome
 
-_WIN, _LOSS, _DRAW = Outcome.WIN.value, Outcome.LOSS.value, Outcome.DRAW.value
+_WIN, _LOSS, _DRAW = Outcome
 
 
 def read_figure(
@@ -62,10 +62,10 @@ def judge(
     family: Family,
     info: Mapping[Any, Any] | None,
     sums: dict[str, float],
-    returns: tuple[float, ...],
+    returns: Any,
     agents: Sequence[Any],
-) -> tuple[str | None, dict[str, float]]:
-    """The value of an ended episode's outcome, and its figures, from its last info and sums."""
+) -> tuple[Outcome | None, dict[str, float]]:
+    """An ended episode's outcome, and its figures, from its last info and sums."""
     figures = dict(sums)
     for key in family.last:
         if (value := read_figure(info, key)) is not None:

@@ -156,7 +156,7 @@ def has_mask_entry(observation: Space[Any]) -> bool:
 def carries_mask(observation: Space[Any], action: Space[Any]) -> bool:
     """Whether the mask is taken out of the observation.
 
-    That of any action but a `Discrete` stays there, because the first release left it there.
+    That of any action but a `Discrete` stays there, since the runner does not enforce it.
     """
     return has_mask_entry(observation) and isinstance(action, spaces.Discrete)
 

@@ -18,8 +18,9 @@ from vecenv.spec.groups import Spec
 from vecenv.store import stored
 from vecenv.store.checks import Count, Seed, at, check_format, reading, untagged
 from vecenv.store.tape import Tape
+from vecenv.table.episodes import Episode
 from vecenv.table.layout import Layout
-from vecenv.table.stats import Episode, Fault
+from vecenv.table.stats import Fault
 from vecenv.values.plain import to_stored
 from vecenv.worker.game_settings import method_of
 
@@ -224,12 +225,17 @@ def _write_recent(episode: Episode) -> dict[str, Any]:
     }
 
 
-def read(state: Any, spec: Spec, layout: Layout, own_specs: Sequence[GameSpec]) -> Checkpoint:
+def read(
+    state: Any, spec: Spec, layout: Layout, own_specs: Sequence[GameSpec], num_envs: int
+) -> Checkpoint:
     """Read a state. Raise `ConfigError` if it is damaged, or is from a runner unlike this one."""
     check_format(state, _FORMAT, _VERSION, "the state")
     with reading("the state"):
         saved = msgspec.convert(state, _State)
-    if (objection := _objection(saved, spec, layout, own_specs)) is not None:
+    objection = _objection(saved, spec, layout, own_specs)
+    if len(saved.envs) != num_envs:
+        objection = f"a runner with {len(saved.envs)} envs, but this one has {num_envs}"
+    if objection is not None:
         raise ConfigError(f"the state is from {objection}; make() the runner as it was then")
     with reading("the state"):
         return _read_parts(saved, layout)
@@ -238,8 +244,6 @@ def read(state: Any, spec: Spec, layout: Layout, own_specs: Sequence[GameSpec]) 
 def _objection(
     saved: _State, spec: Spec, layout: Layout, own_specs: Sequence[GameSpec]
 ) -> str | None:
-    if len(saved.envs) != layout.num_envs:
-        return f"a runner with {len(saved.envs)} envs, but this one has {layout.num_envs}"
     if None not in (saved.game, spec.name) and saved.game != spec.name:
         return f"the game {saved.game}, but this is {spec.name}"
     if saved.family != (family := _family_name(spec)):
@@ -262,10 +266,12 @@ def _read_parts(saved: _State, layout: Layout) -> Checkpoint:
         with at(f".envs[{env}]"):
             envs.append(_read_env(entry, env, layout, by_tag))
     with at(".recent"):
-        recent = [_read_recent(each, layout) for each in untagged(saved.recent, list[_Recent])]
+        recent = [
+            _read_recent(each, len(envs), layout) for each in untagged(saved.recent, list[_Recent])
+        ]
     with at(".faults"):
         for fault in saved.faults:
-            if fault.env not in range(layout.num_envs):
+            if fault.env not in range(len(envs)):
                 raise ValueError(f"there is no env {fault.env}")
     with at(".sampler"):
         sampler = _read_sampler(saved.sampler)
@@ -291,8 +297,8 @@ def _read_env(
     return saved
 
 
-def _read_recent(saved: _Recent, layout: Layout) -> Episode:
-    if saved.env >= layout.num_envs or len(saved.returns) != layout.num_agents:
+def _read_recent(saved: _Recent, num_envs: int, layout: Layout) -> Episode:
+    if saved.env >= num_envs or len(saved.returns) != layout.num_agents:
         raise ValueError("a recent episode is of another game")
     return Episode(
         env=saved.env,

@@ -17,20 +17,16 @@ from vecenv.store.tape import MOST_STEPS, Tape
 from vecenv.table.field import Field
 from vecenv.table.layout import Layout
 from vecenv.values.plain import Unsendable, to_stored
+from vecenv.worker.commands import Request, Verb
 from vecenv.worker.game_settings import as_made, describe
-from vecenv.worker.messages import Request, Verb
 
 Shapes = dict[str, list[str]]
-
-# The runner's own requests are on tapes under such names, but never in a file.
-_OWN = "_vecenv."
-_GamesName = Annotated[str, msgspec.Meta(pattern=r"^(?!_vecenv\.)")]
 
 
 class _Request(msgspec.Struct):
     after: Count
     verb: Literal["call", "set"]
-    name: _GamesName
+    name: str
     args: tuple[Any, ...]
     kwargs: dict[Any, Any]
 
@@ -44,7 +40,7 @@ class _Episode(msgspec.Struct):
     seed: Seed
     built_with: Seed
     options: dict[Any, Any] | None
-    attributes: dict[_GamesName, Any]
+    attributes: dict[str, Any]
     requests: list[_Request]
     steps: Annotated[int, msgspec.Meta(ge=0, le=MOST_STEPS)]
     actions: bytes  # msgspec reads these two from base64
@@ -69,7 +65,7 @@ class _Episode(msgspec.Struct):
 
 def shapes(layout: Layout) -> Shapes:
     """What a game must have for another's tapes to fit it."""
-    rows = {"frame": layout.frame_types, "actions": layout.action_types}
+    rows = {"frame": layout.frame, "actions": layout.actions}
     arrays = {
         key: [f"{row.dtype}{list(row.shape)}" for row in types] for key, types in rows.items()
     }
@@ -89,8 +85,6 @@ def write_entries(entries: Mapping[str, Any] | None, kind: str, left_out: list[s
         return None
     kept = {}
     for name, value in entries.items():
-        if str(name).startswith(_OWN):
-            continue
         what = describe(name) if kind == "attribute" else f"the {kind} {name!r}"
         if _is_storable({name: value}, what, left_out):
             kept[name] = value
@@ -120,8 +114,6 @@ def write_tape(tape: Tape, left_out: list[str]) -> dict[str, Any]:
     requests = []
     for after, pickled in tape.requests:
         verb, name, args, kwargs = pickle.loads(pickled)
-        if name.startswith(_OWN):
-            continue
         given = {"args": list(args), "kwargs": dict(kwargs or {})}
         if _is_storable(given, f"a {verb.value} of {name!r}", left_out):
             requests.append({"after": after, "verb": verb.value, "name": name, **to_stored(given)})
@@ -160,6 +152,6 @@ def read_tape(data: Any, env: int) -> Tape:
 
 def check_actions_fit(tape: Tape, layout: Layout) -> None:
     """Raise unless the tape's actions have the layout's size. Call this inside `reading`."""
-    size = sum(math.prod(row.shape) * row.dtype.itemsize for row in layout.action_types)
+    size = sum(math.prod(row.shape) * row.dtype.itemsize for row in layout.actions)
     if tape.steps and tape.step_bytes != size:
         raise ValueError(f"it has {tape.step_bytes} bytes of actions for a step, not {size}")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vecenv.table.field import Field
-from vecenv.worker.messages import Request
+from vecenv.worker.commands import Request
 
 MOST_STEPS = 100_000
 MOST_BYTES = 16 << 20
@@ -32,7 +32,7 @@ class Tape:
         step_bytes: The size of one step's actions, once it has a step.
         requests: Each call and `set_attr`, pickled, with the number of steps that came before it.
         ended: It was played to its end.
-        returns: Those of its record, once it has ended.
+        serial: Once it has ended, how many episodes its env had then finished.
         held_bytes: The size of options and attributes that it is the first to hold.
         counted_bytes: What it counts for among the finished tapes, while it is one of them.
         is_live: Its game still stands where the tape ends.
@@ -55,7 +55,7 @@ class Tape:
         self.steps = self.step_bytes = self._used = 0
         self.size_bytes = _TAPE_BYTES + _FIRST_ROOM
         self.held_bytes = self.counted_bytes = 0
-        self.returns: Any = None
+        self.serial = 0
         self.ended, self.is_live = False, True
         self.obstacle: str | None = None
 

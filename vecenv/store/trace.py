@@ -16,6 +16,7 @@ import msgspec
 
 from vecenv import transforms as built_in
 from vecenv.errors import ConfigError, Failure
+from vecenv.settings import TRACED, names
 from vecenv.spec.padding import JoinedSpec
 from vecenv.store import stored
 from vecenv.store.checks import Count, at, check_format, reading, untagged
@@ -24,12 +25,12 @@ from vecenv.store.tape import Tape
 from vecenv.table.layout import Layout
 from vecenv.values import plain
 from vecenv.values.harmless import is_harmless
+from vecenv.worker.commands import Request, Verb
 from vecenv.worker.game_settings import as_made
-from vecenv.worker.messages import Request, Verb
 
 # The arguments of `make` that change what an episode shows, or whether it fails. A file must have
 # each of them, and can give no others.
-SETTINGS = ("max_episode_steps", "state", "pad", "infos", "check_finite", "family")
+SETTINGS = names(TRACED)
 
 _FORMAT, _VERSION = "vecenv-trace", 2
 MOST_FILE_BYTES = 32 << 20

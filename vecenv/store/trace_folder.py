@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from vecenv.errors import ConfigError, Failure
@@ -33,6 +35,15 @@ def prepare_folder(given: str | os.PathLike[str]) -> Path:
     if not os.access(folder, os.W_OK):
         raise ConfigError(f"journal cannot be the folder {given}, which is not writable")
     return folder
+
+
+def reporter(
+    journal: bool | str, origin: Origin, layout: Layout
+) -> Callable[[Tape, Failure], Failure]:
+    """`report` for the setting `journal`, which saves nothing unless that is a folder."""
+    if isinstance(journal, bool):
+        return lambda tape, failure: failure
+    return functools.partial(report, Path(journal), origin, layout)
 
 
 def report(folder: Path, origin: Origin, layout: Layout, tape: Tape, failure: Failure) -> Failure:

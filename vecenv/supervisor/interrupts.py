@@ -97,25 +97,36 @@ def _restore_handlers() -> None:
     _process.replaced.clear()
 
 
+def hold() -> int:
+    """From now on, signals wait. Give `release` what this returns."""
+    before = _process.mode if _thread_id() == _process.main_thread else _HELD
+    if before == _OFF:
+        _replace_handlers()
+    if before != _HELD:
+        _process.mode = _HELD
+    return before
+
+
+def release(before: int) -> None:
+    if before == _HELD:
+        return
+    _process.mode = before
+    try:
+        if before == _OFF:
+            _restore_handlers()
+    finally:
+        if _process.waiting:
+            deliver()
+
+
 class Hold:
     """A context in which signals wait. It may be nested."""
 
     def __enter__(self) -> None:
-        self._before = _process.mode if _in_main_thread() else _HELD
-        if self._before == _OFF:
-            _replace_handlers()
-        if self._before != _HELD:
-            _process.mode = _HELD
+        self._before = hold()
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        if self._before == _HELD:
-            return
-        _process.mode = self._before
-        try:
-            if self._before == _OFF:
-                _restore_handlers()
-        finally:
-            deliver()
+        release(self._before)
 
 
 class Gate:

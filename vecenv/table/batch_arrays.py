@@ -19,7 +19,7 @@ def allocate(spec: GameSpec, count: int) -> tuple[BatchArrays, Frame]:
     for space in (*spec.observation_spaces, spec.state_space) if layout.object_places else ():
         if space is not None:
             array_leaves(space, "what it shows", "a BatchedGame cannot write to its arrays")
-    frame = zeroed(layout.frame_types, count)
+    frame = zeroed(layout.frame, count)
     groups = {}
     all_true: list[np.ndarray | None] = [frame[ALIVE], frame[ACTING]]
     for group in layout.groups:
@@ -34,7 +34,7 @@ def allocate(spec: GameSpec, count: int) -> tuple[BatchArrays, Frame]:
     for flags in all_true:
         if flags is not None:
             flags.fill(True)
-    rewards, terminated, truncated, _ = zeroed(layout.result_types, count)
+    rewards, terminated, truncated, _ = zeroed(layout.results, count)
     only = next(iter(groups.values())) if len(groups) == 1 else GroupArrays((), None, None)
     out = BatchArrays(
         obs=only.obs,

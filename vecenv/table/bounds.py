@@ -33,7 +33,7 @@ class ActionBounds:
             for member, agent in enumerate(agents):
                 box, first = pick(own[agent], leaf.path), pick(self._first[agent], leaf.path)
                 if place not in self._unlike and not _same(box, first):
-                    shape = (2, self._layout.num_envs, len(agents), *leaf.shape)
+                    shape = (2, self._layout.num_rows, len(agents), *leaf.shape)
                     self._unlike[place] = bounds = np.empty(shape, leaf.dtype)
                     bounds[0], bounds[1] = leaf.space.low, leaf.space.high
                 if place in self._unlike:
@@ -42,10 +42,10 @@ class ActionBounds:
     def are_alike(self, place: int) -> bool:
         return place not in self._unlike
 
-    def of(self, place: int, envs: tuple[int, ...]) -> Any:
+    def of(self, place: int, envs: np.ndarray) -> Any:
         """The lows and the highs, which broadcast against the actions of `envs`."""
         if place in self._unlike:
-            return self._unlike[place][:, list(envs)]
+            return self._unlike[place][:, envs]
         box = self._boxes[place][1].space
         return box.low, box.high
 

@@ -26,21 +26,35 @@ cdef class Field:
             return (<long long*>self.bytes_at(row))[place]
         return self._integer(row, place)
 
-    cpdef bint has_nan(self, Py_ssize_t row, Py_ssize_t item) except -1
+    cpdef bint is_blank(self, Py_ssize_t row, Py_ssize_t item) except -1
     cpdef object item(self, Py_ssize_t row, Py_ssize_t item)
     cpdef object row(self, Py_ssize_t row)
-    cpdef bytes row_bytes(self, Py_ssize_t row)
     cpdef Py_ssize_t copy_into(self, Py_ssize_t row, bytearray target, Py_ssize_t offset) except -1
     cpdef unsigned long long digest(self, Py_ssize_t row, unsigned long long earlier) except? 0
     cpdef bint put(self, Py_ssize_t row, object value) except -1
     cpdef bint put_item(self, Py_ssize_t row, Py_ssize_t item, object value) except -1
     cpdef bint put_rows(self, object values) except -1
     cpdef fill(self, Py_ssize_t row, int byte)
+    cpdef clear_rows(self, Py_ssize_t row, Py_ssize_t count)
     cpdef clear_item(self, Py_ssize_t row, Py_ssize_t item)
     cpdef copy_row(self, Py_ssize_t row, Field source, Py_ssize_t source_row)
     cpdef copy_rows(self, Py_ssize_t row, Field source, Py_ssize_t source_row, Py_ssize_t count)
-    cpdef object lend(self, Py_ssize_t first, Py_ssize_t count)
     cpdef object lend_item(self, Py_ssize_t row, Py_ssize_t item)
 
-cpdef list take_rows(list fields, tuple rows)
-cpdef bint is_run(tuple rows) except -1
+@cython.final
+cdef class Flat:
+    @staticmethod
+    cdef unsigned char* u8(object array) except NULL
+    @staticmethod
+    cdef long long* i64(object array) except NULL
+    @staticmethod
+    cdef float* f32(object array) except NULL
+    @staticmethod
+    cdef double* f64(object array) except NULL
+
+cpdef object new_longs(Py_ssize_t count)
+cpdef list take_rows(list fields, object rows)
+cpdef copy_rows(list targets, object places, list sources, object rows)
+cpdef bint is_run(object rows) except -1
+cpdef build(type kind, tuple values)
+cpdef tuple values_of(named)

@@ -5,7 +5,6 @@ These are the core's primitives: they move numbers and hold no rule.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,8 +39,8 @@ class Field:
         """The number at `place` in the flattened row."""
         return int(self._flat.item(row, place))
 
-    def has_nan(self, row: int, item: int) -> bool:
-        return bool(np.isnan(self.array[row, item]).any())
+    def is_blank(self, row: int, item: int) -> bool:
+        return not self.array[row, item].any()
 
     def item(self, row: int, item: int) -> np.ndarray:
         """A new array."""
@@ -51,12 +50,9 @@ class Field:
         """A new array."""
         return self.array[row, ...].copy()
 
-    def row_bytes(self, row: int) -> bytes:
-        return self._bytes[row].tobytes()
-
     def copy_into(self, row: int, target: bytearray, offset: int) -> int:
         """Gives the offset after the row. `target` is doubled if it has no room."""
-        data = self.row_bytes(row)
+        data = self._bytes[row].tobytes()
         if (end := offset + len(data)) > len(target):
             target += bytes(end)
         target[offset:end] = data
@@ -64,7 +60,7 @@ class Field:
 
     def digest(self, row: int, earlier: int) -> int:
         """64 bits that depend on `earlier` and on every byte of the row. Files hold these."""
-        data = self.row_bytes(row)
+        data = self._bytes[row].tobytes()
         words = np.frombuffer(data + bytes(-len(data) % 8), "<u8")
         # SplitMix64 of each word, at its own place in the sequence.
         places = np.arange(1, len(words) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
@@ -91,6 +87,9 @@ class Field:
     def fill(self, row: int, byte: int) -> None:
         self._bytes[row] = byte
 
+    def clear_rows(self, row: int, count: int) -> None:
+        self._bytes[row : row + count] = 0
+
     def clear_item(self, row: int, item: int) -> None:
         self.array[row, item] = 0
 
@@ -100,12 +99,6 @@ class Field:
 
     def copy_rows(self, row: int, source: Field, source_row: int, count: int) -> None:
         self._flat[row : row + count] = source._flat[source_row : source_row + count]
-
-    def lend(self, first: int, count: int) -> np.ndarray:
-        """Some rows, not copied, in an array that lives as long as any view of it does."""
-        # numpy makes every view refer to the last array in its chain of bases. A base that is no
-        # array ends that chain.
-        return np.asarray(self.array[first : first + count].data)
 
     def lend_item(self, row: int, item: int) -> np.ndarray:
         """A view of one item."""
@@ -120,12 +113,50 @@ def _put(target: np.ndarray, value: Any) -> bool:
     return False
 
 
-def take_rows(fields: list[Field], rows: tuple[int, ...]) -> list[np.ndarray]:
+class Flat:
+    """Gives a whole C-contiguous array as a flat sequence of bytes, int64, float32 or float64.
+
+    That is an unchecked C pointer when compiled: keep the array while you use it.
+    """
+
+    @staticmethod
+    def u8(array: np.ndarray) -> Any:
+        return array.reshape(-1).view(np.uint8).data
+
+    @staticmethod
+    def i64(array: np.ndarray) -> Any:
+        return array.reshape(-1).data
+
+    f32 = f64 = i64
+
+
+def new_longs(count: int) -> np.ndarray:
+    return np.empty(count, np.int64)
+
+
+def take_rows(fields: list[Field], rows: np.ndarray) -> list[np.ndarray]:
     """For each field, a new array that holds these rows."""
-    places = np.array(rows, np.intp)
-    return [field.array.take(places, axis=0) for field in fields]
+    return [field.array.take(rows, axis=0) for field in fields]
 
 
-def is_run(rows: Sequence[int]) -> bool:
+def copy_rows(
+    targets: list[Field], places: np.ndarray, sources: list[Field], rows: np.ndarray
+) -> None:
+    """For each pair of fields, `target[places] = source[rows]`."""
+    for target, source in zip(targets, sources, strict=True):
+        target.array[places] = source.array[rows]
+
+
+def is_run(rows: np.ndarray) -> bool:
     """Whether there are any rows, and each is one more than the last."""
-    return bool(rows) and rows == tuple(range(rows[0], rows[0] + len(rows)))
+    return len(rows) > 0 and bool((np.diff(rows) == 1).all())
+
+
+def build(kind: Any, values: tuple[Any, ...]) -> Any:
+    """A named tuple, more quickly than by `kind(*values)`."""
+    return tuple.__new__(kind, values)
+
+
+def values_of(named: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Something that compiled code unpacks as quickly as a plain tuple."""
+    return named

@@ -6,9 +6,12 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_SET_ITEM
+from cpython.type cimport PyType_IsSubtype
+from cpython.version cimport PY_VERSION_HEX
 from libc.float cimport FLT_MAX
-from libc.math cimport fabs, isinf, isnan
-from libc.string cimport memcpy, memmove, memset
+from libc.math cimport fabs, isinf
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 import numpy as np
 
@@ -22,6 +25,9 @@ cdef extern from "numpy/arrayobject.h":
     )
     int ARRAY_CARRAY "NPY_ARRAY_CARRAY"
     bint is_behaved "PyArray_ISBEHAVED_RO"(cnp.ndarray array)
+
+cdef extern from "Python.h":
+    object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t size)
 
 cdef enum:
     UNSUPPORTED = -1
@@ -302,16 +308,18 @@ cdef class Field:
             return <long long>value
         return int(cnp.PyArray_GETITEM(<cnp.ndarray>self.array, at))
 
-    cpdef bint has_nan(self, Py_ssize_t row, Py_ssize_t item) except -1:
+    cpdef bint is_blank(self, Py_ssize_t row, Py_ssize_t item) except -1:
         cdef char* at = self._item_at(row, item)
         cdef double value
         cdef Py_ssize_t place
-        for place in range(self._item_bytes // self._width):
+        if not self._item_bytes or (not at[0] and not memcmp(at, at + 1, self._item_bytes - 1)):
+            return True
+        for place in range(self._item_bytes // self._width):  # zeros may have a sign
             if not read(at + place * self._width, self._type, &value):
-                return np.isnan(self.array[row, item]).any()
-            if isnan(value):
-                return True
-        return False
+                return not self.array[row, item].any()
+            if value != 0:
+                return False
+        return True
 
     cdef object _copy(self, char* data, int axis, Py_ssize_t size):
         copy = shaped_like(self, axis, -1, NULL)
@@ -340,9 +348,6 @@ cdef class Field:
         memcpy(shape, block.shape, block.ndim * sizeof(cnp.npy_intp))
         shape[0], block.shape = len(values), shape
         return put_array(self._data, &block, 0, <cnp.ndarray>values) != NULL
-
-    cpdef bytes row_bytes(self, Py_ssize_t row):
-        return (<char*>self.bytes_at(row))[:self._row_bytes]
 
     cpdef Py_ssize_t copy_into(self, Py_ssize_t row, bytearray target, Py_ssize_t offset) except -1:
         cdef Py_ssize_t end = offset + self._row_bytes
@@ -376,6 +381,11 @@ cdef class Field:
     cpdef fill(self, Py_ssize_t row, int byte):
         memset(self.bytes_at(row), byte, self._row_bytes)
 
+    cpdef clear_rows(self, Py_ssize_t row, Py_ssize_t count):
+        if count < 0 or count > self._rows - row:
+            raise IndexError("no such rows")
+        memset(self.bytes_at(row), 0, count * self._row_bytes)
+
     cpdef clear_item(self, Py_ssize_t row, Py_ssize_t item):
         memset(self._item_at(row, item), 0, self._item_bytes)
 
@@ -391,47 +401,103 @@ cdef class Field:
             raise IndexError("no such rows")
         move(to, start, count * self._row_bytes)
 
-    cpdef object lend(self, Py_ssize_t first, Py_ssize_t count):
-        if count < 0 or count > self._rows - first:
-            raise IndexError("no such rows")
-        lent = shaped_like(self, 0, count, <char*>self.bytes_at(first))
-        cnp.set_array_base(<cnp.ndarray>lent, self)
-        return lent
-
     cpdef object lend_item(self, Py_ssize_t row, Py_ssize_t item):
         lent = shaped_like(self, 2, -1, self._item_at(row, item))
         cnp.set_array_base(<cnp.ndarray>lent, self.array)
         return lent
 
 
-cpdef list take_rows(list fields, tuple rows):
+cdef inline void* data_of(object array, int kind) except NULL:
+    if not cnp.PyArray_Check(array) or not cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>array):
+        raise TypeError("not a C-contiguous array")
+    if kind != UNSUPPORTED and type_of(<cnp.ndarray>array) != kind:
+        raise TypeError("the array has another dtype")
+    return cnp.PyArray_DATA(<cnp.ndarray>array)
+
+
+@cython.final
+cdef class Flat:
+    @staticmethod
+    cdef unsigned char* u8(object array) except NULL:
+        return <unsigned char*>data_of(array, UNSUPPORTED)
+
+    @staticmethod
+    cdef long long* i64(object array) except NULL:
+        return <long long*>data_of(array, cnp.NPY_INT64)
+
+    @staticmethod
+    cdef float* f32(object array) except NULL:
+        return <float*>data_of(array, cnp.NPY_FLOAT32)
+
+    @staticmethod
+    cdef double* f64(object array) except NULL:
+        return <double*>data_of(array, cnp.NPY_FLOAT64)
+
+
+cpdef object new_longs(Py_ssize_t count):
+    cdef cnp.npy_intp size = count
+    return cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
+
+
+cdef inline Py_ssize_t run_length(long long* rows, Py_ssize_t most) noexcept:
+    cdef Py_ssize_t length = 1
+    while length < most and rows[length] == rows[0] + length:
+        length += 1
+    return length
+
+
+cpdef list take_rows(list fields, object rows):
     cdef Field field
-    cdef Py_ssize_t count = len(rows), place
-    cdef bint run = is_run(rows)
+    cdef long long* given = Flat.i64(rows)
+    cdef Py_ssize_t count = len(rows), done = 0, length, place
     cdef char* to
-    cdef list taken = []
-    for field in fields:
-        if field is None:
-            raise TypeError("None is no field")
-        copy = shaped_like(field, 0, count, NULL)
-        to = cnp.PyArray_BYTES(<cnp.ndarray>copy)
-        if run:
-            field.bytes_at(rows[count - 1])  # checks the end of the run
-            move(to, <char*>field.bytes_at(rows[0]), count * field._row_bytes)
-        else:
-            for place in range(count):
-                move(to, <char*>field.bytes_at(rows[place]), field._row_bytes)
-                to += field._row_bytes
-        taken.append(copy)
+    cdef list taken = [shaped_like(<Field?>field, 0, count, NULL) for field in fields]
+    while done < count:
+        length = run_length(given + done, count - done)
+        for place in range(len(taken)):
+            field = <Field>fields[place]
+            field.bytes_at(given[done] + length - 1)  # checks the end of the run
+            to = cnp.PyArray_BYTES(<cnp.ndarray>taken[place]) + done * field._row_bytes
+            move(to, <char*>field.bytes_at(given[done]), length * field._row_bytes)
+        done += length
     return taken
 
 
-cpdef bint is_run(tuple rows) except -1:
-    cdef Py_ssize_t place, first
-    if not rows:
-        return False
-    first = rows[0]
-    for place in range(1, len(rows)):
-        if <Py_ssize_t>rows[place] - place != first:
-            return False
-    return True
+cpdef copy_rows(list targets, object places, list sources, object rows):
+    cdef long long* to = Flat.i64(places)
+    cdef long long* given = Flat.i64(rows)
+    cdef Py_ssize_t count = len(rows), done = 0, length, place
+    if len(places) != count or len(targets) != len(sources):
+        raise ValueError("the two sides differ in length")
+    while done < count:
+        length = 1
+        while done + length < count and given[done + length] == given[done] + length:
+            if to[done + length] != to[done] + length:
+                break
+            length += 1
+        for place in range(len(targets)):
+            (<Field?>targets[place]).copy_rows(to[done], sources[place], given[done], length)
+        done += length
+
+
+cpdef bint is_run(object rows) except -1:
+    return len(rows) > 0 and run_length(Flat.i64(rows), len(rows)) == len(rows)
+
+
+cpdef build(type kind, tuple values):
+    cdef Py_ssize_t place
+    # From 3.14 on a tuple also caches its hash, which only its own constructor sets up.
+    if PY_VERSION_HEX >= 0x030E0000 or kind is None or not PyType_IsSubtype(kind, tuple):
+        return (<object>tuple).__new__(kind, values)
+    named = PyType_GenericAlloc(<PyTypeObject*>kind, len(values))
+    for place in range(len(values)):
+        value = values[place]
+        Py_INCREF(value)
+        PyTuple_SET_ITEM(named, place, value)
+    return named
+
+
+cpdef tuple values_of(named):
+    if not isinstance(named, tuple):
+        raise TypeError("not a tuple")
+    return <tuple>named

@@ -1,8 +1,10 @@
-"""The shapes and dtypes of a game's arrays, and their places in one block of memory.
+"""The named columns of a game's table. Memory, the wire, `Batch` and `Rollout` all follow them.
 
-A *frame* is what an env shows: observations, masks, state and who is there. Each env has several
-*slots* for frames, and a step writes to a slot other than the one last shown. A worker that dies
-half way therefore never spoils the last good frame. Slot `s` of `env` is row `s * num_envs + env`.
+A *frame* is what an env shows: observations, masks, state and who is there. *Results* are what came
+of a step, and a *record* is what is kept of a finished episode.
+
+Traces and checkpoints hold digests over the frame's and the results' columns in this order, so the
+order is part of their formats.
 """
 
 from __future__ import annotations
@@ -17,14 +19,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.arguments import check_batch_size
+from vecenv.spec.family import Family, find_family
 from vecenv.spec.game import GameSpec
 from vecenv.spec.groups import MASK_KEY, GroupSpec, carries_mask, group_agents, idle_column
 from vecenv.spec.masks import branch_sizes
 from vecenv.spec.spaces import Leaf, blank, leaves
-
-# One is shown and one is being written. Envs that were stepped apart may show different slots,
-# and the third gives them a common one to write to, so that their rows are consecutive again.
-SLOTS_PER_ENV = 3
 
 # A frame is a list of arrays. These three come first; each group and the state know their places.
 # IN_EPISODE is wider than ALIVE: it includes a dead unit that still shares its team's reward.
@@ -32,12 +31,13 @@ ALIVE, ACTING, IN_EPISODE = range(3)
 Frame = list[np.ndarray]
 
 _CACHE_LINE = 64
-_TICKET = np.dtype(np.int64)
+_FLAG, _COUNT, _SUM = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 
 
-class RowType(NamedTuple):
-    """The shape and dtype of one env's row in an array."""
+class Column(NamedTuple):
+    """`shape` is that of one row."""
 
+    name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
@@ -69,109 +69,133 @@ class GroupLayout:
 
 
 class Layout:
-    """The arrays of one kind of game. Equal specs give equal layouts in every process.
+    """The columns of one kind of game. Equal specs give equal layouts in every process.
+
+    Args:
+        family: The caller's choice, which overrides the game's own.
 
     Attributes:
-        branch_masks: The masks other than `avail`. They end a frame, since the first release's
-            clients and servers do not know them.
-        object_places: The arrays of a frame that hold tickets; see runner/objects.py.
+        frame, results, record, actions: The four lists of columns.
+        state, branch_masks: Their places in the frame. The latter are the masks other than `avail`.
+        object_places: The columns of a frame that hold tickets; see runner/objects.py.
+        figures: The names of the family's figures, in the order of the record's columns.
     """
 
-    def __init__(self, game: GameSpec, num_envs: int) -> None:
+    def __init__(self, game: GameSpec, num_rows: int, family: Family | None = None) -> None:
         self.game = game
-        self.num_envs = num_envs
+        self.num_rows = num_rows
         self.num_agents = len(game.agents)
-        flags = RowType((self.num_agents,), np.dtype(bool))
-        rewards = RowType((self.num_agents,), np.dtype(np.float32))
-        self.frame_types = [flags] * 3
-        self.action_types: list[RowType] = []
-        self.result_types = [rewards, flags, flags, RowType((), np.dtype(bool))]
+        self.family = family = family or find_family(game.family)
+        self.figures = figure_names(family)
+        agents = (self.num_agents,)
+        self.frame = [Column(name, agents, _FLAG) for name in ("alive", "acting", "playing")]
+        self.actions: list[Column] = []
+        self.results = [
+            Column("rewards", agents, np.dtype(np.float32)),
+            Column("terminated", agents, _FLAG),
+            Column("truncated", agents, _FLAG),
+            Column("done", (), _FLAG),
+        ]
+        self.record = record_columns(self.num_agents, family)
         declared = game.observation_spaces
         self.object_places: list[int] = []
         groups = [self._place(g, declared[g.indices[0]]) for g in group_agents(game)]
         state = () if game.state_space is None else leaves(game.state_space, "the state space")
-        self.state = self._add_to_frame(state, ())
-        self.branch_masks = slice(len(self.frame_types), None)
+        self.state = self._add_to_frame("state", state, ())
+        self.branch_masks = slice(len(self.frame), None)
         self.groups = list(map(self._with_masks, groups))
-        rows = (*self.frame_types, *self.action_types)
-        check_batch_size(num_envs, sum(each.size_bytes(num_envs) for each in rows))
+        check_batch_size(num_rows, size_bytes([*self.frame, *self.actions], num_rows))
 
-    def _add_to_frame(self, parts: Sequence[Leaf], lead: tuple[int, ...]) -> slice:
-        for place, leaf in enumerate(parts, len(self.frame_types)):
+    def _add_to_frame(self, stem: str, parts: Sequence[Leaf], lead: tuple[int, ...]) -> slice:
+        for place, leaf in enumerate(parts, len(self.frame)):
             if leaf.dtype.hasobject:
                 self.object_places.append(place)
-        return _append(self.frame_types, parts, lead)
+        return _append(self.frame, stem, parts, lead)
 
-    def _add_mask(self, group: GroupSpec, width: int) -> int:
-        self.frame_types.append(RowType((len(group.agents), width), np.dtype(bool)))
-        return len(self.frame_types) - 1
+    def _add_mask(self, name: str, group: GroupSpec, width: int) -> int:
+        self.frame.append(Column(name, (len(group.agents), width), _FLAG))
+        return len(self.frame) - 1
 
     def _with_masks(self, group: GroupLayout) -> GroupLayout:
-        masks = [group.avail]
-        if group.avail is None:
-            sizes = map(branch_sizes, group.action_leaves)
-            masks = [None if n is None else self._add_mask(group.spec, int(n.sum())) for n in sizes]
-        return dataclasses.replace(group, masks=tuple(masks))
+        places: list[int | None] = [] if group.avail is None else [group.avail]
+        for leaf in group.action_leaves if group.avail is None else ():
+            name, sizes = _name(f"action_masks/{group.spec.name}", leaf), branch_sizes(leaf)
+            places.append(
+                None if sizes is None else self._add_mask(name, group.spec, int(sizes.sum()))
+            )
+        return dataclasses.replace(group, masks=tuple(places))
 
     def _place(self, group: GroupSpec, declared: Space[Any]) -> GroupLayout:
-        size = (len(group.agents),)
-        obs = self._add_to_frame(leaves(group.observation_space), size)
+        size, name = (len(group.agents),), group.name
+        obs = self._add_to_frame(f"obs/{name}", leaves(group.observation_space), size)
         avail = None
         if isinstance(group.action_space, spaces.Discrete):
-            avail = self._add_mask(group, int(group.action_space.n))
+            avail = self._add_mask(f"avail_actions/{name}", group, int(group.action_space.n))
         action_leaves = leaves(group.action_space)
-        actions = _append(self.action_types, action_leaves, size)
+        actions = _append(self.actions, f"actions/{name}", action_leaves, size)
         mask_leaf = None
         if carries_mask(declared, group.action_space):
             mask_leaf = [leaf.path[0] for leaf in leaves(declared)].index(MASK_KEY)
         idle = idle_column(self.game, group.action_space)
         return GroupLayout(group, declared, mask_leaf, obs, avail, actions, action_leaves, idle)
 
-    def blank_frame(self, rows: int) -> Frame:
+    def blank_frame(self, *lead: int) -> Frame:
         """As the caller sees one, with objects in place of tickets."""
-        frame = zeroed(self.frame_types, rows)
+        frame = zeroed(self.frame, *lead)
         for place in self.object_places:
             frame[place] = blank(frame[place].shape, np.dtype(object))
         return frame
 
-    def _sections(self) -> list[tuple[int, list[RowType]]]:
-        envs = self.num_envs
-        return [
-            (SLOTS_PER_ENV * envs, self.frame_types),
-            (envs, self.frame_types),
-            (envs, self.result_types),
-            (envs, self.action_types),
-            (1, [RowType((envs,), np.dtype(np.uint8))]),
-        ]
-
     @property
     def row_bytes(self) -> int:
         """Of one env's frame, results and actions."""
-        types = (*self.frame_types, *self.result_types, *self.action_types)
-        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
-
-    @property
-    def size_bytes(self) -> int:
-        return sum(each.size_bytes(rows) for rows, types in self._sections() for each in types)
-
-    def arrays_in(self, memory: Any) -> list[list[np.ndarray]]:
-        """The frames, final frames, results, actions and target slots; see `Buffers`."""
-        sections: list[list[np.ndarray]] = []
-        offset = 0
-        for rows, types in self._sections():
-            sections.append([])
-            for each in types:
-                sections[-1].append(np.ndarray((rows, *each.shape), each.dtype, memory, offset))
-                offset += each.size_bytes(rows)
-        return sections
+        columns = (*self.frame, *self.results, *self.actions)
+        return sum(math.prod(column.shape) * column.dtype.itemsize for column in columns)
 
 
-def zeroed(types: Sequence[RowType], rows: int) -> list[np.ndarray]:
-    return [np.zeros((rows, *shape), dtype) for shape, dtype in types]
+def figure_names(family: Family | None) -> tuple[str, ...]:
+    return () if family is None else (*family.summed, *family.last)
 
 
-def _append(types: list[RowType], parts: Sequence[Leaf], lead: tuple[int, ...]) -> slice:
-    start = len(types)
+def record_columns(num_agents: int, family: Family | None) -> list[Column]:
+    """`players` counts the agents who took part, and `reported` marks the figures that are known."""
+    figures = (len(figure_names(family)),)
+    return [
+        Column("length", (), _COUNT),
+        Column("players", (), _COUNT),
+        Column("outcome", (), _COUNT),
+        Column("returns", (num_agents,), _SUM),
+        Column("figures", figures, _SUM),
+        Column("reported", figures, _FLAG),
+    ]
+
+
+def zeroed(columns: Sequence[Column], *lead: int) -> list[np.ndarray]:
+    return [np.zeros((*lead, *column.shape), column.dtype) for column in columns]
+
+
+def size_bytes(columns: Sequence[Column], rows: int) -> int:
+    return sum(column.size_bytes(rows) for column in columns)
+
+
+def carve(columns: Sequence[Column], rows: int, memory: Any, offset: int = 0) -> list[np.ndarray]:
+    """An array for each column, end to end in `memory`."""
+    arrays = []
+    for column in columns:
+        arrays.append(np.ndarray((rows, *column.shape), column.dtype, memory, offset))
+        offset += column.size_bytes(rows)
+    return arrays
+
+
+def _name(stem: str, leaf: Leaf) -> str:
+    return "/".join([stem, *map(str, leaf.path)])
+
+
+def _append(
+    columns: list[Column], stem: str, parts: Sequence[Leaf], lead: tuple[int, ...]
+) -> slice:
+    start = len(columns)
     for leaf in parts:
-        types.append(RowType((*lead, *leaf.shape), _TICKET if leaf.dtype.hasobject else leaf.dtype))
-    return slice(start, len(types))
+        dtype = _COUNT if leaf.dtype.hasobject else leaf.dtype
+        columns.append(Column(_name(stem, leaf), (*lead, *leaf.shape), dtype))
+    return slice(start, len(columns))

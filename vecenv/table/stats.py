@@ -1,52 +1,26 @@
-"""Episode records, fault records and their totals."""
+"""The totals of steps, episodes and faults, as columns, and the `Stats` that present them."""
 
 from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import InitVar, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from vecenv.arguments import MOST_TAGS
 from vecenv.errors import ConfigError
-from vecenv.spec.family import Family, Outcome
-from vecenv.table.tally import EpisodeRecord, Recorder, Tally
+from vecenv.spec.family import Family
+from vecenv.table.episodes import OUTCOMES, Episode, Episodes, as_columns, concatenated
+from vecenv.table.kernels import add_episodes
+from vecenv.table.layout import figure_names
 
-_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
-
-
-@dataclass(frozen=True)
-class Episode:
-    """The record of a finished episode. One that a fault or a reset cuts short has no record.
-
-    Attributes:
-        env: The env that played it.
-        length: Its number of steps.
-        returns: Each agent's summed rewards, in roster order.
-        outcome: Its `Outcome`, or `None` if that is unknown.
-        figures: The family's figures that the game reported, by name.
-        index: Its number in its env, from 0 when the env was last given a seed. Episodes that were
-            cut short have used up numbers too.
-        seed: The seed that it was reset with, or `None` if the game went on with its random stream.
-        tag: The tag that its env had when it ended, or `None`.
-        step: In a rollout, the step at which it ended; otherwise `None`.
-    """
-
-    env: int
-    length: int
-    returns: tuple[float, ...]
-    outcome: Outcome | None
-    figures: Mapping[str, float]
-    index: int = 0
-    seed: int | None = None
-    tag: str | None = None
-    step: int | None = None
-    # How many agents played, for `mean_return`. It is no field, but `replace` keeps it.
-    _players: InitVar[int] = 0
-
-    def __post_init__(self, _players: int) -> None:
-        vars(self)["_players"] = _players
+FAULT_HISTORY = 1000
+_COLUMNS = ("steps", "faults", "resumed", "length", "mean_returns", "outcomes", "figures")
 
 
 @dataclass(frozen=True)
@@ -68,55 +42,163 @@ class Fault:
     trace: str | None = None
 
 
-def as_episode(record: EpisodeRecord) -> Episode:
-    env, length, returns, outcome, figures, players, index, seed, tag = record
-    own_figures, known = dict(figures), _OUTCOMES.get(outcome)
-    return Episode(env, length, returns, known, own_figures, index, seed, tag, None, players)
+class Totals:
+    """Sums, with a row for each env or tag.
 
+    Attributes:
+        length, mean_returns: Summed over finished episodes.
+        outcomes: How many of those had each of `OUTCOMES`.
+    """
 
-def as_record(each: Episode) -> EpisodeRecord:
-    outcome = each.outcome and each.outcome.value
-    rest = dict(each.figures), vars(each).get("_players", 0), each.index, each.seed, each.tag
-    return each.env, each.length, each.returns, outcome, *rest
+    def __init__(self, rows: int, family: Family | None) -> None:
+        self.family, self.names = family, figure_names(family)
+        self.steps, self.faults, self.resumed, self.length = np.zeros((4, rows), np.int64)
+        self.mean_returns = np.zeros(rows)
+        self.outcomes = np.zeros((rows, len(OUTCOMES)), np.int64)
+        self.figures = np.zeros((rows, len(self.names)))
 
+    def overall(self) -> Totals:
+        """One row, added up in order, so that the sums do not depend on numpy's version."""
+        total = Totals(1, self.family)
+        for name in _COLUMNS:
+            getattr(total, name)[0] = getattr(self, name).cumsum(axis=0)[-1]
+        return total
 
-def _summary(tally: Tally, family: Family | None) -> dict[str, Any]:
-    summary = {
-        "episodes": tally.episodes,
-        "steps": tally.steps,
-        "mean_return": _mean(tally.mean_returns, tally.episodes),
-        "mean_length": _mean(tally.length, tally.episodes),
-        "faults": tally.faults,
-    }
-    if family is None:
+    def summary(self, row: int) -> dict[str, Any]:
+        family, (_, won, lost, drawn) = self.family, self.outcomes[row].tolist()
+        episodes = int(self.outcomes[row].sum())
+        summary = {
+            "episodes": episodes,
+            "steps": self.steps.item(row),
+            "mean_return": _mean(self.mean_returns.item(row), episodes),
+            "mean_length": _mean(self.length.item(row), episodes),
+            "faults": self.faults.item(row),
+        }
+        if family is None:
+            return summary
+        if family.outcome is not None or family.duel:
+            played = won + lost + drawn
+            summary.update(battles_game=played, battles_won=won, win_rate=_mean(won, played))
+            if family.duel:
+                summary.update(p1_wins=won, p2_wins=lost)
+            if family.draws:
+                summary["draws"] = drawn
+        for key in family.figures:
+            total = self.figures.item(row, self.names.index(key))
+            summary[key] = int(total) if total.is_integer() else total
         return summary
-    if family.outcome is not None or family.duel:
-        won, lost, drawn = (tally.outcomes.get(outcome.value, 0) for outcome in Outcome)
-        played = won + lost + drawn
-        summary.update(battles_game=played, battles_won=won, win_rate=_mean(won, played))
-        if family.duel:
-            summary.update(p1_wins=won, p2_wins=lost)
-        if family.draws:
-            summary["draws"] = drawn
-    for key in family.figures:
-        total = tally.figures.get(key, 0.0)
-        summary[key] = int(total) if total.is_integer() else total
-    return summary
 
 
 def _mean(total: float, count: int) -> float:
     return total / count if count else math.nan
 
 
-def summarise(
-    episodes: Iterable[Episode], family: Family | None, faults: int = 0
-) -> dict[str, Any]:
+def summarise(episodes: Episodes, family: Family | None, faults: int) -> dict[str, Any]:
     """The summary of just these episodes."""
-    tally = Tally()
-    for each in episodes:
-        tally.add_episode(as_record(each))
-    tally.steps, tally.faults = tally.length, faults
-    return _summary(tally, family)
+    totals = Totals(1, family)
+    add_episodes(totals, np.zeros(len(episodes.envs), np.int64), episodes)
+    totals.steps[0], totals.faults[0] = totals.length[0], faults
+    return totals.summary(0)
+
+
+class Recorder:
+    """Counts by env and by tag, and keeps the latest episodes and faults.
+
+    Attributes:
+        counts_resumed: Whether summaries have `resumed`, as those of a runner with a journal do.
+        tags: Each env's, or `None`. `tag_rows` has the row in `by_tag` of each that has been set.
+        held: `Stats.episodes`, once someone has asked for it.
+        watchers: Functions that get each fault, and `None` for episodes, before they are counted.
+            They also get each `Episode` that no batch shows.
+    """
+
+    def __init__(self, num_envs: int, window: int, counts_resumed: bool = False) -> None:
+        self.counts_resumed, self.window = counts_resumed, window
+        self.tags: list[str | None] = [None] * num_envs
+        self.tag_rows: dict[str | None, int] = {}
+        self.faults: collections.deque[Fault] = collections.deque(maxlen=FAULT_HISTORY)
+        self.held: collections.deque[Episode] | None = None
+        self.watchers: list[Callable[[Fault | Episode | None], None]] = []
+        self._recent: collections.deque[Episodes] = collections.deque()
+        self._recent_count = 0
+        self.by_env, self.by_tag = Totals(num_envs, None), Totals(MOST_TAGS, None)
+
+    def choose_family(self, family: Family | None) -> None:
+        """Before any episode is counted. Faults may have been."""
+        for totals in (self.by_env, self.by_tag):
+            totals.family, totals.names = family, figure_names(family)
+            totals.figures = np.zeros((len(totals.steps), len(totals.names)))
+
+    def add_episodes(self, episodes: Episodes) -> None:
+        for watcher in self.watchers:
+            watcher(None)
+        add_episodes(self.by_env, episodes.envs, episodes)
+        if self.tag_rows:
+            rows = [self.tag_rows.get(tag, -1) for tag in episodes.tags]
+            add_episodes(self.by_tag, np.array(rows, np.int64), episodes)
+        self.keep_recent(episodes)
+
+    def keep_recent(self, episodes: Episodes) -> None:
+        recent = self._recent
+        recent.append(episodes)
+        self._recent_count += len(episodes.envs)
+        while self._recent_count - len(recent[0].envs) >= self.window:
+            self._recent_count -= len(recent.popleft().envs)
+        if self.held is not None:
+            self.held.extend(self._within_window(episodes).as_objects())
+
+    def clear(self) -> None:
+        """Forget all but the envs' tags. Others hold the columns and the deques, so those stay."""
+        for totals, name in itertools.product((self.by_env, self.by_tag), _COLUMNS):
+            getattr(totals, name)[:] = 0
+        self.tag_rows.clear()
+        for kept in filter(None, (self.faults, self._recent, self.held)):
+            kept.clear()
+        self._recent_count = 0
+
+    def recent(self) -> Episodes:
+        if not self._recent:
+            return as_columns([], self.by_env.family)
+        return self._within_window(concatenated(self._recent))
+
+    def _within_window(self, episodes: Episodes) -> Episodes:
+        count = len(episodes.envs)
+        return (
+            episodes.take(np.arange(count - self.window, count))
+            if count > self.window
+            else episodes
+        )
+
+    def add_undelivered(self, episodes: Episodes) -> None:
+        """Count episodes and their last steps, which an error or an interrupt has kept from view."""
+        for watcher in self.watchers:
+            for episode in episodes.as_objects():
+                watcher(episode)
+        self.by_env.steps[episodes.envs] += 1
+        self.add_episodes(episodes)
+
+    def add_fault(self, fault: Fault) -> None:
+        for watcher in self.watchers:
+            watcher(fault)
+        self._count("faults", fault.env)
+        self.faults.append(fault)
+
+    def add_resumed(self, env: int) -> None:
+        self._count("resumed", env)
+
+    def _count(self, column: str, env: int) -> None:
+        getattr(self.by_env, column)[env] += 1
+        if (tag := self.tags[env]) is not None:
+            getattr(self.by_tag, column)[self.tag_rows[tag]] += 1
+
+    def has_room_for(self, tag: str) -> bool:
+        return tag in self.tag_rows or len(self.tag_rows) < MOST_TAGS
+
+    def set_tag(self, tag: str | None, envs: Sequence[int]) -> None:
+        for env in envs:
+            self.tags[env] = tag
+            if tag is not None:
+                self.tag_rows.setdefault(tag, len(self.tag_rows))
 
 
 class Stats:
@@ -142,18 +224,9 @@ class Stats:
     @functools.cached_property
     def episodes(self) -> collections.deque[Episode]:
         """A deque of the last `stats_window` episodes, oldest first, which the runner adds to."""
-        recent = self._recorder.recent
-        self._recorder.on_episode = self._keep  # whoever holds the deque sees the later ones too
-        return collections.deque(map(as_episode, recent), recent.maxlen)
-
-    def _keep(self, record: EpisodeRecord) -> None:
-        self.episodes.append(as_episode(record))
-
-    def _forget_episodes(self) -> None:
-        """Bring `episodes` up to date after the recorder's episodes have been replaced."""
-        if self._recorder.on_episode is not None:
-            self.episodes.clear()
-            self.episodes.extend(map(as_episode, self._recorder.recent))
+        recorder = self._recorder
+        recorder.held = collections.deque(recorder.recent().as_objects(), recorder.window)
+        return recorder.held
 
     def summary(self, env_id: int | None = None) -> dict[str, Any]:
         """Return the summary of the whole run, over all envs or for one.
@@ -161,28 +234,37 @@ class Stats:
         Raises:
             ConfigError: There is no env with that id.
         """
-        recorder = self._recorder
-        if env_id is not None and env_id not in range(len(recorder.tallies)):
-            raise ConfigError(f"no env {env_id!r}; ids run from 0 to {len(recorder.tallies) - 1}")
-        tally = recorder.overall() if env_id is None else recorder.tallies[env_id]
-        return _summary(tally, recorder.family) | self._resumed(tally)
+        totals = self._recorder.by_env
+        if env_id is None:
+            return self._summary(totals.overall(), 0)
+        if env_id not in range(len(totals.steps)):
+            raise ConfigError(f"no env {env_id!r}; ids run from 0 to {len(totals.steps) - 1}")
+        return self._summary(totals, int(env_id))
 
-    def _resumed(self, tally: Tally) -> dict[str, int]:
-        return {"resumed": tally.resumed} if self._recorder.counts_resumed else {}
+    def _summary(self, totals: Totals, row: int) -> dict[str, Any]:
+        return totals.summary(row) | self._resumed(totals.resumed.item(row))
+
+    def _resumed(self, count: int) -> dict[str, int]:
+        return {"resumed": count} if self._recorder.counts_resumed else {}
 
     def per_env(self) -> list[dict[str, Any]]:
         """Return a list with the summary of each env."""
-        return [self.summary(env_id) for env_id in range(len(self._recorder.tallies))]
+        return list(map(self.summary, range(len(self._recorder.tags))))
 
     def by_tag(self) -> dict[str, dict[str, Any]]:
         """Return a summary for each tag that has been set. Its `steps` are of finished episodes."""
-        family, tallies = self._recorder.family, self._recorder.by_tag
-        return {tag: _summary(each, family) | self._resumed(each) for tag, each in tallies.items()}
+        totals = self._recorder.by_tag
+        return {
+            str(tag): self._summary(totals, row) | {"steps": totals.length.item(row)}
+            for tag, row in self._recorder.tag_rows.items()
+        }
 
     def recent(self) -> dict[str, Any]:
         """Return the summary of just the episodes in `episodes`.
 
         Its `faults` and `resumed` are still those of the whole run.
         """
-        total = self._recorder.overall()
-        return summarise(self.episodes, self._recorder.family, total.faults) | self._resumed(total)
+        totals = self._recorder.by_env
+        episodes = as_columns(list(self.episodes), totals.family)  # which the caller may clear
+        summary = summarise(episodes, totals.family, int(totals.faults.sum()))
+        return summary | self._resumed(int(totals.resumed.sum()))

@@ -33,9 +33,6 @@ _SPACES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "MultiBinary": (spaces.MultiBinary, ("n",)),
     "Dict": (spaces.Dict, ("spaces",)),
     "Tuple": (spaces.Tuple, ("spaces",)),
-}
-# The first release's clients cannot read these, so in an info they go as their repr.
-_OBJECT_SPACES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Text": (spaces.Text, ("max_length", "min_length", "charset")),
     "Sequence": (spaces.Sequence, ("space", "stack")),
     "Graph": (spaces.Graph, ("node_space", "edge_space")),
@@ -122,8 +119,7 @@ class _Writer:
         if isinstance(value, Space):  # first, since a Dict space is also a Mapping
             if not self._with_spaces:
                 return None
-            known = _SPACES if self._lenient else _SPACES | _OBJECT_SPACES
-            for kind, (cls, names) in known.items():
+            for kind, (cls, names) in _SPACES.items():
                 if isinstance(value, cls):
                     fields = plain(_space_fields(value, names), within)
                     return {"$": "space", "kind": kind, "fields": fields}
@@ -249,7 +245,7 @@ def _dtype(text: Any) -> np.dtype[Any]:
 
 
 def _space(kind: str, fields: dict[str, Any]) -> Any:
-    cls, names = (_SPACES | _OBJECT_SPACES)[kind]
+    cls, names = _SPACES[kind]
     given = {name: fields[name] for name in names if name in fields}
     if "dtype" in given:
         given["dtype"] = _dtype(given["dtype"])

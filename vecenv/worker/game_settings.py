@@ -12,8 +12,7 @@ from typing import Any
 
 from vecenv.errors import ConfigError
 from vecenv.values.copying import kept_copy, own_copy
-from vecenv.worker.messages import Request, Verb
-from vecenv.worker.own_requests import is_own
+from vecenv.worker.commands import Request, Verb
 
 _CALLED = "()"
 
@@ -26,7 +25,7 @@ def callers_request(
     verb: Verb, name: Any, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
 ) -> Request:
     """A checked request, with arguments that the caller's later edits cannot reach."""
-    if not isinstance(name, str) or is_own(name) or is_kept_call(name):
+    if not isinstance(name, str) or is_kept_call(name):
         raise ConfigError(f"{name!r:.80} cannot be the name of a game's method or attribute")
     if verb is Verb.SET:
         return Request(verb, name, (kept_copy(args[0]),))
@@ -41,7 +40,7 @@ def as_setting(request: Request, result: Any) -> Request | None:
     """The request that gives another game the same setting, if this one has made a setting."""
     if request.verb is Verb.SET:
         return Request(*request)
-    if request.verb is not Verb.CALL or is_own(request.name):
+    if request.verb is not Verb.CALL:
         return None
     if result is not None or not (request.args or request.kwargs):
         return None

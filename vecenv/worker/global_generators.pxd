@@ -45,9 +45,9 @@ cdef class OwnGenerators:
     cdef list[_Stream] _streams
     cdef object _seed, _built_with
     cdef bint _by_episode
-    cdef seed(self, seed)
-    cdef enter(self)
-    cdef leave(self)
+    cpdef seed(self, seed)
+    cpdef enter(self)
+    cpdef leave(self)
     cdef _add_streams(self)
     @cython.locals(drawn=bint)
-    cdef bint is_drawn(self) except -1
+    cpdef bint is_drawn(self) except -1

@@ -18,7 +18,7 @@ from vecenv.spec.seeding import after_imports
 from vecenv.supervisor.env_context import factory_seed
 from vecenv.table.field import Field
 from vecenv.worker import twisters
-from vecenv.worker.messages import Builder
+from vecenv.worker.commands import Builder
 
 
 def _words(seed: int) -> np.ndarray:

@@ -24,16 +24,18 @@ from vecenv.errors import (
     MissingPackageError,
     Phase,
 )
+from vecenv.settings import Settings
+from vecenv.spec.game import GameSpec
 from vecenv.supervisor.env_context import EnvContext, ProcessInfo, Supervised, poller_for
+from vecenv.supervisor.forwarded_logs import SEED_TOPICS, notice
 from vecenv.supervisor.interrupts import Gate
 from vecenv.supervisor.usage import has_ended, is_stopped
-from vecenv.table.field import Field
-from vecenv.worker.logs import SEED_TOPICS, Entry, notice
-from vecenv.worker.messages import StepperConfig
+from vecenv.table.rules import NO_LIMIT
+from vecenv.worker.commands import NO_ROWS, Reply
 
 logger = logging.getLogger("vecenv")
 
-# A progress mark is `env * MARK_STRIDE + phase`: one integer, so that one store publishes it.
+# A progress mark is `row * MARK_STRIDE + phase`: one integer, so that one store publishes it.
 MARK_STRIDE = 8
 
 # A client can see its socket break a moment before the process is reported dead.
@@ -41,8 +43,8 @@ _DEATH_NOTICE_S = 0.2
 
 
 def read_mark(mark: int) -> tuple[int, Phase]:
-    env, phase = divmod(mark, MARK_STRIDE)
-    return env, Phase(phase)
+    row, phase = divmod(mark, MARK_STRIDE)
+    return row, Phase(phase)
 
 
 def _code_of(error: Exception) -> FailureCode:
@@ -69,20 +71,18 @@ class GameMonitor:
         mark: One int64, for the progress mark. A watchdog in another process may read it.
 
     Attributes:
-        failures, logs: Those of the command under way.
-        supervised: The processes that each env's game has started through the supervisor.
+        reply: The one to the command under way, which takes the failures and the notices.
+        supervised: The processes that each row's game has started through the supervisor.
     """
 
     def __init__(
-        self, config: StepperConfig, mark: memoryview, on_change: Callable[[], None] | None
+        self, settings: Settings, mark: memoryview, on_change: Callable[[], None] | None
     ) -> None:
-        self._mark_field = Field(np.asarray(mark))
-        self._mark = self._mark_field.longs_at(0)
-        self.failures: dict[int, Failure] = {}
-        self.logs: dict[int, list[Entry]] = {}
+        self.marks, self._mark = np.asarray(mark), mark
+        self.reply = Reply(NO_ROWS)
         self._notified: set[str] = set()
         self.supervised: dict[int, list[Supervised]] = {}
-        self.config = config
+        self.settings = settings
         self._on_change = on_change or (lambda: None)
         self._entered_at = 0.0
         self._registering = threading.Lock()
@@ -90,20 +90,25 @@ class GameMonitor:
         self._watched: dict[Supervised, Sequence[int] | None] = {}
         self._news: Callable[[int], object] | None = None
 
-    def mark(self, env: int, phase: int) -> None:
-        self._mark[0] = env * MARK_STRIDE + phase
+    def mark(self, row: int, phase: int) -> None:
+        self._mark[0] = row * MARK_STRIDE + phase
 
-    def enter(self, env: int, phase: int) -> None:
+    def enter(self, row: int, phase: int) -> None:
         """As `mark`, for a call that may ask how much time it has left."""
-        self.mark(env, phase)
+        self._mark[0] = row * MARK_STRIDE + phase
         self._entered_at = monotonic()
 
-    def raised(self, env: int, error: Exception) -> Failure:
+    def time_limit(self, spec: GameSpec) -> int:
+        """The length at which the rules cut an episode of this game."""
+        own = None if spec.truncates_itself else spec.max_episode_steps
+        return int(min(own or NO_LIMIT, self.settings.max_episode_steps or NO_LIMIT, NO_LIMIT))
+
+    def raised(self, row: int, error: Exception) -> Failure:
         """Record that game code raised: a fault if its process is lost, else an error."""
         phase = read_mark(self._mark[0])[1]
         trace = "".join(traceback.format_exception(error)).rstrip()
         # The supervisor's report comes first: it has the exit status and the log.
-        lost = self._lost(env, _DEATH_NOTICE_S)
+        lost = self._lost(row, _DEATH_NOTICE_S)
         if lost is None and isinstance(error, GameFault):
             lost = str(error) or "the game raised GameFault"
         if lost is not None:
@@ -112,62 +117,62 @@ class GameMonitor:
             failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
         else:
             ours = isinstance(error, (ConfigError, MissingPackageError))  # a restart cures neither
-            restart = self.config.restart_on_error and phase is not Phase.CALL and not ours
+            restart = self.settings.on_error == "restart" and phase is not Phase.CALL and not ours
             kind = FailureKind.FAULT if restart else FailureKind.ERROR
             headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
             place = "its constructor" if phase is Phase.START else phase.name.lower()
             cause = f"the game raised in {place}: {headline}"
             fact = str(error).partition("\n")[0] if ours else ""
             failure = Failure(kind, phase, cause, trace, code=_code_of(error), fact=fact)
-        if self.config.in_process:
+        if self.settings.in_process:
             failure = dataclasses.replace(failure, exception=error)
-        self.failures[env] = failure
+        self.reply.failures[row] = failure
         return failure
 
-    def check_closely(self, env: int) -> None:
+    def check_closely(self, row: int) -> None:
         """As `check_processes`, also for a suspended one, or a death that is yet to be reported."""
-        infos = [info for each in self.supervised.get(env, ()) for info in each.describe()]
+        infos = [info for each in self.supervised.get(row, ()) for info in each.describe()]
         pids = [info.pid for info in infos if info.pid is not None]
-        self.check_processes(env, _DEATH_NOTICE_S * any(map(has_ended, pids)))
+        self.check_processes(row, _DEATH_NOTICE_S * any(map(has_ended, pids)))
         if stopped := list(filter(is_stopped, pids)):
             raise GameFault(f"its process {stopped[0]} was suspended, by a signal or a debugger")
 
-    def check_processes(self, env: int, wait_s: float = 0.0) -> None:
-        """Raise `GameFault` if a process of the env has died, even though its game returned."""
-        if (lost := self._lost(env, wait_s)) is not None:
+    def check_processes(self, row: int, wait_s: float = 0.0) -> None:
+        """Raise `GameFault` if a process of the row has died, even though its game returned."""
+        if (lost := self._lost(row, wait_s)) is not None:
             raise GameFault(lost)
 
-    def check_stepped(self, envs: Sequence[int]) -> None:
-        """Record a fault for each of these envs whose process has died. Usually one system call."""
+    def check_stepped(self, rows: Sequence[int]) -> None:
+        """Record a fault for each of these rows whose process has died. Usually one system call."""
         if (news := self._news) is not None and not news(0):
             return
-        for env in envs:
-            if env not in self.failures:
-                self.enter(env, Phase.STEP)
+        for row in rows:
+            if row not in self.reply.failures:
+                self.enter(row, Phase.STEP)
                 try:
-                    self.check_processes(env)
+                    self.check_processes(row)
                 except GameFault as error:
-                    self.raised(env, error)
+                    self.raised(row, error)
 
-    def refuse(self, env: int, code: FailureCode, fact: str, remedy: str = "") -> None:
+    def refuse(self, row: int, code: FailureCode, fact: str, remedy: str = "") -> None:
         """Record that a game's data cannot be used."""
         phase, cause = read_mark(self._mark[0])[1], f"{fact}. {remedy}" if remedy else fact
-        self.failures[env] = Failure(FailureKind.ERROR, phase, cause, code=code, fact=fact)
+        self.reply.failures[row] = Failure(FailureKind.ERROR, phase, cause, code=code, fact=fact)
 
-    def notify(self, env: int, topic: str, text: str) -> None:
+    def notify(self, row: int, topic: str, text: str) -> None:
         """Warn the user, once for each topic."""
         if topic not in self._notified:
-            self.logs.setdefault(env, []).append(notice(self.config.callers_env(env), topic, text))
+            self.reply.logs.append(notice(self.settings.env_of(row), topic, text))
         if topic not in SEED_TOPICS:  # only the runner knows whether the user chose this one
             self._notified.add(topic)
 
-    def _lost(self, env: int, wait_s: float) -> str | None:
-        for processes in self.supervised.get(env, ()):
+    def _lost(self, row: int, wait_s: float) -> str | None:
+        for processes in self.supervised.get(row, ()):
             if (reason := processes.failure(wait_s)) is not None:
                 return reason
         return None
 
-    def close(self, env: int, game: Any) -> None:
+    def close(self, row: int, game: Any) -> None:
         """Close a game, if it was built, and stop the processes that it leaves running."""
         try:
             if game is not None:
@@ -177,34 +182,34 @@ class GameMonitor:
             fact = f"the game raised in close: {error!r}"
             failure = Failure(FailureKind.ERROR, Phase.CLOSE, fact, code=FailureCode.CLOSE_RAISED)
             logger.warning(
-                "env %d: %s", self.config.callers_env(env), fact, extra={"failure": failure}
+                "env %d: %s", self.settings.env_of(row), fact, extra={"failure": failure}
             )
         finally:
-            for processes in self.supervised.pop(env, ()):
+            for processes in self.supervised.pop(row, ()):
                 processes.stop()
             self._on_change()
 
     def processes(self) -> list[ProcessInfo]:
         return [
-            dataclasses.replace(info, env_ids=(env,))
-            for env, owned in list(self.supervised.items())
+            dataclasses.replace(info, env_ids=(row,))
+            for row, owned in list(self.supervised.items())
             for processes in owned
             for info in processes.describe()
         ]
 
     def context(self) -> EnvContext:
-        env = read_mark(self._mark[0])[0]
+        row = read_mark(self._mark[0])[0]
         return EnvContext(
-            self.config.callers_env(env),
-            functools.partial(self._register, env),
+            self.settings.env_of(row),
+            functools.partial(self._register, row),
             self._watch,
             self._on_change,
             self._time_left_s,
-            functools.partial(self.notify, env),
-            self.config.state,
-            env,
-            self.config.games_per_env > 1,
-            self.config.max_episode_steps,
+            functools.partial(self.notify, row),
+            self.settings.state,
+            row,
+            self.settings.standby > 0,
+            self.settings.max_episode_steps,
         )
 
     def _watch(self, processes: Supervised, descriptors: Sequence[int] | None) -> None:
@@ -215,13 +220,13 @@ class GameMonitor:
             every = [fd for fds in self._watched.values() for fd in fds or ()]
             self._news = None if failed else poller_for(every)
 
-    def _register(self, env: int, processes: Supervised) -> None:
+    def _register(self, row: int, processes: Supervised) -> None:
         # A game that launches anew for each episode would otherwise pile them up.
         with self._registering:
-            others = [other for other in self.supervised.get(env, ()) if other is not processes]
-            self.supervised[env] = [*itertools.filterfalse(_is_stopped, others), processes]
+            others = [other for other in self.supervised.get(row, ()) if other is not processes]
+            self.supervised[row] = [*itertools.filterfalse(_is_stopped, others), processes]
 
     def _time_left_s(self) -> float | None:
         phase = read_mark(self._mark[0])[1]
-        timeout_s = self.config.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
+        timeout_s = self.settings.timeout_s(phase) if phase in (Phase.START, Phase.RESET) else None
         return None if timeout_s is None else self._entered_at + timeout_s - monotonic()

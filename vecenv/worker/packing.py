@@ -26,49 +26,28 @@ from vecenv.spec.conversion import (
 from vecenv.spec.game import Timestep
 from vecenv.spec.groups import MASK_KEY, has_mask_entry
 from vecenv.spec.masks import MaskReader
-from vecenv.spec.named_tuples import values_of
 from vecenv.spec.spaces import Path, children, format_path, is_object
-from vecenv.table.buffers import Buffers, GroupFields
-from vecenv.table.field import Field
+from vecenv.table.field import Field, values_of
+from vecenv.table.rules import Said
+from vecenv.table.table import GroupFields, Table
 from vecenv.worker.snapshot import snapshot
 
 WHOLE_ROW = -1
 _NUMPY_BOOL = np.bool_
 
 
-class RawStep:
-    """What a game said of one step besides its frame, before the rules of an episode are applied.
+class _Tickets:
+    """Numbers that stand in the table for objects; see runner/objects.py."""
 
-    Attributes:
-        rewards: Per agent, in float64 so that returns are summed exactly.
-        terminated, truncated: Per agent.
-        keeps_survivors: `alive` holds even for terminated agents, as after a battle won.
-        done: Whether the episode is over; `None` if the game has not said.
-        objects: The values of the frame's tickets; see runner/objects.py.
-    """
-
-    def __init__(self, num_agents: int) -> None:
-        self.reward_field = Field(np.zeros((1, num_agents)))
-        self.terminated_field = Field(np.zeros((1, num_agents), bool))
-        self.truncated_field = Field(np.zeros((1, num_agents), bool))
-        self.use_own_fields()
-        self.keeps_survivors = False
-        self.done: bool | None = None
-        self.info: Any = None
+    def __init__(self) -> None:
         self.objects: dict[int, Any] = {}
         # From a random start, so that no two steppers of a runner give out the same.
-        self._tickets = itertools.count(1 + secrets.randbits(62))
+        self._numbers = itertools.count(1 + secrets.randbits(62))
 
     def ticket_for(self, value: Any) -> int:
-        ticket = next(self._tickets)
+        ticket = next(self._numbers)
         self.objects[ticket] = snapshot(value)
         return ticket
-
-    def use_own_fields(self) -> None:
-        """A batched game points the three at its own rows instead."""
-        self.rewards = self.reward_field.doubles_at(0)
-        self.terminated = self.terminated_field.bytes_at(0)
-        self.truncated = self.truncated_field.bytes_at(0)
 
 
 class _Target:
@@ -78,7 +57,7 @@ class _Target:
         self,
         space: Space[Any] | None,
         fields: Iterator[Field],
-        raw: RawStep,
+        tickets: _Tickets,
         what: str,
         path: Path = (),
     ) -> None:
@@ -87,13 +66,15 @@ class _Target:
         self.field: Any = next(fields) if entries is None else None
         # Interned, as the keys in a game's source are, so that lookups need not compare text.
         self.keys = [sys.intern(key) if type(key) is str else key for key, _ in entries or ()]
-        self.parts = [_Target(part, fields, raw, what, (*path, key)) for key, part in entries or ()]
-        self._is_object, self._raw = space is not None and is_object(space), raw
+        self.parts = [
+            _Target(part, fields, tickets, what, (*path, key)) for key, part in entries or ()
+        ]
+        self._is_object, self._tickets = space is not None and is_object(space), tickets
 
     def store(self, row: int, item: int, value: Any) -> None:
         if self.field is not None:
             if self._is_object:
-                value = self._raw.ticket_for(value)
+                value = self._tickets.ticket_for(value)
             _store(self.field, row, item, value, self.name)
             return
         if _length(value) != len(self.keys):
@@ -117,39 +98,43 @@ class _Target:
 
 
 class _GroupTargets:
-    def __init__(self, group: GroupFields, raw: RawStep) -> None:
+    def __init__(self, group: GroupFields, tickets: _Tickets) -> None:
         self.group = group
         fields = list(group.obs)
         self.mask_is_in_obs = group.layout.mask_leaf is not None
         if self.mask_is_in_obs:
             fields.insert(group.layout.mask_leaf, group.masks)  # type: ignore[arg-type]
-        self.obs = _Target(group.layout.declared, iter(fields), raw, "the observation")
-        self.mask = _Target(None, iter([group.masks]), raw, "the action mask")
+        self.obs = _Target(group.layout.declared, iter(fields), tickets, "the observation")
+        self.mask = _Target(None, iter([group.masks]), tickets, "the action mask")
         self.takes_arrays = not is_object(group.layout.declared)
         self.has_mask_entry = has_mask_entry(group.layout.declared)
         self.mask_reader = MaskReader(group.layout.spec.action_space)
 
 
 class Packer:
-    """Writes a timestep's frame to a row of the buffers, and the rest of it to `raw`."""
+    """Writes a timestep's frame to the table, and the rest of it to `said`.
 
-    def __init__(self, buffers: Buffers, raw: RawStep) -> None:
-        layout = buffers.layout
-        self._buffers = buffers
-        self._raw = raw
-        self._raw.use_own_fields()
-        self._groups = [_GroupTargets(group, raw) for group in buffers.groups]
+    Attributes:
+        objects: The values of the tickets that it has given out, until they are taken.
+    """
+
+    def __init__(self, table: Table, said: Said) -> None:
+        layout, tickets = table.layout, _Tickets()
+        self.objects = tickets.objects
+        self._table, self._said = table, said
+        self._rewards, self._terminated, self._truncated = said.fields
+        self._groups = [_GroupTargets(group, tickets) for group in table.groups]
         self._one_group = len(self._groups) == 1
         self._keeps_survivors = layout.game.keeps_survivors
         self._shared_reward = Field(np.zeros(1))
         self._shared_flag = Field(np.zeros(1, bool))
         self._state = None
         if layout.game.state_space is not None:
-            fields = iter(buffers.frames[layout.state])
-            self._state = _Target(layout.game.state_space, fields, raw, "the state")
+            fields = iter(table.frames[layout.state])
+            self._state = _Target(layout.game.state_space, fields, tickets, "the state")
 
-    def pack(self, timestep: Any, row: int) -> None:
-        """Raises `SpaceMismatch`."""
+    def pack(self, timestep: Any, row: int, frame: int) -> Any:
+        """Gives the timestep's info. Raises `SpaceMismatch`."""
         if not isinstance(timestep, Timestep):
             if isinstance(timestep, SpaceMismatch):  # from a `PaddedGame`
                 raise timestep
@@ -157,30 +142,30 @@ class Packer:
             raise SpaceMismatch(f"the game returned a {kind}, not a vecenv.Timestep")
         values = values_of(timestep)
         obs, rewards, terminated, truncated, state, masks, alive, acting, info, done = values
-        buffers, raw = self._buffers, self._raw
-        buffers.alive.fill(row, True)
+        table, said = self._table, self._said
+        table.alive.fill(frame, True)
         for targets in self._groups:
-            self._pack_observations(targets, obs, row)
+            self._pack_observations(targets, obs, frame)
         for targets in self._groups:
             if targets.group.masks is not None:
-                self._pack_masks(targets, masks, row)
+                self._pack_masks(targets, masks, frame)
             elif targets.group.branch_masks:
-                self._pack_branch_masks(targets, masks, obs, row)
+                self._pack_branch_masks(targets, masks, obs, frame)
         if self._state is not None:
-            self._state.store(row, WHOLE_ROW, state)
-        self._pack_rewards(rewards)
-        self._pack_flags(raw.terminated_field, terminated, "terminated")
-        self._pack_flags(raw.truncated_field, truncated, "truncated")
+            self._state.store(frame, WHOLE_ROW, state)
+        self._pack_rewards(row, rewards)
+        self._pack_flags(self._terminated, row, terminated, "terminated")
+        self._pack_flags(self._truncated, row, truncated, "truncated")
         if alive is not None:
-            _store_numbers(buffers.alive, row, alive, "alive")
+            _store_numbers(table.alive, frame, alive, "alive")
         if acting is not None:
-            _store_numbers(buffers.acting, row, acting, "acting")
+            _store_numbers(table.acting, frame, acting, "acting")
         else:
-            buffers.acting.copy_row(row, buffers.alive, row)
+            table.acting.copy_row(frame, table.alive, frame)
         one_flag = type(terminated) is bool or type(terminated) is _NUMPY_BOOL
-        raw.keeps_survivors = self._keeps_survivors or (alive is not None and one_flag)
-        raw.done = None if done is None else bool(done)
-        raw.info = info
+        keeps_survivors = self._keeps_survivors or (alive is not None and one_flag)
+        said.note(row, done, keeps_survivors)
+        return info
 
     def _pack_observations(self, targets: _GroupTargets, obs: Any, row: int) -> None:
         group, field = targets.group, targets.obs.field
@@ -191,7 +176,7 @@ class Packer:
             agent = group.indices[member]
             if items[agent] is None:
                 targets.obs.clear(row, member)
-                self._buffers.alive.bytes_at(row)[agent] = False
+                self._table.alive.bytes_at(row)[agent] = False
             else:
                 _store_for_agent(targets.obs, group, row, member, items[agent])
 
@@ -231,25 +216,24 @@ class Packer:
                 fields[place].put_item(row, member, arrays[place])
 
     def _per_agent(self, values: Any, what: str) -> Any:
-        count = self._buffers.num_agents
+        count = self._table.num_agents
         if type(values) is dict or _length(values) != count:
             raise not_one_per_agent(values, count, what)
         if type(values) is list or type(values) is tuple:
             return values
         return list(np.asarray(values) if isinstance(values, (np.ndarray, memoryview)) else values)
 
-    def _pack_rewards(self, rewards: Any) -> None:
-        raw = self._raw
-        if _store_each_or_shared(raw.reward_field, self._shared_reward, rewards, "rewards"):
-            shared = self._shared_reward.doubles_at(0)[0]
-            for agent in range(self._buffers.num_agents):
-                raw.rewards[agent] = shared
+    def _pack_rewards(self, row: int, rewards: Any) -> None:
+        if _store_each_or_shared(self._rewards, row, self._shared_reward, rewards, "rewards"):
+            each, shared = self._rewards.doubles_at(row), self._shared_reward.doubles_at(0)[0]
+            for agent in range(self._table.num_agents):
+                each[agent] = shared
 
-    def _pack_flags(self, field: Field, flags: Any, what: str) -> None:
+    def _pack_flags(self, field: Field, row: int, flags: Any, what: str) -> None:
         if flags is False or flags is True:
-            field.fill(0, flags is True)
-        elif _store_each_or_shared(field, self._shared_flag, flags, what):
-            field.fill(0, self._shared_flag.bytes_at(0)[0])
+            field.fill(row, flags is True)
+        elif _store_each_or_shared(field, row, self._shared_flag, flags, what):
+            field.fill(row, self._shared_flag.bytes_at(0)[0])
 
 
 def _store(field: Field, row: int, item: int, value: Any, what: str) -> None:
@@ -271,16 +255,16 @@ def _of_agent(mismatch: SpaceMismatch, group: GroupFields, member: int) -> Space
     return SpaceMismatch(f"agent {group.layout.spec.agents[member]!r}: {mismatch}")
 
 
-def _store_each_or_shared(each: Field, shared: Field, value: Any, what: str) -> bool:
+def _store_each_or_shared(each: Field, row: int, shared: Field, value: Any, what: str) -> bool:
     """Store a number per agent in `each`, or one for all in `shared`. True for the latter."""
-    if each.put(0, value):
+    if each.put(row, value):
         return False
     if shared.put(0, value):
         return True
     if is_one_number(value):
         _store(shared, 0, WHOLE_ROW, value, what)
         return True
-    _store_numbers(each, 0, value, what)
+    _store_numbers(each, row, value, what)
     return False
 
 

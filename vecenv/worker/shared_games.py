@@ -9,7 +9,7 @@ import itertools
 from typing import Any
 
 from vecenv.spec.game import Game
-from vecenv.worker.wrappers import has_own, held, layers, on_class
+from vecenv.spec.wrappers import has_own, held, layers, on_class
 
 _MOST_PARTS = 64
 _SIGNS_OF_A_GAME = ("action_space", "possible_agents", "env_info", "get_obs", "env")

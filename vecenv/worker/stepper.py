@@ -1,300 +1,210 @@
-# cython: wraparound=False
-"""The one loop: step, check, auto-reset, record episodes. It knows no process and no family."""
+"""The one loop: step, apply the rules, record episodes, reset. It knows no process and no family."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from vecenv.errors import Failure, FailureCode, FailureKind, Phase
-from vecenv.spec.conversion import SpaceMismatch
-from vecenv.spec.family import find_family
-from vecenv.spec.figures import judge, read_figure
-from vecenv.spec.groups import Autoreset, InfoPolicy
+from vecenv.settings import Settings
+from vecenv.spec.game import Infos
+from vecenv.spec.groups import InfoPolicy
 from vecenv.spec.seeding import episode_seed
 from vecenv.supervisor.env_context import provider
-from vecenv.table.buffers import Buffers
-from vecenv.values.copying import copier
-from vecenv.worker.episode_rules import NO_LIMIT, EnvProgress, EpisodeRules
-from vecenv.worker.finite import first_not_finite
-from vecenv.worker.game_store import GameStore
+from vecenv.table.blocks import NO_BLOCK, Blocks
+from vecenv.table.rules import Rules, Said
+from vecenv.table.table import Table
+from vecenv.worker.commands import Builder, Command, Reply, Reset, Start, Step
+from vecenv.worker.finite import first_not_finite, not_finite_frames
+from vecenv.worker.games import GameStore
 from vecenv.worker.global_generators import Loan
-from vecenv.worker.messages import Builder, Command, Request, Reset, Start, Step, StepperConfig
+from vecenv.worker.infos import InfoReader, infos_of
 from vecenv.worker.monitor import GameMonitor
-from vecenv.worker.own_requests import KEEP_INFOS, OPTIONS
-from vecenv.worker.packing import RawStep
-from vecenv.worker.reply import Reply
-from vecenv.worker.snapshot import snapshot
-from vecenv.worker.streams import Streams, Template
-
-_IDLE, _RESET, _STEP = int(Phase.IDLE), int(Phase.RESET), int(Phase.STEP)
+from vecenv.worker.requests import GameRequests
 
 
 class Stepper:
-    """Carries out commands for the envs that `builders` names, in the calling thread.
+    """Carries out commands for the rows that `builders` names, in the calling thread.
 
     Args:
         mark: A writable buffer of one int64; see `GameMonitor`.
         on_change: Called when the supervised processes have changed.
         over_memory_limit: If given, it is asked when episodes end. True retires every game here.
-        on_episodes: If given, it gets the reply so far when episodes have ended and more game code
+        send_ahead: If given, it gets the reply so far when episodes have ended and more game code
             is about to run, which may take this process along.
     """
 
     def __init__(
         self,
-        config: StepperConfig,
+        settings: Settings,
         builders: Mapping[int, Builder],
         mark: memoryview,
         on_change: Callable[[], None] | None = None,
         over_memory_limit: Callable[[], bool] | None = None,
-        on_episodes: Callable[[Reply], None] | None = None,
+        send_ahead: Callable[[Reply], None] | None = None,
     ) -> None:
-        self.monitor = GameMonitor(config, mark, on_change)
-        self.store = GameStore(builders, self.monitor, self._obey)
-        self._config = config
-        self._env_ids = list(builders)
-        self._context = self.monitor.context
-        self._over_memory_limit, self._on_episodes = over_memory_limit, on_episodes
-        self._resets_at_once = config.autoreset is Autoreset.SAME_STEP
-        self._keeps_every_info = config.infos is InfoPolicy.ALL
-        self._keeps_last_info = config.infos is not InfoPolicy.NONE
-        self._episodes_per_game = min(config.recycle_after_episodes or NO_LIMIT, NO_LIMIT)
-        self._seeds_episodes, self._checks_finite = config.journal, config.check_finite
+        self.monitor = GameMonitor(settings, mark, on_change)
+        self.games = GameStore(builders, self.monitor)
+        self._requests = GameRequests(self.games, self.monitor)
+        self._settings, self._context = settings, self.monitor.context
+        self._over_memory_limit, self._send_ahead = over_memory_limit, send_ahead
+        self._keeps_every_info = settings.infos is InfoPolicy.ALL
+        self._keeps_last_info = settings.infos is not InfoPolicy.NONE
         self._retiring = False
-        self._streams, self._loan = Streams(), Loan()
-        self._last_stepped: tuple[int, ...] = ()
-        self._stepped: list[EnvProgress] = []
+        self._seeds: dict[int, int | None] = {}  # the latest, of rows whose every reset has one
+        self._loan = Loan()
 
-    def attach(self, buffers: Buffers) -> None:
+    def attach(self, table: Table, blocks: Blocks) -> None:
         """Take the memory, which can be sized only after the games have declared their spaces."""
-        self._buffers = buffers
-        self._family = self._config.family or find_family(buffers.layout.game.family)
-        self._summed = () if self._family is None else tuple(self._family.summed)
-        self._agents = buffers.layout.game.agents
-        self._raw = RawStep(buffers.num_agents)
-        self._rules = EpisodeRules(buffers, self._raw)
-        self._progress = {env: EnvProgress(env, buffers.num_agents) for env in self._env_ids}
-        self.store.attach(buffers, self._raw)
+        self._table, self._blocks, self._places = table, blocks, np.arange(table.num_rows)
+        said = Said(table.num_rows, table.num_agents)
+        self._rules, self._infos = Rules(table, said), InfoReader(table, self.monitor)
+        self._has_family = table.layout.family is not None
+        self.games.attach(table, said, self._rules)
 
     def execute(self, command: Command) -> Reply:
-        with self._loan:
-            return self._execute(command)
-
-    def _execute(self, command: Command) -> Reply:
-        self._reply = reply = Reply(command.env_ids)
-        self._failures = self.monitor.failures = reply.failures
-        self.monitor.logs = reply.logs
-        self._games = self.store.games
+        self._reply = self.monitor.reply = reply = Reply(command.rows)
         token = provider.set(self._context)
         try:
-            if isinstance(command, Step):
-                self._step(command.env_ids)
-            elif isinstance(command, Reset):
-                for env, options in zip(command.env_ids, command.options, strict=True):
-                    self._choose_options(env, options)
-                self._require_games(command.env_ids, _RESET)
-                if self.store.requests.owed:
-                    self._catch_up(command)
-                self._reset([self._progress[env] for env in command.env_ids], list(command.seeds))
-            elif isinstance(command, Start):
-                with self._streams.starting(command) as own:
-                    self.store.start(own, reply)
-            else:
-                self.store.call(self._streams.for_call(command), reply)
-            if self._failures:
-                self.store.clear_away(reply)
+            with self._loan:
+                if isinstance(command, Step):
+                    self._step(command)
+                elif isinstance(command, Reset):
+                    self._reset_as_asked(command)
+                elif isinstance(command, Start):
+                    self._requests.start(command)
+                else:
+                    self._requests.call(command)
+                if reply.failures:
+                    self.games.clear_away()
         finally:
             provider.reset(token)
-        # A game's sys.exit() skips this, so that the mark still names the env to blame.
-        self.monitor.mark(0, _IDLE)
+        # A game's sys.exit() skips this, so that the mark still names the row to blame.
+        self.monitor.mark(0, Phase.IDLE)
         return reply
 
-    def _catch_up(self, command: Reset) -> None:
-        """Reset unseen the games that would not take a setting, and give it to them then."""
-        seeds = dict(zip(command.env_ids, command.seeds, strict=True))
-        envs = self.store.requests.owing(command.env_ids)
-        self._reset([self._progress[env] for env in envs], [seeds[env] for env in envs])
-        self.store.requests.give_owed(envs)
+    def _step(self, command: Step) -> None:
+        playing, due = self._rules.split(self.games.require(command.rows, Phase.STEP))
+        if len(playing):
+            ended = self._play(playing, command)
+            if command.resets and len(ended):
+                due = np.union1d(due, ended) if len(due) else ended
+        if len(due):
+            self._reset(due, self._next_seeds(due), command.all_infos)
+        if command.block != NO_BLOCK:
+            total = command.total or len(command.rows)
+            places = command.places if command.total else self._places[:total]
+            self._table.copy_out(*self._blocks[command.block].fields(total), places, command.rows)
 
-    def _obey(self, env: int, request: Request) -> None:
-        if request.name == KEEP_INFOS:
-            self._keeps_every_info = True
-        elif request.name == OPTIONS:
-            self._choose_options(env, request.args[0])
+    def _play(self, rows: np.ndarray, command: Step) -> np.ndarray:
+        """Give the rows that have finished an episode."""
+        rules, reader, reply = self._rules, self._infos, self._reply
+        infos = self.games.batch.step(rows)
+        if reply.failures:
+            rows, infos = self._healthy(rows, infos)
+        ended = rules.advance(rows)
+        if rules.stuck or rules.not_finite or self._settings.check_finite:
+            self._refuse_unusable(rows)
+        if reader.has_sums:
+            reader.add_to_sums(rows, infos)
+        keeps_all = command.all_infos or self._keeps_every_info
+        if keeps_all:
+            reader.keep(reply.infos, rows, infos)
+        if not len(ended):
+            return ended
+        infos = infos_of(ended, rows, infos)
+        if self._keeps_last_info and not keeps_all:
+            reader.keep(reply.infos, ended, infos)
+        return self._finish(ended, infos, command.resets)
 
-    def _choose_options(self, env: int, options: Any) -> None:
-        """Each reset gets a copy, because some games pop what they have read."""
-        if options is not None:
-            options = copier(self._streams.by_env[env].give("options", Template(options)))
-        self._progress[env].options = options
+    def _finish(self, rows: np.ndarray, infos: Infos, resets: bool) -> np.ndarray:
+        reply = self._reply
+        most_episodes = self._rules.record(rows, resets)
+        if self._has_family:
+            self._infos.judge(rows, infos)
+        if reply.failures:
+            rows = self._healthy(rows)[0]
+        self._retiring = (
+            self._retiring
+            or most_episodes == self._settings.recycle_after_episodes
+            or (self._over_memory_limit is not None and self._over_memory_limit())
+        )
+        if self._send_ahead is not None and (reply.infos or reply.objects):
+            self._send_ahead(reply)
+        self._table.finished[rows] = True
+        return rows
 
-    def _step(self, envs: tuple[int, ...]) -> None:
-        self._require_games(envs, _STEP)
-        playing: list[EnvProgress] = []
-        due: list[EnvProgress] = []
-        if envs is not self._last_stepped:  # in lock-step it is always the same
-            self._last_stepped, self._stepped = envs, [self._progress[env] for env in envs]
-        for progress in self._stepped:
-            if self._has_failed(progress):
-                continue
-            if progress.ended:  # in next-step mode, this step is spent on its reset
-                due.append(progress)
-            else:
-                playing.append(progress)
-        if playing:
-            self._games.step(playing)
-        any_ended = False
-        for progress in playing:
-            if self._show(progress, _STEP) and self._advance(progress):
-                any_ended = True
-                if self._resets_at_once:
-                    due.append(progress)
-        if any_ended and self._over_memory_limit is not None and not self._retiring:
-            self._retiring = self._over_memory_limit()
-        if any_ended and self._on_episodes is not None and (due or self._failures):
-            self._on_episodes(self._reply)
-        if due:
-            self._reset(due, [self._next_seed(progress) for progress in due])
+    def _healthy(self, rows: np.ndarray, infos: Infos = None) -> tuple[np.ndarray, Infos]:
+        healthy = rows[~np.isin(rows, list(self._reply.failures))]
+        return healthy, infos_of(healthy, rows, infos)
 
-    def _next_seed(self, progress: EnvProgress) -> int | None:
-        if progress.seed is None:  # a client other than vecenv's may leave it out
-            return None
-        is_seeded = self._seeds_episodes or progress.spec.seed_every_reset
-        return episode_seed(progress.seed, 1) if is_seeded else None
-
-    def _require_games(self, envs: Sequence[int], phase: int) -> None:
-        if len(self._games.by_env) != len(self._progress):
-            self.store.require(envs, Phase(phase))
-
-    def _has_failed(self, progress: EnvProgress) -> bool:
-        return len(self._failures) > 0 and progress.env in self._failures
-
-    def _show(self, progress: EnvProgress, phase: int) -> bool:
-        """Write what the game returned to the env's target row. False if the env has failed."""
-        if self._has_failed(progress):
-            return False
-        self.monitor.mark(progress.env, phase)
-        try:
-            self._games.show(progress, self._buffers.target_row(progress.env))
-        except SpaceMismatch as mismatch:
-            source = Phase(phase).name.lower()
-            fact = f"the game's data from {source} does not fit its spaces: {mismatch}"
-            remedy = "Correct the data or the space"
-            self.monitor.refuse(progress.env, FailureCode.SPACE_MISMATCH, fact, remedy)
-            return False
-        except Exception as error:  # from a method of something that the game returned
-            self.monitor.raised(progress.env, error)
-            return False
-        if self._raw.objects:
-            self._reply.objects.setdefault(progress.env, {}).update(self._raw.objects)
-            self._raw.objects.clear()
-        return True
-
-    def _advance(self, progress: EnvProgress) -> bool:
-        """Apply the rules to a step that has been shown. True if it has ended the episode."""
-        row = self._buffers.target_row(progress.env)
-        is_finite = self._rules.advance(progress, row)
-        self._hide(progress, row)
-        if self._checks_finite or not is_finite:
-            self._check_finite(progress, row)
-        if self._summed:
-            self._add_figures(progress)
-        if self._keeps_every_info or (progress.ended and self._keeps_last_info):
-            self._keep_info(self._reply.infos, progress)
-        if progress.ended:
-            self._finish(progress, row)
-        return progress.ended
-
-    def _hide(self, progress: EnvProgress, row: int) -> None:
-        stuck = self._rules.hide(progress, row)
-        if stuck >= 0:
+    def _refuse_unusable(self, rows: np.ndarray) -> None:
+        """Fail the rows that have an agent without an action, or a number that is not finite."""
+        rules, table, checks_frames = self._rules, self._table, self._settings.check_finite
+        for row, agent in rules.stuck.items():
             self.monitor.refuse(
-                progress.env,
+                row,
                 FailureCode.EMPTY_MASK,
-                f"agent {self._buffers.layout.game.agents[stuck]!r} must act after step "
-                f"{progress.length} of the episode, but its action mask is all false",
+                f"agent {table.layout.game.agents[agent]!r} must act after step "
+                f"{rules.lengths[row]} of the episode, but its action mask is all false",
                 "Leave it at least one action, such as a no-op",
             )
+        suspects = {*rules.not_finite, *(not_finite_frames(table, rows) if checks_frames else ())}
+        for row in sorted(suspects):
+            fact = first_not_finite(table, row, checks_frames, int(rules.lengths[row]))
+            self.monitor.refuse(row, FailureCode.NOT_FINITE, fact)
+        rules.stuck.clear()
+        rules.not_finite.clear()
 
-    def _check_finite(self, progress: EnvProgress, row: int) -> None:
-        fact = first_not_finite(
-            self._buffers, progress.env, row if self._checks_finite else None, progress.length
-        )
-        if fact is not None:
-            self.monitor.refuse(progress.env, FailureCode.NOT_FINITE, fact)
+    def _next_seeds(self, rows: np.ndarray) -> list[int | None]:
+        if not self._seeds:
+            return [None] * len(rows)
+        latest = map(self._seeds.get, rows.tolist())
+        return [None if seed is None else episode_seed(seed, 1) for seed in latest]
 
-    def _add_figures(self, progress: EnvProgress) -> None:
-        info = self._games.info_of(progress)
-        try:
-            for key in self._summed:
-                value = read_figure(info, key, self._agents)
-                if value is not None:
-                    progress.sums[key] = progress.sums.get(key, 0.0) + value
-        except ValueError as error:
-            self.monitor.refuse(progress.env, FailureCode.OTHER, str(error))
-        except Exception as error:  # such as from `item` of a tensor with several numbers
-            self.monitor.raised(progress.env, error)
+    def _reset_as_asked(self, command: Reset) -> None:
+        requests, seeds = self._requests, command.seeds
+        requests.choose_options(command.rows, command.options)
+        rows = self.games.require(command.rows, Phase.RESET)
+        if requests.owed:  # reset unseen the games that would not take a setting, and try again
+            owing = requests.owing(rows)
+            self._reset(owing, _entries(seeds, command.rows, owing), False)
+            requests.give_owed(owing.tolist())
+        self._reset(command.rows, seeds, command.all_infos)
 
-    def _keep_info(self, kept: dict[int, Any], progress: EnvProgress) -> None:
-        env, info = progress.env, self._games.info_of(progress)
-        if info is not None and not isinstance(info, (dict, Mapping)):  # the slow check last
-            fact = f"the info is a {type(info).__name__}, not a dict"
-            self.monitor.refuse(env, FailureCode.OTHER, fact)
-        elif info:
-            kept[env] = snapshot(info, True)
+    def _reset(self, rows: np.ndarray, seeds: list[int | None], all_infos: bool) -> None:
+        reply = self._reply
+        for row in rows.tolist() if self._retiring else ():
+            reply.failures.setdefault(row, Failure(FailureKind.RECYCLED, Phase.RESET))
+        if reply.failures:
+            asked, rows = rows, self._healthy(rows)[0]
+            seeds = _entries(seeds, asked, rows)
+        if not len(rows):
+            return
+        options = self._requests.options_for(rows)
+        if self._seeds or seeds.count(None) < len(seeds):
+            self._note_seeds(rows, seeds)
+        infos = self.games.batch.reset(rows, seeds, options)
+        if reply.failures:
+            rows, infos = self._healthy(rows, infos)
+        self._rules.begin(rows)
+        if self._rules.stuck or self._settings.check_finite:
+            self._refuse_unusable(rows)
+        if self._infos.has_sums:
+            self._infos.forget_sums(rows)
+        if all_infos or self._keeps_every_info:
+            self._infos.keep(reply.reset_infos, rows, infos)
 
-    def _finish(self, progress: EnvProgress, row: int) -> None:
-        """Keep the last frame and the record of an episode, before a reset can change them."""
-        env, outcome = progress.env, None
-        figures: dict[str, float] = {}
-        self._buffers.keep_as_final(env, row)
-        if not self._resets_at_once:
-            self._buffers.clear_acting(row)
-        returns = tuple([progress.returns[agent] for agent in range(self._buffers.num_agents)])
-        if self._family is not None:
-            info = self._games.info_of(progress)
-            try:
-                outcome, figures = judge(self._family, info, progress.sums, returns, self._agents)
-            except ValueError as error:
-                self.monitor.refuse(env, FailureCode.OTHER, str(error))
-            except Exception as error:  # as in `_add_figures`
-                self.monitor.raised(env, error)
-        if not self._has_failed(progress):
-            players = self._rules.players(progress)
-            self._reply.episodes[env] = (env, progress.length, returns, outcome, figures, players)
-        progress.episodes += 1
-        self._retiring |= progress.episodes == self._episodes_per_game
+    def _note_seeds(self, rows: np.ndarray, seeds: list[int | None]) -> None:
+        for row, seed in zip(rows.tolist(), seeds, strict=True):
+            if self._settings.journal or self.games.by_row[row].spec.seed_every_reset:
+                self._seeds[row] = seed
+            if seed is not None:
+                self._requests.reseed_streams(row, seed)
 
-    def _reset(self, asked: list[EnvProgress], given_seeds: list[int | None]) -> None:
-        envs: list[EnvProgress] = []
-        seeds, options = [], []
-        for position in range(len(asked)):
-            progress = asked[position]
-            if self._retiring:
-                self._failures.setdefault(progress.env, Failure(FailureKind.RECYCLED, Phase.RESET))
-            if not self._has_failed(progress):
-                envs.append(progress)
-                progress.seed = given_seeds[position]
-                seeds.append(progress.seed)
-                options.append(None if progress.options is None else progress.options())
-                if progress.seed is not None:
-                    self._streams.by_env[progress.env].reseed(progress.seed)
-        if envs:
-            self._games.reset(envs, seeds, options)
-        for progress in envs:
-            if self._show(progress, _RESET):
-                self._begin(progress)
 
-    def _begin(self, progress: EnvProgress) -> None:
-        row, spec = self._buffers.target_row(progress.env), self._games.spec_of(progress)
-        if spec is not progress.spec:
-            own = None if spec.truncates_itself else spec.max_episode_steps
-            limit = min(own or NO_LIMIT, self._config.max_episode_steps or NO_LIMIT, NO_LIMIT)
-            progress.spec, progress.limit = spec, int(limit)
-        self._rules.begin(progress, row)
-        self._hide(progress, row)
-        if self._checks_finite:
-            self._check_finite(progress, row)
-        if self._keeps_every_info:
-            self._keep_info(self._reply.reset_infos, progress)
+def _entries(entries: list[Any], rows: np.ndarray, chosen: np.ndarray) -> list[Any]:
+    """From an entry for each of `rows` to one for each of some of them."""
+    return [entries[place] for place in rows.searchsorted(chosen).tolist()]

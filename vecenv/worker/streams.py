@@ -28,9 +28,8 @@ from vecenv.supervisor.env_context import current_instance, factory_seed
 from vecenv.values.copying import is_generator
 from vecenv.values.functions import globals_of, is_imported
 from vecenv.values.sharing import describe, is_shared
+from vecenv.worker.commands import Builder, Call, Start, Verb
 from vecenv.worker.game_settings import ForOneEnv, method_of
-from vecenv.worker.messages import Builder, Call, Start
-from vecenv.worker.own_requests import is_own
 
 _PLAIN = {type(None), bool, int, float, str, bytes}
 _CONTAINERS = {dict, list, tuple}
@@ -263,8 +262,8 @@ class Streams:
 
     @contextlib.contextmanager
     def starting(self, command: Start) -> Iterator[Start]:
-        attributes = []
-        for env, seed, given in zip(*command[:3], strict=True):
+        attributes: list[Mapping[str, Any]] = []
+        for env, seed, given in zip(command.rows.tolist(), *command[1:3], strict=True):
             self.by_env[env] = own = EnvStreams(seed)
             attributes.append({k: own.give(_route(k), Template(v)) for k, v in given.items()})
         token = _building.set(self.by_env)
@@ -275,8 +274,8 @@ class Streams:
 
     def for_call(self, command: Call) -> Call:
         requests, template, last = [], None, None
-        for env, request in zip(*command, strict=True):
-            is_exact = type(request) is ForOneEnv or is_own(request.name)
+        for env, request in zip(command.rows.tolist(), command.requests, strict=True):
+            is_exact = type(request) is ForOneEnv or request.verb is Verb.OPTIONS
             if (request.args or request.kwargs) and not is_exact:
                 if template is None or request is not last:  # most often all envs have the same
                     template, last = Template(request), request

@@ -7,7 +7,8 @@ import threading
 
 import numpy as np
 import pytest
-from fault_games import Clock, T, make, step
+from fault_games import Clock, T, step
+from making import make
 
 from vecenv.hosts.local import waiter
 from vecenv.hosts.local.handover import has_futex

@@ -27,6 +27,7 @@ pytestmark = pytest.mark.slow
 PRELUDE = """
 import functools, os, subprocess, sys, time
 from fault_games import *
+from making import make
 folder = sys.argv[1]
 """
 

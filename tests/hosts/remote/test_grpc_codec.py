@@ -19,23 +19,23 @@ from service_games import SAMPLE
 
 import vecenv
 from vecenv.errors import Failure, FailureKind, Phase
-from vecenv.factory import checked_config
 from vecenv.hosts.remote import protocol
-from vecenv.hosts.remote.backend import RemoteBackend
 from vecenv.hosts.remote.grpc import codec, values
 from vecenv.hosts.remote.grpc.schema import SCHEMA
+from vecenv.hosts.remote.host import RemoteHost
 from vecenv.hosts.remote.protocol import HostReply, HostRequest, ProtocolError
 from vecenv.servers.service.policy import Policy
-from vecenv.table.buffers import Buffers
+from vecenv.settings import Settings
+from vecenv.supervisor.forwarded_logs import notice
 from vecenv.table.layout import Layout
+from vecenv.table.table import Table
 from vecenv.values.plain import Unsendable
-from vecenv.worker.logs import notice
-from vecenv.worker.messages import Call, Request, Reset, Start, Step, Verb
-from vecenv.worker.reply import Reply
+from vecenv.worker.commands import Built, Call, Reply, Request, Reset, Start, Step, Verb
 
 CASES = int(os.environ.get("VECENV_FUZZ_CASES", 1500))
-ENVS = (0, 1)
-BUFFERS = Buffers(Layout(Mirror.spec, len(ENVS)))
+ENVS = np.arange(2)
+FAMILY = vecenv.Family("own", last=["a"], summed=["b"], outcome="b")
+TABLE = Table(Layout(Mirror.spec, len(ENVS), FAMILY))
 POLICY = Policy(games={"game": {}})
 
 
@@ -90,9 +90,12 @@ def test_what_has_no_form_is_refused_or_in_an_info_spelled_out():
 
 def test_attributes_are_restored_in_a_message_for_each_env():
     link = mock.Mock()
-    backend = RemoteBackend([ENVS], lambda *_: link, 0)
-    backend.submit(Start(ENVS, [1, 2], [{"weights": np.ones(3)}, {}]))
-    assert [call.args[0].command.env_ids for call in link.prepare.call_args_list] == [(0,), (1,)]
+    host = RemoteHost([range(2)], lambda *_: link, 0)
+    host.submit(Start(ENVS, [1, 2], [{"weights": np.ones(3)}, {}]))
+    assert [call.args[0].command.rows.tolist() for call in link.prepare.call_args_list] == [
+        [0],
+        [1],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -114,51 +117,52 @@ def test_a_server_builds_only_what_the_message_holds(text):
 
 
 def requests():
-    family = vecenv.Family("own", last=["a"], summed=["b"], outcome="b")
-    yield codec.write_open(
-        "game", {"N": [1, {"x": 2}]}, checked_config(2, {"family": family}), 1, 1
-    )
+    yield codec.write_open("game", {"N": [1, {"x": 2}]}, Settings(num_envs=2, family=FAMILY), 1, 1)
     for command in (
         Start(ENVS, [1, 2], [{"x": SAMPLE}, {}]),
         Reset(ENVS, [None, 2**63], [{"level": np.ones(3)}, None]),
         Call(ENVS, [Request(Verb.CALL, "f", (SAMPLE,), {"y": 1}), Request(Verb.SET, "x", (1,))]),
     ):
         yield codec.write_order(HostRequest(command))
-    yield codec.write_order(HostRequest(Step(ENVS), protocol.pack(BUFFERS.actions, ENVS)))
+    yield codec.write_order(HostRequest(Step(ENVS), protocol.pack(TABLE.actions, ENVS)))
 
 
 def responses():
-    episode = (0, 3, (1.0, 2.0), "win", {"a": 1.0}, 1)
-    failure = Failure(FailureKind.FAULT, Phase.STEP, "cause", "detail")
-    stepped = Reply(ENVS, {1: failure}, {0: episode}, {0: SAMPLE}, {0: {"x": 1}})
-    stepped.logs[0], stepped.objects[0] = [notice(0, "topic", "text")], {7: "text"}
-    BUFFERS.done.array[0] = True
-    answer = protocol.pack_answer(stepped, BUFFERS, (0,), True)
-    started = HostReply(Reply(ENVS, specs={0: Mirror.spec, 1: Letters.spec}))
-    for each in (answer._replace(columns=protocol.describe(BUFFERS.layout)), started):
-        yield codec.parse("Response", codec.write_answer(each))
-    yield codec.write_processes([vecenv.ProcessInfo("worker", 1, "running", env_ids=ENVS)])
+    stepped = Reply(ENVS, {1: Failure(FailureKind.FAULT, Phase.STEP, "cause", "detail")})
+    infos = [([0], [SAMPLE])], [([0], [{"x": 1}])]
+    stepped.add(({}, {}, {0: {7: "text"}}, *infos, [notice(0, "topic", "text")]))
+    for column in (*TABLE.record, TABLE.done):
+        column.array[0] = 1
+    TABLE.finished[0] = True
+    answer = protocol.pack_answer(stepped, TABLE, ENVS[:1], True)
+    started = HostReply(Reply(ENVS))
+    started.reply.values = {0: Built(Mirror.spec, False, True), 1: Built(Letters.spec, True, False)}
+    for each in (answer._replace(columns=protocol.describe(TABLE.layout)), started):
+        yield codec.parse("Response", codec.write_answer(each, len(TABLE.frames)))
+    yield codec.write_processes([vecenv.ProcessInfo("worker", 1, "running", env_ids=(0, 1))])
 
 
 def test_rows_of_any_length_are_framed_as_protobuf_frames_them():
     rows = [bytes(length) for length in (0, 1, 127, 128, 16_383, 16_384, 1 << 21)]
-    fields = {"shown": ENVS, "view": rows, "results": rows[:3], "final": rows[3:]}
-    expected = codec.SCHEMA["Response"](answer={"env_ids": ENVS, **fields})
-    assert codec.write_answer(HostReply(Reply(ENVS), **fields)) == expected.SerializeToString()
+    fields = {"view": rows, "results": rows[:3], "final": rows[3:]}
+    expected = codec.SCHEMA["Response"](answer={"env_ids": [0, 1], "shown": [0, 1], **fields})
+    answer = HostReply(Reply(ENVS), ENVS, *fields.values())
+    assert codec.write_answer(answer, len(rows)) == expected.SerializeToString()
 
 
 def read_request(data):
     request = codec.parse("Request", data)
     if request.HasField("open"):
         given, settings = codec.read_open(request.open)
-        checked_config(2, settings)
+        settings.pop("games_per_env", None)
+        Settings(num_envs=2, **settings)
         for each in given:
             POLICY.game_kwargs(request.open.game, each)
         return
-    order = codec.read_order(request, len(ENVS))
+    order = codec.read_order(request, len(ENVS), True)
     POLICY.objection("game", order.command)
     if isinstance(order.command, Step):
-        protocol.as_arrays(order.actions, BUFFERS.actions, len(ENVS))
+        protocol.as_arrays(order.actions, TABLE.actions, len(ENVS))
 
 
 def read_response(data):
@@ -167,8 +171,8 @@ def read_response(data):
         codec.read_processes(response.census)
     else:
         answer = codec.read_answer(response.answer)
-        if answer.shown == (0,):
-            protocol.unpack_answer(answer, BUFFERS, True)
+        if answer.shown.tolist() == [0]:
+            protocol.unpack_answer(answer, TABLE, True)
 
 
 ODDITIES = [None, True, -1, 2**31, 10**400, 1e308, "", "$", "|O8", "<U999999", "set", "Box", [], {}]

@@ -190,7 +190,8 @@ OPENED, STARTED, RESET, FIRST_STEP, SECOND_STEP = range(5)
     ("garble", "cause"),
     [
         (lambda answer: answer.env_ids.append(7), "were not asked together"),
-        (lambda answer: answer.layout.view.add(name="other"), "its arrays are"),
+        (lambda answer: answer.layout.view.add(name="other", dtype="<f4"), "its arrays are"),
+        (lambda answer: answer.layout.view.add(name="other"), "is no dtype"),
         (lambda answer: answer.results.pop(), "got 3 arrays"),
         (lambda answer: answer.ClearField("shown"), "neither rows nor a failure"),
     ],

@@ -48,3 +48,21 @@ def test_a_setting_is_repeated_only_where_the_call_is_allowed(server):
             local.call("push", 1)
             with pytest.raises(vecenv.GameError, match="--allow-call push"):
                 envs.load_state_dict(local.state_dict())
+
+
+def test_the_server_counts_by_tag_as_the_client_does(server):
+    def counts(by_tag):
+        return {tag: summary["episodes"] for tag, summary in by_tag.items()}
+
+    with vecenv.connect(server.address, WALK, 4, workers=2, max_episode_steps=1) as envs:
+        envs.set_tag("easy", [0, 3])
+        envs.set_tag("hard", 2)
+        envs.reset()
+        envs.step(envs.sample_actions())
+        envs.set_tag(None, 0)
+        kill_worker(envs)
+        for _ in range(3):
+            envs.step(envs.sample_actions())
+        assert envs.stats.faults
+        theirs = server.status()["games"][WALK]["by_tag"]
+    assert counts(theirs) == counts(envs.stats.by_tag()) == {"easy": 5, "hard": 4}

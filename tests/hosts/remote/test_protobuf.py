@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pool
 
 from vecenv.values.protobuf import Schema
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SHOP = """
 syntax = "proto3";
 package test.shop;

@@ -46,7 +46,7 @@ def test_workers_are_dealt_to_an_actor_on_each_node_and_closed(cluster, tmp_path
 
 
 def test_a_step_costs_one_call_for_each_actor(monkeypatch):
-    monkeypatch.setattr("vecenv.hosts.remote.backend._LOCK_STEP_RUN", 0)
+    monkeypatch.setattr("vecenv.hosts.remote.host._LOCK_STEP_RUN", 0)
     with make(4, workers=4) as envs:
         calls, send = [], ray_link.RayLink.send
         monkeypatch.setattr(ray_link.RayLink, "send", lambda *args: calls.append(1) or send(*args))

@@ -11,9 +11,9 @@ from gymnasium import spaces
 
 from vecenv.adapters.common.actions import ActionReader, action_array
 from vecenv.errors import ActionError
-from vecenv.runner import adapter_access, control
 from vecenv.runner.batch import Batch
-from vecenv.runner.runner import Runner
+from vecenv.runner.engine import CancelOnError
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.nested import map_arrays, to_array
 from vecenv.spec.spaces import Leaf, children, format_path
 
@@ -46,7 +46,7 @@ class Slots:
     """Translates between a runner's (E, A, ...) and a trainer's (E * A, ...)."""
 
     def __init__(self, envs: Runner) -> None:
-        self.envs = envs
+        self.envs, self.engine = envs, engine_of(envs)
         self.width = len(envs.agents)
         self.count = envs.num_envs * self.width
         self._space = envs.spec.action_space
@@ -120,22 +120,22 @@ class Slots:
         Call the returned function to wait for it. That gives the observations of all slots, and an
         info for each.
         """
-        control.cancel_pending(self.envs)
+        self.engine.cancel()
         # One call takes one set of options, and seeds for all of its games or for none.
         calls: dict[tuple[bool, int], list[int]] = {}
         for game in games:
             self._left[game] = {}
             calls.setdefault((seeds[game] is None, id(options[game])), []).append(game)
         waits = []
-        with control.CancelOnError(self.envs):
+        with CancelOnError(self.engine):
             for (unseeded, _), ids in calls.items():
                 chosen: Any = None if unseeded else [seeds[game] for game in ids]
-                waits.append(adapter_access.start_reset(self.envs, chosen, options[ids[0]], ids))
+                waits.append(self.engine.start_reset(np.array(ids), chosen, options[ids[0]]))
         return functools.partial(self._finish_reset, waits)
 
     def _finish_reset(self, waits: Sequence[Callable[[], Batch]]) -> Any:
         infos: list[Mapping[Any, Any]] = [{}] * self.envs.num_envs
-        with control.CancelOnError(self.envs):
+        with CancelOnError(self.engine):
             for wait in waits:
                 batch = wait()
                 for game, info in zip(batch.env_ids.tolist(), batch.reset_infos, strict=True):

@@ -6,15 +6,13 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from vecenv.errors import FailureCode, GameError, ServiceError
-from vecenv.runner import adapter_access
-from vecenv.runner.runner import Runner
+from vecenv.adapters.common.runners import game_objects, own_groups
+from vecenv.errors import FailureCode, FailureKind, GameError
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.groups import GroupSpec
-from vecenv.worker.messages import Request, Verb
-from vecenv.worker.own_requests import ABOUT, KIND, PICTURES, VALUE, class_name
-
-# An older server cannot describe its games, so this is assumed of them.
-_ASSUMED = {"wrappers": None, "render_mode": PICTURES, "metadata": None}
+from vecenv.spec.wrappers import class_name
+from vecenv.worker.commands import Request, Verb
+from vecenv.worker.reaching import VALUE
 
 
 class MissingAttribute(GameError, AttributeError):
@@ -35,7 +33,7 @@ class SlotGames:
     """Asks each game once, and gives a list with an answer for each of the `slots`."""
 
     def __init__(self, envs: Runner) -> None:
-        self._envs = envs
+        self._envs, self._engine = envs, engine_of(envs)
         self._width = len(envs.agents)
 
     def of(self, slots: Iterable[int]) -> list[int]:
@@ -65,13 +63,18 @@ class SlotGames:
         """Whether the attribute is known to be something that cannot be called, in all games."""
         return set(self._kinds(name) or ()) == {VALUE}
 
-    def _kinds(self, name: str) -> Any:
-        return adapter_access.try_asking(self._envs, Request(Verb.CALL, KIND, (name,)))
+    def _kinds(self, name: str) -> list[Any] | None:
+        """`None` if a server's policy refuses to tell, or a game raises when it is looked up."""
+        try:
+            return self._engine.ask(self._engine.everyone, Request(Verb.KIND, name))
+        except GameError as error:
+            if error.failure is None or error.failure.kind is not FailureKind.ERROR:
+                raise
+            return None
 
     def about(self, slots: Sequence[int]) -> list[dict[str, Any]]:
-        games = self.of(slots)
-        told = adapter_access.try_asking(self._envs, Request(Verb.CALL, ABOUT), games)
-        return self.spread(told or [_ASSUMED] * len(games), slots)
+        games = self._engine.select(self.of(slots))
+        return self.spread(self._engine.ask(games, Request(Verb.ABOUT)), slots)
 
     def metadata(self, slots: Sequence[int]) -> list[dict[str, Any]]:
         """A game that has none gets what Gymnasium's and SB3's wrappers need."""
@@ -83,17 +86,14 @@ class SlotGames:
         ]
 
     def are_wrapped(self, kind: type, slots: Sequence[int]) -> list[bool]:
-        found = [about["wrappers"] for about in self.about(slots)]
-        if None in found:
-            raise ServiceError("the server does not say how its games are wrapped; update it")
-        return [class_name(kind) in wrappers for wrappers in found]
+        return [class_name(kind) in about["wrappers"] for about in self.about(slots)]
 
     def groups(self, slots: Sequence[int]) -> list[GroupSpec]:
         """Each with the spaces of its own game, whose bounds may differ from the first's."""
-        (common,), own = self._envs.spec.groups.values(), adapter_access.own_groups(self._envs)
+        (common,), own = self._envs.spec.groups.values(), own_groups(self._envs)
         return [own.get(slot // self._width, [common])[0] for slot in slots]
 
     def objects(self, slots: Sequence[int]) -> list[Any]:
-        if (games := adapter_access.game_objects(self._envs)) is None:
+        if (games := game_objects(self._envs)) is None:
             raise AttributeError("`envs` needs workers=0; get_attr() reaches games in workers")
         return [games[slot // self._width] for slot in slots]

@@ -10,10 +10,10 @@ from gymnasium import Space, spaces
 
 from vecenv.adapters.common.by_agent import ActionStacker
 from vecenv.adapters.common.masks import FloatMasks
+from vecenv.adapters.common.runners import own_groups
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.errors import ActionError, ConfigError
-from vecenv.runner import adapter_access
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.groups import GroupSpec
 from vecenv.spec.nested import at
 from vecenv.spec.seeding import Seed
@@ -62,11 +62,11 @@ class DictRunner:
         found = {agent: (group, i) for group in groups for i, agent in enumerate(group.agents)}
         self._places = [found[agent] for agent in runner.agents]
         self.observation_spaces, self.action_spaces = common = self._spaces(groups)
-        own = {env: self._spaces(each) for env, each in adapter_access.own_groups(runner).items()}
+        own = {env: self._spaces(each) for env, each in own_groups(runner).items()}
         self.spaces_by_env = [own.get(env, common) for env in range(runner.num_envs)]
         self._idle_actions = {one: zeros(space) for one, space in self.action_spaces.items()}
         self._acting: list[list[Any]] = [[] for _ in range(runner.num_envs)]
-        adapter_access.keep_every_info(runner)
+        engine_of(runner).keep_every_info()
 
     def _spaces(self, groups: Iterable[GroupSpec]) -> tuple[ByAgent, ByAgent]:
         """The observation spaces and the action spaces, each by agent in roster order."""

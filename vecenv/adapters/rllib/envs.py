@@ -13,12 +13,11 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.vector.vector_multi_agent_env import VectorMultiAgentEnv
 
-from vecenv.adapters.common.runners import closed_on_error
+from vecenv.adapters.common.runners import all_or_reset, closed_on_error
 from vecenv.adapters.rllib.dicts import ByAgent, DictRunner, DictStep
 from vecenv.errors import ActionError, ConfigError
 from vecenv.factory import make
-from vecenv.runner import control
-from vecenv.runner.adapter_access import all_or_reset
+from vecenv.runner.runner import engine_of
 
 
 class _OneEnv(MultiAgentEnv):
@@ -102,7 +101,7 @@ class VectorEnv(VectorMultiAgentEnv):
             raise ActionError(f"actions must be a list of {self.num_envs} dicts, one per env")
         ended = self._dicts.ended.copy()
         for env in np.flatnonzero(ended).tolist():
-            if control.status(self.runner, env).needs_reset:  # the caller never saw it end
+            if engine_of(self.runner).status(env).needs_reset:  # the caller never saw it end
                 ended[env] = False
         resting, playing = np.flatnonzero(ended).tolist(), np.flatnonzero(~ended).tolist()
         steps: dict[int, DictStep] = {}

@@ -12,15 +12,14 @@ from stable_baselines3.common.vec_env.base_vec_env import tile_images
 
 from vecenv.adapters.common.actions import from_zero, shifted
 from vecenv.adapters.common.agent_slots import Slots
+from vecenv.adapters.common.runners import all_or_reset, step_async_in_same_step
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.errors import ConfigError
-from vecenv.runner import adapter_access, control
-from vecenv.runner.adapter_access import all_or_reset
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.masks import has_masks
 from vecenv.spec.nested import at
-from vecenv.table.stats import Episode
-from vecenv.worker.own_requests import PICTURES
+from vecenv.table.episodes import Episode
+from vecenv.worker.reaching import PICTURES
 
 _MASKS = "action_masks"
 # Every sub-env has these, whatever its game.
@@ -44,8 +43,8 @@ class AgentVecEnv(VecEnv):
         self.num_envs = self._slots.count
         action_space, self._first_action = from_zero(envs.spec.action_space)
         self._has_masks = has_masks(action_space)
-        control.cancel_pending(envs)
-        adapter_access.keep_every_info(envs)
+        engine_of(envs).cancel()
+        engine_of(envs).keep_every_info()
         super().__init__(self.num_envs, envs.spec.observation_space, action_space)
         (self.metadata,) = self._games.metadata([0])
 
@@ -69,17 +68,25 @@ class AgentVecEnv(VecEnv):
             obs, self.reset_infos = self._slots.start_reset(games, self._seeds[::width], options)()
         finally:  # SB3's options are for one reset
             if not self.runner.closed:
-                adapter_access.forget_options(self.runner, [i for i in games if options[i]])
+                self._forget_options([i for i in games if options[i]])
         return obs
+
+    def _forget_options(self, games: list[int]) -> None:
+        engine = engine_of(self.runner)
+        for game in games:
+            engine.envs.options[game] = None
+        # A game that needs a reset will get its options with that reset.
+        if playing := [game for game in games if not engine.status(game).needs_reset]:
+            engine.set_options(engine.select(playing), None)
 
     def step_async(self, actions: Any) -> None:
         chosen = self._slots.actions(actions, lists_hold_rows=True)
-        self.runner.step_async(shifted(chosen, self._first_action))
+        step_async_in_same_step(self.runner, shifted(chosen, self._first_action))
 
     @all_or_reset
     def step_wait(self) -> Step:
         slots = self._slots
-        batch = control.begin_next_episodes(self.runner, self.runner.step_wait())
+        batch = self.runner.step_wait()
         terminated, truncated, final_obs = slots.endings(batch)
         infos = slots.infos(batch.infos)
         for info, timed_out in zip(infos, (truncated & ~terminated).tolist(), strict=True):

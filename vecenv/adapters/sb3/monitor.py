@@ -10,11 +10,10 @@ from typing import Any
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor
 
+from vecenv.adapters.common.runners import all_or_reset
 from vecenv.adapters.sb3.env import AgentVecEnv, Step
 from vecenv.errors import ServiceError
-from vecenv.runner import adapter_access
-from vecenv.runner.adapter_access import all_or_reset
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 
 
 class Monitored(VecMonitor):
@@ -34,7 +33,7 @@ class Monitored(VecMonitor):
         with contextlib.suppress(ServiceError):
             self._has_monitor = view.env_is_wrapped(Monitor)
         if any(self._has_monitor):
-            adapter_access.keep_every_info(envs, even_if_declined=True)
+            engine_of(envs).keep_every_info(even_if_declined=True)
 
     def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
         """SB3 refuses a name that two layers have, but these two are one to the user."""

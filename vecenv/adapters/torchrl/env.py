@@ -14,12 +14,11 @@ from torchrl.envs import EnvBase
 from vecenv.adapters.common.actions import ActionReader, action_array, shifted
 from vecenv.adapters.common.masks import mask_parts, mask_width
 from vecenv.adapters.common.object_parts import refuse_objects
+from vecenv.adapters.common.runners import all_or_reset, own_groups
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.adapters.torchrl.infos import InfoKeys, InfoReader
 from vecenv.errors import ConfigError
-from vecenv.runner import adapter_access
-from vecenv.runner.adapter_access import all_or_reset
-from vecenv.runner.runner import Runner
+from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.nested import at
 from vecenv.spec.spaces import Leaf, children, leaves, pick
 
@@ -43,7 +42,7 @@ class RunnerEnv(EnvBase):
         self.group_map = {name: list(group.agents) for name, group in envs.spec.groups.items()}
         self._terminal_first, self._infos = terminal_first, infos
         if infos.of_env or infos.of_agents:
-            adapter_access.keep_every_info(envs)
+            engine_of(envs).keep_every_info()
         self._groups = envs.spec.groups
         self._masked = {
             name: list(filter(mask_width, leaves(group.action_space)))
@@ -96,7 +95,7 @@ class RunnerEnv(EnvBase):
         """Where the envs' Box actions differ in their bounds, give each row its own."""
         unlike = {
             env: {agent: group.action_space for group in own for agent in group.agents}
-            for env, own in adapter_access.own_groups(self.runner).items()
+            for env, own in own_groups(self.runner).items()
         }
         for name, group in self._groups.items() if unlike else ():
             for leaf in leaves(group.action_space):

@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from vecenv.adapters.common.by_agent import ActionStacker, unstack
-from vecenv.adapters.common.runners import closed_on_error
+from vecenv.adapters.common.runners import all_or_reset, closed_on_error
 from vecenv.adapters.xuance.factories import runner_factories
 from vecenv.arguments import mapping, require_int
 from vecenv.errors import ConfigError, VecEnvError
 from vecenv.factory import make
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.xuance import ledger
-from vecenv.runner import adapter_access, control
-from vecenv.runner.adapter_access import all_or_reset
 from vecenv.runner.batch import Batch
+from vecenv.runner.runner import engine_of
 from vecenv.spec.nested import at
 
 logger = logging.getLogger("vecenv")
@@ -94,7 +93,7 @@ class SubprocVecMultiAgentEnv:
         self.runner = make(factories, **{**defaults, **settings, **_FIXED})
         with closed_on_error(self.runner):
             (description,) = self.runner.call("describe", env_ids=0)
-        adapter_access.forget_calls(self.runner, 0)
+        engine_of(self.runner).envs.other_calls.clear()  # a fault's cause must not name our own
         self.env_info, self.groups_info, self._boxed = description
         self.agents = list(self.env_info["agents"])
         self._dicts = AgentDicts(self.agents)
@@ -124,7 +123,7 @@ class SubprocVecMultiAgentEnv:
     @property
     def waiting(self) -> bool:
         """Whether `step_async` has started a step that `step_wait` has not returned yet."""
-        return control.status(self.runner, 0).stepping
+        return engine_of(self.runner).status(0).stepping
 
     @all_or_reset
     def reset(self) -> tuple[list[ByAgent], list[Info]]:
@@ -136,7 +135,7 @@ class SubprocVecMultiAgentEnv:
             entries.
         """
         try:
-            control.cancel_pending(self.runner)
+            engine_of(self.runner).cancel()
             batch = self.runner.reset()
         except VecEnvError as error:
             # xuance's agents swallow this exception, and fail later on the empty buffers.

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from vecenv.errors import ConfigError, GameFault
+from vecenv.spec.abilities import refusal
 from vecenv.spec.game import BatchArrays, BatchedGame, Infos
 from vecenv.spec.nested import at, map_arrays, put
 from vecenv.table.batch_arrays import BatchedWrapper, allocate, check_infos, info_at, infos_at
-from vecenv.worker.abilities import refusal
 
 
 class Engine(BatchedWrapper):

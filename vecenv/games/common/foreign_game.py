@@ -16,8 +16,8 @@ from vecenv.games.common.introspection import (
 from vecenv.games.common.seeding import Seeding, building_seed, global_states
 from vecenv.games.common.smac_guard import guard_client
 from vecenv.spec.game import Game
+from vecenv.spec.wrappers import layers
 from vecenv.supervisor.env_context import has_standbys
-from vecenv.worker.wrappers import layers
 
 _LIMIT_NAMES = (
     "_max_episode_steps",

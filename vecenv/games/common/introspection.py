@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vecenv.errors import ConfigError
-from vecenv.worker.wrappers import layers
+from vecenv.spec.wrappers import layers
 
 
 def has_methods(env: Any, *names: str) -> bool:

@@ -16,9 +16,9 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.games.common.introspection import takes
+from vecenv.spec.wrappers import has_own, held, layers, on_class
 from vecenv.supervisor.env_context import factory_seed, notify, provider
-from vecenv.worker.logs import DROPPED_SEED, SHARED_SEED
-from vecenv.worker.wrappers import has_own, held, layers, on_class
+from vecenv.supervisor.forwarded_logs import DROPPED_SEED, SHARED_SEED
 
 # The seed of the env whose game is being built.
 building_seed: ContextVar[int | None] = ContextVar("building_seed", default=None)

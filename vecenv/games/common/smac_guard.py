@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vecenv.errors import GameFault, MissingPackageError
-from vecenv.worker.wrappers import has_own, layers
+from vecenv.spec.wrappers import has_own, layers
 
 # pysc2's own classes, which derive from neither OSError nor each other.
 _LOST_GAME_ERRORS = ("ConnectError", "ConnectionError", "ProtocolError")

@@ -19,8 +19,8 @@ from vecenv.games.football.game import FootballGame, action_counts
 from vecenv.games.football.observations import VECTOR_SIZE
 from vecenv.games.football.options import FootballOptions
 from vecenv.spec.game import Game
+from vecenv.spec.wrappers import layers
 from vecenv.supervisor.env_context import current_env_id
-from vecenv.worker.wrappers import layers
 
 _REMEDY = "build gfootball==2.10.2 with the commands in vecenv's docs/games/football.md"
 _GOALKEEPER = 0

@@ -24,7 +24,7 @@ from vecenv.games.football.drawing import draw
 from vecenv.spec.game import Game, GameSpec, Timestep
 from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import from_gym
-from vecenv.worker.wrappers import layers
+from vecenv.spec.wrappers import layers
 
 _TEAM_ORDER = "reverse_team_processing"
 

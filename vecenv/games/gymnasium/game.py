@@ -16,8 +16,8 @@ from vecenv.spec.game import Game, GameSpec, Timestep
 from vecenv.spec.groups import idle_action
 from vecenv.spec.masks import has_masks
 from vecenv.spec.spaces import from_gym
+from vecenv.spec.wrappers import owner
 from vecenv.supervisor.env_context import wants_state
-from vecenv.worker.wrappers import owner
 
 
 def adapt(env: Any) -> Game | None:

@@ -17,8 +17,8 @@ from vecenv.spec.game import BatchArrays, Infos
 from vecenv.spec.groups import MASK_KEY, has_mask_entry
 from vecenv.spec.masks import MaskReader
 from vecenv.spec.nested import at, map_arrays
+from vecenv.spec.wrappers import layers
 from vecenv.table.batch_arrays import info_at
-from vecenv.worker.wrappers import layers
 
 
 class PoolGame(VectorGame):

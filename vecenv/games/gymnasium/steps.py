@@ -13,8 +13,8 @@ from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import says_timed_out
 from vecenv.spec.game import Timestep
 from vecenv.spec.groups import MASK_KEY
-from vecenv.spec.named_tuples import build
 from vecenv.spec.nested import to_array
+from vecenv.table.field import build
 
 
 class GymnasiumSteps:

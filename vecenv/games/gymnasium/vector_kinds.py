@@ -15,7 +15,7 @@ from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.gymnasium.pool import PoolGame
 from vecenv.games.gymnasium.vector import VectorGame, int32_seed, refuse_partial_batches
 from vecenv.spec.game import BatchArrays, Infos
-from vecenv.worker.wrappers import owner
+from vecenv.spec.wrappers import owner
 
 _MASKS = "action_masks"
 

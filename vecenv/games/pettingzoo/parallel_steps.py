@@ -11,7 +11,7 @@ from vecenv.games.common.agent_dicts import AgentDicts, entry
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import says_timed_out
 from vecenv.spec.game import Timestep
-from vecenv.spec.named_tuples import build
+from vecenv.table.field import build
 
 
 def check_known(present: Iterable[Any], agents: Sequence[Any]) -> None:

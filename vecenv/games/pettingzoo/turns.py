@@ -15,9 +15,9 @@ from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.pettingzoo.parallel_steps import check_known
 from vecenv.spec.conversion import convert
 from vecenv.spec.game import Timestep
-from vecenv.spec.named_tuples import build
 from vecenv.spec.nested import own_arrays
 from vecenv.supervisor.env_context import time_limit
+from vecenv.table.field import build
 
 _ROUNDING = 1e-5  # a game may add up its totals in float32
 _STOCK_LASTS = ("AECEnv.last", "parallel_to_aec_wrapper.last")

@@ -17,12 +17,12 @@ from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.introspection import close_env
 from vecenv.games.common.naming import WithOptions
 from vecenv.games.common.seeding import building_seed, reach_smacv2, wants_every_seed
+from vecenv.spec.abilities import takes_any_rows
 from vecenv.spec.game import BatchedGame, Game, GameSpec
 from vecenv.spec.seeding import after_imports
+from vecenv.spec.wrappers import held, layers, source_of
 from vecenv.supervisor.env_context import factory_seed, worker_seeds
 from vecenv.table.batch_arrays import BatchedWrapper
-from vecenv.worker.abilities import takes_any_rows
-from vecenv.worker.wrappers import held, layers, source_of
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
 _ADAPTERS = (

@@ -21,8 +21,8 @@ from vecenv.games.common.smac_guard import guard_client
 from vecenv.games.smac.steps import MaskReader, SmacSteps
 from vecenv.spec.game import Game, GameSpec, Timestep
 from vecenv.spec.nested import to_array
+from vecenv.spec.wrappers import layers
 from vecenv.supervisor.env_context import wants_state
-from vecenv.worker.wrappers import layers
 
 
 class SmacGame(SmacSteps, Game):

@@ -1,6 +1,6 @@
 cimport cython
 from vecenv.table.field cimport Field
-from vecenv.spec.named_tuples cimport build
+from vecenv.table.field cimport build
 from vecenv.games.common.global_state cimport GlobalState
 
 cdef type Timestep

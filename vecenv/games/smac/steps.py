@@ -11,9 +11,8 @@ import numpy as np
 from vecenv.errors import GameFault
 from vecenv.games.common.global_state import GlobalState
 from vecenv.spec.game import Timestep
-from vecenv.spec.named_tuples import build
 from vecenv.spec.nested import to_array
-from vecenv.table.field import Field
+from vecenv.table.field import Field, build
 
 
 class MaskReader:

@@ -16,8 +16,8 @@ from vecenv.spec.game import Game, GameSpec, Timestep
 from vecenv.spec.groups import idle_action
 from vecenv.spec.masks import has_masks
 from vecenv.spec.spaces import from_gym
+from vecenv.spec.wrappers import has_own, layers
 from vecenv.supervisor.env_context import wants_state
-from vecenv.worker.wrappers import has_own, layers
 
 _MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_groups", "state_space")
 

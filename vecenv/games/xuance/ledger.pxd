@@ -1,5 +1,5 @@
 cimport cython
-from vecenv.spec.named_tuples cimport build
+from vecenv.table.field cimport build
 from vecenv.table.field cimport Field
 from vecenv.games.common.agent_dicts cimport AgentDicts
 

@@ -15,8 +15,7 @@ from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.spec.conversion import SpaceMismatch, as_numbers
 from vecenv.spec.game import Timestep
-from vecenv.spec.named_tuples import build
-from vecenv.table.field import Field
+from vecenv.table.field import Field, build
 
 # The ledger's rows; it has a column per agent. STEP is in its first column only.
 REWARD, TERMINATED, ALIVE, SCORE, STEP = range(5)

@@ -16,7 +16,7 @@ from vecenv.spec.groups import MASK_KEY, OBSERVATION_KEY, carries_mask, group_ag
 from vecenv.spec.masks import MaskReader, has_masks
 from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import children, is_object, zeros
-from vecenv.worker.wrappers import layers
+from vecenv.spec.wrappers import layers
 
 ByAgent = dict[Any, Any]
 

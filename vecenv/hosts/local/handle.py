@@ -23,8 +23,8 @@ from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import describe_exit
 from vecenv.supervisor.usage import is_stopped
 from vecenv.supervisor.waiting import Countdown
+from vecenv.worker.commands import NO_ROWS, Reply
 from vecenv.worker.monitor import read_mark
-from vecenv.worker.reply import NO_ENV, Reply
 
 _STACK_WAIT_S, _STACK_PAUSE_S = 1.0, 0.02
 _EXIT_STATUS_WAIT_S = 2.0
@@ -34,23 +34,25 @@ class WorkerHandle:
     """Never blocks on the worker, which may be stopped or hung.
 
     Attributes:
-        envs: Those whose games it hosts or is building.
-        outstanding: The envs and kind of each unanswered command, oldest first.
-        retired: It takes no more envs, and ends when its last has left.
+        rows: Those whose games it hosts or is building.
+        outstanding: The ordinary reply and the kind of each unanswered command, oldest first.
+        named: The latest `ROWS` packet that it was sent.
+        retired: It takes no more rows, and ends when its last has left.
         given_up: It is dead or hung, and is kept only until that can be explained.
     """
 
     def __init__(self, launcher: Launcher, boot: Boot, memory: int, restarts: int) -> None:
-        self.envs: set[int] = set()
-        self.outstanding: collections.deque[tuple[tuple[int, ...], Phase]] = collections.deque()
+        self.rows: set[int] = set()
+        self.outstanding: collections.deque[tuple[Reply, Phase]] = collections.deque()
         self.restarts = restarts
         self.retired = False
         self.hung_up = self.given_up = False
         self.unsent = bytearray()
-        self._config = boot.config
+        self._settings = boot.settings
         self._reader = packets.PacketReader()
         self._answered = 0
-        self._sent_ahead = b""
+        self._ahead: list[bytes] = []
+        self.named = b""
         self._last_seen = (-1, -1)
         self._deadline = Countdown(None)
         with contextlib.ExitStack() as undo:
@@ -91,34 +93,30 @@ class WorkerHandle:
         while data := self._pipe.read():
             for tag, payload in self._reader.feed(data):
                 if tag == packets.LOG:
-                    replies.append(Reply((), logs={NO_ENV: [pickle.loads(payload)]}))
+                    replies.append(Reply(NO_ROWS))
+                    replies[-1].logs.append(pickle.loads(payload))
                     continue
-                if tag == packets.EPISODES:
-                    self._sent_ahead = payload
-                    continue
-                envs, phase = self.outstanding.popleft()
-                self._answered += 1
-                reply = Reply(envs) if tag == packets.DONE else _load(payload, envs, phase)
-                replies.append(self.with_episodes(reply) if self._sent_ahead else reply)
+                if tag != packets.DONE:
+                    self._ahead.append(payload)
+                if tag != packets.AHEAD:
+                    reply, phase = self.outstanding.popleft()
+                    self._answered += 1
+                    replies.append(self.with_news(reply, phase) if self._ahead else reply)
             if not self.outstanding:
                 break
         self.hung_up |= data is None
         return replies
 
-    def with_episodes(self, reply: Reply) -> Reply:
-        """Add to the answer to its oldest command what it has sent ahead, if anything."""
-        payload, self._sent_ahead = self._sent_ahead, b""
-        if not payload:
-            return reply
-        try:
-            episodes, infos, objects = pickle.loads(payload)
-        except Exception as error:
-            reply.failures.update(_unreadable(reply.env_ids, Phase.STEP, error) | reply.failures)
-            return reply
-        reply.episodes.update(episodes)
-        reply.infos.update(infos)
-        for env, values in objects.items():
-            reply.objects.setdefault(env, {}).update(values)
+    def with_news(self, ordinary: Reply, phase: Phase) -> Reply:
+        """A reply to its oldest command, with whatever has come of that."""
+        reply, payloads, self._ahead = Reply(ordinary.rows), self._ahead, []
+        for payload in payloads:
+            try:
+                reply.add(pickle.loads(payload))
+            except Exception as error:
+                cause = f"the worker's answer cannot be unpickled here: {error!r}"
+                for row in reply.rows.tolist():
+                    reply.failures.setdefault(row, Failure(FailureKind.ERROR, phase, cause))
         return reply
 
     def look_at_socket(self) -> None:
@@ -132,7 +130,7 @@ class WorkerHandle:
             return None
         seen = (self._status.mark(), self._answered)
         phase = read_mark(seen[0])[1] or self.outstanding[0][1]
-        timeout_s = self._config.timeout_s(phase)
+        timeout_s = self._settings.timeout_s(phase)
         if seen != self._last_seen:
             self._last_seen, self._deadline = seen, Countdown(timeout_s, period_s)
         if not self._deadline.expired():
@@ -162,27 +160,27 @@ class WorkerHandle:
         return now >= self._explained_by
 
     def describe_failures(self) -> dict[int, Failure]:
-        """After `give_up`: the failure of each of its envs."""
-        env, phase = read_mark(self._last_mark)
+        """After `give_up`: the failure of each of its rows."""
+        row, phase = read_mark(self._last_mark)
         if phase in (Phase.RESET, Phase.STEP) and self.outstanding:
-            asked = self.outstanding[0][0]  # a batched game marks one env, whichever it is given
-            env = env if env in asked else asked[0]
+            asked = self.outstanding[0][0].rows.tolist()  # a batched game marks one for all
+            row = row if row in asked else asked[0]
         what = self._missed
         if what is None:
             code = self.tree.poll()
             what = "closed its socket" if code is None else describe_exit(code)
         cause = f"the worker (pid {self.tree.known_pid}) {what}"
         if phase is not Phase.IDLE:
-            cause += f" in env {self._config.callers_env(env)}'s {phase.name.lower()}"
+            cause += f" in env {self._settings.env_of(row)}'s {phase.name.lower()}"
         tail = self.tree.tail()
         output = tail and f"The worker's last output:\n{tail}"
         games = self._status.processes()
-        anyone = phase is Phase.IDLE or env not in self.envs
+        anyone = phase is Phase.IDLE or row not in self.rows
         failures = {}
-        for hosted in self.envs:
+        for hosted in self.rows:
             own = [self._describe(game) for game in games if hosted in game.env_ids]
             detail = "\n".join(filter(None, [self._stack, *own, output]))
-            blamed = anyone or hosted == env
+            blamed = anyone or hosted == row
             failures[hosted] = Failure(FailureKind.FAULT, phase, cause, detail, blamed)
         return failures
 
@@ -200,7 +198,7 @@ class WorkerHandle:
             pid,
             state if alive else "exited",
             self.restarts,
-            tuple(sorted(self.envs)),
+            tuple(sorted(self.rows)),
             log_path=self.tree.log_path,
         )
         return [own, *self._status.processes()] if alive else [own]
@@ -217,16 +215,3 @@ class WorkerHandle:
     def release(self) -> None:
         """Kill what is left of it."""
         self._resources.close()
-
-
-def _load(payload: bytes, envs: tuple[int, ...], phase: Phase) -> Reply:
-    try:
-        news = pickle.loads(payload)
-    except Exception as error:
-        return Reply(envs, _unreadable(envs, phase, error))
-    return Reply(envs, *news)
-
-
-def _unreadable(envs: tuple[int, ...], phase: Phase, error: Exception) -> dict[int, Failure]:
-    cause = f"the worker's answer cannot be unpickled here: {error!r}"
-    return dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause))

@@ -23,8 +23,6 @@ from vecenv.supervisor.keeper import portable
 if TYPE_CHECKING:
     from vecenv.hosts.local.futex import Bell
 
-# The runner's bell, which all of its workers ring, is in the buffers' file, before them.
-BUFFERS_AT = 4096
 _READ_BYTES = 1 << 16
 _SOCKET_YIELD_S = 0.0005
 _NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))

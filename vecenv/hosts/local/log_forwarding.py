@@ -1,4 +1,4 @@
-"""Sends a worker's log records to its runner; see `vecenv.worker.logs`."""
+"""Sends a worker's log records to its runner; see `vecenv.supervisor.forwarded_logs`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Mapping
 
 from vecenv.hosts.local import packets
-from vecenv.worker.logs import as_entry, mark_records
+from vecenv.supervisor.forwarded_logs import as_entry, mark_records
 
 _MOST_WAITING = 10_000
 

@@ -1,36 +1,57 @@
-"""The packets between the runner and a worker. An ordinary step and its reply hold no pickle."""
+"""The packets between the runner and a worker.
+
+Each begins with a 64-bit word, whose low byte is a tag. An ordinary step is that word alone, and so
+is its answer. In any other packet, the rest of the word is the length of what follows.
+"""
 
 from __future__ import annotations
 
-import array
-import struct
+import functools
 
-_HEADER = struct.Struct("=BQ")
+import numpy as np
 
-# A packet's tag.
-STEP = 0  # the env ids, as C ints
-COMMAND = 1  # any other command, pickled, after its env ids
-BOOT = 2
-ATTACH = 3
-DONE = 4  # an ordinary reply: empty
-REPLY = 5  # the reply's news, pickled
-LOG = 6  # a log entry, pickled. It goes at once, so that a crash does not take it along
-EPISODES = 7  # the part of a step's reply that tells of ended episodes, sent ahead for that reason
+from vecenv.table.field import is_run
+from vecenv.worker.commands import Step
+
+_WORD = 8
+
+STEP = 0  # of the rows that were named last; the word has the step's flags and its block
+ROWS = 1  # names the rows of the steps that follow
+COMMAND = 2  # any other command, pickled
+BOOT = 3
+ATTACH = 4
+DONE = 5  # an ordinary reply
+REPLY = 6  # the reply's news, pickled
+LOG = 7  # a log entry, pickled. It goes at once, so that a crash does not take it along
+AHEAD = 8  # the news of a step so far, sent before its resets for the same reason
 
 
 def packet(tag: int, payload: bytes = b"") -> bytes:
-    return _HEADER.pack(tag, len(payload)) + payload
+    return (len(payload) << 8 | tag).to_bytes(_WORD, "little") + payload
 
 
-DONE_PACKET = packet(DONE)
+DONE_WORD = packet(DONE)
 
 
-def step_packet(envs: tuple[int, ...]) -> bytes:
-    return packet(STEP, array.array("i", envs).tobytes())
+@functools.cache
+def step_word(resets: bool, all_infos: bool, block: int) -> bytes:
+    return bytes([STEP, resets, all_infos, block + 1]).ljust(_WORD, b"\0")
 
 
-def read_envs(payload: bytes) -> tuple[int, ...]:
-    return tuple(array.array("i", payload))
+def rows_packet(rows: np.ndarray, places: np.ndarray, count: int) -> bytes:
+    if is_run(rows) and is_run(places):
+        return packet(ROWS, np.array([count, rows[0], places[0], len(rows)]).tobytes())
+    return packet(ROWS, np.concatenate([[count], rows, places]).tobytes())
+
+
+def read_step(word: bytes, named: bytes) -> Step:
+    """From a step's word, and the payload of the latest `ROWS`."""
+    count, *run = (numbers := np.frombuffer(named, np.int64))[:4].tolist()
+    if len(numbers) == 4:  # a list has an odd length
+        rows, places = (np.arange(first, first + run[2]) for first in run[:2])
+    else:
+        rows, places = numbers[1:].reshape(2, -1).copy()
+    return Step(rows, bool(word[1]), bool(word[2]), word[3] - 1, places, count)
 
 
 class PacketReader:
@@ -40,18 +61,17 @@ class PacketReader:
         self._pending = bytearray()
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
-        """The tag and payload of each packet that `data` completes."""
-        pending, start = self._pending, _HEADER.size
-        if not pending and len(data) >= start:
-            tag, length = _HEADER.unpack_from(data)
-            if len(data) == start + length:
-                return [(tag, data[start:])]
+        """The tag and payload of each packet that `data` completes. A step's is its word."""
+        pending = self._pending
+        if len(data) == _WORD and not pending and data[0] in (STEP, DONE):
+            return [(data[0], data)]
         pending += data
         packets = []
-        while len(pending) >= start:
-            tag, length = _HEADER.unpack_from(pending)
-            if len(pending) < start + length:
+        while len(pending) >= _WORD:
+            tag = pending[0]
+            end = _WORD if tag == STEP else _WORD + int.from_bytes(pending[1:_WORD], "little")
+            if len(pending) < end:
                 break
-            packets.append((tag, bytes(pending[start : start + length])))
-            del pending[: start + length]
+            packets.append((tag, bytes(pending[0 if tag == STEP else _WORD : end])))
+            del pending[:end]
         return packets

@@ -21,7 +21,7 @@ from vecenv.errors import ConfigError
 from vecenv.hosts.local.attaching import Attacher, Unshareable
 from vecenv.hosts.local.changed_settings import Settings
 from vecenv.values.copying import kept_copy
-from vecenv.worker.messages import Builder
+from vecenv.worker.commands import Builder
 from vecenv.worker.streams import StreamBuilder, Template, global_generators, with_own_streams
 
 _ALWAYS_THERE = {"vecenv", "cloudpickle", "gymnasium", "numpy", *sys.stdlib_module_names}

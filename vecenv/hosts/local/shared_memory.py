@@ -1,11 +1,37 @@
-"""Maps shared memory without holding a descriptor for it."""
+"""Maps shared memory without holding a descriptor for it, and keeps batches in it from forks."""
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import weakref
 from typing import Any
+
+from vecenv.supervisor.logs import anonymous_file
+from vecenv.table.blocks import Blocks, block_bytes
+from vecenv.table.layout import Layout
+from vecenv.table.table import table_bytes
+
+# A runner's file has its bell, which all of its workers ring, then the table, then the blocks.
+TABLE_AT = mmap.PAGESIZE
+_MAP_FIXED = 0x10
+
+
+def block_at(layout: Layout, number: int) -> int:
+    pages = -(-table_bytes(layout) // mmap.PAGESIZE)
+    return TABLE_AT + pages * mmap.PAGESIZE + number * block_bytes(layout)
+
+
+def _map(address: int | None, size_bytes: int, flags: int, fd: int, offset: int) -> int:
+    libc = ctypes.CDLL(None, use_errno=True)
+    pointer, number = ctypes.c_void_p, ctypes.c_int
+    libc.mmap.restype = pointer
+    libc.mmap.argtypes = (pointer, ctypes.c_size_t, number, number, number, ctypes.c_long)
+    found: int = libc.mmap(address, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, offset)
+    if found == pointer(-1).value:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return found
 
 
 def map_shared(fd: int, size_bytes: int, offset: int = 0) -> Any:
@@ -14,20 +40,46 @@ def map_shared(fd: int, size_bytes: int, offset: int = 0) -> Any:
     `mmap.mmap` keeps a copy of the descriptor and cannot be closed while the caller has views, so a
     closed runner would keep one open.
     """
-    try:
-        import ctypes
-    except ImportError:  # some builds of Python have none
-        return mmap.mmap(fd, size_bytes, offset=offset)
-    libc = ctypes.CDLL(None, use_errno=True)
-    pointer, size, flags = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    libc.mmap.restype = pointer
-    libc.mmap.argtypes = (pointer, size, flags, flags, flags, ctypes.c_long)
-    libc.munmap.argtypes = (pointer, size)
-    address = libc.mmap(
-        None, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, offset
-    )
-    if address == pointer(-1).value:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    address, unmap = _map(None, size_bytes, mmap.MAP_SHARED, fd, offset), ctypes.CDLL(None).munmap
     memory = (ctypes.c_ubyte * size_bytes).from_address(address)
-    weakref.finalize(memory, libc.munmap, address, size_bytes).atexit = False
+    arguments = ctypes.c_void_p(address), ctypes.c_size_t(size_bytes)
+    weakref.finalize(memory, unmap, *arguments).atexit = False
     return memory
+
+
+# By its id: the memory of each block that is still shared, which a batch may outlive its runner in.
+_shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_pools: weakref.WeakSet[Blocks] = weakref.WeakSet()
+
+
+def shared_blocks(layout: Layout, fd: int) -> Blocks:
+    def provide(number: int) -> Any:
+        memory = map_shared(fd, block_bytes(layout), block_at(layout, number))
+        _shared[id(memory)] = memory
+        return memory
+
+    _pools.add(blocks := Blocks(layout, provide))
+    return blocks
+
+
+def _detach_batches() -> None:
+    """A forked child would see later steps in the batches that it has, and share its edits."""
+    in_use = set()
+    for blocks in list(_pools):
+        for number, block in list(blocks.made.items()):
+            if block.is_lent():
+                del blocks.made[number]
+            else:
+                in_use.add(id(block.memory))
+    for key, memory in list(_shared.items()):
+        if key not in in_use:
+            del _shared[key]
+            with open(anonymous_file(), "r+b") as copy:
+                copy.write(memory)
+                copy.flush()
+                flags = mmap.MAP_PRIVATE | _MAP_FIXED
+                _map(ctypes.addressof(memory), len(memory), flags, copy.fileno(), 0)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_detach_batches)

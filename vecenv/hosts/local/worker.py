@@ -15,19 +15,23 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from vecenv.errors import ConfigError, Failure, FailureKind, Phase
 from vecenv.hosts.local import packets
 from vecenv.hosts.local.attaching import part_from_parent
-from vecenv.hosts.local.handover import BUFFERS_AT, FutexChannel, SocketChannel
+from vecenv.hosts.local.handover import FutexChannel, SocketChannel
 from vecenv.hosts.local.log_forwarding import LogForwarder
 from vecenv.hosts.local.pickling import install_registrations
+from vecenv.hosts.local.shared_memory import TABLE_AT, block_at
 from vecenv.hosts.local.status_file import WorkerStatusFile
+from vecenv.settings import Settings
 from vecenv.supervisor.env_context import become_worker
 from vecenv.supervisor.usage import tree_memory_bytes
-from vecenv.table.buffers import Buffers
+from vecenv.table.blocks import Blocks, block_bytes
 from vecenv.table.layout import Layout
-from vecenv.worker.messages import Builder, Step, StepperConfig
-from vecenv.worker.reply import Reply
+from vecenv.table.table import Table
+from vecenv.worker.commands import Builder, Built, Reply, Step
 from vecenv.worker.snapshot import dumps
 from vecenv.worker.stepper import Stepper
 
@@ -39,7 +43,7 @@ _NOTABLE_GROWTH = 1.02
 class Boot(NamedTuple):
     """What a worker needs before its first command."""
 
-    config: StepperConfig
+    settings: Settings
     builders: Mapping[int, Builder]
     registrations: bytes | None
     argv: Sequence[str]
@@ -113,68 +117,74 @@ class _Worker:
         self._status = status
         self._memory = memory
         self._mark = status.serve()
-        self._stepper: Stepper | None = None
+        self._stepper: Any = None
         self._logs = LogForwarder(channel.send)
         self._next_memory_check = 0.0
         self._checked_peak = 0
 
     def serve(self) -> None:
         reader, channel, logs = packets.PacketReader(), self._channel, self._logs
-        step, step_payload = Step(()), b""  # in lock-step it is always the same
+        named, steps = b"", dict[bytes, Step]()  # in lock-step they are always the same few
         while True:
             for tag, payload in reader.feed(channel.receive()):
-                if tag == packets.BOOT:
-                    self.boot(pickle.loads(payload))
-                    continue
-                assert self._stepper is not None
-                if tag == packets.ATTACH:
-                    layout = Layout(pickle.loads(payload), self._config.num_envs)
-                    memory = memoryview(mmap.mmap(self._memory, 0))[BUFFERS_AT:]
-                    self._stepper.attach(Buffers(layout, memory))
-                    continue
-                logs.may_send = True
                 if tag == packets.STEP:
-                    if payload != step_payload:
-                        step, step_payload = Step(packets.read_envs(payload)), payload
-                    reply = self._stepper.execute(step)
+                    if payload not in steps:
+                        steps[payload] = packets.read_step(payload, named)
+                    logs.may_send = True
+                    reply = self._stepper.execute(steps[payload])
+                elif tag == packets.COMMAND:
+                    logs.may_send = True
+                    reply = self._execute(*pickle.loads(payload))
+                elif tag == packets.ROWS:
+                    named, steps = payload, {}
+                    continue
                 else:
-                    reply = self._execute(self._stepper, *pickle.loads(payload))
+                    (self.boot if tag == packets.BOOT else self._attach)(pickle.loads(payload))
+                    continue
                 logs.may_send = False
                 if logs.waiting:
                     logs.send_waiting()
-                channel.send(_encode(reply))
+                channel.send(packets.DONE_WORD if reply.is_ordinary() else _encode(reply))
+
+    def _attach(self, game: Any) -> None:
+        layout = Layout(game, self._settings.num_rows, self._settings.family)
+        memory = memoryview(mmap.mmap(self._memory, 0))
+        blocks = Blocks(layout, lambda n: memory[block_at(layout, n) :][: block_bytes(layout)])
+        self._stepper.attach(Table(layout, memory[TABLE_AT:]), blocks)
 
     def boot(self, boot: Boot) -> None:
-        self._config = boot.config
+        self._settings = boot.settings
         self._channel.settle(boot.may_yield, boot.cpus)
         gc.freeze()  # or every full collection walks through all that has been imported
         sys.argv[:] = boot.argv
-        self._logs.install(boot.config.log_levels, forked=boot.registrations is None)
+        self._logs.install(boot.settings.log_levels, forked=boot.registrations is None)
         if boot.registrations is not None:
             install_registrations(boot.registrations)
         self._stepper = stepper = Stepper(
-            boot.config,
+            boot.settings,
             boot.builders,
             self._mark,
             on_change=lambda: self._status.publish(stepper.monitor.processes),
-            over_memory_limit=self._over_memory_limit if boot.config.recycle_above_mb else None,
-            on_episodes=self._send_episodes,
+            over_memory_limit=self._over_memory_limit if boot.settings.recycle_above_mb else None,
+            send_ahead=self._send_ahead,
         )
 
-    def _send_episodes(self, reply: Reply) -> None:
-        """The runner is not woken, since it has no use for them before the rest of the reply."""
-        news = reply.episodes, reply.infos, reply.objects
-        self._channel.send(packets.packet(packets.EPISODES, dumps(news)), False)
-        for sent in news:
-            sent.clear()
+    def _send_ahead(self, reply: Reply) -> None:
+        """The runner is not woken, since it has no use for this before the rest of the reply."""
+        news: tuple[Any, ...] = {}, {}, reply.objects, reply.infos, [], []
+        self._channel.send(packets.packet(packets.AHEAD, dumps(news)), False)
+        reply.objects.clear()
+        reply.infos.clear()
 
-    def _execute(self, stepper: Stepper, envs: tuple[int, ...], phase: Phase, data: bytes) -> Reply:
+    def _execute(self, listed: list[int], phase: Phase, data: bytes) -> Reply:
+        rows = np.array(listed, np.int64)
         try:
             command = pickle.loads(data)
         except Exception as error:
             cause = f"the worker cannot unpickle what it was sent: {error!r}"
-            return Reply(envs, dict.fromkeys(envs, Failure(FailureKind.ERROR, phase, cause)))
-        return stepper.execute(command)
+            return Reply(rows, dict.fromkeys(listed, Failure(FailureKind.ERROR, phase, cause)))
+        reply: Reply = self._stepper.execute(command._replace(rows=rows))
+        return reply
 
     def _over_memory_limit(self) -> bool:
         import resource  # Windows has none, and must get as far as being told so
@@ -187,30 +197,26 @@ class _Worker:
         used = tree_memory_bytes(os.getpid())
         pause_s = min((time.thread_time() - cpu_s) / _MEMORY_CHECK_SHARE, _LONGEST_MEMORY_PAUSE_S)
         self._next_memory_check, self._checked_peak = began + pause_s, peak
-        return used > (self._config.recycle_above_mb or 0) * 2**20
+        return used > (self._settings.recycle_above_mb or 0) * 2**20
 
     def close(self) -> None:
         self._logs.uninstall()
         if self._stepper is not None:
-            self._stepper.store.close()
+            self._stepper.games.close()
 
 
 def _encode(reply: Reply) -> bytes:
-    if reply.is_ordinary():
-        return packets.DONE_PACKET
-    return packets.packet(packets.REPLY, _pickle(reply))
-
-
-def _pickle(reply: Reply) -> bytes:
     try:
-        return dumps(reply.news())
+        return packets.packet(packets.REPLY, dumps(reply.news()))
     except Exception:
-        for answers, phase in ((reply.values, Phase.CALL), (reply.specs, Phase.START)):
-            for env, value in list(answers.items()):
-                try:
-                    dumps(value)
-                except Exception as error:
-                    del answers[env]
-                    cause = f"a {type(value).__name__} cannot be sent from the worker: {error!r}"
-                    reply.failures[env] = Failure(FailureKind.ERROR, phase, cause)
-        return dumps(reply.news())
+        for row, value in list(reply.values.items()):
+            value, phase = (
+                (value.spec, Phase.START) if type(value) is Built else (value, Phase.CALL)
+            )
+            try:
+                dumps(value)
+            except Exception as error:
+                del reply.values[row]
+                cause = f"a {type(value).__name__} cannot be sent from the worker: {error!r}"
+                reply.failures[row] = Failure(FailureKind.ERROR, phase, cause)
+        return packets.packet(packets.REPLY, dumps(reply.news()))

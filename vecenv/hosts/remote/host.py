@@ -1,269 +1,325 @@
-"""The far side of a remote back end: local workers, behind orders that it checks."""
+"""Hosts steppers at hosts elsewhere, over links that gRPC or Ray provides."""
 
 from __future__ import annotations
 
-import itertools
-import math
-import threading
+import queue
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from vecenv.arguments import MOST_WORKERS
-from vecenv.errors import ActionError, Failure, FailureKind, Phase
-from vecenv.hosts.local.backend import LocalBackend
+from vecenv.errors import Failure, FailureKind, LostGames, Phase, VecEnvError
 from vecenv.hosts.remote import protocol
 from vecenv.hosts.remote.protocol import (
-    Columns,
     HostReply,
     HostRequest,
     ProtocolError,
     ReplyBatching,
     as_index,
 )
-from vecenv.spec.game import GameSpec
-from vecenv.spec.groups import Autoreset
+from vecenv.spec.padding import JoinedSpec
 from vecenv.supervisor.env_context import ProcessInfo
-from vecenv.table.buffers import Buffers
-from vecenv.table.field import Field, is_run
+from vecenv.supervisor.interrupts import deliver
+from vecenv.supervisor.waiting import Countdown
 from vecenv.table.layout import Layout
-from vecenv.table.legal_actions import ActionStore
-from vecenv.worker.logs import Entry, from_elsewhere
-from vecenv.worker.messages import PHASES, Builder, Command, Start, Step, StepperConfig
-from vecenv.worker.reply import Reply
+from vecenv.table.table import Table
+from vecenv.worker.commands import PHASES, Command, Reply, Start, Step, subset
 
-# A message costs more than a quick step. So under `ReplyBatching.SOON` the first worker's reply is
-# held back for as long as that worker took, within these bounds. Any later one goes by itself.
-_SHORTEST_HOLD_S, _LONGEST_HOLD_S = 0.003, 0.05
-# Larger answers go in pieces, of which the runner unpacks one while the next is under way.
-_PIECE_BYTES = 8 << 20
-# How far an env has come. Each stage includes those before it.
-_ELSEWHERE, _HOSTED, _BUILT, _PLAYING = range(4)
+_TICK_S = 0.25
+_PHASES = len(Phase)
+_CLOSE_TRAVEL_S = 2.0  # for the request to close to reach a host, and for its answer to come back
+# A host is not told whether its caller steps in lock-step. It takes this many steps of all
+# rows in a row as the sign, and then lets each host gather its workers' answers.
+_LOCK_STEP_RUN = 3
 
 
-@dataclass(eq=False)
-class _PendingOrder:
-    """An order under way. `replies` are held until `due`."""
+class Lost(NamedTuple):
+    """A link has ended. `error`, if any, is also raised: no other link would fare better."""
 
-    phase: Phase
-    pace: ReplyBatching
-    missing: int
-    began: float
-    due: float = math.inf
-    replies: list[Reply] = field(default_factory=list)
+    cause: str
+    detail: str = ""
+    error: VecEnvError | None = None
+
+
+class ProcessList(NamedTuple):
+    """A host's answer to `ask_processes`."""
+
+    processes: list[ProcessInfo]
+
+
+# `None` only shows that the far side is alive.
+Event = HostReply | ProcessList | Lost | None
+Post = Callable[[Event], None]
+
+
+class Link(Protocol):
+    """A way to one host. No method but `close` waits; what comes back is posted as events.
+
+    Attributes:
+        name: For messages.
+        silence_timeout_s: How long the host may now be silent while it owes something.
+    """
+
+    name: str
+    silence_timeout_s: float
+
+    def prepare(self, order: HostRequest) -> Any:
+        """What `send` takes. Raises `ConfigError` if the order cannot travel."""
+
+    def send(self, prepared: Any) -> None: ...
+
+    def expect(self) -> None:
+        """Answers are owed: ask for them, if they do not come by themselves."""
+
+    def tag(self, rows: list[int], tag: str | None) -> None: ...
+
+    def ask_processes(self) -> None: ...
+
+    def hang_up(self) -> None:
+        """Ask the host to close its games."""
+
+    def close(self, timeout_s: float) -> None:
+        """Wait up to `timeout_s` for that, and release everything."""
+
+
+class _Lane:
+    """The present host of some rows.
+
+    Attributes:
+        hosted: By row of the runner: whether it has or is building that game.
+        owed: By row of the runner: 0, or for its unanswered command a serial number times
+            `_PHASES`, plus its `Phase`.
+    """
+
+    def __init__(self, num_rows: int) -> None:
+        self.link: Link | None = None
+        self.generation = 0
+        self.hosted = np.zeros(num_rows, bool)
+        self.owed = np.zeros(num_rows, np.int64)
+        self.num_owed = 0
+        self.processes: list[ProcessInfo] | None = []
+        self.silence = Countdown(None, _TICK_S)
 
 
 class RemoteHost:
-    """Hosts the envs of `builders`.
+    """A lost link is a fault for its rows, and the next `Start` for one of them dials anew.
 
-    One thread at a time may be in `answers`, and any thread in the rest.
+    Args:
+        lanes: The rows of each host.
+        dial: Makes a link for a lane, given its index, whether it replaces another, and `Post`.
     """
 
     def __init__(
         self,
-        config: StepperConfig,
-        builders: Mapping[int, Builder],
-        workers: int,
-        most_workers: int = MOST_WORKERS,
+        lanes: Sequence[Sequence[int]],
+        dial: Callable[[int, bool, Post], Link],
+        close_timeout_s: float,
     ) -> None:
-        self._backend = LocalBackend(config, builders, workers, "spawn", most_workers)
-        self._backend.allow_waking()
-        self._config = config
-        self._lock = threading.Lock()
-        self._rung = False
-        self._closed = False
-        self._stages = np.full(config.num_envs, _ELSEWHERE, np.int8)
-        self._stages[list(builders)] = _HOSTED
-        self._asked = np.zeros(config.num_envs, bool)
-        self._orders = np.full(config.num_envs, None)  # each env's latest
-        self._holding: list[_PendingOrder] = []
-        self._first_spec: tuple[int, GameSpec] | None = None
-        self._buffers: Buffers | None = None
-        self._unsent_columns: Columns | None = None
-        self._piece_envs = 1
-        self._logs: list[Entry] = []  # they go with the next answer
+        self._lanes = [_Lane(sum(map(len, lanes))) for _ in lanes]
+        pairs = zip(self._lanes, lanes, strict=True)
+        self._lane_of = {row: lane for lane, rows in pairs for row in rows}
+        self._dial = dial
+        self._close_timeout_s = close_timeout_s
+        self._events: queue.SimpleQueue[tuple[_Lane, int, Event]] = queue.SimpleQueue()
+        self._lost = LostGames()
+        self._ready: list[Reply] = []
+        self._table: Table | None = None
+        self._joined: JoinedSpec | None = None
+        self._whole_steps = self._serial = 0
+        self._tags: dict[int, str | None] = {}
 
     @property
-    def busy(self) -> bool:
-        return bool(self._asked.any())
+    def idle(self) -> bool:
+        return not self._ready and not any(lane.num_owed for lane in self._lanes)
 
-    @property
-    def game(self) -> GameSpec | None:
-        """What the games declare, once one has been built."""
-        return None if self._first_spec is None else self._first_spec[1]
+    def attach(self, layout: Layout) -> tuple[Table, None]:
+        self._columns = protocol.describe(layout)
+        self._joined = layout.game if isinstance(layout.game, JoinedSpec) else None
+        self._table = Table(layout)
+        return self._table, None
 
-    def submit(self, order: HostRequest, refusal: str | None = None) -> None:
-        """Raises `ProtocolError`. With `refusal`, that is the answer, and no game is asked."""
-        command = order.command
-        envs, phase = command.env_ids, PHASES[type(command)]
-        with self._lock:
-            if self._closed:
-                return
-            self._check(command)
-            pending = _PendingOrder(phase, order.pace, len(envs), time.monotonic())
-            if refusal is None:
-                self._prepare(order)
-                self._backend.submit(command)
-            at = as_index(envs)
-            self._orders[at], self._asked[at] = pending, True
-            if refusal is not None:
-                failure = Failure(FailureKind.ERROR, phase, refusal)
-                self._absorb(Reply(envs, dict.fromkeys(envs, failure)))
-            if phase is not Phase.STEP:  # there may be new workers to watch, or more to send
-                self._ring()
-
-    def _check(self, command: Command) -> None:
-        envs = command.env_ids
-        ascending = is_run(envs) or (envs and list(envs) == sorted(set(envs)))
-        at = as_index(envs) if ascending and envs[-1] < len(self._stages) else None
-        if at is None or not (stages := self._stages[at]).all():
-            raise ProtocolError(
-                f"env_ids must be ascending, distinct, not empty and below {self._config.num_envs}"
-            )
-        objections = [(self._asked[at], "has a command under way; wait for its answer")]
+    def submit(self, command: Command) -> None:
+        self._drain()  # a link that was lost while idle must not take the blame for this command
+        phase, pace = PHASES[type(command)], ReplyBatching.AT_ONCE
         if isinstance(command, Start):
-            objections.append((stages >= _BUILT, "has a game already; reset it instead"))
-        elif stages.min() < _PLAYING:
-            objections.append((stages < _BUILT, "has no game; start it first"))
-            if isinstance(command, Step):
-                objections.append((stages < _PLAYING, "has no episode under way; reset it first"))
-        for wrong, reason in objections:
-            if wrong.any():
-                raise ProtocolError(f"env {envs[wrong.argmax()]} {reason}")
+            self._place(command.rows.tolist())
+        elif phase is Phase.STEP:
+            whole = len(command.rows) == len(self._lane_of)
+            self._whole_steps = self._whole_steps + 1 if whole else 0
+            if self._whole_steps > _LOCK_STEP_RUN:
+                pace = ReplyBatching.SOON
+        parcels = [
+            (lane, part.rows, None if lane is None else self._prepare(lane, part, pace))
+            for lane, part in self._split(command)
+        ]
+        for lane, rows, prepared in parcels:
+            if lane is None:
+                self._ready.append(Reply(rows, self._lost.report(rows.tolist(), phase)))
+                continue
+            assert lane.link is not None
+            self._serial += 1
+            lane.owed[as_index(rows)] = self._serial * _PHASES + phase
+            lane.num_owed += len(rows)
+            lane.link.send(prepared)
 
-    def _prepare(self, order: HostRequest) -> None:
-        """Each env keeps to its first slot: the runner has the last good frame."""
-        envs = order.command.env_ids
-        if isinstance(order.command, Start):
+    def _place(self, rows: Sequence[int]) -> None:
+        for row in rows:
+            lane = self._lane_of[row]
+            if lane.link is None:
+                self._connect(lane)
+            lane.hosted[row] = True
+            self._lost.pop(row, None)
+
+    def _connect(self, lane: _Lane) -> None:
+        put, generation = self._events.put, lane.generation
+        lane.link = self._dial(
+            self._lanes.index(lane), generation > 0, lambda event: put((lane, generation, event))
+        )
+        for row, tag in self._tags.items():
+            if self._lane_of[row] is lane:
+                lane.link.tag([row], tag)
+
+    def tag(self, rows: np.ndarray, tag: str | None) -> None:
+        self._tags.update(dict.fromkeys(rows.tolist(), tag))
+        for lane in self._lanes:
+            if lane.link is not None:
+                lane.link.tag([row for row in rows.tolist() if self._lane_of[row] is lane], tag)
+
+    def _split(self, command: Command) -> list[tuple[_Lane | None, Command]]:
+        rows = command.rows
+        if isinstance(command, Start) and any(command.attributes):
+            # What was set for a few rows at a time may be too much for one message.
+            singles = np.arange(len(rows))[:, None]
+            return [(self._lane_of[rows.item(at[0])], subset(command, at)) for at in singles]
+        first = self._lane_of[rows.item(0)]
+        if first.hosted[as_index(rows)].all():
+            return [(first, command)]
+        masks: dict[_Lane | None, Any] = {lane: lane.hosted[rows] for lane in self._lanes}
+        masks[None] = ~np.any(list(masks.values()), axis=0)
+        return [(lane, subset(command, at.nonzero()[0])) for lane, at in masks.items() if at.any()]
+
+    def _prepare(self, lane: _Lane, command: Command, pace: ReplyBatching) -> Any:
+        assert lane.link is not None
+        actions: Sequence[bytes] = ()
+        if isinstance(command, Step):
+            assert self._table is not None
+            actions = protocol.pack(self._table.actions, command.rows)
+        joined = None if isinstance(command, Step) else self._joined
+        return lane.link.prepare(HostRequest(command, actions, pace, joined))
+
+    def collect(self, timeout_s: float | None, wanted: int) -> list[Reply]:
+        self._listen(0.0 if self._ready else _TICK_S if timeout_s is None else timeout_s)
+        replies, self._ready = self._ready, []
+        return replies
+
+    def _listen(self, timeout_s: float) -> None:
+        waiting = [lane for lane in self._lanes if lane.num_owed or lane.processes is None]
+        for lane in waiting:
+            if lane.num_owed and lane.link is not None:
+                lane.link.expect()
+            lane.silence.resume()  # only time spent listening counts: the caller may have been busy
+        try:
+            first = self._events.get(timeout=min(timeout_s, _TICK_S))
+        except queue.Empty:
+            first = None
+        if first is not None:
+            self._handle(*first)
+        self._drain()
+        for lane in waiting:
+            if lane.link is None:
+                continue
+            lane.silence.limit_s = lane.link.silence_timeout_s
+            if lane.silence.expired():
+                cause = (
+                    f"{lane.link.name} gave no sign of life for {lane.link.silence_timeout_s:g} s"
+                )
+                self._lose(lane, Lost(cause))
+
+    def _drain(self) -> None:
+        while not self._events.empty():
+            self._handle(*self._events.get())
+
+    def _handle(self, lane: _Lane, generation: int, event: Event) -> None:
+        if generation != lane.generation or lane.link is None:
             return
-        buffers = self._buffers or self._attach(order.joined or self.game)
-        if not isinstance(order.command, Step):
-            return
-        try:  # games may count on a runner's checks, which other clients may have left out
-            self._actions.write(protocol.as_arrays(order.actions, buffers.actions, len(envs)), envs)
-        except ActionError as error:
-            raise ProtocolError(str(error)) from error
-        if self._config.autoreset is not Autoreset.SAME_STEP:
-            for env in envs:  # a step that is spent on a reset writes none
-                buffers.clear_results(env)
+        lane.silence.restart()
+        if isinstance(event, HostReply):
+            try:
+                self._accept(lane, event)
+            except ProtocolError as error:
+                self._lose(lane, Lost(f"{lane.link.name} sent an unusable answer: {error}"))
+        elif isinstance(event, ProcessList):
+            lane.processes = event.processes
+        elif isinstance(event, Lost):
+            self._lose(lane, event)
 
-    def _attach(self, game: GameSpec | None) -> Buffers:
-        assert game is not None
-        layout = Layout(game, self._config.num_envs)
-        self._unsent_columns = protocol.describe(layout)
-        self._piece_envs = max(1, _PIECE_BYTES // layout.row_bytes)
-        self._buffers = self._backend.attach(layout)
-        first_slots = Field(np.zeros((1, layout.num_envs), np.int64))
-        self._actions = ActionStore(self._buffers, first_slots, check_masks=False, clip_to=None)
-        return self._buffers
-
-    def wake(self) -> None:
-        """Make `answers` return now."""
-        with self._lock:
-            self._ring()
-
-    def _ring(self) -> None:
-        if not self._rung and not self._closed:
-            self._rung = True
-            self._backend.wake()
-
-    def answers(self, timeout_s: float) -> list[HostReply]:
-        """Those that are due, waiting up to `timeout_s` for one. May return sooner."""
-        until = time.monotonic() + timeout_s
-        while True:
-            due = min([until, *[pending.due for pending in self._holding]])
-            self._backend.wait(max(due - time.monotonic(), 0.0))
-            with self._lock:
-                if self._closed:
-                    return []
-                rung, self._rung = self._rung, False
-                for reply in self._backend.collect(0.0, 1):
-                    self._absorb(reply)
-                now = time.monotonic()
-                ready = [pending for pending in self._holding if pending.due <= now]
-                if ready or rung or now >= until:
-                    return [answer for pending in ready for answer in self._release(pending)]
-
-    def _absorb(self, reply: Reply) -> None:
-        if reply.logs:
-            self._logs += map(from_elsewhere, itertools.chain(*reply.logs.values()))
-            reply.logs.clear()
-        if not reply.env_ids:
-            return
-        pending, now = self._orders[reply.env_ids[0]], time.monotonic()
-        if not pending.replies:
-            self._holding.append(pending)
-        pending.replies.append(reply)
-        pending.missing -= len(reply.env_ids)
-        if not pending.missing or pending.pace is ReplyBatching.AT_ONCE:
-            pending.due = now
-        elif pending.pace is ReplyBatching.SOON:
-            hold_s = min(max(now - pending.began, _SHORTEST_HOLD_S), _LONGEST_HOLD_S)
-            pending.due = min(pending.due, now + hold_s)
-        if pending.phase in (Phase.START, Phase.RESET):
-            stage = _BUILT if pending.phase is Phase.START else _PLAYING
-            self._stages[as_index(reply.env_ids)] = stage
-        for env, failure in reply.failures.items():
+    def _accept(self, lane: _Lane, answer: HostReply) -> None:
+        reply, rows = answer.reply, answer.reply.rows
+        owed = lane.owed[as_index(rows)] if len(rows) and rows.max() < len(lane.owed) else None
+        if owed is None or not owed[0] or (owed != owed[0]).any():
+            raise ProtocolError(f"envs {rows.tolist()} were not asked together")
+        phase = Phase(owed[0] % _PHASES)
+        has_rows = phase in (Phase.RESET, Phase.STEP)
+        is_short = has_rows and len(answer.shown) < len(rows)
+        if is_short and (
+            silent := set(rows.tolist()).difference(answer.shown.tolist(), reply.failures)
+        ):
+            # Their earlier rows would pass for new ones.
+            raise ProtocolError(f"envs {sorted(silent)} have neither rows nor a failure")
+        if len(answer.shown) or answer.episodes is not None:
+            if self._table is None or not has_rows:
+                raise ProtocolError("it has rows that were not asked for")
+            if answer.columns not in (None, self._columns):
+                raise ProtocolError(f"its arrays are {answer.columns}, not {self._columns}")
+            protocol.unpack_answer(answer, self._table, phase is Phase.STEP)
+        lane.owed[as_index(rows)] = Phase.IDLE
+        lane.num_owed -= len(rows)
+        for row, failure in reply.failures.items():
             if failure.loses_game:
-                self._stages[env] = _HOSTED
-            elif failure.phase is not Phase.CALL:
-                self._stages[env] = min(self._stages[env], _BUILT)
-        for env, spec in reply.specs.items():  # the runner, too, goes by the lowest env's
-            if self._first_spec is None or env < self._first_spec[0]:
-                self._first_spec = env, spec
+                lane.hosted[row] = False
+        self._ready.append(reply)
 
-    def _release(self, pending: _PendingOrder) -> list[HostReply]:
-        self._holding.remove(pending)
-        reply, pending.replies, pending.due = _merge(pending.replies), [], math.inf
-        envs = reply.env_ids
-        self._asked[as_index(envs)] = False
-        if self._logs:
-            reply.logs[envs[0]], self._logs = self._logs, []
-        if pending.phase not in (Phase.RESET, Phase.STEP):
-            return [HostReply(reply)]
-        size = self._piece_envs
-        if pending.pace is ReplyBatching.WHOLE or len(envs) <= size:
-            return [self._with_rows(reply, pending)]
-        pieces = [envs[start : start + size] for start in range(0, len(envs), size)]
-        return [self._with_rows(reply.part(piece), pending) for piece in pieces]
-
-    def _with_rows(self, reply: Reply, pending: _PendingOrder) -> HostReply:
-        shown, failures = reply.env_ids, reply.failures
-        if failures:  # a step that has ended its episode stands, whatever became of the game then
-            shown = tuple([e for e in shown if e not in failures or _stands(e, reply)])
-        if not shown:
-            return HostReply(reply)
-        assert self._buffers is not None
-        answer = protocol.pack_answer(reply, self._buffers, shown, pending.phase is Phase.STEP)
-        columns, self._unsent_columns = self._unsent_columns, None
-        return answer._replace(columns=columns, latency_s=time.monotonic() - pending.began)
+    def _lose(self, lane: _Lane, lost: Lost) -> None:
+        link, lane.link = lane.link, None
+        assert link is not None
+        lane.generation += 1
+        link.close(0.0)
+        for row in np.flatnonzero(lane.hosted).tolist():
+            # A seed that was being played is not what broke the link, so only a call keeps its
+            # phase: it may have been carried out, and must not be made again.
+            phase = Phase.CALL if lane.owed[row] % _PHASES == Phase.CALL else Phase.IDLE
+            self._lost[row] = Failure(FailureKind.FAULT, phase, lost.cause, lost.detail)
+        by_command: dict[int, list[int]] = {}
+        for row in np.flatnonzero(lane.owed).tolist():
+            by_command.setdefault(lane.owed.item(row), []).append(row)
+        for rows in by_command.values():
+            self._ready.append(Reply(np.array(rows), self._lost.report(rows, Phase.IDLE)))
+        lane.hosted[:], lane.owed[:], lane.num_owed, lane.processes = False, Phase.IDLE, 0, []
+        lane.silence.restart()
+        if lost.error is not None:
+            raise lost.error
 
     def processes(self) -> list[ProcessInfo]:
-        with self._lock:
-            return self._backend.processes()
+        self._drain()
+        for lane in self._lanes:
+            if lane.link is not None:
+                lane.processes = None
+                lane.link.ask_processes()
+        while any(lane.processes is None for lane in self._lanes):
+            self._listen(_TICK_S)
+            deliver()
+        return [info for lane in self._lanes for info in lane.processes or ()]
+
+    def survives_fork(self) -> bool:
+        return False
 
     def close(self) -> None:
-        with self._lock:
-            self._ring()
-            self._closed, self._buffers = True, None
-            vars(self).pop("_actions", None)  # it too holds the memory
-            self._backend.close()
-
-
-def _stands(env: int, reply: Reply) -> bool:
-    kind = reply.failures[env].kind
-    return kind is FailureKind.RECYCLED or (kind is FailureKind.FAULT and env in reply.episodes)
-
-
-def _merge(replies: list[Reply]) -> Reply:
-    if len(replies) == 1:
-        return replies[0]
-    envs = tuple(itertools.chain(*sorted([reply.env_ids for reply in replies])))
-    whole = Reply(envs if is_run(envs) else tuple(sorted(envs)))
-    for reply in replies:
-        if not reply.is_ordinary():
-            for merged, news in zip(whole.news(), reply.news(), strict=True):
-                merged.update(news)
-    return whole
+        links = [lane.link for lane in self._lanes if lane.link is not None]
+        for lane in self._lanes:
+            lane.link = None
+        until = time.monotonic() + self._close_timeout_s + _CLOSE_TRAVEL_S
+        for link in links:
+            link.hang_up()
+        for link in links:
+            link.close(max(until - time.monotonic(), 0.0))

@@ -17,10 +17,11 @@ from vecenv.hosts.local.pickling import (
     pickle_arguments,
     prepare_builders,
 )
-from vecenv.hosts.remote.backend import Event, Lost, Post, ProcessList, RemoteBackend
-from vecenv.hosts.remote.host import RemoteHost
+from vecenv.hosts.remote.far_side import FarSide
+from vecenv.hosts.remote.host import Event, Lost, Post, ProcessList, RemoteHost
 from vecenv.hosts.remote.protocol import HostRequest
-from vecenv.worker.messages import Builder, Step, StepperConfig, partition
+from vecenv.settings import Settings
+from vecenv.worker.commands import Builder, Step, partition
 from vecenv.worker.snapshot import dumps
 
 _HEARTBEAT_S = 1.0
@@ -38,19 +39,19 @@ _VARIABLES = {"RAY_kill_child_processes_on_worker_exit": "false"}
 
 class _ActorPlan(NamedTuple):
     actor_class: Any
-    config: StepperConfig
+    settings: Settings
     builders: Sequence[Mapping[int, Builder]]
     workers: Sequence[int]
     registrations: bytes
 
 
-def ray_backend(
-    config: StepperConfig,
+def ray_host(
+    settings: Settings,
     builders: Mapping[int, Builder],
     workers: int | None,
     actors: int | None,
     options: Mapping[str, Any],
-) -> RemoteBackend:
+) -> RemoteHost:
     if refused := [name for name in _REFUSED_OPTIONS if name in options]:
         raise ConfigError(f"ray_options cannot set {refused[0]}: the runner owns its actors' lives")
     most = len(builders) if workers is None else workers
@@ -81,12 +82,12 @@ def ray_backend(
     lanes = [[env for worker in crew for env in shares[worker]] for crew in crews]
     plan = _ActorPlan(
         actor_class,
-        config,
+        settings,
         [{env: shipped[env] for env in lane} for lane in lanes],
         list(map(len, crews)),
         export_registrations(is_remote=True),
     )
-    return RemoteBackend(lanes, functools.partial(RayLink, ray, plan), config.close_timeout_s)
+    return RemoteHost(lanes, functools.partial(RayLink, ray, plan), settings.close_timeout_s)
 
 
 class HostActor:
@@ -94,13 +95,13 @@ class HostActor:
 
     def __init__(
         self,
-        config: StepperConfig,
+        settings: Settings,
         builders: Mapping[int, Builder],
         workers: int,
         registrations: bytes,
     ) -> None:
         install_registrations(registrations)
-        self._host = RemoteHost(config, builders, workers)
+        self._host = FarSide(settings, builders, workers)
         self._listening = threading.Lock()
 
     def exchange(self, order: bytes | None) -> bytes:
@@ -130,12 +131,12 @@ class RayLink:
         self._post = post
         self._title = f"Ray actor {lane}"
         self.name = f"{self._title}, which may be waiting for resources that no node has free,"
-        self.silence_timeout_s = plan.config.start_timeout_s or math.inf
+        self.silence_timeout_s = plan.settings.start_timeout_s or math.inf
         self._exchanges: list[Any] = []
         self._placed = False
         self._closing: Any = None
         self._actor = plan.actor_class.remote(
-            plan.config, plan.builders[lane], plan.workers[lane], plan.registrations
+            plan.settings, plan.builders[lane], plan.workers[lane], plan.registrations
         )
 
     def prepare(self, order: HostRequest) -> bytes:
@@ -152,6 +153,9 @@ class RayLink:
     def expect(self) -> None:
         if all(done.is_set() for done in self._exchanges):
             self.send(None)
+
+    def tag(self, rows: list[int], tag: str | None) -> None:
+        pass
 
     def ask_processes(self) -> None:
         self._invoke("census")

@@ -5,40 +5,50 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from vecenv.errors import ConfigError, Failure, FailureCode, FailureKind, Phase
 from vecenv.hosts.remote.grpc import values
 from vecenv.hosts.remote.grpc.schema import SCHEMA
 from vecenv.hosts.remote.protocol import (
-    Column,
     Columns,
     HostReply,
     HostRequest,
     ProtocolError,
     ReplyBatching,
+    unnumbered,
 )
-from vecenv.spec.family import Family, Outcome
+from vecenv.settings import SERVED, Settings, names, plain_family
+from vecenv.spec.family import Family
 from vecenv.spec.game import GameSpec
 from vecenv.supervisor.env_context import ProcessInfo
+from vecenv.supervisor.forwarded_logs import from_elsewhere
+from vecenv.table.episodes import OUTCOMES, Episodes
 from vecenv.table.field import is_run
+from vecenv.table.layout import Column
 from vecenv.values.plain import Unsendable
-from vecenv.worker.logs import from_elsewhere
-from vecenv.worker.messages import Call, Command, Request, Reset, Start, Step, StepperConfig, Verb
-from vecenv.worker.reply import Reply
+from vecenv.worker.commands import (
+    Built,
+    Call,
+    Command,
+    Reply,
+    Request,
+    Reset,
+    Start,
+    Step,
+    Verb,
+    infos_by_row,
+)
 
 MAX_JSON_BYTES = 1 << 20
 _MOST_FIGURES = 256
-_PLAIN_SETTINGS = (
-    *("max_episode_steps", "recycle_after_episodes", "recycle_above_mb"),
-    *("start_timeout_s", "reset_timeout_s", "step_timeout_s", "close_timeout_s"),
-)
-# The first release's server refuses these, so they are sent only if they lack their default.
-_LATER_SETTINGS = {"state": True, "games_per_env": 1, "journal": False, "check_finite": False}
-SETTINGS = ("autoreset", "infos", "family", "on_error", *_LATER_SETTINGS, *_PLAIN_SETTINGS)
+_OUTCOMES = [outcome.value if outcome else "" for outcome in OUTCOMES]
+_AS_OPENED, _AT_ONCE, _NOT_YET = range(3)  # the .proto's Resetting
 
 
 def parse(name: str, data: bytes) -> Any:
@@ -75,31 +85,27 @@ def _named(value: Any, what: str) -> dict[Any, Any]:
 def write_open(
     game: str,
     kwargs: Mapping[str, Any] | list[Mapping[str, Any]],
-    config: StepperConfig,
+    settings: Settings,
     workers: int,
     heartbeat_s: float,
 ) -> Any:
     request = SCHEMA["Request"]()
     message = request.open
-    message.game, message.num_envs = game, config.num_envs
+    message.game, message.num_envs = game, settings.num_rows
     message.workers, message.heartbeat_s = workers, heartbeat_s
     _write_given(message.game_kwargs, kwargs, "game_kwargs")
-    settings = {name: getattr(config, name) for name in ("autoreset", "infos", *_PLAIN_SETTINGS)}
-    settings["family"] = _plain_family(config.family)
-    settings["on_error"] = "restart" if config.restart_on_error else "raise"
-    for name, default in _LATER_SETTINGS.items():
-        if getattr(config, name) != default:
-            settings[name] = getattr(config, name)
-    _write_given(message.settings, settings, "the settings")
-    _write_given(message.log_levels, config.log_levels, "the log levels")
+    served = {**settings.as_plain(SERVED), "games_per_env": settings.standby + 1}
+    _write_given(message.settings, served, "the settings")
+    _write_given(message.log_levels, settings.log_levels, "the log levels")
     return request
 
 
 def read_open(message: Any) -> tuple[list[dict[Any, Any]], dict[str, Any]]:
-    """The game's options, for all envs or for each; and unchecked arguments of `make`."""
+    """The game's options, for all rows or for each; and the settings, unchecked."""
     settings = _named(_read_given(message.settings), "settings")
-    if unknown := [name for name in settings if name not in SETTINGS]:
-        raise ProtocolError(f"unknown setting {unknown[0]!r:.80}; there are {', '.join(SETTINGS)}")
+    known = [*names(SERVED), "games_per_env"]
+    if unknown := [name for name in settings if name not in known]:
+        raise ProtocolError(f"unknown setting {unknown[0]!r:.80}; there are {', '.join(known)}")
     settings["family"] = _family(settings.get("family"))
     given = _read_given(message.game_kwargs)
     is_for_each = isinstance(given, list) and len(given) == message.num_envs
@@ -111,10 +117,6 @@ def read_log_levels(message: Any) -> dict[str, int]:
     if not all(type(name) is str and type(level) is int for name, level in levels.items()):
         raise ProtocolError("log_levels must give an integer for each name")
     return levels
-
-
-def _plain_family(family: Family | str | None) -> Any:
-    return dataclasses.asdict(family) if isinstance(family, Family) else family
 
 
 def _family(plain: Any) -> Family | str | None:
@@ -134,12 +136,13 @@ def _family(plain: Any) -> Family | str | None:
 
 def write_order(order: HostRequest) -> Any:
     request, command = SCHEMA["Request"](pace=order.pace), order.command
-    if isinstance(command, Step):
-        request.step.env_ids.extend(command.env_ids)
-        request.step.actions.extend(order.actions)
-        return request
     message = getattr(request, type(command).__name__.lower())
-    message.env_ids.extend(command.env_ids)
+    message.env_ids.extend(rows := command.rows.tolist())
+    if isinstance(command, Step):
+        message.actions.extend(order.actions)
+        message.resetting = _AT_ONCE if command.resets else _NOT_YET
+        message.all_infos = command.all_infos
+        return request
     if isinstance(command, Call):
         requests = [list(request) for request in _once(command.requests)]
         _write_given(message.requests, requests, "the arguments")
@@ -148,11 +151,12 @@ def write_order(order: HostRequest) -> Any:
         raise ConfigError("a seed that crosses the network must be below 2**64")
     message.seeds.extend([seed or 0 for seed in command.seeds])
     if isinstance(command, Start):
-        message.apart = any(command.apart)
+        message.apart, message.replace = command.apart, order.replaces
         if any(command.attributes):
             _write_given(message.attributes, list(command.attributes), "the attributes")
     else:
-        pairs = zip(command.env_ids, command.seeds, strict=True)
+        message.all_infos = command.all_infos
+        pairs = zip(rows, command.seeds, strict=True)
         message.unseeded.extend([env for env, seed in pairs if seed is None])
         _write_given(message.options, _once(command.options), "the options")
     return request
@@ -162,7 +166,8 @@ def _once(entries: Sequence[Any]) -> list[Any]:
     return [entries[0]] if all(entry is entries[0] for entry in entries) else list(entries)
 
 
-def read_order(request: Any, num_envs: int) -> HostRequest:
+def read_order(request: Any, num_envs: int, resets: bool) -> HostRequest:
+    """`resets` is for a step that does not say."""
     kind = request.WhichOneof("kind")
     if kind not in ("start", "reset", "step", "call"):
         raise ProtocolError(f"expected a start, reset, step or call, not {kind or 'an empty one'}")
@@ -171,13 +176,19 @@ def read_order(request: Any, num_envs: int) -> HostRequest:
         raise ProtocolError(f"a {kind} must name from 1 to {num_envs} envs")
     if not 0 <= request.pace <= ReplyBatching.AT_ONCE:
         raise ProtocolError(f"unknown pace {request.pace}")
-    envs, pace = tuple(message.env_ids[:]), ReplyBatching(request.pace)
+    rows, pace = _rows(message.env_ids), ReplyBatching(request.pace)
     if kind == "step":
-        return HostRequest(Step(envs), message.actions, pace)
-    return HostRequest(_read_command(kind, message, envs), (), pace)
+        resets = resets if message.resetting == _AS_OPENED else message.resetting == _AT_ONCE
+        return HostRequest(Step(rows, resets, message.all_infos), message.actions, pace)
+    command = _read_command(kind, message, rows)
+    return HostRequest(command, (), pace, None, kind == "start" and message.replace)
 
 
-def _read_command(kind: str, message: Any, envs: tuple[int, ...]) -> Command:
+def _rows(env_ids: Any) -> np.ndarray:
+    return np.array(env_ids[:], np.int64)
+
+
+def _read_command(kind: str, message: Any, envs: np.ndarray) -> Command:
     def each(value: Any, convert: Any) -> list[Any]:
         entries = _read_given(value)
         entries = [None] if entries is None else entries
@@ -191,36 +202,49 @@ def _read_command(kind: str, message: Any, envs: tuple[int, ...]) -> Command:
         raise ProtocolError(f"got {len(message.seeds)} seeds for {len(envs)} envs; give one each")
     if kind == "start":
         attributes = each(message.attributes, lambda entry: _named(entry, "attributes"))
-        return Start(envs, list(message.seeds), attributes, [message.apart] * len(envs))
+        return Start(envs, list(message.seeds), attributes, message.apart)
     if len(message.unseeded) > len(envs):
         raise ProtocolError("unseeded names more envs than env_ids")
-    seeds = dict(zip(envs, message.seeds, strict=False)) | dict.fromkeys(message.unseeded)
+    seeds = dict(zip(envs.tolist(), message.seeds, strict=False)) | dict.fromkeys(message.unseeded)
     options = each(message.options, lambda e: None if e is None else _named(e, "options"))
-    return Reset(envs, list(map(seeds.get, envs)), options)
+    return Reset(envs, list(map(seeds.get, envs.tolist())), options, message.all_infos)
 
 
 def _request(entry: Any) -> Request:
     match entry:
         case [str(verb), str(name), list(args) | tuple(args), dict() | None as kwargs]:
-            if verb in [known.value for known in Verb] and (verb != "set" or len(args) == 1):
+            takes_one = verb in (Verb.SET, Verb.OPTIONS)
+            if verb in [known.value for known in Verb] and (len(args) == 1 or not takes_one):
                 return Request(Verb(verb), name, tuple(args), kwargs)
     raise ProtocolError("a request is [verb, name, args, kwargs]; the .proto lists the verbs")
 
 
-def write_answer(answer: HostReply) -> bytes:
-    """A serialized `Response`. protobuf's own encoder takes twenty times as long over the rows."""
+def write_answer(answer: HostReply, view_size: int) -> bytes:
+    """A serialized `Response`. The wire has the first `view_size` of a frame's columns apart.
+
+    protobuf's own encoder takes twenty times as long over the rows.
+    """
     message, reply = SCHEMA["Answer"](), answer.reply
-    message.env_ids.extend(reply.env_ids)
-    message.shown.extend(answer.shown)
+    message.env_ids.extend(reply.rows.tolist())
+    message.shown.extend(answer.shown.tolist())
     if answer.columns is not None:
         for section, columns in answer.columns._asdict().items():
-            for column in columns:
-                getattr(message.layout, section).add(**column._asdict())
+            for name, shape, dtype in columns:
+                getattr(message.layout, section).add(name=name, dtype=dtype.str, shape=shape)
+    if answer.episodes is not None:
+        _write_episodes(message.episodes, answer.episodes)
     if not reply.is_ordinary():
         _write_news(message, reply)
     pieces = [message.SerializeToString()]
-    for name in ("view", "results", "final", "masks", "final_masks"):
-        for rows in getattr(answer, name):
+    sections = {
+        "view": answer.frames[:view_size],
+        "results": answer.results,
+        "final": answer.final[:view_size],
+        "masks": answer.frames[view_size:],
+        "final_masks": answer.final[view_size:],
+    }
+    for name, columns in sections.items():
+        for rows in columns:
             pieces += _field_header("Answer", name, len(rows)), rows
     return b"".join([_field_header("Response", "answer", sum(map(len, pieces))), *pieces])
 
@@ -235,23 +259,30 @@ def _field_header(message: str, field: str, length: int) -> bytes:
     return bytes([*header, length])
 
 
+def _write_episodes(messages: Any, episodes: Episodes) -> None:
+    columns = map(np.ndarray.tolist, (episodes.envs, *episodes.record))
+    for env, length, players, outcome, returns, figures, known in zip(*columns, strict=True):
+        message = messages.add(env_id=env, length=length, returns=returns)
+        if outcome:
+            message.outcome = _OUTCOMES[outcome]
+        if players < len(returns):
+            message.players = players
+        if any(known):
+            message.figure_names.extend(itertools.compress(episodes.names, known))
+            message.figures.extend(itertools.compress(figures, known))
+
+
 def _write_news(message: Any, reply: Reply) -> None:
-    failures = reply.failures | _write_specs(message, reply.specs)
-    failures |= _write_results(message.values, reply.values)
+    built = {env: value for env, value in reply.values.items() if type(value) is Built}
+    failures = reply.failures | _write_specs(message, built)
+    failures |= _write_results(message.values, {} if built else reply.values)
     failures |= _write_objects(message.objects, reply.objects)
     for name in ("infos", "reset_infos"):
-        if infos := getattr(reply, name):
-            by_env = {str(env): info for env, info in infos.items()}
-            values.write(getattr(message, name), by_env, lenient=True)
+        by_env = infos_by_row(getattr(reply, name))
+        if infos := {str(env): info for env, info in by_env.items() if info}:
+            values.write(getattr(message, name), infos, lenient=True)
     if reply.logs:
-        values.write(message.logs, list(itertools.chain(*reply.logs.values())))
-    for env, length, returns, outcome, figures, players in reply.episodes.values():
-        episode = message.episodes.add(env_id=env, length=length, returns=returns, outcome=outcome)
-        if players < len(returns):
-            episode.players = players
-        if figures:
-            episode.figure_names.extend(figures)
-            episode.figures.extend(figures.values())
+        values.write(message.logs, reply.logs)
     for env, failure in failures.items():
         message.failures.add(
             env_id=env,
@@ -293,11 +324,11 @@ def _write_results(message: Any, results: Mapping[int, Any]) -> dict[int, Failur
     return {}
 
 
-def _write_specs(message: Any, specs: Mapping[int, GameSpec]) -> dict[int, Failure]:
+def _write_specs(message: Any, built: Mapping[int, Built]) -> dict[int, Failure]:
     """Each distinct spec goes once, and so does each distinct space in it: bounds can be large."""
     written: dict[bytes, Any] = {}
     failures = {}
-    for env, spec in specs.items():
+    for env, (spec, is_batched, takes_seed) in built.items():
         every = (*spec.observation_spaces, *spec.action_spaces)
         distinct = {id(space): space for space in every}
         index = {key: position for position, key in enumerate(distinct)}
@@ -306,7 +337,9 @@ def _write_specs(message: Any, specs: Mapping[int, GameSpec]) -> dict[int, Failu
             "spaces": list(distinct.values()),
             "observation_space": [index[id(space)] for space in spec.observation_spaces],
             "action_space": [index[id(space)] for space in spec.action_spaces],
-            "family": _plain_family(spec.family),
+            "family": plain_family(spec.family),
+            "is_batched": is_batched,
+            "takes_seed": takes_seed,
         }
         value = SCHEMA["Value"]()
         try:
@@ -321,47 +354,67 @@ def _write_specs(message: Any, specs: Mapping[int, GameSpec]) -> dict[int, Failu
 
 
 def read_answer(message: Any) -> HostReply:
-    reply, shown = Reply(tuple(message.env_ids[:])), tuple(message.shown[:])
-    columns = None
+    reply, shown = Reply(_rows(message.env_ids)), _rows(message.shown)
+    columns = episodes = None
     try:
         _read_news(message, reply)
+        if message.episodes:
+            episodes = _read_episodes(message.episodes)
         if message.HasField("layout"):
             sections = [getattr(message.layout, name) for name in Columns._fields]
-            columns = Columns(
-                *[tuple([Column(c.name, c.dtype, tuple(c.shape)) for c in s]) for s in sections]
-            )
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+            columns = Columns(*[list(map(_read_column, section)) for section in sections])
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise ProtocolError(f"an Answer cannot be read: {error!r:.300}") from error
-    if not (is_run(shown) and shown == reply.env_ids and reply.is_ordinary()):
-        envs = set(reply.env_ids)
-        if len(envs) != len(reply.env_ids) or not all(map(envs.issuperset, (*reply.news(), shown))):
-            raise ProtocolError("an Answer names an env twice, or tells of one it does not name")
-    rows = message.view, message.results, message.final
-    return HostReply(
-        reply, shown, *rows, columns, masks=message.masks, final_masks=message.final_masks
+    _check_envs(reply, [shown, *([] if episodes is None else [episodes.envs])])
+    frames, final = [*message.view, *message.masks], [*message.final, *message.final_masks]
+    return HostReply(reply, shown, frames, message.results, final, episodes, columns)
+
+
+def _check_envs(reply: Reply, others: list[np.ndarray]) -> None:
+    """All that an answer tells must be of the envs that it names, in their order."""
+    rows = reply.rows
+    told = [*reply.failures, *reply.values, *reply.objects]
+    told += [env for envs, _ in (*reply.infos, *reply.reset_infos) for env in envs]
+    is_sound = all(is_run(envs) or (np.diff(envs) > 0).all() for envs in (rows, *others))
+    is_sound &= all(np.array_equal(envs, rows) or np.isin(envs, rows).all() for envs in others)
+    if not is_sound or (told and not set(rows.tolist()).issuperset(told)):
+        raise ProtocolError("an Answer names an env twice, or tells of one it does not name")
+
+
+def _read_column(message: Any) -> Column:
+    if not re.fullmatch(r"[<>|][biuf]\d\d?", message.dtype):  # numpy evaluates other texts
+        raise ValueError(f"{message.dtype!r:.40} is no dtype of a column")
+    return Column(message.name, tuple(message.shape), np.dtype(message.dtype))
+
+
+def _read_episodes(messages: Any) -> Episodes:
+    names = list(dict.fromkeys(name for each in messages for name in each.figure_names))
+    if len(names) > _MOST_FIGURES:
+        raise ValueError(f"its episodes have {len(names)} figures")
+    figures, known = (
+        np.zeros((len(messages), len(names))),
+        np.zeros((len(messages), len(names)), bool),
     )
+    for row, each in enumerate(messages if names else ()):
+        for name, value in zip(each.figure_names, each.figures, strict=True):
+            figures[row, names.index(name)], known[row, names.index(name)] = value, True
+    counts = [(m.env_id, m.length, m.players, _OUTCOMES.index(m.outcome)) for m in messages]
+    envs, *record = np.array(counts, np.int64).T.copy()
+    returns = np.array([each.returns[:] for each in messages], float)
+    return unnumbered(names, [*record, returns, figures, known], envs)
 
 
 def _read_news(message: Any, reply: Reply) -> None:
     for name in ("infos", "reset_infos", "values", "objects"):
         if message.HasField(name):
-            by_env = values.read(getattr(message, name), from_server=True)
-            getattr(reply, name).update({int(env): value for env, value in by_env.items()})
+            given = values.read(getattr(message, name), from_server=True)
+            by_env = {int(env): value for env, value in given.items()}
+            is_infos = name.endswith("infos")
+            setattr(reply, name, [(list(by_env), list(by_env.values()))] if is_infos else by_env)
     if not all(type(entry) is dict for entry in reply.objects.values()):
         raise TypeError("objects must hold a dict for each env")
     if message.HasField("logs"):
-        entries = values.read(message.logs, from_server=True)
-        reply.logs[reply.env_ids[0]] = list(map(from_elsewhere, entries))
-    for episode in message.episodes:
-        env, outcome, names = episode.env_id, episode.outcome, episode.figure_names
-        reply.episodes[env] = (
-            env,
-            episode.length,
-            tuple(episode.returns[:]),
-            Outcome(outcome).value if outcome else None,
-            dict(zip(names, episode.figures, strict=True)) if names else {},
-            episode.players,
-        )
+        reply.logs += map(from_elsewhere, values.read(message.logs, from_server=True))
     for failure in message.failures:
         kind, phase = FailureKind(failure.kind), Phase[failure.phase.upper()]
         reply.failures[failure.env_id] = Failure(
@@ -372,18 +425,15 @@ def _read_news(message: Any, reply: Reply) -> None:
         for name in ("observation_space", "action_space"):
             plain[name] = [plain["spaces"][index] for index in plain[name]]
         plain["family"] = _family(plain["family"])
-        reply.specs.update(dict.fromkeys(entry.env_ids, _record(GameSpec, plain)))
+        built = Built(_record(GameSpec, plain), plain["is_batched"], plain["takes_seed"])
+        reply.values.update(dict.fromkeys(entry.env_ids, built))
 
 
 def _code(failure: Any) -> FailureCode:
-    # The first release's server sends none, and trainers that probe for attributes need this one.
-    if not failure.code and ": AttributeError:" in failure.cause:
-        return FailureCode.NO_ATTRIBUTE
     return next((code for code in FailureCode if code.value == failure.code), FailureCode.OTHER)
 
 
 def _record(cls: Any, plain: Mapping[str, Any]) -> Any:
-    """Fields that a later server has added are left out."""
     return cls(**{f.name: plain[f.name] for f in dataclasses.fields(cls) if f.name in plain})
 
 

@@ -11,16 +11,26 @@ from typing import Any, NamedTuple
 
 import grpc
 
+from vecenv import __version__
 from vecenv.errors import ConfigError, ServiceError
-from vecenv.hosts.remote.backend import Lost, Post, ProcessList, RemoteBackend
 from vecenv.hosts.remote.grpc import codec
 from vecenv.hosts.remote.grpc.channels import Route, Target
 from vecenv.hosts.remote.grpc.schema import SCHEMA, SERVICE
+from vecenv.hosts.remote.host import Lost, Post, ProcessList, RemoteHost
 from vecenv.hosts.remote.protocol import HostRequest, ProtocolError
-from vecenv.worker.messages import StepperConfig
+from vecenv.settings import Settings
 
 _RETRY_S = 0.2
 _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
+
+
+class _OtherVersion(Exception):
+    """The server is of another release."""
+
+
+def _release(version: str) -> list[str]:
+    """Versions that differ only in their last number work together."""
+    return version.split(".")[:2]
 
 
 class _StreamPlan(NamedTuple):
@@ -30,19 +40,19 @@ class _StreamPlan(NamedTuple):
     silence_timeout_s: float
 
 
-def grpc_backend(
+def grpc_host(
     target: Target,
     game: str,
     kwargs: Mapping[str, Any] | list[Mapping[str, Any]],
-    config: StepperConfig,
+    settings: Settings,
     workers: int,
     connect_timeout_s: float,
     silence_timeout_s: float,
-) -> RemoteBackend:
-    opening = codec.write_open(game, kwargs, config, workers, min(silence_timeout_s / 4, 1.0))
+) -> RemoteHost:
+    opening = codec.write_open(game, kwargs, settings, workers, min(silence_timeout_s / 4, 1.0))
     plan = _StreamPlan(target, opening.SerializeToString(), connect_timeout_s, silence_timeout_s)
     dial = functools.partial(GrpcLink, plan)
-    return RemoteBackend([range(config.num_envs)], dial, config.close_timeout_s)
+    return RemoteHost([range(settings.num_rows)], dial, settings.close_timeout_s)
 
 
 class GrpcLink:
@@ -84,6 +94,9 @@ class GrpcLink:
     def expect(self) -> None:
         """Answers come by themselves."""
 
+    def tag(self, rows: list[int], tag: str | None) -> None:
+        self.send(SCHEMA["Request"](tag={"env_ids": rows, "tag": tag or ""}).SerializeToString())
+
     def ask_processes(self) -> None:
         self.send(SCHEMA["Request"](census={}).SerializeToString())
 
@@ -114,6 +127,8 @@ class GrpcLink:
                         self._ending.wait(_RETRY_S)
                         continue
                     lost = self._explain(error)
+                except _OtherVersion as error:
+                    lost = Lost(str(error), error=ServiceError(str(error)))
                 except Exception as error:
                     lost = self._unusable(f"{self.name} cannot be understood: {error}")
                 finally:
@@ -137,6 +152,11 @@ class GrpcLink:
             timer.cancel()
         if first is None or not (response := codec.parse("Response", first)).HasField("opened"):
             raise ProtocolError("it did not begin with Opened")
+        if _release(theirs := response.opened.version) != _release(__version__):
+            raise _OtherVersion(
+                f"{self.name} has vecenv {theirs:.40}, and this is {__version__}; install the same "
+                "release on both"
+            )
         self._max_request_bytes = response.opened.max_request_bytes
         self._post(None)
         self.silence_timeout_s = self._plan.silence_timeout_s

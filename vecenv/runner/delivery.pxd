@@ -1,6 +1,0 @@
-cimport cython
-
-@cython.final
-cdef class Delivery:
-    cdef readonly list records, ended, faulted
-    cdef readonly dict infos, reset_infos

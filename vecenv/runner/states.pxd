@@ -1,0 +1,37 @@
+cimport cython
+from vecenv.table.field cimport Flat, build, new_longs, take_rows
+from vecenv.table.table cimport Table, pick
+
+cdef int _NO_EPISODE, _RUNNING, _FINISHED, _CUT, _ENDED, _NEXT_READY, _STEP, _SAME_STEP, _DISABLED
+
+@cython.final
+cdef class EnvStates:
+    cdef readonly object episode, work, mode, awaited, counted, is_over, seeds_episodes, has_record
+    cdef readonly object block, index, upcoming, serials, failures, playing, answered, shown
+    cdef readonly list seeds, asked
+    cdef object _record_index, _steps
+    cdef list _record_seeds, _unused_seeds
+    cdef Table _table
+    cpdef attach(self, Table table, steps, list unused_seeds)
+    @cython.locals(found=int)
+    cpdef bint are_running(self, envs) except -1
+    @cython.locals(count=Py_ssize_t)
+    cpdef Py_ssize_t count_busy(self, envs) except -1
+    @cython.locals(count=Py_ssize_t)
+    cpdef select(self, envs, column, int value)
+    cpdef await_step(self, envs, int mode, bint counted, long long block)
+    @cython.locals(
+        past_first=Py_ssize_t, past_second=Py_ssize_t, best=Py_ssize_t, first=Py_ssize_t,
+        other=Py_ssize_t,
+    )
+    cpdef aim(self, envs, rows)
+    cpdef note_steps(self, envs)
+    @cython.locals(count=Py_ssize_t)
+    cpdef end_steps(self, envs)
+    cpdef end_resets(self, envs)
+    cpdef begin(self, Py_ssize_t env, long long index, seed)
+    @cython.locals(num_ended=Py_ssize_t, num_recorded=Py_ssize_t, differ=bint)
+    cpdef tuple show(self, envs)
+    cdef _cut(self, Py_ssize_t env)
+    cdef _show_final(self, Py_ssize_t env)
+    cpdef take_records(self, envs, list tags)

@@ -1,3 +1,0 @@
-cpdef read_figure(info, key, agents=*)
-cdef _number(value, key)
-cpdef tuple judge(family, info, dict sums, tuple returns, agents)

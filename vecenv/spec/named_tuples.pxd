@@ -1,2 +1,0 @@
-cpdef build(type kind, tuple values)
-cpdef tuple values_of(named)
