@@ -21,8 +21,14 @@ DIRECTIVES = {
 }
 # Fused multiply-adds would round the particle games differently from mpe2.
 FLAGS = ["-ffp-contract=off"]
-if "CFLAGS" not in os.environ:  # quicker to build than the usual -O3 -g, and no slower to run
-    FLAGS += ["-O2", "-g0", *["-fno-plt"] * (sys.platform == "linux")]
+
+
+def flags(module: str) -> list[str]:
+    """Quicker to build than the usual -O3 -g. Only the loops over columns gain from -O3."""
+    if "CFLAGS" in os.environ:
+        return FLAGS
+    level = "-O3" if module.startswith(("vecenv.table.", "vecenv.runner.states")) else "-O2"
+    return [*FLAGS, level, "-g0", *["-fno-plt"] * (sys.platform == "linux")]
 
 
 def extension(module: str) -> Extension:
@@ -62,7 +68,7 @@ class BuildCore(build_ext):
         for ours, theirs in zip(self.extensions, translated, strict=True):
             ours.sources = theirs.sources
             if self.compiler.compiler_type == "unix":
-                ours.extra_compile_args = FLAGS
+                ours.extra_compile_args = flags(ours.name)
         super().build_extensions()
 
 

@@ -20,17 +20,14 @@ import numpy as np
 import psutil
 import report
 from environments import HERE, ROOT
-from workloads import EPISODE_STEPS, NoOp, simple_spread
+from workloads import EPISODE_STEPS, NoOp
 
 import vecenv
 from vecenv.bench.machine import describe_machine, machine_in_words
 from vecenv.bench.timing import memory_bytes
-from vecenv.hosts.cpus import usable_cpus
-from vecenv.hosts.local import waiter
 from vecenv.store.draft import Draft
 
 VERSION = 1
-ENVS_PER_WORKER = 8  # in the projection
 
 
 def fresh(function, *args):
@@ -42,7 +39,7 @@ def claim(text, figure, **measured):
     return {"claim": text, "figure": figure, "measured": measured}
 
 
-def step_costs_s(runners, rounds, clock=time.perf_counter, steps=EPISODE_STEPS):
+def step_costs_s(runners, rounds):
     """The median cost of a vector step in each runner. They take turns, an episode at a time."""
     with contextlib.ExitStack() as stack:
         runners = [stack.enter_context(vecenv.make(**settings, seed=0)) for settings in runners]
@@ -50,11 +47,11 @@ def step_costs_s(runners, rounds, clock=time.perf_counter, steps=EPISODE_STEPS):
         costs = [[] for _ in runners]
         for _ in range(rounds + 1):
             for envs, actions, found in zip(runners, drawn, costs, strict=True):
-                began = clock()
-                for _ in range(steps):
+                began = time.perf_counter()
+                for _ in range(EPISODE_STEPS):
                     batch = envs.step(actions)
                     batch.obs, batch.avail_actions, batch.state  # noqa: B018 - made on demand
-                found.append((clock() - began) / steps)
+                found.append((time.perf_counter() - began) / EPISODE_STEPS)
     return [statistics.median(found[1:]) for found in costs]
 
 
@@ -152,72 +149,14 @@ def imports(quick):
     return claim(text, figure, ms=[ours, theirs])
 
 
-def caller(quick):
-    """Fits the caller's CPU time in a lock-step to: fixed + per worker + per env."""
-    rounds, cpus = 1 if quick else 5, max(2, usable_cpus())
-    waiter.YIELD_S = 0  # waiting awake would count as CPU time
-    grid = [(share * cpus, count * cpus) for share in (1, 2, 4, 8) for count in (16, 64)]
-    costs = [
-        1e6
-        * step_costs_s([{"game": NoOp, "num_envs": e, "workers": w}], rounds, time.thread_time)[0]
-        for w, e in grid
-    ]
-    terms = np.array([(1, *point) for point in grid], float)
-    # By relative error, or the largest settings alone would decide the fit.
-    fit = np.linalg.lstsq(terms / np.array(costs)[:, None], np.ones(len(grid)), rcond=None)[0]
-    fixed, per_worker, per_env = np.maximum(fit, 0).tolist()
-    games_us = {}
-    for name, game, steps in (("no-op", NoOp, EPISODE_STEPS), ("simple_spread", simple_spread, 25)):
-        shard = {"game": game, "num_envs": ENVS_PER_WORKER, "workers": 0}
-        games_us[name] = (
-            1e6 * step_costs_s([shard], rounds, time.thread_time, steps)[0] / ENVS_PER_WORKER
-        )
-    games_us["any game of 5 ms a step"] = 5000.0
-    per_core = per_worker + ENVS_PER_WORKER * per_env
-    return {
-        "us": {"fixed": fixed, "per_worker": per_worker, "per_env": per_env},
-        "worst_fit_error": float(np.abs(terms @ (fixed, per_worker, per_env) / costs - 1).max()),
-        "measured": [
-            {"workers": workers, "envs": count, "us": cost}
-            for (workers, count), cost in zip(grid, costs, strict=True)
-        ],
-        "projected": [
-            {"game": name, "us": us, "cores": max(1, (ENVS_PER_WORKER * us - fixed) / per_core)}
-            for name, us in games_us.items()
-        ],
-    }
-
-
-PARTS = {f.__name__: f for f in (envs, agents, memory, episodes, idle, start, imports, caller)}
-
-
-def _projection(found):
-    us, workers = found["us"], [point["workers"] for point in found["measured"]]
-    lines = [
-        [each["game"], f"{each['us']:,.0f}", f"about {float(format(each['cores'], '.2g')):,.0f}"]
-        for each in found["projected"]
-    ]
-    return (
-        f"A lock-step of the no-op game costs the caller {us['fixed']:.0f} µs of CPU, plus "
-        f"{us['per_worker']:.1f} µs for each worker and {us['per_env']:.2f} µs for each env "
-        f"(fitted to {min(workers)} to {max(workers)} workers, within "
-        f"{found['worst_fit_error']:.0%}). "
-        "The next table is **a projection, not a measurement**: with a worker per core and "
-        f"{ENVS_PER_WORKER} envs in each, the number of cores at which that serial cost would "
-        "equal a worker's step. It assumes the no-op game's arrays, and leaves out the policy.\n\n"
-        + report.table(["Game", "µs for an env-step", "Projected cores"], lines)
-    )
+PARTS = {f.__name__: f for f in (envs, agents, memory, episodes, idle, start, imports)}
 
 
 def as_markdown(results):
-    parts = results["parts"]
-    lines = [[found["claim"], found["figure"]] for found in parts.values() if "claim" in found]
-    blocks = [report.table(["What", "Measured"], lines)] * bool(lines)
-    if "caller" in parts:
-        blocks.append(_projection(parts["caller"]))
+    lines = [[found["claim"], found["figure"]] for found in results["parts"].values()]
     machine = machine_in_words(results["machine"])
-    blocks.append(f"Measured by `python benchmarks/scaling.py` on {machine}.")
-    return "\n\n".join(blocks)
+    how = f"Measured by `python benchmarks/scaling.py` on {machine}."
+    return f"{report.table(['What', 'Measured'], lines)}\n\n{how}"
 
 
 def main():

@@ -5,6 +5,12 @@ import sys
 
 import pytest
 
+from vecenv.table import blocks
+
+# Or else the tests' small batches would never be lent blocks. Plain copies are tested all the same,
+# since steps of subsets, standbys and callers who keep their batches get those.
+blocks.SMALLEST_BYTES = 0
+
 # Many tests fork. gRPC's handlers for that can hang a child while another test's channel is open.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 

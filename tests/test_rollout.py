@@ -1,5 +1,7 @@
 import itertools
+import pickle
 import time
+import weakref
 from types import SimpleNamespace
 
 import games
@@ -397,3 +399,26 @@ def test_bad_arguments():
         gae(rollout, good, good, good)
     with pytest.raises(vecenv.ConfigError, match="gamma must be"):
         gae(rollout, good, good[0], good, gamma=99)
+
+
+def test_only_the_memory_of_dropped_arrays_serves_again():
+    with counters() as envs:
+        collector = Collector(envs, next_legal)
+        first = collector.collect(4)
+        kept, seen = first.obs[1:, 0], first.obs[1:, 0].copy()
+        dropped = weakref.ref(first.rewards.base)
+        del first
+        assert collector.collect(4).rewards.base is dropped()
+        for _ in range(5):
+            assert not np.shares_memory(collector.collect(4).obs, kept)
+    assert np.array_equal(kept, seen)
+
+
+def test_last_frames_that_are_first_read_later_are_still_those_of_the_rollout():
+    with counters() as envs, counters() as twin:
+        collector = Collector(envs, next_legal)
+        rollout, at_once = collector.collect(7), Collector(twin, next_legal).collect(7).final_obs
+        collector.collect(7)
+    assert at_once.any()
+    assert np.array_equal(pickle.loads(pickle.dumps(rollout)).final_obs, at_once)
+    assert rollout.final_obs is rollout.final_obs

@@ -6,8 +6,8 @@ from serving import Server
 import vecenv
 from vecenv.adapters.common.slot_games import SlotGames
 from vecenv.adapters.gymnasium import wrap
+from vecenv.runner.runner import engine_of
 from vecenv.worker.commands import Request, Verb
-from vecenv.worker.own_requests import SOURCE
 
 GAME = "python:adapter_games:Walk"
 
@@ -22,7 +22,8 @@ def test_a_served_game_gives_its_infos_and_tells_about_itself():
         env.reset()
         assert env.step([0, 0])[4]["t"].tolist() == [1, 1]
         assert games.have("lock") and games.are_wrapped(object, [0]) == [False]
-        source = Request(Verb.CALL, SOURCE)
-        for forbidden in (lambda: games.have("length"), lambda: envs._ask(0, source)):
-            with pytest.raises(vecenv.GameError, match="not allowed"):
-                forbidden()
+        with pytest.raises(vecenv.GameError, match="not allowed"):
+            games.have("length")
+        engine = engine_of(envs)
+        with pytest.raises(vecenv.GameError, match="its games cannot leave it"):
+            engine.ask(engine.everyone, Request(Verb.SOURCE))

@@ -158,7 +158,7 @@ def test_a_restarted_worker_still_sends_every_info():
 )
 def test_an_interrupt_at_any_line_loses_no_step_and_a_reset_follows(adapter, settings):
     reset, step = adapter(lambda: Walk(2), **settings)
-    check_interrupts(lambda: reset().item(), lambda: step([0, 0])[0].item(), stride=2)
+    check_interrupts(lambda: reset().item(), lambda: step([0, 0])[0].item())
 
 
 @pytest.mark.parametrize(("actions", "sizes"), KINDS)

@@ -51,7 +51,7 @@ def test_battles_follow_the_convention():
 
 
 @pytest.mark.parametrize("copy", [True, False])
-@pytest.mark.parametrize("mode", ["same_step", "next_step"])
+@pytest.mark.parametrize("mode", ["same_step", "next_step", "disabled"])
 def test_endings_time_limits_and_faults(mode, copy):
     env = view(
         games.Counter,
@@ -156,8 +156,6 @@ def test_a_learner_reaches_the_optimum_through_a_fault_but_not_on_wrong_data(gam
 
 @pytest.mark.parametrize("adapt", [wrap, sb3.wrap])
 def test_runners_that_cannot_meet_the_convention_are_refused(adapt):
-    with pytest.raises(vecenv.ConfigError, match="autoreset='disabled'"):
-        adapt(vecenv.make(games.Counter, workers=0, autoreset="disabled"))
     with pytest.raises(vecenv.GroupError, match="pad=True"):
         adapt(vecenv.make(games.Unlike, workers=0))
 

@@ -1,12 +1,16 @@
 """A batch is the caller's: the runner never changes it, and never reads it."""
 
+import gc
 import multiprocessing
+import os
+import sys
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import vecenv
+from vecenv.runner.runner import engine_of
 
 
 class Film(vecenv.Game):
@@ -148,3 +152,29 @@ def test_a_policy_may_edit_its_batch(way):
         rollout = vecenv.rollout.Collector(envs, policy, **{way: True}).collect(3)
     assert rollout.extras["marks"].tolist() == [[0, 1]] * 3
     assert rollout.obs[:, 1, 0, 0].tolist() == [1, 2, 3]
+
+
+def test_keeping_rewards_and_flags_holds_no_block(playing):
+    kept, addresses = [], set()
+    for _ in range(12):
+        batch = playing.step([[0], [0]])
+        kept += [batch.rewards, batch.terminated, batch.truncated, batch.done]
+        assert batch.state.base is not None  # a plain copy would own its memory
+        addresses.add(batch.state.ctypes.data)
+    assert len(addresses) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_kept_batch_holds_only_its_own_part_of_the_shared_memory():
+    with film(2**20, workers=2) as envs:
+        envs.reset()
+        batches = [envs.step([[0], [0]]) for _ in range(3)]
+        file = os.dup(engine_of(envs).host._memory)
+    try:
+        assert os.fstat(file).st_blocks * 512 > 4 * batches[0].obs.nbytes
+        del envs, batches[1:]
+        gc.collect()
+        own = batches[0].obs.nbytes + batches[0].state.nbytes
+        assert os.fstat(file).st_blocks * 512 < 1.1 * own and shown(batches[0]) == {2}
+    finally:
+        os.close(file)

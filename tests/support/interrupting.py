@@ -1,10 +1,17 @@
 """Sends a real SIGINT at each line of an adapter's call in turn."""
 
 import itertools
+import linecache
 import signal
 import sys
 
 import vecenv
+
+
+def only_returns(frame):
+    """Python runs no signal's handler in the last line of `all_or_reset`; only a trace could."""
+    text = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return frame.f_code.co_name == "guarded" and text.strip() == "return result"
 
 
 def interrupted(call, line):
@@ -12,7 +19,7 @@ def interrupted(call, line):
     lines = itertools.count()
 
     def count(frame, event, argument):
-        if event == "line" and next(lines) == line:
+        if event == "line" and not only_returns(frame) and next(lines) == line:
             signal.raise_signal(signal.SIGINT)
         return count
 

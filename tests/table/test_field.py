@@ -12,7 +12,7 @@ from games import Counter
 import vecenv
 from vecenv.compiled import COMPILED
 from vecenv.spec.conversion import convert
-from vecenv.table.field import Field, copy_rows, is_run, take_rows
+from vecenv.table.field import Field, copy_rows, is_run, put_away, take_rows
 
 DTYPES = "bool int8 uint8 int16 int32 int64 uint64 float16 float32 float64 >f4".split()  # noqa: SIM905
 VALUES = [0, 1, 1, 2, -1, 0.5, 127, 128, 255, 256, 2**31, 2**53 + 1, 2**54 + 2**30 + 1, 2**63]
@@ -85,6 +85,8 @@ def test_an_index_outside_the_array_is_refused(index):
         lambda: field.put_item(0, index, 0),
         lambda: field.fill(index, 0),
         lambda: field.clear_item(0, index),
+        lambda: field.fill_items(np.array([index * 3]), 1, None),
+        lambda: field.is_blank(index * 3),
         lambda: field.item(index, 0),
         lambda: field.row(index),
         lambda: field.copy_row(0, field, index),
@@ -143,3 +145,13 @@ def test_a_row_is_copied_into_a_bytearray_that_grows_to_hold_it():
     assert Field(data).copy_into(1, target, 2) == 14
     assert Field(data).copy_into(0, target, 14) == 26
     assert target[:26] == b"he" + data[1].tobytes() + data[0].tobytes()
+
+
+@pytest.mark.parametrize("width", [0, 1, 7, 100_003])  # the last is a long copy, and unaligned
+@pytest.mark.parametrize("envs", [slice(None), slice(1, None, 2), np.array([2, 0, 1])])
+def test_put_away_assigns_as_numpy_does(width, envs):
+    column = np.zeros((3, 3, width), np.uint8)
+    expected, rng = column.copy(), np.random.default_rng(0)
+    expected[1, envs] = rows = rng.integers(1, 256, expected[1, envs].shape, np.uint8)
+    put_away([column], (1, envs), [rows])
+    assert np.array_equal(column, expected)

@@ -45,7 +45,7 @@ def wrap(envs: Runner) -> AgentVectorEnv:
         ConfigError: `envs` is not a runner.
         GroupError: The agents form several groups. Pass `pad=True` to `make`.
     """
-    check_runner(envs, "A Gymnasium VectorEnv", resets_itself=True)
+    check_runner(envs, "A Gymnasium VectorEnv")
     return AgentVectorEnv(envs)
 
 

@@ -31,8 +31,8 @@ def wrap(envs: Runner) -> ShareVecEnv:
     `original_avail_actions`. The result's `runner` is `envs`, and closing it closes `envs`.
 
     Raises:
-        ConfigError: `envs` is not a runner, has `autoreset="disabled"`, or shows something that is
-            not made of numbers, such as `Text`.
+        ConfigError: `envs` is not a runner, or shows something that is not made of numbers, such as
+            `Text`.
         GroupError: The agents form several groups. Pass `pad=True` to `make`.
     """
     check_runner(envs, "The share-vec-env convention")

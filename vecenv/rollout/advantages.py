@@ -56,21 +56,23 @@ def gae(
     values = _by_agent("values", values, shape)
     final_values = _by_agent("final_values", final_values, shape)
     last_values = _by_agent("last_values", last_values, shape[1:])
-    # An agent that is truncated while the others play on shows its last frame in the next row.
-    values, final_values, last = np.broadcast_arrays(values, final_values, last_values)
-    reached = np.concatenate([values[1:], last[:1]], dtype=np.float64)
-    reached[steps.done] = final_values[steps.done]
-    last_good = values = np.ascontiguousarray(values, np.float64)
-    unseen = getattr(rollout, "_unseen", None)  # the caller may have put the rollout together
-    if is_per_agent and unseen is not None and unseen.shape == shape and unseen.any():
-        if rollout.state is not None:
-            unseen = unseen & _never_vary(
-                np.where(steps.faulted[..., None], values, reached), unseen
-            )
-        latest = _at_latest_move(values, steps.valid)
-        reached, last_good = (np.where(unseen, latest, each) for each in (reached, values))
-    columns = list(map(np.ascontiguousarray, (values, reached, last_good)))
-    advantages, targets = estimate_advantages(steps, columns, gamma, lam)
+    if not values.shape[-1] == final_values.shape[-1] == last_values.shape[-1]:
+        values, final_values, last = np.broadcast_arrays(values, final_values, last_values)
+        last_values = last[0]
+    # The caller may have put the rollout together.
+    unseen = getattr(rollout, "_unseen", None) if is_per_agent else None
+    if unseen is None or unseen.shape != shape or not unseen.any():
+        unseen = None
+    elif rollout.state is not None:
+        reached = np.concatenate([values[1:], last_values[None]], dtype=np.float64)
+        reached[steps.done], reached[steps.faulted] = (
+            final_values[steps.done],
+            values[steps.faulted],
+        )
+        unseen = unseen & _never_vary(reached, unseen)
+    given = values, last_values, final_values[steps.done]
+    columns = [np.ascontiguousarray(each, np.float64) for each in given]
+    advantages, targets = estimate_advantages(steps, columns, unseen, gamma, lam)
     return advantages, targets
 
 
@@ -89,7 +91,8 @@ class _Steps(NamedTuple):
         shape, columns = np.shape(rollout.rewards), []
         for name in cls._fields:
             own = shape[:2] if name in ("done", "faulted") else shape
-            array = np.broadcast_to(getattr(rollout, name), own)
+            if np.shape(array := getattr(rollout, name)) != own:
+                array = np.broadcast_to(array, own)
             columns.append(np.ascontiguousarray(array, np.float32 if name == "rewards" else bool))
         return cls(*columns)
 
@@ -98,11 +101,6 @@ def _never_vary(values: np.ndarray, where: np.ndarray) -> np.ndarray:
     """For each agent. A critic that tells its blank frames apart reads more than the blanks."""
     found = [values[..., agent][where[..., agent]] for agent in range(values.shape[-1])]
     return np.array([np.allclose(own, own[:1], 1e-4, 1e-6, equal_nan=True) for own in found])
-
-
-def _at_latest_move(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    steps = np.arange(len(values))[:, None, None]
-    return np.take_along_axis(values, np.maximum.accumulate(np.where(valid, steps, 0)), 0)
 
 
 def _by_agent(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:

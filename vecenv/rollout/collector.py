@@ -10,6 +10,7 @@ import numpy as np
 from vecenv.arguments import flag, require_int
 from vecenv.errors import ConfigError
 from vecenv.rollout.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
+from vecenv.rollout.recycler import Recycler
 from vecenv.rollout.rollout import Rollout
 from vecenv.rollout.storage import Storage
 from vecenv.runner.batch import Batch, concatenated, parts_of, taken
@@ -34,6 +35,10 @@ class _Part:
     rows: slice | np.ndarray
     batch: Batch
     first: np.ndarray
+
+    def take(self, batch: Batch, step: int, storage: Storage) -> None:
+        self.batch, self.first = batch, batch.done
+        storage.put_results((step, self.rows), parts_of(batch))
 
 
 class Collector:
@@ -85,6 +90,7 @@ class Collector:
             self._turns = [(engine.everyone[rows].copy(), rows) for rows in halves]
         self._parts: list[_Part] = []
         self._left_at: int | None = None
+        self._memory = Recycler()
         if engine.loaded_at is None:
             engine.notes.setdefault(COLLECTED_UNTIL, 0)
 
@@ -105,9 +111,14 @@ class Collector:
             if not self._take_over_loaded():
                 self._reset()
         self._left_at = None
-        storage = Storage(engine.reader, steps, len(engine.everyone))
+        storage = Storage(engine.reader, steps, len(engine.everyone), self._memory)
         with CancelOnError(engine):
-            (self._play_first_ready if self._first_ready else self._play_in_turns)(steps, storage)
+            if self._first_ready:
+                self._play_first_ready(steps, storage)
+            elif len(self._parts) > 1:
+                self._play_in_turns(steps, storage)
+            else:
+                self._play_together(steps, storage)
         for part in self._parts:
             storage.put_frame((steps, part.rows), parts_of(part.batch), part.first)
         self._left_at, engine.notes[COLLECTED_UNTIL] = engine.version, engine.totals().steps
@@ -137,20 +148,25 @@ class Collector:
         for ids, rows in self._turns:
             self._parts.append(_Part(ids, rows, self._engine.reset(ids), np.ones(len(ids), bool)))
 
-    def _play_in_turns(self, steps: int, storage: Storage) -> None:
-        for part in self._parts:
-            self._act(part, 0, storage)
+    def _play_together(self, steps: int, storage: Storage) -> None:
+        engine, (part,) = self._engine, self._parts
         for step in range(steps):
+            actions = self._ask(part, step, storage)
+            del part.batch  # so that the step gets the same block, which is still in the cache
+            part.take(engine.step(actions, part.ids, SAME_STEP), step, storage)
+
+    def _play_in_turns(self, steps: int, storage: Storage) -> None:
+        engine = self._engine
+        for step in range(steps + 1):
             for part in self._parts:
-                part.batch = batch = self._engine.wait(part.ids)
-                part.first = batch.done
-                storage.put_results((step, part.rows), parts_of(batch))
-                if step + 1 < steps:
-                    self._act(part, step + 1, storage)
+                if step > 0:
+                    part.take(engine.wait(part.ids), step - 1, storage)
+                if step < steps:
+                    engine.send(self._ask(part, step, storage), part.ids, SAME_STEP, together=True)
 
     def _play_first_ready(self, steps: int, storage: Storage) -> None:
         engine, (everyone,) = self._engine, self._parts
-        self._act(everyone, 0, storage)
+        engine.send(self._ask(everyone, 0, storage), everyone.ids, SAME_STEP)
         played, playing = np.zeros(len(everyone.ids), np.int64), len(everyone.ids)
         last_rows: list[Batch] = []
         while playing:
@@ -162,16 +178,21 @@ class Collector:
                 last_rows.append(taken(batch, last))
                 batch, step, playing = taken(batch, ~last), step[~last], playing - last.sum()
             if len(ids := parts_of(batch).envs):
-                self._act(_Part(ids, ids, batch, batch.done), step, storage)
+                part = _Part(ids, ids, batch, batch.done)
+                engine.send(self._ask(part, step, storage), ids, SAME_STEP)
         everyone.batch, engine.presenter.latest = concatenated(last_rows), everyone.ids
         everyone.first = everyone.batch.done
 
-    def _act(self, part: _Part, step: Any, storage: Storage) -> None:
+    def _ask(self, part: _Part, step: Any, storage: Storage) -> Any:
         at, count = (step, part.rows), len(part.ids)
         storage.put_frame(at, parts_of(part.batch), part.first)  # before the policy can edit it
         tell_of_resets(self._on_reset, part.batch, part.first)
         actions, extras = ask(self._policy, part.batch, self._engine)
         # Before the step, because these may be views of a batch that is only lent.
         storage.put_given("extras", at, map_arrays(to_array, extras) if extras else {}, count)
-        self._engine.send(actions, part.ids, SAME_STEP, together=not self._first_ready)
-        storage.put_given("actions", at, actions, count)
+        try:
+            storage.put_given("actions", at, actions, count)
+        except ConfigError:
+            self._engine.splitter.split(actions, count)  # which has more to say, if it objects too
+            raise
+        return actions

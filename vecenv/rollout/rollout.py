@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,28 @@ import numpy as np
 from vecenv.table.episodes import Episode
 
 
-class _BuiltOnUse:
-    """A field that may be given a function, which is called when the field is first read."""
+class Later:
+    """A field's value, which is built when it is first read."""
 
-    def __set_name__(self, owner: type, name: str) -> None:
+    def __init__(self, build: Callable[..., Any], *arguments: Any) -> None:
+        self._build, self._arguments = build, arguments
+
+    @functools.cached_property
+    def value(self) -> Any:
+        return self._build(*self._arguments)
+
+
+class _MayBeLater:
+    """A field that may be given a `Later`."""
+
+    def __init__(self, name: str) -> None:
         self._name = name
 
     def __get__(self, rollout: Any, owner: type) -> Any:
         if rollout is None:
-            raise AttributeError(self._name)  # so the field has no default
-        if callable(value := vars(rollout)[self._name]):
-            value = vars(rollout)[self._name] = value()
+            return self
+        if isinstance(value := vars(rollout)[self._name], Later):
+            value = vars(rollout)[self._name] = value.value
         return value
 
     def __set__(self, rollout: Any, value: Any) -> None:
@@ -91,13 +104,21 @@ class Rollout:
     last_state: Any
     last_avail_actions: Any
     last_alive: np.ndarray
-    episodes: list[Episode] = _BuiltOnUse()  # type: ignore[assignment]
+    episodes: list[Episode]
     action_masks: Any = None
     final_action_masks: Any = None
     last_action_masks: Any = None
     # (T, E, A). In the frame that a step leads to, this agent does not act and sees only zeros.
     _unseen: np.ndarray | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in list(vars(self))}
+
     def __repr__(self) -> str:
         steps, envs, agents = self.rewards.shape
         return f"Rollout(steps={steps}, envs={envs}, agents={agents}, extras={list(self.extras)})"
+
+
+for _field in fields(Rollout):
+    if _field.name.startswith(("final_", "episodes", "_unseen")):
+        setattr(Rollout, _field.name, _MayBeLater(_field.name))

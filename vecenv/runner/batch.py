@@ -115,7 +115,6 @@ class Batch:
     them from `groups`, or pass `pad=True` to `make`.
 
     Attributes:
-        env_ids: (E,) int64. Which env each row is.
         state: (E, ...). The global state, or `None` if the game has none or `state=False`.
         rewards: (E, A) float32. What each agent got on this step.
         terminated: (E, A) bool. True on the step on which the game's rules end that agent's
@@ -133,7 +132,7 @@ class Batch:
         self._parts = parts
         self._reader, self._frame = reader, frame = parts.reader, parts.frame
         self.rewards, self.terminated, self.truncated, self.done, self.faulted = parts.results
-        self.alive, self.acting, self.env_ids = frame[ALIVE], frame[ACTING], parts.envs.copy()
+        self.alive, self.acting = frame[ALIVE], frame[ACTING]
         self.state = reader.state(frame)
         if (name := reader.plain) is not None:  # quicker now than on demand
             self.obs, self.avail_actions = reader.obs(frame, name), reader.avail(frame, name)
@@ -144,6 +143,11 @@ class Batch:
     def __repr__(self) -> str:
         groups = list(self._reader.groups)
         return f"Batch(envs={len(self)}, groups={groups}, done={int(self.done.sum())})"
+
+    @cached_property
+    def env_ids(self) -> np.ndarray:
+        """Which env each row is, (E,) int64."""
+        return self._parts.envs.copy()
 
     @cached_property
     def groups(self) -> dict[str, GroupBatch]:

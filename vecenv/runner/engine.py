@@ -254,7 +254,8 @@ class Engine:
         arrays = self.splitter.split(actions, len(ids))
         if not len(ids):
             return
-        self._actions.write(arrays, ids, self.envs.rows_of(ids), pick(states.shown, ids))
+        shown = states.shown if ids is self.everyone else pick(states.shown, ids)
+        self._actions.write(arrays, ids, self.envs.rows_of(ids), shown)
         self.guard.unfinished = ids
         ordered = self._ordered(ids)
         block = self.presenter.reserve_block(ids) if together and ordered is ids else NO_BLOCK
@@ -265,7 +266,7 @@ class Engine:
         """For envs that `send` has stepped. If that has failed, they all need a reset."""
         with self.guard:
             self.scheduler.check_open()
-            if len(self._states.select(ids, self._states.awaited, False)):
+            if self._states.count(ids, self._states.awaited, False):
                 raise NotSteppingError(
                     "step_wait() needs every env to be stepping; call step_async() first, "
                     "or use recv() after send()"

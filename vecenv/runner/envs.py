@@ -239,6 +239,17 @@ class Envs:
 
     # Failures.
 
+    def take_error(self, env: int) -> VecEnvError:
+        """Ends the wait for this env. An interrupt's is one error for all that it has stopped."""
+        error, envs = self.errors[env], [env]
+        if isinstance(error, NotSteppingError):
+            envs = [each for each, own in self.errors.items() if isinstance(own, NotSteppingError)]
+            error = NotSteppingError(f"{error}; reset() env {', env '.join(map(str, envs))}")
+        for each in envs:
+            del self.errors[each]
+        self.states.awaited[envs] = False
+        return error
+
     def note_failure(self, env: int, failure: Failure, reply: Reply) -> Failure:
         """Note what it does to the episode and to the caller. Gives it with any trace."""
         states, work, row = self.states, self.states.work[env], self.states.playing[env]
@@ -252,7 +263,7 @@ class Envs:
         if failure.code is FailureCode.INTERRUPTED:
             states.episode[env] = NO_EPISODE
             if states.awaited[env]:
-                self.errors[env] = NotSteppingError(f"{failure.cause}; reset() env {env}")
+                self.errors[env] = NotSteppingError(failure.cause)
         elif failure.kind is FailureKind.ERROR or (failure.phase is Phase.CALL and failure.blamed):
             message = f"env {self.settings.first_env + env}: {failure.cause}"
             self.errors[env] = explained(GameError, message, env, failure)

@@ -14,7 +14,7 @@ from vecenv.supervisor.interrupts import Hold, hold, process_id, release
 
 
 class Guard:
-    """A context that holds signals, and closes the games on a `RestartLimitError`. It may be nested.
+    """A context that holds signals, and closes the games on a `RestartLimitError`. It may nest.
 
     Args:
         take_back: Makes a batch be handed over again.

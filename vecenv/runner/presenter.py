@@ -11,7 +11,7 @@ from vecenv.runner.envs import Envs
 from vecenv.runner.objects import ObjectTable
 from vecenv.runner.states import IDLE, RUNNING
 from vecenv.table.blocks import NO_BLOCK, Blocks
-from vecenv.table.field import Field, is_run, take_rows
+from vecenv.table.field import Field, build, is_run, take_rows
 from vecenv.table.kernels import is_ascending
 from vecenv.table.layout import ACTING, Frame, zeroed
 from vecenv.table.table import pick
@@ -37,7 +37,8 @@ class Presenter:
     ) -> None:
         settings = self._envs.settings
         self._table, self._reader, self._objects = self._envs.table, reader, objects
-        self._blocks: Any = blocks if settings.copy and not settings.standby else None
+        lends = blocks is not None and blocks.are_worthwhile
+        self._blocks: Any = blocks if lends and settings.copy and not settings.standby else None
         self._rows_of = take_rows if settings.copy else _borrow_rows
 
     def reserve_block(self, ids: np.ndarray) -> int:
@@ -87,9 +88,8 @@ class Presenter:
         if len(ended):
             last_frames = take_rows(table.final, pick(states.answered, pick(ids, ended)))
         if len(recorded):
-            if not is_ascending(
-                finished := pick(ids, recorded)
-            ):  # they are counted in order of env
+            finished = pick(ids, recorded)
+            if not is_ascending(finished):  # they are counted in order of env
                 recorded, finished = recorded[finished.argsort()], np.sort(finished)
             episodes = self._count_episodes(finished)
         if self._objects is not None:
@@ -103,12 +103,12 @@ class Presenter:
                 states.select(ids, states.episode, RUNNING), are_all
             )
         rest = ended, last_frames, recorded, episodes, infos, reset_infos
-        return Batch(Parts(self._reader, ids, frame, results, *rest))
+        return Batch(build(Parts, (self._reader, ids, frame, results, *rest)))
 
     def _count_episodes(self, ids: np.ndarray) -> Any:
         states, recorder = self._states, self._envs.recorder
         episodes = states.take_records(ids, recorder.tags)
-        counted = len(states.select(ids, states.counted, True))
+        counted = states.count(ids, states.counted, True)
         if counted == len(ids):
             recorder.add_episodes(episodes)
         elif counted:

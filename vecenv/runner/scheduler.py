@@ -21,7 +21,6 @@ from vecenv.errors import (
     GameError,
     NotSteppingError,
     Phase,
-    VecEnvError,
 )
 from vecenv.hosts import Host
 from vecenv.runner.envs import Envs, one
@@ -44,7 +43,8 @@ from vecenv.runner.states import (
 from vecenv.supervisor.forwarded_logs import LogRelay
 from vecenv.supervisor.interrupts import deliver
 from vecenv.table.blocks import NO_BLOCK
-from vecenv.worker.commands import Call, Command, Reply, Request, Step
+from vecenv.table.field import build
+from vecenv.worker.commands import NO_ROWS, Call, Command, Reply, Request, Step
 
 logger = logging.getLogger("vecenv")
 
@@ -61,7 +61,7 @@ class Scheduler:
     """
 
     def __init__(self, host: Host, envs: Envs, logs: LogRelay) -> None:
-        self.everyone = np.arange(envs.settings.num_envs, dtype=np.int64)
+        self.everyone = envs.states.everyone
         self.objects: ObjectTable | None = None
         self.on_abandon: Callable[[], None] = lambda: None
         self.closed = False
@@ -154,7 +154,7 @@ class Scheduler:
         envs, rows = self._envs, self._envs.rows_of(ids)
         self._states.aim(ids, rows)
         resets = mode == SAME_STEP and self._standbys is None
-        self._host.submit(Step(rows, resets, envs.all_infos, block))
+        self._host.submit(build(Step, (rows, resets, envs.all_infos, block, NO_ROWS, 0)))
         if self._standbys is not None:
             self._standbys.refresh(ids)
             self._plans.advance()
@@ -315,9 +315,7 @@ class Scheduler:
 
     def raise_error(self, ids: np.ndarray) -> None:
         if self._envs.errors and (env := self._first_error(ids)) is not None:
-            error: VecEnvError = self._envs.errors.pop(env)
-            self._states.awaited[env] = False
-            raise error
+            raise self._envs.take_error(env)
 
     def _poll(self, timeout_s: float | None, wanted: int) -> None:
         """Take in the replies that have come."""

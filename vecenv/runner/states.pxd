@@ -1,5 +1,5 @@
 cimport cython
-from vecenv.table.field cimport Flat, build, new_longs, take_rows
+from vecenv.table.field cimport Flat, build, is_run, new_longs, take_rows
 from vecenv.table.table cimport Table, pick
 
 cdef int _NO_EPISODE, _RUNNING, _FINISHED, _CUT, _ENDED, _NEXT_READY, _STEP, _SAME_STEP, _DISABLED
@@ -8,21 +8,26 @@ cdef int _NO_EPISODE, _RUNNING, _FINISHED, _CUT, _ENDED, _NEXT_READY, _STEP, _SA
 cdef class EnvStates:
     cdef readonly object episode, work, mode, awaited, counted, is_over, seeds_episodes, has_record
     cdef readonly object block, index, upcoming, serials, failures, playing, answered, shown
+    cdef readonly object everyone
     cdef readonly list seeds, asked
     cdef object _record_index, _steps
     cdef list _record_seeds, _unused_seeds
     cdef Table _table
     cpdef attach(self, Table table, steps, list unused_seeds)
-    @cython.locals(found=int)
+    cdef Py_ssize_t _span(self, envs) except -1
+    @cython.locals(count=cython.int, env=Py_ssize_t)
+    cpdef Py_ssize_t count(self, envs, column, unsigned char value) except -1
+    cpdef select(self, envs, column, unsigned char value)
+    @cython.locals(count=Py_ssize_t, place=Py_ssize_t)
+    cdef _places(self, envs, column, unsigned char value)
     cpdef bint are_running(self, envs) except -1
-    @cython.locals(count=Py_ssize_t)
     cpdef Py_ssize_t count_busy(self, envs) except -1
-    @cython.locals(count=Py_ssize_t)
-    cpdef select(self, envs, column, int value)
+    @cython.locals(env=Py_ssize_t)
+    cdef _fill(self, envs, column, unsigned char value)
     cpdef await_step(self, envs, int mode, bint counted, long long block)
     @cython.locals(
         past_first=Py_ssize_t, past_second=Py_ssize_t, best=Py_ssize_t, first=Py_ssize_t,
-        other=Py_ssize_t,
+        other=Py_ssize_t, place=Py_ssize_t,
     )
     cpdef aim(self, envs, rows)
     cpdef note_steps(self, envs)
@@ -30,8 +35,9 @@ cdef class EnvStates:
     cpdef end_steps(self, envs)
     cpdef end_resets(self, envs)
     cpdef begin(self, Py_ssize_t env, long long index, seed)
-    @cython.locals(num_ended=Py_ssize_t, num_recorded=Py_ssize_t, differ=bint)
+    @cython.locals(env=Py_ssize_t, key=Py_ssize_t, block=int, last_frames=dict)
     cpdef tuple show(self, envs)
+    cdef dict _show_unusual(self, envs)
     cdef _cut(self, Py_ssize_t env)
-    cdef _show_final(self, Py_ssize_t env)
+    cdef Py_ssize_t _show_final(self, Py_ssize_t env) except -1
     cpdef take_records(self, envs, list tags)

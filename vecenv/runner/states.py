@@ -10,7 +10,7 @@ import numpy as np
 from vecenv.spec.seeding import episode_seed
 from vecenv.table.blocks import NO_BLOCK
 from vecenv.table.episodes import Episodes
-from vecenv.table.field import Flat, build, new_longs, take_rows
+from vecenv.table.field import Flat, build, is_run, new_longs, take_rows
 from vecenv.table.table import SLOTS, Table, pick
 
 # `episode`: where the env's episode stands, as far as the caller has been told.
@@ -34,6 +34,9 @@ DISABLED = _DISABLED = 2
 class EnvStates:
     """The methods take arrays of distinct env ids. A *place* is a position in such an array.
 
+    Their loops go over *spans* of consecutive envs, so that C can take many in one instruction:
+    one span if all are consecutive, or else one for each env.
+
     Attributes:
         awaited: The caller waits for the env's next row.
         counted: Its latest step goes into the statistics.
@@ -51,14 +54,15 @@ class EnvStates:
     """
 
     def __init__(self, count: int, games_per_env: int, mode: int) -> None:
-        self.episode, self.work, self.mode = np.zeros((3, count), np.uint8)
+        self.everyone = np.arange(count, dtype=np.int64)
+        self.episode, self.work, self.mode, self.block = np.zeros((4, count), np.uint8)
         flags = np.zeros((5, count), bool)
         self.awaited, self.counted, self.is_over, self.seeds_episodes, self.has_record = flags
-        numbers = np.zeros((6, count), np.int64)
-        self.block, self.index, self.upcoming, self.serials, self.failures = numbers[:5]
-        self._record_index = numbers[5]
+        numbers = np.zeros((5, count), np.int64)
+        self.index, self.upcoming, self.serials, self.failures, self._record_index = numbers
         self.playing = np.arange(count, dtype=np.int64) * games_per_env
-        self.answered, self.shown = self.playing.copy(), self.playing.copy()
+        self.answered = self.playing.copy() if games_per_env > 1 else self.playing
+        self.shown = self.playing.copy()
         self.seeds: list[Any] = [None] * count
         self.asked: list[Any] = [None] * count
         self._record_seeds: list[Any] = [None] * count
@@ -68,37 +72,53 @@ class EnvStates:
         """`show` adds to the totals in `steps`, and strikes off the seeds that resets have used."""
         self._table, self._steps, self._unused_seeds = table, steps, unused_seeds
 
-    def are_running(self, envs: np.ndarray) -> bool:
-        """Whether all are in an episode, or at its end, and wait for their next step."""
-        chosen, episode = Flat.i64(envs), Flat.u8(self.episode)
-        awaited, work, found = Flat.u8(self.awaited), Flat.u8(self.work), 0
-        for place in range(len(envs)):
-            env = chosen[place]
-            found |= awaited[env] | work[env] | (episode[env] != _RUNNING)
-        return found == 0
+    def _span(self, envs: np.ndarray) -> int:
+        """The length of each span. Span i begins with `envs[i]`."""
+        return len(envs) if envs is self.everyone or is_run(envs) else 1
 
-    def count_busy(self, envs: np.ndarray) -> int:
-        chosen, work, count = Flat.i64(envs), Flat.u8(self.work), 0
-        for place in range(len(envs)):
-            count += work[chosen[place]] != 0
+    def count(self, envs: np.ndarray, column: np.ndarray, value: int) -> int:
+        """How many of `envs` have this value in one of the byte columns."""
+        chosen, values, span, count = Flat.i64(envs), Flat.u8(column), self._span(envs), 0
+        for place in range(len(envs) // span):
+            for env in range(chosen[place], chosen[place] + span):
+                count += values[env] == value
         return count
 
     def select(self, envs: np.ndarray, column: np.ndarray, value: int) -> np.ndarray:
-        """Those of `envs` that have this value in one of the byte columns."""
-        found, count = new_longs(len(envs)), 0
-        chosen, values, to = Flat.i64(envs), Flat.u8(column), Flat.i64(found)
-        for place in range(len(envs)):
-            to[count] = chosen[place]
+        """Those that `count` counts."""
+        return pick(envs, self._places(envs, column, value))
+
+    def _places(self, envs: np.ndarray, column: np.ndarray, value: int) -> np.ndarray:
+        wanted, count, place = self.count(envs, column, value), 0, 0
+        places = new_longs(wanted)
+        chosen, values, found = Flat.i64(envs), Flat.u8(column), Flat.i64(places)
+        while count < wanted:  # with no branch on the value, which would be hard to predict
+            found[count] = place
             count += values[chosen[place]] == value
-        return found[:count]
+            place += 1
+        return places
+
+    def are_running(self, envs: np.ndarray) -> bool:
+        """Whether all are in an episode, or at its end, and wait for their next step."""
+        if self.count(envs, self.awaited, True) or self.count_busy(envs):
+            return False
+        return self.count(envs, self.episode, _RUNNING) == len(envs)
+
+    def count_busy(self, envs: np.ndarray) -> int:
+        return len(envs) - self.count(envs, self.work, 0)
+
+    def _fill(self, envs: np.ndarray, column: np.ndarray, value: int) -> None:
+        chosen, values, span = Flat.i64(envs), Flat.u8(column), self._span(envs)
+        for place in range(len(envs) // span):
+            for env in range(chosen[place], chosen[place] + span):
+                values[env] = value
 
     def await_step(self, envs: np.ndarray, mode: int, counted: bool, block: int) -> None:
-        chosen, awaited, work = Flat.i64(envs), Flat.u8(self.awaited), Flat.u8(self.work)
-        modes, counts, blocks = Flat.u8(self.mode), Flat.u8(self.counted), Flat.i64(self.block)
-        for place in range(len(envs)):
-            env = chosen[place]
-            awaited[env], work[env], modes[env] = True, _STEP, mode
-            counts[env], blocks[env] = counted, block
+        self._fill(envs, self.awaited, True)
+        self._fill(envs, self.work, _STEP)
+        self._fill(envs, self.mode, mode)
+        self._fill(envs, self.counted, counted)
+        self._fill(envs, self.block, block)
 
     def aim(self, envs: np.ndarray, rows: np.ndarray) -> None:
         """Choose for the next frame of each of these envs' rows a slot that the env does not show.
@@ -106,51 +126,50 @@ class EnvStates:
         If possible all get the same slot, so that their frames can be copied at once.
         """
         chosen, own, shown = Flat.i64(envs), Flat.i64(rows), Flat.i64(self.shown)
-        targets, size = Flat.i64(self._table.targets), self._table.num_rows
+        targets, size, count = Flat.i64(self._table.targets), self._table.num_rows, len(envs)
         past_first = past_second = 0
-        for place in range(len(envs)):
+        for place in range(count):
             past_first += shown[chosen[place]] >= size
             past_second += shown[chosen[place]] >= 2 * size
-        showing = len(envs) - past_first, past_first - past_second, past_second
+        showing = count - past_first, past_first - past_second, past_second
         best = 0 if showing[0] <= min(showing[1], showing[2]) else 1 + (showing[1] > showing[2])
         first, other = best * size, (best + 1) % SLOTS * size
-        for place in range(len(envs)):
-            is_shown = first <= shown[chosen[place]] < first + size
-            targets[own[place]] = (other if is_shown else first) + own[place]
+        for place in range(count):
+            targets[own[place]] = first + own[place]
+        for place in range(count if min(showing[0], showing[1], showing[2]) else 0):
+            if first <= shown[chosen[place]] < first + size:
+                targets[own[place]] = other + own[place]
 
     def note_steps(self, envs: np.ndarray) -> None:
         """Take note of the results that their games have written."""
-        chosen, playing, answered = Flat.i64(envs), Flat.i64(self.playing), Flat.i64(self.answered)
+        chosen, rows = Flat.i64(envs), envs
+        if self.answered is not self.playing:
+            self.answered[envs] = rows = pick(self.playing, envs)
+        places = self._places(rows, self._table.finished, True)
+        found, playing = Flat.i64(places), Flat.i64(self.playing)
         finished, has_record = Flat.u8(self._table.finished), Flat.u8(self.has_record)
         is_over, failures = Flat.u8(self.is_over), Flat.i64(self.failures)
-        serials, index, kept = (
-            Flat.i64(self.serials),
-            Flat.i64(self.index),
-            Flat.i64(self._record_index),
-        )
-        for place in range(len(envs)):
-            env = chosen[place]
-            answered[env] = row = playing[env]
-            if finished[row]:
-                finished[row], has_record[env], is_over[env], failures[env] = False, True, True, 0
-                kept[env], self._record_seeds[env] = index[env], self.seeds[env]
-                serials[env] += 1
+        serials, index = Flat.i64(self.serials), Flat.i64(self.index)
+        kept = Flat.i64(self._record_index)
+        for place in range(len(places)):
+            env = chosen[found[place]]
+            finished[playing[env]], has_record[env], is_over[env] = False, True, True
+            kept[env], self._record_seeds[env], failures[env] = index[env], self.seeds[env], 0
+            serials[env] += 1
 
     def end_steps(self, envs: np.ndarray) -> np.ndarray:
         """After `note_steps`. Gives the envs in which the step has begun another episode."""
-        chosen, work, modes = Flat.i64(envs), Flat.u8(self.work), Flat.u8(self.mode)
-        is_over, has_record = Flat.u8(self.is_over), Flat.u8(self.has_record)
+        self._fill(envs, self.work, 0)
+        over, count = self.select(envs, self.is_over, True), 0
+        found, modes, has_record = Flat.i64(over), Flat.u8(self.mode), Flat.u8(self.has_record)
         is_seeded, index = Flat.u8(self.seeds_episodes), Flat.i64(self.index)
-        begun, count = new_longs(len(envs)), 0
-        found = Flat.i64(begun)
-        for place in range(len(envs)):
-            env = chosen[place]
-            work[env] = 0
-            if is_over[env] and (modes[env] == _SAME_STEP or not has_record[env]):
+        for place in range(len(over)):
+            env = found[place]
+            if modes[env] == _SAME_STEP or not has_record[env]:
                 seed = episode_seed(self.seeds[env], 1) if is_seeded[env] else None
                 self.begin(env, index[env] + 1, seed)
                 found[count], count = env, count + 1
-        return begun[:count]
+        return over if count == len(over) else over[:count]
 
     def end_resets(self, envs: np.ndarray) -> None:
         chosen, work, upcoming = Flat.i64(envs), Flat.u8(self.work), Flat.i64(self.upcoming)
@@ -168,58 +187,71 @@ class EnvStates:
 
         Gives the places of those that are done, of those with a record, and the block of them all.
         """
-        table, chosen, episode = self._table, Flat.i64(envs), Flat.u8(self.episode)
-        awaited, counted = Flat.u8(self.awaited), Flat.u8(self.counted)
-        modes, has_record = Flat.u8(self.mode), Flat.u8(self.has_record)
-        playing, answered = Flat.i64(self.playing), Flat.i64(self.answered)
-        shown, blocks, steps = Flat.i64(self.shown), Flat.i64(self.block), Flat.i64(self._steps)
-        targets, done = Flat.i64(table.targets), Flat.u8(table.done.array)
-        ended, recorded, num_ended, num_recorded = new_longs(len(envs)), new_longs(len(envs)), 0, 0
-        ended_at, recorded_at, differ = Flat.i64(ended), Flat.i64(recorded), False
+        table, chosen, span = self._table, Flat.i64(envs), self._span(envs)
+        episode, modes = Flat.u8(self.episode), Flat.u8(self.mode)
+        counted, steps, shown = Flat.u8(self.counted), Flat.i64(self._steps), Flat.i64(self.shown)
+        playing, targets = Flat.i64(self.playing), Flat.i64(table.targets)
+        for place in range(len(envs) // span):
+            for env in range(chosen[place], chosen[place] + span):
+                steps[env] += counted[env]
+        last_frames = {}
+        if self.count(envs, self.episode, _RUNNING) < len(envs):
+            last_frames = self._show_unusual(envs)
+        for place in range(len(envs) // span):
+            for env in range(chosen[place], chosen[place] + span):
+                shown[env] = targets[playing[env]]
+        self._fill(envs, self.awaited, False)
+        rows = envs if self.answered is self.playing else pick(self.answered, envs)
+        ended = self._places(rows, table.done.array, True)
+        ended_at = Flat.i64(ended)
+        for place in range(len(ended)):
+            env = chosen[ended_at[place]]
+            episode[env] = _RUNNING if modes[env] == _SAME_STEP else _ENDED
+        for key, frame in last_frames.items():
+            shown[key], episode[key] = frame, _ENDED if modes[key] == _DISABLED else _NEXT_READY
+        recorded = ended
+        if len(ended):
+            recorded = pick(ended, self._places(pick(envs, ended), self.has_record, True))
+        block = Flat.u8(self.block)[chosen[0]] if len(envs) else NO_BLOCK
+        is_shared = self.count(envs, self.block, block) == len(envs)
+        return ended, recorded, block if is_shared else NO_BLOCK
+
+    def _show_unusual(self, envs: np.ndarray) -> dict[int, int]:
+        """Prepare the rows that follow a reset or a fault. Gives the frames that are no targets."""
+        chosen, episode, answered = Flat.i64(envs), Flat.u8(self.episode), Flat.i64(self.answered)
+        counted, steps, modes = Flat.u8(self.counted), Flat.i64(self._steps), Flat.u8(self.mode)
+        done, last_frames = Flat.u8(self._table.done.array), {}
         for place in range(len(envs)):
             env = chosen[place]
-            state, row = episode[env], answered[env]
-            if state in (_RUNNING, _FINISHED):  # no other row is a move
-                steps[env] += counted[env]
-            elif state == _CUT:
+            state, episode[env] = episode[env], _RUNNING
+            if state == _RUNNING:
+                continue
+            if state != _FINISHED:
+                steps[env] -= counted[env]  # the row is no move
+                self._table.clear_results(answered[env])
+            if state == _CUT:
                 self._cut(env)
-            else:
-                table.clear_results(row)
-                if state == _NO_EPISODE:
-                    self._unused_seeds[env] = None
-            awaited[env], episode[env] = False, _RUNNING
-            differ |= blocks[env] != blocks[chosen[0]]
-            if done[row]:
-                ended_at[num_ended], num_ended = place, num_ended + 1
-                if has_record[env]:
-                    recorded_at[num_recorded], num_recorded = place, num_recorded + 1
-                if modes[env] != _SAME_STEP:
-                    episode[env] = _ENDED
-                    if state != _RUNNING:  # its game is a new one
-                        self._show_final(env)
-                        continue
-            shown[env] = targets[playing[env]]
-        block = NO_BLOCK if differ or not len(envs) else blocks[chosen[0]]
-        return ended[:num_ended], recorded[:num_recorded], block
+            elif state == _NO_EPISODE:
+                self._unused_seeds[env] = None
+            if done[answered[env]] and modes[env] != _SAME_STEP:  # its game is a new one
+                last_frames[env] = self._show_final(env)
+        return last_frames
 
     def _cut(self, env: int) -> None:
         """Write the results of an episode that a fault has cut short, from its last good frame."""
         table, row, last = self._table, Flat.i64(self.answered)[env], Flat.i64(self.shown)[env]
         table.keep_as_final(row, last)
-        table.clear_results(row)
         table.done.fill(row, True)
         table.truncated.copy_row(row, table.in_episode, last)
 
-    def _show_final(self, env: int) -> None:
-        """Show the ended episode's last frame, and leave the next one's first in the target."""
+    def _show_final(self, env: int) -> int:
+        """Put the ended episode's last frame in a spare slot, and give its number."""
         table, row, shown = self._table, Flat.i64(self.answered)[env], Flat.i64(self.shown)
         spare = row
         while spare == shown[env] or spare == Flat.i64(table.targets)[row]:
             spare += table.num_rows
         table.show_final(spare, row)
-        shown[env] = spare
-        if Flat.u8(self.mode)[env] != _DISABLED:
-            Flat.u8(self.episode)[env] = _NEXT_READY
+        return spare
 
     def take_records(self, envs: np.ndarray, tags: list[Any]) -> Episodes:
         chosen, has_record = Flat.i64(envs), Flat.u8(self.has_record)

@@ -11,6 +11,8 @@ import numpy as np
 
 def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Call `function` on the matching arrays of values with one structure. `None` stays `None`."""
+    if type(first) is np.ndarray:
+        return function(first, *others)
     if first is None:
         return None
     if isinstance(first, Mapping):

@@ -17,10 +17,10 @@ import numpy as np
 from vecenv.table.field import Field
 from vecenv.table.layout import Layout, carve, size_bytes
 
+SMALLEST_BYTES = 1 << 16  # less is copied more quickly than a block is lent
 # A loop holds one batch while the next is written, and one with halves holds twice that. A caller
 # who keeps more gets copies of its own making.
-BLOCKS = 4
-NO_BLOCK = -1
+BLOCKS = NO_BLOCK = 4  # the blocks' numbers are those below it
 
 
 def block_bytes(layout: Layout) -> int:
@@ -46,12 +46,15 @@ class Block:
         return sys.getrefcount(self._bytes) > self._unlent + own
 
     def lend(self, count: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The frame and the results of a step of `count` rows."""
+        """The frame and the results of a step of `count` rows.
+
+        The results are copies, since callers keep lists of those, which would hold every block.
+        """
         if (arrays := self._shapes.get(count)) is None:
             arrays = carve(self._columns, count, self._bytes)
             self._shapes = {count: arrays}
-        views = list(map(np.ndarray.view, arrays))
-        return views[: self._split], views[self._split :]
+        frame, results = arrays[: self._split], arrays[self._split :]
+        return list(map(np.ndarray.view, frame)), list(map(np.ndarray.copy, results))
 
 
 def _fields(layout: Layout, memory: Any, count: int) -> tuple[list[Field], list[Field]]:
@@ -68,6 +71,7 @@ class Blocks:
     """
 
     def __init__(self, layout: Layout, provide: Callable[[int], Any] | None = None) -> None:
+        self.are_worthwhile = block_bytes(layout) >= SMALLEST_BYTES
         self.reserved: set[int] = set()
         self.made: dict[int, Block] = {}
         self._layout = layout

@@ -26,7 +26,7 @@ cdef class Field:
             return (<long long*>self.bytes_at(row))[place]
         return self._integer(row, place)
 
-    cpdef bint is_blank(self, Py_ssize_t row, Py_ssize_t item) except -1
+    cpdef bint is_blank(self, Py_ssize_t item) except -1
     cpdef object item(self, Py_ssize_t row, Py_ssize_t item)
     cpdef object row(self, Py_ssize_t row)
     cpdef Py_ssize_t copy_into(self, Py_ssize_t row, bytearray target, Py_ssize_t offset) except -1
@@ -37,6 +37,7 @@ cdef class Field:
     cpdef fill(self, Py_ssize_t row, int byte)
     cpdef clear_rows(self, Py_ssize_t row, Py_ssize_t count)
     cpdef clear_item(self, Py_ssize_t row, Py_ssize_t item)
+    cpdef fill_items(self, object items, Py_ssize_t count, object value)
     cpdef copy_row(self, Py_ssize_t row, Field source, Py_ssize_t source_row)
     cpdef copy_rows(self, Py_ssize_t row, Field source, Py_ssize_t source_row, Py_ssize_t count)
     cpdef object lend_item(self, Py_ssize_t row, Py_ssize_t item)
@@ -55,6 +56,8 @@ cdef class Flat:
 cpdef object new_longs(Py_ssize_t count)
 cpdef list take_rows(list fields, object rows)
 cpdef copy_rows(list targets, object places, list sources, object rows)
+cpdef copy_run(list targets, Py_ssize_t place, list sources, Py_ssize_t row, Py_ssize_t count)
+cpdef put_away(list columns, tuple at, list arrays)
 cpdef bint is_run(object rows) except -1
 cpdef build(type kind, tuple values)
 cpdef tuple values_of(named)

@@ -5,6 +5,7 @@ These are the core's primitives: they move numbers and hold no rule.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,9 @@ class Field:
         """The number at `place` in the flattened row."""
         return int(self._flat.item(row, place))
 
-    def is_blank(self, row: int, item: int) -> bool:
-        return not self.array[row, item].any()
+    def is_blank(self, item: int) -> bool:
+        """Here and in `fill_items`, items are numbered through all rows."""
+        return not self.array[divmod(item, self.array.shape[1])].any()
 
     def item(self, row: int, item: int) -> np.ndarray:
         """A new array."""
@@ -92,6 +94,11 @@ class Field:
 
     def clear_item(self, row: int, item: int) -> None:
         self.array[row, item] = 0
+
+    def fill_items(self, items: np.ndarray, count: int, value: Any) -> None:
+        """Write one item's worth, or zeros for `None`, to the first `count` of these items."""
+        every = self.array.reshape(math.prod(self.array.shape[:2]), *self.array.shape[2:])
+        every[items[:count]] = 0 if value is None else value
 
     def copy_row(self, row: int, source: Field, source_row: int) -> None:
         """The rows need only have equal sizes."""
@@ -145,6 +152,21 @@ def copy_rows(
     """For each pair of fields, `target[places] = source[rows]`."""
     for target, source in zip(targets, sources, strict=True):
         target.array[places] = source.array[rows]
+
+
+def copy_run(targets: list[Field], place: int, sources: list[Field], row: int, count: int) -> None:
+    """As `copy_rows`, for `count` consecutive places and rows."""
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_rows(place, source, row, count)
+
+
+def put_away(columns: list[np.ndarray], at: tuple[Any, Any], arrays: list[np.ndarray]) -> None:
+    """For each pair, `column[at] = array`. `at` is a step and envs, which the array must just fill.
+
+    Compiled, a long copy goes past the cache, and so leaves there what the next step needs.
+    """
+    for column, array in zip(columns, arrays, strict=True):
+        column[at] = array
 
 
 def is_run(rows: np.ndarray) -> bool:

@@ -29,6 +29,21 @@ cdef extern from "numpy/arrayobject.h":
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t size)
 
+cdef extern from *:
+    """
+    #ifdef __SSE2__
+    #include <emmintrin.h>
+    #define move_16_past_cache(to, source) \\
+        _mm_stream_si128((__m128i*)(to), _mm_loadu_si128((__m128i*)(source)))
+    #define order_moves() _mm_sfence()
+    #else
+    #define move_16_past_cache(to, source) memcpy(to, source, 16)
+    #define order_moves()
+    #endif
+    """
+    void move_16_past_cache(char* to, const char* source) nogil
+    void order_moves() nogil
+
 cdef enum:
     UNSUPPORTED = -1
     # Beyond this many numbers, numpy's vectorised casts beat a loop with a switch in it.
@@ -308,15 +323,17 @@ cdef class Field:
             return <long long>value
         return int(cnp.PyArray_GETITEM(<cnp.ndarray>self.array, at))
 
-    cpdef bint is_blank(self, Py_ssize_t row, Py_ssize_t item) except -1:
-        cdef char* at = self._item_at(row, item)
+    cpdef bint is_blank(self, Py_ssize_t item) except -1:
+        if <size_t>item >= <size_t>(self._rows * self._items):
+            raise IndexError("no such item")
+        cdef char* at = self._data + item * self._item_bytes
         cdef double value
         cdef Py_ssize_t place
         if not self._item_bytes or (not at[0] and not memcmp(at, at + 1, self._item_bytes - 1)):
             return True
         for place in range(self._item_bytes // self._width):  # zeros may have a sign
             if not read(at + place * self._width, self._type, &value):
-                return not self.array[row, item].any()
+                return not self.array[divmod(item, self._items)].any()
             if value != 0:
                 return False
         return True
@@ -389,6 +406,20 @@ cdef class Field:
     cpdef clear_item(self, Py_ssize_t row, Py_ssize_t item):
         memset(self._item_at(row, item), 0, self._item_bytes)
 
+    cpdef fill_items(self, object items, Py_ssize_t count, object value):
+        cdef long long* chosen = Flat.i64(items)
+        cdef char* source = NULL if value is None else <char*>Flat.u8(value)
+        cdef Py_ssize_t place, size = self._item_bytes
+        if count > len(items) or (source != NULL and cnp.PyArray_NBYTES(value) != size):
+            raise ValueError("too few items, or a value of another size")
+        for place in range(count):
+            if <size_t>chosen[place] >= <size_t>(self._rows * self._items):
+                raise IndexError("no such item")
+            if source == NULL:
+                memset(self._data + chosen[place] * size, 0, size)
+            else:
+                memcpy(self._data + chosen[place] * size, source, size)
+
     cpdef copy_row(self, Py_ssize_t row, Field source, Py_ssize_t source_row):
         self.copy_rows(row, source, source_row, 1)
 
@@ -439,49 +470,99 @@ cpdef object new_longs(Py_ssize_t count):
     return cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
 
 
-cdef inline Py_ssize_t run_length(long long* rows, Py_ssize_t most) noexcept:
-    cdef Py_ssize_t length = 1
-    while length < most and rows[length] == rows[0] + length:
-        length += 1
-    return length
+cdef inline bint are_consecutive(long long* rows, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t place
+    cdef long long differ = 0
+    if count == 0 or rows[count - 1] != rows[0] + count - 1:
+        return False
+    for place in range(count):
+        differ |= (rows[place] - place) ^ rows[0]
+    return differ == 0
 
 
 cpdef list take_rows(list fields, object rows):
     cdef Field field
     cdef long long* given = Flat.i64(rows)
-    cdef Py_ssize_t count = len(rows), done = 0, length, place
+    cdef Py_ssize_t count = len(rows), place, size
+    cdef bint is_whole = are_consecutive(given, count)
     cdef char* to
-    cdef list taken = [shaped_like(<Field?>field, 0, count, NULL) for field in fields]
-    while done < count:
-        length = run_length(given + done, count - done)
-        for place in range(len(taken)):
-            field = <Field>fields[place]
-            field.bytes_at(given[done] + length - 1)  # checks the end of the run
-            to = cnp.PyArray_BYTES(<cnp.ndarray>taken[place]) + done * field._row_bytes
-            move(to, <char*>field.bytes_at(given[done]), length * field._row_bytes)
-        done += length
+    cdef list taken = []
+    for field in fields:
+        array = shaped_like(<Field?>field, 0, count, NULL)
+        taken.append(array)
+        to, size = cnp.PyArray_BYTES(<cnp.ndarray>array), field._row_bytes
+        if is_whole:
+            field.bytes_at(given[count - 1])  # checks the end of the run
+            move(to, <char*>field.bytes_at(given[0]), count * size)
+        for place in range(0 if is_whole else count):
+            move(to + place * size, <char*>field.bytes_at(given[place]), size)
     return taken
 
 
 cpdef copy_rows(list targets, object places, list sources, object rows):
     cdef long long* to = Flat.i64(places)
     cdef long long* given = Flat.i64(rows)
-    cdef Py_ssize_t count = len(rows), done = 0, length, place
+    cdef Py_ssize_t count = len(rows), column, place, size
+    cdef Field target, source
     if len(places) != count or len(targets) != len(sources):
         raise ValueError("the two sides differ in length")
-    while done < count:
-        length = 1
-        while done + length < count and given[done + length] == given[done] + length:
-            if to[done + length] != to[done] + length:
-                break
-            length += 1
-        for place in range(len(targets)):
-            (<Field?>targets[place]).copy_rows(to[done], sources[place], given[done], length)
-        done += length
+    cdef bint is_whole = are_consecutive(to, count) and are_consecutive(given, count)
+    for column in range(len(targets) if count else 0):
+        target, source = <Field?>targets[column], <Field?>sources[column]
+        target.copy_rows(to[0], source, given[0], count if is_whole else 1)  # checks the fields
+        size = target._row_bytes
+        for place in range(1, 0 if is_whole else count):
+            move(<char*>target.bytes_at(to[place]), <char*>source.bytes_at(given[place]), size)
+
+
+cpdef copy_run(list targets, Py_ssize_t place, list sources, Py_ssize_t row, Py_ssize_t count):
+    for column in range(len(targets)):
+        (<Field?>targets[column]).copy_rows(place, sources[column], row, count)
+
+
+cdef void move_past_cache(char* to, const char* source, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t done = -<size_t>to % 64, part
+    memcpy(to, source, done)
+    while done + 64 <= size:
+        for part in range(4):
+            move_16_past_cache(to + done + 16 * part, source + done + 16 * part)
+        done += 64
+    memcpy(to + done, source + done, size - done)
+    order_moves()
+
+
+cdef inline bint is_one_step(cnp.ndarray column, Py_ssize_t step, cnp.ndarray rows):
+    """Whether the bytes of `rows` are just those of `column[step]`."""
+    return (
+        type_of(rows) == type_of(column) != UNSUPPORTED
+        and cnp.PyArray_IS_C_CONTIGUOUS(rows)
+        and cnp.PyArray_ISCARRAY(column)
+        and cnp.PyArray_NDIM(column) > 0
+        and 0 <= step < cnp.PyArray_DIM(column, 0)
+        and cnp.PyArray_NBYTES(rows) * cnp.PyArray_DIM(column, 0) == cnp.PyArray_NBYTES(column)
+    )
+
+
+cpdef put_away(list columns, tuple at, list arrays):
+    cdef Py_ssize_t size, step = at[0] if type(at[0]) is int and type(at[1]) is slice else -1
+    cdef cnp.ndarray column, rows
+    cdef char* to
+    for place in range(len(columns)):
+        column, rows = <cnp.ndarray?>columns[place], <cnp.ndarray?>arrays[place]
+        if not is_one_step(column, step, rows):
+            column[at] = rows
+            continue
+        size = cnp.PyArray_NBYTES(rows)
+        to = cnp.PyArray_BYTES(column) + step * size
+        if size < LONG_COPY:
+            memcpy(to, cnp.PyArray_BYTES(rows), size)
+        else:
+            with nogil:
+                move_past_cache(to, cnp.PyArray_BYTES(rows), size)
 
 
 cpdef bint is_run(object rows) except -1:
-    return len(rows) > 0 and run_length(Flat.i64(rows), len(rows)) == len(rows)
+    return are_consecutive(Flat.i64(rows), len(rows))
 
 
 cpdef build(type kind, tuple values):

@@ -1,14 +1,18 @@
 cimport cython
-from vecenv.table.field cimport Field, Flat
+from vecenv.table.field cimport Field, Flat, is_run, new_longs
 from vecenv.table.table cimport GroupFields, Table
 
+@cython.locals(count=Py_ssize_t)
 cpdef fill_idle(Field actions, idle, Table table, GroupFields group, frames)
 
-@cython.locals(is_masked=bint)
-cpdef Py_ssize_t first_illegal(actions, ranges, Field masks, Py_ssize_t size, frames) except -2
+@cython.locals(group=GroupFields, is_masked=bint, is_whole=bint, member=Py_ssize_t, place=Py_ssize_t, first=Py_ssize_t, end=Py_ssize_t)
+cpdef Py_ssize_t store_choices(column, actions, Table table, frames, rows) except -2
 
 @cython.locals(width=Py_ssize_t, agent=Py_ssize_t, best=Py_ssize_t)
 cpdef choose_masked(masks, long long start, rng)
+
+@cython.locals(count=Py_ssize_t, place=Py_ssize_t)
+cpdef bint is_all_true(flags) except -1
 
 @cython.locals(place=Py_ssize_t)
 cpdef bint is_ascending(numbers) except -1
@@ -16,14 +20,16 @@ cpdef bint is_ascending(numbers) except -1
 @cython.locals(start=Py_ssize_t, stop=Py_ssize_t)
 cpdef list runs_of(column, rows)
 
-@cython.locals(width=Py_ssize_t)
+@cython.locals(width=Py_ssize_t, count=Py_ssize_t, row=Py_ssize_t, member=Py_ssize_t)
 cpdef unmark_seen(unseen, Field obs, agents)
 
 @cython.locals(
     steps=Py_ssize_t, count=Py_ssize_t, agents=Py_ssize_t, width=Py_ssize_t, step=Py_ssize_t,
-    worth=double, advantage=double,
+    ending=Py_ssize_t, env=Py_ssize_t, move=Py_ssize_t, worth=double, advantage=double,
+    reached=double, has_blanks=bint, is_last=bint, is_done=bint, is_faulted=bint, stops=bint,
+    goes_on=bint,
 )
-cpdef estimate_advantages(rollout, values, double gamma, double lam)
+cpdef estimate_advantages(rollout, values, blanks, double gamma, double lam)
 
 @cython.locals(agents=Py_ssize_t, width=Py_ssize_t, kinds=Py_ssize_t)
 cpdef add_episodes(totals, rows, episodes)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.table.field import Field, Flat
+from vecenv.table.field import Field, Flat, is_run, new_longs
 from vecenv.table.table import GroupFields, Table
 
 
@@ -17,37 +17,46 @@ def fill_idle(
     """Give the action `idle` to each agent who does not act. Row i answers frame `frames[i]`."""
     acting, shown = Flat.u8(table.acting.array), Flat.i64(frames)
     agents, size, indices = table.num_agents, group.size, group.indices
+    items, count = new_longs(len(frames) * size), 0
+    found = Flat.i64(items)
     for place in range(len(frames)):
         for member in range(size):
-            if acting[shown[place] * agents + indices[member]]:
-                continue
-            if not actions.put_item(place, member, idle):
-                actions.array[place, member] = idle
+            found[count] = place * size + member
+            count += acting[shown[place] * agents + indices[member]] == 0
+    actions.fill_items(items, count, idle)
 
 
-def first_illegal(
-    actions: np.ndarray, ranges: np.ndarray, masks: Field | None, size: int, frames: np.ndarray
+def store_choices(
+    column: Any, actions: np.ndarray, table: Table, frames: np.ndarray, rows: np.ndarray
 ) -> int:
-    """The place, `row * size + member`, of the first action outside its range or mask, or -1.
+    """Check an `_ActionColumn`'s int64 actions, and write them or the idle one to `rows` of it.
 
-    `ranges` has the first value of each number in an action, and then the count of its values.
+    Row i answers frame `frames[i]`. Gives the place, `i * size + member`, of the first action that
+    is outside its range or mask, or -1.
     """
-    given, bounds, shown = Flat.i64(actions), Flat.i64(ranges), Flat.i64(frames)
-    width, is_masked = len(ranges[0]), masks is not None
-    allowed = Flat.u8(ranges if masks is None else masks.array)
-    for place in range(len(frames)):
-        for member in range(size):
-            at = place * size + member
-            for part in range(width):
-                action, start, count = given[at * width + part], bounds[part], bounds[width + part]
-                if action < start or action >= start + count:
-                    return at
-                if (
-                    is_masked
-                    and not allowed[(shown[place] * size + member) * count + action - start]
+    group, is_masked, width = column.group, column.masks is not None, len(column.ranges[0])
+    given, stored, bounds = Flat.i64(actions), Flat.i64(column.checked), Flat.i64(column.ranges)
+    acting, shown, chosen = Flat.u8(table.acting.array), Flat.i64(frames), Flat.i64(rows)
+    allowed = Flat.u8(column.masks.array if is_masked else column.ranges)
+    agents, size, indices = table.num_agents, group.size, group.indices
+    first = end = len(frames) * size
+    # Consecutive rows of a group that has every agent can be taken as one long row.
+    is_whole = size == agents and is_run(rows) and is_run(frames)
+    for part in range(width):
+        start, count, idle = bounds[part], bounds[width + part], Flat.i64(column.idle)[part]
+        for place in range(1 if is_whole else len(frames)):
+            source, target = place * size * width + part, chosen[place] * size * width + part
+            actors, mask = shown[place] * agents, shown[place] * size * count - start
+            for member in range(end if is_whole else size):
+                acts = acting[actors + (member if is_whole else indices[member])]
+                action = given[source]
+                stored[target] = action = action if acts else idle
+                if not start <= action < start + count or (
+                    is_masked and not allowed[mask + action]
                 ):
-                    return at
-    return -1
+                    first = min(first, place * size + member)
+                source, target, mask = source + width, target + width, mask + count
+    return first if first < end else -1
 
 
 def choose_masked(masks: np.ndarray, start: int, rng: np.random.Generator) -> np.ndarray:
@@ -65,6 +74,13 @@ def choose_masked(masks: np.ndarray, start: int, rng: np.random.Generator) -> np
                     best, top = column, scores[place]
         actions[agent] = start + best
     return chosen
+
+
+def is_all_true(flags: np.ndarray) -> bool:
+    values, count, place = Flat.u8(flags), flags.size, 0
+    while place < count and values[place]:
+        place += 1
+    return place == count
 
 
 def is_ascending(numbers: np.ndarray) -> bool:
@@ -88,17 +104,24 @@ def runs_of(column: np.ndarray, rows: np.ndarray) -> list[tuple[int, int, int]]:
 def unmark_seen(unseen: np.ndarray, obs: Field, agents: np.ndarray) -> None:
     """In an (N, A) mask, clear those of a group's `agents` whose observation is not all zeros."""
     marks, indices, size, width = Flat.u8(unseen), Flat.i64(agents), len(agents), unseen.shape[1]
-    for row in range(len(unseen)):
+    items, count = new_longs(len(unseen) * size + 1), 0
+    found = Flat.i64(items)
+    for row in range(len(unseen)):  # first without a branch, which would be hard to predict
         for member in range(size):
-            if marks[row * width + indices[member]] and not obs.is_blank(row, member):
-                marks[row * width + indices[member]] = False
+            found[count] = row * size + member
+            count += marks[row * width + indices[member]]
+    for place in range(count):
+        if not obs.is_blank(found[place]):
+            row, member = divmod(found[place], size)
+            marks[row * width + indices[member]] = False
 
 
-def estimate_advantages(rollout: Any, values: Any, gamma: float, lam: float) -> Any:
+def estimate_advantages(rollout: Any, values: Any, blanks: Any, gamma: float, lam: float) -> Any:
     """Gives the advantages and the targets.
 
-    `values` has three (T, E, A) or (T, E, 1) float64 arrays: of each step's frame, of the one that
-    it led to, and of what stands for the former after a fault.
+    `values` has three float64 arrays, with A columns or one: of each step's frames, of those after
+    the last step, and a row for each that is `done`. Where `blanks` is set, the agent's latest move
+    stands for the frame that the step led to. It may be `None`.
     """
     steps, count, agents = rollout.rewards.shape
     advantages, targets = np.empty((2, steps, count, agents), np.float32)
@@ -106,31 +129,46 @@ def estimate_advantages(rollout: Any, values: Any, gamma: float, lam: float) -> 
     rewards, valid = Flat.f32(rollout.rewards), Flat.u8(rollout.valid)
     terminated, truncated = Flat.u8(rollout.terminated), Flat.u8(rollout.truncated)
     done, faulted = Flat.u8(rollout.done), Flat.u8(rollout.faulted)
-    own, reached, last_good = Flat.f64(values[0]), Flat.f64(values[1]), Flat.f64(values[2])
-    width = values[0].shape[2]
+    own, last, final = Flat.f64(values[0]), Flat.f64(values[1]), Flat.f64(values[2])
+    is_blank, has_blanks = Flat.u8(rollout.done if blanks is None else blanks), blanks is not None
+    width, ending, seats = values[0].shape[2], len(values[2]), count * agents
     # Looking ahead from each step: the worth of what comes, and the next action's advantage.
     ahead = np.zeros((2, count, agents))
-    ahead[0] = values[1][steps - 1]
     worths, carried = Flat.f64(ahead[0]), Flat.f64(ahead[1])
     for step in range(steps - 1, -1, -1):
-        for env in range(count):
+        is_last = step == steps - 1
+        for env in range(count - 1, -1, -1):
             row = step * count + env
+            is_done, is_faulted = done[row] != 0, faulted[row] != 0
+            ending -= is_done
             for agent in range(agents):
-                at, seat = row * agents + agent, env * agents + agent
-                place = at if width > 1 else row
+                at, seat, column = row * agents + agent, env * agents + agent, min(agent, width - 1)
+                value = last_good = own[row * width + column]
                 worth, advantage = worths[seat], gamma * carried[seat]
-                if done[row] | terminated[at] | truncated[at]:
-                    worth = reached[place] if truncated[at] and not terminated[at] else 0.0
-                    advantage = 0.0
+                stops = is_done | (terminated[at] != 0) | (truncated[at] != 0)
+                if stops | is_last | is_faulted:
+                    goes_on = truncated[at] != 0 and not terminated[at] if stops else is_last
+                    if has_blanks and is_blank[at] and (goes_on or is_faulted):
+                        move = at
+                        while move >= seats and not valid[move]:
+                            move -= seats
+                        reached = last_good = own[move]
+                    elif is_done:
+                        reached = final[ending * width + column]
+                    elif is_last:
+                        reached = last[env * width + column]
+                    else:  # one that is truncated while others play on is shown in the next row
+                        reached = own[(row + count) * width + column]
+                    if stops | is_last:
+                        worth, advantage = reached if goes_on else 0.0, 0.0
                 worth = rewards[at] + gamma * worth
-                advantage_at[at] = 0.0
                 if valid[at]:
-                    advantage_at[at] = advantage = worth - own[place] + lam * advantage
-                    worth = own[place]
-                elif faulted[row]:
-                    worth = last_good[place]
+                    advantage_at[at] = advantage = worth - value + lam * advantage
+                    worth = value
+                else:
+                    advantage_at[at], worth = 0.0, last_good if is_faulted else worth
                 worths[seat], carried[seat] = worth, advantage
-                target_at[at] = advantage_at[at] + own[place]
+                target_at[at] = advantage_at[at] + value
     return advantages, targets
 
 

@@ -158,7 +158,7 @@ def figure_names(family: Family | None) -> tuple[str, ...]:
 
 
 def record_columns(num_agents: int, family: Family | None) -> list[Column]:
-    """`players` counts the agents who took part, and `reported` marks the figures that are known."""
+    """`players` counts the agents who took part, and `reported` marks the known figures."""
     figures = (len(figure_names(family)),)
     return [
         Column("length", (), _COUNT),

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.table.field import Field, Flat, copy_rows, is_run, new_longs
-from vecenv.table.table import GroupFields, Table
+from vecenv.table.field import Field, Flat, copy_rows, copy_run, is_run, new_longs
+from vecenv.table.table import GroupFields, Outlet, Table
 
 NO_LIMIT = 2**63 - 1
 _NO_ROWS = new_longs(0)
+# A step's frames are fetched, corrected and copied out so many bytes at a time, which stay in the
+# core's own cache meanwhile.
+_TILE_BYTES = 1 << 18
 
 # An agent's presence between two steps. The last two are in the episode.
 ABSENT = 0
@@ -43,21 +46,37 @@ PRESENCE = (
     (ALIVE,  True,  True,   LEFT,   True,  True),   # leaves
 )
 # fmt: on
-_BECOMES, _COUNTS, _SHOWN = [bytes([line[i] for line in sorted(PRESENCE)]) for i in (3, 4, 5)]
+
+# An agent's *verdict* on a step is one byte: the presence that it `becomes`, and these bits.
+IN_EPISODE, COUNTS, SHOWN, TERMINATED, TRUNCATED, SHOWN_ALIVE, MAY_ACT = 2, 4, 8, 16, 32, 64, 128
+
+
+def _verdict(was: int, alive: bool, terminated: bool, truncated: bool) -> int:
+    said = was, alive, terminated or truncated
+    becomes, counts, shown = next(line[3:] for line in PRESENCE if line[:3] == said)
+    flags = COUNTS | TERMINATED * terminated | TRUNCATED * truncated
+    return becomes | flags * counts | SHOWN * shown | (SHOWN_ALIVE | MAY_ACT) * (becomes == ALIVE)
+
+
+# By `was * 8 + alive * 4 + terminated * 2 + truncated`.
+_VERDICTS = np.array([_verdict(*case) for case in np.ndindex(4, 2, 2, 2)], np.uint8)
 
 # What a game has said of whether its episode is over.
 UNSAID, GOES_ON, OVER = 0, 1, 2
 
 
 class Said:
-    """What each row's game has said of its step besides the frame, before the rules are applied.
+    """What each row's game has said of its step, before the rules are applied.
 
     Attributes:
+        frame: A batched game's arrays, from row `first` on. Others write to their target frames.
         rewards: In float64, so that returns are summed exactly.
         keeps_survivors: `alive` holds even for terminated agents, as after a battle won.
     """
 
     def __init__(self, rows: int, agents: int) -> None:
+        self.frame: list[Field] = []
+        self.first = 0
         self.rewards = np.zeros((rows, agents))
         self.terminated, self.truncated = np.zeros((2, rows, agents), bool)
         self.done = np.zeros(rows, np.uint8)
@@ -80,9 +99,10 @@ class Said:
 
 
 class Rules:
-    """Turns what games have put in their target frames and in `said` into what the caller sees.
+    """Turns what games have said into the target frames and the results that the caller sees.
 
-    Its own columns are the progress of each row's episode.
+    Its own columns are the progress of each row's episode. Rows come in ascending order. If their
+    frames are consecutive they `are_whole`, and the passes over agents take them as one long row.
 
     Attributes:
         lengths, limits: The steps of the episode so far, and the most that it may have.
@@ -91,40 +111,35 @@ class Rules:
         not_finite: The rows with a reward that is not finite. Likewise.
     """
 
-    def __init__(self, table: Table, said: Said) -> None:
+    def __init__(self, table: Table, said: Said, outlet: Outlet) -> None:
         rows, agents = table.num_rows, table.num_agents
         self.lengths, self.limits, self._episodes = np.zeros((3, rows), np.int64)
         self.ended = np.zeros(rows, bool)
         self.stuck: dict[int, int] = {}
         self.not_finite: list[int] = []
-        self._table, self._said = table, said
-        self._presence, self._played, self._shown, self.acting = np.zeros(
-            (4, rows, agents), np.uint8
-        )
+        self._table, self._said, self._outlet = table, said, outlet
+        self._tile = max(_TILE_BYTES // table.layout.row_bytes, 1)
+        self._ending = new_longs(rows)
+        self._hidden, self._idle = new_longs(rows * agents), new_longs(rows * agents)
+        self._verdicts, self._played, self.acting = np.zeros((3, rows, agents), np.uint8)
         self._returns = np.zeros((rows, agents))
 
     def begin(self, rows: np.ndarray) -> None:
-        """Correct first frames in place."""
-        table, agents = self._table, self._table.num_agents
-        chosen, targets = Flat.i64(rows), Flat.i64(table.targets)
-        presence, played = Flat.u8(self._presence), Flat.u8(self._played)
-        shown, will_act = Flat.u8(self._shown), Flat.u8(self.acting)
-        returns, lengths = Flat.f64(self._returns), Flat.i64(self.lengths)
-        ended = Flat.u8(self.ended)
+        """Make first frames."""
+        frames, agents = self._table.targets_of(rows), self._table.num_agents
+        are_whole = is_run(frames)
+        self._fetch(rows, frames, are_whole)
+        chosen, at_frame = Flat.i64(rows), Flat.i64(frames)
+        verdicts, played, known = Flat.u8(self._verdicts), Flat.u8(self._played), Flat.u8(_VERDICTS)
+        alive, returns = Flat.u8(self._table.alive.array), Flat.f64(self._returns)
+        lengths, ended = Flat.i64(self.lengths), Flat.u8(self.ended)
         for place in range(len(rows)):
             row = chosen[place]
-            frame = targets[row]
-            alive, acting = table.alive.bytes_at(frame), table.acting.bytes_at(frame)
-            in_episode = table.in_episode.bytes_at(frame)
             for agent in range(agents):
-                at, is_alive = row * agents + agent, alive[agent] != 0
-                presence[at] = ALIVE if is_alive else ABSENT
-                will_act[at] = acting[agent] = is_alive and acting[agent] != 0
-                played[at] = shown[at] = in_episode[agent] = is_alive
-                returns[at] = 0
+                at, is_alive = row * agents + agent, alive[at_frame[place] * agents + agent] != 0
+                verdicts[at], played[at], returns[at] = known[is_alive * 4], is_alive, 0
             lengths[row], ended[row] = 0, False
-        for group in table.groups:
-            self._hide(group, rows)
+        self._show(rows, frames, are_whole)
 
     def split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows that can play a step, and those that must spend it on their reset."""
@@ -139,100 +154,142 @@ class Rules:
         return rows[~is_due], rows[is_due]
 
     def advance(self, rows: np.ndarray) -> np.ndarray:
-        """Correct a step's frames in place and write its results. Gives the rows that it ends."""
-        table, said, agents = self._table, self._said, self._table.num_agents
-        chosen, targets = Flat.i64(rows), Flat.i64(table.targets)
-        earned, said_done = Flat.f64(said.rewards), Flat.u8(said.done)
-        ends, cuts = Flat.u8(said.terminated), Flat.u8(said.truncated)
-        alive, acting = Flat.u8(table.alive.array), Flat.u8(table.acting.array)
-        in_episode, rewards = Flat.u8(table.in_episode.array), Flat.f32(table.rewards.array)
-        terminated, truncated = Flat.u8(table.terminated.array), Flat.u8(table.truncated.array)
-        presence, played = Flat.u8(self._presence), Flat.u8(self._played)
-        shown, will_act = Flat.u8(self._shown), Flat.u8(self.acting)
-        returns, done = Flat.f64(self._returns), Flat.u8(table.done.array)
-        lengths, limits = Flat.i64(self.lengths), Flat.i64(self.limits)
-        over_rows, count = new_longs(len(rows)), 0
-        found = Flat.i64(over_rows)
-        for place in range(len(rows)):
-            row, total = chosen[place], 0.0
-            own, frame = row * agents, targets[row] * agents
-            anyone_remains = anyone_truncated = False
-            for agent in range(agents):
+        """Make a step's frames and results, and copy them out. Gives the rows that it ends."""
+        count, start = 0, 0
+        while start < len(rows):
+            tile = rows if len(rows) <= self._tile else rows[start : start + self._tile]
+            frames = self._table.targets_of(tile)
+            are_whole = is_run(frames)
+            self._fetch(tile, frames, are_whole)
+            self._judge(tile, frames, are_whole)
+            count = self._find_ends(tile, frames, count)
+            self._write_results(tile, are_whole)
+            self._show(tile, frames, are_whole)
+            self._outlet.copy(tile, are_whole)
+            start += self._tile
+        return self._ending[:count].copy() if count else _NO_ROWS
+
+    def _fetch(self, rows: np.ndarray, frames: np.ndarray, are_whole: bool) -> None:
+        """Bring what a batched game shows to the target frames."""
+        targets, said = self._table.frames, self._said
+        if said.frame and are_whole:
+            own = Flat.i64(rows)[0] - said.first
+            copy_run(targets, Flat.i64(frames)[0], said.frame, own, len(rows))
+        elif said.frame:
+            copy_rows(targets, frames, said.frame, rows - said.first)
+
+    def _judge(self, rows: np.ndarray, frames: np.ndarray, are_whole: bool) -> None:
+        agents, chosen, at_frame = self._table.num_agents, Flat.i64(rows), Flat.i64(frames)
+        ends, cuts = Flat.u8(self._said.terminated), Flat.u8(self._said.truncated)
+        alive, known = Flat.u8(self._table.alive.array), Flat.u8(_VERDICTS)
+        verdicts, size = Flat.u8(self._verdicts), agents * (len(rows) if are_whole else 1)
+        for place in range(1 if are_whole else len(rows)):
+            own, frame = chosen[place] * agents, at_frame[place] * agents
+            for agent in range(size):
                 at = own + agent
-                end, cut, is_alive = ends[at] != 0, cuts[at] != 0, alive[frame + agent] != 0
-                line = presence[at] * 4 + is_alive * 2 + (end | cut)
-                becomes, counts = _BECOMES[line], _COUNTS[line] != 0
-                presence[at], shown[at] = becomes, _SHOWN[line]
-                alive[frame + agent] = counts & is_alive
-                terminated[at], truncated[at] = counts & end, counts & cut
-                reward = earned[at] if counts else 0.0
-                rewards[at] = reward
-                total += rewards[at]  # as a float32, which may have overflowed
-                returns[at] += reward
-                played[at] |= counts
-                anyone_remains |= becomes == ALIVE
-                anyone_truncated |= counts & cut
-            if total - total != 0:  # true for NaN and infinity, without a call
-                self.not_finite.append(row)
+                said = (alive[frame + agent] != 0) * 4 + (ends[at] != 0) * 2 + (cuts[at] != 0)
+                verdicts[at] = known[(verdicts[at] & 3) * 8 + said]
+
+    def _find_ends(self, rows: np.ndarray, frames: np.ndarray, count: int) -> int:
+        """Add the rows that the step ends to the first `count` of `_ending`, and count them all."""
+        agents, chosen, found = self._table.num_agents, Flat.i64(rows), Flat.i64(self._ending)
+        verdicts, said_done = Flat.u8(self._verdicts), Flat.u8(self._said.done)
+        lengths, limits = Flat.i64(self.lengths), Flat.i64(self.limits)
+        done = Flat.u8(self._table.done.array)
+        for place in range(len(rows)):
+            row, anyone = chosen[place], 0
+            for agent in range(agents):
+                anyone |= verdicts[row * agents + agent]
             lengths[row] += 1
-            is_over = not anyone_remains if said_done[row] == UNSAID else said_done[row] == OVER
+            is_over = not anyone & MAY_ACT if said_done[row] == UNSAID else said_done[row] == OVER
             has_ended = is_over or lengths[row] >= limits[row]
             if done[row] != has_ended:  # workers share this cache line, so a write is dear
                 done[row] = has_ended
             if has_ended:
-                self._end(row, targets[row], anyone_truncated or not is_over)
+                self._end(row, Flat.i64(frames)[place], anyone & TRUNCATED != 0 or not is_over)
                 found[count], count = row, count + 1
-                continue
-            for agent in range(agents):
-                at = own + agent
-                is_alive = presence[at] == ALIVE
-                alive[frame + agent], in_episode[frame + agent] = is_alive, presence[at] >= DEAD
-                will_act[at] = acting[frame + agent] = is_alive & (acting[frame + agent] != 0)
-        for group in table.groups:
-            self._hide(group, rows)
-        return over_rows[:count] if count else _NO_ROWS
+        return count
 
     def _end(self, row: int, frame: int, cut_short: bool) -> None:
-        """Flag all who are still in the episode, and make the frame a last one."""
-        table, own = self._table, row * self._table.num_agents
-        alive, acting = table.alive.bytes_at(frame), table.acting.bytes_at(frame)
-        terminated, truncated = table.terminated.bytes_at(row), table.truncated.bytes_at(row)
-        presence, shown = Flat.u8(self._presence), Flat.u8(self._shown)
-        will_act, keeps_survivors = Flat.u8(self.acting), Flat.u8(self._said.keeps_survivors)
-        for agent in range(table.num_agents):
-            if presence[own + agent] >= DEAD:
-                truncated[agent], terminated[agent] = cut_short, not cut_short
+        """Flag all who are still in the episode, and give the verdicts of a last frame."""
+        agents, verdicts = self._table.num_agents, Flat.u8(self._verdicts)
+        alive = self._table.alive.bytes_at(frame)
+        keeps_survivors = Flat.u8(self._said.keeps_survivors)[row]
+        for agent in range(agents):
+            verdict = verdicts[row * agents + agent]
+            if verdict & IN_EPISODE:
+                verdict |= TRUNCATED if cut_short else TERMINATED
+            verdict &= COUNTS | SHOWN | TERMINATED | TRUNCATED
             # A last frame keeps those whom a value function would still bootstrap from.
-            if terminated[agent] and not keeps_survivors[row]:
-                alive[agent] = False
-            will_act[own + agent] = acting[agent] = shown[own + agent] != 0 and acting[agent] != 0
-        table.in_episode.fill(frame, False)
+            if verdict & COUNTS and alive[agent] and (keeps_survivors or not verdict & TERMINATED):
+                verdict |= SHOWN_ALIVE
+            verdicts[row * agents + agent] = verdict | (MAY_ACT if verdict & SHOWN else 0)
         Flat.u8(self.ended)[row] = True
 
-    def _hide(self, group: GroupFields, rows: np.ndarray) -> None:
+    def _write_results(self, rows: np.ndarray, are_whole: bool) -> None:
+        table, chosen, verdicts = self._table, Flat.i64(rows), Flat.u8(self._verdicts)
+        terminated, truncated = Flat.u8(table.terminated.array), Flat.u8(table.truncated.array)
+        earned, rewards = Flat.f64(self._said.rewards), Flat.f32(table.rewards.array)
+        returns, played, counts = Flat.f64(self._returns), Flat.u8(self._played), COUNTS
+        size = table.num_agents * (len(rows) if are_whole else 1)
+        for place in range(1 if are_whole else len(rows)):
+            own = chosen[place] * table.num_agents
+            _copy_bit(terminated, own, verdicts, own, size, TERMINATED)
+            _copy_bit(truncated, own, verdicts, own, size, TRUNCATED)
+            for at in range(own, own + size):
+                played[at] |= verdicts[at] & counts
+            for at in range(own, own + size):
+                reward = earned[at] if verdicts[at] & counts else 0.0
+                rewards[at] = reward
+                returns[at] += reward
+                if rewards[at] - rewards[at] != 0:  # NaN or infinity, if only as a float32
+                    self.not_finite.append(at // table.num_agents)
+
+    def _show(self, rows: np.ndarray, frames: np.ndarray, are_whole: bool) -> None:
+        table, chosen, at_frame = self._table, Flat.i64(rows), Flat.i64(frames)
+        alive, acting = Flat.u8(table.alive.array), Flat.u8(table.acting.array)
+        in_episode, verdicts = Flat.u8(table.in_episode.array), Flat.u8(self._verdicts)
+        will_act, size = Flat.u8(self.acting), table.num_agents * (len(rows) if are_whole else 1)
+        for place in range(1 if are_whole else len(rows)):
+            own, frame = chosen[place] * table.num_agents, at_frame[place] * table.num_agents
+            _copy_bit(alive, frame, verdicts, own, size, SHOWN_ALIVE)
+            _copy_bit(in_episode, frame, verdicts, own, size, IN_EPISODE)
+            _copy_bit(will_act, own, verdicts, own, size, MAY_ACT)
+            for agent in range(size):
+                acts = will_act[own + agent] & (acting[frame + agent] != 0)
+                will_act[own + agent] = acting[frame + agent] = acts
+        for group in table.groups:
+            self._hide(group, rows, frames, are_whole and group.size == table.num_agents)
+
+    def _hide(
+        self, group: GroupFields, rows: np.ndarray, frames: np.ndarray, are_whole: bool
+    ) -> None:
         """Zero what is not shown, and mask those who do not act."""
-        chosen, targets = Flat.i64(rows), Flat.i64(self._table.targets)
-        shown, will_act, ended = Flat.u8(self._shown), Flat.u8(self.acting), Flat.u8(self.ended)
-        agents, size, indices = self._table.num_agents, group.size, group.indices
-        width = group.num_actions
-        masks = Flat.u8(group.masks.array) if width else shown
-        for place in range(len(rows)):
-            row = chosen[place]
-            frame = targets[row]
+        chosen, at_frame, agents = Flat.i64(rows), Flat.i64(frames), self._table.num_agents
+        verdicts, will_act, shown = Flat.u8(self._verdicts), Flat.u8(self.acting), SHOWN
+        width, indices = group.num_actions, group.indices
+        masks = Flat.u8(group.masks.array) if width else verdicts
+        hidden, idle, num_hidden, num_idle = Flat.i64(self._hidden), Flat.i64(self._idle), 0, 0
+        size = group.size * (len(rows) if are_whole else 1)
+        for place in range(1 if are_whole else len(rows)):
+            own, first = chosen[place] * agents, at_frame[place] * group.size
             for member in range(size):
-                at = row * agents + indices[member]
-                if not shown[at]:
-                    for field in group.obs:
-                        field.clear_item(frame, member)
-                if will_act[at]:
-                    first, column = (frame * size + member) * width, 0
-                    while column < width and not masks[first + column]:
+                at, item = own + (member if are_whole else indices[member]), first + member
+                acts, column = will_act[at], 0
+                if width and acts & (masks[item * width] == 0):
+                    while column < width and not masks[item * width + column]:
                         column += 1
-                    if column < width or not width:
-                        continue
-                    if not ended[row]:
-                        self.stuck[row] = indices[member]
-                group.leave_only_idle_action(frame, member)
+                    acts = column < width
+                    if not acts and not self.ended[at // agents]:
+                        self.stuck[at // agents] = at % agents
+                # Without a branch, which deaths would make hard to predict.
+                hidden[num_hidden] = idle[num_idle] = item
+                num_hidden += verdicts[at] & shown == 0
+                num_idle += 1 - acts
+        for field in group.obs if num_hidden else ():
+            field.fill_items(self._hidden, num_hidden, None)
+        if num_idle:
+            group.leave_only_idle_action(self._idle, num_idle)
 
     def record(self, rows: np.ndarray, resets: bool) -> int:
         """Keep the last frames and the records of ended episodes, before a reset changes them.
@@ -251,8 +308,13 @@ class Rules:
             kept = table.returns.doubles_at(row)
             for agent in range(agents):
                 kept[agent] = returns[row * agents + agent]
-                players += played[row * agents + agent]
+                players += played[row * agents + agent] != 0
             table.lengths.longs_at(row)[0], table.players.longs_at(row)[0] = lengths[row], players
             episodes[row] += 1
             most = max(most, episodes[row])
         return most
+
+
+def _copy_bit(flags: Any, to: int, verdicts: Any, start: int, size: int, bit: int) -> None:
+    for agent in range(size):
+        flags[to + agent] = verdicts[start + agent] & bit != 0

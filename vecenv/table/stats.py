@@ -152,8 +152,10 @@ class Recorder:
         for totals, name in itertools.product((self.by_env, self.by_tag), _COLUMNS):
             getattr(totals, name)[:] = 0
         self.tag_rows.clear()
-        for kept in filter(None, (self.faults, self._recent, self.held)):
-            kept.clear()
+        self.faults.clear()
+        self._recent.clear()
+        if self.held is not None:
+            self.held.clear()
         self._recent_count = 0
 
     def recent(self) -> Episodes:
@@ -170,7 +172,7 @@ class Recorder:
         )
 
     def add_undelivered(self, episodes: Episodes) -> None:
-        """Count episodes and their last steps, which an error or an interrupt has kept from view."""
+        """Count episodes and their last steps, which an error or an interrupt kept from view."""
         for watcher in self.watchers:
             for episode in episodes.as_objects():
                 watcher(episode)

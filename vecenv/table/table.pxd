@@ -1,5 +1,5 @@
 cimport cython
-from vecenv.table.field cimport Field, Flat, copy_rows, new_longs
+from vecenv.table.field cimport Field, Flat, copy_rows, copy_run, new_longs
 
 @cython.final
 cdef class GroupFields:
@@ -8,9 +8,9 @@ cdef class GroupFields:
     cdef readonly list[Field] obs, actions, branch_masks
     cdef readonly Field masks
     cdef list _idle_masks
-    cdef Py_ssize_t _idle_column
     cdef long long* indices
-    cdef leave_only_idle_action(self, Py_ssize_t frame, Py_ssize_t member)
+    @cython.locals(field=Field)
+    cdef leave_only_idle_action(self, items, Py_ssize_t count)
 
 @cython.final
 cdef class Table:
@@ -21,10 +21,19 @@ cdef class Table:
     cdef readonly Field lengths, players, outcomes, returns, figures, reported
     cdef readonly list[GroupFields] groups
     cpdef targets_of(self, rows)
-    cpdef copy_out(self, list frame, list results, places, rows)
     cpdef clear_results(self, Py_ssize_t row)
     cpdef keep_as_final(self, Py_ssize_t row, Py_ssize_t frame)
     cdef show_final(self, Py_ssize_t frame, Py_ssize_t row)
     cdef clear_acting(self, Py_ssize_t frame)
+
+@cython.final
+cdef class Outlet:
+    cdef Table _table
+    cdef object _places
+    cdef list _frame, _results
+    @cython.locals(are_given=bint)
+    cpdef open(self, list frame, list results, rows, places)
+    cpdef close(self)
+    cpdef copy(self, rows, bint are_whole=*)
 
 cpdef pick(column, rows)

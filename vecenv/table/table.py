@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.spec.masks import branch_sizes, first_values
-from vecenv.table.field import Field, Flat, copy_rows, new_longs
+from vecenv.table.field import Field, Flat, copy_rows, copy_run, new_longs
 from vecenv.table.layout import (
     ACTING,
     ALIVE,
@@ -57,22 +57,20 @@ class GroupFields:
         self.masks: Any = None if layout.avail is None else frames[layout.avail]
         self.num_actions = 0 if self.masks is None else self.masks.array.shape[2]
         self.actions = actions[layout.actions]
-        self._idle_column = layout.idle_column
         self.branch_masks: list[Field] = []
-        self._idle_masks = []
+        self._idle_masks: list[tuple[Field, np.ndarray]] = []
+        if self.masks is not None:
+            self._idle_masks.append((self.masks, np.arange(self.num_actions) == layout.idle_column))
         for leaf, place in zip(layout.action_leaves, layout.masks, strict=True):
             sizes = branch_sizes(leaf) if layout.avail is None else None
             if place is not None and sizes is not None:
                 self.branch_masks.append(frames[place])
-                self._idle_masks.append(first_values(sizes))
+                self._idle_masks.append((frames[place], first_values(sizes)))
 
-    def leave_only_idle_action(self, frame: int, member: int) -> None:
-        """The mask of an agent whose action will not be used."""
-        if self.masks is not None:
-            self.masks.clear_item(frame, member)
-            self.masks.bytes_at(frame)[member * self.num_actions + self._idle_column] = True
-        for place in range(len(self.branch_masks)):
-            self.branch_masks[place].put_item(frame, member, self._idle_masks[place])
+    def leave_only_idle_action(self, items: np.ndarray, count: int) -> None:
+        """Mask agents whose actions will not be used. An item is `frame * size + member`."""
+        for field, mask in self._idle_masks:
+            field.fill_items(items, count, mask)
 
 
 class Table:
@@ -111,13 +109,6 @@ class Table:
     def targets_of(self, rows: np.ndarray) -> np.ndarray:
         return pick(self.targets, rows)
 
-    def copy_out(
-        self, frame: list[Field], results: list[Field], places: np.ndarray, rows: np.ndarray
-    ) -> None:
-        """Copy the new frames and the results of `rows` to `places` in other fields."""
-        copy_rows(frame, places, self.frames, self.targets_of(rows))
-        copy_rows(results, places, self.results, rows)
-
     def clear_results(self, row: int) -> None:
         for field in self.results:
             field.fill(row, 0)
@@ -135,8 +126,42 @@ class Table:
     def clear_acting(self, frame: int) -> None:
         self.acting.fill(frame, 0)
         for group in self.groups:
+            items = new_longs(group.size)
             for member in range(group.size):
-                group.leave_only_idle_action(frame, member)
+                Flat.i64(items)[member] = frame * group.size + member
+            group.leave_only_idle_action(items, group.size)
+
+
+class Outlet:
+    """Copies rows' new frames and results to the block of the step under way, if it has one."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._places = table, np.zeros(table.num_rows, np.int64)
+        self.close()
+
+    def open(self, frame: list[Field], results: list[Field], rows: np.ndarray, places: Any) -> None:
+        """`places` says where each of `rows` goes in the block, or is `None` if they fill it."""
+        self._frame, self._results = frame, results
+        by_row, chosen = Flat.i64(self._places), Flat.i64(rows)
+        given, are_given = Flat.i64(rows if places is None else places), places is not None
+        for place in range(len(rows)):
+            by_row[chosen[place]] = given[place] if are_given else place
+
+    def close(self) -> None:
+        self._frame = self._results = []
+
+    def copy(self, rows: np.ndarray, are_whole: bool = False) -> None:
+        """`are_whole` means that the rows, their frames and their places are consecutive."""
+        table = self._table
+        if self._frame and are_whole:
+            row = Flat.i64(rows)[0]
+            place, frame = Flat.i64(self._places)[row], Flat.i64(table.targets)[row]
+            copy_run(self._frame, place, table.frames, frame, len(rows))
+            copy_run(self._results, place, table.results, row, len(rows))
+        elif self._frame:
+            places = pick(self._places, rows)
+            copy_rows(self._frame, places, table.frames, table.targets_of(rows))
+            copy_rows(self._results, places, table.results, rows)
 
 
 def pick(column: np.ndarray, rows: np.ndarray) -> np.ndarray:

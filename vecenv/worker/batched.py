@@ -14,7 +14,7 @@ from vecenv.spec.spaces import nester
 from vecenv.supervisor.forwarded_logs import DROPPED_SEED
 from vecenv.supervisor.interrupts import Gate
 from vecenv.table.batch_arrays import allocate, check_infos
-from vecenv.table.field import Field, copy_rows, take_rows
+from vecenv.table.field import Field, take_rows
 from vecenv.table.layout import Layout
 from vecenv.table.rules import Rules, Said
 from vecenv.table.table import Table
@@ -68,6 +68,7 @@ class SharedGame:
         said.keeps_survivors[own] = self.game.spec.keeps_survivors
         if (state := Layout(self.game.spec, 1).state) != table.layout.state:
             del self._frame[state]  # the caller has turned it off
+        said.frame, said.first = self._frame, self._first
         self._action_parts = [
             (group.spec.name, nester(group.spec.action_space), group.actions)
             for group in table.layout.groups
@@ -95,7 +96,7 @@ class SharedGame:
         return self._run(rows, Phase.STEP, self.game.step, actions)
 
     def _run(self, rows: np.ndarray, phase: Phase, method: Any, *arguments: Any) -> Infos:
-        monitor, table, own = self._monitor, self._table, rows - self._first
+        monitor = self._monitor
         monitor.enter(self.owner, phase)
         self._said.clear(rows)
         self.generators.enter()
@@ -103,7 +104,9 @@ class SharedGame:
             if not self._has_arrays:
                 self.give_arrays()
             with Gate():
-                infos: Infos = method(own.copy(), *arguments)
+                infos: Infos = method(
+                    rows - self._first if self._first else rows.copy(), *arguments
+                )
             if infos is not None:
                 infos = infos if isinstance(infos, (list, Mapping)) else list(infos)
                 check_infos(infos, len(rows))
@@ -112,8 +115,6 @@ class SharedGame:
         except Exception as error:
             infos = None
             self._fail(rows.tolist(), error)
-        else:
-            copy_rows(table.frames, table.targets_of(rows), self._frame, own)
         self.generators.leave()
         if self._count > 1 and not self._has_drawn and self.generators.is_drawn():
             self._has_drawn = True

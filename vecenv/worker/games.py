@@ -35,7 +35,7 @@ _ORDERLY_CLOSE_S = 0.5
 class GameBatch(Protocol):
     """The one form in which a stepper knows games: `LiftedGames` or a `SharedGame`.
 
-    Each method writes the rows' frames to their target slots, and the rest to `said`. It gives
+    Each method writes what the games say to `said`, or their frames to the target slots. It gives
     their infos, and leaves any failure with the monitor.
     """
 
@@ -97,7 +97,7 @@ class GameStore:
         if isinstance(spec := self._memory[0].layout.game, JoinedSpec):
             self.by_row[row] = PaddedGame(self.by_row[row], spec)
         self._lifted.seat(row, self.by_row[row], self.generators[row])
-        self.batch = self._lifted
+        self.batch, self._memory[1].frame = self._lifted, []
 
     def build(self, row: int, seed: int, seeds: Mapping[int, int] | None) -> Built:
         """`seeds` has one for each row, all of which a batched game would hold."""

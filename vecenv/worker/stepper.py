@@ -1,4 +1,4 @@
-"""The one loop: step, apply the rules, record episodes, reset. It knows no process and no family."""
+"""The one loop: step, apply the rules, record episodes, reset. It knows no process or family."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from vecenv.spec.seeding import episode_seed
 from vecenv.supervisor.env_context import provider
 from vecenv.table.blocks import NO_BLOCK, Blocks
 from vecenv.table.rules import Rules, Said
-from vecenv.table.table import Table
+from vecenv.table.table import Outlet, Table
 from vecenv.worker.commands import Builder, Command, Reply, Reset, Start, Step
 from vecenv.worker.finite import first_not_finite, not_finite_frames
 from vecenv.worker.games import GameStore
@@ -58,9 +58,9 @@ class Stepper:
 
     def attach(self, table: Table, blocks: Blocks) -> None:
         """Take the memory, which can be sized only after the games have declared their spaces."""
-        self._table, self._blocks, self._places = table, blocks, np.arange(table.num_rows)
+        self._table, self._blocks, self._outlet = table, blocks, Outlet(table)
         said = Said(table.num_rows, table.num_agents)
-        self._rules, self._infos = Rules(table, said), InfoReader(table, self.monitor)
+        self._rules, self._infos = Rules(table, said, self._outlet), InfoReader(table, self.monitor)
         self._has_family = table.layout.family is not None
         self.games.attach(table, said, self._rules)
 
@@ -86,17 +86,20 @@ class Stepper:
         return reply
 
     def _step(self, command: Step) -> None:
+        if command.block == NO_BLOCK:
+            self._outlet.close()
+        else:
+            fields = self._blocks[command.block].fields(command.total or len(command.rows))
+            self._outlet.open(*fields, command.rows, command.places if command.total else None)
         playing, due = self._rules.split(self.games.require(command.rows, Phase.STEP))
-        if len(playing):
-            ended = self._play(playing, command)
-            if command.resets and len(ended):
-                due = np.union1d(due, ended) if len(due) else ended
+        changed = due
+        if len(playing) and len(ended := self._play(playing, command)):
+            changed = np.union1d(due, ended) if len(due) else ended
+            due = changed if command.resets else due
         if len(due):
             self._reset(due, self._next_seeds(due), command.all_infos)
-        if command.block != NO_BLOCK:
-            total = command.total or len(command.rows)
-            places = command.places if command.total else self._places[:total]
-            self._table.copy_out(*self._blocks[command.block].fields(total), places, command.rows)
+        if len(changed):  # since `advance` copied them out
+            self._outlet.copy(changed)
 
     def _play(self, rows: np.ndarray, command: Step) -> np.ndarray:
         """Give the rows that have finished an episode."""

@@ -85,7 +85,7 @@ def cartpole():
     "outer", [lambda env: env, lambda env: VecNormalize(VecFrameStack(env, 2))]
 )
 @pytest.mark.parametrize("copy", [True, False])
-@pytest.mark.parametrize("mode", ["same_step", "next_step"])
+@pytest.mark.parametrize("mode", ["same_step", "next_step", "disabled"])
 def test_equal_to_dummy_vec_env(mode, copy, outer):
     pushes = np.random.default_rng(0).binomial(1, [0.5, 0.7, 1], (60, 3))
 

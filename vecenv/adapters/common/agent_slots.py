@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.adapters.common.actions import ActionReader, action_array
+from vecenv.adapters.common.runners import owned
 from vecenv.errors import ActionError
 from vecenv.runner.batch import Batch
 from vecenv.runner.engine import CancelOnError
@@ -58,7 +59,9 @@ class Slots:
         self._left: list[dict[int, tuple[Any, Any, Any]]] = [{} for _ in range(envs.num_envs)]
 
     def flat(self, value: Any) -> Any:
-        return map_arrays(lambda array: array.reshape(self.count, *array.shape[2:]), _owned(value))
+        """With a row for each slot, in arrays that no later step changes."""
+        own = owned(self.envs, value)
+        return map_arrays(lambda array: array.reshape(self.count, *array.shape[2:]), own)
 
     def actions(self, actions: Any, *, lists_hold_rows: bool) -> Any:
         """A trainer's actions, as the runner takes them.
@@ -157,11 +160,6 @@ def _by_game(games: int, agents: int, leaf: Leaf, given: Any) -> np.ndarray:
             f"the {count} sub-envs ({games} games of {agents} agents)"
         )
     return array.reshape(games, agents, *array.shape[1:])
-
-
-def _owned(value: Any) -> Any:
-    """Arrays that no later step changes: those that the runner only lent are copied."""
-    return map_arrays(lambda array: array if array.base is None else array.copy(), value)
 
 
 def _copy_slot(value: Any, game: int, agent: int) -> Any:

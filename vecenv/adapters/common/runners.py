@@ -7,12 +7,15 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from vecenv.errors import ConfigError, GroupError, VecEnvError
 from vecenv.hosts.inline import InlineHost
 from vecenv.runner.padding import Padding
 from vecenv.runner.runner import Runner, engine_of
 from vecenv.runner.states import SAME_STEP
-from vecenv.spec.groups import Autoreset, GroupSpec, group_agents
+from vecenv.spec.groups import GroupSpec, group_agents
+from vecenv.spec.nested import map_arrays
 from vecenv.supervisor.interrupts import Hold
 from vecenv.worker.commands import Request, Verb
 
@@ -27,18 +30,13 @@ def require_runner(envs: object) -> None:
         )
 
 
-def check_runner(envs: Runner, trainer: str, *, resets_itself: bool = False) -> None:
+def check_runner(envs: Runner, trainer: str) -> None:
     """Refuse a runner whose data the trainer's convention cannot hold."""
     require_runner(envs)
     if len(envs.spec.groups) > 1:
         raise GroupError(
             f"{trainer} needs the same spaces for all agents, but they form the groups "
             f"{list(envs.spec.groups)}; pass pad=True to make()"
-        )
-    if envs.autoreset is Autoreset.DISABLED and not resets_itself:
-        raise ConfigError(
-            f"{trainer} never resets an env whose episode has ended, so it cannot work with "
-            "autoreset='disabled'; leave that argument of make() out"
         )
 
 
@@ -83,6 +81,11 @@ def all_or_reset(method: Method) -> Method:
 def step_async_in_same_step(envs: Runner, actions: Any) -> None:
     engine = engine_of(envs)
     engine.send(actions, engine.everyone, SAME_STEP)
+
+
+def owned(envs: Runner, value: Any) -> Any:
+    """A batch's arrays, or copies if the runner has only lent them."""
+    return value if engine_of(envs).settings.copy else map_arrays(np.copy, value)
 
 
 def own_groups(envs: Runner) -> dict[int, list[GroupSpec]]:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.adapters.common.runners import require_runner
+from vecenv.adapters.common.runners import owned, require_runner
 from vecenv.errors import NotSteppingError
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner, engine_of
 from vecenv.runner.states import DISABLED
-from vecenv.spec.nested import at, map_arrays, put
+from vecenv.spec.nested import at, put
 from vecenv.spec.seeding import Seed
 
 
@@ -77,17 +77,17 @@ class TerminalFirst:
 
         def masks(part: Any) -> Any:
             """A last frame's are as the game left them, although nobody will act."""
-            own = map_arrays(np.copy, part.action_masks)
+            own = owned(self.runner, part.action_masks)
             if done.size:
                 put(own, done, at(part.final_action_masks, done))
             return own
 
         return Shown(
             batch.env_ids.tolist(),
-            {name: map_arrays(np.copy, part.obs) for name, part in parts.items()},
+            {name: owned(self.runner, part.obs) for name, part in parts.items()},
             {name: masks(part) for name, part in parts.items()},
-            map_arrays(np.copy, batch.state),
-            batch.alive.copy(),
-            batch.acting.copy(),
+            owned(self.runner, batch.state),
+            owned(self.runner, batch.alive),
+            owned(self.runner, batch.acting),
             batch.infos,
         )

@@ -65,8 +65,7 @@ class GameEnv(_OneEnv):
     """
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        # It is RLlib that resets a lone env, and a reset ahead of that might go unused.
-        super().__init__(_start(config, 1, autoreset="disabled"), 0)
+        super().__init__(_start(config, 1), 0)
 
     def close(self) -> None:
         """Close the game and its runner. It is safe to repeat."""
@@ -157,8 +156,8 @@ class EnvRunner(MultiAgentEnvRunner):
         )
 
 
-def _start(config: Mapping[str, Any], num_envs: int, **defaults: Any) -> DictRunner:
-    settings = {**defaults, **config}
+def _start(config: Mapping[str, Any], num_envs: int) -> DictRunner:
+    settings = dict(config)
     if "game" not in settings or "num_envs" in settings:
         raise ConfigError(
             f"env_config needs 'game' and must not have 'num_envs', but has {list(config)}; "

@@ -23,7 +23,7 @@ def wrap(envs: Runner) -> Monitored:
     closes `envs`.
 
     Raises:
-        ConfigError: `envs` is not a runner, or has `autoreset="disabled"`.
+        ConfigError: `envs` is not a runner.
         GroupError: The agents form several groups. Pass `pad=True` to `make`.
         MissingPackageError: Stable-Baselines3 is not installed.
     """

@@ -17,7 +17,7 @@ from vecenv.errors import ConfigError, VecEnvError
 from vecenv.factory import make
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.xuance import ledger
-from vecenv.runner.batch import Batch
+from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.runner import engine_of
 from vecenv.spec.nested import at
 
@@ -97,6 +97,7 @@ class SubprocVecMultiAgentEnv:
         self.env_info, self.groups_info, self._boxed = description
         self.agents = list(self.env_info["agents"])
         self._dicts = AgentDicts(self.agents)
+        self._ledgers = ledger.LedgerReader(self._dicts)
         self._stacker = ActionStacker(self.runner.spec)
         self.num_agents = self.env_info["num_agents"]
         self.observation_space = self.env_info["observation_space"]
@@ -173,14 +174,14 @@ class SubprocVecMultiAgentEnv:
         self.runner.close()
 
     def _stack(self, actions: Any) -> Any:
-        if isinstance(actions, Mapping) and self.num_envs == 1:
+        if self.num_envs == 1 and isinstance(actions, Mapping):
             actions = [actions]
         return self._stacker.stack(actions)
 
     def _present(self, batch: Batch) -> tuple[list[Any], ...]:
         obs, infos = self._read(batch)
         ledgers = batch.state[0]
-        if (ended := np.flatnonzero(batch.done)).size:
+        if (ended := batch.done.nonzero()[0]).size:
             last_ledgers = batch.final_state[0]
             # A fault repeats the last good frame. xuance files transitions by `episode_step`.
             last_ledgers[batch.faulted, ledger.REWARD] = 0
@@ -193,8 +194,7 @@ class SubprocVecMultiAgentEnv:
                     info[f"reset_{key}"] = batch.reset_infos[env].get(key, infos[env][key])
                 obs[env], infos[env] = seen, info
         self._publish(obs, infos, batch)
-        rewards = self._dicts.split(ledgers[:, ledger.REWARD])
-        terminated = self._dicts.split(ledgers[:, ledger.TERMINATED].astype(bool))
+        rewards, terminated = self._ledgers.results(ledgers)
         return obs, rewards, terminated, batch.truncated[:, 0].tolist(), infos
 
     def _read(
@@ -212,24 +212,8 @@ class SubprocVecMultiAgentEnv:
             masks = list(map(self._dicts.keyed, zip(*masks, strict=True)))
         else:
             masks = [None] * count
-        columns = zip(
-            ledgers[:, ledger.STEP, 0].astype(int).tolist(),
-            self._dicts.split(ledgers[:, ledger.SCORE]),
-            self._dicts.split(ledgers[:, ledger.ALIVE].astype(bool)),
-            masks,
-            [None] * count if self.state_space is None else unstack(state, count),
-            strict=True,
-        )
-        infos = [
-            {
-                "episode_step": step,
-                "episode_score": score,
-                "agent_mask": alive,
-                "avail_actions": mask,
-                "state": state,
-            }
-            for step, score, alive, mask, state in columns
-        ]
+        states = [None] * count if self.state_space is None else list(unstack(state, count))
+        infos = self._ledgers.infos(ledgers, masks, states)
         return self._observations(batch, ended, count), infos
 
     def _observations(self, batch: Batch, ended: np.ndarray | None, count: int) -> list[ByAgent]:
@@ -248,7 +232,7 @@ class SubprocVecMultiAgentEnv:
         return merged
 
     def _publish(self, obs: list[ByAgent], infos: list[Info], batch: Batch) -> None:
-        if any(batch.infos):
+        if (parts := parts_of(batch)).infos or parts.reset_infos:
             for info, own in zip(infos, batch.infos, strict=True):
                 info.update(own)
         # New lists each time: xuance keeps the old ones, and assigns into these.

@@ -1,4 +1,4 @@
-# cython: auto_pickle=True
+# cython: auto_pickle=True, wraparound=False
 """Reads and builds the dicts by agent that PettingZoo, RLlib and xuance use."""
 
 from __future__ import annotations
@@ -56,8 +56,16 @@ class AgentDicts:
         return [entry(by_agent, agent, default) for agent in self.agents]
 
     def required(self, by_agent: Any, what: str) -> list[Any]:
+        return self.read_into([None] * len(self.agents), by_agent, what)
+
+    def read_into(self, values: list[Any], by_agent: Any, what: str) -> list[Any]:
+        """As `required`, in a list that is there already."""
+        plain = by_agent if type(by_agent) is dict else None
         try:
-            return [by_agent[agent] for agent in self.agents]
+            for index in range(len(self.agents)):
+                agent = self.agents[index]
+                values[index] = by_agent[agent] if plain is None else plain[agent]
+            return values
         except (LookupError, TypeError):
             raise ConfigError(
                 f"{what} must be a dict with an entry for each of {list(self.agents)}",
@@ -104,10 +112,10 @@ class AgentDicts:
         return masks
 
     def split(self, array: np.ndarray) -> list[dict[Any, Any]]:
-        """A dict for each env of an (E, A, ...) array: of views, or of Python numbers."""
+        """A dict for each env of a batch's (E, A, ...) array: of views, or of Python numbers."""
         if array.ndim == 2:
             return [self.keyed(numbers) for numbers in array.tolist()]
-        field, by_env = Field(np.require(array, requirements=["C", "W"])), []
+        field, by_env = Field(array), []
         for row in range(len(array)):
             by_agent = self._blank.copy()
             for index in range(len(self.agents)):

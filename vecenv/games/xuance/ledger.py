@@ -1,5 +1,5 @@
-# cython: auto_pickle=True
-"""Writes what a xuance env returns as a timestep in which all agents stay; see passthrough.py."""
+# cython: auto_pickle=True, wraparound=False
+"""Writes what a xuance env returns as a timestep, and reads it back; see passthrough.py."""
 
 from __future__ import annotations
 
@@ -75,9 +75,11 @@ class Ledger:
         self._old = old
         self._state = None if state_space is None else state_of(env)
         self._boxed = boxed
-        self._everyone = [True] * size
         self._steps = 0
         self._numbers = Field(np.zeros((STEP + 1, size)))
+        self._everyone = dicts.keyed([True] * size)
+        # Every step fills the same lists, since the runner has packed a timestep by the next.
+        self._values, self._seen, self._masks = [None] * size, [None] * size, [None] * size
 
     def first(self, obs: Any, info: Any) -> Timestep:
         self._steps = 0
@@ -91,49 +93,97 @@ class Ledger:
             result = self._old.step(result)
         obs, rewards, terminated, truncated, info = result
         self._steps += 1
-        self._write(REWARD, self._dicts.required(rewards, "rewards"), "rewards")
-        ends = self._dicts.required(terminated, "terminated")
-        self._write(TERMINATED, ends, "terminated")
-        return self._show(obs, all(ends), is_cut(terminated, truncated), info)
+        self._write(REWARD, rewards, "rewards")
+        over = all(self._write(TERMINATED, terminated, "terminated"))
+        return self._show(obs, over, is_cut(terminated, truncated), info)
 
-    def _write(self, row: int, values: list[Any], what: str) -> None:
+    def _write(self, row: int, by_agent: Any, what: str) -> list[Any]:
+        """Gives the values as they were, until the next call."""
+        values = self._dicts.read_into(self._values, by_agent, what)
         if not self._numbers.put(row, values):
             try:
                 self._numbers.array[row] = as_numbers(values, len(values), np.dtype(float), what)
             except SpaceMismatch:
                 raise ConfigError(f"{what} must hold one number per agent, not {values}") from None
+        return values
 
     def _show(self, obs: Any, over: bool, cut: bool, given: Any) -> Timestep:
         env, dicts, numbers = self._env, self._dicts, self._numbers
         info = dict(given) if given else {}
         if "episode_score" in info:
-            scores = dicts.required(info.pop("episode_score"), "episode_score")
-            self._write(SCORE, scores, "episode_score")
+            self._write(SCORE, info.pop("episode_score"), "episode_score")
         else:
             totals, rewards = numbers.doubles_at(SCORE), numbers.doubles_at(REWARD)
             for agent in range(len(dicts.agents)):
                 totals[agent] += rewards[agent]
         alive = fetch(env, "agent_mask", info)
-        alive = self._everyone if alive is None else dicts.required(alive, "agent_mask")
-        self._write(ALIVE, alive, "agent_mask")
+        self._write(ALIVE, self._everyone if alive is None else alive, "agent_mask")
         numbers.doubles_at(STEP)[0] = info.pop("episode_step", self._steps)
         masks: Any = ()
         if self._open_masks:
             masks = fetch(env, "avail_actions", info)
-            masks = self._open_masks if masks is None else dicts.required(masks, "avail_actions")
+            if masks is None:
+                masks = self._open_masks
+            else:
+                masks = dicts.read_into(self._masks, masks, "avail_actions")
         else:  # what has no space to hold it travels as info
             if self._masks_as_info:
                 info["avail_actions"] = fetch(env, "avail_actions", info)
             _drop_if_none(info, "avail_actions")
         state = () if self._state is None else fetch_state(info, self._state, over or cut)
         _drop_if_none(info, "state")
-        seen = dicts.required(obs, "observations")
+        seen = dicts.read_into(self._seen, obs, "observations")
         if self._boxed:
             seen = [(item,) for item in seen]
         state = (numbers.array, masks, state)
-        return build(
-            Timestep, (seen, numbers.row(REWARD), over, cut, state, None, None, None, info, None)
-        )
+        earned, own = numbers.row(REWARD), info or None
+        return build(Timestep, (seen, earned, over, cut, state, None, None, None, own, None))
+
+
+class LedgerReader:
+    """Makes xuance's dicts from a batch's ledgers, with a list entry for each env."""
+
+    def __init__(self, dicts: AgentDicts) -> None:
+        self._agents = dicts.agents
+        self._nobody = dict.fromkeys(dicts.agents, False)
+        self._everyone = dict.fromkeys(dicts.agents, True)
+
+    def results(self, ledgers: np.ndarray) -> tuple[list[Any], list[Any]]:
+        """The rewards, and who has terminated."""
+        field, envs = Field(ledgers), len(ledgers)
+        rewards = [self._numbers(field, env, REWARD) for env in range(envs)]
+        return rewards, [self._flags(field, env, TERMINATED) for env in range(envs)]
+
+    def infos(self, ledgers: np.ndarray, masks: list[Any], states: list[Any]) -> list[Any]:
+        """What xuance's wrapper adds to a game's info."""
+        field = Field(ledgers)
+        return [
+            {
+                "episode_step": field.integer(env, STEP * len(self._agents)),
+                "episode_score": self._numbers(field, env, SCORE),
+                "agent_mask": self._flags(field, env, ALIVE),
+                "avail_actions": masks[env],
+                "state": states[env],
+            }
+            for env in range(len(ledgers))
+        ]
+
+    def _numbers(self, ledgers: Field, env: int, row: int) -> dict[Any, Any]:
+        numbers, size = ledgers.doubles_at(env), len(self._agents)
+        by_agent = self._nobody.copy()  # copying a dict is quicker than growing one
+        for index in range(size):
+            by_agent[self._agents[index]] = numbers[row * size + index]
+        return by_agent
+
+    def _flags(self, ledgers: Field, env: int, row: int) -> dict[Any, Any]:
+        """Most agents' flags are as the first one's."""
+        numbers, size = ledgers.doubles_at(env), len(self._agents)
+        first = numbers[row * size] != 0
+        by_agent = self._everyone.copy() if first else self._nobody.copy()
+        for index in range(1, size):
+            if (numbers[row * size + index] != 0) != first:
+                by_agent[self._agents[index]] = not first
+        return by_agent
 
 
 def _drop_if_none(info: dict[str, Any], name: str) -> None:

@@ -138,7 +138,7 @@ class LocalHost:
         )
         for worker in self._workers:
             self._send(worker, self._attach_packet)
-        table = Table(layout, map_shared(self._memory, table_bytes(layout), TABLE_AT))
+        table = Table(layout, map_shared(self._memory, table_bytes(layout), TABLE_AT, owns=True))
         return table, shared_blocks(layout, self._memory)
 
     def submit(self, command: Command) -> None:

@@ -35,7 +35,7 @@ DONE_WORD = packet(DONE)
 
 @functools.cache
 def step_word(resets: bool, all_infos: bool, block: int) -> bytes:
-    return bytes([STEP, resets, all_infos, block + 1]).ljust(_WORD, b"\0")
+    return bytes([STEP, resets, all_infos, block]).ljust(_WORD, b"\0")
 
 
 def rows_packet(rows: np.ndarray, places: np.ndarray, count: int) -> bytes:
@@ -51,7 +51,7 @@ def read_step(word: bytes, named: bytes) -> Step:
         rows, places = (np.arange(first, first + run[2]) for first in run[:2])
     else:
         rows, places = numbers[1:].reshape(2, -1).copy()
-    return Step(rows, bool(word[1]), bool(word[2]), word[3] - 1, places, count)
+    return Step(rows, bool(word[1]), bool(word[2]), word[3], places, count)
 
 
 class PacketReader:

@@ -34,16 +34,25 @@ def _map(address: int | None, size_bytes: int, flags: int, fd: int, offset: int)
     return found
 
 
-def map_shared(fd: int, size_bytes: int, offset: int = 0) -> Any:
+def map_shared(fd: int, size_bytes: int, offset: int = 0, owns: bool = False) -> Any:
     """A writable buffer over the file, unmapped when the last array over it has gone.
 
     `mmap.mmap` keeps a copy of the descriptor and cannot be closed while the caller has views, so a
     closed runner would keep one open.
+
+    If this process `owns` that part, its pages are then freed too. Otherwise a batch that outlives
+    its runner would keep the whole file.
     """
-    address, unmap = _map(None, size_bytes, mmap.MAP_SHARED, fd, offset), ctypes.CDLL(None).munmap
+    address, libc = _map(None, size_bytes, mmap.MAP_SHARED, fd, offset), ctypes.CDLL(None)
     memory = (ctypes.c_ubyte * size_bytes).from_address(address)
-    arguments = ctypes.c_void_p(address), ctypes.c_size_t(size_bytes)
-    weakref.finalize(memory, unmap, *arguments).atexit = False
+    part, owner = (ctypes.c_void_p(address), ctypes.c_size_t(size_bytes)), os.getpid()
+
+    def unmap() -> None:
+        if owns and os.getpid() == owner and hasattr(mmap, "MADV_REMOVE"):
+            libc.madvise(*part, mmap.MADV_REMOVE)
+        libc.munmap(*part)
+
+    weakref.finalize(memory, unmap).atexit = False
     return memory
 
 
@@ -54,7 +63,7 @@ _pools: weakref.WeakSet[Blocks] = weakref.WeakSet()
 
 def shared_blocks(layout: Layout, fd: int) -> Blocks:
     def provide(number: int) -> Any:
-        memory = map_shared(fd, block_bytes(layout), block_at(layout, number))
+        memory = map_shared(fd, block_bytes(layout), block_at(layout, number), owns=True)
         _shared[id(memory)] = memory
         return memory
 
