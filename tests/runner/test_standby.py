@@ -219,12 +219,18 @@ def test_a_dead_standby_is_replaced_while_the_env_plays_on():
         until(is_replaced)
 
 
-def test_a_standby_that_is_never_ready_spends_its_budget():
+@pytest.mark.parametrize("in_its_turn", [False, True])
+def test_a_standby_that_is_never_ready_spends_its_budget(tmp_path, in_its_turn):
     class Unready(Clock):
         def reset(self, seed, options):
             if seed != 5:
+                until(lambda: (tmp_path / "stepped").exists() or not in_its_turn)
                 raise GameFault("never")
             return super().reset(seed, options)
+
+        def step(self, actions):
+            (tmp_path / "stepped").touch()
+            return super().step(actions)
 
     with make(lambda: Unready(length=1), 1, standby=1, seed=[5], max_restarts=1) as envs:
         with pytest.raises(RestartLimitError, match=r"env 0 .*standby.*never"):

@@ -176,6 +176,7 @@ class Standbys:
             (envs.count_resumed if resumes else envs.count_fault)(instance.env, failure)
             if (pause_s := instance.budget.spend() if failure.blamed else 0.0) is None:
                 envs.give_up(instance.env, failure)
+                self._plans.drop(instance.row)
                 return
         self._rebuild(instance, failure, pause_s)
 
@@ -274,6 +275,8 @@ class Standbys:
 
     def _take_turn(self, instance: _Instance) -> Plan:
         envs, states, env = self._envs, self._states, instance.env
+        if envs.fatal is not None:  # it may have no game, and the caller's wait is about to raise
+            return
         instance.prepared_for = None
         if instance.error is None and instance.built is not envs.specs.built[env]:
             instance.error = envs.declare(env, instance.built)  # its bounds may be its own

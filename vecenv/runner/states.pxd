@@ -10,7 +10,7 @@ cdef class EnvStates:
     cdef readonly object block, index, upcoming, serials, failures, playing, answered, shown
     cdef readonly object everyone
     cdef readonly list seeds, asked
-    cdef object _record_index, _steps
+    cdef object _record_index, _steps, _latest_run
     cdef list _record_seeds, _unused_seeds
     cdef Table _table
     cpdef attach(self, Table table, steps, list unused_seeds)
@@ -27,7 +27,7 @@ cdef class EnvStates:
     cpdef await_step(self, envs, int mode, bint counted, long long block)
     @cython.locals(
         past_first=Py_ssize_t, past_second=Py_ssize_t, best=Py_ssize_t, first=Py_ssize_t,
-        other=Py_ssize_t, place=Py_ssize_t,
+        other=Py_ssize_t, place=Py_ssize_t, span=Py_ssize_t, env=Py_ssize_t, row=Py_ssize_t,
     )
     cpdef aim(self, envs, rows)
     cpdef note_steps(self, envs)
@@ -35,7 +35,7 @@ cdef class EnvStates:
     cpdef end_steps(self, envs)
     cpdef end_resets(self, envs)
     cpdef begin(self, Py_ssize_t env, long long index, seed)
-    @cython.locals(env=Py_ssize_t, key=Py_ssize_t, block=int, last_frames=dict)
+    @cython.locals(env=Py_ssize_t, key=Py_ssize_t, block=int, last_frames=dict, has_standbys=bint)
     cpdef tuple show(self, envs)
     cdef dict _show_unusual(self, envs)
     cdef _cut(self, Py_ssize_t env)

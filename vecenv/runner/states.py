@@ -32,7 +32,7 @@ DISABLED = _DISABLED = 2
 
 
 class EnvStates:
-    """The methods take arrays of distinct env ids. A *place* is a position in such an array.
+    """The methods take arrays of distinct env ids, which nobody edits. A *place* is a position.
 
     Their loops go over *spans* of consecutive envs, so that C can take many in one instruction:
     one span if all are consecutive, or else one for each env.
@@ -54,7 +54,7 @@ class EnvStates:
     """
 
     def __init__(self, count: int, games_per_env: int, mode: int) -> None:
-        self.everyone = np.arange(count, dtype=np.int64)
+        self.everyone = self._latest_run = np.arange(count, dtype=np.int64)
         self.episode, self.work, self.mode, self.block = np.zeros((4, count), np.uint8)
         flags = np.zeros((5, count), bool)
         self.awaited, self.counted, self.is_over, self.seeds_episodes, self.has_record = flags
@@ -74,7 +74,11 @@ class EnvStates:
 
     def _span(self, envs: np.ndarray) -> int:
         """The length of each span. Span i begins with `envs[i]`."""
-        return len(envs) if envs is self.everyone or is_run(envs) else 1
+        if envs is not self.everyone and envs is not self._latest_run:
+            if not is_run(envs):
+                return 1
+            self._latest_run = envs
+        return len(envs)
 
     def count(self, envs: np.ndarray, column: np.ndarray, value: int) -> int:
         """How many of `envs` have this value in one of the byte columns."""
@@ -127,15 +131,17 @@ class EnvStates:
         """
         chosen, own, shown = Flat.i64(envs), Flat.i64(rows), Flat.i64(self.shown)
         targets, size, count = Flat.i64(self._table.targets), self._table.num_rows, len(envs)
-        past_first = past_second = 0
-        for place in range(count):
-            past_first += shown[chosen[place]] >= size
-            past_second += shown[chosen[place]] >= 2 * size
+        past_first, past_second, span = 0, 0, self._span(envs) if rows is envs else 1
+        for place in range(count // span):
+            for env in range(chosen[place], chosen[place] + span):
+                past_first += shown[env] >= size
+                past_second += shown[env] >= 2 * size
         showing = count - past_first, past_first - past_second, past_second
         best = 0 if showing[0] <= min(showing[1], showing[2]) else 1 + (showing[1] > showing[2])
         first, other = best * size, (best + 1) % SLOTS * size
-        for place in range(count):
-            targets[own[place]] = first + own[place]
+        for place in range(count // span):
+            for row in range(own[place], own[place] + span):
+                targets[row] = first + row
         for place in range(count if min(showing[0], showing[1], showing[2]) else 0):
             if first <= shown[chosen[place]] < first + size:
                 targets[own[place]] = other + own[place]
@@ -194,14 +200,14 @@ class EnvStates:
         for place in range(len(envs) // span):
             for env in range(chosen[place], chosen[place] + span):
                 steps[env] += counted[env]
-        last_frames = {}
+        last_frames, has_standbys = {}, self.answered is not self.playing
         if self.count(envs, self.episode, _RUNNING) < len(envs):
             last_frames = self._show_unusual(envs)
         for place in range(len(envs) // span):
             for env in range(chosen[place], chosen[place] + span):
-                shown[env] = targets[playing[env]]
+                shown[env] = targets[playing[env] if has_standbys else env]
         self._fill(envs, self.awaited, False)
-        rows = envs if self.answered is self.playing else pick(self.answered, envs)
+        rows = pick(self.answered, envs) if has_standbys else envs
         ended = self._places(rows, table.done.array, True)
         ended_at = Flat.i64(ended)
         for place in range(len(ended)):

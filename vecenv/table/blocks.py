@@ -17,7 +17,7 @@ import numpy as np
 from vecenv.table.field import Field
 from vecenv.table.layout import Layout, carve, size_bytes
 
-SMALLEST_BYTES = 1 << 16  # less is copied more quickly than a block is lent
+SMALLEST_BYTES = 1 << 18  # less is copied more quickly than a block is lent
 # A loop holds one batch while the next is written, and one with halves holds twice that. A caller
 # who keeps more gets copies of its own making.
 BLOCKS = NO_BLOCK = 4  # the blocks' numbers are those below it

@@ -9,7 +9,7 @@ cdef class _State:
 @cython.final
 cdef class _Generator:
     cdef readonly object twister
-    cdef object _get_object, _set_object
+    cdef object _get_object, _set_object, holds
     cdef list[Field] parts
     cdef Field _mark_field
     cdef long long* _mark
@@ -18,6 +18,7 @@ cdef class _Generator:
     cdef long long mark(self) noexcept
     cdef save(self, _State state)
     cdef load(self, _State state)
+    cdef load_after_game(self, _State state)
 
 @cython.final
 cdef class Loan:

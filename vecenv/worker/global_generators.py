@@ -34,7 +34,7 @@ class _State:
 
 
 class _Generator:
-    """One of the global generators."""
+    """One of the global generators. `holds` is what `held` gave last, or what was loaded since."""
 
     def __init__(self, twister: twisters.Twister) -> None:
         self.twister = twister
@@ -49,7 +49,8 @@ class _Generator:
         self.load(callers)
 
     def held(self) -> Any:
-        return None if self._get_object is None else self._get_object()
+        self.holds = None if self._get_object is None else self._get_object()
+        return self.holds
 
     def mark(self) -> Any:
         return self._mark[0] ^ self._mark[1]
@@ -60,8 +61,14 @@ class _Generator:
             state.parts[place].copy_rows(0, self.parts[place], 0, 1)
 
     def load(self, state: _State) -> None:
-        if self._set_object is not None and self.held() is not state.held:
-            self._set_object(state.held)
+        self.held()
+        self.load_after_game(state)
+
+    def load_after_game(self, state: _State) -> None:
+        """As `load`, where nothing has drawn since `held` was called."""
+        if self.holds is not state.held:
+            self._set_object(state.held)  # type: ignore[misc]
+            self.holds = state.held
         for place in range(len(self.parts)):
             self.parts[place].copy_rows(0, state.parts[place], 0, 1)
 
@@ -150,7 +157,7 @@ class _Stream:
             self.is_drawn = True
 
     def enter(self) -> None:
-        self.generator.load(self.state)
+        self.generator.load_after_game(self.state)
         self._mark = self.generator.mark()
 
     def leave(self) -> None:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from vecenv.errors import FailureCode
-from vecenv.spec.figures import judge, read_figure
+from vecenv.spec.family import Outcome
+from vecenv.spec.figures import is_mapping, read_figure
 from vecenv.spec.game import Infos
 from vecenv.table.batch_arrays import info_at, infos_at
 from vecenv.table.episodes import OUTCOMES
+from vecenv.table.field import Flat
 from vecenv.table.table import Table
 from vecenv.worker.commands import InfoRows
 from vecenv.worker.monitor import GameMonitor
 from vecenv.worker.snapshot import snapshot
+
+_UNKNOWN, _WIN, _LOSS, _DRAW = map(OUTCOMES.index, (None, Outcome.WIN, Outcome.LOSS, Outcome.DRAW))
 
 
 class InfoReader:
@@ -35,7 +40,7 @@ class InfoReader:
     def add_to_sums(self, rows: np.ndarray, infos: Infos) -> None:
         for place, row in enumerate(rows.tolist()):
             try:
-                info = info_at(infos, place)
+                info = _info_at(infos, place)
                 for key in self._family.summed:
                     if (value := read_figure(info, key, self._agents)) is not None:
                         sums = self._sums.setdefault(row, {})
@@ -45,24 +50,38 @@ class InfoReader:
 
     def judge(self, rows: np.ndarray, infos: Infos) -> None:
         """Complete the records of ended episodes with their outcomes and figures."""
-        table, names = self._table, self._names
-        outcomes, returns = table.outcomes.array, table.returns.array
-        for place, row in enumerate(rows.tolist()):
+        chosen = Flat.i64(rows)
+        for place in range(len(rows)):
             try:
-                outcome, figures = judge(
-                    self._family,
-                    info_at(infos, place),
-                    self._sums.get(row, {}),
-                    returns[row],
-                    self._agents,
-                )
+                self._judge(chosen[place], _info_at(infos, place))
             except Exception as error:
-                self._fail(row, error)
-                continue
-            outcomes[row] = OUTCOMES.index(outcome)
-            if names:
-                table.figures.array[row] = [figures.get(name, 0.0) for name in names]
-                table.reported.array[row] = [name in figures for name in names]
+                self._fail(chosen[place], error)
+
+    def _judge(self, row: int, info: Any) -> None:
+        table, figures = self._table, dict(self._sums.get(row, ()))
+        for key in self._family.last:
+            if (value := read_figure(info, key)) is not None:
+                figures[key] = value
+        table.outcomes.longs_at(row)[0] = self._outcome(row, info, figures)
+        for place in range(len(self._names)):
+            table.figures.doubles_at(row)[place] = figures.get(self._names[place], 0.0)
+            table.reported.bytes_at(row)[place] = self._names[place] in figures
+
+    def _outcome(self, row: int, info: Any, figures: dict[str, float]) -> int:
+        """Its place in `OUTCOMES`."""
+        family, key = self._family, self._family.outcome
+        score = figures.get(key)
+        if score is None and key is not None:
+            if family.duel and is_mapping(info) and key not in info:
+                own = info.get(self._agents[0])  # each player may be told its own result
+                info = own if is_mapping(own) and key in own else info
+            score = read_figure(info, key)
+        if score is None and family.duel and len(self._agents) == 2:
+            returns = self._table.returns.doubles_at(row)
+            score = returns[0] - returns[1]
+        if score is None or math.isnan(score):
+            return _UNKNOWN
+        return _WIN if score > 0 else _DRAW if score == 0 and family.draws else _LOSS
 
     def _fail(self, row: int, error: Exception) -> None:
         if isinstance(error, ValueError):
@@ -73,13 +92,14 @@ class InfoReader:
     def keep(self, kept: list[InfoRows], rows: np.ndarray, infos: Infos) -> None:
         """A dict of arrays stays one, until the caller asks for its rows."""
         if isinstance(infos, list):
-            having, copies = [], []
-            for row, info in zip(rows.tolist(), infos, strict=True):
-                if info is not None and not isinstance(info, (dict, Mapping)):  # the slow one last
+            chosen, having, copies = Flat.i64(rows), [], []
+            for place in range(len(rows)):
+                info = infos[place]
+                if info is not None and type(info) is not dict and not is_mapping(info):
                     fact = f"the info is a {type(info).__name__}, not a dict"
-                    self._monitor.refuse(row, FailureCode.OTHER, fact)
+                    self._monitor.refuse(chosen[place], FailureCode.OTHER, fact)
                 elif info:
-                    having.append(row)
+                    having.append(chosen[place])
                     copies.append(snapshot(info, True))
             if having:
                 kept.append((having, copies))
@@ -91,8 +111,15 @@ def infos_of(chosen: np.ndarray, rows: np.ndarray, infos: Infos) -> Infos:
     """Those of some of the `rows`."""
     if infos is None or len(chosen) == len(rows):
         return infos
-    own: Infos = infos_at(infos, rows.searchsorted(chosen))
+    places = rows.searchsorted(chosen)
+    if type(infos) is list:
+        return [infos[place] for place in places.tolist()]
+    own: Infos = infos_at(infos, places)
     return own
+
+
+def _info_at(infos: Infos, place: int) -> Any:
+    return infos[place] if type(infos) is list else info_at(infos, place)
 
 
 def _copy_columns(infos: Any) -> Any:

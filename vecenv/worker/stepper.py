@@ -89,8 +89,9 @@ class Stepper:
         if command.block == NO_BLOCK:
             self._outlet.close()
         else:
-            fields = self._blocks[command.block].fields(command.total or len(command.rows))
-            self._outlet.open(*fields, command.rows, command.places if command.total else None)
+            frame, results = self._blocks[command.block].fields(command.total or len(command.rows))
+            places = command.places if command.total else None
+            self._outlet.open(frame, results, command.rows, places)
         playing, due = self._rules.split(self.games.require(command.rows, Phase.STEP))
         changed = due
         if len(playing) and len(ended := self._play(playing, command)):

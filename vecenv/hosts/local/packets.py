@@ -7,6 +7,7 @@ is its answer. In any other packet, the rest of the word is the length of what f
 from __future__ import annotations
 
 import functools
+import struct
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from vecenv.table.field import is_run
 from vecenv.worker.commands import Step
 
 _WORD = 8
+_read_word = struct.Struct("<Q").unpack_from
 
 STEP = 0  # of the rows that were named last; the word has the step's flags and its block
 ROWS = 1  # names the rows of the steps that follow
@@ -66,12 +68,15 @@ class PacketReader:
         if len(data) == _WORD and not pending and data[0] in (STEP, DONE):
             return [(data[0], data)]
         pending += data
-        packets = []
-        while len(pending) >= _WORD:
-            tag = pending[0]
-            end = _WORD if tag == STEP else _WORD + int.from_bytes(pending[1:_WORD], "little")
-            if len(pending) < end:
+        packets, start, size = [], 0, len(pending)
+        while start + _WORD <= size:
+            (word,) = _read_word(pending, start)
+            tag, first, end = word & 255, start, start + _WORD
+            if tag != STEP:
+                first, end = end, end + (word >> 8)
+            if end > size:
                 break
-            packets.append((tag, bytes(pending[0 if tag == STEP else _WORD : end])))
-            del pending[:end]
+            packets.append((tag, bytes(pending[first:end])))
+            start = end
+        del pending[:start]
         return packets
