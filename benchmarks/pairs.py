@@ -38,12 +38,12 @@ def runner(game, count, choose=None, **settings):
     """The caller reads every array. `choose` picks from the masks, where actions must be legal."""
     with vecenv.make(game, count, seed=0, **settings) as envs:
         batch = envs.reset()
-        for actions in itertools.cycle(_drawn_for(envs)):
+        for actions in itertools.cycle(drawn_for(envs)):
             batch = envs.step(actions if choose is None else choose(batch.avail_actions))
             yield touch(fields(batch, len(envs.spec.groups) > 1))
 
 
-def _drawn_for(envs):
+def drawn_for(envs):
     drawn = {
         name: drawn_actions(group.action_space, envs.num_envs, len(group.agents))
         for name, group in envs.spec.groups.items()

@@ -72,6 +72,24 @@ def agents(quick):
     return _cost_ratio("Cost of an env-step, 80 against 8 agents", *sizes, quick)
 
 
+def caller(quick):
+    """The part of a step that no number of cores can shorten. The caller sleeps meanwhile."""
+    count, spent = 32_768, []
+    with vecenv.make("mpe:simple_spread", count, workers=2) as runner:
+        actions = runner.sample_actions(runner.reset())
+        for _ in range(25 * (2 if quick else 12)):
+            began = time.thread_time()
+            runner.step_async(actions)
+            sent = time.thread_time()
+            time.sleep(0.03)
+            woken = time.thread_time()
+            runner.step_wait()
+            spent.append(sent - began + time.thread_time() - woken)
+    ns = 1e9 * statistics.mean(spent[25:]) / count
+    text = f"The caller's own CPU time for an env-step of `mpe:simple_spread`, {count:,} envs"
+    return claim(text, f"{ns:.0f} ns", ns=ns)
+
+
 def _memory_mb(count):
     with vecenv.make(NoOp, count, max_episode_steps=3) as runner:
         actions = runner.sample_actions(runner.reset())
@@ -149,7 +167,7 @@ def imports(quick):
     return claim(text, figure, ms=[ours, theirs])
 
 
-PARTS = {f.__name__: f for f in (envs, agents, memory, episodes, idle, start, imports)}
+PARTS = {f.__name__: f for f in (envs, agents, caller, memory, episodes, idle, start, imports)}
 
 
 def as_markdown(results):
