@@ -86,6 +86,11 @@ class Failure:
         """Whether the env needs a `Start` after this."""
         return self.kind is not FailureKind.ERROR or self.phase is Phase.START
 
+    @property
+    def struck_a_call(self) -> bool:
+        """Whether the game was lost inside a call of its own, which may have had its effect."""
+        return self.kind is FailureKind.FAULT and self.phase is Phase.CALL and self.blamed
+
 
 class LostGames(dict[int, Failure]):
     """Why some envs have no game. Each reason waits to be the answer to its env's next command."""

@@ -196,6 +196,40 @@ def test_a_fault_during_a_load_costs_no_episode(caplog):
     assert caplog.messages[-1].endswith("it has killed its game twice at one step")
 
 
+@pytest.mark.parametrize("standby", [0, 1])
+def test_an_env_whose_replay_loses_its_game_begins_anew_with_its_settings(standby):
+    with make(num_envs=1, seed=1) as envs:
+        envs.set_attr("bonus", 2.0)
+        play(envs, envs.reset(), 3)
+        state = saved(envs)
+    with make(num_envs=1, transforms=[Inject("lose", step=2)], standby=standby) as envs:
+        assert envs.load_state_dict(state).obs[0, 0, 0] == 0
+        assert envs.get_attr("bonus") == [2.0]
+
+
+@pytest.mark.parametrize("journal", [True, False])
+def test_a_setting_that_meets_a_fault_in_a_load_is_given_again(journal):
+    faults = []
+
+    class Touchy(Walk):
+        def tune(self, bonus):
+            if faults:
+                raise faults.pop()
+            self.bonus = bonus
+
+    with make(Touchy, 1, journal=journal) as envs:
+        envs.call("tune", 2.0)
+        play(envs, envs.reset(), 2)
+        state = saved(envs)
+        faults.append(vecenv.GameFault("once"))
+        assert envs.load_state_dict(state).obs[0, 0, 0] == 2 * journal
+        assert envs.get_attr("bonus") == [2.0] and not faults
+    faults.extend([vecenv.GameFault("always")] * 9)
+    with make(Touchy, 1, journal=False) as envs, pytest.raises(vecenv.GameError, match="always"):
+        envs.load_state_dict(state)
+    assert len(faults) == 7
+
+
 class Pushed(Walk):
     """Its `push` is no setting, since it returns something."""
 

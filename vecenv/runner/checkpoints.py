@@ -225,14 +225,18 @@ class _Loader:
 
 
 def set_attributes(engine: Engine, env: int, attributes: Mapping[str, Any]) -> None:
-    """Raises the `GameError` of the first that fails."""
+    """Raises the `GameError` of the first that is refused, or that kills its game twice."""
     for name, value in attributes.items():
-        try:
-            engine.ask(one(env), Request(Verb.SET, name, (value,)))
-        except GameError as error:
-            # A file of version 1 may hold an attribute that its engine took, but never read.
-            if error.failure is None or error.failure.code is not FailureCode.FIXED_SETTING:
-                raise
+        for is_last_try in (False, True):
+            try:
+                engine.ask(one(env), Request(Verb.SET, name, (value,)))
+            except GameError as error:
+                if error.failure is not None and error.failure.struck_a_call and not is_last_try:
+                    continue
+                # A file of version 1 may hold an attribute that its engine took, but never read.
+                if error.failure is None or error.failure.code is not FailureCode.FIXED_SETTING:
+                    raise
+            break
 
 
 def _options(env: int, own: Mapping[str, Any] | None, saved: SavedEnv) -> Mapping[str, Any] | None:

@@ -264,7 +264,7 @@ class Envs:
             states.episode[env] = NO_EPISODE
             if states.awaited[env]:
                 self.errors[env] = NotSteppingError(failure.cause)
-        elif failure.kind is FailureKind.ERROR or (failure.phase is Phase.CALL and failure.blamed):
+        elif failure.kind is FailureKind.ERROR or failure.struck_a_call:
             message = f"env {self.settings.first_env + env}: {failure.cause}"
             self.errors[env] = explained(GameError, message, env, failure)
         if failure.kind is FailureKind.ERROR:

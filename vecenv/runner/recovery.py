@@ -251,8 +251,8 @@ class Recovery:
             return Step(rows, bool(resets), envs.all_infos)
         if work != CALL:
             return envs.reset_command(one(env))
-        has_acted = envs.requests[env].verb is Verb.CALL and fault.phase is Phase.CALL
-        return None if has_acted and fault.blamed else Call(rows, [envs.requests[env]])
+        has_acted = envs.requests[env].verb is Verb.CALL and fault.struck_a_call
+        return None if has_acted else Call(rows, [envs.requests[env]])
 
     def load(self, env: int, tape: Tape, options: Any, failed: dict[int, str]) -> None:
         """Play a checkpoint's tape. If the env does not come to its end, say why in `failed`."""

@@ -17,8 +17,7 @@ cdef class _Generator:
     cdef object held(self)
     cdef long long mark(self) noexcept
     cdef save(self, _State state)
-    cdef load(self, _State state)
-    cdef load_after_game(self, _State state)
+    cdef load(self, _State state, bint is_untouched=*)
 
 @cython.final
 cdef class Loan:
@@ -37,7 +36,7 @@ cdef class _Stream:
     cdef seed(self, seed)
     cdef keep_as_built(self)
     cdef return_to_built(self)
-    cdef enter(self)
+    cdef enter(self, bint is_untouched)
     cdef leave(self)
     cdef bint _is_replaced(self) except -1
 
@@ -47,7 +46,7 @@ cdef class OwnGenerators:
     cdef object _seed, _built_with
     cdef bint _by_episode
     cpdef seed(self, seed)
-    cpdef enter(self)
+    cpdef enter(self, bint follows_game=*)
     cpdef leave(self)
     cdef _add_streams(self)
     @cython.locals(drawn=bint)

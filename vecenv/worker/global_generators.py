@@ -60,13 +60,9 @@ class _Generator:
         for place in range(len(self.parts)):
             state.parts[place].copy_rows(0, self.parts[place], 0, 1)
 
-    def load(self, state: _State) -> None:
-        self.held()
-        self.load_after_game(state)
-
-    def load_after_game(self, state: _State) -> None:
-        """As `load`, where nothing has drawn since `held` was called."""
-        if self.holds is not state.held:
+    def load(self, state: _State, is_untouched: bool = False) -> None:
+        """`is_untouched` says that nothing can have drawn since `held` was called."""
+        if (self.holds if is_untouched else self.held()) is not state.held:
             self._set_object(state.held)  # type: ignore[misc]
             self.holds = state.held
         for place in range(len(self.parts)):
@@ -156,8 +152,8 @@ class _Stream:
             self.generator.save(self.state)
             self.is_drawn = True
 
-    def enter(self) -> None:
-        self.generator.load_after_game(self.state)
+    def enter(self, is_untouched: bool) -> None:
+        self.generator.load(self.state, is_untouched)
         self._mark = self.generator.mark()
 
     def leave(self) -> None:
@@ -211,11 +207,12 @@ class OwnGenerators:
             if seed == self._built_with:
                 stream.return_to_built()
 
-    def enter(self) -> None:
+    def enter(self, follows_game: bool = False) -> None:
+        """`follows_game` says that no foreign code has run since another's `leave`."""
         if len(self._streams) < len(_generators):
             self._add_streams()
         for stream in self._streams:
-            stream.enter()
+            stream.enter(follows_game)
 
     def leave(self) -> None:
         for stream in self._streams:

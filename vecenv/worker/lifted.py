@@ -116,7 +116,7 @@ class LiftedGames:
             for place in range(len(seats)):
                 seat = seats[place]
                 self._mark[0] = seat.row * self._stride + phase
-                seat.generators.enter()
+                seat.generators.enter(place > 0)
                 try:
                     seat.timestep = seat.game.step(actions[place])
                 except Exception as error:
