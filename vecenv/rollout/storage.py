@@ -107,8 +107,7 @@ class _Endings:
         def steps_at(places: np.ndarray) -> np.ndarray:
             return step[places] if isinstance(step, np.ndarray) else np.full(len(places), step)
 
-        assert parts.last_frames is not None
-        self._frames.append(parts.last_frames)
+        self._frames.append(parts.ended_frames())
         self._places.append((steps_at(parts.ended), parts.envs[parts.ended]))
         if parts.episodes is not None:
             self._episodes.append((steps_at(parts.recorded), parts.episodes))

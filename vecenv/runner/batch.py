@@ -83,7 +83,8 @@ class Parts(NamedTuple):
 
     Attributes:
         frame, results: The layout's columns, and after the results `faulted`.
-        ended, recorded: The places of the rows that `last_frames` and `episodes` have.
+        ended, recorded: The places of the rows that have a last frame, and one of the `episodes`.
+        last_frames: With a row for each of `ended`, or else a block's, with one for each env.
         infos, reset_infos: By env. They may tell of others too.
     """
 
@@ -97,6 +98,12 @@ class Parts(NamedTuple):
     episodes: Episodes | None = None
     infos: Sequence[InfoRows] = ()
     reset_infos: Sequence[InfoRows] = ()
+
+    def ended_frames(self) -> Frame:
+        """A row for each of `ended`, in memory that is no block's. Empty if there are none."""
+        if self.last_frames is None or len(self.last_frames[ALIVE]) < len(self.envs):
+            return self.last_frames or []
+        return [array.take(self.ended, 0) for array in self.last_frames]
 
 
 class Batch:
@@ -187,7 +194,13 @@ class Batch:
 
     @cached_property
     def _final(self) -> Frame:
-        return spread(self._reader.layout, len(self), self._parts.ended, self._parts.last_frames)
+        parts = self._parts
+        if parts.last_frames is not None and len(parts.ended) == len(self):
+            return parts.last_frames
+        frame = self._reader.layout.blank_frame(len(self))
+        for array, rows in zip(frame, parts.ended_frames(), strict=False):
+            array[parts.ended] = rows
+        return frame
 
     @cached_property
     def final_obs(self) -> Any:
@@ -287,14 +300,6 @@ def parts_of(batch: Batch) -> Parts:
     return batch._parts
 
 
-def spread(layout: Layout, count: int, places: np.ndarray, rows: Frame | None) -> Frame:
-    """A frame of `count` rows, which are blank but for these."""
-    frame = layout.blank_frame(count)
-    for array, given in zip(frame, rows or (), strict=False):
-        array[places] = given
-    return frame
-
-
 def taken(batch: Batch, rows: Any) -> Batch:
     """A copy of the rows that a mask or a list of places picks."""
     parts = parts_of(batch)
@@ -307,11 +312,11 @@ def taken(batch: Batch, rows: Any) -> Batch:
         found = (which[rows] >= 0).nonzero()[0]
         return found, which[rows[found]]
 
-    frame, results = ([array[rows] for array in each] for each in (parts.frame, parts.results))
-    parts = parts._replace(envs=parts.envs[rows], frame=frame, results=results)
     if parts.last_frames is not None:
         ended, chosen = among(parts.ended)
-        parts = parts._replace(ended=ended, last_frames=[a[chosen] for a in parts.last_frames])
+        parts = parts._replace(ended=ended, last_frames=[a[chosen] for a in parts.ended_frames()])
+    frame, results = ([array[rows] for array in each] for each in (parts.frame, parts.results))
+    parts = parts._replace(envs=parts.envs[rows], frame=frame, results=results)
     if parts.episodes is not None:
         recorded, chosen = among(parts.recorded)
         parts = parts._replace(recorded=recorded, episodes=parts.episodes.take(chosen))
@@ -320,7 +325,7 @@ def taken(batch: Batch, rows: Any) -> Batch:
 
 def concatenated(batches: Sequence[Batch]) -> Batch:
     """One batch with the rows of all, in order of env."""
-    every = list(map(parts_of, batches))
+    every = [parts._replace(last_frames=parts.ended_frames()) for parts in map(parts_of, batches)]
     starts = np.cumsum([0, *map(len, batches)])
 
     def columns(name: str) -> Any:

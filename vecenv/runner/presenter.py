@@ -78,15 +78,16 @@ class Presenter:
         if (written := self._filling.get(block)) is ids or (
             written is not None and np.array_equal(written, ids)
         ):
-            frame, results = self._blocks[block].lend(len(ids))
+            frame, results, last_frames = self._blocks[block].lend(len(ids), len(ended) > 0)
             self._release(block)
         else:
             frame = self._rows_of(table.frames, pick(states.shown, ids))
-            results = self._rows_of(table.results, pick(states.answered, ids))
+            results = self._rows_of(table.results, states.answered_by(ids))
+            last_frames = None
         results.append(faulted)
-        last_frames = episodes = None
-        if len(ended):
-            last_frames = take_rows(table.final, pick(states.answered, pick(ids, ended)))
+        episodes = None
+        if len(ended) and (last_frames is None or self._objects is not None):
+            last_frames = take_rows(table.final, states.answered_by(pick(ids, ended)))
         if len(recorded):
             finished = pick(ids, recorded)
             if not is_ascending(finished):  # they are counted in order of env

@@ -15,7 +15,8 @@ cdef class EnvStates:
     cdef Table _table
     cpdef attach(self, Table table, steps, list unused_seeds)
     cdef Py_ssize_t _span(self, envs) except -1
-    @cython.locals(count=cython.int, env=Py_ssize_t)
+    cpdef answered_by(self, envs)
+    @cython.locals(count=Py_ssize_t, env=Py_ssize_t, start=Py_ssize_t, found=cython.uchar)
     cpdef Py_ssize_t count(self, envs, column, unsigned char value) except -1
     cpdef select(self, envs, column, unsigned char value)
     @cython.locals(count=Py_ssize_t, place=Py_ssize_t)

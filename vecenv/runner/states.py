@@ -80,12 +80,20 @@ class EnvStates:
             self._latest_run = envs
         return len(envs)
 
+    def answered_by(self, envs: np.ndarray) -> np.ndarray:
+        """Their `answered` rows."""
+        return envs if self.answered is self.playing else pick(self.answered, envs)
+
     def count(self, envs: np.ndarray, column: np.ndarray, value: int) -> int:
         """How many of `envs` have this value in one of the byte columns."""
         chosen, values, span, count = Flat.i64(envs), Flat.u8(column), self._span(envs), 0
         for place in range(len(envs) // span):
-            for env in range(chosen[place], chosen[place] + span):
-                count += values[env] == value
+            start, stop = chosen[place], chosen[place] + span
+            while start < stop:
+                found = 0  # a byte, so that one instruction adds many
+                for env in range(start, min(start + 240, stop)):
+                    found += values[env] == value
+                count, start = count + found, start + 240
         return count
 
     def select(self, envs: np.ndarray, column: np.ndarray, value: int) -> np.ndarray:
@@ -147,8 +155,10 @@ class EnvStates:
                 targets[own[place]] = other + own[place]
 
     def note_steps(self, envs: np.ndarray) -> None:
-        """Take note of the results that their games have written."""
+        """Take note of the results that their games have written. `envs` ascend."""
         chosen, rows = Flat.i64(envs), envs
+        if len(envs) and chosen[len(envs) - 1] - chosen[0] == len(envs) - 1:
+            self._latest_run = envs
         if self.answered is not self.playing:
             self.answered[envs] = rows = pick(self.playing, envs)
         places = self._places(rows, self._table.finished, True)
@@ -207,8 +217,7 @@ class EnvStates:
             for env in range(chosen[place], chosen[place] + span):
                 shown[env] = targets[playing[env] if has_standbys else env]
         self._fill(envs, self.awaited, False)
-        rows = pick(self.answered, envs) if has_standbys else envs
-        ended = self._places(rows, table.done.array, True)
+        ended = self._places(self.answered_by(envs), table.done.array, True)
         ended_at = Flat.i64(ended)
         for place in range(len(ended)):
             env = chosen[ended_at[place]]
@@ -261,12 +270,15 @@ class EnvStates:
 
     def take_records(self, envs: np.ndarray, tags: list[Any]) -> Episodes:
         chosen, has_record = Flat.i64(envs), Flat.u8(self.has_record)
-        seeds, own_tags = [], []
+        seeds, own_tags = [None] * len(envs), [None] * len(envs)
         for place in range(len(envs)):
-            has_record[chosen[place]] = False
-            seeds.append(self._record_seeds[chosen[place]])
-            own_tags.append(tags[chosen[place]])
-        record = take_rows(self._table.record, pick(self.answered, envs))
+            env = chosen[place]
+            has_record[env], seeds[place], own_tags[place] = (
+                False,
+                self._record_seeds[env],
+                tags[env],
+            )
+        record = take_rows(self._table.record, self.answered_by(envs))
         numbers = pick(self._record_index, envs), pick(self.serials, envs)
         episodes: Episodes = build(
             Episodes, (self._table.layout.figures, record, envs, *numbers, seeds, own_tags)

@@ -1,7 +1,7 @@
 """Memory in which steppers write the caller's copy of a step, so that the caller copies nothing.
 
-A *block* has the frames and the results of one step command, with the columns end to end. It is the
-caller's until the last array over it has gone, and then serves another step.
+A *block* has the frames, the results and the last frames of one step command, with the columns end
+to end. It is the caller's until the last array over it has gone, and then serves another step.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.table.field import Field
-from vecenv.table.layout import Layout, carve, size_bytes
+from vecenv.table.layout import Column, Frame, Layout, carve, size_bytes
 
 SMALLEST_BYTES = 1 << 18  # less is copied more quickly than a block is lent
 # A loop holds one batch while the next is written, and one with halves holds twice that. A caller
@@ -23,10 +23,18 @@ SMALLEST_BYTES = 1 << 18  # less is copied more quickly than a block is lent
 BLOCKS = NO_BLOCK = 4  # the blocks' numbers are those below it
 
 
+def _columns(layout: Layout) -> list[Column]:
+    return [*layout.frame, *layout.results, *layout.frame]
+
+
+def _sections(layout: Layout, columns: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    size = len(layout.frame)
+    return columns[:size], columns[size:-size], columns[-size:]
+
+
 def block_bytes(layout: Layout) -> int:
     """In whole pages, so that each block can be mapped by itself."""
-    exact, page = size_bytes([*layout.frame, *layout.results], layout.num_rows), mmap.PAGESIZE
-    return -(-exact // page) * page
+    return -(-size_bytes(_columns(layout), layout.num_rows) // mmap.PAGESIZE) * mmap.PAGESIZE
 
 
 class Block:
@@ -34,33 +42,33 @@ class Block:
 
     def __init__(self, layout: Layout, memory: Any) -> None:
         self.memory = memory
-        self._columns, self._split = [*layout.frame, *layout.results], len(layout.frame)
+        self._layout, self._columns = layout, _columns(layout)
         # numpy makes this the base of every view, so its reference count tells of them all.
         self._bytes = np.frombuffer(memory, np.uint8)
         self._unlent = sys.getrefcount(self._bytes)
-        self._shapes: dict[int, list[np.ndarray]] = {}
+        self._shapes: dict[int, tuple[Frame, list[np.ndarray], Frame]] = {}
         self.fields = functools.lru_cache(2)(functools.partial(_fields, layout, memory))
 
     def is_lent(self) -> bool:
         own = len(self._shapes) * len(self._columns)
         return sys.getrefcount(self._bytes) > self._unlent + own
 
-    def lend(self, count: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The frame and the results of a step of `count` rows.
+    def lend(self, count: int, has_ends: bool) -> tuple[Frame, list[np.ndarray], Frame | None]:
+        """The sections for a step of `count` rows. Only the ended rows' last frames are its own.
 
         The results are copies, since callers keep lists of those, which would hold every block.
         """
-        if (arrays := self._shapes.get(count)) is None:
+        if count not in self._shapes:
             arrays = carve(self._columns, count, self._bytes)
-            self._shapes = {count: arrays}
-        frame, results = arrays[: self._split], arrays[self._split :]
-        return list(map(np.ndarray.view, frame)), list(map(np.ndarray.copy, results))
+            self._shapes = {count: _sections(self._layout, arrays)}
+        frame, results, final = self._shapes[count]
+        last_frames = list(map(np.ndarray.view, final)) if has_ends else None
+        return list(map(np.ndarray.view, frame)), list(map(np.ndarray.copy, results)), last_frames
 
 
-def _fields(layout: Layout, memory: Any, count: int) -> tuple[list[Field], list[Field]]:
+def _fields(layout: Layout, memory: Any, count: int) -> tuple[list[Field], ...]:
     """As `Block.lend`, for a stepper to write to."""
-    fields = list(map(Field, carve([*layout.frame, *layout.results], count, memory)))
-    return fields[: len(layout.frame)], fields[len(layout.frame) :]
+    return _sections(layout, list(map(Field, carve(_columns(layout), count, memory))))
 
 
 class Blocks:
@@ -71,7 +79,7 @@ class Blocks:
     """
 
     def __init__(self, layout: Layout, provide: Callable[[int], Any] | None = None) -> None:
-        self.are_worthwhile = block_bytes(layout) >= SMALLEST_BYTES
+        self.are_worthwhile = layout.row_bytes * layout.num_rows >= SMALLEST_BYTES
         self.reserved: set[int] = set()
         self.made: dict[int, Block] = {}
         self._layout = layout

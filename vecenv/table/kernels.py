@@ -40,8 +40,10 @@ def store_choices(
     allowed = Flat.u8(column.masks.array if is_masked else column.ranges)
     agents, size, indices = table.num_agents, group.size, group.indices
     first = end = len(frames) * size
-    # Consecutive rows of a group that has every agent can be taken as one long row.
-    is_whole = size == agents and is_run(rows) and is_run(frames)
+    # Consecutive rows of a group that has every agent can be taken as one long row. Consecutive
+    # frames have such rows, unless they run on into another slot.
+    last = len(frames) - 1
+    is_whole = size == agents and is_run(frames) and chosen[last] - chosen[0] == last
     for part in range(width):
         start, count, idle = bounds[part], bounds[width + part], Flat.i64(column.idle)[part]
         for place in range(1 if is_whole else len(frames)):

@@ -30,10 +30,11 @@ cdef class Table:
 cdef class Outlet:
     cdef Table _table
     cdef object _places
-    cdef list _frame, _results
+    cdef list _frame, _results, _final
     @cython.locals(are_given=bint)
-    cpdef open(self, list frame, list results, rows, places)
+    cpdef open(self, tuple sections, rows, places)
     cpdef close(self)
     cpdef copy(self, rows, bint are_whole=*)
+    cpdef copy_final(self, rows)
 
 cpdef pick(column, rows)

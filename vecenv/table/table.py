@@ -133,22 +133,22 @@ class Table:
 
 
 class Outlet:
-    """Copies rows' new frames and results to the block of the step under way, if it has one."""
+    """Copies what has come of rows' steps to the block of the step under way, if it has one."""
 
     def __init__(self, table: Table) -> None:
         self._table, self._places = table, np.zeros(table.num_rows, np.int64)
         self.close()
 
-    def open(self, frame: list[Field], results: list[Field], rows: np.ndarray, places: Any) -> None:
+    def open(self, sections: tuple[list[Field], ...], rows: np.ndarray, places: Any) -> None:
         """`places` says where each of `rows` goes in the block, or is `None` if they fill it."""
-        self._frame, self._results = frame, results
+        self._frame, self._results, self._final = sections
         by_row, chosen = Flat.i64(self._places), Flat.i64(rows)
         given, are_given = Flat.i64(rows if places is None else places), places is not None
         for place in range(len(rows)):
             by_row[chosen[place]] = given[place] if are_given else place
 
     def close(self) -> None:
-        self._frame = self._results = []
+        self._frame = self._results = self._final = []
 
     def copy(self, rows: np.ndarray, are_whole: bool = False) -> None:
         """`are_whole` means that the rows, their frames and their places are consecutive."""
@@ -162,6 +162,10 @@ class Outlet:
             places = pick(self._places, rows)
             copy_rows(self._frame, places, table.frames, table.targets_of(rows))
             copy_rows(self._results, places, table.results, rows)
+
+    def copy_final(self, rows: np.ndarray) -> None:
+        if self._final:
+            copy_rows(self._final, pick(self._places, rows), self._table.final, rows)
 
 
 def pick(column: np.ndarray, rows: np.ndarray) -> np.ndarray:

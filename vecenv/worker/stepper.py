@@ -89,9 +89,8 @@ class Stepper:
         if command.block == NO_BLOCK:
             self._outlet.close()
         else:
-            frame, results = self._blocks[command.block].fields(command.total or len(command.rows))
-            places = command.places if command.total else None
-            self._outlet.open(frame, results, command.rows, places)
+            sections = self._blocks[command.block].fields(command.total or len(command.rows))
+            self._outlet.open(sections, command.rows, command.places if command.total else None)
         playing, due = self._rules.split(self.games.require(command.rows, Phase.STEP))
         changed = due
         if len(playing) and len(ended := self._play(playing, command)):
@@ -126,6 +125,7 @@ class Stepper:
     def _finish(self, rows: np.ndarray, infos: Infos, resets: bool) -> np.ndarray:
         reply = self._reply
         most_episodes = self._rules.record(rows, resets)
+        self._outlet.copy_final(rows)
         if self._has_family:
             self._infos.judge(rows, infos)
         if reply.failures:
