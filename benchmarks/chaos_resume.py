@@ -8,6 +8,11 @@ statistic but `resumed` is bit for bit that of a run without faults, workers or 
 
 Two things differ by design. What `make` has counted under `faults` is subtracted. An
 episode that kills its game twice at one step is cut, so no step is struck twice.
+
+The long run, which takes about ten minutes, has these arguments:
+
+    --faults 10000 --rounds 36 --jobs 6 --standby 0 1 2 0 0 0 --supervised 2 0 0 0 0
+    --kill-share 0.25 --stop-share 0.01 --deadline-s 4 --start-method fork
 """
 
 import argparse

@@ -10,6 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import vecenv
+from vecenv.rollout import Collector
 from vecenv.runner.runner import engine_of
 
 
@@ -162,6 +163,28 @@ def test_keeping_rewards_and_flags_holds_no_block(playing):
         assert batch.state.base is not None  # a plain copy would own its memory
         addresses.add(batch.state.ctypes.data)
     assert len(addresses) == 2
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_blocks_last_frames_are_only_its_own_steps_and_no_rollout_holds_it(workers):
+    with film(2**17, workers=workers, max_episode_steps=2) as envs:
+        envs.reset()
+        assert [envs.step([[0], [0]]).final_state.max() for _ in range(2)] == [0, 3]
+        envs.step([[0], [0]])
+        envs.reset(env_ids=0)
+        finals = [envs.step([[0], [0]]).final_state.max(1).tolist() for _ in range(3)]
+        assert finals == [[0, 3], [3, 0], [0, 3]]
+        addresses = set()
+
+        def policy(batch):
+            addresses.add(batch.state.ctypes.data)
+            return np.zeros((2, 1), int)
+
+        collector = Collector(envs, policy)
+        collector.collect(1)
+        addresses.clear()
+        assert collector.collect(12).final_state.max((1, 2)).tolist() == [3, 0] * 6
+        assert len(addresses) == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
