@@ -1,5 +1,6 @@
 """Sends a real SIGINT at each line of an adapter's call in turn."""
 
+import gc
 import itertools
 import linecache
 import signal
@@ -40,6 +41,7 @@ def interrupted(call, line):
 
 def check_interrupts(reset, step, stride=1):
     """For a `Walk` of length 2. Both functions give the step count that the adapter shows."""
+    gc.collect()  # Python ignores an interrupt in the finalizer of an earlier test's runner
     for line in itertools.count(0, stride):
         assert reset() == 0 and step() == 1
         if not interrupted(step, line):
