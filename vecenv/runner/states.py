@@ -273,11 +273,8 @@ class EnvStates:
         seeds, own_tags = [None] * len(envs), [None] * len(envs)
         for place in range(len(envs)):
             env = chosen[place]
-            has_record[env], seeds[place], own_tags[place] = (
-                False,
-                self._record_seeds[env],
-                tags[env],
-            )
+            has_record[env] = False
+            seeds[place], own_tags[place] = self._record_seeds[env], tags[env]
         record = take_rows(self._table.record, self.answered_by(envs))
         numbers = pick(self._record_index, envs), pick(self.serials, envs)
         episodes: Episodes = build(

@@ -55,7 +55,7 @@ def info_at(infos: Infos, position: int) -> Any:
     """One row's info. In a dict of arrays, `_key` may mark the rows that have `key`."""
     if infos is None:
         return None
-    if not isinstance(infos, Mapping):
+    if type(infos) is list or not isinstance(infos, Mapping):  # the slow check last
         return infos[position]
     info = {}
     for key, column in infos.items():
@@ -74,7 +74,7 @@ def infos_at(infos: Any, positions: np.ndarray) -> Any:
     """Those of some rows, in the same form."""
     if infos is None:
         return None
-    if isinstance(infos, Mapping):
+    if type(infos) is not list and isinstance(infos, Mapping):
         return {key: infos_at(column, positions) for key, column in infos.items()}
     if isinstance(infos, np.ndarray):
         return infos[positions]

@@ -14,5 +14,3 @@ cdef class InfoReader:
     cdef _judge(self, Py_ssize_t row, info)
     @cython.locals(score=object)
     cdef _outcome(self, Py_ssize_t row, info, dict figures)
-
-cdef _info_at(infos, Py_ssize_t place)

@@ -40,7 +40,7 @@ class InfoReader:
     def add_to_sums(self, rows: np.ndarray, infos: Infos) -> None:
         for place, row in enumerate(rows.tolist()):
             try:
-                info = _info_at(infos, place)
+                info = info_at(infos, place)
                 for key in self._family.summed:
                     if (value := read_figure(info, key, self._agents)) is not None:
                         sums = self._sums.setdefault(row, {})
@@ -53,7 +53,7 @@ class InfoReader:
         chosen = Flat.i64(rows)
         for place in range(len(rows)):
             try:
-                self._judge(chosen[place], _info_at(infos, place))
+                self._judge(chosen[place], info_at(infos, place))
             except Exception as error:
                 self._fail(chosen[place], error)
 
@@ -111,15 +111,8 @@ def infos_of(chosen: np.ndarray, rows: np.ndarray, infos: Infos) -> Infos:
     """Those of some of the `rows`."""
     if infos is None or len(chosen) == len(rows):
         return infos
-    places = rows.searchsorted(chosen)
-    if type(infos) is list:
-        return [infos[place] for place in places.tolist()]
-    own: Infos = infos_at(infos, places)
+    own: Infos = infos_at(infos, rows.searchsorted(chosen))
     return own
-
-
-def _info_at(infos: Infos, place: int) -> Any:
-    return infos[place] if type(infos) is list else info_at(infos, place)
 
 
 def _copy_columns(infos: Any) -> Any:
