@@ -201,3 +201,19 @@ def test_a_kept_batch_holds_only_its_own_part_of_the_shared_memory():
         assert os.fstat(file).st_blocks * 512 < 1.1 * own and shown(batches[0]) == {2}
     finally:
         os.close(file)
+
+
+def test_a_forked_child_that_lets_go_of_the_runner_frees_none_of_its_memory():
+    runners = [film(4, workers=2)]
+
+    def child():
+        runners.clear()
+        gc.collect()
+
+    try:
+        runners[0].reset()
+        (process := multiprocessing.get_context("fork").Process(target=child)).start()
+        process.join()
+        assert process.exitcode == 0 and shown(runners[0].observe()) == {1}
+    finally:
+        runners[0].close()

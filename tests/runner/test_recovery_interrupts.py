@@ -1,6 +1,7 @@
 """Going on after a KeyboardInterrupt."""
 
 import contextlib
+import gc
 import itertools
 import logging
 import os
@@ -102,6 +103,7 @@ def signalled_at(moment, repeated):
 def every_moment(repeated, growth=1.0):
     """Gives a context for each moment in turn, until one comes too late."""
     moment, sent = 0, True
+    gc.collect()  # Python ignores an interrupt in the finalizer of a runner that was left open
     while sent:
 
         @contextlib.contextmanager
@@ -178,6 +180,17 @@ def test_an_interrupted_make_or_close_leaves_no_worker(call, repeated):
         if envs is not None:
             envs.close()
         until(lambda: psutil.Process().children(recursive=True) == before)
+
+
+def test_letting_go_of_a_closed_runner_runs_no_code_that_could_swallow_an_interrupt():
+    with make(Clock) as envs:
+        envs.reset()
+        batch = step(envs)
+    gc.collect()
+    with signalled_at(0, repeated=True) as sent:
+        del envs, batch
+        gc.collect()
+    assert not sent
 
 
 def test_two_interrupts_at_the_end_of_make_leave_no_worker(monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import mmap
 import os
 import weakref
@@ -16,6 +17,12 @@ from vecenv.table.table import table_bytes
 # A runner's file has its bell, which all of its workers ring, then the table, then the blocks.
 TABLE_AT = mmap.PAGESIZE
 _MAP_FIXED = 0x10
+
+# These are by address. None has a callback in Python, where a Ctrl-C would be swallowed.
+_unmappers: dict[int, weakref.ref[Any]] = {}
+_freers: dict[int, weakref.ref[Any]] = {}
+_shared: dict[int, weakref.ref[Any]] = {}  # the blocks, which a batch may outlive its runner in
+_pools: set[weakref.ref[Blocks]] = set()
 
 
 def block_at(layout: Layout, number: int) -> int:
@@ -34,6 +41,13 @@ def _map(address: int | None, size_bytes: int, flags: int, fd: int, offset: int)
     return found
 
 
+def _call_when_gone(memory: Any, name: str, *arguments: Any) -> weakref.ref[Any]:
+    """Calls that function of libc, which ignores the reference that comes as one more argument."""
+    function = ctypes.CDLL(None)[name]
+    function.argtypes = (*map(type, arguments), ctypes.py_object)
+    return weakref.ref(memory, functools.partial(function, *arguments))
+
+
 def map_shared(fd: int, size_bytes: int, offset: int = 0, owns: bool = False) -> Any:
     """A writable buffer over the file, unmapped when the last array over it has gone.
 
@@ -43,52 +57,43 @@ def map_shared(fd: int, size_bytes: int, offset: int = 0, owns: bool = False) ->
     If this process `owns` that part, its pages are then freed too. Otherwise a batch that outlives
     its runner would keep the whole file.
     """
-    address, libc = _map(None, size_bytes, mmap.MAP_SHARED, fd, offset), ctypes.CDLL(None)
+    address = _map(None, size_bytes, mmap.MAP_SHARED, fd, offset)
     memory = (ctypes.c_ubyte * size_bytes).from_address(address)
-    part, owner = (ctypes.c_void_p(address), ctypes.c_size_t(size_bytes)), os.getpid()
-
-    def unmap() -> None:
-        if owns and os.getpid() == owner and hasattr(mmap, "MADV_REMOVE"):
-            libc.madvise(*part, mmap.MADV_REMOVE)
-        libc.munmap(*part)
-
-    weakref.finalize(memory, unmap).atexit = False
+    part = ctypes.c_void_p(address), ctypes.c_size_t(size_bytes)
+    _unmappers[address] = _call_when_gone(memory, "munmap", *part)
+    if owns and hasattr(mmap, "MADV_REMOVE"):  # the later callback is called first
+        _freers[address] = _call_when_gone(memory, "madvise", *part, ctypes.c_int(mmap.MADV_REMOVE))
     return memory
-
-
-# By its id: the memory of each block that is still shared, which a batch may outlive its runner in.
-_shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_pools: weakref.WeakSet[Blocks] = weakref.WeakSet()
 
 
 def shared_blocks(layout: Layout, fd: int) -> Blocks:
     def provide(number: int) -> Any:
         memory = map_shared(fd, block_bytes(layout), block_at(layout, number), owns=True)
-        _shared[id(memory)] = memory
+        _shared[ctypes.addressof(memory)] = weakref.ref(memory)
         return memory
 
-    _pools.add(blocks := Blocks(layout, provide))
+    blocks = Blocks(layout, provide)
+    _pools.add(weakref.ref(blocks, _pools.discard))
     return blocks
 
 
 def _detach_batches() -> None:
     """A forked child would see later steps in the batches that it has, and share its edits."""
     in_use = set()
-    for blocks in list(_pools):
+    for blocks in filter(None, [pool() for pool in list(_pools)]):
         for number, block in list(blocks.made.items()):
             if block.is_lent():
                 del blocks.made[number]
             else:
-                in_use.add(id(block.memory))
-    for key, memory in list(_shared.items()):
-        if key not in in_use:
-            del _shared[key]
+                in_use.add(ctypes.addressof(block.memory))
+    for address in _shared.keys() - in_use:
+        if (memory := _shared.pop(address)()) is not None:
             with open(anonymous_file(), "r+b") as copy:
                 copy.write(memory)
                 copy.flush()
                 flags = mmap.MAP_PRIVATE | _MAP_FIXED
-                _map(ctypes.addressof(memory), len(memory), flags, copy.fileno(), 0)
+                _map(address, len(memory), flags, copy.fileno(), 0)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_detach_batches)
+    os.register_at_fork(before=_detach_batches, after_in_child=_freers.clear)
