@@ -81,7 +81,8 @@ class Collector:
         self._engine = engine = check_players(envs, policy, first_ready)
         if flag("overlap", overlap) and first_ready:
             raise ConfigError("first_ready overlaps the envs with the policy; leave overlap out")
-        self._envs, self._policy, self._on_reset = envs, policy, on_reset
+        self._envs = envs  # a runner that nobody holds closes its games
+        self._policy, self._on_reset = policy, on_reset
         self._first_ready = first_ready
         self._turns: list[tuple[np.ndarray, slice]] = [(engine.everyone, slice(None))]
         if overlap and envs.num_envs > 1:

@@ -27,7 +27,7 @@ from vecenv.spec.game import GameSpec
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.forwarded_logs import Entry, from_elsewhere
 from vecenv.table.actions import ActionStore
-from vecenv.table.field import is_run
+from vecenv.table.kernels import is_ascending
 from vecenv.table.layout import Layout
 from vecenv.table.table import Table
 from vecenv.worker.commands import PHASES, Builder, Built, Reply, Start, Step
@@ -118,7 +118,7 @@ class FarSide:
 
     def _check(self, order: HostRequest) -> None:
         command, rows = order.command, order.command.rows
-        ascending = is_run(rows) or (len(rows) and (np.diff(rows) > 0).all())
+        ascending = len(rows) > 0 and is_ascending(rows)
         at = as_index(rows) if ascending and rows[-1] < len(self._stages) else None
         if at is None or not (stages := self._stages[at]).all():
             raise ProtocolError(

@@ -29,7 +29,7 @@ from vecenv.spec.game import GameSpec
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.forwarded_logs import from_elsewhere
 from vecenv.table.episodes import OUTCOMES, Episodes
-from vecenv.table.field import is_run
+from vecenv.table.kernels import is_ascending
 from vecenv.table.layout import Column
 from vecenv.values.plain import Unsendable
 from vecenv.worker.commands import (
@@ -375,7 +375,7 @@ def _check_envs(reply: Reply, others: list[np.ndarray]) -> None:
     rows = reply.rows
     told = [*reply.failures, *reply.values, *reply.objects]
     told += [env for envs, _ in (*reply.infos, *reply.reset_infos) for env in envs]
-    is_sound = all(is_run(envs) or (np.diff(envs) > 0).all() for envs in (rows, *others))
+    is_sound = all(map(is_ascending, (rows, *others)))
     is_sound &= all(np.array_equal(envs, rows) or np.isin(envs, rows).all() for envs in others)
     if not is_sound or (told and not set(rows.tolist()).issuperset(told)):
         raise ProtocolError("an Answer names an env twice, or tells of one it does not name")
