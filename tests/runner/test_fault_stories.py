@@ -32,6 +32,7 @@ from processes import kill, living, until
 
 from vecenv import GameError, GameFault, NotSteppingError, RestartLimitError
 from vecenv.faults import Inject
+from vecenv.runner.runner import engine_of
 
 WAYS = {"cut": {}, "standby": {"standby": 1, "workers": None}, "resume": {"on_fault": "resume"}}
 every_mode = pytest.mark.parametrize("autoreset", MODES)
@@ -51,6 +52,11 @@ def make(way):
 def counts(envs):
     summary = envs.stats.summary()
     return summary["faults"], summary.get("resumed", 0)
+
+
+def finish_early_resets(envs):
+    """Any call takes in the replies that have come."""
+    until(lambda: envs.get_attr("speed") and not engine_of(envs).scheduler._plans.running)
 
 
 def counted(way, faults):
@@ -271,6 +277,7 @@ def test_an_error_in_a_reset_comes_when_that_episode_is_due(make, way):
         envs.reset()
         for _ in range(5 if way == "standby" else 2):
             step(envs)
+        finish_early_resets(envs)  # or the other instance's second reset could take the one fault
         with pytest.raises(GameError, match=r"env 1: .*reset") as caught:
             step(envs)
         assert caught.value.env_id == 1 and not envs.reset().obs[:, 0, T].any()
