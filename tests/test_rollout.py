@@ -406,9 +406,9 @@ def test_only_the_memory_of_dropped_arrays_serves_again():
         collector = Collector(envs, next_legal)
         first = collector.collect(4)
         kept, seen = first.obs[1:, 0], first.obs[1:, 0].copy()
-        dropped = weakref.ref(first.rewards.base)
+        dropped = weakref.ref(first.avail_actions.base)
         del first
-        assert collector.collect(4).rewards.base is dropped()
+        assert collector.collect(4).avail_actions.base is dropped()
         for _ in range(5):
             assert not np.shares_memory(collector.collect(4).obs, kept)
     assert np.array_equal(kept, seen)
@@ -422,3 +422,19 @@ def test_last_frames_that_are_first_read_later_are_still_those_of_the_rollout():
     assert at_once.any()
     assert np.array_equal(pickle.loads(pickle.dumps(rollout)).final_obs, at_once)
     assert rollout.final_obs is rollout.final_obs
+
+
+@pytest.mark.parametrize(
+    ("count", "workers", "first_half"),
+    [(5, 0, [0, 1, 2]), (8, 2, [0, 1, 4, 5]), (6, 2, [0, 1, 3]), (3, 3, [0, 2])],
+)
+def test_overlap_takes_one_half_of_each_worker_and_then_the_other(count, workers, first_half):
+    seen = []
+
+    def policy(batch):
+        seen.append(batch.env_ids.tolist())
+        return envs.sample_actions(batch)
+
+    with vecenv.make(games.Counter, count, workers=workers) as envs:
+        Collector(envs, policy, overlap=True).collect(2)
+    assert seen == [first_half, sorted({*range(count)} - {*first_half})] * 2

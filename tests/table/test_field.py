@@ -148,10 +148,11 @@ def test_a_row_is_copied_into_a_bytearray_that_grows_to_hold_it():
 
 
 @pytest.mark.parametrize("width", [0, 1, 7, 100_003])  # the last is a long copy, and unaligned
-@pytest.mark.parametrize("envs", [slice(None), slice(1, None, 2), np.array([2, 0, 1])])
-def test_put_away_assigns_as_numpy_does(width, envs):
-    column = np.zeros((3, 3, width), np.uint8)
+@pytest.mark.parametrize("step", [1, np.array([0, 2, 2])])
+@pytest.mark.parametrize("envs", [[1, 2, 3], [0, 1, 3], [2, 0, 1]])
+def test_put_away_assigns_as_numpy_does(width, step, envs):
+    column, at = np.zeros((3, 4, width), np.uint8), (step, np.array(envs))
     expected, rng = column.copy(), np.random.default_rng(0)
-    expected[1, envs] = rows = rng.integers(1, 256, expected[1, envs].shape, np.uint8)
-    put_away([column], (1, envs), [rows])
+    expected[at] = rows = rng.integers(1, 256, (3, width), np.uint8)
+    put_away([column], at, [rows])
     assert np.array_equal(column, expected)

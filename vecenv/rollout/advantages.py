@@ -1,16 +1,19 @@
-"""Generalized advantage estimation, for agents that come and go."""
+"""Generalized advantage estimation, for agents that come and go, on arrays or on tensors."""
 
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vecenv.errors import ConfigError
 from vecenv.rollout.rollout import Rollout
-from vecenv.spec.nested import to_array
-from vecenv.table.kernels import estimate_advantages
+from vecenv.spec.arrays import blank_like, cast, is_tensor, joined, like, namespace
+
+# A CPU takes so many values at a time, which stay in its cache. A GPU takes all at once.
+_CACHED_VALUES = 1 << 15
 
 
 def gae(
@@ -21,8 +24,10 @@ def gae(
     *,
     gamma: float = 0.99,
     lam: float = 0.95,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Any, Any]:
     """Return generalised advantage estimates and value targets, as new (T, E, A) float32 arrays.
+
+    For a rollout of tensors they are tensors on its device, without gradients.
 
     An agent's sum of rewards stops when its episode ends. After a termination nothing is added.
     After a truncation the value of the frame that it led to is added, and after a fault the value
@@ -37,77 +42,172 @@ def gae(
     Args:
         rollout: A `Rollout` of T steps, E envs and A agents.
         values: (T, E, A). The critic's values of `obs` or `state`, as an array or a tensor. For one
-            value per team, leave out the agents' axis or give it length 1, here and in the next
-            two.
+            value per team, leave out the agents' axis or give it length 1. A dict by group has such
+            values for each group's own agents. The same holds for the next two.
         last_values: (E, A). Its values of `last_obs` or `last_state`.
         final_values: (T, E, A). Its values of `final_obs` or `final_state`. They are read only
-            where `done` is set.
+            where `done` is set, and may be just those rows, as in
+            `critic(rollout.final_state[rollout.done])`.
         gamma: The discount, from 0 to 1.
         lam: GAE's lambda, from 0 to 1.
 
     Raises:
-        ConfigError: An array has the wrong shape, or `gamma` or `lam` is out of range.
+        ConfigError: An array has the wrong shape, a dict has other keys than the groups' names, or
+            `gamma` or `lam` is out of range.
     """
     for name, factor in (("gamma", gamma), ("lam", lam)):
         if not isinstance(factor, numbers.Real) or not 0 <= factor <= 1:
             raise ConfigError(f"{name} must be a number from 0 to 1, not {factor!r}")
     steps = _Steps.of(rollout)
-    shape, is_per_agent = steps.rewards.shape, to_array(values).shape == steps.rewards.shape
-    values = _by_agent("values", values, shape)
-    final_values = _by_agent("final_values", final_values, shape)
-    last_values = _by_agent("last_values", last_values, shape[1:])
-    if not values.shape[-1] == final_values.shape[-1] == last_values.shape[-1]:
-        values, final_values, last = np.broadcast_arrays(values, final_values, last_values)
-        last_values = last[0]
+    own, reached, are_own = _values(rollout, steps, values, last_values, final_values)
+    cuts, boots = steps.cuts()
     # The caller may have put the rollout together.
-    unseen = getattr(rollout, "_unseen", None) if is_per_agent else None
-    if unseen is None or unseen.shape != shape or not unseen.any():
-        unseen = None
-    elif rollout.state is not None:
-        reached = np.concatenate([values[1:], last_values[None]], dtype=np.float64)
-        reached[steps.done], reached[steps.faulted] = (
-            final_values[steps.done],
-            values[steps.faulted],
-        )
-        unseen = unseen & _never_vary(reached, unseen)
-    given = values, last_values, final_values[steps.done]
-    columns = [np.ascontiguousarray(each, np.float64) for each in given]
-    advantages, targets = estimate_advantages(steps, columns, unseen, gamma, lam)
-    return advantages, targets
+    unseen = getattr(rollout, "_unseen", None) if are_own.any() else None
+    if unseen is not None and unseen.shape == own.shape and (unseen := like(unseen, own)).any():
+        if rollout.state is not None:
+            reached[steps.faulted] = own[steps.faulted]
+            are_own &= _never_vary(reached, unseen)
+        if are_own.any():
+            _stand_in(own, reached, steps.valid, boots & unseen & like(are_own, own))
+    return _look_back(steps, own, reached, cuts, boots, float(gamma), float(lam))
 
 
 class _Steps(NamedTuple):
-    """A rollout's columns as the kernel takes them. The caller may have replaced any."""
+    """A rollout's columns. The caller may have replaced any."""
 
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    valid: np.ndarray
-    done: np.ndarray
-    faulted: np.ndarray
+    rewards: Any
+    terminated: Any
+    truncated: Any
+    valid: Any
+    done: Any
+    faulted: Any
 
     @classmethod
     def of(cls, rollout: Rollout) -> _Steps:
-        shape, columns = np.shape(rollout.rewards), []
-        for name in cls._fields:
-            own = shape[:2] if name in ("done", "faulted") else shape
-            if np.shape(array := getattr(rollout, name)) != own:
-                array = np.broadcast_to(array, own)
-            columns.append(np.ascontiguousarray(array, np.float32 if name == "rewards" else bool))
-        return cls(*columns)
+        rewards = cast(like(rollout.rewards, rollout.done), "float32")
+        columns = []
+        for name in cls._fields[1:]:
+            shape = rewards.shape[:2] if name in ("done", "faulted") else rewards.shape
+            array = cast(like(getattr(rollout, name), rewards), "bool")
+            fits = array.shape == shape
+            columns.append(array if fits else namespace(array).broadcast_to(array, shape))
+        return cls(rewards, *columns)
+
+    def cuts(self) -> tuple[Any, Any]:
+        """Where an agent's sum ends, and where the value that the step reached is then added."""
+        stops = self.terminated | self.truncated
+        stops[self.done] = True
+        pauses = blank_like(stops, stops.shape)
+        pauses[:-1][self.faulted[1:]] = pauses[-1] = True
+        return stops | pauses, self.truncated & ~self.terminated | pauses & ~stops
 
 
-def _never_vary(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+def _values(
+    rollout: Rollout, steps: _Steps, values: Any, last_values: Any, final_values: Any
+) -> tuple[Any, Any, np.ndarray]:
+    """(T, E, A) values of each step's frame and of the next, and whose values are not a team's."""
+    done, agents = steps.done, steps.rewards.shape[2]
+    lead = tuple(done.shape)
+
+    def final_rows(name: str, array: Any, size: int) -> Any:
+        ends = (int(done.sum()),)
+        # With as many ends as steps, and envs as agents, the form of `values` decides.
+        leads = [ends, lead] if are_own.any() else [lead, ends]
+        array = _by_agent(name, array, leads, size)
+        return array[done] if array.ndim == 3 else array
+
+    are_own = np.zeros(agents, bool)
+    parts = _by_group(rollout, "values", values, steps)
+    for _, array, columns in parts:
+        are_own[columns] = tuple(array.shape) == (*lead, len(columns))
+    own = _for_all(parts, agents, lambda name, array, size: _by_agent(name, array, [lead], size))
+    parts = _by_group(rollout, "last_values", last_values, steps)
+    last = _for_all(parts, agents, lambda name, array, n: _by_agent(name, array, [lead[1:]], n))
+    final = _for_all(_by_group(rollout, "final_values", final_values, steps), agents, final_rows)
+    if not own.dtype == last.dtype == final.dtype:
+        own, last, final = (cast(array, "float64") for array in (own, last, final))
+    reached = joined([own[1:], last[None]])
+    reached[done] = final
+    return own, reached, are_own
+
+
+_Part = tuple[str, Any, list[int]]  # what to call some values, the values, and their agents
+
+
+def _by_group(rollout: Rollout, name: str, given: Any, steps: _Steps) -> list[_Part]:
+    if not isinstance(given, Mapping):
+        return [(name, like(given, steps.rewards), list(range(steps.rewards.shape[2])))]
+    if given.keys() != (groups := rollout.groups).keys():
+        raise ConfigError(
+            f"{name} has the keys {list(given)}; give an entry for each group: {list(groups)}"
+        )
+    return [
+        (f"{name}[{key!r}]", like(given[key], steps.rewards), list(group.indices))
+        for key, group in groups.items()
+    ]
+
+
+def _by_agent(name: str, array: Any, leads: list[tuple[int, ...]], agents: int) -> Any:
+    """With an axis for the agents, which has length 1 for one value per team."""
+    shape = tuple(array.shape)
+    for lead in leads:
+        if shape in ((*lead, agents), (*lead, 1), lead):
+            return array[..., None] if shape == lead else array
+    forms = [f"{(*lead, agents)}, or {lead} for one value per team" for lead in leads]
+    raise ConfigError(f"{name} has shape {shape}; give {'; or '.join(forms)}")
+
+
+def _for_all(parts: list[_Part], agents: int, check: Callable[[str, Any, int], Any]) -> Any:
+    """One array with a value for each agent."""
+    arrays = [check(name, array, len(columns)) for name, array, columns in parts]
+    if len(arrays) == 1 and arrays[0].shape[-1] == agents:
+        return arrays[0]
+    by_agent = {
+        agent: array[..., member % array.shape[-1]]
+        for array, (_, _, columns) in zip(arrays, parts, strict=True)
+        for member, agent in enumerate(columns)
+    }
+    return namespace(arrays[0]).stack([by_agent[agent] for agent in range(agents)], -1)
+
+
+def _never_vary(values: Any, where: Any) -> np.ndarray:
     """For each agent. A critic that tells its blank frames apart reads more than the blanks."""
     found = [values[..., agent][where[..., agent]] for agent in range(values.shape[-1])]
-    return np.array([np.allclose(own, own[:1], 1e-4, 1e-6, equal_nan=True) for own in found])
+    are_close = namespace(values).allclose
+    return np.array([are_close(own, own[:1], 1e-4, 1e-6, equal_nan=True) for own in found])
 
 
-def _by_agent(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """With an axis for the agents, which has length 1 for one value per team."""
-    array = to_array(given)
-    if array.shape not in (shape, (*shape[:-1], 1), shape[:-1]):
-        raise ConfigError(
-            f"{name} has shape {array.shape}; give {shape}, or {shape[:-1]} for one value per team"
-        )
-    return array.reshape(*shape[:-1], -1)
+def _stand_in(own: Any, reached: Any, valid: Any, blanks: Any) -> None:
+    """Where `blanks` is set, put the value of the agent's latest move in `reached`."""
+    where, latest = namespace(own).where, own[0]
+    for values, moves, are_blank, target in zip(own, valid, blanks, reached, strict=True):
+        latest = where(moves, values, latest)
+        target[...] = where(are_blank, latest, target)
+
+
+def _look_back(
+    steps: _Steps, own: Any, reached: Any, cuts: Any, boots: Any, gamma: float, lam: float
+) -> tuple[Any, Any]:
+    """A step's target is its reward, and a discounted mix of what it reached and the next target.
+
+    The next target's share is none at a cut, `lam` if the agent acts again, and otherwise all.
+    """
+    xp, count, shape = namespace(own), len(own), own.shape
+    acts_again = joined([steps.valid[1:], steps.valid[:1]]) & ~cuts
+    passes, reads = ~(cuts | acts_again), boots | acts_again
+    advantages, targets = xp.empty_like(steps.rewards), xp.empty_like(steps.rewards)
+    is_on_cpu = not is_tensor(own) or own.device.type == "cpu"
+    span, ahead = max(_CACHED_VALUES // (shape[1] * shape[2]), 1) if is_on_cpu else count, 0.0
+    for start in reversed(range(0, count, span)):
+        at = slice(start, start + span)
+        shares = cast(acts_again[at], "float64") * (gamma * lam)
+        shares += cast(passes[at], "float64") * gamma
+        # Values that are not read may be NaN, so they are left out and not multiplied by zero.
+        sums = (gamma - shares) * xp.where(reads[at], reached[at], 0)
+        sums += steps.rewards[at]
+        for own_sum, share, is_cut in reversed(list(zip(sums, shares, cuts[at], strict=True))):
+            own_sum += xp.where(is_cut, 0, share * ahead)
+            ahead = own_sum
+        advantages[at] = xp.where(steps.valid[at], sums - own[at], 0)
+        targets[at] = advantages[at] + own[at]
+    return advantages, targets

@@ -14,9 +14,17 @@ import numpy as np
 from vecenv.arguments import flag, require_int
 from vecenv.errors import ConfigError
 from vecenv.rollout.collector import COLLECTED_UNTIL
-from vecenv.rollout.policy_calls import Policy, ResetHook, ask, check_players, tell_of_resets
+from vecenv.rollout.feeds import Feed, feed_for
+from vecenv.rollout.policy_calls import (
+    Policy,
+    ResetHook,
+    answer_of,
+    check_players,
+    converted,
+    tell_of_resets,
+)
 from vecenv.runner.batch import Batch, concatenated, parts_of, taken
-from vecenv.runner.engine import CancelOnError, Engine
+from vecenv.runner.engine import Engine
 from vecenv.runner.runner import Runner
 from vecenv.runner.states import SAME_STEP
 from vecenv.spec.nested import at
@@ -37,6 +45,7 @@ def evaluate(
     on_reset: ResetHook | None = None,
     first_ready: bool = False,
     return_episodes: bool = False,
+    device: Any = None,
 ) -> dict[str, Any]:
     """Reset the envs, play exactly `episodes` episodes with a policy, and summarise them.
 
@@ -59,6 +68,7 @@ def evaluate(
             ready, and `batch.env_ids` says which.
         return_episodes: Adds `episode_list`, which has each counted `Episode`, in order of env and
             then as played.
+        device: A torch device. The policy then gets batches of tensors there.
 
     Returns:
         A dict with the keys of `stats.summary()`, for the counted episodes alone. Where there is a
@@ -73,10 +83,11 @@ def evaluate(
     if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
         raise ConfigError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")
     return_episodes = flag("return_episodes", return_episodes)
-    evaluation = _Evaluation(engine, policy, episodes, on_reset)
+    feed = feed_for(engine, device)
+    evaluation = _Evaluation(engine, feed, policy, episodes, on_reset)
     with _seeded_aside(engine) if seed is not None else contextlib.nullcontext():
         batch = envs.reset(seed=seed)
-        with _uncounted(engine), CancelOnError(engine):
+        with _uncounted(engine), feed:
             (evaluation.play_first_ready if first_ready else evaluation.play_in_lock_step)(batch)
     if seed is None and not engine.steps_subsets:
         envs.reset()  # envs have played on past their share, and training must not finish that
@@ -138,11 +149,11 @@ class _Evaluation:
     """
 
     def __init__(
-        self, engine: Engine, policy: Policy, episodes: int, on_reset: ResetHook | None
+        self, engine: Engine, feed: Feed, policy: Policy, episodes: int, on_reset: ResetHook | None
     ) -> None:
         self.counted: list[Episodes] = []
         self.faults = 0
-        self._engine, self._policy, self._on_reset = engine, policy, on_reset
+        self._engine, self._feed, self._policy, self._on_reset = engine, feed, policy, on_reset
         share, extra = divmod(episodes, len(engine.everyone))
         self._owed, self._left = share + (engine.everyone < extra), episodes
 
@@ -173,7 +184,8 @@ class _Evaluation:
 
     def _act(self, batch: Batch, first: np.ndarray) -> Any:
         tell_of_resets(self._on_reset, batch, first)
-        return ask(self._policy, batch, self._engine)[0]
+        actions = answer_of(self._policy, self._feed.show(batch), self._engine)[0]
+        return self._feed.fetch(converted(actions, self._feed.keep))
 
     def _count(self, batch: Batch) -> None:
         if not len((parts := parts_of(batch)).ended):

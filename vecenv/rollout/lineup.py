@@ -7,17 +7,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from vecenv.errors import ActionError, ConfigError
 from vecenv.rollout.policy_calls import Policy, ask, check_policies
+from vecenv.runner.actions import are_by_group
 from vecenv.runner.batch import Batch, parts_of, taken
 from vecenv.runner.engine import EnvIds
 from vecenv.runner.runner import Runner, engine_of
+from vecenv.spec.arrays import like, spread
 from vecenv.spec.conversion import changed_by_cast
 from vecenv.spec.groups import Spec
 from vecenv.spec.nested import at, map_arrays, to_array
-from vecenv.spec.spaces import blank, leaves, nest
+from vecenv.spec.spaces import leaves, nest
 
 
 class Lineup:
@@ -86,23 +87,24 @@ class Lineup:
                 f"env {batch.env_ids[empty][0]} has no policy; call the lineup's assign() first"
             )
         actions, extras = _unused_actions(self._envs.spec, len(batch)), {}
+        acting = to_array(model := batch.acting)
         try:
             for name in dict.fromkeys([*self._learners, *seating.flat]):
                 seats = seating == name
                 rows = np.flatnonzero(seats.any(axis=1))
                 if len(rows):
                     given, more = self._ask(name, taken(batch, rows))
-                    self._take(name, given, actions, rows, seats & batch.acting)
+                    self._take(name, given, actions, rows, seats & acting)
                 elif name in self._no_extras:
                     more = self._no_extras[name]
                 else:
                     more = self._ask(name, taken(batch, [0]))[1]
-                    more = at(_as_rows(name, more, 1), rows)
+                    more = at(_as_rows(name, more, 1, model), rows)
                 if name in self._learners:
-                    more = _as_rows(name, more, len(rows))
+                    more = _as_rows(name, more, len(rows), model)
                     self._no_extras[name] = at(more, rows[:0])
-                    spread = functools.partial(_spread, rows, len(batch))
-                    extras[name] = {**map_arrays(spread, more), "seats": seats}
+                    spread_out = functools.partial(spread, index=rows, lead=(len(batch),))
+                    extras[name] = {**map_arrays(spread_out, more), "seats": like(seats, model)}
         finally:
             self._engine.presenter.latest = parts_of(batch).envs
         return actions if len(groups) > 1 else actions.popitem()[1], extras
@@ -142,10 +144,7 @@ class Lineup:
 
     def _by_group(self, actions: Any, count: int) -> Mapping[str, Any]:
         spec, check = self._envs.spec, self._engine.splitter.split
-        space = next(iter(spec.groups.values())).action_space
-        if isinstance(actions, Mapping) and not (
-            isinstance(space, spaces.Dict) and actions.keys() == space.spaces.keys()
-        ):
+        if are_by_group(actions, spec.groups):
             check({**_unused_actions(spec, count), **actions}, count)
             return actions
         check(actions, count)
@@ -177,11 +176,11 @@ def _copy(rows: np.ndarray, chosen: np.ndarray, target: np.ndarray, given: np.nd
     target[rows[places], members] = values
 
 
-def _as_rows(name: str, extras: Mapping[str, Any], count: int) -> Any:
-    def checked(value: Any) -> np.ndarray:
-        if (array := to_array(value)).shape[:1] != (count,):
+def _as_rows(name: str, extras: Mapping[str, Any], count: int, model: Any) -> Any:
+    def checked(value: Any) -> Any:
+        if (array := like(value, model)).shape[:1] != (count,):
             raise ConfigError(
-                f"policy {name!r} gave an extra of shape {array.shape}; "
+                f"policy {name!r} gave an extra of shape {tuple(array.shape)}; "
                 f"give it a row for each of its batch's {count} envs"
             )
         return array
@@ -189,9 +188,3 @@ def _as_rows(name: str, extras: Mapping[str, Any], count: int) -> Any:
     if "seats" in extras:
         raise ConfigError(f"policy {name!r} gave an extra named 'seats', as the lineup's own is")
     return map_arrays(checked, extras)
-
-
-def _spread(rows: np.ndarray, count: int, part: np.ndarray) -> np.ndarray:
-    whole = blank((count, *part.shape[1:]), part.dtype)
-    whole[rows] = part
-    return whole

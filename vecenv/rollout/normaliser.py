@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from vecenv.arguments import optional, positive, require_int
 from vecenv.errors import ConfigError
+from vecenv.spec.arrays import cast, is_tensor, like, namespace, to_tensor, uncompiled
 from vecenv.spec.nested import to_array
 from vecenv.store.checks import Count, check_format, reading
 
@@ -24,6 +27,17 @@ class _State(msgspec.Struct):
     variance: list[float]
 
 
+class _Copies(NamedTuple):
+    """A normaliser's terms on the devices that it has been used on."""
+
+    terms: np.ndarray
+    by_device: dict[Any, Any]
+
+
+# Not in the normalisers themselves, which can then be pickled on a machine with other devices.
+_copies: weakref.WeakKeyDictionary[Normaliser, _Copies] = weakref.WeakKeyDictionary()
+
+
 class Normaliser:
     """Scales values so that each entry has a running mean of 0 and a variance of 1.
 
@@ -32,7 +46,8 @@ class Normaliser:
 
     In its methods, `values` is an array or a tensor whose last axes are `shape`. `present` is a
     bool array over the axes before those, such as `batch.acting` or `rollout.valid`. Neither is
-    changed, and any other shape raises `ConfigError`.
+    changed, and any other shape raises `ConfigError`. For a tensor, the work is done on its
+    device, and the result is a tensor there, without gradients.
 
     Args:
         shape: The shape of one value, such as an observation space's `shape`, or `()` for returns.
@@ -57,6 +72,7 @@ class Normaliser:
         self.count = 0
         self.mean, self.variance = np.zeros(self._shape), np.ones(self._shape)
 
+    @uncompiled
     def update(self, values: Any, present: Any = None) -> None:
         """Add the values that are `present`, or all of them, to the statistics.
 
@@ -66,33 +82,41 @@ class Normaliser:
         if self.frozen:
             return
         array = self._checked(values)
-        rows = array[self._mask(array, present)]
+        if present is None:
+            rows = array.reshape(math.prod(self._leading(array)), *self._shape)
+        else:
+            rows = array[self._mask(array, present)]
         if not len(rows):
             return
-        share = len(rows) / (self.count + len(rows))
+        rows, share = cast(rows, "float64"), len(rows) / (self.count + len(rows))
         with np.errstate(invalid="ignore", over="ignore"):
-            shift = rows.mean(axis=0) - self.mean
-            variance = (1 - share) * (self.variance + share * shift**2) + share * rows.var(axis=0)
+            mean = rows.mean(0)
+            mean, spread = to_array(namespace(rows).stack([mean, ((rows - mean) ** 2).mean(0)]))
+            shift = mean - self.mean
+            variance = (1 - share) * (self.variance + share * shift**2) + share * spread
         if not np.isfinite(variance).all():  # it would spoil every later result
             raise ConfigError(
                 "values must be finite; make(..., check_finite=True) finds a game that gives others"
             )
         self.count += len(rows)
         self.mean, self.variance = np.asarray(self.mean + share * shift), np.asarray(variance)
+        self._renew_copies()
 
-    def __call__(self, values: Any, present: Any = None) -> np.ndarray:
-        """The values normalised, as a new float32 array that is zero where not `present`."""
+    def __call__(self, values: Any, present: Any = None) -> Any:
+        """The values normalised, as new float32 values that are zero where not `present`."""
         array = self._checked(values)
-        result = np.asarray((array - self.mean) / self._deviation())
-        if self._clip is not None and self.count:
-            result.clip(-self._clip, self._clip, out=result)
+        mean, deviation, limit = self._terms_for(array)
+        result = ((cast(array, "float64") - mean) / deviation).clip(-limit, limit)
         if present is not None:
-            result[~self._mask(array, present)] = 0
-        return result.astype(np.float32)
+            mask = self._mask(array, present)
+            result = namespace(array).where(mask[(..., *[None] * len(self._shape))], result, 0)
+        return cast(result, "float32")
 
-    def restore(self, values: Any) -> np.ndarray:
-        """Return normalised values, such as a critic's, in their own units as a float32 array."""
-        return np.asarray(self._checked(values) * self._deviation() + self.mean, np.float32)
+    def restore(self, values: Any) -> Any:
+        """Return normalised values, such as a critic's, in their own units as float32 values."""
+        array = self._checked(values)
+        mean, deviation, _ = self._terms_for(array)
+        return cast(cast(array, "float64") * deviation + mean, "float32")
 
     def state_dict(self) -> dict[str, Any]:
         """The statistics, as data that `json` can write."""
@@ -123,23 +147,49 @@ class Normaliser:
                 f"but this normaliser's is {self._shape}"
             )
         self.count, self.mean, self.variance = saved.count, mean, variance
+        self._renew_copies()
 
-    def _deviation(self) -> Any:
-        return np.sqrt(np.maximum(self.variance, _LEAST_VARIANCE))
+    def _terms(self) -> np.ndarray:
+        """The mean, the deviation and the limit."""
+        limit = self._clip if self._clip is not None and self.count else np.inf
+        deviation = np.sqrt(np.maximum(self.variance, _LEAST_VARIANCE))
+        return np.array(np.broadcast_arrays(self.mean, deviation, limit), np.float64)
 
-    def _checked(self, values: Any) -> np.ndarray:
-        array = to_array(values)
-        if array.dtype.kind not in "biuf":
+    @uncompiled
+    def _terms_for(self, array: Any) -> Any:
+        if not is_tensor(array):
+            return self._terms()
+        self._renew_copies()
+        copies = _copies.setdefault(self, _Copies(self._terms(), {})).by_device
+        if array.device not in copies:
+            with namespace(array).inference_mode(False):
+                copies[array.device] = to_tensor(self._terms(), array.device, copy=True)
+        return copies[array.device]
+
+    def _renew_copies(self) -> None:
+        """In place and only after a change, so that a CUDA graph can take in a call."""
+        copies = _copies.get(self)
+        if copies is not None and not np.array_equal(terms := self._terms(), copies.terms):
+            copies.terms[...] = terms
+            for tensor in copies.by_device.values():
+                tensor.copy_(to_tensor(terms, "cpu"))
+
+    def _leading(self, array: Any) -> tuple[int, ...]:
+        return tuple(array.shape[: max(array.ndim - len(self._shape), 0)])
+
+    def _checked(self, values: Any) -> Any:
+        array = like(values, values)
+        if array.is_complex() if is_tensor(array) else array.dtype.kind not in "biuf":
             raise ConfigError(f"values must be one array of numbers, not {values!r:.80}")
-        if array.shape[max(array.ndim - len(self._shape), 0) :] != self._shape:
-            raise ConfigError(f"values have shape {array.shape}, which must end in {self._shape}")
-        return array.astype(np.float64)
+        if (shape := tuple(array.shape)) != (*self._leading(array), *self._shape):
+            raise ConfigError(f"values have shape {shape}, which must end in {self._shape}")
+        return array
 
-    def _mask(self, array: np.ndarray, present: Any) -> np.ndarray:
-        leading = array.shape[: array.ndim - len(self._shape)]
-        mask = np.ones(leading, bool) if present is None else to_array(present)
-        if mask.dtype != bool or mask.shape != leading:
+    def _mask(self, array: Any, present: Any) -> Any:
+        mask, leading = like(present, array), self._leading(array)
+        if not str(mask.dtype).endswith("bool") or mask.shape != leading:
             raise ConfigError(
-                f"present must be a bool array of shape {leading}, not {mask.dtype} of {mask.shape}"
+                f"present must be a bool array of shape {leading}, not {mask.dtype} of "
+                f"{tuple(mask.shape)}"
             )
         return mask

@@ -57,14 +57,22 @@ def tell_of_resets(on_reset: ResetHook | None, batch: Batch, first: np.ndarray) 
 
 def ask(policy: Policy, batch: Batch, engine: Engine) -> tuple[Any, Mapping[str, Any]]:
     """The policy's actions, as arrays, and whatever else it returned."""
+    actions, extras = answer_of(policy, batch, engine)
+    return converted(actions), extras
+
+
+def answer_of(policy: Policy, batch: Batch, engine: Engine) -> tuple[Any, Mapping[str, Any]]:
+    """As `ask`, with the actions as the policy gave them."""
     engine.presenter.latest = parts_of(batch).envs  # for `sample_actions()`
-    actions, extras = policy(batch), dict[str, Any]()
-    if type(actions) is np.ndarray:
-        return actions, extras
-    if _is_pair(actions) and not _is_action(actions, engine.spec):
-        actions, extras = actions
+    answer = policy(batch)
+    if _is_pair(answer) and not _is_action(answer, engine.spec):
+        return answer[0], answer[1]
+    return answer, {}
+
+
+def converted(actions: Any, convert: Callable[[Any], Any] = to_array) -> Any:
     try:
-        return map_arrays(to_array, actions), extras
+        return map_arrays(convert, actions)
     except ValueError as error:
         raise ActionError(
             f"the policy's actions do not make an array; give each env a row of one shape ({error})"

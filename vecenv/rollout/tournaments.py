@@ -32,12 +32,13 @@ def tournament(
     confidence: float = 0.95,
     on_reset: ResetHook | None = None,
     first_ready: bool = False,
+    device: Any = None,
 ) -> Standings:
     """Let each pair of policies play `episodes` episodes, half of them on each side.
 
-    Each half is one call of `evaluate`, which is given `seed`, `confidence`, `on_reset` and
-    `first_ready`. If `episodes` is odd, the policy that is named earlier plays one more on the
-    first side.
+    Each half is one call of `evaluate`, which is given `seed`, `confidence`, `on_reset`,
+    `first_ready` and `device`. If `episodes` is odd, the policy that is named earlier plays one
+    more on the first side.
 
     The family's outcome decides an episode, and is read as that of the first agent's side. Without
     an outcome, the side whose agents have the higher mean return wins.
@@ -86,6 +87,7 @@ def tournament(
             on_reset=on_reset,
             first_ready=first_ready,
             return_episodes=True,
+            device=device,
         )
         return [_score(episode, *seats[episode.env]) for episode in result["episode_list"]]
 

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 
 from vecenv.errors import ActionError
 from vecenv.runner.batch import FieldReader
+from vecenv.spec.groups import GroupSpec
 from vecenv.spec.nested import to_array
 from vecenv.spec.padding import corner
 from vecenv.spec.spaces import Path, children, format_path
@@ -36,7 +37,7 @@ class ActionSplitter:
         """Each stored group's arrays by leaf path, with their shapes checked."""
         shown, stored = self._reader.groups, self._layout.groups
         first = next(iter(shown.values()))
-        if isinstance(actions, Mapping) and not _has_keys(first.action_space, actions):
+        if are_by_group(actions, shown):
             if actions.keys() != shown.keys():
                 raise ActionError(
                     f"actions has the keys {list(actions)}; give an array with a row per env, "
@@ -66,6 +67,12 @@ class ActionSplitter:
             }
             for group in stored
         ]
+
+
+def are_by_group(actions: Any, groups: Mapping[str, GroupSpec]) -> bool:
+    """Tells a dict by group from the actions of a `Dict` space."""
+    space = next(iter(groups.values())).action_space
+    return isinstance(actions, Mapping) and not _has_keys(space, actions)
 
 
 def _shapes(group: GroupLayout) -> frozenset[tuple[Path, tuple[int, ...]]]:

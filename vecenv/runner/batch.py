@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from vecenv.runner.link import Link, originals
 from vecenv.runner.padding import Padding
+from vecenv.spec.arrays import blank_like, joined, rows_at, spread
 from vecenv.spec.groups import GroupSpec, only_group
+from vecenv.spec.nested import arrays_in, map_arrays
 from vecenv.spec.spaces import nest, nester
 from vecenv.table import episodes
 from vecenv.table.episodes import Episode, Episodes
@@ -26,10 +29,13 @@ else:
             self._compute = compute
             self.__doc__ = compute.__doc__
 
+        def __set_name__(self, owner: type, name: str) -> None:
+            self._name = name
+
         def __get__(self, batch: Any, owner: Any = None) -> Any:
             if batch is None:
                 return self
-            value = batch.__dict__[self._compute.__name__] = self._compute(batch)
+            value = batch.__dict__[self._name] = self._compute(batch)
             return value
 
 
@@ -103,7 +109,7 @@ class Parts(NamedTuple):
         """A row for each of `ended`, in memory that is no block's. Empty if there are none."""
         if self.last_frames is None or len(self.last_frames[ALIVE]) < len(self.envs):
             return self.last_frames or []
-        return [array.take(self.ended, 0) for array in self.last_frames]
+        return [rows_at(array, self.ended) for array in self.last_frames]
 
 
 class Batch:
@@ -151,6 +157,27 @@ class Batch:
         groups = list(self._reader.groups)
         return f"Batch(envs={len(self)}, groups={groups}, done={int(self.done.sum())})"
 
+    def to(self, device: Any) -> Batch:
+        """A copy whose arrays of numbers are torch tensors on `device`, such as "cuda" or "cpu".
+
+        That includes those of `groups` and the `final_*` fields. They are yours to keep, even with
+        `copy=False`. `env_ids` stays a numpy array.
+
+        Raises:
+            ConfigError: torch cannot use the device.
+            MissingPackageError: torch is not installed.
+        """
+        link = Link(device)
+        try:
+            batch = sent(self, link)
+        finally:
+            link.wait()
+        columns = {id(array) for array in (*self._frame, *self._parts.results)}
+        for name in _ARRAY_FIELDS.intersection(vars(self)):  # padded, say, or the caller's own
+            if not columns.issuperset(map(id, arrays_in(value := getattr(self, name)))):
+                setattr(batch, name, map_arrays(link.keep, value))
+        return batch
+
     @cached_property
     def env_ids(self) -> np.ndarray:
         """Which env each row is, (E,) int64."""
@@ -159,7 +186,9 @@ class Batch:
     @cached_property
     def groups(self) -> dict[str, GroupBatch]:
         """A `GroupBatch` for each group of agents, by the group's name."""
-        return {name: GroupBatch(self, group) for name, group in self._reader.groups.items()}
+        twin = object.__new__(type(self))  # a cycle would keep its block until a collection
+        twin.__dict__.update(self.__dict__)
+        return {name: GroupBatch(twin, group) for name, group in self._reader.groups.items()}
 
     @cached_property
     def obs(self) -> Any:
@@ -197,10 +226,9 @@ class Batch:
         parts = self._parts
         if parts.last_frames is not None and len(parts.ended) == len(self):
             return parts.last_frames
-        frame = self._reader.layout.blank_frame(len(self))
-        for array, rows in zip(frame, parts.ended_frames(), strict=False):
-            array[parts.ended] = rows
-        return frame
+        if parts.last_frames is None:
+            return [blank_like(array, array.shape) for array in originals(self._frame)]
+        return [spread(rows, parts.ended, (len(self),)) for rows in parts.ended_frames()]
 
     @cached_property
     def final_obs(self) -> Any:
@@ -255,6 +283,52 @@ class Batch:
         return [info or {} for info in map(by_env.get, self._parts.envs.tolist())]
 
 
+_FRAME_FIELDS = ("obs", "state", "avail_actions", "action_masks", "alive")
+_RESULTS = ("rewards", "terminated", "truncated", "done", "faulted")
+_ARRAY_FIELDS = frozenset(
+    [*_FRAME_FIELDS, *[f"final_{name}" for name in _FRAME_FIELDS], *_RESULTS, "acting"]
+)
+
+
+class _SentBatch(Batch):
+    """One whose columns are `Packed`. Each costs a call into torch, so most wait to be read."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._reader, self._frame = reader, frame = parts.reader, parts.frame
+        if (name := reader.plain) is not None:
+            self.obs, self.avail_actions = reader.obs(frame, name), reader.avail(frame, name)
+
+    state = cached_property(lambda self: self._reader.state(self._frame))
+    alive = cached_property(lambda self: self._frame[ALIVE])
+    acting = cached_property(lambda self: self._frame[ACTING])
+    rewards = cached_property(lambda self: self._parts.results[0])
+    terminated = cached_property(lambda self: self._parts.results[1])
+    truncated = cached_property(lambda self: self._parts.results[2])
+    done = cached_property(lambda self: self._parts.results[3])
+    faulted = cached_property(lambda self: self._parts.results[4])
+
+
+def sent(batch: Batch, link: Link) -> Batch:
+    """The batch on the link's device. Nothing may write to its arrays until `link.wait`."""
+    parts = parts_of(batch)
+    last_frames = parts.last_frames
+    if last_frames is not None and len(parts.ended) < len(parts.envs):
+        last_frames = parts.ended_frames()
+    columns: Any = link.send(parts.reader.layout, parts.frame, parts.results, last_frames)
+    return _SentBatch(parts._replace(frame=columns[0], results=columns[1], last_frames=columns[2]))
+
+
+def _read(kind: str, frame: str) -> Any:
+    return cached_property(
+        lambda own: getattr(own._batch._reader, kind)(getattr(own._batch, frame), own._name)
+    )
+
+
+def _own_agents(name: str) -> Any:
+    return cached_property(lambda own: getattr(own._batch, name)[:, own._columns])
+
+
 class GroupBatch:
     """One group's part of a `Batch`, from `batch.groups`.
 
@@ -281,19 +355,20 @@ class GroupBatch:
     def __init__(self, batch: Batch, group: GroupSpec) -> None:
         self.agents = group.agents
         self.indices = group.indices
-        columns = list(group.indices)
-        self.rewards = batch.rewards[:, columns]
-        self.terminated = batch.terminated[:, columns]
-        self.truncated = batch.truncated[:, columns]
-        self.alive = batch.alive[:, columns]
-        self.acting = batch.acting[:, columns]
-        self.obs = batch._reader.obs(batch._frame, group.name)
-        self.avail_actions = batch._reader.avail(batch._frame, group.name)
-        self.action_masks = batch._reader.masks(batch._frame, group.name)
-        self.final_obs = batch._reader.obs(batch._final, group.name)
-        self.final_avail_actions = batch._reader.avail(batch._final, group.name)
-        self.final_action_masks = batch._reader.masks(batch._final, group.name)
-        self.final_alive = batch.final_alive[:, columns]
+        self._batch, self._name, self._columns = batch, group.name, list(group.indices)
+
+    obs = _read("obs", "_frame")
+    avail_actions = _read("avail", "_frame")
+    action_masks = _read("masks", "_frame")
+    final_obs = _read("obs", "_final")
+    final_avail_actions = _read("avail", "_final")
+    final_action_masks = _read("masks", "_final")
+    rewards = _own_agents("rewards")
+    terminated = _own_agents("terminated")
+    truncated = _own_agents("truncated")
+    alive = _own_agents("alive")
+    acting = _own_agents("acting")
+    final_alive = _own_agents("final_alive")
 
 
 def parts_of(batch: Batch) -> Parts:
@@ -330,7 +405,7 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
 
     def columns(name: str) -> Any:
         lists = filter(None, [getattr(parts, name) for parts in every])
-        return list(map(np.concatenate, zip(*lists, strict=True))) or None
+        return list(map(joined, zip(*lists, strict=True))) or None
 
     def places(name: str) -> np.ndarray:
         return np.concatenate(

@@ -115,7 +115,7 @@ class Engine:
         self.scheduler = Scheduler(host, self.envs, self._logs)
         self.everyone = self.scheduler.everyone
         self.presenter = Presenter(self.envs)
-        self.guard = Guard(self.scheduler, host, self.presenter.take_back)
+        self.guard = Guard(self.scheduler, host, self.presenter)
         self.scheduler.on_abandon = self.presenter.forget_unclaimed
         self.counts_play, self.rng = True, action_generator(seeds)
         self.notes: dict[str, Any] = {}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from vecenv.errors import NotSteppingError, RestartLimitError
 from vecenv.hosts import Host
+from vecenv.runner.presenter import Presenter
 from vecenv.runner.scheduler import Scheduler
 from vecenv.supervisor.interrupts import Hold, hold, process_id, release
 
@@ -16,18 +16,15 @@ from vecenv.supervisor.interrupts import Hold, hold, process_id, release
 class Guard:
     """A context that holds signals, and closes the games on a `RestartLimitError`. It may nest.
 
-    Args:
-        take_back: Makes a batch be handed over again.
-
     Attributes:
         unfinished: What the latest call has done, until it is sure to return: the envs that it has
             moved, or the batch that it has received. The call clears it last of all, after the
             signals that waited. If one of those raised, the next call finds it here.
     """
 
-    def __init__(self, scheduler: Scheduler, host: Host, take_back: Callable[[Any], None]) -> None:
+    def __init__(self, scheduler: Scheduler, host: Host, presenter: Presenter) -> None:
         self.unfinished: Any = None
-        self._scheduler, self._host, self._take_back = scheduler, host, take_back
+        self._scheduler, self._host, self._presenter = scheduler, host, presenter
         self._owner = process_id()
         self._holds: list[int] = []  # a signal's handler may make one call within another
 
@@ -64,11 +61,12 @@ class Guard:
             if isinstance(unfinished, np.ndarray):
                 self._scheduler.abandon(unfinished)
             else:
-                self._take_back(unfinished)
+                self._presenter.take_back(unfinished)
 
     def close(self) -> None:
         with Hold():
             was_closed, self._scheduler.closed = self._scheduler.closed, True
+            self._presenter.close()
             # A forked copy of the caller exits without touching the games.
             if not was_closed and process_id() == self._owner:
                 self._host.close()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.spec.arrays import blank_like, put_rows
 from vecenv.spec.game import GameSpec
 from vecenv.spec.groups import GroupSpec, name_group
 from vecenv.spec.padding import REMEDY, JoinedSpec, corner, cover
@@ -68,10 +69,10 @@ class Padding:
 
     def _merge(
         self, arrays: Sequence[np.ndarray], shape: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> np.ndarray:
-        merged = np.zeros((len(arrays[0]), len(self.group.agents), *shape), dtype)
+    ) -> Any:
+        merged = blank_like(arrays[0], (len(arrays[0]), len(self.group.agents), *shape), dtype)
         for columns, array in zip(self._columns, arrays, strict=True):
-            merged[corner(array.shape[2:], slice(None), columns)] = array
+            put_rows(merged, corner(array.shape[2:], slice(None), columns), array)
         return merged
 
 

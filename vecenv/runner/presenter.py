@@ -29,6 +29,7 @@ class Presenter:
         self.latest: Any = None
         self.version = 0
         self._envs, self._states = envs, envs.states
+        self._blocks: Any = None
         self._filling: dict[int, np.ndarray] = {}  # by reserved block, the envs of its step
         self._unclaimed: dict[int, Batch] = {}  # by env, one that an interrupt kept from the caller
 
@@ -38,8 +39,12 @@ class Presenter:
         settings = self._envs.settings
         self._table, self._reader, self._objects = self._envs.table, reader, objects
         lends = blocks is not None and blocks.are_worthwhile
-        self._blocks: Any = blocks if lends and settings.copy and not settings.standby else None
+        self._blocks = blocks if lends and settings.copy and not settings.standby else None
         self._rows_of = take_rows if settings.copy else _borrow_rows
+
+    def close(self) -> None:
+        if self._blocks is not None:
+            self._blocks.close()
 
     def reserve_block(self, ids: np.ndarray) -> int:
         """For a step whose envs will be handed over together, in this order."""

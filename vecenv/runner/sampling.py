@@ -9,6 +9,7 @@ import numpy as np
 
 from vecenv.runner.batch import FieldReader
 from vecenv.spec.masks import branch_offsets, branch_sizes
+from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import Leaf, choices, nester
 from vecenv.table.bounds import ActionBounds
 from vecenv.table.kernels import choose_masked
@@ -42,7 +43,9 @@ def _make_draw(group: GroupLayout, index: int, bounds: ActionBounds) -> _Draw:
     space, dtype, row = leaf.space, leaf.dtype, (len(group.spec.agents), *leaf.shape)
     if masks is not None and masks == group.avail:
         start = int(space.start)
-        return lambda frame, envs, rng: np.asarray(choose_masked(frame[masks], start, rng), dtype)
+        return lambda frame, envs, rng: np.asarray(
+            choose_masked(to_array(frame[masks]), start, rng), dtype
+        )
     if (values := choices(space)) is not None:
         low, high = values[0], values[0] + values[1]
 
@@ -63,8 +66,8 @@ def _with_masks(draw: _Draw, group: GroupLayout, leaf: Leaf, masks: int, low: An
     shifts = offsets - np.broadcast_to(low, leaf.shape).ravel()  # from a value to its column
 
     def draw_legal(frame: Frame, envs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        drawn, allowed = draw(frame, envs, rng), frame[masks]
-        if allowed[frame[ACTING][:, columns]].all():
+        drawn, allowed = draw(frame, envs, rng), to_array(frame[masks])
+        if allowed[to_array(frame[ACTING])[:, columns]].all():
             return drawn
         chosen = drawn.reshape(*allowed.shape[:2], len(sizes)) + shifts
         masked = ~np.take_along_axis(allowed, chosen, 2)

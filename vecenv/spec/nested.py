@@ -25,8 +25,17 @@ def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     return function(first, *others)
 
 
+def arrays_in(value: Any) -> list[Any]:
+    """In the order in which `map_arrays` takes them."""
+    found: list[Any] = []
+    map_arrays(found.append, value)
+    return found
+
+
 def to_array(value: Any) -> np.ndarray:
     """An array, a torch tensor or a list of those as an array; one on the CPU is not copied."""
+    if type(value) is np.ndarray:
+        return value
     if hasattr(value, "detach"):
         value = value.detach()
         if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # numpy has no such dtype

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -111,13 +110,17 @@ def nester(space: Space[Any]) -> Callable[[Sequence[Any]], Any]:
     """A quicker `nest` for one space."""
     parts = children(space)
     if parts is None:
-        return operator.itemgetter(0)
+        return _first
     if any(children(part) is not None for _, part in parts):
         return functools.partial(nest, space)
     keys = [key for key, _ in parts]
     if isinstance(space, spaces.Dict):
         return functools.partial(_keyed, keys)
     return tuple
+
+
+def _first(arrays: Sequence[Any]) -> Any:  # torch.compile cannot trace an `itemgetter`
+    return arrays[0]
 
 
 def _keyed(keys: Sequence[Any], arrays: Sequence[Any]) -> dict[Any, Any]:

@@ -161,7 +161,7 @@ def copy_run(targets: list[Field], place: int, sources: list[Field], row: int, c
 
 
 def put_away(columns: list[np.ndarray], at: tuple[Any, Any], arrays: list[np.ndarray]) -> None:
-    """For each pair, `column[at] = array`. `at` is a step and envs, which the array must just fill.
+    """For each pair, `column[at] = array`. `at` is a step, or one for each row, and the envs.
 
     Compiled, a long copy goes past the cache, and so leaves there what the next step needs.
     """

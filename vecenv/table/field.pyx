@@ -480,6 +480,16 @@ cdef inline bint are_consecutive(long long* rows, Py_ssize_t count) noexcept:
     return differ == 0
 
 
+cdef inline Py_ssize_t run_end(long long* rows, Py_ssize_t start, Py_ssize_t count) noexcept:
+    """Where the consecutive rows from `start` on end."""
+    cdef Py_ssize_t stop = start + 1
+    while stop + 64 <= count and are_consecutive(rows + stop - 1, 65):
+        stop += 64
+    while stop < count and rows[stop] == rows[stop - 1] + 1:
+        stop += 1
+    return stop
+
+
 cpdef list take_rows(list fields, object rows):
     cdef Field field
     cdef long long* given = Flat.i64(rows)
@@ -531,34 +541,57 @@ cdef void move_past_cache(char* to, const char* source, Py_ssize_t size) noexcep
     order_moves()
 
 
-cdef inline bint is_one_step(cnp.ndarray column, Py_ssize_t step, cnp.ndarray rows):
-    """Whether the bytes of `rows` are just those of `column[step]`."""
+cdef inline bint has_rows_like(cnp.ndarray column, cnp.ndarray rows, Py_ssize_t count):
+    """Whether `rows` is `count` rows of the same bytes as those of `column[step]`."""
     return (
         type_of(rows) == type_of(column) != UNSUPPORTED
         and cnp.PyArray_IS_C_CONTIGUOUS(rows)
         and cnp.PyArray_ISCARRAY(column)
-        and cnp.PyArray_NDIM(column) > 0
-        and 0 <= step < cnp.PyArray_DIM(column, 0)
-        and cnp.PyArray_NBYTES(rows) * cnp.PyArray_DIM(column, 0) == cnp.PyArray_NBYTES(column)
+        and cnp.PyArray_NDIM(column) > 1
+        and cnp.PyArray_NBYTES(rows) > 0
+        and cnp.PyArray_NBYTES(rows) * cnp.PyArray_DIM(column, 0) * cnp.PyArray_DIM(column, 1)
+        == cnp.PyArray_NBYTES(column) * count
     )
 
 
 cpdef put_away(list columns, tuple at, list arrays):
-    cdef Py_ssize_t size, step = at[0] if type(at[0]) is int and type(at[1]) is slice else -1
+    cdef long long* envs = Flat.i64(at[1])
+    cdef bint is_one_step = type(at[0]) is int
+    cdef long long* steps = envs if is_one_step else Flat.i64(at[0])
+    cdef Py_ssize_t count = len(at[1]), step = at[0] if is_one_step else 0, start = 0, stop, size
     cdef cnp.ndarray column, rows
     cdef char* to
+    cdef list plain = []
+    if not is_one_step and len(at[0]) != count:
+        raise ValueError("the two sides differ in length")
     for place in range(len(columns)):
-        column, rows = <cnp.ndarray?>columns[place], <cnp.ndarray?>arrays[place]
-        if not is_one_step(column, step, rows):
-            column[at] = rows
-            continue
-        size = cnp.PyArray_NBYTES(rows)
-        to = cnp.PyArray_BYTES(column) + step * size
-        if size < LONG_COPY:
-            memcpy(to, cnp.PyArray_BYTES(rows), size)
+        if has_rows_like(<cnp.ndarray?>columns[place], <cnp.ndarray?>arrays[place], count):
+            plain.append(place)
         else:
-            with nogil:
-                move_past_cache(to, cnp.PyArray_BYTES(rows), size)
+            columns[place][at] = arrays[place]
+    while start < count:
+        stop = run_end(envs, start, count)
+        if not is_one_step:
+            step = steps[start]
+            for size in range(start + 1, stop):
+                if steps[size] != step:
+                    stop = size
+                    break
+        for place in plain:
+            column, rows = <cnp.ndarray>columns[place], <cnp.ndarray>arrays[place]
+            if not (
+                0 <= step < cnp.PyArray_DIM(column, 0)
+                and 0 <= envs[start] <= envs[stop - 1] < cnp.PyArray_DIM(column, 1)
+            ):
+                raise IndexError("no such row")
+            size = cnp.PyArray_NBYTES(rows) // count
+            to = cnp.PyArray_BYTES(column) + (step * cnp.PyArray_DIM(column, 1) + envs[start]) * size
+            if (stop - start) * size < LONG_COPY:
+                memcpy(to, cnp.PyArray_BYTES(rows) + start * size, (stop - start) * size)
+            else:
+                with nogil:
+                    move_past_cache(to, cnp.PyArray_BYTES(rows) + start * size, (stop - start) * size)
+        start = stop
 
 
 cpdef bint is_run(object rows) except -1:

@@ -23,13 +23,5 @@ cpdef list runs_of(column, rows)
 @cython.locals(width=Py_ssize_t, count=Py_ssize_t, row=Py_ssize_t, member=Py_ssize_t)
 cpdef unmark_seen(unseen, Field obs, agents)
 
-@cython.locals(
-    steps=Py_ssize_t, count=Py_ssize_t, agents=Py_ssize_t, width=Py_ssize_t, step=Py_ssize_t,
-    ending=Py_ssize_t, env=Py_ssize_t, move=Py_ssize_t, worth=double, advantage=double,
-    reached=double, has_blanks=bint, is_last=bint, is_done=bint, is_faulted=bint, stops=bint,
-    goes_on=bint,
-)
-cpdef estimate_advantages(rollout, values, blanks, double gamma, double lam)
-
 @cython.locals(agents=Py_ssize_t, width=Py_ssize_t, kinds=Py_ssize_t)
 cpdef add_episodes(totals, rows, episodes)

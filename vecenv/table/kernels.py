@@ -118,62 +118,6 @@ def unmark_seen(unseen: np.ndarray, obs: Field, agents: np.ndarray) -> None:
             marks[row * width + indices[member]] = False
 
 
-def estimate_advantages(rollout: Any, values: Any, blanks: Any, gamma: float, lam: float) -> Any:
-    """Gives the advantages and the targets.
-
-    `values` has three float64 arrays, with A columns or one: of each step's frames, of those after
-    the last step, and a row for each that is `done`. Where `blanks` is set, the agent's latest move
-    stands for the frame that the step led to. It may be `None`.
-    """
-    steps, count, agents = rollout.rewards.shape
-    advantages, targets = np.empty((2, steps, count, agents), np.float32)
-    advantage_at, target_at = Flat.f32(advantages), Flat.f32(targets)
-    rewards, valid = Flat.f32(rollout.rewards), Flat.u8(rollout.valid)
-    terminated, truncated = Flat.u8(rollout.terminated), Flat.u8(rollout.truncated)
-    done, faulted = Flat.u8(rollout.done), Flat.u8(rollout.faulted)
-    own, last, final = Flat.f64(values[0]), Flat.f64(values[1]), Flat.f64(values[2])
-    is_blank, has_blanks = Flat.u8(rollout.done if blanks is None else blanks), blanks is not None
-    width, ending, seats = values[0].shape[2], len(values[2]), count * agents
-    # Looking ahead from each step: the worth of what comes, and the next action's advantage.
-    ahead = np.zeros((2, count, agents))
-    worths, carried = Flat.f64(ahead[0]), Flat.f64(ahead[1])
-    for step in range(steps - 1, -1, -1):
-        is_last = step == steps - 1
-        for env in range(count - 1, -1, -1):
-            row = step * count + env
-            is_done, is_faulted = done[row] != 0, faulted[row] != 0
-            ending -= is_done
-            for agent in range(agents):
-                at, seat, column = row * agents + agent, env * agents + agent, min(agent, width - 1)
-                value = last_good = own[row * width + column]
-                worth, advantage = worths[seat], gamma * carried[seat]
-                stops = is_done | (terminated[at] != 0) | (truncated[at] != 0)
-                if stops | is_last | is_faulted:
-                    goes_on = truncated[at] != 0 and not terminated[at] if stops else is_last
-                    if has_blanks and is_blank[at] and (goes_on or is_faulted):
-                        move = at
-                        while move >= seats and not valid[move]:
-                            move -= seats
-                        reached = last_good = own[move]
-                    elif is_done:
-                        reached = final[ending * width + column]
-                    elif is_last:
-                        reached = last[env * width + column]
-                    else:  # one that is truncated while others play on is shown in the next row
-                        reached = own[(row + count) * width + column]
-                    if stops | is_last:
-                        worth, advantage = reached if goes_on else 0.0, 0.0
-                worth = rewards[at] + gamma * worth
-                if valid[at]:
-                    advantage_at[at] = advantage = worth - value + lam * advantage
-                    worth = value
-                else:
-                    advantage_at[at], worth = 0.0, last_good if is_faulted else worth
-                worths[seat], carried[seat] = worth, advantage
-                target_at[at] = advantage_at[at] + value
-    return advantages, targets
-
-
 def add_episodes(totals: Any, rows: np.ndarray, episodes: Any) -> None:
     """Add episode i of an `Episodes` to row `rows[i]` of a `Totals`, unless that is negative."""
     lengths, players, outcomes, returns, figures, reported = episodes.record

@@ -77,7 +77,8 @@ class Layout:
     Attributes:
         frame, results, record, actions: The four lists of columns.
         state, branch_masks: Their places in the frame. The latter are the masks other than `avail`.
-        object_places: The columns of a frame that hold tickets; see runner/objects.py.
+        ticket_places: The columns of a frame that hold tickets.
+        object_places: Those of them whose values are objects; see runner/objects.py.
         figures: The names of the family's figures, in the order of the record's columns.
     """
 
@@ -102,6 +103,7 @@ class Layout:
         groups = [self._place(g, declared[g.indices[0]]) for g in group_agents(game)]
         state = () if game.state_space is None else leaves(game.state_space, "the state space")
         self.state = self._add_to_frame("state", state, ())
+        self.ticket_places = self.object_places
         self.branch_masks = slice(len(self.frame), None)
         self.groups = list(map(self._with_masks, groups))
         check_batch_size(num_rows, size_bytes([*self.frame, *self.actions], num_rows))

@@ -10,7 +10,7 @@ import weakref
 from typing import Any
 
 from vecenv.supervisor.logs import anonymous_file
-from vecenv.table.blocks import Blocks, block_bytes
+from vecenv.table.blocks import Blocks, block_bytes, unpin_all
 from vecenv.table.layout import Layout
 from vecenv.table.table import table_bytes
 
@@ -79,6 +79,7 @@ def shared_blocks(layout: Layout, fd: int) -> Blocks:
 
 def _detach_batches() -> None:
     """A forked child would see later steps in the batches that it has, and share its edits."""
+    unpin_all()
     in_use = set()
     for blocks in filter(None, [pool() for pool in list(_pools)]):
         for number, block in list(blocks.made.items()):

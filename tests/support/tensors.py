@@ -1,0 +1,41 @@
+"""Reads batches and rollouts of tensors as those of arrays, and checks where each tensor is."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from seen import FIELDS, GROUP_FIELDS, ROLLOUT_FIELDS
+
+from vecenv.spec.nested import map_arrays
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+_NOT_TENSORS = ("env_ids", "infos", "reset_infos", "episodes")
+
+
+def arrays(value, device):
+    def array(tensor):
+        if isinstance(tensor, np.ndarray) and tensor.dtype.kind in "OU":
+            return tensor
+        assert tensor.device.type == device and not tensor.requires_grad
+        return tensor.cpu().numpy()
+
+    return map_arrays(array, value)
+
+
+def _fields(holder, names, device):
+    found = {name: getattr(holder, name) for name in names}
+    return {n: value if n in _NOT_TENSORS else arrays(value, device) for n, value in found.items()}
+
+
+def batch_of_arrays(batch, device):
+    groups = {
+        name: SimpleNamespace(**_fields(group, GROUP_FIELDS, device))
+        for name, group in batch.groups.items()
+    }
+    return SimpleNamespace(groups=groups, **_fields(batch, [*FIELDS, "infos"], device))
+
+
+def rollout_of_arrays(rollout, device):
+    return SimpleNamespace(**_fields(rollout, ROLLOUT_FIELDS, device))
