@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -69,7 +70,12 @@ def gae(
             are_own &= _never_vary(reached, unseen)
         if are_own.any():
             _stand_in(own, reached, steps.valid, boots & unseen & like(are_own, own))
-    return _look_back(steps, own, reached, cuts, boots, float(gamma), float(lam))
+    terms = steps, own, reached, cuts, boots, float(gamma), float(lam)
+    with np.errstate(invalid="ignore"):
+        results = _look_back(*terms, operator.mul)
+        # Zero times NaN is NaN, so a value that does not count would have spread to the first step.
+        is_sound = namespace(own).isfinite(results[0][0]).all()
+        return results if is_sound else _look_back(*terms, _times_unless_zero)
 
 
 class _Steps(NamedTuple):
@@ -185,29 +191,44 @@ def _stand_in(own: Any, reached: Any, valid: Any, blanks: Any) -> None:
         target[...] = where(are_blank, latest, target)
 
 
+def _times_unless_zero(weights: Any, values: Any) -> Any:
+    return namespace(weights).where(weights == 0, 0, weights * values)
+
+
 def _look_back(
-    steps: _Steps, own: Any, reached: Any, cuts: Any, boots: Any, gamma: float, lam: float
+    steps: _Steps,
+    own: Any,
+    reached: Any,
+    cuts: Any,
+    boots: Any,
+    gamma: float,
+    lam: float,
+    times: Callable[[Any, Any], Any],
 ) -> tuple[Any, Any]:
     """A step's target is its reward, and a discounted mix of what it reached and the next target.
 
     The next target's share is none at a cut, `lam` if the agent acts again, and otherwise all.
     """
-    xp, count, shape = namespace(own), len(own), own.shape
-    acts_again = joined([steps.valid[1:], steps.valid[:1]]) & ~cuts
-    passes, reads = ~(cuts | acts_again), boots | acts_again
+    xp, (count, envs, agents) = namespace(own), own.shape
+    goes_on = ~cuts
+    acts_again = joined([steps.valid[1:], steps.valid[:1]]) & goes_on
     advantages, targets = xp.empty_like(steps.rewards), xp.empty_like(steps.rewards)
     is_on_cpu = not is_tensor(own) or own.device.type == "cpu"
-    span, ahead = max(_CACHED_VALUES // (shape[1] * shape[2]), 1) if is_on_cpu else count, 0.0
+    span, ahead = max(_CACHED_VALUES // (envs * agents), 1) if is_on_cpu else count, 0.0
     for start in reversed(range(0, count, span)):
         at = slice(start, start + span)
-        shares = cast(acts_again[at], "float64") * (gamma * lam)
-        shares += cast(passes[at], "float64") * gamma
-        # Values that are not read may be NaN, so they are left out and not multiplied by zero.
-        sums = (gamma - shares) * xp.where(reads[at], reached[at], 0)
+        weights, shares = cast(acts_again[at], "float64"), cast(goes_on[at], "float64")
+        weights *= 1 - lam
+        shares -= weights
+        shares *= gamma
+        weights += boots[at]
+        weights *= gamma
+        sums = times(weights, reached[at])
         sums += steps.rewards[at]
-        for own_sum, share, is_cut in reversed(list(zip(sums, shares, cuts[at], strict=True))):
-            own_sum += xp.where(is_cut, 0, share * ahead)
+        for own_sum, share in reversed(list(zip(sums, shares, strict=True))):
+            own_sum += times(share, ahead)
             ahead = own_sum
-        advantages[at] = xp.where(steps.valid[at], sums - own[at], 0)
+        advantages[at] = sums - own[at]
+        advantages[at] = times(steps.valid[at], advantages[at]) + 0.0  # never a negative zero
         targets[at] = advantages[at] + own[at]
     return advantages, targets
