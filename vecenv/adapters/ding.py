@@ -24,7 +24,7 @@ from vecenv.spec.groups import only_group
 from vecenv.spec.nested import at
 from vecenv.spec.seeding import env_seeds
 from vecenv.spec.spaces import Leaf
-from vecenv.table.episodes import mean_return
+from vecenv.table.episodes import mean_return, players_of
 from vecenv.transforms.flattening import Flattener
 from vecenv.worker.snapshot import snapshot
 
@@ -261,7 +261,8 @@ class EnvManager:
             if batch.faulted[row]:
                 info["abnormal"] = True
             elif done:
-                info.setdefault("eval_episode_return", mean_return(episodes[env]))
+                earned = mean_return(episodes[env].returns, players_of(episodes[env]))
+                info.setdefault("eval_episode_return", earned)
                 cut = batch.truncated[row] & ~batch.terminated[row]
                 info["TimeLimit.truncated"] = bool(cut.any())
             self._ready[env] = obs = self._observation(shown, row)

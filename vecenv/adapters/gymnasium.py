@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import numbers
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium
@@ -14,7 +15,9 @@ from gymnasium import Space
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
+from vecenv.adapters.common.agent_infos import Info, has_infos
 from vecenv.adapters.common.agent_slots import Slots, is_same
+from vecenv.adapters.common.by_agent import unstack
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import all_or_reset, check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
@@ -23,7 +26,7 @@ from vecenv.errors import AlreadySteppingError, ConfigError, GameError, NotStepp
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.groups import Autoreset
-from vecenv.spec.nested import map_arrays, put
+from vecenv.spec.nested import put
 from vecenv.worker.commands import Verb
 from vecenv.worker.game_settings import callers_request
 
@@ -156,22 +159,27 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
 
     def _present(self, batch: Batch) -> _Step:
         slots = self._slots
-        terminated, truncated, final_obs = slots.endings(batch)
+        ended = slots.endings.of(batch)
         obs, rewards = slots.flat(batch.obs), batch.rewards.astype(np.float64).ravel()
-        if self.runner.autoreset is Autoreset.SAME_STEP and final_obs:
-            rows = list(zip(batch.done, batch.infos, batch.reset_infos, strict=True))
-            infos = self._columns(slots.infos(new if done else old for done, old, new in rows))
-            final_infos = self._columns(slots.infos(old if done else {} for done, old, _ in rows))
-            infos.update(self._objects("final_obs", final_obs))
+        if len(ended.slots) and self.runner.autoreset is Autoreset.SAME_STEP:
+            infos, final_infos = self._split_infos(batch) if has_infos(batch) else ({}, {})
+            last = unstack(ended.obs, len(ended.slots))
+            infos.update(self._column("final_obs", ended.slots, last, object))
             infos.update(final_info=final_infos, _final_info=infos["_final_obs"].copy())
         else:
-            infos = self._columns(slots.infos(batch.infos)) if any(batch.infos) else {}
-            if final_obs:  # the last frame is blank for an agent that left earlier
-                obs = map_arrays(np.copy, obs)
-            for slot, last in final_obs.items():
-                put(obs, slot, last)
+            infos = self._columns(slots.infos(batch.infos)) if has_infos(batch) else {}
+            if len(ended.slots):  # the last frame is blank for an agent that left earlier
+                put(obs, ended.slots, ended.obs)
         obs = objects_as_tuples(obs) if self._has_objects else obs
-        return obs, rewards, terminated, truncated, infos
+        return obs, rewards, ended.terminated, ended.truncated, infos
+
+    def _split_infos(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The infos of the frames that are shown, and those of the episodes that have ended."""
+        games, shown = batch.done.nonzero()[0].tolist(), list(batch.infos)
+        for game in games:
+            shown[game] = batch.reset_infos[game]
+        last = self._slots.infos(batch.infos, games)
+        return self._columns(self._slots.infos(shown)), self._columns(last)
 
     def action_masks(self) -> Any:
         """As a batch's, with a row per sub-env, for the current observations."""
@@ -301,29 +309,27 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
             )
         return np.flatnonzero(by_game[:, 0]).tolist()
 
-    def _columns(self, infos: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
+    def _columns(self, by_slot: dict[int, Info]) -> dict[str, Any]:
         """Gymnasium's layout: an array per key, and a mask of who has it under `_key`."""
         columns: dict[str, Any] = {}
-        for key in dict.fromkeys(key for info in infos for key in info):
-            values = {slot: info[key] for slot, info in enumerate(infos) if key in info}
+        for key in dict.fromkeys(itertools.chain.from_iterable(by_slot.values())):
+            values = {slot: info[key] for slot, info in by_slot.items() if key in info}
             kind, *others = set(map(type, values.values()))
-            if kind in _NUMBERS and not others:  # as `_add_info` would, many times quicker
-                columns.update(self._column(key, values, np.zeros(self.num_envs, kind)))
-                continue
-            try:
-                for slot, value in values.items():
-                    self._add_info(columns, {key: value}, slot)
-            except (TypeError, ValueError):  # padded agents may report arrays of unlike shapes
-                columns.update(self._objects(key, values))
+            if kind not in _NUMBERS or others:  # `_add_info` does the same for those, but slowly
+                try:
+                    for slot, value in values.items():
+                        self._add_info(columns, {key: value}, slot)
+                    continue
+                except (TypeError, ValueError):  # padded agents may report arrays of unlike shapes
+                    kind = object
+            slots = np.fromiter(values, np.int64, len(values))
+            columns.update(self._column(key, slots, values.values(), kind))
         return columns
 
-    def _objects(self, key: str, values: Mapping[int, Any]) -> dict[str, np.ndarray]:
-        return self._column(key, values, np.full(self.num_envs, None, object))
-
-    def _column(self, key: str, values: Mapping[int, Any], column: np.ndarray) -> dict[str, Any]:
-        present = np.zeros(self.num_envs, bool)
-        for slot, value in values.items():
-            column[slot], present[slot] = value, True
+    def _column(self, key: str, slots: np.ndarray, values: Iterable[Any], kind: type) -> Info:
+        blank: Any = np.empty if kind is object else np.zeros  # objects begin as `None`
+        column, present = blank(self.num_envs, kind), np.zeros(self.num_envs, bool)
+        column[slots], present[slots] = np.fromiter(values, kind, len(slots)), True
         return {key: column, f"_{key}": present}
 
 

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from vecenv.adapters.common.actions import action_array, from_zero, shifted
-from vecenv.adapters.common.agent_slots import agent_infos
+from vecenv.adapters.common.agent_infos import Info, add_game_infos
+from vecenv.adapters.common.endings import last_frames
 from vecenv.adapters.common.float_views import FloatViews
 from vecenv.adapters.common.object_parts import refuse_objects
 from vecenv.adapters.common.runners import all_or_reset, check_runner, step_async_in_same_step
 from vecenv.errors import ActionError
-from vecenv.runner.batch import Batch
+from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.family import Outcome
+from vecenv.table.episodes import OUTCOMES
 
 __all__ = ["wrap"]
 
 _Views = tuple[np.ndarray, np.ndarray, np.ndarray]
+_LAST_VIEWS = ("original_obs", "original_state", "original_avail_actions")
+_WIN = OUTCOMES.index(Outcome.WIN)
 
 
 def wrap(envs: Runner) -> ShareVecEnv:
@@ -59,6 +65,7 @@ class ShareVecEnv:
         self.observation_space = [self._floats.observation_space] * count
         self.share_observation_space = [self._floats.state_space] * count
         self.action_space = [action] * count
+        self._has_outcomes = "battles_game" in envs.stats.summary(0)
         engine_of(envs).keep_every_info()
 
     @all_or_reset
@@ -70,7 +77,7 @@ class ShareVecEnv:
         """
         engine_of(self.runner).cancel()
         batch = self.runner.reset()
-        return self._views(batch.obs, batch.state, batch.avail_actions)
+        return self._views(self.num_envs, batch.obs, batch.state, batch.avail_actions)
 
     @all_or_reset
     def step(self, actions: Any) -> tuple[Any, ...]:
@@ -92,7 +99,7 @@ class ShareVecEnv:
     @all_or_reset
     def step_wait(self) -> tuple[Any, ...]:
         batch = self.runner.step_wait()
-        obs, shared, masks = self._views(batch.obs, batch.state, batch.avail_actions)
+        obs, shared, masks = self._views(self.num_envs, batch.obs, batch.state, batch.avail_actions)
         # The trainers take "all done" for the episode's end, so nothing else may look like it.
         absent = ~batch.alive & batch.alive.any(axis=1, keepdims=True)
         dones = absent | batch.done[:, None]
@@ -105,27 +112,43 @@ class ShareVecEnv:
     def close(self) -> None:
         self.runner.close()
 
-    def _views(self, obs: Any, state: Any, masks: np.ndarray | None) -> _Views:
-        obs, state = self._floats.of(obs, state, self.num_envs)
+    def _views(self, count: int, obs: Any, state: Any, masks: np.ndarray | None) -> _Views:
+        obs, state = self._floats.of(obs, state, count)
         shared = np.repeat(state[:, None], self.n_agents, axis=1)
-        available = np.full(self.num_envs, None) if masks is None else masks.astype(np.float32)
+        available = np.full(count, None) if masks is None else masks.astype(np.float32)
         return obs, shared, available
 
-    def _infos(self, batch: Batch) -> list[list[dict[Any, Any]]]:
+    def _infos(self, batch: Batch) -> list[list[Info]]:
+        width, ended = self.n_agents, batch.done.nonzero()[0]
+        # A dict for each agent is most of a large step, and a copy is the quickest way to make one.
+        infos = list(map(dict.copy, _repeated(self._env_entries(batch), width)))
         cut = batch.truncated & ~batch.terminated
-        timed_out = (cut | (batch.done & cut.any(axis=1))[:, None]).tolist()
-        winners = {episode.env for episode in batch.episodes if episode.outcome is Outcome.WIN}
-        infos = []
-        for env, info in enumerate(batch.infos):
-            added = {"won": env in winners}
-            totals = self.runner.stats.summary(env)
-            if "battles_game" in totals:
-                added.update({key: totals[key] for key in ("battles_game", "battles_won")})
-            own = zip(agent_infos(info, self.runner.agents), timed_out[env], strict=True)
-            infos.append([{**each, "bad_transition": bad, **added} for each, bad in own])
-        if batch.done.any():
-            last = self._views(batch.final_obs, batch.final_state, batch.final_avail_actions)
-            for env in np.flatnonzero(batch.done).tolist():
-                keys = ("original_obs", "original_state", "original_avail_actions")
-                infos[env][0].update(zip(keys, [array[env] for array in last], strict=True))
-        return infos
+        if len(ended):
+            cut[ended] = cut[ended].any(axis=1, keepdims=True)
+            last = zip(*self._views(len(ended), *last_frames(batch)), strict=True)
+            for env, views in zip(ended.tolist(), last, strict=True):
+                infos[env * width].update(zip(_LAST_VIEWS, views, strict=True))
+        for slot in cut.ravel().nonzero()[0].tolist():
+            infos[slot]["bad_transition"] = True
+        add_game_infos(infos, batch, self.runner.agents)
+        return [infos[first : first + width] for first in range(0, len(infos), width)]
+
+    def _env_entries(self, batch: Batch) -> list[Info]:
+        """For each env, what all its agents' infos begin with."""
+        if not self._has_outcomes:
+            return [{"bad_transition": False, "won": False}] * self.num_envs
+        won = np.zeros(self.num_envs, bool)
+        if (episodes := parts_of(batch).episodes) is not None:
+            won[episodes.envs] = episodes.outcomes == _WIN
+        totals = engine_of(self.runner).recorder.by_env.outcomes
+        played = totals[:, 1:].sum(axis=1)  # the first column counts unknown outcomes
+        return [
+            {"bad_transition": False, "won": has_won, "battles_game": games, "battles_won": wins}
+            for has_won, games, wins in zip(
+                won.tolist(), played.tolist(), totals[:, _WIN].tolist(), strict=True
+            )
+        ]
+
+
+def _repeated(items: list[Info], times: int) -> Iterator[Info]:
+    return itertools.chain.from_iterable(zip(*[items] * times, strict=True))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vecenv.runner.engine import Counts
 from vecenv.runner.runner import Runner, engine_of
-from vecenv.table.episodes import Episode
+from vecenv.table.episodes import Episode, Episodes
 from vecenv.table.stats import Fault
 
 
@@ -15,7 +15,7 @@ class Past(NamedTuple):
     """A runner's totals, and the latest episodes and faults among them."""
 
     totals: Counts
-    episodes: Sequence[Episode]
+    episodes: Episodes
     faults: Sequence[Fault]
 
 
@@ -51,6 +51,6 @@ class Backlog:
         self.episodes: list[Episode] = []
         self.past = Past(
             engine_of(envs).totals(),
-            engine_of(envs).recorder.recent().as_objects(),
+            engine_of(envs).recorder.recent(),
             list(envs.stats.faults),
         )

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import json
 import logging
+import operator
 import os
 import time
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from vecenv.episode_log import place as places
 from vecenv.episode_log.backlog import Backlog, Past
+from vecenv.episode_log.episode_lines import episode_lines
 from vecenv.episode_log.file import LogFile
 from vecenv.episode_log.place import Place
 from vecenv.episode_log.records import Record, checked_values, to_json, version_of
 from vecenv.errors import ConfigError
+from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.runner import Runner, engine_of
+from vecenv.spec.nested import to_array
 from vecenv.supervisor.interrupts import Hold
-from vecenv.table.episodes import Episode, mean_return
+from vecenv.table.episodes import Episode, Episodes, as_columns
+from vecenv.table.kernels import is_ascending
 from vecenv.table.stats import Fault
 
 logger = logging.getLogger("vecenv")
@@ -35,6 +42,16 @@ class _Played(Protocol):
 
     @property
     def faulted(self) -> np.ndarray: ...
+
+
+class _Finished(NamedTuple):
+    """Episodes, and for each the env steps that were taken after the step that ended it."""
+
+    episodes: Episodes
+    later: np.ndarray
+
+    def identities(self) -> list[tuple[int, int]]:
+        return list(zip(self.episodes.envs.tolist(), self.episodes.indices.tolist(), strict=True))
 
 
 class EpisodeLog:
@@ -104,15 +121,16 @@ class EpisodeLog:
             ConfigError: The log is closed.
         """
         is_loaded = engine_of(self._envs).notes is not self._notes
-        has_news = batch.episodes or self._backlog.faults or self._backlog.episodes
+        finished = self._finished_in(batch)
+        has_news = finished or self._backlog.faults or self._backlog.episodes
         if self._file.is_up_to_date and not (has_news or is_loaded):
             return
         with Hold():  # Ctrl-C must not part the file from the place
-            steps = self._add_news(batch)
+            steps = self._add_news(finished, is_write=True)
             try:
                 self._flush()
             except OSError:
-                self._taken = steps, {(each.env, each.index) for each in batch.episodes}
+                self._taken = steps, set(finished.identities() if finished else ())
                 raise
 
     def record(self, name: str, values: Mapping[str, Any]) -> None:
@@ -127,7 +145,7 @@ class EpisodeLog:
         """
         values = checked_values(name, values)
         with Hold():
-            steps = self._add_news(None)
+            steps = self._add_news()
             self._add([_line(self._place.run, "record", steps=steps, name=name, values=values)])
             self._flush()
 
@@ -139,7 +157,7 @@ class EpisodeLog:
         if not self._file.closed:
             try:
                 with Hold():
-                    self._add_news(None)
+                    self._add_news()
                     summary = {
                         f"figure_{key}" if key in ("version", "type", "run", "time") else key: value
                         for key, value in self._envs.stats.summary().items()
@@ -193,31 +211,58 @@ class EpisodeLog:
         else:
             self._begin_or_resume()
 
-    def _add_news(self, played: _Played | None) -> int:
-        """Add the new faults and the episodes of `played`, and return the runner's steps."""
+    def _finished_in(self, played: _Played) -> _Finished | None:
+        if isinstance(played, Batch):
+            if (episodes := parts_of(played).episodes) is None:
+                return None
+            if not is_ascending(episodes.envs):
+                episodes = episodes.take(episodes.envs.argsort())
+            return _Finished(episodes, np.zeros_like(episodes.envs))
+        if (ended := getattr(played, "_ended", None)) is not None:
+            if (columns := ended.columns()) is None:
+                return None
+            episodes, steps = columns
+        elif listed := played.episodes:
+            episodes = as_columns(listed, self._envs.spec.family)
+            if listed[0].step is None:
+                return _Finished(episodes, np.zeros_like(episodes.envs))
+            steps = [each.step for each in listed]
+        else:
+            return None
+        so_far = (~to_array(played.faulted)).sum(axis=1).cumsum()  # faulted steps are not counted
+        return _Finished(episodes, so_far[-1] - so_far[steps])
+
+    def _add_news(self, finished: _Finished | None = None, is_write: bool = False) -> int:
+        """Add the new faults and episodes, and return the runner's steps."""
         if self._file.closed:
             raise ConfigError("the episode log is closed; open another")
         self._follow_load()
-        totals, faults = engine_of(self._envs).totals(), self._backlog.faults
-        entries = [("fault", totals.steps, _fault_fields(fault)) for fault in faults]
-        unseen = self._backlog.episodes
-        entries += [("episode", totals.steps, _episode_fields(episode)) for episode in unseen]
-        if played is not None and (episodes := played.episodes):
-            taken = self._taken[1] if self._taken[0] == totals.steps else ()
-            for episode, later in zip(episodes, _steps_after_episodes(played), strict=True):
-                if (episode.env, episode.index) not in taken:
-                    entries.append(("episode", totals.steps - later, _episode_fields(episode)))
-            entries.sort(key=lambda entry: entry[1])
         run, part, records, _, dealt_with = self._place
-        if played is not None:
+        totals = engine_of(self._envs).totals()
+        now, faults, unseen = totals.steps, self._backlog.faults, self._backlog.episodes
+        lines = [_line(run, "fault", steps=now, **_fault_fields(fault)) for fault in faults]
+        if unseen:
+            columns = as_columns(unseen, self._envs.spec.family)
+            lines += _episode_lines(run, columns, [now] * len(unseen))
+        entries = [(now, line) for line in lines]
+        if finished is not None:
+            steps = (now - finished.later).tolist()
+            own = zip(steps, _episode_lines(run, finished.episodes, steps), strict=True)
+            if self._taken[0] == now:
+                is_new = [key not in self._taken[1] for key in finished.identities()]
+                entries += itertools.compress(own, is_new)
+            else:
+                entries += own
+            entries.sort(key=operator.itemgetter(0))
+        if is_write:
             dealt_with = totals.episodes
         elif dealt_with is not None:
             dealt_with += len(unseen)
         self._place = Place(run, part, records, totals.faults, dealt_with)
-        self._add([_line(run, kind, steps=steps, **fields) for kind, steps, fields in entries])
+        self._add([line for _, line in entries])
         faults.clear()
         unseen.clear()
-        return totals.steps
+        return now
 
     def _add(self, lines: Sequence[str]) -> None:
         if lines:
@@ -243,11 +288,9 @@ def _unlogged(place: Place, later: Sequence[Record], past: Past) -> list[Record]
     found += [{"type": "fault", "steps": steps, **_fault_fields(each)} for each in latest_faults]
     written = [each for each in later if each["type"] == "episode"][:episodes]
     known = _episodes_among(written)
-    written += [
-        {"type": "episode", "steps": steps, **_episode_fields(each)}
-        for each in (past.episodes[-episodes:] if episodes else [])
-        if (each.env, each.index) not in known
-    ]
+    kept = _episode_lines(place.run, past.episodes, [steps] * len(past.episodes.envs))
+    latest = map(json.loads, kept[-episodes:] if episodes else [])
+    written += [each for each in latest if (each["env"], each["index"]) not in known]
     found += written[:episodes]
     if lacking := faults + episodes - len(found):
         logger.warning(
@@ -262,30 +305,12 @@ def _episodes_among(records: Sequence[Record]) -> set[tuple[int, int]]:
     return {(each["env"], each.get("index", 0)) for each in records if each["type"] == "episode"}
 
 
-def _steps_after_episodes(played: _Played) -> list[int]:
-    """For each episode, the env steps that a rollout took after the step that ended it."""
-    if played.episodes[0].step is None:
-        return [0] * len(played.episodes)
-    so_far = (~played.faulted).sum(axis=1).cumsum()  # statistics count no faulted step
-    return [int(so_far[-1] - so_far[episode.step]) for episode in played.episodes]
-
-
 def _fault_fields(fault: Fault) -> Record:
     return {"time": fault.time, "env": fault.env, "cause": fault.cause, "trace": fault.trace}
 
 
-def _episode_fields(episode: Episode) -> Record:
-    return {
-        "env": episode.env,
-        "length": episode.length,
-        "returns": episode.returns,
-        "mean_return": mean_return(episode),
-        "outcome": episode.outcome and episode.outcome.value,
-        "figures": episode.figures,
-        "index": episode.index,
-        "seed": episode.seed,
-        "tag": episode.tag,
-    }
+def _episode_lines(run: str, episodes: Episodes, steps: Sequence[int]) -> list[str]:
+    return episode_lines(_line(run, "episode"), episodes, steps)
 
 
 def _line(run: str, kind: str, /, **fields: Any) -> str:

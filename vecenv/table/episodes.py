@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,9 +56,9 @@ def players_of(episode: Episode) -> int:
     return players
 
 
-def mean_return(episode: Episode) -> float:
+def mean_return(returns: Sequence[float], players: int) -> float:
     """Over the agents who played."""
-    return sum(episode.returns) / (players_of(episode) or len(episode.returns))
+    return sum(returns) / (players or len(returns))
 
 
 class Episodes(NamedTuple):
@@ -76,6 +76,18 @@ class Episodes(NamedTuple):
     serials: np.ndarray
     seeds: list[int | None]
     tags: list[str | None]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.record[0]
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        return self.record[2]
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.record[3]
 
     def take(self, rows: np.ndarray) -> Episodes:
         listed = rows.tolist()
@@ -129,12 +141,16 @@ def as_columns(episodes: Sequence[Episode], family: Family | None) -> Episodes:
     """The reverse of `Episodes.as_objects`."""
     names, agents = figure_names(family), len(episodes[0].returns) if episodes else 0
     record = zeroed(record_columns(agents, family), len(episodes))
-    for row, each in enumerate(episodes):
-        figures = [each.figures.get(name, 0.0) for name in names]
-        known = [name in each.figures for name in names]
-        own = each.length, players_of(each), OUTCOMES.index(each.outcome), each.returns
-        for column, value in zip(record, (*own, figures, known), strict=True):
-            column[row] = value
+    values: list[Any] = [
+        [each.length for each in episodes],
+        list(map(players_of, episodes)),
+        [OUTCOMES.index(each.outcome) for each in episodes],
+        [each.returns for each in episodes],
+        [[each.figures.get(name, 0.0) for name in names] for each in episodes],
+        [[name in each.figures for name in names] for each in episodes],
+    ]
+    for column, own in zip(record, values, strict=True) if episodes else ():
+        column[:] = own
     return Episodes(
         names,
         record,

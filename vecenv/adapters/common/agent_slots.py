@@ -10,22 +10,15 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.adapters.common.actions import ActionReader, action_array
+from vecenv.adapters.common.agent_infos import Info, slot_infos
+from vecenv.adapters.common.endings import Endings, by_slot
 from vecenv.adapters.common.runners import owned
 from vecenv.errors import ActionError
 from vecenv.runner.batch import Batch
 from vecenv.runner.engine import CancelOnError
 from vecenv.runner.runner import Runner, engine_of
-from vecenv.spec.nested import map_arrays, to_array
+from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import Leaf, children, format_path
-
-
-def agent_infos(info: Mapping[Any, Any], agents: Sequence[Any]) -> list[dict[Any, Any]]:
-    """A dict per agent: the game's own entries, and then those filed under that agent's name."""
-    if not info:
-        return [{} for _ in agents]
-    filed = {agent: info[agent] for agent in agents if isinstance(info.get(agent), Mapping)}
-    shared = {key: value for key, value in info.items() if key not in filed}
-    return [{**shared, **filed.get(agent, {})} for agent in agents]
 
 
 def is_same(one: Any, other: Any) -> bool:
@@ -55,13 +48,15 @@ class Slots:
         as_array = functools.partial(_by_game, envs.num_envs, self.width)
         self._reader = ActionReader(self._space, as_array, remedy)
         self._parts = children(self._space)
-        # For each game, the two flags and the last observation of every agent who has left it.
-        self._left: list[dict[int, tuple[Any, Any, Any]]] = [{} for _ in range(envs.num_envs)]
+        self.endings = Endings(envs.num_envs, self.width)
+
+    def of(self, games: np.ndarray) -> np.ndarray:
+        """The slots of these games."""
+        return (games[:, None] * self.width + np.arange(self.width)).ravel()
 
     def flat(self, value: Any) -> Any:
         """With a row for each slot, in arrays that no later step changes."""
-        own = owned(self.envs, value)
-        return map_arrays(lambda array: array.reshape(self.count, *array.shape[2:]), own)
+        return by_slot(owned(self.envs, value))
 
     def actions(self, actions: Any, *, lists_hold_rows: bool) -> Any:
         """A trainer's actions, as the runner takes them.
@@ -86,48 +81,29 @@ class Slots:
             return True
         return lists_hold_rows and len(actions) == self.count and not isinstance(actions, tuple)
 
-    def endings(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, dict[int, Any]]:
-        """Terminated, truncated, and the last observation of each slot whose episode has ended.
-
-        Call it for every step. A slot's episode lasts as long as its game's, so an agent that left
-        earlier is reported now, as it left. One that never took part counts as terminated.
-        """
-        terminated, truncated = np.zeros(self.count, bool), np.zeros(self.count, bool)
-        final_obs: dict[int, Any] = {}
-        flagged = batch.terminated | batch.truncated
-        if not np.count_nonzero(flagged) and not np.count_nonzero(batch.done):
-            return terminated, truncated, final_obs
-        for game, agent in np.argwhere(flagged).tolist():
-            obs = _copy_slot(batch.final_obs if batch.done[game] else batch.obs, game, agent)
-            at = game, agent
-            self._left[game][agent] = batch.terminated[at], batch.truncated[at], obs
-        for game in np.flatnonzero(batch.done).tolist():
-            left, self._left[game] = self._left[game], {}
-            for agent, slot in enumerate(range(game * self.width, (game + 1) * self.width)):
-                ending = left.get(agent) or (True, False, _copy_slot(batch.final_obs, game, agent))
-                terminated[slot], truncated[slot], final_obs[slot] = ending
-        return terminated, truncated, final_obs
-
-    def infos(self, by_game: Iterable[Mapping[Any, Any]]) -> list[dict[Any, Any]]:
-        return [each for info in by_game for each in agent_infos(info, self.envs.agents)]
+    def infos(self, by_game: Sequence[Info], games: Iterable[int] | None = None) -> dict[int, Info]:
+        """By slot, for `games` or else all. Those whose info is empty are left out."""
+        return slot_infos(
+            by_game, range(len(by_game)) if games is None else games, self.envs.agents
+        )
 
     def masks(self) -> Any:
         """The masks for what the games show now, with a row for each slot."""
         return self.flat(self.envs.observe().action_masks)
 
     def start_reset(
-        self, games: Iterable[int], seeds: Sequence[int | None], options: Sequence[Any]
-    ) -> Callable[[], tuple[Any, list[dict[Any, Any]]]]:
+        self, games: Sequence[int], seeds: Sequence[int | None], options: Sequence[Any]
+    ) -> Callable[[], tuple[Any, dict[int, Info]]]:
         """Pass on a trainer's reset, with a seed and options for every game of the runner.
 
-        Call the returned function to wait for it. That gives the observations of all slots, and an
-        info for each.
+        Call the returned function to wait for it. That gives the observations of all slots, and
+        their `infos`.
         """
         self.engine.cancel()
+        self.endings.forget(self.of(np.array(games, np.int64)))
         # One call takes one set of options, and seeds for all of its games or for none.
         calls: dict[tuple[bool, int], list[int]] = {}
         for game in games:
-            self._left[game] = {}
             calls.setdefault((seeds[game] is None, id(options[game])), []).append(game)
         waits = []
         with CancelOnError(self.engine):
@@ -137,7 +113,7 @@ class Slots:
         return functools.partial(self._finish_reset, waits)
 
     def _finish_reset(self, waits: Sequence[Callable[[], Batch]]) -> Any:
-        infos: list[Mapping[Any, Any]] = [{}] * self.envs.num_envs
+        infos: list[Info] = [{}] * self.envs.num_envs
         with CancelOnError(self.engine):
             for wait in waits:
                 batch = wait()
@@ -160,7 +136,3 @@ def _by_game(games: int, agents: int, leaf: Leaf, given: Any) -> np.ndarray:
             f"the {count} sub-envs ({games} games of {agents} agents)"
         )
     return array.reshape(games, agents, *array.shape[1:])
-
-
-def _copy_slot(value: Any, game: int, agent: int) -> Any:
-    return map_arrays(lambda array: array[game, agent : agent + 1].copy()[0], value)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,20 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import tile_images
 
 from vecenv.adapters.common.actions import from_zero, shifted
+from vecenv.adapters.common.agent_infos import add_game_infos, has_infos
 from vecenv.adapters.common.agent_slots import Slots
+from vecenv.adapters.common.by_agent import unstack
 from vecenv.adapters.common.runners import all_or_reset, step_async_in_same_step
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
 from vecenv.errors import ConfigError
+from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.masks import has_masks
 from vecenv.spec.nested import at
-from vecenv.table.episodes import Episode
 from vecenv.worker.reaching import PICTURES
 
 _MASKS = "action_masks"
+_TIMED_OUT = "TimeLimit.truncated"
 # Every sub-env has these, whatever its game.
 _DECLARED = ("render_mode", "metadata", "observation_space", "action_space")
 
@@ -33,12 +37,10 @@ class AgentVecEnv(VecEnv):
 
     Attributes:
         runner: The runner behind it, for `stats`.
-        ended: The episodes that the latest step finished.
     """
 
     def __init__(self, envs: Runner) -> None:
         self.runner = envs
-        self.ended: Sequence[Episode] = ()
         self._slots, self._games = Slots(envs), SlotGames(envs)
         self.num_envs = self._slots.count
         action_space, self._first_action = from_zero(envs.spec.action_space)
@@ -65,7 +67,8 @@ class AgentVecEnv(VecEnv):
         width, games = self._slots.width, range(self.runner.num_envs)
         options = [given or None for given in self._options[::width]]
         try:
-            obs, self.reset_infos = self._slots.start_reset(games, self._seeds[::width], options)()
+            obs, infos = self._slots.start_reset(games, self._seeds[::width], options)()
+            self.reset_infos = [infos.get(slot, {}) for slot in range(self.num_envs)]
         finally:  # SB3's options are for one reset
             if not self.runner.closed:
                 self._forget_options([i for i in games if options[i]])
@@ -85,19 +88,21 @@ class AgentVecEnv(VecEnv):
 
     @all_or_reset
     def step_wait(self) -> Step:
-        slots = self._slots
-        batch = self.runner.step_wait()
-        terminated, truncated, final_obs = slots.endings(batch)
-        infos = slots.infos(batch.infos)
-        for info, timed_out in zip(infos, (truncated & ~terminated).tolist(), strict=True):
-            info["TimeLimit.truncated"] = timed_out
-        if final_obs:
-            reset_infos = slots.infos(batch.reset_infos)
-            for slot, obs in final_obs.items():
-                infos[slot]["terminal_observation"] = obs
-                self.reset_infos[slot] = reset_infos[slot]
-        self.ended = batch.episodes
-        return slots.flat(batch.obs), batch.rewards.flatten(), terminated | truncated, infos
+        return self.present(self.runner.step_wait())
+
+    def present(self, batch: Batch) -> Step:
+        terminated, truncated, slots, last = self._slots.endings.of(batch)
+        # A dict for each slot is most of a large step, and a copy is the quickest way to make one.
+        infos = list(map(dict.copy, itertools.repeat({_TIMED_OUT: False}, self.num_envs)))
+        if ended := slots.tolist():
+            games = batch.done.nonzero()[0].tolist()
+            begun = self._slots.infos(batch.reset_infos, games) if has_infos(batch) else {}
+            timed_out = (truncated & ~terminated)[slots].tolist()
+            for slot, is_cut, obs in zip(ended, timed_out, unstack(last, len(ended)), strict=True):
+                infos[slot] = {_TIMED_OUT: is_cut, "terminal_observation": obs}
+                self.reset_infos[slot] = begun.get(slot, {})
+        add_game_infos(infos, batch, self.runner.agents)
+        return self._slots.flat(batch.obs), batch.rewards.flatten(), terminated | truncated, infos
 
     def action_masks(self) -> Any:
         """As a batch's, with a row per sub-env, for the current observations."""

@@ -10,10 +10,13 @@ from typing import Any
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor
 
+from vecenv.adapters.common.agent_infos import Info, has_infos
 from vecenv.adapters.common.runners import all_or_reset
 from vecenv.adapters.sb3.env import AgentVecEnv, Step
 from vecenv.errors import ServiceError
+from vecenv.runner.batch import parts_of
 from vecenv.runner.runner import Runner, engine_of
+from vecenv.table.episodes import Episodes
 
 
 class Monitored(VecMonitor):
@@ -46,19 +49,25 @@ class Monitored(VecMonitor):
 
     @all_or_reset
     def step_wait(self) -> Step:
-        step = self._view.step_wait()
-        infos, limit = step[3], self.runner.spec.max_episode_steps
-        for info in infos:
+        batch = self.runner.step_wait()
+        step = self._view.present(batch)
+        for info in step[3] if has_infos(batch) else ():
             if "episode" in info and not isinstance(info["episode"], Mapping):
                 del info["episode"]  # SB3 would take it for a record
-        for episode in self._view.ended:
-            elapsed_s = round(time.monotonic() - self._began, 6)
-            for slot, earned in enumerate(episode.returns, episode.env * len(episode.returns)):
-                # A Monitor may go on over several lives, but never learns of the runner's limit.
-                if not self._has_monitor[slot] or episode.length == limit:
-                    record = {"r": earned, "l": episode.length, "t": elapsed_s}
-                    infos[slot]["episode"] = {**record, **infos[slot].get("episode", {})}
+        if (episodes := parts_of(batch).episodes) is not None:
+            self._add_records(step[3], episodes)
         return step
+
+    def _add_records(self, infos: list[Info], episodes: Episodes) -> None:
+        limit = self.runner.spec.max_episode_steps
+        elapsed_s = round(time.monotonic() - self._began, 6)
+        columns = episodes.envs.tolist(), episodes.lengths.tolist(), episodes.returns.tolist()
+        for env, length, returns in zip(*columns, strict=True):
+            for slot, earned in enumerate(returns, env * len(returns)):
+                # A Monitor may go on over several lives, but never learns of the runner's limit.
+                if not self._has_monitor[slot] or length == limit:
+                    info, record = infos[slot], {"r": earned, "l": length, "t": elapsed_s}
+                    info["episode"] = {**record, **info["episode"]} if "episode" in info else record
 
     def close(self) -> None:
         self._view.close()

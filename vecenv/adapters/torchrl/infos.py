@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters.common.agent_slots import agent_infos, is_same
+from vecenv.adapters.common.agent_infos import agent_infos
+from vecenv.adapters.common.agent_slots import is_same
 from vecenv.errors import ConfigError
 from vecenv.spec.groups import Spec
 from vecenv.spec.nested import to_array
