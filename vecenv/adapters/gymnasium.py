@@ -15,7 +15,7 @@ from gymnasium import Space
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
-from vecenv.adapters.common.agent_infos import Info, has_infos
+from vecenv.adapters.common.agent_infos import Info, has_infos, names_agents, slot_infos
 from vecenv.adapters.common.agent_slots import Slots, is_same
 from vecenv.adapters.common.by_agent import unstack
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
@@ -164,10 +164,10 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         if len(ended.slots) and self.runner.autoreset is Autoreset.SAME_STEP:
             infos, final_infos = self._split_infos(batch) if has_infos(batch) else ({}, {})
             last = unstack(ended.obs, len(ended.slots))
-            infos.update(self._column("final_obs", ended.slots, last, object))
+            infos.update(self._column("final_obs", ended.slots[:, None], last, object))
             infos.update(final_info=final_infos, _final_info=infos["_final_obs"].copy())
         else:
-            infos = self._columns(slots.infos(batch.infos)) if has_infos(batch) else {}
+            infos = self._columns(batch.infos) if has_infos(batch) else {}
             if len(ended.slots):  # the last frame is blank for an agent that left earlier
                 put(obs, ended.slots, ended.obs)
         obs = objects_as_tuples(obs) if self._has_objects else obs
@@ -175,11 +175,11 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
 
     def _split_infos(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
         """The infos of the frames that are shown, and those of the episodes that have ended."""
-        games, shown = batch.done.nonzero()[0].tolist(), list(batch.infos)
-        for game in games:
-            shown[game] = batch.reset_infos[game]
-        last = self._slots.infos(batch.infos, games)
-        return self._columns(self._slots.infos(shown)), self._columns(last)
+        shown = list(batch.infos)
+        last: list[Info] = [{}] * len(batch)
+        for game in batch.done.nonzero()[0].tolist():
+            shown[game], last[game] = batch.reset_infos[game], batch.infos[game]
+        return self._columns(shown), self._columns(last)
 
     def action_masks(self) -> Any:
         """As a batch's, with a row per sub-env, for the current observations."""
@@ -309,27 +309,35 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
             )
         return np.flatnonzero(by_game[:, 0]).tolist()
 
-    def _columns(self, by_slot: dict[int, Info]) -> dict[str, Any]:
+    def _columns(self, by_game: Sequence[Info]) -> dict[str, Any]:
         """Gymnasium's layout: an array per key, and a mask of who has it under `_key`."""
+        if not (infos := list(filter(None, by_game))):
+            return {}
+        # The sub-envs that each info is for.
+        slots = self._slots.by_game[list(itertools.compress(itertools.count(), by_game))]
+        if names_agents(infos, self.runner.agents):
+            infos, slots = slot_infos(infos, self.runner.agents), slots.reshape(-1, 1)
         columns: dict[str, Any] = {}
-        for key in dict.fromkeys(itertools.chain.from_iterable(by_slot.values())):
-            values = {slot: info[key] for slot, info in by_slot.items() if key in info}
-            kind, *others = set(map(type, values.values()))
+        for key in dict.fromkeys(itertools.chain.from_iterable(infos)):
+            values = [info[key] for info in infos if key in info]
+            having = slots if len(values) == len(infos) else slots[[key in info for info in infos]]
+            kind, *others = set(map(type, values))
             if kind not in _NUMBERS or others:  # `_add_info` does the same for those, but slowly
                 try:
-                    for slot, value in values.items():
-                        self._add_info(columns, {key: value}, slot)
+                    for row, value in zip(having.tolist(), values, strict=True):
+                        for slot in row:
+                            self._add_info(columns, {key: value}, slot)
                     continue
                 except (TypeError, ValueError):  # padded agents may report arrays of unlike shapes
                     kind = object
-            slots = np.fromiter(values, np.int64, len(values))
-            columns.update(self._column(key, slots, values.values(), kind))
+            columns.update(self._column(key, having, values, kind))
         return columns
 
     def _column(self, key: str, slots: np.ndarray, values: Iterable[Any], kind: type) -> Info:
+        """Each value goes to the sub-envs in its row of `slots`."""
         blank: Any = np.empty if kind is object else np.zeros  # objects begin as `None`
         column, present = blank(self.num_envs, kind), np.zeros(self.num_envs, bool)
-        column[slots], present[slots] = np.fromiter(values, kind, len(slots)), True
+        column[slots], present[slots] = np.fromiter(values, kind, len(slots))[:, None], True
         return {key: column, f"_{key}": present}
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from vecenv.adapters.common.actions import action_array, from_zero, shifted
-from vecenv.adapters.common.agent_infos import Info, add_game_infos
+from vecenv.adapters.common.agent_infos import Info, has_infos, slot_infos
 from vecenv.adapters.common.endings import last_frames
 from vecenv.adapters.common.float_views import FloatViews
 from vecenv.adapters.common.object_parts import refuse_objects
@@ -120,8 +118,8 @@ class ShareVecEnv:
 
     def _infos(self, batch: Batch) -> list[list[Info]]:
         width, ended = self.n_agents, batch.done.nonzero()[0]
-        # A dict for each agent is most of a large step, and a copy is the quickest way to make one.
-        infos = list(map(dict.copy, _repeated(self._env_entries(batch), width)))
+        told = batch.infos if has_infos(batch) else ()
+        infos = slot_infos(told, self.runner.agents, self._env_entries(batch))
         cut = batch.truncated & ~batch.terminated
         if len(ended):
             cut[ended] = cut[ended].any(axis=1, keepdims=True)
@@ -130,11 +128,10 @@ class ShareVecEnv:
                 infos[env * width].update(zip(_LAST_VIEWS, views, strict=True))
         for slot in cut.ravel().nonzero()[0].tolist():
             infos[slot]["bad_transition"] = True
-        add_game_infos(infos, batch, self.runner.agents)
         return [infos[first : first + width] for first in range(0, len(infos), width)]
 
     def _env_entries(self, batch: Batch) -> list[Info]:
-        """For each env, what all its agents' infos begin with."""
+        """For each env, what is added to all its agents' infos."""
         if not self._has_outcomes:
             return [{"bad_transition": False, "won": False}] * self.num_envs
         won = np.zeros(self.num_envs, bool)
@@ -148,7 +145,3 @@ class ShareVecEnv:
                 won.tolist(), played.tolist(), totals[:, _WIN].tolist(), strict=True
             )
         ]
-
-
-def _repeated(items: list[Info], times: int) -> Iterator[Info]:
-    return itertools.chain.from_iterable(zip(*[items] * times, strict=True))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from vecenv.adapters.common.actions import ActionReader, action_array
-from vecenv.adapters.common.agent_infos import Info, slot_infos
+from vecenv.adapters.common.agent_infos import Info
 from vecenv.adapters.common.endings import Endings, by_slot
 from vecenv.adapters.common.runners import owned
 from vecenv.errors import ActionError
@@ -43,16 +43,13 @@ class Slots:
         self.envs, self.engine = envs, engine_of(envs)
         self.width = len(envs.agents)
         self.count = envs.num_envs * self.width
+        self.by_game = np.arange(self.count).reshape(envs.num_envs, self.width)
         self._space = envs.spec.action_space
         remedy = f"Give an action for each of the {self.count} sub-envs, or arrays of as many rows"
         as_array = functools.partial(_by_game, envs.num_envs, self.width)
         self._reader = ActionReader(self._space, as_array, remedy)
         self._parts = children(self._space)
         self.endings = Endings(envs.num_envs, self.width)
-
-    def of(self, games: np.ndarray) -> np.ndarray:
-        """The slots of these games."""
-        return (games[:, None] * self.width + np.arange(self.width)).ravel()
 
     def flat(self, value: Any) -> Any:
         """With a row for each slot, in arrays that no later step changes."""
@@ -81,26 +78,20 @@ class Slots:
             return True
         return lists_hold_rows and len(actions) == self.count and not isinstance(actions, tuple)
 
-    def infos(self, by_game: Sequence[Info], games: Iterable[int] | None = None) -> dict[int, Info]:
-        """By slot, for `games` or else all. Those whose info is empty are left out."""
-        return slot_infos(
-            by_game, range(len(by_game)) if games is None else games, self.envs.agents
-        )
-
     def masks(self) -> Any:
         """The masks for what the games show now, with a row for each slot."""
         return self.flat(self.envs.observe().action_masks)
 
     def start_reset(
         self, games: Sequence[int], seeds: Sequence[int | None], options: Sequence[Any]
-    ) -> Callable[[], tuple[Any, dict[int, Info]]]:
+    ) -> Callable[[], tuple[Any, list[Info]]]:
         """Pass on a trainer's reset, with a seed and options for every game of the runner.
 
-        Call the returned function to wait for it. That gives the observations of all slots, and
-        their `infos`.
+        Call the returned function to wait for it. That gives the observations of all slots, and an
+        info for each game.
         """
         self.engine.cancel()
-        self.endings.forget(self.of(np.array(games, np.int64)))
+        self.endings.forget(self.by_game[list(games)])
         # One call takes one set of options, and seeds for all of its games or for none.
         calls: dict[tuple[bool, int], list[int]] = {}
         for game in games:
@@ -119,7 +110,7 @@ class Slots:
                 batch = wait()
                 for game, info in zip(batch.env_ids.tolist(), batch.reset_infos, strict=True):
                     infos[game] = info
-        return self.flat(self.envs.observe().obs), self.infos(infos)
+        return self.flat(self.envs.observe().obs), infos
 
 
 class _LoneAction(ActionError, TypeError):

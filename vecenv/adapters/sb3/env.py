@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import tile_images
 
 from vecenv.adapters.common.actions import from_zero, shifted
-from vecenv.adapters.common.agent_infos import add_game_infos, has_infos
+from vecenv.adapters.common.agent_infos import has_infos, slot_infos
 from vecenv.adapters.common.agent_slots import Slots
 from vecenv.adapters.common.by_agent import unstack
 from vecenv.adapters.common.runners import all_or_reset, step_async_in_same_step
@@ -68,7 +67,7 @@ class AgentVecEnv(VecEnv):
         options = [given or None for given in self._options[::width]]
         try:
             obs, infos = self._slots.start_reset(games, self._seeds[::width], options)()
-            self.reset_infos = [infos.get(slot, {}) for slot in range(self.num_envs)]
+            self.reset_infos = slot_infos(infos, self.runner.agents)
         finally:  # SB3's options are for one reset
             if not self.runner.closed:
                 self._forget_options([i for i in games if options[i]])
@@ -92,16 +91,18 @@ class AgentVecEnv(VecEnv):
 
     def present(self, batch: Batch) -> Step:
         terminated, truncated, slots, last = self._slots.endings.of(batch)
-        # A dict for each slot is most of a large step, and a copy is the quickest way to make one.
-        infos = list(map(dict.copy, itertools.repeat({_TIMED_OUT: False}, self.num_envs)))
+        agents, is_told = self.runner.agents, has_infos(batch)
+        infos = slot_infos(
+            batch.infos if is_told else (), agents, [{_TIMED_OUT: False}] * len(batch)
+        )
         if ended := slots.tolist():
             games = batch.done.nonzero()[0].tolist()
-            begun = self._slots.infos(batch.reset_infos, games) if has_infos(batch) else {}
+            begun = slot_infos([batch.reset_infos[i] if is_told else {} for i in games], agents)
             timed_out = (truncated & ~terminated)[slots].tolist()
-            for slot, is_cut, obs in zip(ended, timed_out, unstack(last, len(ended)), strict=True):
-                infos[slot] = {_TIMED_OUT: is_cut, "terminal_observation": obs}
-                self.reset_infos[slot] = begun.get(slot, {})
-        add_game_infos(infos, batch, self.runner.agents)
+            rows = zip(ended, timed_out, unstack(last, len(ended)), begun, strict=True)
+            for slot, is_cut, obs, first in rows:
+                infos[slot][_TIMED_OUT], infos[slot]["terminal_observation"] = is_cut, obs
+                self.reset_infos[slot] = first
         return self._slots.flat(batch.obs), batch.rewards.flatten(), terminated | truncated, infos
 
     def action_masks(self) -> Any:

@@ -130,12 +130,12 @@ class RunnerEnv(EnvBase):
     @all_or_reset
     def _step(self, tensordict: TensorDict) -> TensorDict:
         rows = self._rows(tensordict, "_step")
-        actions = {}
+        actions, index = {}, self._index(rows)
         for name, group in self._groups.items():
             # `rollout(break_when_all_done=True)` leaves this in each group, then trips over it.
             tensordict.pop((name, "_neg_step"), None)
             chosen = _by_own_keys(group.action_space, tensordict.get((name, "action")))
-            actions[name] = at(self._readers[name].read(chosen), rows)
+            actions[name] = at(self._readers[name].read(chosen), index)
         only = next(iter(actions.values()))
         shown, batch = self._terminal_first.step(actions if len(actions) > 1 else only, rows)
         result = self._remember(shown, batch.faulted)
@@ -153,7 +153,7 @@ class RunnerEnv(EnvBase):
             fields[name, "reward"] = batch.rewards[:, columns]
         for path, value in fields.items():
             whole = np.zeros((self.runner.num_envs, *value.shape[1:], 1), value.dtype)
-            whole[rows, ..., 0] = value
+            whole[index, ..., 0] = value
             result.set(path, torch.from_numpy(whole))
         return result
 
@@ -162,6 +162,10 @@ class RunnerEnv(EnvBase):
         if chosen is None:
             return list(range(self.runner.num_envs))
         return np.flatnonzero(chosen.cpu().numpy()).tolist()
+
+    def _index(self, rows: list[int]) -> slice | np.ndarray:
+        """For rows in ascending order. A list would be converted anew for every tensor."""
+        return slice(None) if len(rows) == self.runner.num_envs else np.array(rows, np.int64)
 
     def _remember(self, shown: Shown, faulted: np.ndarray) -> TensorDict:
         """What all envs show, now that some show something new."""
@@ -183,7 +187,7 @@ class RunnerEnv(EnvBase):
                 news[(name, "action_mask", *_keys(leaf))] = torch.from_numpy(mask)
         for path, values in self._infos.read(shown.infos, shown.env_ids).items():
             news[path] = torch.from_numpy(values)
-        self._latest[shown.env_ids] = news
+        self._latest[self._index(shown.env_ids)] = news
         for name, masked in self._masked.items():
             for leaf in filter(_spec_takes_mask, masked):
                 # This is what makes TorchRL's random actions legal.

@@ -58,10 +58,9 @@ class InfoReader:
         arrays: dict[tuple[str, ...], np.ndarray] = {}
         agents = self._spec.agents
         for key, shape in self._shapes.items():
-            found = [self._look_up(info, key) for info in infos]
-            if self._has_default_keys:
-                found = [value if _fitting(value, shape) is not None else None for value in found]
-            arrays["info", key], arrays["has_info", key] = _stack(key, shape, found, env_ids)
+            found = [self._look_up(info, key) if info else None for info in infos]
+            stacked = _stack(key, shape, found, env_ids, skips_unfit=self._has_default_keys)
+            arrays["info", key], arrays["has_info", key] = stacked
         if not self._agent_shapes:
             return arrays
         by_agent = [agent_infos(info, agents) for info in infos]
@@ -99,24 +98,33 @@ def _spaces(shapes: _Shapes) -> dict[tuple[str, str], Space[Any]]:
 
 
 def _stack(
-    key: str, shape: tuple[int, ...], found: list[Any], env_ids: list[int]
+    key: str,
+    shape: tuple[int, ...],
+    found: list[Any],
+    env_ids: list[int],
+    skips_unfit: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     values, given = np.zeros((len(found), *shape), np.float32), np.zeros((len(found), 1), bool)
-    for row, value in enumerate(found):
-        if value is None:
-            continue
-        if (array := _fitting(value, shape)) is None:
+    rows = [row for row, value in enumerate(found) if value is not None]
+    if (array := _fitting([found[row] for row in rows], shape, len(rows))) is not None:
+        values[rows], given[rows] = array, True
+        return values, given
+    for row in rows:
+        if (array := _fitting(found[row], shape)) is not None:
+            values[row], given[row] = array, True
+        elif not skips_unfit:
             raise ConfigError(
-                f"env {env_ids[row]}'s info has {value!r} under {key!r}, but TorchRL was promised "
-                f"numbers of shape {shape}; give wrap() that key's shape, or leave the key out"
+                f"env {env_ids[row]}'s info has {found[row]!r} under {key!r}, but TorchRL was "
+                f"promised numbers of shape {shape}; give wrap() that key's shape, or leave the "
+                "key out"
             )
-        values[row], given[row] = array, True
     return values, given
 
 
-def _fitting(value: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+def _fitting(value: Any, shape: tuple[int, ...], *lead: int) -> np.ndarray | None:
     try:
         array = to_array(value)
     except ValueError:  # ragged
         return None
-    return array if array.dtype.kind in "biuf" and (array.shape or (1,)) == shape else None
+    fits = array.dtype.kind in "biuf" and (array.shape[len(lead) :] or (1,)) == shape
+    return array.reshape(*lead, *shape) if fits else None
