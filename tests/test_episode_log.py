@@ -1,5 +1,6 @@
 import gc
 import json
+import pickle
 import weakref
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import games
 import numpy as np
 import pytest
 from full_disk import files_limited_to
+from gymnasium import spaces
 
 import vecenv
-from vecenv.episode_log import EpisodeLog, read_log
+from vecenv.episode_log import EpisodeLog, read_log, to_json
 from vecenv.episode_log.curves import panels_of
 from vecenv.faults import Inject
 from vecenv.rollout import Collector
@@ -62,6 +64,72 @@ def test_nan_is_written_as_null(tmp_path):
     play(path := tmp_path / "log.jsonl", steps=0)
     last = json.loads(path.read_text().splitlines()[-1], parse_constant=pytest.fail)
     assert last["mean_return"] is None
+
+
+class Extremes(vecenv.Game):
+    """Episodes of one step, whose numbers are the hard ones to spell."""
+
+    NUMBERS = (1e-7, 1e16, -0.0, 0.1, np.inf, np.nan, 2.5e-5)
+    spec = vecenv.GameSpec(
+        "ab",
+        spaces.Discrete(2),
+        spaces.Discrete(2),
+        family=vecenv.Family("extremes", last=['pâté "%s"', "rare"], outcome="rare"),
+    )
+    played = 0
+
+    def reset(self, seed, options):
+        return vecenv.Timestep([0, 0])
+
+    def step(self, actions):
+        self.played += 1
+        number = self.NUMBERS[self.played % len(self.NUMBERS)]
+        info = {'pâté "%s"': number} | ({"rare": 1} if self.played % 3 == 0 else {})
+        return vecenv.Timestep([0, 0], [number if np.isfinite(number) else 0, 1.0], True, info=info)
+
+
+def test_an_episodes_line_is_spelt_like_any_other_record(tmp_path):
+    path, episodes = tmp_path / "log.jsonl", []
+    with vecenv.make(Extremes, 3, workers=0, seed=[2**80, 0, 1]) as envs:
+        envs.set_tag('\\"ü"', 1)
+        with EpisodeLog(envs, path) as log:
+            envs.reset()
+            for _ in Extremes.NUMBERS:
+                envs.send(np.zeros((3, 2), int))
+                log.write(batch := envs.recv(env_ids=[2, 0, 1]))
+                episodes += batch.episodes
+    lines = path.read_text().splitlines()[1:-1]
+    for number, (line, episode) in enumerate(zip(lines, episodes, strict=True)):
+        opening = {key: json.loads(line)[key] for key in ("version", "type", "run", "time")}
+        assert line == to_json(
+            {
+                **opening,
+                "steps": number // 3 * 3 + 3,
+                "env": episode.env,
+                "length": 1,
+                "returns": episode.returns,
+                "mean_return": sum(episode.returns) / 2,
+                "outcome": episode.outcome and episode.outcome.value,
+                "figures": episode.figures,
+                "index": episode.index,
+                "seed": episode.seed,
+                "tag": episode.tag,
+            }
+        )
+
+
+def test_an_unpickled_rollout_is_logged_like_the_original(tmp_path):
+    paths = tmp_path / "original.jsonl", tmp_path / "unpickled.jsonl"
+    envs = vecenv.make("mock:battle", 3, workers=0, seed=0)
+    with envs, EpisodeLog(envs, paths[0]) as one, EpisodeLog(envs, paths[1]) as other:
+        one.write(rollout := Collector(envs, envs.sample_actions).collect(80))
+        other.write(pickle.loads(pickle.dumps(rollout)))
+    first, second = (
+        [{**record, "run": None, "time": None} for record in read_log(path, type="episode")]
+        for path in paths
+    )
+    assert first == second
+    assert [record["steps"] for record in first] == [3 * e.step + 3 for e in rollout.episodes] != []
 
 
 def test_a_cut_at_any_byte_loses_only_that_line(tmp_path):

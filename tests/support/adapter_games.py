@@ -137,3 +137,48 @@ class Shifts(vecenv.Game):
         obs = [[10 + self.t] if self.t <= last else None for last in (1, 2, 4)]
         ends, cuts = [self.t == 1, False, self.t == 4], [False, self.t == 2, False]
         return vecenv.Timestep(obs, 1.0, ends, cuts)
+
+
+class Ladders(vecenv.BatchedGame):
+    """Agent 0 is truncated at step 1, and agent 1 terminated at `length`. Even envs then win.
+
+    An observation begins with the env and the step.
+    """
+
+    spec = vecenv.GameSpec(
+        "ab",
+        spaces.Box(0, 999, (256,)),
+        spaces.Discrete(2),
+        family=vecenv.Family("ladders", outcome="battle_won"),
+    )
+
+    @staticmethod
+    def length(env):
+        return 2 + env % 3
+
+    @classmethod
+    def ended(cls, count, t, pause=False):
+        """The envs whose episodes end on the runner's step `t`, with or without a step between."""
+        return [env for env in range(count) if (t + pause) % (cls.length(env) + pause) == 0]
+
+    def attach(self, out):
+        self.out, self.t = out, np.zeros(len(out.obs), int)
+
+    def reset(self, rows, seeds, options):
+        self.t[rows] = 0
+        self.out.alive[rows] = True
+        self.show(rows)
+
+    def step(self, rows, actions):
+        self.t[rows] += 1
+        self.show(rows)
+        self.out.alive[rows, 0] = False
+        over = self.t[rows] == self.length(rows)
+        self.out.truncated[rows, 0], self.out.terminated[rows, 1] = self.t[rows] == 1, over
+        return [
+            {"battle_won": row % 2 == 0} if end else {}
+            for row, end in zip(rows.tolist(), over, strict=True)
+        ]
+
+    def show(self, rows):
+        self.out.obs[rows, :, 0], self.out.obs[rows, :, 1] = rows[:, None], self.t[rows, None]

@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -76,6 +77,12 @@ def version_of(kind: str) -> int:
 def to_json(value: Any) -> str:
     """Strict JSON: NaN and the infinities become null, and what JSON lacks becomes text."""
     return json.dumps(_plain(value), allow_nan=False, default=str)
+
+
+def to_line(run: str, kind: str, /, **fields: Any) -> str:
+    own = {"version": version_of(kind), "type": kind, "run": run}
+    # `own` comes first to open the line, and last so that no figure of the same name replaces it.
+    return to_json({**own, "time": round(time.time(), 3), **fields, **own}) + "\n"
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

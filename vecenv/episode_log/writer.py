@@ -8,50 +8,24 @@ import json
 import logging
 import operator
 import os
-import time
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
-
-import numpy as np
+from typing import Any
 
 from vecenv.episode_log import place as places
 from vecenv.episode_log.backlog import Backlog, Past
-from vecenv.episode_log.episode_lines import episode_lines
+from vecenv.episode_log.episodes import Finished, Played, episode_lines, finished_in
 from vecenv.episode_log.file import LogFile
 from vecenv.episode_log.place import Place
-from vecenv.episode_log.records import Record, checked_values, to_json, version_of
+from vecenv.episode_log.records import Record, checked_values, to_json, to_line
 from vecenv.errors import ConfigError
-from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.runner import Runner, engine_of
-from vecenv.spec.nested import to_array
 from vecenv.supervisor.interrupts import Hold
-from vecenv.table.episodes import Episode, Episodes, as_columns
-from vecenv.table.kernels import is_ascending
+from vecenv.table.episodes import as_columns
 from vecenv.table.stats import Fault
 
 logger = logging.getLogger("vecenv")
-
-
-class _Played(Protocol):
-    """A `Batch` or a `Rollout`."""
-
-    @property
-    def episodes(self) -> Sequence[Episode]: ...
-
-    @property
-    def faulted(self) -> np.ndarray: ...
-
-
-class _Finished(NamedTuple):
-    """Episodes, and for each the env steps that were taken after the step that ended it."""
-
-    episodes: Episodes
-    later: np.ndarray
-
-    def identities(self) -> list[tuple[int, int]]:
-        return list(zip(self.episodes.envs.tolist(), self.episodes.indices.tolist(), strict=True))
 
 
 class EpisodeLog:
@@ -112,7 +86,7 @@ class EpisodeLog:
             if self._has_begun:
                 self._file.flush()
 
-    def write(self, batch: _Played) -> None:
+    def write(self, batch: Played) -> None:
         """Log a batch's finished episodes, and any new faults. Call it after every step.
 
         With a `Collector`, give it every rollout instead.
@@ -121,7 +95,7 @@ class EpisodeLog:
             ConfigError: The log is closed.
         """
         is_loaded = engine_of(self._envs).notes is not self._notes
-        finished = self._finished_in(batch)
+        finished = finished_in(batch, self._envs.spec.family)
         has_news = finished or self._backlog.faults or self._backlog.episodes
         if self._file.is_up_to_date and not (has_news or is_loaded):
             return
@@ -146,7 +120,7 @@ class EpisodeLog:
         values = checked_values(name, values)
         with Hold():
             steps = self._add_news()
-            self._add([_line(self._place.run, "record", steps=steps, name=name, values=values)])
+            self._add([to_line(self._place.run, "record", steps=steps, name=name, values=values)])
             self._flush()
 
     def close(self) -> None:
@@ -165,7 +139,7 @@ class EpisodeLog:
                     if by_tag := self._envs.stats.by_tag():
                         summary["by_tag"] = by_tag
                     # The place stays before the summary, which a run that goes on takes back.
-                    self._file.add([_line(self._place.run, "summary", **summary)])
+                    self._file.add([to_line(self._place.run, "summary", **summary)])
                     self._flush()
             finally:
                 self._release()
@@ -191,10 +165,10 @@ class EpisodeLog:
                 "agents": [str(agent) for agent in envs.agents],
                 "seeds": envs.seeds,
             }
-        self._file.add([_line(run, kind, **own, settings=self._settings, **fields)])
+        self._file.add([to_line(run, kind, **own, settings=self._settings, **fields)])
         self._notes = engine_of(envs).notes
         self._place = Place(run, part, 0, past.totals.faults, past.totals.episodes)
-        self._add([_line(run, record["type"], **record) for record in owed])
+        self._add([to_line(run, record["type"], **record) for record in owed])
         self._taken = past.totals.steps, _episodes_among(owed)
         return place is not None
 
@@ -211,28 +185,7 @@ class EpisodeLog:
         else:
             self._begin_or_resume()
 
-    def _finished_in(self, played: _Played) -> _Finished | None:
-        if isinstance(played, Batch):
-            if (episodes := parts_of(played).episodes) is None:
-                return None
-            if not is_ascending(episodes.envs):
-                episodes = episodes.take(episodes.envs.argsort())
-            return _Finished(episodes, np.zeros_like(episodes.envs))
-        if (ended := getattr(played, "_ended", None)) is not None:
-            if (columns := ended.columns()) is None:
-                return None
-            episodes, steps = columns
-        elif listed := played.episodes:
-            episodes = as_columns(listed, self._envs.spec.family)
-            if listed[0].step is None:
-                return _Finished(episodes, np.zeros_like(episodes.envs))
-            steps = [each.step for each in listed]
-        else:
-            return None
-        so_far = (~to_array(played.faulted)).sum(axis=1).cumsum()  # faulted steps are not counted
-        return _Finished(episodes, so_far[-1] - so_far[steps])
-
-    def _add_news(self, finished: _Finished | None = None, is_write: bool = False) -> int:
+    def _add_news(self, finished: Finished | None = None, is_write: bool = False) -> int:
         """Add the new faults and episodes, and return the runner's steps."""
         if self._file.closed:
             raise ConfigError("the episode log is closed; open another")
@@ -240,16 +193,16 @@ class EpisodeLog:
         run, part, records, _, dealt_with = self._place
         totals = engine_of(self._envs).totals()
         now, faults, unseen = totals.steps, self._backlog.faults, self._backlog.episodes
-        lines = [_line(run, "fault", steps=now, **_fault_fields(fault)) for fault in faults]
+        lines = [to_line(run, "fault", steps=now, **_fault_fields(fault)) for fault in faults]
         if unseen:
             columns = as_columns(unseen, self._envs.spec.family)
-            lines += _episode_lines(run, columns, [now] * len(unseen))
+            lines += episode_lines(run, columns, [now] * len(unseen))
         entries = [(now, line) for line in lines]
         if finished is not None:
             steps = (now - finished.later).tolist()
-            own = zip(steps, _episode_lines(run, finished.episodes, steps), strict=True)
+            own = zip(steps, episode_lines(run, finished.episodes, steps), strict=True)
             if self._taken[0] == now:
-                is_new = [key not in self._taken[1] for key in finished.identities()]
+                is_new = [each not in self._taken[1] for each in finished.identities()]
                 entries += itertools.compress(own, is_new)
             else:
                 entries += own
@@ -288,7 +241,7 @@ def _unlogged(place: Place, later: Sequence[Record], past: Past) -> list[Record]
     found += [{"type": "fault", "steps": steps, **_fault_fields(each)} for each in latest_faults]
     written = [each for each in later if each["type"] == "episode"][:episodes]
     known = _episodes_among(written)
-    kept = _episode_lines(place.run, past.episodes, [steps] * len(past.episodes.envs))
+    kept = episode_lines(place.run, past.episodes, [steps] * len(past.episodes.envs))
     latest = map(json.loads, kept[-episodes:] if episodes else [])
     written += [each for each in latest if (each["env"], each["index"]) not in known]
     found += written[:episodes]
@@ -307,13 +260,3 @@ def _episodes_among(records: Sequence[Record]) -> set[tuple[int, int]]:
 
 def _fault_fields(fault: Fault) -> Record:
     return {"time": fault.time, "env": fault.env, "cause": fault.cause, "trace": fault.trace}
-
-
-def _episode_lines(run: str, episodes: Episodes, steps: Sequence[int]) -> list[str]:
-    return episode_lines(_line(run, "episode"), episodes, steps)
-
-
-def _line(run: str, kind: str, /, **fields: Any) -> str:
-    own = {"version": version_of(kind), "type": kind, "run": run}
-    # `own` comes first to open the line, and last so that no figure of the same name replaces it.
-    return to_json({**own, "time": round(time.time(), 3), **fields, **own}) + "\n"

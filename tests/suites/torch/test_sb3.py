@@ -5,6 +5,7 @@ import pytest
 import torch
 from adapter_games import (
     Errand,
+    Ladders,
     Lives,
     Locks,
     Offset,
@@ -322,3 +323,19 @@ def test_an_agent_that_is_truncated_early_is_bootstrapped_from_its_last_observat
         *_, dones, infos = [env.step(np.zeros(3, int)) for _ in range(4)][-1]
         assert dones.all() and [i["TimeLimit.truncated"] for i in infos] == [False, True, False]
         assert [info["terminal_observation"].item() for info in infos] == [11, 12, 14]
+
+
+@pytest.mark.parametrize("infos", ["all", "none"])
+def test_the_infos_of_a_wide_batch_are_the_callers_to_keep_and_edit(infos):
+    env = view(Ladders, 200, infos=infos)
+    env.reset()
+    steps = [env.step(np.zeros(400, int))[3] for _ in range(8)]
+    every = [info for step in [*steps, env.reset_infos] for info in step]
+    assert len(set(map(id, every))) == 9 * 400
+    for t, step in enumerate(steps, 1):
+        ended = Ladders.ended(200, t)
+        seen = [info["terminal_observation"][:2].tolist() for info in step if "episode" in info]
+        assert seen == [[game, at] for game in ended for at in (1, Ladders.length(game))]
+        timed_out = [slot for slot, info in enumerate(step) if info["TimeLimit.truncated"]]
+        assert timed_out == [2 * game for game in ended]
+    env.close()
