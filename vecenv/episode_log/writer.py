@@ -3,38 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import json
 import logging
+import operator
 import os
-import time
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from vecenv.episode_log import place as places
 from vecenv.episode_log.backlog import Backlog, Past
+from vecenv.episode_log.episodes import Finished, Played, episode_lines, finished_in
 from vecenv.episode_log.file import LogFile
 from vecenv.episode_log.place import Place
-from vecenv.episode_log.records import Record, checked_values, to_json, version_of
+from vecenv.episode_log.records import Record, checked_values, to_json, to_line
 from vecenv.errors import ConfigError
 from vecenv.runner.runner import Runner, engine_of
 from vecenv.supervisor.interrupts import Hold
-from vecenv.table.episodes import Episode, mean_return
+from vecenv.table.episodes import as_columns
 from vecenv.table.stats import Fault
 
 logger = logging.getLogger("vecenv")
-
-
-class _Played(Protocol):
-    """A `Batch` or a `Rollout`."""
-
-    @property
-    def episodes(self) -> Sequence[Episode]: ...
-
-    @property
-    def faulted(self) -> np.ndarray: ...
 
 
 class EpisodeLog:
@@ -95,7 +86,7 @@ class EpisodeLog:
             if self._has_begun:
                 self._file.flush()
 
-    def write(self, batch: _Played) -> None:
+    def write(self, batch: Played) -> None:
         """Log a batch's finished episodes, and any new faults. Call it after every step.
 
         With a `Collector`, give it every rollout instead.
@@ -104,15 +95,16 @@ class EpisodeLog:
             ConfigError: The log is closed.
         """
         is_loaded = engine_of(self._envs).notes is not self._notes
-        has_news = batch.episodes or self._backlog.faults or self._backlog.episodes
+        finished = finished_in(batch, self._envs.spec.family)
+        has_news = finished or self._backlog.faults or self._backlog.episodes
         if self._file.is_up_to_date and not (has_news or is_loaded):
             return
         with Hold():  # Ctrl-C must not part the file from the place
-            steps = self._add_news(batch)
+            steps = self._add_news(finished, is_write=True)
             try:
                 self._flush()
             except OSError:
-                self._taken = steps, {(each.env, each.index) for each in batch.episodes}
+                self._taken = steps, set(finished.identities() if finished else ())
                 raise
 
     def record(self, name: str, values: Mapping[str, Any]) -> None:
@@ -127,8 +119,8 @@ class EpisodeLog:
         """
         values = checked_values(name, values)
         with Hold():
-            steps = self._add_news(None)
-            self._add([_line(self._place.run, "record", steps=steps, name=name, values=values)])
+            steps = self._add_news()
+            self._add([to_line(self._place.run, "record", steps=steps, name=name, values=values)])
             self._flush()
 
     def close(self) -> None:
@@ -139,7 +131,7 @@ class EpisodeLog:
         if not self._file.closed:
             try:
                 with Hold():
-                    self._add_news(None)
+                    self._add_news()
                     summary = {
                         f"figure_{key}" if key in ("version", "type", "run", "time") else key: value
                         for key, value in self._envs.stats.summary().items()
@@ -147,7 +139,7 @@ class EpisodeLog:
                     if by_tag := self._envs.stats.by_tag():
                         summary["by_tag"] = by_tag
                     # The place stays before the summary, which a run that goes on takes back.
-                    self._file.add([_line(self._place.run, "summary", **summary)])
+                    self._file.add([to_line(self._place.run, "summary", **summary)])
                     self._flush()
             finally:
                 self._release()
@@ -173,10 +165,10 @@ class EpisodeLog:
                 "agents": [str(agent) for agent in envs.agents],
                 "seeds": envs.seeds,
             }
-        self._file.add([_line(run, kind, **own, settings=self._settings, **fields)])
+        self._file.add([to_line(run, kind, **own, settings=self._settings, **fields)])
         self._notes = engine_of(envs).notes
         self._place = Place(run, part, 0, past.totals.faults, past.totals.episodes)
-        self._add([_line(run, record["type"], **record) for record in owed])
+        self._add([to_line(run, record["type"], **record) for record in owed])
         self._taken = past.totals.steps, _episodes_among(owed)
         return place is not None
 
@@ -193,31 +185,37 @@ class EpisodeLog:
         else:
             self._begin_or_resume()
 
-    def _add_news(self, played: _Played | None) -> int:
-        """Add the new faults and the episodes of `played`, and return the runner's steps."""
+    def _add_news(self, finished: Finished | None = None, is_write: bool = False) -> int:
+        """Add the new faults and episodes, and return the runner's steps."""
         if self._file.closed:
             raise ConfigError("the episode log is closed; open another")
         self._follow_load()
-        totals, faults = engine_of(self._envs).totals(), self._backlog.faults
-        entries = [("fault", totals.steps, _fault_fields(fault)) for fault in faults]
-        unseen = self._backlog.episodes
-        entries += [("episode", totals.steps, _episode_fields(episode)) for episode in unseen]
-        if played is not None and (episodes := played.episodes):
-            taken = self._taken[1] if self._taken[0] == totals.steps else ()
-            for episode, later in zip(episodes, _steps_after_episodes(played), strict=True):
-                if (episode.env, episode.index) not in taken:
-                    entries.append(("episode", totals.steps - later, _episode_fields(episode)))
-            entries.sort(key=lambda entry: entry[1])
         run, part, records, _, dealt_with = self._place
-        if played is not None:
+        totals = engine_of(self._envs).totals()
+        now, faults, unseen = totals.steps, self._backlog.faults, self._backlog.episodes
+        lines = [to_line(run, "fault", steps=now, **_fault_fields(fault)) for fault in faults]
+        if unseen:
+            columns = as_columns(unseen, self._envs.spec.family)
+            lines += episode_lines(run, columns, [now] * len(unseen))
+        entries = [(now, line) for line in lines]
+        if finished is not None:
+            steps = (now - finished.later).tolist()
+            own = zip(steps, episode_lines(run, finished.episodes, steps), strict=True)
+            if self._taken[0] == now:
+                is_new = [each not in self._taken[1] for each in finished.identities()]
+                entries += itertools.compress(own, is_new)
+            else:
+                entries += own
+            entries.sort(key=operator.itemgetter(0))
+        if is_write:
             dealt_with = totals.episodes
         elif dealt_with is not None:
             dealt_with += len(unseen)
         self._place = Place(run, part, records, totals.faults, dealt_with)
-        self._add([_line(run, kind, steps=steps, **fields) for kind, steps, fields in entries])
+        self._add([line for _, line in entries])
         faults.clear()
         unseen.clear()
-        return totals.steps
+        return now
 
     def _add(self, lines: Sequence[str]) -> None:
         if lines:
@@ -243,11 +241,9 @@ def _unlogged(place: Place, later: Sequence[Record], past: Past) -> list[Record]
     found += [{"type": "fault", "steps": steps, **_fault_fields(each)} for each in latest_faults]
     written = [each for each in later if each["type"] == "episode"][:episodes]
     known = _episodes_among(written)
-    written += [
-        {"type": "episode", "steps": steps, **_episode_fields(each)}
-        for each in (past.episodes[-episodes:] if episodes else [])
-        if (each.env, each.index) not in known
-    ]
+    kept = episode_lines(place.run, past.episodes, [steps] * len(past.episodes.envs))
+    latest = map(json.loads, kept[-episodes:] if episodes else [])
+    written += [each for each in latest if (each["env"], each["index"]) not in known]
     found += written[:episodes]
     if lacking := faults + episodes - len(found):
         logger.warning(
@@ -262,33 +258,5 @@ def _episodes_among(records: Sequence[Record]) -> set[tuple[int, int]]:
     return {(each["env"], each.get("index", 0)) for each in records if each["type"] == "episode"}
 
 
-def _steps_after_episodes(played: _Played) -> list[int]:
-    """For each episode, the env steps that a rollout took after the step that ended it."""
-    if played.episodes[0].step is None:
-        return [0] * len(played.episodes)
-    so_far = (~played.faulted).sum(axis=1).cumsum()  # statistics count no faulted step
-    return [int(so_far[-1] - so_far[episode.step]) for episode in played.episodes]
-
-
 def _fault_fields(fault: Fault) -> Record:
     return {"time": fault.time, "env": fault.env, "cause": fault.cause, "trace": fault.trace}
-
-
-def _episode_fields(episode: Episode) -> Record:
-    return {
-        "env": episode.env,
-        "length": episode.length,
-        "returns": episode.returns,
-        "mean_return": mean_return(episode),
-        "outcome": episode.outcome and episode.outcome.value,
-        "figures": episode.figures,
-        "index": episode.index,
-        "seed": episode.seed,
-        "tag": episode.tag,
-    }
-
-
-def _line(run: str, kind: str, /, **fields: Any) -> str:
-    own = {"version": version_of(kind), "type": kind, "run": run}
-    # `own` comes first to open the line, and last so that no figure of the same name replaces it.
-    return to_json({**own, "time": round(time.time(), 3), **fields, **own}) + "\n"
