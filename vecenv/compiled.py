@@ -21,13 +21,13 @@ PACKAGE = Path(__file__).resolve().parent
 STAMP = PACKAGE / f"built.{sys.implementation.cache_tag}.txt"  # a clone may have several
 
 _MODULES = """
-    table.field table.table table.rules table.kernels store.tape supervisor.interrupts
+    spec.seeding table.field table.table table.rules table.kernels store.tape supervisor.interrupts
     runner.states runner.presenter runner.journal hosts.local.packets hosts.local.handle
     worker.stepper worker.lifted worker.packing worker.infos worker.snapshot
     worker.global_generators
     games.common.agent_dicts games.common.global_state games.gymnasium.steps games.smac.steps
     games.pettingzoo.parallel_steps games.pettingzoo.turns games.xuance.ledger
-    games.mpe.maths games.mpe.world games.mpe.scenarios
+    games.mpe.luck games.mpe.maths games.mpe.world games.mpe.scenarios
 """
 if sys.platform == "linux":
     _MODULES += "hosts.local.futex"

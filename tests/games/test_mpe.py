@@ -10,6 +10,7 @@ from gymnasium import spaces
 import vecenv
 from vecenv.adapters import gymnasium, onpolicy
 from vecenv.games.mpe import GAMES
+from vecenv.games.mpe.luck import Luck
 
 OTHER_OPTIONS = {
     "simple_adversary": {"N": 4},
@@ -123,6 +124,18 @@ def test_it_has_a_picture_before_a_reset_and_takes_any_limit():
         assert envs.render()[0].shape == (400, 400, 3)
         envs.reset()
         assert not envs.step(envs.sample_actions()).done[0]
+
+
+def test_luck_draws_what_numpy_draws():
+    luck, chooser = Luck(), np.random.default_rng(0)
+    edges = [2**bits - less for bits in (0, 31, 32, 64, 96, 128, 160, 300) for less in (0, 1)]
+    for seed in [*edges, *chooser.integers(2**31, size=30)]:
+        luck.seed(seed)
+        theirs = np.random.default_rng(seed)
+        # 0 stands for a float. Half of the draws below 2**31 + 1 are rejected.
+        for count in chooser.choice([0, 0, 1, 2, 3, 2**31 + 1, 2**32 - 1], 41).tolist():
+            ours = luck.below(count) if count else luck.uniform()
+            assert ours == (theirs.integers(count) if count else theirs.random())
 
 
 def test_a_seed_starts_the_stream_again():

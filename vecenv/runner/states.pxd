@@ -1,4 +1,5 @@
 cimport cython
+from vecenv.spec.seeding cimport episode_seed
 from vecenv.table.field cimport Flat, build, is_run, new_longs, take_rows
 from vecenv.table.table cimport Table, pick
 

@@ -21,8 +21,8 @@ after_imports: ContextVar[Callable[[], None] | None] = ContextVar("after_imports
 _ENV, _RESTART, _SAMPLER, _STANDBY, _EPISODE = range(5)
 
 _SEEDS = 1 << 31
-_FORWARD = 0x21F0AAAD, 0x735A2D97
-_BACKWARD = 0x17132227, 0x333C4925  # their inverses on the ring, last first
+_FIRST, _SECOND = 0x21F0AAAD, 0x735A2D97
+_UNDO_FIRST, _UNDO_SECOND = 0x333C4925, 0x17132227  # their inverses on the ring
 
 
 def _derive(entropy: int, *key: int) -> int:
@@ -63,8 +63,8 @@ def episode_seed(seed: int, later: int) -> int:
         return seed
     if seed >= _SEEDS:
         seed = _derive(seed, _EPISODE)
-    place = _shuffle(seed, _BACKWARD[0], _BACKWARD[1])
-    return _shuffle((place + later) % _SEEDS, _FORWARD[0], _FORWARD[1])
+    place, ahead = _shuffle(seed, _UNDO_SECOND, _UNDO_FIRST), later % _SEEDS
+    return _shuffle((place + ahead) % _SEEDS, _FIRST, _SECOND)
 
 
 def _shuffle(value: int, first: int, second: int) -> int:

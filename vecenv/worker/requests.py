@@ -50,8 +50,10 @@ class GameRequests:
             return [None] * len(rows)
         return [copy and copy() for copy in map(self._options.get, rows.tolist())]
 
-    def reseed_streams(self, row: int, seed: int) -> None:
-        self._streams.by_env[row].reseed(seed)
+    def reseed_streams(self, rows: list[int], seeds: list[int | None]) -> None:
+        for row, seed in zip(rows, seeds, strict=True):
+            if seed is not None:
+                self._streams.by_env[row].reseed(seed)
 
     def start(self, command: Start) -> None:
         games, reply, rows = self._games, self._monitor.reply, command.rows.tolist()

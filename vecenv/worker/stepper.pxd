@@ -1,4 +1,5 @@
 cimport cython
+from vecenv.spec.seeding cimport episode_seed
 from vecenv.table.rules cimport Rules
 from vecenv.table.table cimport Outlet, Table
 from vecenv.worker.infos cimport InfoReader

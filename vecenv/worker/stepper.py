@@ -189,7 +189,7 @@ class Stepper:
             return
         options = self._requests.options_for(rows)
         if self._seeds or seeds.count(None) < len(seeds):
-            self._note_seeds(rows, seeds)
+            self._note_seeds(rows.tolist(), seeds)
         infos = self.games.batch.reset(rows, seeds, options)
         if reply.failures:
             rows, infos = self._healthy(rows, infos)
@@ -201,12 +201,12 @@ class Stepper:
         if all_infos or self._keeps_every_info:
             self._infos.keep(reply.reset_infos, rows, infos)
 
-    def _note_seeds(self, rows: np.ndarray, seeds: list[int | None]) -> None:
-        for row, seed in zip(rows.tolist(), seeds, strict=True):
-            if self._settings.journal or self.games.by_row[row].spec.seed_every_reset:
+    def _note_seeds(self, rows: list[int], seeds: list[int | None]) -> None:
+        has_journal = bool(self._settings.journal)
+        for row, seed in zip(rows, seeds, strict=True):
+            if has_journal or self.games.by_row[row].spec.seed_every_reset:
                 self._seeds[row] = seed
-            if seed is not None:
-                self._requests.reseed_streams(row, seed)
+        self._requests.reseed_streams(rows, seeds)
 
 
 def _entries(entries: list[Any], rows: np.ndarray, chosen: np.ndarray) -> list[Any]:

@@ -44,15 +44,10 @@ class ParticleGame(BatchedGame):
 
     def attach(self, out: BatchArrays) -> None:
         self._worlds = Worlds(self._world, out)
-        self._generators: list[Any] = [None] * len(out.rewards)
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
         """mpe2 ignores options too."""
-        listed = rows.tolist()
-        for row, seed in zip(listed, seeds, strict=True):
-            if seed is not None or self._generators[row] is None:
-                self._generators[row] = np.random.default_rng(seed)
-        self._worlds.reset(listed, self._generators)
+        self._worlds.reset(rows.tolist(), list(seeds))
 
     def step(self, rows: np.ndarray, actions: Any) -> None:
         arrays = list(actions.values()) if isinstance(actions, dict) else [actions]

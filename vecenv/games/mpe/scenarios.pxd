@@ -1,8 +1,9 @@
 cimport cython
+from vecenv.games.mpe.luck cimport Luck
 from vecenv.games.mpe.maths cimport exp
 from vecenv.games.mpe.world cimport World
 
-cdef Py_ssize_t _draw_landmark(World world, rng) except -1
+cdef Py_ssize_t _draw_landmark(World world, Luck luck) except -1
 cdef void _note_colour(
     World world, Py_ssize_t at, Py_ssize_t width, Py_ssize_t bright, double high, double low
 ) noexcept
@@ -20,28 +21,28 @@ cdef class Spread(World):
     cdef score(self, double* rewards)
 
 cdef class Adversary(World):
-    cdef choose_goals(self, rng)
+    cdef choose_goals(self, Luck luck)
     cdef take_notes(self)
     cdef score(self, double* rewards)
 
 cdef class Push(World):
-    cdef choose_goals(self, rng)
+    cdef choose_goals(self, Luck luck)
     cdef take_notes(self)
     cdef score(self, double* rewards)
 
 cdef class Crypto(World):
-    cdef choose_goals(self, rng)
+    cdef choose_goals(self, Luck luck)
     @cython.locals(spoke=bint)
     cdef double _error(self, Py_ssize_t agent) noexcept
     cdef score(self, double* rewards)
 
 cdef class Reference(World):
     cdef double _local_ratio
-    cdef choose_goals(self, rng)
+    cdef choose_goals(self, Luck luck)
     cdef score(self, double* rewards)
 
 cdef class SpeakerListener(World):
-    cdef choose_goals(self, rng)
+    cdef choose_goals(self, Luck luck)
     cdef score(self, double* rewards)
 
 cdef class Tag(World):

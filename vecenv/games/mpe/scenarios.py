@@ -6,8 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
+from vecenv.games.mpe.luck import Luck
 from vecenv.games.mpe.maths import exp
 from vecenv.games.mpe.world import ONE, ZERO, Body, Term, World
 
@@ -61,8 +60,8 @@ def _surroundings(world: World, agent: int) -> list[Term]:
     return _landmarks(world, agent) + _ways_to(world, agent, _others(world, agent))
 
 
-def _draw_landmark(world: World, rng: np.random.Generator) -> int:
-    return int(rng.integers(world.count - world.agents))
+def _draw_landmark(world: World, luck: Luck) -> int:
+    return luck.below(world.count - world.agents)
 
 
 def _note_colour(world: World, at: int, width: int, bright: int, high: float, low: float) -> None:
@@ -148,8 +147,8 @@ class Adversary(World):
         goal = _way_to(self, agent, self.notes_at + 1) if agent else []
         return goal + _surroundings(self, agent)
 
-    def choose_goals(self, rng: np.random.Generator) -> None:
-        self.row[self.notes_at] = _draw_landmark(self, rng)
+    def choose_goals(self, luck: Luck) -> None:
+        self.row[self.notes_at] = _draw_landmark(self, luck)
 
     def take_notes(self) -> None:
         _note_place(self, 1, _goal(self, 0))
@@ -183,8 +182,8 @@ class Push(World):
         own = _speed(self, agent) + _way_to(self, agent, at + 1) + _numbers(at + 3, 3)
         return own + _landmarks(self, agent) + _numbers(at + 6, 6) + _ways_to(self, agent, [0])
 
-    def choose_goals(self, rng: np.random.Generator) -> None:
-        self.row[self.notes_at] = goal = _draw_landmark(self, rng)
+    def choose_goals(self, luck: Luck) -> None:
+        self.row[self.notes_at] = goal = _draw_landmark(self, luck)
         _note_colour(self, 3, 3, goal + 1, 0.75, 0.25)
         for landmark in range(2):
             _note_colour(self, 6 + 3 * landmark, 3, landmark + 1, 0.9, 0.1)
@@ -216,9 +215,9 @@ class Crypto(World):
         secret, key = _numbers(self.notes_at, 4), _numbers(self.notes_at + 4, 4)
         return (_message(self, 2), key + _message(self, 2), secret + key)[agent]
 
-    def choose_goals(self, rng: np.random.Generator) -> None:
+    def choose_goals(self, luck: Luck) -> None:
         for note in range(2):
-            _note_colour(self, 4 * note, 4, _draw_landmark(self, rng), 1.0, 0.0)
+            _note_colour(self, 4 * note, 4, _draw_landmark(self, luck), 1.0, 0.0)
 
     def _error(self, agent: int) -> float:
         """Silence is no error."""
@@ -253,9 +252,9 @@ class Reference(World):
         colour = _numbers(self.notes_at + 4 * agent + 1, 3)
         return _speed(self, agent) + _landmarks(self, agent) + colour + _message(self, 1 - agent)
 
-    def choose_goals(self, rng: np.random.Generator) -> None:
+    def choose_goals(self, luck: Luck) -> None:
         for agent in range(2):
-            self.row[self.notes_at + 4 * agent] = goal = _draw_landmark(self, rng)
+            self.row[self.notes_at + 4 * agent] = goal = _draw_landmark(self, luck)
             _note_colour(self, 4 * agent + 1, 3, goal, 0.75, 0.25)
 
     def marked(self) -> list[int]:
@@ -284,8 +283,8 @@ class SpeakerListener(World):
             return _numbers(self.notes_at + 1, 3)
         return _speed(self, agent) + _landmarks(self, agent) + _message(self, 0)
 
-    def choose_goals(self, rng: np.random.Generator) -> None:
-        self.row[self.notes_at] = goal = _draw_landmark(self, rng)
+    def choose_goals(self, luck: Luck) -> None:
+        self.row[self.notes_at] = goal = _draw_landmark(self, luck)
         _note_colour(self, 1, 3, goal, 0.65, 0.15)
 
     def marked(self) -> list[int]:

@@ -1,5 +1,6 @@
 cimport cython
 from vecenv.table.field cimport Field
+from vecenv.games.mpe.luck cimport Luck
 from vecenv.games.mpe.maths cimport exp, log1p, sqrt
 
 cdef int _MOVES
@@ -20,7 +21,7 @@ cdef class World:
     cdef double* _speaks
     cdef double* _forces
     cdef score(self, double* rewards)
-    cdef choose_goals(self, rng)
+    cdef choose_goals(self, Luck luck)
     cdef take_notes(self)
     @cython.final
     cdef inline double distance_squared(self, Py_ssize_t a, Py_ssize_t b) noexcept
@@ -52,13 +53,14 @@ cdef class _Group:
 cdef class Worlds:
     cdef readonly World world
     cdef readonly Field rows
-    cdef Field _terms, _state, _rewards, _truncated, _steps, _placed, _spreads, _draws
+    cdef Field _terms, _state, _rewards, _truncated, _steps, _placed, _spreads
     cdef Py_ssize_t _state_width
     cdef bint _obs_is_state
     cdef list[_Group] _groups
+    cdef list[Luck] _luck
     cpdef select(self, Py_ssize_t row)
-    @cython.locals(row=Py_ssize_t, draw=Py_ssize_t)
-    cpdef reset(self, list rows, list generators)
+    @cython.locals(row=Py_ssize_t, draw=Py_ssize_t, luck=Luck)
+    cpdef reset(self, list rows, list seeds)
     @cython.locals(chosen=Field)
     cpdef step(self, rows, list actions, long long limit)
     cdef _observe(self, Py_ssize_t row)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vecenv.games.mpe.luck import Luck
 from vecenv.games.mpe.maths import exp, log1p, sqrt
 from vecenv.table.field import Field
 
@@ -88,7 +89,7 @@ class World:
         """Write each agent's reward for the world as it is."""
         raise NotImplementedError
 
-    def choose_goals(self, rng: np.random.Generator) -> None:
+    def choose_goals(self, luck: Luck) -> None:
         """At a reset, before the bodies are placed."""
 
     def take_notes(self) -> None:
@@ -218,25 +219,27 @@ class Worlds:
         self._steps = Field(np.zeros((1, count), np.int64))
         self._placed = Field(np.array([world.placed], np.int64))
         self._spreads = Field(np.array([[world.bodies[body].spread for body in world.placed]]))
-        self._draws = Field(np.zeros((1, 2 * len(world.placed))))
+        self._luck = [Luck() for _ in range(count)]
 
     def select(self, row: int) -> None:
         self.world.row = self.rows.doubles_at(row)
 
-    def reset(self, rows: list[int], generators: list[Any]) -> None:
+    def reset(self, rows: list[int], seeds: list[int | None]) -> None:
         world, placed, spreads = self.world, self._placed.longs_at(0), self._spreads.doubles_at(0)
-        draws, array = self._draws.doubles_at(0), self._draws.array[0]
-        for row in rows:
+        for position in range(len(rows)):
+            row, seed = rows[position], seeds[position]
+            luck = self._luck[row]
+            if seed is not None or not luck.is_seeded:
+                luck.seed(seed)
             self.select(row)
             self._steps.longs_at(0)[row] = 0
             for place in range(world.speeds_at, world.width):
                 world.row[place] = 0
-            world.choose_goals(generators[row])
-            generators[row].random(out=array)
-            for draw in range(len(array)):
+            world.choose_goals(luck)
+            for draw in range(2 * len(world.placed)):
                 spread, body = spreads[draw // 2], placed[draw // 2]
                 world.row[world.places_at + 2 * body + draw % 2] = (
-                    -spread + 2 * spread * draws[draw]
+                    -spread + 2 * spread * luck.uniform()
                 )
             self._observe(row)
 
