@@ -105,6 +105,25 @@ def test_training_goes_on_with_its_own_episodes_after_a_seeded_evaluation():
     assert after[0].seed == episode_seed(7, after[0].index)
 
 
+@pytest.mark.parametrize("length", [7, 90])  # the steps of the longer do not fit the journal's ring
+def test_many_envs_that_step_apart_are_all_replayed(tmp_path, length):
+    settings = {"workers": 0, "seed": 0, "journal": True, "game_kwargs": {"max_cycles": length}}
+    luck, episodes = np.random.default_rng(0), []
+    with vecenv.make("mpe:simple_spread", 20, **settings) as envs:
+        envs.reset()
+        for _ in range(150):
+            ids = np.flatnonzero(luck.random(20) < 0.8)
+            envs.send(luck.integers(5, size=(len(ids), 3)), ids)
+            episodes += envs.recv(env_ids=ids).episodes
+        for episode in (episodes[0], episodes[-1]):
+            envs.save_trace(tmp_path / "trace.json", episode)
+            *_, last = vecenv.replay(tmp_path / "trace.json")
+            assert last.episodes[0].returns == episode.returns
+        shown_last, state = envs.observe().state, envs.state_dict()
+    with vecenv.make("mpe:simple_spread", 20, **settings) as envs:
+        np.testing.assert_array_equal(envs.load_state_dict(state).state, shown_last)
+
+
 def test_a_seeded_reset_begins_the_same_episodes_again():
     with vecenv.make(Walk, 2, workers=0, journal=True) as envs:
         assert play(envs, envs.reset(3), 25)[0] == play(envs, envs.reset(3), 25)[0]

@@ -12,7 +12,7 @@ from games import Counter
 import vecenv
 from vecenv.compiled import COMPILED
 from vecenv.spec.conversion import convert
-from vecenv.table.field import Field, copy_rows, is_run, put_away, take_rows
+from vecenv.table.field import Field, copy_rows, digest_rows, is_run, put_away, take_rows
 
 DTYPES = "bool int8 uint8 int16 int32 int64 uint64 float16 float32 float64 >f4".split()  # noqa: SIM905
 VALUES = [0, 1, 1, 2, -1, 0.5, 127, 128, 255, 256, 2**31, 2**53 + 1, 2**54 + 2**30 + 1, 2**63]
@@ -138,6 +138,19 @@ def test_a_digest_is_the_same_compiled_or_not_and_depends_on_every_byte():
     assert Field(data).digest(1, 2**64 - 1) == 3457210628670952461
     changed = data[1] ^ np.eye(21, dtype=np.uint8) * 128
     assert len({Field(changed).digest(row, 0) for row in range(21)}) == 21
+
+
+@pytest.mark.parametrize("width", [0, 1, 3, 8, 21, 216])
+def test_many_rows_have_the_digests_that_each_has_alone(width):
+    luck = np.random.default_rng(0)
+    fields = [Field(luck.integers(256, size=(40, size), dtype=np.uint8)) for size in (width, 5)]
+    for rows in (np.arange(40), luck.permutation(40)[:27], np.arange(0)):
+        totals = rows.copy()
+        digest_rows(fields, rows, totals)
+        alone = [fields[1].digest(row, fields[0].digest(row, row)) for row in rows.tolist()]
+        assert totals.view(np.uint64).tolist() == alone
+    with pytest.raises(IndexError):
+        digest_rows(fields, np.arange(33, 41), np.zeros(8, np.int64))
 
 
 def test_a_row_is_copied_into_a_bytearray_that_grows_to_hold_it():

@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -178,27 +178,32 @@ class Envs:
             self.journal.note_steps(envs, self.states.playing, self.states.serials)
 
     def _begin_tapes(self, envs: np.ndarray) -> None:
-        if self.journal is not None:
-            states = self.states
-            for env, row in zip(envs.tolist(), self.rows_of(envs).tolist(), strict=True):
-                self.journal.begin(
-                    self._new_tape(env, states.index.item(env), states.seeds[env]), row
-                )
+        if self.journal is not None and len(envs):
+            listed, rows = envs.tolist(), self.rows_of(envs)
+            indices, seeds = pick(self.states.index, envs).tolist(), self.states.seeds
+            tapes = self._new_tapes(listed, rows.tolist(), indices, [seeds[env] for env in listed])
+            self.journal.begin(tapes, rows)
 
     def adopt(self, env: int, tape: Tape) -> None:
         """The env's game has been played to the end of a stored tape."""
         assert self.journal is not None
         row = self.states.playing[env]
-        tape.built_with, self.journal.tapes[env] = self.game_seeds[row], tape
+        tape.built_with = self.game_seeds[row]
+        self.journal.adopt(env, tape)
         tape.ended = tape.steps > 0 and self.table.done.array.item(row)
         self.states.begin(env, tape.index, tape.seed)
         self.states.is_over[env] = tape.ended
         self.outdated.discard(env)
         self.unbegun.discard(env)
 
-    def _new_tape(self, env: int, index: int, seed: int) -> Tape:
-        built_with, attributes = self.game_seeds[self.states.playing[env]], self.attributes.get(env)
-        return Tape(env, index, seed, built_with, self.options[env], dict(attributes or ()))
+    def _new_tapes(
+        self, envs: list[int], rows: list[int], indices: list[int], seeds: list[int]
+    ) -> Iterator[Tape]:
+        built_with = [self.game_seeds[row] for row in rows]
+        options = [self.options[env] for env in envs]
+        none: dict[str, Any] = {}  # shared, since nobody edits a tape's
+        attributes = [dict(own) if own else none for own in map(self.attributes.get, envs)]
+        return map(Tape, envs, indices, seeds, built_with, options, attributes)
 
     def _note_renewed(self, env: int) -> None:
         states = self.states
@@ -292,7 +297,7 @@ class Envs:
         if self.journal is not None:
             was_playing, row = states.episode[env] == RUNNING, states.playing.item(env)
             tape = self.journal.stop(env, failure, was_playing, row if work == STEP else None)
-            tape = self._new_tape(env, index, seed) if broke_reset else tape
+            tape = next(self._new_tapes([env], [row], [index], [seed])) if broke_reset else tape
             failure = failure if tape is None else self.journal.report(tape, failure)
         if broke_reset:
             states.upcoming[env] = index + 1  # its seed may be what broke the reset

@@ -1,8 +1,9 @@
 cimport cython
 from vecenv.table.field cimport Field
 
-# Many are kept, and the collector would visit them all. None can be part of a cycle.
-@cython.no_gc
+cdef long long _MOST_STEPS, _MOST_BYTES, _TAPE_BYTES
+
+@cython.final
 cdef class Tape:
     cdef readonly object env, index, seed, options, obstacle
     cdef public object built_with
@@ -10,12 +11,12 @@ cdef class Tape:
     cdef bytearray _played
     cdef Py_ssize_t _used
     cdef readonly Py_ssize_t step_bytes
-    cdef public list requests
+    cdef list _requests
     cdef readonly long long steps
     cdef readonly long long size_bytes
-    cdef public long long held_bytes, counted_bytes
-    cdef public long long serial
+    cdef public long long held_bytes, serial
     cdef public bint ended, is_live
+    cpdef reserve(self, Py_ssize_t more_bytes)
     @cython.locals(start=Py_ssize_t, field=Field)
     cpdef add_step(self, list actions, Py_ssize_t row)
     @cython.locals(place=int)

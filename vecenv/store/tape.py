@@ -10,13 +10,12 @@ from typing import Any
 from vecenv.table.field import Field
 from vecenv.worker.commands import Request
 
-MOST_STEPS = 100_000
-MOST_BYTES = 16 << 20
+MOST_STEPS = _MOST_STEPS = 100_000
+MOST_BYTES = _MOST_BYTES = 16 << 20
 TOO_LONG = f"it has outgrown the journal's {MOST_STEPS:,} steps or {MOST_BYTES >> 20} MiB"
 
 # About what the objects themselves take.
 _TAPE_BYTES, _REQUEST_BYTES = 500, 150
-_FIRST_ROOM = 512
 
 
 class Tape:
@@ -30,11 +29,9 @@ class Tape:
         built_with: The seed that its game was built with.
         options, attributes: As they were at its reset.
         step_bytes: The size of one step's actions, once it has a step.
-        requests: Each call and `set_attr`, pickled, with the number of steps that came before it.
         ended: It was played to its end.
         serial: Once it has ended, how many episodes its env had then finished.
         held_bytes: The size of options and attributes that it is the first to hold.
-        counted_bytes: What it counts for among the finished tapes, while it is one of them.
         is_live: Its game still stands where the tape ends.
         obstacle: Why it cannot be played again, or `None`. It then holds no more than its start.
     """
@@ -50,14 +47,25 @@ class Tape:
     ) -> None:
         self.env, self.index, self.seed, self.built_with = env, index, seed, built_with
         self.options, self.attributes = options, attributes
-        self._played = bytearray(_FIRST_ROOM)
-        self.requests: list[tuple[int, bytes]] = []
+        self._played = bytearray()
+        self._requests: list[tuple[int, bytes]] | None = None
         self.steps = self.step_bytes = self._used = 0
-        self.size_bytes = _TAPE_BYTES + _FIRST_ROOM
-        self.held_bytes = self.counted_bytes = 0
-        self.serial = 0
+        self.size_bytes = _TAPE_BYTES
+        self.held_bytes = self.serial = 0
         self.ended, self.is_live = False, True
         self.obstacle: str | None = None
+
+    @property
+    def requests(self) -> list[tuple[int, bytes]]:
+        """Each call and `set_attr`, pickled, with the number of steps that came before it."""
+        if self._requests is None:  # a list for every tape would keep the garbage collector busy
+            self._requests = []
+        return self._requests
+
+    def reserve(self, more_bytes: int) -> None:
+        """Grow once, rather than several times on the way."""
+        if self._used + more_bytes > len(self._played) and self.obstacle is None:
+            self._played += bytes(max(more_bytes, self._used // 2))
 
     def add_step(self, actions: list[Field], row: int) -> None:
         self.steps += 1
@@ -71,8 +79,7 @@ class Tape:
 
     def add_digest(self, digest: int) -> None:
         if self.obstacle is None:
-            if self._used + 4 > len(self._played):
-                self._played += bytes(self._used)
+            self.reserve(4)
             for place in range(4):
                 self._played[self._used + place] = digest >> 8 * place & 255
             self._used += 4
@@ -85,13 +92,13 @@ class Tape:
         if self.obstacle is not None:
             return False
         self.size_bytes += more_bytes
-        if self.steps > MOST_STEPS or self.size_bytes > MOST_BYTES:
+        if self.steps > _MOST_STEPS or self.size_bytes > _MOST_BYTES:
             self.spoil(TOO_LONG)
         return self.obstacle is None
 
     def spoil(self, obstacle: str) -> None:
         self.obstacle, self.size_bytes = self.obstacle or obstacle, _TAPE_BYTES
-        self._played, self._used, self.requests = bytearray(), 0, []
+        self._played, self._used, self._requests = bytearray(), 0, None
 
     def actions_of(self, step: int) -> bytes:
         """Return the actions of a step. Steps count from 1."""

@@ -61,3 +61,4 @@ cpdef put_away(list columns, tuple at, list arrays)
 cpdef bint is_run(object rows) except -1
 cpdef build(type kind, tuple values)
 cpdef tuple values_of(named)
+cpdef digest_rows(list fields, object rows, object totals)

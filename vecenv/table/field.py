@@ -182,3 +182,10 @@ def build(kind: Any, values: tuple[Any, ...]) -> Any:
 def values_of(named: tuple[Any, ...]) -> tuple[Any, ...]:
     """Something that compiled code unpacks as quickly as a plain tuple."""
     return named
+
+
+def digest_rows(fields: list[Field], rows: np.ndarray, totals: np.ndarray) -> None:
+    """Take each of the int64 `totals` through `Field.digest` of its row in every field."""
+    unsigned = totals.view(np.uint64)
+    for field in fields:
+        unsigned[:] = list(map(field.digest, rows.tolist(), unsigned.tolist()))

@@ -582,3 +582,62 @@ cpdef tuple values_of(named):
     if not isinstance(named, tuple):
         raise TypeError("not a tuple")
     return <tuple>named
+
+
+cdef extern from *:
+    """
+    #if defined(__x86_64__) && defined(__GNUC__)
+    typedef uint64_t Eight __attribute__((vector_size(64)));
+    typedef uint64_t Unaligned __attribute__((aligned(1), may_alias));
+    #define has_wide_products() (__builtin_cpu_supports("avx512dq") != 0)
+
+    /* Field.digest of eight rows at once. It reads, and ignores, up to 7 bytes after each. */
+    __attribute__((target("avx512dq")))
+    static void digest_eight(unsigned char** at, Py_ssize_t size, uint64_t* totals) {
+        Eight places, sums, word;
+        memcpy(&sums, totals, 64);
+        places = sums;
+        for (Py_ssize_t done = 0; done < size; done += 8) {
+            /* The processor does not see that the eight are one stream, and would not read on. */
+            __builtin_prefetch(at[7] + size + 8 * done + 2048);
+            #define WORD(row) *(Unaligned*)(at[row] + done)
+            word = (Eight){WORD(0), WORD(1), WORD(2), WORD(3), WORD(4), WORD(5), WORD(6), WORD(7)};
+            if (size - done < 8) word &= (1ULL << 8 * (size - done)) - 1;
+            word += places += 0x9E3779B97F4A7C15ULL;
+            word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ULL;
+            word = (word ^ word >> 27) * 0x94D049BB133111EBULL;
+            sums += word ^ word >> 31;
+        }
+        memcpy(totals, &sums, 64);
+    }
+    #else
+    #define has_wide_products() 0
+    #define digest_eight(at, size, totals)
+    #endif
+    """
+    bint has_wide_products()
+    void digest_eight(unsigned char** at, Py_ssize_t size, cnp.uint64_t* totals)
+
+
+cpdef digest_rows(list fields, object rows, object totals):
+    cdef Field field
+    cdef long long* given = Flat.i64(rows)
+    cdef cnp.uint64_t* sums = <cnp.uint64_t*>Flat.i64(totals)
+    cdef Py_ssize_t count = len(rows), start, lane, safe_rows
+    cdef unsigned char* at[8]
+    cdef bint are_safe
+    if len(totals) != count:
+        raise ValueError("the rows and the totals differ in length")
+    for field in fields:
+        # The last rows have too few bytes behind them.
+        safe_rows = max((<Field?>field)._rows - 1 - 6 // max(field._row_bytes, 1), 0)
+        for start in range(0, count, 8):
+            are_safe = start + 8 <= count and has_wide_products()
+            for lane in range(8 if are_safe else 0):
+                are_safe &= <size_t>given[start + lane] < <size_t>safe_rows
+                at[lane] = <unsigned char*>field._data + given[start + lane] * field._row_bytes
+            if are_safe:
+                digest_eight(at, field._row_bytes, sums + start)
+                continue
+            for lane in range(start, min(start + 8, count)):
+                sums[lane] = field.digest(given[lane], sums[lane])
