@@ -12,7 +12,7 @@ from games import Counter
 import vecenv
 from vecenv.compiled import COMPILED
 from vecenv.spec.conversion import convert
-from vecenv.table.field import Field, copy_rows, digest_rows, is_run, put_away, take_rows
+from vecenv.table.field import Field, copy_rows, digest_rows, find_runs, is_run, put_away, take_rows
 
 DTYPES = "bool int8 uint8 int16 int32 int64 uint64 float16 float32 float64 >f4".split()  # noqa: SIM905
 VALUES = [0, 1, 1, 2, -1, 0.5, 127, 128, 255, 256, 2**31, 2**53 + 1, 2**54 + 2**30 + 1, 2**63]
@@ -158,6 +158,14 @@ def test_a_row_is_copied_into_a_bytearray_that_grows_to_hold_it():
     assert Field(data).copy_into(1, target, 2) == 14
     assert Field(data).copy_into(0, target, 14) == 26
     assert target[:26] == b"he" + data[1].tobytes() + data[0].tobytes()
+
+
+@pytest.mark.parametrize("lengths", [[], [1], [200], [1, 1, 1], [64, 65, 66, 1, 130]])
+def test_runs_are_found_and_taken_whatever_their_lengths(lengths):
+    runs = [np.arange(length) + 300 * (5 - place) for place, length in enumerate(lengths)]
+    rows, data = np.concatenate([np.zeros(0, np.int64), *runs]), np.arange(4000).reshape(-1, 2)
+    assert find_runs(rows).tolist() == np.cumsum([0, *lengths]).tolist()
+    assert np.array_equal(take_rows([Field(data)], rows)[0], data[rows])
 
 
 @pytest.mark.parametrize("width", [0, 1, 7, 100_003])  # the last is a long copy, and unaligned

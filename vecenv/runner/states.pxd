@@ -1,6 +1,6 @@
 cimport cython
 from vecenv.spec.seeding cimport episode_seed
-from vecenv.table.field cimport Flat, build, is_run, new_longs, take_rows
+from vecenv.table.field cimport Flat, build, find_runs, new_longs, take_rows
 from vecenv.table.table cimport Table, pick
 
 cdef int _NO_EPISODE, _RUNNING, _FINISHED, _CUT, _ENDED, _NEXT_READY, _STEP, _SAME_STEP, _DISABLED
@@ -11,13 +11,13 @@ cdef class EnvStates:
     cdef readonly object block, index, upcoming, serials, failures, playing, answered, shown
     cdef readonly object everyone
     cdef readonly list seeds, asked
-    cdef object _record_index, _steps, _latest_run
+    cdef object _record_index, _steps, _all_runs, _latest, _latest_runs, _parted, _parted_runs
     cdef list _record_seeds, _unused_seeds
     cdef Table _table
     cpdef attach(self, Table table, steps, list unused_seeds)
-    cdef Py_ssize_t _span(self, envs) except -1
+    cdef _runs(self, envs)
     cpdef answered_by(self, envs)
-    @cython.locals(count=Py_ssize_t, env=Py_ssize_t, start=Py_ssize_t, found=cython.uchar)
+    @cython.locals(count=Py_ssize_t, env=Py_ssize_t, start=Py_ssize_t, stop=Py_ssize_t, found=cython.uchar)
     cpdef Py_ssize_t count(self, envs, column, unsigned char value) except -1
     cpdef select(self, envs, column, unsigned char value)
     @cython.locals(count=Py_ssize_t, place=Py_ssize_t)
@@ -29,7 +29,7 @@ cdef class EnvStates:
     cpdef await_step(self, envs, int mode, bint counted, long long block)
     @cython.locals(
         past_first=Py_ssize_t, past_second=Py_ssize_t, best=Py_ssize_t, first=Py_ssize_t,
-        other=Py_ssize_t, place=Py_ssize_t, span=Py_ssize_t, env=Py_ssize_t, row=Py_ssize_t,
+        other=Py_ssize_t, place=Py_ssize_t, run=Py_ssize_t, env=Py_ssize_t, row=Py_ssize_t,
     )
     cpdef aim(self, envs, rows)
     cpdef note_steps(self, envs)

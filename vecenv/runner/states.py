@@ -10,7 +10,7 @@ import numpy as np
 from vecenv.spec.seeding import episode_seed
 from vecenv.table.blocks import NO_BLOCK
 from vecenv.table.episodes import Episodes
-from vecenv.table.field import Flat, build, is_run, new_longs, take_rows
+from vecenv.table.field import Flat, build, find_runs, new_longs, take_rows
 from vecenv.table.table import SLOTS, Table, pick
 
 # `episode`: where the env's episode stands, as far as the caller has been told.
@@ -34,8 +34,7 @@ DISABLED = _DISABLED = 2
 class EnvStates:
     """The methods take arrays of distinct env ids, which nobody edits. A *place* is a position.
 
-    Their loops go over *spans* of consecutive envs, so that C can take many in one instruction:
-    one span if all are consecutive, or else one for each env.
+    Their loops go over *runs* of consecutive envs, so that C can take many in one instruction.
 
     Attributes:
         awaited: The caller waits for the env's next row.
@@ -54,7 +53,8 @@ class EnvStates:
     """
 
     def __init__(self, count: int, games_per_env: int, mode: int) -> None:
-        self.everyone = self._latest_run = np.arange(count, dtype=np.int64)
+        self.everyone = self._latest = self._parted = np.arange(count, dtype=np.int64)
+        self._all_runs = self._latest_runs = self._parted_runs = find_runs(self.everyone)
         self.episode, self.work, self.mode, self.block = np.zeros((4, count), np.uint8)
         flags = np.zeros((5, count), bool)
         self.awaited, self.counted, self.is_over, self.seeds_episodes, self.has_record = flags
@@ -72,13 +72,17 @@ class EnvStates:
         """`show` adds to the totals in `steps`, and strikes off the seeds that resets have used."""
         self._table, self._steps, self._unused_seeds = table, steps, unused_seeds
 
-    def _span(self, envs: np.ndarray) -> int:
-        """The length of each span. Span i begins with `envs[i]`."""
-        if envs is not self.everyone and envs is not self._latest_run:
-            if not is_run(envs):
-                return 1
-            self._latest_run = envs
-        return len(envs)
+    def _runs(self, envs: np.ndarray) -> np.ndarray:
+        """As `find_runs`. Passes over a caller's envs take turns with those over each worker's."""
+        if envs is self.everyone:
+            return self._all_runs
+        if envs is self._parted:
+            return self._parted_runs
+        if envs is not self._latest:
+            self._latest, self._latest_runs = envs, find_runs(envs)
+            if 2 < len(self._latest_runs) < len(envs) // 2:
+                self._parted, self._parted_runs = envs, self._latest_runs
+        return self._latest_runs
 
     def answered_by(self, envs: np.ndarray) -> np.ndarray:
         """Their `answered` rows."""
@@ -86,9 +90,10 @@ class EnvStates:
 
     def count(self, envs: np.ndarray, column: np.ndarray, value: int) -> int:
         """How many of `envs` have this value in one of the byte columns."""
-        chosen, values, span, count = Flat.i64(envs), Flat.u8(column), self._span(envs), 0
-        for place in range(len(envs) // span):
-            start, stop = chosen[place], chosen[place] + span
+        chosen, values, runs, count = Flat.i64(envs), Flat.u8(column), self._runs(envs), 0
+        bounds = Flat.i64(runs)
+        for run in range(len(runs) - 1):
+            start, stop = chosen[bounds[run]], chosen[bounds[run + 1] - 1] + 1
             while start < stop:
                 found = 0  # a byte, so that one instruction adds many
                 for env in range(start, min(start + 240, stop)):
@@ -120,9 +125,10 @@ class EnvStates:
         return len(envs) - self.count(envs, self.work, 0)
 
     def _fill(self, envs: np.ndarray, column: np.ndarray, value: int) -> None:
-        chosen, values, span = Flat.i64(envs), Flat.u8(column), self._span(envs)
-        for place in range(len(envs) // span):
-            for env in range(chosen[place], chosen[place] + span):
+        chosen, values, runs = Flat.i64(envs), Flat.u8(column), self._runs(envs)
+        bounds = Flat.i64(runs)
+        for run in range(len(runs) - 1):
+            for env in range(chosen[bounds[run]], chosen[bounds[run + 1] - 1] + 1):
                 values[env] = value
 
     def await_step(self, envs: np.ndarray, mode: int, counted: bool, block: int) -> None:
@@ -139,26 +145,27 @@ class EnvStates:
         """
         chosen, own, shown = Flat.i64(envs), Flat.i64(rows), Flat.i64(self.shown)
         targets, size, count = Flat.i64(self._table.targets), self._table.num_rows, len(envs)
-        past_first, past_second, span = 0, 0, self._span(envs) if rows is envs else 1
-        for place in range(count // span):
-            for env in range(chosen[place], chosen[place] + span):
+        past_first, past_second, runs = 0, 0, self._runs(envs)
+        bounds = Flat.i64(runs)
+        for run in range(len(runs) - 1):
+            for env in range(chosen[bounds[run]], chosen[bounds[run + 1] - 1] + 1):
                 past_first += shown[env] >= size
                 past_second += shown[env] >= 2 * size
         showing = count - past_first, past_first - past_second, past_second
         best = 0 if showing[0] <= min(showing[1], showing[2]) else 1 + (showing[1] > showing[2])
         first, other = best * size, (best + 1) % SLOTS * size
-        for place in range(count // span):
-            for row in range(own[place], own[place] + span):
+        runs = self._runs(rows)
+        bounds = Flat.i64(runs)
+        for run in range(len(runs) - 1):
+            for row in range(own[bounds[run]], own[bounds[run + 1] - 1] + 1):
                 targets[row] = first + row
         for place in range(count if min(showing[0], showing[1], showing[2]) else 0):
             if first <= shown[chosen[place]] < first + size:
                 targets[own[place]] = other + own[place]
 
     def note_steps(self, envs: np.ndarray) -> None:
-        """Take note of the results that their games have written. `envs` ascend."""
+        """Take note of the results that their games have written."""
         chosen, rows = Flat.i64(envs), envs
-        if len(envs) and chosen[len(envs) - 1] - chosen[0] == len(envs) - 1:
-            self._latest_run = envs
         if self.answered is not self.playing:
             self.answered[envs] = rows = pick(self.playing, envs)
         places = self._places(rows, self._table.finished, True)
@@ -203,18 +210,18 @@ class EnvStates:
 
         Gives the places of those that are done, of those with a record, and the block of them all.
         """
-        table, chosen, span = self._table, Flat.i64(envs), self._span(envs)
-        episode, modes = Flat.u8(self.episode), Flat.u8(self.mode)
+        table, chosen, runs = self._table, Flat.i64(envs), self._runs(envs)
+        episode, modes, bounds = Flat.u8(self.episode), Flat.u8(self.mode), Flat.i64(runs)
         counted, steps, shown = Flat.u8(self.counted), Flat.i64(self._steps), Flat.i64(self.shown)
         playing, targets = Flat.i64(self.playing), Flat.i64(table.targets)
-        for place in range(len(envs) // span):
-            for env in range(chosen[place], chosen[place] + span):
+        for run in range(len(runs) - 1):
+            for env in range(chosen[bounds[run]], chosen[bounds[run + 1] - 1] + 1):
                 steps[env] += counted[env]
         last_frames, has_standbys = {}, self.answered is not self.playing
         if self.count(envs, self.episode, _RUNNING) < len(envs):
             last_frames = self._show_unusual(envs)
-        for place in range(len(envs) // span):
-            for env in range(chosen[place], chosen[place] + span):
+        for run in range(len(runs) - 1):
+            for env in range(chosen[bounds[run]], chosen[bounds[run + 1] - 1] + 1):
                 shown[env] = targets[playing[env] if has_standbys else env]
         self._fill(envs, self.awaited, False)
         ended = self._places(self.answered_by(envs), table.done.array, True)

@@ -54,6 +54,7 @@ cdef class Flat:
     cdef double* f64(object array) except NULL
 
 cpdef object new_longs(Py_ssize_t count)
+cpdef find_runs(object rows)
 cpdef list take_rows(list fields, object rows)
 cpdef copy_rows(list targets, object places, list sources, object rows)
 cpdef copy_run(list targets, Py_ssize_t place, list sources, Py_ssize_t row, Py_ssize_t count)

@@ -169,6 +169,11 @@ def put_away(columns: list[np.ndarray], at: tuple[Any, Any], arrays: list[np.nda
         column[at] = array
 
 
+def find_runs(rows: np.ndarray) -> np.ndarray:
+    """The place at which each run of consecutive rows begins, and then the number of rows."""
+    return np.append(np.flatnonzero(np.diff(rows, prepend=rows[:1]) != 1), len(rows))
+
+
 def is_run(rows: np.ndarray) -> bool:
     """Whether there are any rows, and each is one more than the last."""
     return len(rows) > 0 and bool((np.diff(rows) == 1).all())

@@ -483,29 +483,45 @@ cdef inline bint are_consecutive(long long* rows, Py_ssize_t count) noexcept:
 cdef inline Py_ssize_t run_end(long long* rows, Py_ssize_t start, Py_ssize_t count) noexcept:
     """Where the consecutive rows from `start` on end."""
     cdef Py_ssize_t stop = start + 1
-    while stop + 64 <= count and are_consecutive(rows + stop - 1, 65):
+    while stop + 64 <= count and rows[stop] == rows[stop - 1] + 1:
+        if not are_consecutive(rows + stop, 64):
+            break
         stop += 64
     while stop < count and rows[stop] == rows[stop - 1] + 1:
         stop += 1
     return stop
 
 
+cpdef find_runs(object rows):
+    cdef long long* given = Flat.i64(rows)
+    cdef Py_ssize_t count = len(rows), found = 0
+    cdef Py_ssize_t first = run_end(given, 0, count) if count else 0
+    starts = new_longs(count - first + 1 + (count > 0))
+    cdef long long* places = Flat.i64(starts)
+    places[0] = 0
+    while places[found] < count:
+        places[found + 1] = run_end(given, places[found], count) if found else first
+        found += 1
+    return starts if first == count else starts[: found + 1]
+
+
 cpdef list take_rows(list fields, object rows):
     cdef Field field
     cdef long long* given = Flat.i64(rows)
-    cdef Py_ssize_t count = len(rows), place, size
-    cdef bint is_whole = are_consecutive(given, count)
-    cdef char* to
-    cdef list taken = []
-    for field in fields:
-        array = shaped_like(<Field?>field, 0, count, NULL)
-        taken.append(array)
-        to, size = cnp.PyArray_BYTES(<cnp.ndarray>array), field._row_bytes
-        if is_whole:
-            field.bytes_at(given[count - 1])  # checks the end of the run
-            move(to, <char*>field.bytes_at(given[0]), count * size)
-        for place in range(0 if is_whole else count):
-            move(to + place * size, <char*>field.bytes_at(given[place]), size)
+    cdef Py_ssize_t count = len(rows), start = 0, stop, size
+    cdef list taken = [shaped_like(<Field?>field, 0, count, NULL) for field in fields]
+    while start < count:
+        stop = run_end(given, start, count)
+        for column in range(len(fields)):
+            field = <Field>fields[column]
+            field.bytes_at(given[stop - 1])  # checks the end of the run
+            size = field._row_bytes
+            move(
+                cnp.PyArray_BYTES(<cnp.ndarray>taken[column]) + start * size,
+                <char*>field.bytes_at(given[start]),
+                (stop - start) * size,
+            )
+        start = stop
     return taken
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.table.field import Field, Flat, is_run, new_longs
+from vecenv.table.field import Field, Flat, find_runs, new_longs
 from vecenv.table.table import GroupFields, Table
 
 
@@ -40,17 +40,22 @@ def store_choices(
     allowed = Flat.u8(column.masks.array if is_masked else column.ranges)
     agents, size, indices = table.num_agents, group.size, group.indices
     first = end = len(frames) * size
-    # Consecutive rows of a group that has every agent can be taken as one long row. Consecutive
-    # frames have such rows, unless they run on into another slot.
-    last = len(frames) - 1
-    is_whole = size == agents and is_run(frames) and chosen[last] - chosen[0] == last
+    # In a group that has every agent, a run of frames can be taken as one long row, unless it
+    # goes on into another slot.
+    runs = find_runs(frames) if size == agents else np.arange(len(frames) + 1)
+    starts = Flat.i64(runs)
     for part in range(width):
         start, count, idle = bounds[part], bounds[width + part], Flat.i64(column.idle)[part]
-        for place in range(1 if is_whole else len(frames)):
+        place, run = 0, 1
+        while place * size < end:
+            run += starts[run] == place
+            length = starts[run] - place
+            if chosen[place + length - 1] - chosen[place] != length - 1:
+                length = 1
             source, target = place * size * width + part, chosen[place] * size * width + part
             actors, mask = shown[place] * agents, shown[place] * size * count - start
-            for member in range(end if is_whole else size):
-                acts = acting[actors + (member if is_whole else indices[member])]
+            for member in range(length * size):
+                acts = acting[actors + (member if size == agents else indices[member])]
                 action = given[source]
                 stored[target] = action = action if acts else idle
                 if not start <= action < start + count or (
@@ -58,6 +63,7 @@ def store_choices(
                 ):
                     first = min(first, place * size + member)
                 source, target, mask = source + width, target + width, mask + count
+            place += length
     return first if first < end else -1
 
 
@@ -86,18 +92,18 @@ def is_all_true(flags: np.ndarray) -> bool:
 
 
 def is_ascending(numbers: np.ndarray) -> bool:
-    values, place = Flat.i64(numbers), 1
-    while place < len(numbers) and values[place] > values[place - 1]:
-        place += 1
-    return place >= len(numbers)
+    values, descents = Flat.i64(numbers), 0
+    for place in range(1, len(numbers)):
+        descents += values[place] <= values[place - 1]
+    return not descents
 
 
 def runs_of(column: np.ndarray, rows: np.ndarray) -> list[tuple[int, int, int]]:
     """The value, start and stop of each run of equal values in `column[rows]`."""
-    values, chosen, start = Flat.i64(column), Flat.i64(rows), 0
+    values, chosen, start, count = Flat.i64(column), Flat.i64(rows), 0, len(rows)
     runs = []
-    for stop in range(1, len(rows) + 1):
-        if stop == len(rows) or values[chosen[stop]] != values[chosen[start]]:
+    for stop in range(1, count + 1):
+        if stop == count or values[chosen[stop]] != values[chosen[start]]:
             runs.append((values[chosen[start]], start, stop))
             start = stop
     return runs
