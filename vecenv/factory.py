@@ -92,8 +92,8 @@ def make(
         game_kwargs: Keyword arguments for the factory or the named game, or a list with one dict
             for each env. Every game gets its own copy.
         workers: The number of worker processes, at most `num_envs`. `None` gives one for each
-            usable CPU, but only one for `vmas:` and for JAX games on a GPU. With 0 the games run in
-            the caller's thread, where no deadline can be enforced.
+            usable CPU, but one for `vmas:`, and usually none for an engine on a GPU. With 0 the
+            games run in the caller's thread, where no deadline can be enforced.
         standby: How many spare instances of its game each env has, which reset while it plays.
             Every instance then gets a worker of its own.
         seed: An int from which each env's seed is derived, or a list that gives env i exactly
@@ -151,9 +151,14 @@ def make(
     settings = _checked(len(entries), given)
     builders = _builders(entries, transforms, _is_list(game_kwargs) or settings.pad)
     order = _order(game, entries, transforms, seed, settings, given)
-    if workers is None and sys.platform != "win32" and builders[0].wants_one_worker:
-        workers = 1
+    placing = builders[0].placing
+    # These two look at every value in the table.
+    can_shelve = placing.can_shelve and not (settings.journal or settings.check_finite)
+    if workers is None and sys.platform != "win32" and placing.in_one_worker:
+        workers = 0 if placing.in_caller and can_shelve and not _needs_workers(settings) else 1
     workers = _workers(workers, settings)
+    if can_shelve and workers == 0 and backend == "local" and len(set(builders)) == 1:
+        order = order._replace(is_shelved=True)
     by_row = {row: builders[settings.env_of(row)] for row in range(settings.num_rows)}
     choice("start_method", start_method, ("spawn", "forkserver", "fork"))
     if choice("backend", backend, ("local", "ray")) == "local":
@@ -276,6 +281,13 @@ def _join_on_server(join: Join, specs: list[GameSpec]) -> GameSpec:
             "that differ; connect once for each kind"
         )
     return game
+
+
+def _needs_workers(settings: Settings) -> bool:
+    """Whether the caller has asked for anything that only a worker can do."""
+    limits = ["step_timeout_s", "reset_timeout_s", "start_timeout_s"]
+    limits += ["recycle_after_episodes", "recycle_above_mb", "standby"]
+    return any(getattr(settings, name) not in (None, getattr(Settings, name)) for name in limits)
 
 
 def _workers(workers: Any, settings: Settings) -> int | None:

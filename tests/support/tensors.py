@@ -5,8 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from seen import FIELDS, GROUP_FIELDS, ROLLOUT_FIELDS
+from seen import FIELDS, GROUP_FIELDS, ROLLOUT_FIELDS, contents, rollout_contents
 
+import vecenv
+from vecenv.rollout import Collector
 from vecenv.spec.nested import map_arrays
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -35,6 +37,21 @@ def batch_of_arrays(batch, device):
         for name, group in batch.groups.items()
     }
     return SimpleNamespace(groups=groups, **_fields(batch, [*FIELDS, "infos"], device))
+
+
+def assert_a_device_changes_nothing(make, device, steps, **way):
+    """`make(workers)` gives a runner. Its rollouts are compared with and without the device."""
+    runs = []
+    for workers, chosen in ((1, None), (0, device)):
+        with make(workers) as envs:
+            collector = Collector(envs, envs.sample_actions, device=chosen, **way)
+            rollouts = [collector.collect(steps), collector.collect(3)]
+            after = contents(envs.step(envs.sample_actions(envs.observe())))
+            result = vecenv.evaluate(envs, envs.sample_actions, envs.num_envs + 1, device=chosen)
+        assert rollouts[0].done.any()
+        rollouts = [rollout_of_arrays(each, device) for each in rollouts] if chosen else rollouts
+        runs.append([*map(rollout_contents, rollouts), after, result])
+    assert runs[0] == runs[1]
 
 
 def rollout_of_arrays(rollout, device):

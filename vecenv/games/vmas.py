@@ -15,7 +15,7 @@ import numpy as np
 from vecenv.arguments import optional, require_int
 from vecenv.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.games.batched.storing import store
-from vecenv.games.common.naming import Factory, WithOptions, in_one_worker, suggest
+from vecenv.games.common.naming import Factory, WithOptions, engine_on, suggest
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import first_seed
 from vecenv.games.registry.names import load
@@ -60,7 +60,8 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     if "max_steps" in options:
         options["max_steps"] = optional(require_int, "max_steps", options["max_steps"])
     # A worker's envs share a random stream, so their episodes would depend on the number of CPUs.
-    return in_one_worker(WithOptions(VmasGame, game_id, options))
+    on_cpu = str(options.get("device", "cpu")).startswith("cpu")
+    return engine_on(on_cpu, WithOptions(VmasGame, game_id, options), in_one_worker=True)
 
 
 class VmasGame(BatchedGame):
@@ -143,9 +144,12 @@ class VmasGame(BatchedGame):
         return by_agent or None
 
     def _show(self, obs: Sequence[Any], index: Any) -> None:
-        for (name, member), seen in zip(self._places, obs, strict=True):
-            shown = at(map_arrays(to_array, seen), index)
-            store(self._out.groups[name].obs, index, member, shown, "the observation")
+        for group in self._out.groups.values():
+            own = map_arrays(self._stacked, *[obs[agent] for agent in group.indices])
+            store(group.obs, index, None, at(own, index), "the observation")
+
+    def _stacked(self, *by_agent: Any) -> Any:
+        return self._torch.stack(by_agent, 1)
 
     def render(self, row: int) -> Any:
         with self._stream.in_use():

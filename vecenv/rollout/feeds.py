@@ -41,9 +41,16 @@ class Feed:
 class TensorFeed(Feed):
     def __init__(self, engine: Engine, device: Any) -> None:
         super().__init__(engine)
-        self._link = Link(device)
+        self._link, self._shelf = Link(device), engine.envs.table.shelf
+
+    def __enter__(self) -> None:
+        if self._shelf is not None:
+            self._shelf.move_to(self._link.device)
+            self._shelf.gives_tensors = True
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if self._shelf is not None:
+            self._shelf.gives_tensors = False
         try:
             super().__exit__(kind, error, traceback)
         finally:

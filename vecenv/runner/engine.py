@@ -59,6 +59,7 @@ class Order(NamedTuple):
     Attributes:
         chose_infos: The caller gave `infos`, so an adapter should not change it.
         origin: With a journal, what its traces say of the games.
+        is_shelved: The game's observations and states stay where it makes them.
     """
 
     name: str | None
@@ -67,6 +68,7 @@ class Order(NamedTuple):
     join: Join
     chose_infos: bool
     origin: Origin | None
+    is_shelved: bool = False
 
 
 class EnvStatus(NamedTuple):
@@ -134,9 +136,8 @@ class Engine:
 
     def _lay_out(self) -> None:
         settings, envs, specs = self.settings, self.envs, self.envs.specs
-        self.layout = layout = specs.lay_out(
-            self.order.join, lambda game: Layout(game, settings.num_rows, settings.family)
-        )
+        of_any_game = settings.num_rows, settings.family, self.order.is_shelved
+        self.layout = layout = specs.lay_out(self.order.join, lambda g: Layout(g, *of_any_game))
         self.game = layout.game
         check_settings(self.game, settings)
         try:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecenv.errors import ConfigError, pip_install, require
-from vecenv.runner import cuda
 from vecenv.spec.arrays import fits_tensor, is_tensor, tensor_dtype, to_tensor
 from vecenv.spec.nested import map_arrays, to_array
+from vecenv.table import cuda
 from vecenv.table.blocks import lender_of
 from vecenv.table.layout import Column, Frame, Layout, carve
 
@@ -133,14 +133,13 @@ class Link:
         block: Any,
     ) -> tuple[Any, list[Any]]:
         """`memory` is the part of `block` that has the arrays, if they are in one."""
-        torch, (places, size) = self._torch, _places(columns, count)
+        places, size = _places(columns, count)
         sources: list[Any] = list(places)
         for index, array in enumerate(arrays):
             if type(array) is not np.ndarray or index in layout.ticket_places or not places[index]:
                 sources[index] = self.keep(array)
         if memory is None:
-            # torch itself keeps its pinned memory from reuse until the copy is done.
-            host = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._is_late)
+            host = cuda.staging(size, self.device)
             targets = carve(columns, count, host.numpy())
             for target, array, source in zip(targets, arrays, sources, strict=True):
                 if type(source) is _Place:
@@ -149,7 +148,8 @@ class Link:
         if self._is_late:
             block.pin(functools.partial(cuda.pin, device=self.device))
             self._held.append(memory)
-        buffer = torch.from_numpy(memory).to(self.device, non_blocking=self._is_late, copy=True)
+        host = self._torch.from_numpy(memory)
+        buffer = host.to(self.device, non_blocking=self._is_late, copy=True)
         self._note_copies()
         return buffer, sources
 

@@ -9,6 +9,7 @@ cdef class Presenter:
     cdef public object latest
     cdef public long long version
     cdef object _envs, _reader, _objects, _blocks, _rows_of
+    cdef bint _has_tickets
     cdef EnvStates _states
     cdef Table _table
     cdef dict _filling, _unclaimed

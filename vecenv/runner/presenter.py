@@ -38,6 +38,7 @@ class Presenter:
     ) -> None:
         settings = self._envs.settings
         self._table, self._reader, self._objects = self._envs.table, reader, objects
+        self._has_tickets = bool(reader.layout.ticket_places)
         lends = blocks is not None and blocks.are_worthwhile
         self._blocks = blocks if lends and settings.copy and not settings.standby else None
         self._rows_of = take_rows if settings.copy else _borrow_rows
@@ -91,16 +92,17 @@ class Presenter:
             last_frames = None
         results.append(faulted)
         episodes = None
-        if len(ended) and (last_frames is None or self._objects is not None):
+        if len(ended) and (last_frames is None or self._has_tickets):
             last_frames = take_rows(table.final, states.answered_by(pick(ids, ended)))
         if len(recorded):
             finished = pick(ids, recorded)
             if not is_ascending(finished):  # they are counted in order of env
                 recorded, finished = recorded[finished.argsort()], np.sort(finished)
             episodes = self._count_episodes(finished)
-        if self._objects is not None:
-            for shown in filter(None, (frame, last_frames)):
-                self._objects.redeem(shown)
+        if self._has_tickets:
+            self._redeem(frame, ids)
+            if len(ended):
+                self._redeem(last_frames, pick(ids, ended))
         are_all, infos, reset_infos = len(ids) == len(states.episode), [], []
         if envs.infos.any:
             infos = envs.infos.take(ids, are_all)
@@ -110,6 +112,12 @@ class Presenter:
             )
         rest = ended, last_frames, recorded, episodes, infos, reset_infos
         return Batch(build(Parts, (self._reader, ids, frame, results, *rest)))
+
+    def _redeem(self, frame: Any, ids: np.ndarray) -> None:
+        if self._objects is not None:
+            self._objects.redeem(frame)
+        if self._table.shelf is not None:
+            self._table.shelf.redeem(frame, ids)
 
     def _count_episodes(self, ids: np.ndarray) -> Any:
         states, recorder = self._states, self._envs.recorder
@@ -146,8 +154,7 @@ class Presenter:
         """What the envs showed last, with no rewards or flags."""
         results = [*zeroed(self._table.layout.results, len(ids)), np.zeros(len(ids), bool)]
         frame = take_rows(self._table.frames, pick(self._states.shown, ids))
-        if self._objects is not None:
-            self._objects.redeem(frame)
+        self._redeem(frame, ids)
         return Batch(Parts(self._reader, ids, frame, results))
 
     def masks(self, ids: np.ndarray) -> Frame:

@@ -65,7 +65,7 @@ class _Episode(msgspec.Struct):
 
 def shapes(layout: Layout) -> Shapes:
     """What a game must have for another's tapes to fit it."""
-    rows = {"frame": layout.frame, "actions": layout.actions}
+    rows = {"frame": layout.shown, "actions": layout.actions}
     arrays = {
         key: [f"{row.dtype}{list(row.shape)}" for row in types] for key, types in rows.items()
     }

@@ -13,13 +13,20 @@ from vecenv.spec.spaces import array_leaves, nest
 from vecenv.table.layout import ACTING, ALIVE, Frame, Layout, zeroed
 
 
-def allocate(spec: GameSpec, count: int) -> tuple[BatchArrays, Frame]:
-    """The arrays of `count` instances; and those of the frame again, as its layout lists them."""
+def allocate(
+    spec: GameSpec, count: int, instead: Mapping[int, Any] | None = None
+) -> tuple[BatchArrays, Frame]:
+    """The arrays of `count` instances; and those of the frame again, as its layout lists them.
+
+    `instead` has what stands in for some of the latter, by their places.
+    """
     layout = Layout(spec, count)
     for space in (*spec.observation_spaces, spec.state_space) if layout.object_places else ():
         if space is not None:
             array_leaves(space, "what it shows", "a BatchedGame cannot write to its arrays")
     frame = zeroed(layout.frame, count)
+    for place, column in (instead or {}).items():
+        frame[place] = column
     groups = {}
     all_true: list[np.ndarray | None] = [frame[ALIVE], frame[ACTING]]
     for group in layout.groups:

@@ -23,7 +23,7 @@ from vecenv.spec.family import Family, find_family
 from vecenv.spec.game import GameSpec
 from vecenv.spec.groups import MASK_KEY, GroupSpec, carries_mask, group_agents, idle_column
 from vecenv.spec.masks import branch_sizes
-from vecenv.spec.spaces import Leaf, blank, leaves
+from vecenv.spec.spaces import Leaf, leaves
 
 # A frame is a list of arrays. These three come first; each group and the state know their places.
 # IN_EPISODE is wider than ALIVE: it includes a dead unit that still shares its team's reward.
@@ -73,16 +73,20 @@ class Layout:
 
     Args:
         family: The caller's choice, which overrides the game's own.
+        is_shelved: The observations and the state are on a shelf; see table/shelf.py.
 
     Attributes:
         frame, results, record, actions: The four lists of columns.
         state, branch_masks: Their places in the frame. The latter are the masks other than `avail`.
-        ticket_places: The columns of a frame that hold tickets.
-        object_places: Those of them whose values are objects; see runner/objects.py.
+        object_places, shelved_places: The columns of a frame that hold tickets: for objects (see
+            runner/objects.py), and for what is shelved. `ticket_places` has both.
+        shown: The frame's columns as they would be without a shelf.
         figures: The names of the family's figures, in the order of the record's columns.
     """
 
-    def __init__(self, game: GameSpec, num_rows: int, family: Family | None = None) -> None:
+    def __init__(
+        self, game: GameSpec, num_rows: int, family: Family | None = None, is_shelved: bool = False
+    ) -> None:
         self.game = game
         self.num_rows = num_rows
         self.num_agents = len(game.agents)
@@ -103,10 +107,20 @@ class Layout:
         groups = [self._place(g, declared[g.indices[0]]) for g in group_agents(game)]
         state = () if game.state_space is None else leaves(game.state_space, "the state space")
         self.state = self._add_to_frame("state", state, ())
-        self.ticket_places = self.object_places
         self.branch_masks = slice(len(self.frame), None)
         self.groups = list(map(self._with_masks, groups))
         check_batch_size(num_rows, size_bytes([*self.frame, *self.actions], num_rows))
+        self.shown, self.shelved_places = list(self.frame), list[int]()
+        if is_shelved:
+            for group in self.groups:
+                self._shelve(group.obs, (len(group.spec.agents),))
+            self._shelve(self.state, ())
+        self.ticket_places = [*self.object_places, *self.shelved_places]
+
+    def _shelve(self, places: slice, shape: tuple[int, ...]) -> None:
+        for place in range(len(self.frame))[places]:
+            self.frame[place] = Column(self.frame[place].name, shape, np.dtype(np.uint8))
+            self.shelved_places.append(place)
 
     def _add_to_frame(self, stem: str, parts: Sequence[Leaf], lead: tuple[int, ...]) -> slice:
         for place, leaf in enumerate(parts, len(self.frame)):
@@ -140,13 +154,6 @@ class Layout:
             mask_leaf = [leaf.path[0] for leaf in leaves(declared)].index(MASK_KEY)
         idle = idle_column(self.game, group.action_space)
         return GroupLayout(group, declared, mask_leaf, obs, avail, actions, action_leaves, idle)
-
-    def blank_frame(self, *lead: int) -> Frame:
-        """As the caller sees one, with objects in place of tickets."""
-        frame = zeroed(self.frame, *lead)
-        for place in self.object_places:
-            frame[place] = blank(frame[place].shape, np.dtype(object))
-        return frame
 
     @property
     def row_bytes(self) -> int:

@@ -14,7 +14,7 @@ cdef class GroupFields:
 
 @cython.final
 cdef class Table:
-    cdef readonly object layout, targets, finished
+    cdef readonly object layout, targets, finished, shelf
     cdef readonly Py_ssize_t num_rows, num_agents
     cdef readonly list[Field] frames, final, results, record, actions
     cdef readonly Field alive, acting, in_episode, rewards, terminated, truncated, done

@@ -24,6 +24,7 @@ from vecenv.table.layout import (
     carve,
     size_bytes,
 )
+from vecenv.table.shelf import Shelf
 
 # One is shown and one is being written. Rows that were stepped apart may show different slots, and
 # the third gives them a common one to write to, so that their frames are consecutive again.
@@ -80,6 +81,7 @@ class Table:
         frames: By frame number. `alive`, `acting` and `in_episode` are among them.
         final, record: The last frame and the record of the row's latest finished episode.
         results: Of its latest step: `rewards`, `terminated`, `truncated` and `done`.
+        shelf: Has the values of the layout's shelved columns, or is `None`.
         targets: The number of each row's next frame. The caller chooses it.
         finished: The row's step has ended an episode, and `results`, `final` and `record` stand,
             whatever becomes of the game after that. The stepper sets it, and the caller clears it.
@@ -105,6 +107,7 @@ class Table:
             self.record
         )
         self.groups = [GroupFields(group, self.frames, self.actions) for group in layout.groups]
+        self.shelf = Shelf(layout) if layout.shelved_places else None
 
     def targets_of(self, rows: np.ndarray) -> np.ndarray:
         return pick(self.targets, rows)

@@ -58,6 +58,9 @@ class SharedGame:
 
     def attach(self, table: Table, said: Said, rules: Rules) -> None:
         self._table, self._said, self._rules = table, said, rules
+        if table.shelf is not None:
+            self._out, frame = allocate(self.game.spec, self._count, table.shelf.columns)
+            self._frame = [Field(getattr(column, "tickets", column)) for column in frame]
         own = slice(self._first, self._first + self._count)
         self._out = dataclasses.replace(
             self._out,

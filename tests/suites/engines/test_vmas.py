@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import vmas
+from tensors import assert_a_device_changes_nothing, on_each_device
 from vector_envs import SEEDS, assert_survives, command
 from vmas.scenarios.mpe import simple
 
@@ -273,3 +274,10 @@ def test_a_crash_and_a_hang_are_survived():
 def test_the_commands_work():
     assert command("run", "vmas:simple_tag", "--steps", 100, "--workers", 0)["episodes"] == 8
     assert not command("check", "vmas:simple", "--steps", 200)["findings"]
+
+
+@on_each_device
+@pytest.mark.parametrize("scenario", ["balance", "simple_tag"])
+def test_a_collector_with_a_device_gets_the_rollouts_that_a_worker_gives(scenario, device):
+    options = {"max_steps": 5, "device": device}
+    assert_a_device_changes_nothing(lambda n: make(scenario, options, workers=n), device, 12)

@@ -11,17 +11,30 @@ from typing import Any
 import numpy as np
 
 from vecenv.errors import ConfigError, FailureCode
+from vecenv.spec.arrays import is_tensor
 from vecenv.spec.conversion import SpaceMismatch, as_numbers, convert, describe_value
+from vecenv.spec.nested import to_array
+from vecenv.table.shelf import ShelfColumn
 
 
 def store(target: Any, rows: Any, agent: int | None, value: Any, what: str) -> None:
     """`array[rows, agent] = part` for each array of `target`, and the matching part of `value`.
 
-    `rows` is `slice(None)` or lists them. With `agent=None`, `value` fills whole rows.
+    `rows` is `slice(None)` or lists them. With `agent=None`, `value` fills whole rows. Its
+    arrays may be tensors.
     """
+    if type(target) is ShelfColumn:
+        shape = target.shape if type(rows) is slice else (len(rows), *target.shape[1:])
+        fits = str(getattr(value, "dtype", "")).removeprefix("torch.") == target.dtype.name
+        if not fits or value.shape != shape:
+            value = _fitted(to_array(value), shape, target.dtype, what)
+        target[rows] = value
+        return
     if type(target) is np.ndarray:
         view = target if agent is None else target[:, agent]
         shape = view.shape if type(rows) is slice else (len(rows), *view.shape[1:])
+        if is_tensor(value):
+            value = to_array(value)
         if type(value) is not np.ndarray or value.shape != shape or value.dtype != view.dtype:
             value = _fitted(value, shape, view.dtype, what)
         view[rows] = value
@@ -36,6 +49,12 @@ def store(target: Any, rows: Any, agent: int | None, value: Any, what: str) -> N
         raise misfit(f"{what} should have the entries {keys}, but is {got}")
     for key, part in zip(keys, parts, strict=True):
         store(target[key], rows, agent, part, f"{what}[{key!r}]")
+
+
+def store_some(target: Any, rows: Any, whole: Any, what: str) -> None:
+    """Store these rows of another library's array, which has one for every env."""
+    adopted = target.adopt(whole) if type(target) is ShelfColumn else np.asarray(whole)
+    store(target, rows, None, adopted[rows], what)
 
 
 def _fitted(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> np.ndarray:

@@ -6,7 +6,7 @@ import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from vecenv.values.copying import own_copy
 
@@ -25,16 +25,32 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from {', '.join(known[:20])}{more}" if known else "There are none."
 
 
-def in_one_worker(factory: WithOptions) -> WithOptions:
-    """Make one worker the default for this game, in place of one for each CPU."""
-    factory.wants_one_worker = True
+class Placing(NamedTuple):
+    """Where a game is best played, unless the caller says.
+
+    Attributes:
+        in_one_worker: Rather than in one for each CPU.
+        in_caller: Better still in the caller's process, if the settings allow that.
+        can_shelve: It writes its observations and states only through `store`, in whole rows.
+    """
+
+    in_one_worker: bool = False
+    in_caller: bool = False
+    can_shelve: bool = False
+
+
+def engine_on(
+    device_is_cpu: bool, factory: WithOptions, in_one_worker: bool = False
+) -> WithOptions:
+    """Each process on a GPU costs memory there, and only the caller's can hand tensors over."""
+    factory.placing = Placing(in_one_worker or not device_is_cpu, not device_is_cpu, True)
     return factory
 
 
 class WithOptions:
     """As `functools.partial`, but every game that it builds gets its own copy of the arguments."""
 
-    wants_one_worker = False
+    placing = Placing()
 
     def __init__(self, factory: Factory, /, *args: Any, **kwargs: Any) -> None:
         self._factory, self._args, self._kwargs = factory, args, kwargs

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vecenv.games.batched.storing import store
+from vecenv.games.batched.storing import store_some
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.jax.rules import Rules, View
 from vecenv.spec.game import BatchArrays, BatchedGame, Infos
@@ -51,7 +51,7 @@ class JaxGame(BatchedGame):
         self._restock = _compiled(self._restock_one, *held)
         self._step = _compiled(self._step_one, *held, self._actions)
         self._worlds, self._spares, view = self._restock(*held)
-        self._spare_view = _to_numpy(view)
+        self._spare_view = _fetched(view)[0]
 
     def attach(self, out: BatchArrays) -> None:
         self._out = out
@@ -68,7 +68,7 @@ class JaxGame(BatchedGame):
                 self._has_spare[rows[position]] = False
         if not self._has_spare[rows].all():
             self._worlds, self._spares, view = self._restock(self._worlds, self._spares, tickets)
-            self._spare_view = _to_numpy(view)
+            self._spare_view = _fetched(view)[0]
             self._has_spare[:], tickets[:, _SWAPS] = True, False
         self._show(self._spare_view, self._index(rows))
         self._has_spare[rows], tickets[rows, _SWAPS] = False, True
@@ -81,7 +81,7 @@ class JaxGame(BatchedGame):
         tickets[:, _PLAYS] = False
         tickets[index, _PLAYS] = True
         self._worlds, shown = self._step(self._worlds, self._spares, tickets, self._actions)
-        view, result = _to_numpy(shown)
+        view, result = _fetched(*shown)
         tickets[index, _STEPS] += 1
         tickets[:, _SWAPS] = False
         self._show(view, index)
@@ -99,9 +99,9 @@ class JaxGame(BatchedGame):
         for name, targets, arrays in zip(View._fields, self._view, view, strict=True):
             if isinstance(arrays, list):
                 for target, array in zip(targets, arrays, strict=True):
-                    store(target, index, None, array[index], name)
+                    store_some(target, index, array, name)
             elif arrays is not None:
-                store(targets, index, None, arrays[index], name)
+                store_some(targets, index, arrays, name)
 
     def _restock_one(self, world: Any, spare: Any, ticket: Any) -> tuple[Any, Any, View]:
         begun, view = self._rules.begin(_key(ticket, 2 * ticket[_RESETS]))
@@ -152,6 +152,11 @@ def _compiled(function: Any, *arguments: Any) -> Any:
     return jax.jit(jax.vmap(function), donate_argnums=0).lower(*arguments).compile()
 
 
-def _to_numpy(outputs: Any) -> Any:
-    """Wait for a call's outputs, as numpy arrays. Until then it may still read its arguments."""
-    return jax.tree.map(np.asarray, outputs)
+def _fetched(view: View, result: Any = None) -> tuple[View, Any]:
+    """Wait for a call's outputs, since until then it may still read its arguments.
+
+    All become numpy arrays but the observations and the state, which may stay on their device.
+    """
+    rest, result = jax.device_get((view._replace(obs=None, state=None), result))
+    obs, state = jax.block_until_ready((view.obs, view.state))
+    return rest._replace(obs=obs, state=state), result

@@ -38,6 +38,12 @@ def pin(memory: np.ndarray, device: Any) -> Callable[[], None]:
     return (lambda: None) if code else unpin
 
 
+def staging(size: int, device: Any) -> Any:
+    """Bytes to copy to `device` from. torch itself keeps pinned ones until that is done."""
+    torch = sys.modules["torch"]
+    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
+
+
 def mark(device: Any) -> Callable[[], None]:
     """Gives a function that waits for all that the device's current stream has been given."""
     event = sys.modules["torch"].cuda.current_stream(device).record_event()
