@@ -151,13 +151,13 @@ def make(
     settings = _checked(len(entries), given)
     builders = _builders(entries, transforms, _is_list(game_kwargs) or settings.pad)
     order = _order(game, entries, transforms, seed, settings, given)
-    placing = builders[0].placing
-    # These two look at every value in the table.
-    can_shelve = placing.can_shelve and not (settings.journal or settings.check_finite)
-    if workers is None and sys.platform != "win32" and placing.in_one_worker:
-        workers = 0 if placing.in_caller and can_shelve and not _needs_workers(settings) else 1
+    # A journal and the check of numbers read every value in the table.
+    can_shelve = builders[0].can_shelve and not (settings.journal or settings.check_finite)
+    can_shelve &= backend == "local" and len(set(builders)) == 1
+    if workers is None and sys.platform != "win32" and builders[0].wants_one_worker:
+        workers = 0 if can_shelve and not _needs_workers(settings) else 1
     workers = _workers(workers, settings)
-    if can_shelve and workers == 0 and backend == "local" and len(set(builders)) == 1:
+    if can_shelve and workers == 0:
         order = order._replace(is_shelved=True)
     by_row = {row: builders[settings.env_of(row)] for row in range(settings.num_rows)}
     choice("start_method", start_method, ("spawn", "forkserver", "fork"))

@@ -157,7 +157,7 @@ class Session:
             built = [GameBuilder(names.resolve(message.game, each), (), alone) for each in kwargs]
         except (TypeError, ValueError) as error:
             raise ConfigError(str(error)) from error
-        if not message.workers and built[0].placing.in_one_worker:
+        if not message.workers and built[0].wants_one_worker:
             workers = 1
         if message.heartbeat_s > 0:
             self._heartbeat_s = max(message.heartbeat_s, _SHORTEST_PERIOD_S)

@@ -8,12 +8,19 @@ import torch
 from seen import FIELDS, GROUP_FIELDS, ROLLOUT_FIELDS, contents, rollout_contents
 
 import vecenv
+from vecenv.games.common.naming import placed
 from vecenv.rollout import Collector
+from vecenv.runner.runner import engine_of
 from vecenv.spec.nested import map_arrays
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 _NOT_TENSORS = ("env_ids", "infos", "reset_infos", "episodes")
+
+
+def shelve_on_any_device(monkeypatch, module):
+    """Make the engine of this module keep its frames on the CPU as it does on a GPU."""
+    monkeypatch.setattr(module, "placed", lambda factory, *_, **__: placed(factory, on_gpu=True))
 
 
 def arrays(value, device):
@@ -44,6 +51,7 @@ def assert_a_device_changes_nothing(make, device, steps, **way):
     runs = []
     for workers, chosen in ((1, None), (0, device)):
         with make(workers) as envs:
+            assert bool(engine_of(envs).layout.shelved_places) == (workers == 0)
             collector = Collector(envs, envs.sample_actions, device=chosen, **way)
             rollouts = [collector.collect(steps), collector.collect(3)]
             after = contents(envs.step(envs.sample_actions(envs.observe())))

@@ -1,4 +1,4 @@
-"""An engine in the caller's process shelves its frames, and nobody can tell."""
+"""An engine on a GPU shelves its frames, and nobody can tell."""
 
 import json
 
@@ -9,7 +9,7 @@ from seen import contents
 
 import vecenv
 from vecenv.games.batched.storing import store
-from vecenv.games.common.naming import WithOptions, engine_on
+from vecenv.games.common.naming import WithOptions, placed
 from vecenv.games.registry import names
 from vecenv.runner.runner import engine_of
 
@@ -50,7 +50,7 @@ class Engine(vecenv.BatchedGame):
 @pytest.fixture(autouse=True)
 def _named(monkeypatch):
     def resolve(name, kwargs):
-        return engine_on(name == "on:cpu", WithOptions(Engine, **kwargs))
+        return placed(WithOptions(Engine, **kwargs), on_gpu=True)
 
     monkeypatch.setattr(names, "resolve", resolve)
 
@@ -63,11 +63,11 @@ def is_shelved(envs):
 @pytest.mark.parametrize("mode", ["same_step", "next_step", "disabled"])
 def test_batches_are_those_of_the_same_game_without_a_shelf(mode, settings):
     runs = []
-    for game in ("on:cpu", Engine):
+    for game in ("on:gpu", Engine):
         rng, seen = np.random.default_rng(0), []
         given = {"workers": 0, "seed": 0, "autoreset": mode, "game_kwargs": {"fails_at": 9}}
         with vecenv.make(game, 4, **given, **settings) as envs:
-            assert is_shelved(envs) == (game == "on:cpu")
+            assert is_shelved(envs) == (game == "on:gpu")
             envs.reset()
             for _ in range(60):
                 some = rng.permutation(4)[: rng.integers(1, 5)]
@@ -81,7 +81,7 @@ def test_batches_are_those_of_the_same_game_without_a_shelf(mode, settings):
 
 
 def test_a_checkpoint_passes_between_runners_with_and_without_a_shelf():
-    with vecenv.make("on:cpu", 2, workers=0) as own, vecenv.make("on:cpu", 2, workers=1) as other:
+    with vecenv.make("on:gpu", 2, workers=0) as own, vecenv.make("on:gpu", 2, workers=1) as other:
         own.reset()
         first = other.load_state_dict(json.loads(json.dumps(own.state_dict())))
         assert contents(first) == contents(own.load_state_dict(other.state_dict()))

@@ -15,7 +15,7 @@ import numpy as np
 from vecenv.arguments import optional, require_int
 from vecenv.errors import ConfigError, MissingPackageError, pip_install, require
 from vecenv.games.batched.storing import store
-from vecenv.games.common.naming import Factory, WithOptions, engine_on, suggest
+from vecenv.games.common.naming import Factory, WithOptions, placed, suggest
 from vecenv.games.common.options import refuse_reset_options
 from vecenv.games.common.seeding import first_seed
 from vecenv.games.registry.names import load
@@ -61,7 +61,7 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
         options["max_steps"] = optional(require_int, "max_steps", options["max_steps"])
     # A worker's envs share a random stream, so their episodes would depend on the number of CPUs.
     on_cpu = str(options.get("device", "cpu")).startswith("cpu")
-    return engine_on(on_cpu, WithOptions(VmasGame, game_id, options), in_one_worker=True)
+    return placed(WithOptions(VmasGame, game_id, options), not on_cpu, in_one_worker=True)
 
 
 class VmasGame(BatchedGame):

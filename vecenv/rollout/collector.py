@@ -22,9 +22,10 @@ from vecenv.rollout.policy_calls import (
 from vecenv.rollout.recycler import Recycler
 from vecenv.rollout.rollout import Rollout
 from vecenv.rollout.storage import Storage
-from vecenv.runner.batch import Batch, concatenated, parts_of, taken
+from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.engine import Engine
 from vecenv.runner.runner import Runner
+from vecenv.runner.splicing import concatenated, taken
 from vecenv.runner.states import ENDED, NO_EPISODE, SAME_STEP
 from vecenv.spec.nested import map_arrays
 

@@ -23,9 +23,10 @@ from vecenv.rollout.policy_calls import (
     converted,
     tell_of_resets,
 )
-from vecenv.runner.batch import Batch, concatenated, parts_of, taken
+from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.engine import Engine
 from vecenv.runner.runner import Runner
+from vecenv.runner.splicing import concatenated, taken
 from vecenv.runner.states import SAME_STEP
 from vecenv.spec.nested import at
 from vecenv.spec.seeding import Seed

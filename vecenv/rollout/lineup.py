@@ -11,9 +11,10 @@ import numpy as np
 from vecenv.errors import ActionError, ConfigError
 from vecenv.rollout.policy_calls import Policy, ask, check_policies
 from vecenv.runner.actions import are_by_group
-from vecenv.runner.batch import Batch, parts_of, taken
+from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.engine import EnvIds
 from vecenv.runner.runner import Runner, engine_of
+from vecenv.runner.splicing import taken
 from vecenv.spec.arrays import like, spread
 from vecenv.spec.conversion import changed_by_cast
 from vecenv.spec.groups import Spec

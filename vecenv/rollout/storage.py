@@ -11,8 +11,8 @@ import numpy as np
 from vecenv.errors import ConfigError
 from vecenv.rollout.rollout import Later, Rollout
 from vecenv.rollout.writers import ArrayWriter, At
-from vecenv.runner.batch import FieldReader, Parts
 from vecenv.runner.link import Packed, originals
+from vecenv.runner.parts import FieldReader, Parts
 from vecenv.spec import nested
 from vecenv.spec.arrays import blank_like, is_tensor, joined, like, spread
 from vecenv.spec.nested import arrays_in, map_arrays

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.errors import ActionError
-from vecenv.runner.batch import FieldReader
+from vecenv.runner.parts import FieldReader
 from vecenv.spec.groups import GroupSpec
 from vecenv.spec.nested import to_array
 from vecenv.spec.padding import corner

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vecenv.runner.link import Link, originals
-from vecenv.runner.padding import Padding
-from vecenv.spec.arrays import blank_like, joined, rows_at, spread
+from vecenv.runner.parts import Parts
+from vecenv.spec.arrays import blank_like, spread
 from vecenv.spec.groups import GroupSpec, only_group
 from vecenv.spec.nested import arrays_in, map_arrays
-from vecenv.spec.spaces import nest, nester
-from vecenv.table import episodes
-from vecenv.table.episodes import Episode, Episodes
-from vecenv.table.layout import ACTING, ALIVE, Frame, Layout
-from vecenv.worker.commands import NO_ROWS, InfoRows, infos_by_row
+from vecenv.table.episodes import Episode
+from vecenv.table.layout import ACTING, ALIVE, Frame
+from vecenv.worker.commands import infos_by_row
 
 if TYPE_CHECKING:
     from functools import cached_property
@@ -37,79 +34,6 @@ else:
                 return self
             value = batch.__dict__[self._name] = self._compute(batch)
             return value
-
-
-class FieldReader:
-    """Finds the caller's fields in a frame."""
-
-    def __init__(self, layout: Layout, pad: bool) -> None:
-        self.layout = layout
-        stored = [group.spec for group in layout.groups]
-        self.padding = Padding(stored, layout.game) if pad and len(stored) > 1 else None
-        shown = stored if self.padding is None else [self.padding.group]
-        self.groups = {group.name: group for group in shown}
-        self._places = {g.spec.name: (g.obs, g.avail, g.masks) for g in layout.groups}
-        self._state_places = layout.state
-        self._nest_obs = {group.name: nester(group.observation_space) for group in shown}
-        state = layout.game.state_space
-        self._nest_state = None if state is None else nester(state)
-        # The one group's name, if its fields are in a frame as they are.
-        self.plain = stored[0].name if len(stored) == 1 else None
-
-    def obs(self, frame: Frame, name: str) -> Any:
-        if self.padding is None:
-            arrays = frame[self._places[name][0]]
-        else:
-            arrays = self.padding.merge_observations([frame[g.obs] for g in self.layout.groups])
-        return self._nest_obs[name](arrays)
-
-    def avail(self, frame: Frame, name: str) -> Any:
-        index = self._places[name][1] if self.padding is None else self.layout.groups[0].avail
-        if index is None:
-            return None
-        return frame[index] if self.padding is None else self.masks(frame, name)
-
-    def masks(self, frame: Frame, name: str) -> Any:
-        if self.padding is None:
-            arrays = _found(frame, self._places[name][2])
-        else:
-            arrays = self.padding.merge_masks([_found(frame, g.masks) for g in self.layout.groups])
-        return nest(self.groups[name].action_space, arrays)
-
-    def state(self, frame: Frame) -> Any:
-        return None if self._nest_state is None else self._nest_state(frame[self._state_places])
-
-
-def _found(frame: Frame, places: Sequence[int | None]) -> list[Any]:
-    return [None if place is None else frame[place] for place in places]
-
-
-class Parts(NamedTuple):
-    """What a batch is made of.
-
-    Attributes:
-        frame, results: The layout's columns, and after the results `faulted`.
-        ended, recorded: The places of the rows that have a last frame, and one of the `episodes`.
-        last_frames: With a row for each of `ended`, or else a block's, with one for each env.
-        infos, reset_infos: By env. They may tell of others too.
-    """
-
-    reader: FieldReader
-    envs: np.ndarray
-    frame: Frame
-    results: list[np.ndarray]
-    ended: np.ndarray = NO_ROWS
-    last_frames: Frame | None = None
-    recorded: np.ndarray = NO_ROWS
-    episodes: Episodes | None = None
-    infos: Sequence[InfoRows] = ()
-    reset_infos: Sequence[InfoRows] = ()
-
-    def ended_frames(self) -> Frame:
-        """A row for each of `ended`, in memory that is no block's. Empty if there are none."""
-        if self.last_frames is None or len(self.last_frames[ALIVE]) < len(self.envs):
-            return self.last_frames or []
-        return [rows_at(array, self.ended) for array in self.last_frames]
 
 
 class Batch:
@@ -373,61 +297,3 @@ class GroupBatch:
 
 def parts_of(batch: Batch) -> Parts:
     return batch._parts
-
-
-def taken(batch: Batch, rows: Any) -> Batch:
-    """A copy of the rows that a mask or a list of places picks."""
-    parts = parts_of(batch)
-    rows = np.arange(len(batch))[rows]
-
-    def among(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The new places of those that are picked, and which of `places` they are."""
-        which = np.full(len(batch), -1)
-        which[places] = np.arange(len(places))
-        found = (which[rows] >= 0).nonzero()[0]
-        return found, which[rows[found]]
-
-    if parts.last_frames is not None:
-        ended, chosen = among(parts.ended)
-        parts = parts._replace(ended=ended, last_frames=[a[chosen] for a in parts.ended_frames()])
-    frame, results = ([array[rows] for array in each] for each in (parts.frame, parts.results))
-    parts = parts._replace(envs=parts.envs[rows], frame=frame, results=results)
-    if parts.episodes is not None:
-        recorded, chosen = among(parts.recorded)
-        parts = parts._replace(recorded=recorded, episodes=parts.episodes.take(chosen))
-    return Batch(parts)
-
-
-def concatenated(batches: Sequence[Batch]) -> Batch:
-    """One batch with the rows of all, in order of env."""
-    every = [parts._replace(last_frames=parts.ended_frames()) for parts in map(parts_of, batches)]
-    starts = np.cumsum([0, *map(len, batches)])
-
-    def columns(name: str) -> Any:
-        lists = filter(None, [getattr(parts, name) for parts in every])
-        return list(map(joined, zip(*lists, strict=True))) or None
-
-    def places(name: str) -> np.ndarray:
-        return np.concatenate(
-            [getattr(parts, name) + at for parts, at in zip(every, starts, strict=False)]
-        )
-
-    def infos(name: str) -> list[InfoRows]:
-        having = [parts for parts in every if getattr(parts, name)]
-        pairs = [(parts.envs.tolist(), infos_by_row(getattr(parts, name))) for parts in having]
-        return [(envs, list(map(by_env.get, envs))) for envs, by_env in pairs]
-
-    finished = [parts.episodes for parts in every if parts.episodes is not None]
-    whole = Parts(
-        every[0].reader,
-        np.concatenate([parts.envs for parts in every]),
-        columns("frame"),
-        columns("results"),
-        places("ended"),
-        columns("last_frames"),
-        places("recorded"),
-        episodes.concatenated(finished) if finished else None,
-        infos("infos"),
-        infos("reset_infos"),
-    )
-    return taken(Batch(whole), whole.envs.argsort())

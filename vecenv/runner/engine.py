@@ -18,11 +18,12 @@ from vecenv.arguments import mapping, number, require_int
 from vecenv.errors import ConfigError, GameError, NotSteppingError
 from vecenv.hosts import Host
 from vecenv.runner.actions import ActionSplitter
-from vecenv.runner.batch import Batch, FieldReader, parts_of
+from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.envs import MODES, Envs
 from vecenv.runner.guard import Guard
 from vecenv.runner.journal import Journal
 from vecenv.runner.objects import ObjectTable
+from vecenv.runner.parts import FieldReader
 from vecenv.runner.presenter import Presenter
 from vecenv.runner.replay import Replayer
 from vecenv.runner.sampling import ActionSampler

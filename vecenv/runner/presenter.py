@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.runner.batch import Batch, FieldReader, Parts, concatenated, parts_of, taken
+from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.envs import Envs
 from vecenv.runner.objects import ObjectTable
+from vecenv.runner.parts import FieldReader, Parts
+from vecenv.runner.splicing import concatenated, taken
 from vecenv.runner.states import IDLE, RUNNING
 from vecenv.table.blocks import NO_BLOCK, Blocks
 from vecenv.table.field import Field, build, is_run, take_rows

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.runner.batch import FieldReader
+from vecenv.runner.parts import FieldReader
 from vecenv.spec.masks import branch_offsets, branch_sizes
 from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import Leaf, choices, nester

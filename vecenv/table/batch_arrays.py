@@ -77,6 +77,17 @@ def info_at(infos: Infos, position: int) -> Any:
     return info
 
 
+def plain_columns(infos: Infos, keys: Sequence[str]) -> dict[str, list[float]] | None:
+    """What a dict of arrays has under these keys, if that is one number for every row in each."""
+    if type(infos) is not dict:
+        return None
+    for key in keys:
+        is_column = type(column := infos.get(key)) is np.ndarray and column.ndim == 1
+        if not is_column or infos[key].dtype.kind not in "biuf" or f"_{key}" in infos:
+            return None
+    return {key: infos[key].astype(float).tolist() for key in keys}
+
+
 def infos_at(infos: Any, positions: np.ndarray) -> Any:
     """Those of some rows, in the same form."""
     if infos is None:

@@ -1,7 +1,7 @@
-"""Keeps the observations and states of an engine in the caller's process where they are made.
+"""Keeps the observations and states of an engine on a GPU there, in the caller's process.
 
 The table then has only a *ticket* for each: which of its row's latest few it is, or 0 for zeros. So
-they are hidden and kept by the same rules as any number, and never need to leave a GPU.
+they are hidden and kept by the same rules as any number, and never need to visit the CPU.
 """
 
 from __future__ import annotations

@@ -9,8 +9,9 @@ cdef class InfoReader:
     cdef Table _table
     cdef object _monitor, _family, _agents
     cdef tuple _names
+    cdef list _last_keys
     cdef dict _sums
     @cython.locals(figures=dict, value=object)
-    cdef _judge(self, Py_ssize_t row, info)
+    cdef _judge(self, Py_ssize_t row, info, dict columns, Py_ssize_t at)
     @cython.locals(score=object)
     cdef _outcome(self, Py_ssize_t row, info, dict figures)

@@ -12,7 +12,7 @@ from vecenv.errors import FailureCode
 from vecenv.spec.family import Outcome
 from vecenv.spec.figures import is_mapping, read_figure
 from vecenv.spec.game import Infos
-from vecenv.table.batch_arrays import info_at, infos_at
+from vecenv.table.batch_arrays import info_at, infos_at, plain_columns
 from vecenv.table.episodes import OUTCOMES
 from vecenv.table.field import Flat
 from vecenv.table.table import Table
@@ -31,6 +31,9 @@ class InfoReader:
         self._family: Any = table.layout.family
         self._agents, self._names = table.layout.game.agents, table.layout.figures
         self.has_sums = self._family is not None and bool(self._family.summed)
+        # Those that the last step's info decides.
+        keys = () if self._family is None else (*self._family.last, self._family.outcome)
+        self._last_keys = [key for key in keys if key and key not in self._family.summed]
         self._sums: dict[int, dict[str, float]] = {}
 
     def forget_sums(self, rows: np.ndarray) -> None:
@@ -50,17 +53,20 @@ class InfoReader:
 
     def judge(self, rows: np.ndarray, infos: Infos) -> None:
         """Complete the records of ended episodes with their outcomes and figures."""
-        chosen = Flat.i64(rows)
+        chosen, columns = Flat.i64(rows), plain_columns(infos, self._last_keys)
         for place in range(len(rows)):
             try:
-                self._judge(chosen[place], info_at(infos, place))
+                info = info_at(infos, place) if columns is None else None
+                self._judge(chosen[place], info, columns, place)
             except Exception as error:
                 self._fail(chosen[place], error)
 
-    def _judge(self, row: int, info: Any) -> None:
-        table, figures = self._table, dict(self._sums.get(row, ()))
-        for key in self._family.last:
-            if (value := read_figure(info, key)) is not None:
+    def _judge(self, row: int, info: Any, columns: Any, at: int) -> None:
+        """The figures are in `info`, or else at place `at` of `columns`."""
+        table, figures = self._table, dict(self._sums[row]) if row in self._sums else {}
+        for key in self._family.last if columns is None else self._last_keys:
+            value = read_figure(info, key) if columns is None else columns[key][at]
+            if value is not None:
                 figures[key] = value
         table.outcomes.longs_at(row)[0] = self._outcome(row, info, figures)
         for place in range(len(self._names)):

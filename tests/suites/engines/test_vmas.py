@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import vmas
-from tensors import assert_a_device_changes_nothing, on_each_device
+from tensors import assert_a_device_changes_nothing, on_each_device, shelve_on_any_device
 from vector_envs import SEEDS, assert_survives, command
 from vmas.scenarios.mpe import simple
 
@@ -278,6 +278,7 @@ def test_the_commands_work():
 
 @on_each_device
 @pytest.mark.parametrize("scenario", ["balance", "simple_tag"])
-def test_a_collector_with_a_device_gets_the_rollouts_that_a_worker_gives(scenario, device):
+def test_shelved_frames_give_the_rollouts_that_a_worker_gives(scenario, device, monkeypatch):
+    shelve_on_any_device(monkeypatch, vecenv.games.vmas)
     options = {"max_steps": 5, "device": device}
     assert_a_device_changes_nothing(lambda n: make(scenario, options, workers=n), device, 12)

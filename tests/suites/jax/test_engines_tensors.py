@@ -2,13 +2,19 @@
 
 import jax
 import pytest
-from tensors import assert_a_device_changes_nothing, on_each_device
+from tensors import assert_a_device_changes_nothing, on_each_device, shelve_on_any_device
 
 import vecenv
+from vecenv.games.jax import launch
 from vecenv.rollout import Collector
 from vecenv.table import shelf
 
 pytestmark = on_each_device
+
+
+@pytest.fixture(autouse=True)
+def _shelved(monkeypatch):
+    shelve_on_any_device(monkeypatch, launch)
 
 
 def options(device, **more):

@@ -6,7 +6,7 @@ import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from vecenv.values.copying import own_copy
 
@@ -25,32 +25,20 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from {', '.join(known[:20])}{more}" if known else "There are none."
 
 
-class Placing(NamedTuple):
-    """Where a game is best played, unless the caller says.
+def placed(factory: WithOptions, on_gpu: bool, in_one_worker: bool = False) -> WithOptions:
+    """Say where the game is best played. Each process on a GPU costs memory there.
 
-    Attributes:
-        in_one_worker: Rather than in one for each CPU.
-        in_caller: Better still in the caller's process, if the settings allow that.
-        can_shelve: It writes its observations and states only through `store`, in whole rows.
+    A game that is `on_gpu` must write its observations and states through `store`, in whole rows,
+    so that they can be shelved.
     """
-
-    in_one_worker: bool = False
-    in_caller: bool = False
-    can_shelve: bool = False
-
-
-def engine_on(
-    device_is_cpu: bool, factory: WithOptions, in_one_worker: bool = False
-) -> WithOptions:
-    """Each process on a GPU costs memory there, and only the caller's can hand tensors over."""
-    factory.placing = Placing(in_one_worker or not device_is_cpu, not device_is_cpu, True)
+    factory.is_on_gpu, factory.wants_one_worker = on_gpu, on_gpu or in_one_worker
     return factory
 
 
 class WithOptions:
     """As `functools.partial`, but every game that it builds gets its own copy of the arguments."""
 
-    placing = Placing()
+    is_on_gpu = wants_one_worker = False
 
     def __init__(self, factory: Factory, /, *args: Any, **kwargs: Any) -> None:
         self._factory, self._args, self._kwargs = factory, args, kwargs

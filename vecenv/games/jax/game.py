@@ -157,6 +157,8 @@ def _fetched(view: View, result: Any = None) -> tuple[View, Any]:
 
     All become numpy arrays but the observations and the state, which may stay on their device.
     """
-    rest, result = jax.device_get((view._replace(obs=None, state=None), result))
-    obs, state = jax.block_until_ready((view.obs, view.state))
-    return rest._replace(obs=obs, state=state), result
+    view.obs[0].block_until_ready()
+    masks, alive, acting, result = jax.tree.map(
+        np.asarray, (view.masks, view.alive, view.acting, result)
+    )
+    return View(view.obs, masks, view.state, alive, acting), result

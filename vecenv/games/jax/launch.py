@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from vecenv.errors import ConfigError, MissingPackageError, pip_install, require
-from vecenv.games.common.naming import Factory, WithOptions, engine_on
+from vecenv.games.common.naming import Factory, WithOptions, placed
 from vecenv.spec.game import BatchedGame
 from vecenv.supervisor.env_context import NO_PREALLOCATION, in_worker
 
@@ -36,7 +36,7 @@ def factory(package: str, device: Any, *arguments: Any) -> Factory:
         raise MissingPackageError(f"{package} is not installed; {_remedy(package)}")
     build = WithOptions(_build, package, device, arguments)
     on_cpu = (device or os.getenv("JAX_PLATFORMS", "cpu")).startswith("cpu")
-    return engine_on(on_cpu, build)
+    return placed(build, on_gpu=not on_cpu)
 
 
 def _remedy(package: str) -> str:

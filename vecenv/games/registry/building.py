@@ -15,7 +15,7 @@ from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
 from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.introspection import close_env
-from vecenv.games.common.naming import Placing, WithOptions
+from vecenv.games.common.naming import WithOptions
 from vecenv.games.common.seeding import building_seed, reach_smacv2, wants_every_seed
 from vecenv.spec.abilities import takes_any_rows
 from vecenv.spec.game import BatchedGame, Game, GameSpec
@@ -53,9 +53,9 @@ class GameBuilder:
         self._factory = factory
         self._transforms = transforms
         self._alone = alone
-        self.placing = factory.placing if isinstance(factory, WithOptions) else Placing()
-        if transforms or alone:
-            self.placing = self.placing._replace(in_caller=False, can_shelve=False)
+        self.wants_one_worker = isinstance(factory, WithOptions) and factory.wants_one_worker
+        is_bare = not (transforms or alone)
+        self.can_shelve = isinstance(factory, WithOptions) and factory.is_on_gpu and is_bare
 
     def __call__(self, seed: int) -> Game | BatchedGame:
         if (start_over := after_imports.get()) is not None:
