@@ -32,8 +32,9 @@ class InfoReader:
         self._agents, self._names = table.layout.game.agents, table.layout.figures
         self.has_sums = self._family is not None and bool(self._family.summed)
         # Those that the last step's info decides.
-        keys = () if self._family is None else (*self._family.last, self._family.outcome)
-        self._last_keys = [key for key in keys if key and key not in self._family.summed]
+        family = self._family
+        keys = () if family is None else (*family.last, family.outcome)
+        self._last_keys = [key for key in keys if key and key not in family.summed]
         self._sums: dict[int, dict[str, float]] = {}
 
     def forget_sums(self, rows: np.ndarray) -> None:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from doc_examples import run_page
 from tensors import needs_gpu
 
 import vecenv
@@ -74,6 +75,11 @@ def test_nothing_stays_pinned_across_a_fork(stand_in):
         os.waitpid(child, 0)
         assert not stand_in.pinned
         assert np.array_equal(kept.to("cpu").obs, kept.obs)
+
+
+def test_the_guide_runs():
+    names = run_page("guide/gpu.md")
+    assert names["loss"].requires_grad and torch.is_tensor(names["batch"].obs)
 
 
 @needs_gpu
