@@ -69,6 +69,7 @@ class Session:
         self._processes_wanted = False
         self._heartbeat_s = 0.0
         self._view_size = 0
+        self._is_packed = False
         self._tags: dict[int, str | None] = {}
         self._logs = LogRelay()
 
@@ -161,7 +162,7 @@ class Session:
             workers = 1
         if message.heartbeat_s > 0:
             self._heartbeat_s = max(message.heartbeat_s, _SHORTEST_PERIOD_S)
-        self.game, self.num_envs = message.game, count
+        self.game, self.num_envs, self._is_packed = message.game, count, message.packed
         self._totals = self._totals_by_game[message.game]
         builders = {env: built[env % len(built)] for env in range(count)}
         self.host = FarSide(self._settings, builders, workers, limits.max_workers)
@@ -199,7 +200,7 @@ class Session:
                 self._count(answer, host)
                 if answer.columns is not None:
                     self._view_size = len(answer.columns.view)
-                yield codec.write_answer(answer, self._view_size)
+                yield codec.write_answer(answer, self._view_size, self._is_packed)
                 quiet_since = time.monotonic()
             if self._processes_wanted:
                 self._processes_wanted = False

@@ -47,7 +47,9 @@ class GameTotals:
             if family is not None and recorder.by_env.family is None:
                 recorder.choose_family(family)
             if (episodes := answer.episodes) is not None:
-                own = [self._use_tag(tags.get(env)) for env in episodes.envs.tolist()]
+                given = list(map(tags.get, episodes.envs.tolist()))
+                used = {tag: self._use_tag(tag) for tag in dict.fromkeys(given)}
+                own = list(map(used.get, given))
                 if not judged_by_it or family != recorder.by_env.family:
                     episodes = _unjudged(episodes, len(recorder.by_env.names))
                 recorder.add_episodes(

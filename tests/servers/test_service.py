@@ -81,6 +81,59 @@ def test_a_client_needs_only_the_proto(server, generated):
     assert expected and sorted(printed.splitlines()) == sorted(expected)
 
 
+def test_packed_answers_say_what_plain_ones_do(server):
+    def answers(packed):
+        outbox, ids = queue.SimpleQueue(), {"env_ids": [0, 1, 2]}
+        with grpc.insecure_channel(server.address) as channel:
+            play = SCHEMA.stub("Runner", channel)["Play"]
+            call = play(iter(outbox.get, None), timeout=60, metadata=server.metadata)
+
+            def ask(**request):
+                outbox.put(SCHEMA["Request"](**request))
+                return next(call).answer
+
+            ask(open={"game": BATTLE, "num_envs": 3, "workers": 2, "packed": packed})
+            ask(start={**ids, "seeds": [0, 1, 2]})
+            found = [ask(reset={**ids, "seeds": [0, 1, 2]})]
+            masks = [column.name.startswith("avail") for column in found[0].layout.view].index(True)
+            shape = (3, *found[0].layout.view[masks].shape)
+            for _ in range(100):
+                actions = np.ndarray(shape, bool, found[-1].view[masks]).argmax(-1)
+                found.append(ask(step={**ids, "actions": [actions.tobytes()]}))
+            outbox.put(None)
+            list(call)
+        return found
+
+    pairs = list(zip(answers(False), answers(True), strict=True))
+    assert any(each.figures and each.outcome for plain, _ in pairs for each in plain.episodes)
+    for plain, packed in pairs:
+        assert plain.view == packed.view and not (plain.packed_env_ids or packed.episodes)
+        assert np.frombuffer(packed.packed_env_ids, "<u4").tolist() == plain.env_ids
+        assert np.frombuffer(packed.packed_shown, "<u4").tolist() == plain.shown
+        columns, names = packed.packed_episodes, packed.packed_episodes.figure_names
+        assert np.frombuffer(columns.env_ids, "<u4").tolist() == [e.env_id for e in plain.episodes]
+        for at, each in enumerate(plain.episodes):
+            returns = np.frombuffer(columns.returns, "<f8").reshape(len(plain.episodes), -1)[at]
+            figures = np.frombuffer(columns.figures, "<f8").reshape(-1, len(names))[at]
+            reported = np.frombuffer(columns.reported, "|b1").reshape(-1, len(names))[at]
+            assert np.frombuffer(columns.lengths, "<i8")[at] == each.length
+            assert np.frombuffer(columns.players, "<u4")[at] == (each.players or len(returns))
+            assert ["", "win", "loss", "draw"][columns.outcomes[at]] == each.outcome
+            assert returns.tolist() == each.returns and figures[reported].tolist() == each.figures
+            assert np.array(names)[reported].tolist() == each.figure_names
+
+
+def test_thousands_of_envs_give_the_local_values():
+    game, settings = "mpe:simple_tag", {"workers": 2, "seed": 0, "game_kwargs": {"max_cycles": 3}}
+    with (
+        Server(game) as server,
+        vecenv.connect(server.address, game, 4001, **settings) as remote,
+        vecenv.make(game, 4001, **settings) as local,
+    ):
+        assert_same(list(map(contents, play(remote, 7))), list(map(contents, play(local, 7))))
+        assert server.status()["games"][game]["stats"]["episodes"] == 2 * 4001
+
+
 def test_connect_has_the_settings_of_make(server):
     _, *parameters = inspect.signature(vecenv.make).parameters.values()
     defaults = {each.name: each.default for each in parameters}
@@ -233,6 +286,10 @@ START = {"start": {"env_ids": [0], "seeds": [0]}}
 RESET = {"reset": {"env_ids": [0]}}
 
 
+def packed_step(*envs):
+    return {"step": {"packed_env_ids": np.array(envs, "<u4").tobytes(), "actions": [bytes(16)]}}
+
+
 def step(*actions, envs=(0,)):
     return {"step": {"env_ids": envs, "actions": [np.array(actions, np.int64).tobytes()]}}
 
@@ -256,6 +313,9 @@ def step(*actions, envs=(0,)):
         ([OPEN, START, step(0)], "reset it first"),
         ([OPEN, START, RESET, step(0, 0)], "has 16 bytes"),
         ([OPEN, START, RESET, step(-1)], "outside Discrete"),
+        ([OPEN, START, RESET, packed_step(0, 0)], "ascending"),
+        ([OPEN, START, RESET, packed_step(0, 2**32 - 1)], "not empty and below 2"),
+        ([OPEN, START, RESET, packed_step(0, 1)], "env 1 has no game"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

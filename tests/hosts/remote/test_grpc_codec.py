@@ -3,6 +3,7 @@
 VECENV_FUZZ_CASES=200000 makes the fuzz longer.
 """
 
+import itertools
 import json
 import os
 import pickle
@@ -20,7 +21,7 @@ from service_games import SAMPLE
 import vecenv
 from vecenv.errors import Failure, FailureKind, Phase
 from vecenv.hosts.remote import protocol
-from vecenv.hosts.remote.grpc import codec, values
+from vecenv.hosts.remote.grpc import arrays, codec, values
 from vecenv.hosts.remote.grpc.schema import SCHEMA
 from vecenv.hosts.remote.host import RemoteHost
 from vecenv.hosts.remote.protocol import HostReply, HostRequest, ProtocolError
@@ -123,8 +124,11 @@ def requests():
         Reset(ENVS, [None, 2**63], [{"level": np.ones(3)}, None]),
         Call(ENVS, [Request(Verb.CALL, "f", (SAMPLE,), {"y": 1}), Request(Verb.SET, "x", (1,))]),
     ):
-        yield codec.write_order(HostRequest(command))
-    yield codec.write_order(HostRequest(Step(ENVS), protocol.pack(TABLE.actions, ENVS)))
+        yield codec.parse("Request", codec.write_order(HostRequest(command)))
+    actions = list(map(bytes, protocol.pack(TABLE.actions, ENVS)))
+    yield SCHEMA["Request"](step={"env_ids": [0, 1], "actions": actions})
+    step = HostRequest(Step(ENVS), protocol.pack(TABLE.actions, ENVS))
+    yield codec.parse("Request", codec.write_order(step))
 
 
 def responses():
@@ -138,16 +142,66 @@ def responses():
     started = HostReply(Reply(ENVS))
     started.reply.values = {0: Built(Mirror.spec, False, True), 1: Built(Letters.spec, True, False)}
     for each in (answer._replace(columns=protocol.describe(TABLE.layout)), started):
-        yield codec.parse("Response", codec.write_answer(each, len(TABLE.frames)))
+        yield codec.parse("Response", codec.write_answer(each, len(TABLE.frames), True))
     yield codec.write_processes([vecenv.ProcessInfo("worker", 1, "running", env_ids=(0, 1))])
 
 
 def test_rows_of_any_length_are_framed_as_protobuf_frames_them():
     rows = [bytes(length) for length in (0, 1, 127, 128, 16_383, 16_384, 1 << 21)]
     fields = {"view": rows, "results": rows[:3], "final": rows[3:]}
-    expected = codec.SCHEMA["Response"](answer={"env_ids": [0, 1], "shown": [0, 1], **fields})
+    expected = SCHEMA["Response"](answer={"env_ids": [0, 1], "shown": [0, 1], **fields})
     answer = HostReply(Reply(ENVS), ENVS, *fields.values())
-    assert codec.write_answer(answer, len(rows)) == expected.SerializeToString()
+    assert codec.parse("Response", codec.write_answer(answer, len(rows), False)) == expected
+    back = codec.read_response(data := codec.write_answer(answer, len(rows), True))
+    assert [back.frames, back.results, back.final] == list(fields.values())
+    assert all(each.obj is data for each in back.frames)
+
+
+def test_an_answer_is_read_whatever_the_order_of_its_fields():
+    ids = arrays.write_ids(ENVS)
+    parts = [{"view": [b"a"]}, {"packed_env_ids": ids}, {"view": [b"b"]}, {"results": [b"c"]}]
+    for order in itertools.permutations(parts):
+        views = [view for part in order for view in part.get("view", ())]
+        fields = b"".join(SCHEMA["Answer"](**part).SerializeToString() for part in order)
+        merged = b"".join(SCHEMA["Response"](answer=part).SerializeToString() for part in order)
+        for data in (arrays.frame("answer", {}, fields), merged):
+            back = codec.read_response(data)
+            assert (back.reply.rows.tolist(), back.frames, back.results) == ([0, 1], views, [b"c"])
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"outcomes": b"\x04"},
+        {"lengths": bytes(7)},
+        {"players": b""},
+        {"returns": bytes(80)},
+        {"env_ids": bytes([2, 0, 0, 0])},
+        {"figure_names": ["a", "c"]},
+    ],
+    ids=lambda wrong: next(iter(wrong)),
+)
+def test_packed_episodes_that_do_not_fit_are_refused(wrong):
+    response = next(responses())
+    read_response(response.SerializeToString())
+    response.answer.packed_episodes.ClearField(*wrong)
+    response.answer.packed_episodes.MergeFrom(SCHEMA["PackedEpisodes"](**wrong))
+    with pytest.raises(ProtocolError):
+        read_response(response.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("step", "text"),
+    [
+        ({"packed_env_ids": bytes(5)}, "four bytes each"),
+        ({"packed_env_ids": bytes(3)}, "from 1 to 2 envs"),
+        ({"packed_env_ids": bytes(12)}, "from 1 to 2 envs"),
+        ({"packed_env_ids": bytes(4), "env_ids": [0]}, "give one of them"),
+    ],
+)
+def test_packed_env_ids_are_checked(step, text):
+    with pytest.raises(ProtocolError, match=text):
+        codec.read_order(SCHEMA["Request"](step=step), len(ENVS), True)
 
 
 def read_request(data):
@@ -166,13 +220,9 @@ def read_request(data):
 
 
 def read_response(data):
-    response = codec.parse("Response", data)
-    if response.HasField("census"):
-        codec.read_processes(response.census)
-    else:
-        answer = codec.read_answer(response.answer)
-        if answer.shown.tolist() == [0]:
-            protocol.unpack_answer(answer, TABLE, True)
+    answer = codec.read_response(data)
+    if isinstance(answer, HostReply) and answer.shown.tolist() == [0]:
+        protocol.unpack_answer(answer, TABLE, True)
 
 
 ODDITIES = [None, True, -1, 2**31, 10**400, 1e308, "", "$", "|O8", "<U999999", "set", "Box", [], {}]

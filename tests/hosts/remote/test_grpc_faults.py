@@ -189,11 +189,14 @@ OPENED, STARTED, RESET, FIRST_STEP, SECOND_STEP = range(5)
 @pytest.mark.parametrize(
     ("garble", "cause"),
     [
-        (lambda answer: answer.env_ids.append(7), "were not asked together"),
+        (
+            lambda answer: setattr(answer, "packed_env_ids", answer.packed_env_ids + b"\7\0\0\0"),
+            "were not asked together",
+        ),
         (lambda answer: answer.layout.view.add(name="other", dtype="<f4"), "its arrays are"),
         (lambda answer: answer.layout.view.add(name="other"), "is no dtype"),
         (lambda answer: answer.results.pop(), "got 3 arrays"),
-        (lambda answer: answer.ClearField("shown"), "neither rows nor a failure"),
+        (lambda answer: answer.ClearField("packed_shown"), "neither rows nor a failure"),
     ],
 )
 def test_an_unusable_answer_is_a_fault_and_none_of_it_is_shown(server, tmp_path, garble, cause):
@@ -207,7 +210,9 @@ def test_an_unusable_answer_is_a_fault_and_none_of_it_is_shown(server, tmp_path,
 
 def test_rows_in_the_answer_to_a_start_are_a_fault(server, tmp_path):
     with (
-        garbling(server, STARTED, lambda answer: answer.shown.append(0)) as front,
+        garbling(
+            server, STARTED, lambda answer: setattr(answer, "packed_shown", bytes(4))
+        ) as front,
         pytest.raises(vecenv.RestartLimitError, match="rows that were not asked for"),
     ):
         connect(front, tmp_path, max_restarts=0)

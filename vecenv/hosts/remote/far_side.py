@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import threading
 import time
@@ -21,13 +22,14 @@ from vecenv.hosts.remote.protocol import (
     ProtocolError,
     ReplyBatching,
     as_index,
+    ascends,
 )
 from vecenv.settings import Settings
 from vecenv.spec.game import GameSpec
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.forwarded_logs import Entry, from_elsewhere
 from vecenv.table.actions import ActionStore
-from vecenv.table.kernels import is_ascending
+from vecenv.table.kernels import runs_of
 from vecenv.table.layout import Layout
 from vecenv.table.table import Table
 from vecenv.worker.commands import PHASES, Builder, Built, Reply, Start, Step
@@ -36,7 +38,7 @@ from vecenv.worker.commands import PHASES, Builder, Built, Reply, Start, Step
 # held back for as long as that worker took, within these bounds. Any later one goes by itself.
 _SHORTEST_HOLD_S, _LONGEST_HOLD_S = 0.003, 0.05
 # Larger answers go in pieces, of which the runner unpacks one while the next is under way.
-_PIECE_BYTES = 8 << 20
+_PIECE_BYTES = 3 << 20
 # How far a row has come. Each stage includes those before it.
 _ELSEWHERE, _HOSTED, _BUILT, _PLAYING = range(4)
 
@@ -45,6 +47,8 @@ _ELSEWHERE, _HOSTED, _BUILT, _PLAYING = range(4)
 class _PendingOrder:
     """An order under way. `replies` are held until `due`."""
 
+    serial: int
+    rows: np.ndarray
     phase: Phase
     resets: bool
     pace: ReplyBatching
@@ -73,11 +77,12 @@ class FarSide:
         self._lock = threading.Lock()
         self._rung = False
         self._closed = False
-        self._stages = np.full(settings.num_rows, _ELSEWHERE, np.int8)
+        self._stages = np.full(settings.num_rows, _ELSEWHERE, np.int64)
         self._stages[list(builders)] = _HOSTED
-        self._asked = np.zeros(settings.num_rows, bool)
+        self._asked = np.zeros(settings.num_rows, np.int64)  # the serial of its order, or 0
         self._ended = np.zeros(settings.num_rows, bool)  # its next step is spent on a reset
-        self._orders = np.full(settings.num_rows, None)  # each row's latest
+        self._orders: dict[int, _PendingOrder] = {}  # by serial
+        self._serials = itertools.count(1)
         self._holding: list[_PendingOrder] = []
         self._first_spec: tuple[int, GameSpec] | None = None
         self._table: Table | None = None
@@ -87,7 +92,7 @@ class FarSide:
 
     @property
     def busy(self) -> bool:
-        return bool(self._asked.any())
+        return bool(self._orders)
 
     @property
     def game(self) -> GameSpec | None:
@@ -102,14 +107,15 @@ class FarSide:
             if self._closed:
                 return
             self._check(order)
+            resets, now = getattr(command, "resets", True), time.monotonic()
             pending = _PendingOrder(
-                phase, getattr(command, "resets", True), order.pace, len(rows), time.monotonic()
+                next(self._serials), rows, phase, resets, order.pace, len(rows), now
             )
             if refusal is None:
                 self._prepare(order)
                 self._host.submit(command)
-            at = as_index(rows)
-            self._orders[at], self._asked[at] = pending, True
+            self._asked[as_index(rows)] = pending.serial
+            self._orders[pending.serial] = pending
             if refusal is not None:
                 failure = Failure(FailureKind.ERROR, phase, refusal)
                 self._absorb(Reply(rows, dict.fromkeys(rows.tolist(), failure)))
@@ -118,23 +124,25 @@ class FarSide:
 
     def _check(self, order: HostRequest) -> None:
         command, rows = order.command, order.command.rows
-        ascending = len(rows) > 0 and is_ascending(rows)
-        at = as_index(rows) if ascending and rows[-1] < len(self._stages) else None
-        if at is None or not (stages := self._stages[at]).all():
+        is_listed = len(rows) > 0 and ascends(rows) and rows.item(-1) < len(self._stages)
+        stages = runs_of(self._stages, rows) if is_listed else []
+        if not stages or min(stages)[0] == _ELSEWHERE:
             raise ProtocolError(
                 f"env_ids must be ascending, distinct, not empty and below {len(self._stages)}"
             )
-        objections = [(self._asked[at], "has a command under way; wait for its answer")]
-        if isinstance(command, Start):
-            has_game = (stages >= _BUILT) & (not order.replaces)
-            objections.append((has_game, "has a game already; reset it instead"))
-        elif stages.min() < _PLAYING:
-            objections.append((stages < _BUILT, "has no game; start it first"))
-            if isinstance(command, Step):
-                objections.append((stages < _PLAYING, "has no episode under way; reset it first"))
-        for wrong, reason in objections:
-            if wrong.any():
-                raise ProtocolError(f"env {rows[wrong.argmax()]} {reason}")
+        for serial, place, _ in runs_of(self._asked, rows) if self._orders else ():
+            if serial:
+                raise ProtocolError(
+                    f"env {rows[place]} has a command under way; wait for its answer"
+                )
+        for stage, place, _ in stages:
+            if isinstance(command, Start):
+                if stage >= _BUILT and not order.replaces:
+                    raise ProtocolError(f"env {rows[place]} has a game already; reset it instead")
+            elif stage < _BUILT:
+                raise ProtocolError(f"env {rows[place]} has no game; start it first")
+            elif stage < _PLAYING and isinstance(command, Step):
+                raise ProtocolError(f"env {rows[place]} has no episode under way; reset it first")
 
     def _prepare(self, order: HostRequest) -> None:
         """Each row keeps to its first slot: the runner has the last good frame."""
@@ -154,7 +162,10 @@ class FarSide:
         assert game is not None
         layout = Layout(game, self._settings.num_rows, self._settings.family)
         self._unsent_columns = protocol.describe(layout)
-        self._piece_rows = max(1, _PIECE_BYTES // layout.row_bytes)
+        protocol.keep_spare_memory(layout)
+        fitting = max(1, _PIECE_BYTES // layout.row_bytes)
+        # A caller who received only some rows of such a game could not step them.
+        self._piece_rows = fitting if game.steps_subsets else layout.num_rows
         self._table = table = self._host.attach(layout)[0]
         table.targets[:] = np.arange(table.num_rows)
         self._actions = ActionStore(table)
@@ -192,7 +203,7 @@ class FarSide:
         reply.logs.clear()
         if not len(reply.rows):
             return
-        pending, now = self._orders[reply.rows[0]], time.monotonic()
+        pending, now = self._orders[self._asked.item(reply.rows.item(0))], time.monotonic()
         if not pending.replies:
             self._holding.append(pending)
         pending.replies.append(reply)
@@ -216,15 +227,18 @@ class FarSide:
 
     def _release(self, pending: _PendingOrder) -> list[HostReply]:
         self._holding.remove(pending)
-        reply, pending.replies, pending.due = _merge(pending.replies), [], math.inf
+        reply, pending.replies, pending.due = _merge(pending), [], math.inf
         rows = reply.rows
-        self._asked[as_index(rows)] = False
+        self._asked[as_index(rows)] = 0
+        if not pending.missing:
+            del self._orders[pending.serial]
         reply.logs, self._logs = self._logs, []
         if pending.phase not in (Phase.RESET, Phase.STEP):
             return [HostReply(reply)]
         if pending.pace is ReplyBatching.WHOLE or len(rows) <= self._piece_rows:
             return [self._with_columns(reply, pending)]
-        return [self._with_columns(piece, pending) for piece in reply.split(self._piece_rows)]
+        size = math.ceil(len(rows) / math.ceil(len(rows) / self._piece_rows))  # all alike
+        return [self._with_columns(piece, pending) for piece in reply.split(size)]
 
     def _with_columns(self, reply: Reply, pending: _PendingOrder) -> HostReply:
         table, shown, stepped = self._table, reply.rows, pending.phase is Phase.STEP
@@ -234,12 +248,12 @@ class FarSide:
             lacking = [row for row in failures if not _stands(failures[row], table.finished[row])]
             shown = np.setdiff1d(shown, lacking)
         answer, columns = protocol.pack_answer(reply, table, shown, stepped), None
-        played = len(shown) - int(self._ended[shown].sum())
-        self._ended[shown] = False if pending.resets else table.done.array[shown]
+        played = len(shown) - np.count_nonzero(self._ended[at := as_index(shown)])
+        self._ended[at] = False if pending.resets else table.done.array[at]
         if len(shown):
             columns, self._unsent_columns = self._unsent_columns, None
         latency_s = time.monotonic() - pending.began
-        return answer._replace(columns=columns, played=played, latency_s=latency_s)
+        return answer._replace(columns=columns, played=int(played), latency_s=latency_s)
 
     def processes(self) -> list[ProcessInfo]:
         with self._lock:
@@ -259,8 +273,12 @@ def _stands(failure: Failure, has_finished: bool) -> bool:
     return kind is FailureKind.RECYCLED or (kind is FailureKind.FAULT and has_finished)
 
 
-def _merge(replies: list[Reply]) -> Reply:
-    whole = Reply(np.sort(np.concatenate([reply.rows for reply in replies]), kind="stable"))
-    for reply in replies:
-        whole.add(reply.news())
+def _merge(pending: _PendingOrder) -> Reply:
+    parts, rows = [reply.rows for reply in pending.replies], pending.rows
+    if sum(map(len, parts)) < len(rows):
+        rows = np.sort(np.concatenate(parts), kind="stable")
+    whole = Reply(rows)
+    for reply in pending.replies:
+        if not reply.is_ordinary():
+            whole.add(reply.news())
     return whole

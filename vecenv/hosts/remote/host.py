@@ -22,6 +22,7 @@ from vecenv.spec.padding import JoinedSpec
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.interrupts import deliver
 from vecenv.supervisor.waiting import Countdown
+from vecenv.table.kernels import is_all_true, runs_of
 from vecenv.table.layout import Layout
 from vecenv.table.table import Table
 from vecenv.worker.commands import PHASES, Command, Reply, Start, Step, subset
@@ -137,6 +138,7 @@ class RemoteHost:
         self._columns = protocol.describe(layout)
         self._joined = layout.game if isinstance(layout.game, JoinedSpec) else None
         self._table = Table(layout)
+        protocol.keep_spare_memory(layout)
         return self._table, None
 
     def submit(self, command: Command) -> None:
@@ -193,7 +195,7 @@ class RemoteHost:
             singles = np.arange(len(rows))[:, None]
             return [(self._lane_of[rows.item(at[0])], subset(command, at)) for at in singles]
         first = self._lane_of[rows.item(0)]
-        if first.hosted[as_index(rows)].all():
+        if is_all_true(first.hosted[as_index(rows)]):
             return [(first, command)]
         masks: dict[_Lane | None, Any] = {lane: lane.hosted[rows] for lane in self._lanes}
         masks[None] = ~np.any(list(masks.values()), axis=0)
@@ -201,7 +203,7 @@ class RemoteHost:
 
     def _prepare(self, lane: _Lane, command: Command, pace: ReplyBatching) -> Any:
         assert lane.link is not None
-        actions: Sequence[bytes] = ()
+        actions: Sequence[Any] = ()
         if isinstance(command, Step):
             assert self._table is not None
             actions = protocol.pack(self._table.actions, command.rows)
@@ -256,10 +258,10 @@ class RemoteHost:
 
     def _accept(self, lane: _Lane, answer: HostReply) -> None:
         reply, rows = answer.reply, answer.reply.rows
-        owed = lane.owed[as_index(rows)] if len(rows) and rows.max() < len(lane.owed) else None
-        if owed is None or not owed[0] or (owed != owed[0]).any():
+        owed = runs_of(lane.owed, rows) if len(rows) and rows.item(-1) < len(lane.owed) else []
+        if len(owed) != 1 or not owed[0][0]:
             raise ProtocolError(f"envs {rows.tolist()} were not asked together")
-        phase = Phase(owed[0] % _PHASES)
+        phase = Phase(owed[0][0] % _PHASES)
         has_rows = phase in (Phase.RESET, Phase.STEP)
         is_short = has_rows and len(answer.shown) < len(rows)
         if is_short and (

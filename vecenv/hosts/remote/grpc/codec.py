@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +11,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from vecenv.errors import ConfigError, Failure, FailureCode, FailureKind, Phase
-from vecenv.hosts.remote.grpc import values
+from vecenv.hosts.remote.grpc import arrays, values
 from vecenv.hosts.remote.grpc.schema import SCHEMA
 from vecenv.hosts.remote.protocol import (
     Columns,
@@ -21,15 +19,14 @@ from vecenv.hosts.remote.protocol import (
     HostRequest,
     ProtocolError,
     ReplyBatching,
-    unnumbered,
+    ascends,
 )
 from vecenv.settings import SERVED, Settings, names, plain_family
 from vecenv.spec.family import Family
 from vecenv.spec.game import GameSpec
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.forwarded_logs import from_elsewhere
-from vecenv.table.episodes import OUTCOMES, Episodes
-from vecenv.table.kernels import is_ascending
+from vecenv.table.field import is_run
 from vecenv.table.layout import Column
 from vecenv.values.plain import Unsendable
 from vecenv.worker.commands import (
@@ -47,7 +44,7 @@ from vecenv.worker.commands import (
 
 MAX_JSON_BYTES = 1 << 20
 _MOST_FIGURES = 256
-_OUTCOMES = [outcome.value if outcome else "" for outcome in OUTCOMES]
+_USUAL = {"packed_env_ids", "packed_shown", "packed_episodes"}  # of an Answer without news
 _AS_OPENED, _AT_ONCE, _NOT_YET = range(3)  # the .proto's Resetting
 
 
@@ -93,6 +90,7 @@ def write_open(
     message = request.open
     message.game, message.num_envs = game, settings.num_rows
     message.workers, message.heartbeat_s = workers, heartbeat_s
+    message.packed = True
     _write_given(message.game_kwargs, kwargs, "game_kwargs")
     served = {**settings.as_plain(SERVED), "games_per_env": settings.standby + 1}
     _write_given(message.settings, served, "the settings")
@@ -134,24 +132,32 @@ def _family(plain: Any) -> Family | str | None:
     )
 
 
-def write_order(order: HostRequest) -> Any:
+def write_order(order: HostRequest) -> bytes:
+    """A serialized `Request`."""
     request, command = SCHEMA["Request"](pace=order.pace), order.command
-    message = getattr(request, type(command).__name__.lower())
-    message.env_ids.extend(rows := command.rows.tolist())
     if isinstance(command, Step):
-        message.actions.extend(order.actions)
-        message.resetting = _AT_ONCE if command.resets else _NOT_YET
-        message.all_infos = command.all_infos
-        return request
+        step = SCHEMA["Step"](
+            packed_env_ids=arrays.write_ids(command.rows),
+            resetting=_AT_ONCE if command.resets else _NOT_YET,
+            all_infos=command.all_infos,
+        )
+        head: bytes = request.SerializeToString()
+        return head + arrays.frame("step", {"actions": order.actions}, step.SerializeToString())
+    _write_command(getattr(request, type(command).__name__.lower()), command, order.replaces)
+    return bytes(request.SerializeToString())
+
+
+def _write_command(message: Any, command: Start | Reset | Call, replaces: bool) -> None:
+    message.env_ids.extend(rows := command.rows.tolist())
     if isinstance(command, Call):
         requests = [list(request) for request in _once(command.requests)]
         _write_given(message.requests, requests, "the arguments")
-        return request
+        return
     if any(seed is not None and seed >= 2**64 for seed in command.seeds):
         raise ConfigError("a seed that crosses the network must be below 2**64")
     message.seeds.extend([seed or 0 for seed in command.seeds])
     if isinstance(command, Start):
-        message.apart, message.replace = command.apart, order.replaces
+        message.apart, message.replace = command.apart, replaces
         if any(command.attributes):
             _write_given(message.attributes, list(command.attributes), "the attributes")
     else:
@@ -159,7 +165,6 @@ def write_order(order: HostRequest) -> Any:
         pairs = zip(rows, command.seeds, strict=True)
         message.unseeded.extend([env for env, seed in pairs if seed is None])
         _write_given(message.options, _once(command.options), "the options")
-    return request
 
 
 def _once(entries: Sequence[Any]) -> list[Any]:
@@ -172,20 +177,20 @@ def read_order(request: Any, num_envs: int, resets: bool) -> HostRequest:
     if kind not in ("start", "reset", "step", "call"):
         raise ProtocolError(f"expected a start, reset, step or call, not {kind or 'an empty one'}")
     message = getattr(request, kind)
-    if not 0 < len(message.env_ids) <= num_envs:
+    packed = message.packed_env_ids if kind == "step" else b""
+    if packed and message.env_ids:
+        raise ProtocolError("a step has both env_ids and packed_env_ids; give one of them")
+    if not 0 < (len(packed) // 4 or len(message.env_ids)) <= num_envs:
         raise ProtocolError(f"a {kind} must name from 1 to {num_envs} envs")
     if not 0 <= request.pace <= ReplyBatching.AT_ONCE:
         raise ProtocolError(f"unknown pace {request.pace}")
-    rows, pace = _rows(message.env_ids), ReplyBatching(request.pace)
+    rows = arrays.read_ids(packed) if packed else np.array(message.env_ids[:], np.int64)
+    pace = ReplyBatching(request.pace)
     if kind == "step":
         resets = resets if message.resetting == _AS_OPENED else message.resetting == _AT_ONCE
         return HostRequest(Step(rows, resets, message.all_infos), message.actions, pace)
     command = _read_command(kind, message, rows)
     return HostRequest(command, (), pace, None, kind == "start" and message.replace)
-
-
-def _rows(env_ids: Any) -> np.ndarray:
-    return np.array(env_ids[:], np.int64)
 
 
 def _read_command(kind: str, message: Any, envs: np.ndarray) -> Command:
@@ -219,23 +224,25 @@ def _request(entry: Any) -> Request:
     raise ProtocolError("a request is [verb, name, args, kwargs]; the .proto lists the verbs")
 
 
-def write_answer(answer: HostReply, view_size: int) -> bytes:
-    """A serialized `Response`. The wire has the first `view_size` of a frame's columns apart.
-
-    protobuf's own encoder takes twenty times as long over the rows.
-    """
+def write_answer(answer: HostReply, view_size: int, packed: bool) -> bytes:
+    """A serialized `Response`. The wire has the first `view_size` of a frame's columns apart."""
     message, reply = SCHEMA["Answer"](), answer.reply
-    message.env_ids.extend(reply.rows.tolist())
-    message.shown.extend(answer.shown.tolist())
+    if packed:
+        message.packed_env_ids = arrays.write_ids(reply.rows)
+        message.packed_shown = arrays.write_ids(answer.shown)
+    else:
+        message.env_ids.extend(reply.rows.tolist())
+        message.shown.extend(answer.shown.tolist())
+    if answer.episodes is not None and packed:
+        arrays.write_episodes(message.packed_episodes, answer.episodes)
+    elif answer.episodes is not None:
+        arrays.write_each_episode(message.episodes, answer.episodes)
     if answer.columns is not None:
         for section, columns in answer.columns._asdict().items():
             for name, shape, dtype in columns:
                 getattr(message.layout, section).add(name=name, dtype=dtype.str, shape=shape)
-    if answer.episodes is not None:
-        _write_episodes(message.episodes, answer.episodes)
     if not reply.is_ordinary():
         _write_news(message, reply)
-    pieces = [message.SerializeToString()]
     sections = {
         "view": answer.frames[:view_size],
         "results": answer.results,
@@ -243,33 +250,7 @@ def write_answer(answer: HostReply, view_size: int) -> bytes:
         "masks": answer.frames[view_size:],
         "final_masks": answer.final[view_size:],
     }
-    for name, columns in sections.items():
-        for rows in columns:
-            pieces += _field_header("Answer", name, len(rows)), rows
-    return b"".join([_field_header("Response", "answer", sum(map(len, pieces))), *pieces])
-
-
-@functools.lru_cache(256)
-def _field_header(message: str, field: str, length: int) -> bytes:
-    """What precedes a field of `length` bytes on the wire. Its number must be below 16."""
-    header = [SCHEMA[message].DESCRIPTOR.fields_by_name[field].number << 3 | 2]
-    while length > 127:
-        header.append(length & 127 | 128)
-        length >>= 7
-    return bytes([*header, length])
-
-
-def _write_episodes(messages: Any, episodes: Episodes) -> None:
-    columns = map(np.ndarray.tolist, (episodes.envs, *episodes.record))
-    for env, length, players, outcome, returns, figures, known in zip(*columns, strict=True):
-        message = messages.add(env_id=env, length=length, returns=returns)
-        if outcome:
-            message.outcome = _OUTCOMES[outcome]
-        if players < len(returns):
-            message.players = players
-        if any(known):
-            message.figure_names.extend(itertools.compress(episodes.names, known))
-            message.figures.extend(itertools.compress(figures, known))
+    return arrays.frame("answer", sections, message.SerializeToString())
 
 
 def _write_news(message: Any, reply: Reply) -> None:
@@ -353,21 +334,41 @@ def _write_specs(message: Any, built: Mapping[int, Built]) -> dict[int, Failure]
     return failures
 
 
-def read_answer(message: Any) -> HostReply:
-    reply, shown = Reply(_rows(message.env_ids)), _rows(message.shown)
+def read_response(data: bytes) -> HostReply | list[ProcessInfo] | None:
+    """What follows `Opened`. The rows of an answer are views of `data`."""
+    sections, rest = arrays.unframe(data)
+    response = parse("Response", rest)
+    if response.HasField("answer"):
+        return _read_answer(response.answer, sections)
+    return _read_processes(response.census) if response.HasField("census") else None
+
+
+def _read_answer(message: Any, sections: dict[str, list[Any]]) -> HostReply:
+    """`sections` has the rows that `unframe` has taken out of `message`."""
+    given = {field.name: value for field, value in message.ListFields()}
+    for name in sections.keys() & given.keys():
+        sections[name] += given[name]
+    reply, shown = (
+        Reply(arrays.read_ids(message.packed_env_ids)),
+        arrays.read_ids(message.packed_shown),
+    )
     columns = episodes = None
     try:
-        _read_news(message, reply)
-        if message.episodes:
-            episodes = _read_episodes(message.episodes)
-        if message.HasField("layout"):
-            sections = [getattr(message.layout, name) for name in Columns._fields]
-            columns = Columns(*[list(map(_read_column, section)) for section in sections])
+        if not given.keys() <= _USUAL:
+            _read_news(message, reply)
+        if "packed_episodes" in given:
+            episodes = arrays.read_episodes(message.packed_episodes)
+        if "layout" in given:
+            parts = [getattr(message.layout, name) for name in Columns._fields]
+            columns = Columns(*[list(map(_read_column, part)) for part in parts])
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise ProtocolError(f"an Answer cannot be read: {error!r:.300}") from error
     _check_envs(reply, [shown, *([] if episodes is None else [episodes.envs])])
-    frames, final = [*message.view, *message.masks], [*message.final, *message.final_masks]
-    return HostReply(reply, shown, frames, message.results, final, episodes, columns)
+    frames, final = (
+        sections["view"] + sections["masks"],
+        sections["final"] + sections["final_masks"],
+    )
+    return HostReply(reply, shown, frames, sections["results"], final, episodes, columns)
 
 
 def _check_envs(reply: Reply, others: list[np.ndarray]) -> None:
@@ -375,33 +376,24 @@ def _check_envs(reply: Reply, others: list[np.ndarray]) -> None:
     rows = reply.rows
     told = [*reply.failures, *reply.values, *reply.objects]
     told += [env for envs, _ in (*reply.infos, *reply.reset_infos) for env in envs]
-    is_sound = all(map(is_ascending, (rows, *others)))
-    is_sound &= all(np.array_equal(envs, rows) or np.isin(envs, rows).all() for envs in others)
+    is_sound = ascends(rows) and all(envs is rows or _are_among(envs, rows) for envs in others)
     if not is_sound or (told and not set(rows.tolist()).issuperset(told)):
         raise ProtocolError("an Answer names an env twice, or tells of one it does not name")
+
+
+def _are_among(envs: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether they ascend, as `rows` do, and are all among those."""
+    if not ascends(envs):
+        return False
+    if is_run(rows) and len(envs):
+        return bool(rows.item(0) <= envs.item(0) and envs.item(-1) <= rows.item(-1))
+    return bool(np.isin(envs, rows).all())
 
 
 def _read_column(message: Any) -> Column:
     if not re.fullmatch(r"[<>|][biuf]\d\d?", message.dtype):  # numpy evaluates other texts
         raise ValueError(f"{message.dtype!r:.40} is no dtype of a column")
     return Column(message.name, tuple(message.shape), np.dtype(message.dtype))
-
-
-def _read_episodes(messages: Any) -> Episodes:
-    names = list(dict.fromkeys(name for each in messages for name in each.figure_names))
-    if len(names) > _MOST_FIGURES:
-        raise ValueError(f"its episodes have {len(names)} figures")
-    figures, known = (
-        np.zeros((len(messages), len(names))),
-        np.zeros((len(messages), len(names)), bool),
-    )
-    for row, each in enumerate(messages if names else ()):
-        for name, value in zip(each.figure_names, each.figures, strict=True):
-            figures[row, names.index(name)], known[row, names.index(name)] = value, True
-    counts = [(m.env_id, m.length, m.players, _OUTCOMES.index(m.outcome)) for m in messages]
-    envs, *record = np.array(counts, np.int64).T.copy()
-    returns = np.array([each.returns[:] for each in messages], float)
-    return unnumbered(names, [*record, returns, figures, known], envs)
 
 
 def _read_news(message: Any, reply: Reply) -> None:
@@ -443,7 +435,7 @@ def write_processes(processes: Sequence[ProcessInfo]) -> Any:
     return response
 
 
-def read_processes(message: Any) -> list[ProcessInfo]:
+def _read_processes(message: Any) -> list[ProcessInfo]:
     try:
         return [_record(ProcessInfo, plain) for plain in values.read(message, from_server=True)]
     except (TypeError, ValueError, LookupError) as error:

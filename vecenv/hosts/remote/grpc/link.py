@@ -75,7 +75,7 @@ class GrpcLink:
         self._thread.start()
 
     def prepare(self, order: HostRequest) -> bytes:
-        data: bytes = codec.write_order(order).SerializeToString()
+        data = codec.write_order(order)
         if self._max_request_bytes is not None and len(data) > self._max_request_bytes:
             raise ConfigError(
                 f"this {type(order.command).__name__.lower()} takes {len(data)} bytes, and "
@@ -166,14 +166,8 @@ class GrpcLink:
                 outbox.put(data)
             self._early.clear()
         for data in call:
-            response = codec.parse("Response", data)
-            kind = response.WhichOneof("kind")
-            if kind == "answer":
-                self._post(codec.read_answer(response.answer))
-            else:
-                self._post(
-                    ProcessList(codec.read_processes(response.census)) if kind == "census" else None
-                )
+            news = codec.read_response(data)
+            self._post(ProcessList(news) if isinstance(news, list) else news)
 
     def _should_retry(self, error: Any, route: Route) -> bool:
         """At first only for a server that is yet to listen; later for any that may come back."""
