@@ -586,7 +586,7 @@ cpdef tuple values_of(named):
 
 cdef extern from *:
     """
-    #if defined(__x86_64__) && defined(__GNUC__)
+    #if defined(__x86_64__) && defined(__GNUC__) && defined(__linux__)
     typedef uint64_t Eight __attribute__((vector_size(64)));
     typedef uint64_t Unaligned __attribute__((aligned(1), may_alias));
     #define has_wide_products() (__builtin_cpu_supports("avx512dq") != 0)
