@@ -1,36 +1,25 @@
-"""MAPPO in one file: a shared actor with action masks, and a critic that sees the global state.
+"""MAPPO in one file: an actor for each group of like agents, and a critic that sees everything.
 
-    python examples/mappo.py mock:battle
-    python examples/mappo.py mpe:simple_spread --log run.jsonl  # for `vecenv plot run.jsonl`
-    python examples/mappo.py mock:battle --recurrent            # each agent has a memory
-    python examples/mappo.py mock:battle --checkpoint run.pt    # goes on from run.pt, if it exists
-
-Needs torch, and a game with Discrete actions, flat observations and a state.
+python examples/mappo.py mock:battle --checkpoint run.pt --log run.jsonl        (needs torch)
 """
 
 import argparse
-import contextlib
 import json
 import os
 import time
-from pathlib import Path
+from contextlib import nullcontext
 
 import torch
-from gymnasium.spaces import Box, Discrete
-from torch import nn
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, flatdim
+from torch import distributions, nn
 
 import vecenv
 from vecenv.episode_log import EpisodeLog
 from vecenv.rollout import Collector, Normaliser, gae
 
-NUM_ENVS = 32
-ROLLOUT_STEPS = 32
-EPOCHS, MINIBATCHES = 5, 4
-LEARNING_RATE = 2e-3
-GAMMA, LAMBDA = 0.95, 0.8
-CLIP = 0.2
-ENTROPY_BONUS = 0.01
-HIDDEN = 64
+ROLLOUT_STEPS, EPOCHS, MINIBATCHES, HIDDEN = 32, 5, 4, 64
+LEARNING_RATE, GAMMA, LAMBDA, CLIP, ENTROPY_BONUS = 2e-3, 0.95, 0.8, 0.2, 0.01
+SHOWN = ("steps", "mean_return", "win_rate", "win_rate_interval")
 
 
 def network(inputs, outputs, last_gain):
@@ -41,206 +30,217 @@ def network(inputs, outputs, last_gain):
     return nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
 
 
+def choices(space, device):
+    """For each column of a discrete space's mask: its branch, and the value that it stands for."""
+    sizes = (space.n if isinstance(space, Discrete) else space.nvec).ravel()
+    pairs = [(b, start + i) for b, start in enumerate(space.start.flat) for i in range(sizes[b])]
+    return torch.tensor(pairs, dtype=torch.long, device=device).T
+
+
+def flat(space, value):
+    """Observations or states as vectors, with discrete parts one-hot and pictures from 0 to 1."""
+    if isinstance(space, (Dict, Tuple)):
+        keys = space.keys() if isinstance(space, Dict) else range(len(space))
+        return torch.cat([flat(space[key], value[key]) for key in keys], -1)
+    if not torch.is_tensor(value):
+        raise SystemExit(f"cannot train on {space}: the networks read only arrays of numbers")
+    value = value[..., None].flatten(value.ndim - len(space.shape))
+    if isinstance(space, (Discrete, MultiDiscrete)):
+        branches, values = choices(space, value.device)
+        return (value.long()[..., branches] == values).float()
+    return value / int(space.high.max() or 1) if value.dtype == torch.uint8 else value.float()
+
+
 class Actor(nn.Module):
-    """Reads the observation and a memory, which has size 0 unless it is recurrent."""
+    """Plays one group. It reads the observation and a memory, of size 0 unless it is recurrent."""
 
-    def __init__(self, inputs, actions, recurrent):
+    def __init__(self, group, batch, recurrent):
         super().__init__()
-        self.memory_size = HIDDEN if recurrent else 0
-        self.cell = nn.GRUCell(inputs, HIDDEN) if recurrent else None
-        self.head = network(inputs + self.memory_size, actions, 0.01)
+        obs = flat(group.observation_space, batch.groups[group.name].obs)
+        self.group, space = group, group.action_space
+        self.scale, self.is_continuous = Normaliser(obs.shape[2:]), isinstance(space, Box)
+        if self.is_continuous and space.dtype.kind == "f":
+            self.bounds = [obs.new_tensor(bound.ravel()) for bound in (space.low, space.high)]
+        elif isinstance(space, (Discrete, MultiDiscrete)):
+            branches, self.values = choices(space, obs.device)
+            self.rows = (branches == branches.unique()[:, None]).log()  # -inf outside each branch
+        else:
+            raise SystemExit(f"cannot act in {space}: only Discrete, MultiDiscrete or a float Box")
+        self.register_buffer("memory", torch.zeros(*obs.shape[:2], size := HIDDEN * recurrent))
+        self.cell = nn.GRUCell(obs.shape[2], size) if recurrent else None
+        self.head = network(obs.shape[2] + size, flatdim(space) * (1 + self.is_continuous), 0.01)
 
-    def remember(self, obs, memory):
-        """The memory after one more step. Both are (E, A, ...)."""
-        if self.cell is None:
-            return memory
-        return self.cell(obs.flatten(0, 1), memory.flatten(0, 1)).view_as(memory)
+    def forward(self, obs, masks, memory, first):
+        """For T steps: a distribution for each part of an action, and the memory after them."""
+        if self.cell:
+            memories = []
+            for seen, begins in zip(obs, first, strict=True):
+                before = (memory * ~begins[:, None, None]).flatten(0, 1)
+                memories.append(memory := self.cell(seen.flatten(0, 1), before).view_as(memory))
+            obs = torch.cat([obs, torch.stack(memories)], -1)
+        if self.is_continuous:
+            mean, spread = self.head(obs).chunk(2, -1)
+            return distributions.Normal(mean, spread.sigmoid() + 0.01, validate_args=False), memory
+        logits = self.head(obs).masked_fill(~masks, -1e9)[..., None, :] + self.rows
+        return distributions.Categorical(logits=logits, validate_args=False), memory
 
-    def unroll(self, obs, first, memory):
-        """The memory after each of T steps, computed again so that gradients go back in time."""
-        memories = []
-        for seen, begins in zip(obs, first, strict=True):
-            memory = self.remember(seen, memory * ~begins[:, None, None])
-            memories.append(memory)
-        return torch.stack(memories)
+    def act(self, batch):
+        own, before = batch.groups[self.group.name], self.memory
+        self.scale.update(obs := flat(self.group.observation_space, own.obs), own.acting)
+        kept = {"obs": self.scale(obs, own.acting), "masks": own.action_masks, "memory": before}
+        parts, self.memory = self(kept["obs"][None], kept["masks"], before, batch.done[None])
+        drawn = parts.sample()[0]
+        if self.is_continuous:
+            stretched = torch.lerp(*self.bounds, (drawn + 1) / 2)  # not finite without bounds
+            actions = torch.where(stretched.isfinite(), stretched, drawn).clamp(*self.bounds)
+        else:
+            actions = self.values[drawn]
+        kept |= {"drawn": drawn, "log_probs": parts.log_prob(drawn[None])[0].sum(-1)}
+        return kept | {"actions": actions.view(*obs.shape[:2], *self.group.action_space.shape)}
 
-    def forward(self, obs, memory, masks):
-        logits = self.head(torch.cat([obs, memory], -1)).masked_fill(~masks, -1e9)
-        return torch.distributions.Categorical(logits=logits, validate_args=False)
+    def loss(self, sample):
+        kept, agents = sample["extras"][self.group.name], list(self.group.indices)
+        parts, _ = self(kept["obs"], kept["masks"], kept["memory"][0], sample["first"])
+        ratio = (parts.log_prob(kept["drawn"]).sum(-1) - kept["log_probs"]).exp()
+        advantage, valid = sample["advantages"][..., agents], sample["valid"][..., agents]
+        gain = torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
+        return -((gain + ENTROPY_BONUS * parts.entropy().sum(-1)) * valid).sum()
 
 
 class Team(nn.Module):
-    def __init__(self, envs, recurrent, normalise):
+    def __init__(self, envs, recurrent=False, normalise=False, device="cpu"):
         super().__init__()
-        spec, agents = envs.spec, len(envs.agents)
-        self.actor = Actor(spec.observation_space.shape[0], int(spec.action_space.n), recurrent)
-        self.critic = network(spec.state_space.shape[0], agents, 1.0)
-        # A buffer, so that a checkpoint has it.
-        self.register_buffer("memory", torch.zeros(envs.num_envs, agents, self.actor.memory_size))
-        self.obs_scale = Normaliser(spec.observation_space.shape)
-        self.state_scale = Normaliser(spec.state_space.shape)
-        self.return_scale = Normaliser()
-        for scale in (self.obs_scale, self.state_scale, self.return_scale):
+        self.spec, self.device, self.span = envs.spec, device, ROLLOUT_STEPS if recurrent else 1
+        batch = envs.reset().to(device)  # which shows how many inputs each network needs
+        self.actors = nn.ModuleList(Actor(g, batch, recurrent) for g in self.spec.groups.values())
+        self.critic = network(size := self.overview(batch).shape[-1], len(envs.agents), 1.0)
+        self.scales = [Normaliser([size]), Normaliser(), *[actor.scale for actor in self.actors]]
+        for scale in self.scales:
             scale.frozen = not normalise  # one that has seen nothing changes nothing
+        self.to(device)
 
     def forget(self, env_ids):
-        self.memory[env_ids] = 0
+        for actor in self.actors:
+            actor.memory[env_ids] = 0
 
     @torch.no_grad()
     def act(self, batch):
-        """The policy, for a batch of all the envs: actions, and what else to keep."""
-        self.obs_scale.update(batch.obs, batch.acting)
-        obs, before = torch.from_numpy(self.obs_scale(batch.obs, batch.acting)), self.memory
-        self.memory = self.actor.remember(obs, before)
-        choices = self.actor(obs, self.memory, torch.from_numpy(batch.avail_actions))
-        actions = choices.sample()
-        return actions, {"obs": obs, "memory": before, "log_probs": choices.log_prob(actions)}
+        """The policy, for a batch of all the envs: actions and what else to keep, by group."""
+        kept = {actor.group.name: actor.act(batch) for actor in self.actors}
+        return {name: own.pop("actions") for name, own in kept.items()}, kept
 
-    @torch.no_grad()
-    def values(self, state):
-        return self.return_scale.restore(self.critic(torch.from_numpy(self.state_scale(state))))
+    def overview(self, frames, when=""):
+        """What the critic reads in a batch or a rollout: the state, or else all observations."""
+        if self.spec.state_space is not None:
+            return flat(self.spec.state_space, getattr(frames, f"{when}state"))
+        groups = zip(self.spec.groups.values(), frames.groups.values(), strict=True)
+        seen = [flat(group.observation_space, getattr(own, f"{when}obs")) for group, own in groups]
+        return torch.cat([obs.flatten(-2) for obs in seen], -1)
 
 
 def update(team, optimiser, rollout):
-    team.state_scale.update(rollout.state)
-    advantages, targets = gae(
-        rollout,
-        team.values(rollout.state),
-        team.values(rollout.last_state),
-        team.values(rollout.final_state),
-        gamma=GAMMA,
-        lam=LAMBDA,
-    )
-    team.return_scale.update(targets, rollout.valid)
-    used, kept = advantages[rollout.valid], rollout.extras
-    advantages = (advantages - used.mean()) / (used.std() + 1e-8)
-    arrays = (kept["obs"], kept["memory"], rollout.first, rollout.avail_actions, rollout.actions)
-    arrays += (kept["log_probs"], advantages, rollout.valid)
-    arrays += (team.state_scale(rollout.state), team.return_scale(targets))
-    # A minibatch takes whole columns: an env's T steps, or without a memory, single steps.
-    samples = [torch.from_numpy(array) for array in arrays]
-    if not team.actor.memory_size:
-        samples = [x.flatten(0, 1)[None] for x in samples]
+    scale, returns = team.scales[:2]
+    now, last, final = (team.overview(rollout, when) for when in ("", "last_", "final_"))
+    scale.update(now)
+    now, last, final = scale(now), scale(last), scale(final[rollout.done])
+    values = [returns.restore(team.critic(each)) for each in (now, last, final)]
+    advantages, targets = gae(rollout, *values, gamma=GAMMA, lam=LAMBDA)
+    returns.update(targets, rollout.valid)
+    used = advantages[rollout.valid]
+    more = {"advantages": (advantages - used.mean()) / (used.std() + 1e-8), "state": now}
     for _ in range(EPOCHS):
-        for columns in torch.randperm(samples[0].shape[1]).chunk(MINIBATCHES):
-            loss = ppo_loss(team, *[x[:, columns] for x in samples])
+        for sample in rollout.minibatches(MINIBATCHES, team.span, targets=returns(targets), **more):
+            valid = sample["valid"]  # dead agents and steps that a crash cut short teach nothing
+            error = ((team.critic(sample["state"]) - sample["targets"]) ** 2 * valid).sum()
+            loss = sum(actor.loss(sample) for actor in team.actors) + error
             optimiser.zero_grad()
-            loss.backward()
-            for part in (team.actor, team.critic):
+            (loss / valid.sum().clamp(min=1)).backward()
+            for part in (*team.actors, team.critic):
                 nn.utils.clip_grad_norm_(part.parameters(), 0.5)
             optimiser.step()
 
 
-def ppo_loss(team, obs, memory, first, masks, actions, old, advantage, valid, state, target):
-    choices = team.actor(obs, team.actor.unroll(obs, first, memory[0]), masks)
-    ratio = (choices.log_prob(actions) - old).exp()
-    gain = torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
-    error = (team.critic(state) - target) ** 2
-    # Dead agents and steps that a crash cut short teach nothing.
-    return (error - gain - ENTROPY_BONUS * choices.entropy())[valid].mean()
-
-
-def save(path, parts, options, done):
-    state = {name: part.state_dict() for name, part in parts.items()}
-    state |= {"options": options, "rng": torch.get_rng_state(), "done": done}
-    draft = Path(f"{path}.{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            torch.save(state, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)  # so a kill leaves the old checkpoint or the new one, never half
-    finally:
-        draft.unlink(missing_ok=True)
+def save(path, parts, **more):
+    with open(f"{path}.tmp", "wb") as file:
+        torch.save({name: part.state_dict() for name, part in parts.items()} | more, file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)  # so a kill leaves the old checkpoint or the new one, never half
 
 
 def load(path, parts, options):
-    """Gives the number of updates that are done."""
-    state = torch.load(path, weights_only=True)
+    state = torch.load(path, "cpu", weights_only=True)
+    if state.get("version") != 2:
+        raise SystemExit(f"another version of this example wrote {path}; use it, or another path")
     if state["options"] != options:
         raise SystemExit(f"{path} is from a run with {state['options']}; give the same options")
     for name, part in parts.items():
         part.load_state_dict(state[name])
-    torch.set_rng_state(state["rng"])
     return state["done"]
 
 
-def train(envs, steps, recurrent=False, normalise=False, checkpoint=None, report=lambda _: None):
-    team = Team(envs, recurrent, normalise)
+def train(envs, team, steps, checkpoint=None, options=None):
+    """Yields each rollout, once the team has learned from it."""
     optimiser = torch.optim.Adam(team.parameters(), LEARNING_RATE, eps=1e-5)
-    collector = Collector(envs, team.act, on_reset=team.forget)
-    updates = max(1, steps // (ROLLOUT_STEPS * envs.num_envs))
-    parts = {"envs": envs, "team": team, "optimiser": optimiser}
-    parts |= {"obs": team.obs_scale, "state": team.state_scale, "returns": team.return_scale}
-    options = {"seed": torch.initial_seed(), "recurrent": recurrent, "normalise": normalise}
+    collector = Collector(envs, team.act, on_reset=team.forget, device=team.device)
+    updates, seed = max(1, steps // (ROLLOUT_STEPS * envs.num_envs)), torch.initial_seed()
+    parts = {"envs": envs, "team": team, "optimiser": optimiser, **dict(enumerate(team.scales))}
     start = load(checkpoint, parts, options) if checkpoint and os.path.exists(checkpoint) else 0
     for done in range(start, updates):
+        torch.manual_seed(hash((seed, done)))  # so a checkpoint needs no device's generator
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - done / updates)
-        rollout = collector.collect(ROLLOUT_STEPS)
-        update(team, optimiser, rollout)
-        report(rollout)
+        update(team, optimiser, rollout := collector.collect(ROLLOUT_STEPS))
+        yield rollout
         if checkpoint:
-            save(checkpoint, parts, options, done + 1)
-    team.obs_scale.frozen = True  # an evaluation must not change the policy
-    return team
-
-
-def suits(spec):
-    if len(spec.groups) > 1 or not isinstance(spec.action_space, Discrete):
-        return False
-    inputs = (spec.observation_space, spec.state_space)
-    return all(isinstance(space, Box) and len(space.shape) == 1 for space in inputs)
+            save(checkpoint, parts, version=2, options=options, done=done + 1)
+    for scale in team.scales:
+        scale.frozen = True  # an evaluation must not change the policy
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description="Train MAPPO, printing a JSON line per update.")
     parser.add_argument("game", nargs="?", default="mock:battle")
     parser.add_argument("--steps", type=int, default=80_000, help="env steps to train for")
+    parser.add_argument("--envs", type=int, default=32)
+    parser.add_argument("--device", default="cpu", help="for the networks and the rollouts")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, help="default: one per CPU")
     parser.add_argument("--episodes", type=int, default=256, help="per evaluation")
-    parser.add_argument("--recurrent", action="store_true", help="give the actor a GRU")
+    parser.add_argument("--recurrent", action="store_true", help="give the actors a GRU")
     parser.add_argument("--normalise", action="store_true", help="scale obs, state and returns")
     parser.add_argument("--checkpoint", metavar="PATH", help="save here, and go on from here")
     parser.add_argument("--log", metavar="PATH", help="write an episode log, for `vecenv plot`")
-    args = parser.parse_args(argv)
+    args, start = parser.parse_args(argv), time.monotonic()
+    options = {key: vars(args)[key] for key in ("seed", "envs", "recurrent", "normalise")}
+    game = {"game": args.game, "num_envs": args.envs, "workers": args.workers}
     torch.manual_seed(args.seed)
     torch.set_num_threads(1)  # the networks are small, and the workers need the cores
-    start = time.monotonic()
 
     def show(phase, results):
         line = {"game": args.game, "seed": args.seed, "phase": phase}
-        for key in ("steps", "mean_return", "win_rate", "win_rate_interval"):
-            if key in results:
-                line[key] = results[key]
+        line |= {key: results[key] for key in SHOWN if key in results}
         print(json.dumps({**line, "seconds": round(time.monotonic() - start, 1)}), flush=True)
 
-    def report(rollout):
-        if log:
-            log.write(rollout)
-        show("training", {**envs.stats.recent(), "steps": envs.stats.summary()["steps"]})
-
-    def evaluate(phase, policy=None, on_reset=None):
+    def evaluate(phase, policy=None, **more):
         """In envs of its own, so that the run's statistics and its log count only training."""
-        with vecenv.make(args.game, NUM_ENVS, seed=args.seed + 10**6, workers=args.workers) as own:
-            policy = policy or own.sample_actions
-            results = vecenv.evaluate(own, policy, args.episodes, on_reset=on_reset)
+        torch.manual_seed(args.seed)
+        with vecenv.make(**game, seed=args.seed + 10**6) as own:
+            results = vecenv.evaluate(own, policy or own.sample_actions, args.episodes, **more)
         show(phase, results)
-        return results
+        if log and policy:
+            log.record(phase, results)
 
     # With a journal, a checkpoint holds the episodes that are under way.
-    settings = {"seed": args.seed, "workers": args.workers, "journal": bool(args.checkpoint)}
-    with contextlib.ExitStack() as stack:
-        envs = stack.enter_context(vecenv.make(args.game, NUM_ENVS, **settings))
-        if not suits(envs.spec):
-            parser.error("this needs like agents, Discrete actions, and flat obs and state")
-        noted = {key: vars(args)[key] for key in ("seed", "steps", "recurrent", "normalise")}
-        log = args.log and stack.enter_context(EpisodeLog(envs, args.log, settings=noted))
-        evaluate("random")
-        team = train(envs, args.steps, args.recurrent, args.normalise, args.checkpoint, report)
-        results = evaluate("trained", team.act, team.forget)
-        if log:
-            log.record("trained", results)
+    with vecenv.make(**game, seed=args.seed, journal=bool(args.checkpoint)) as envs:
+        team = Team(envs, args.recurrent, args.normalise, args.device)
+        noted = {**options, "steps": args.steps}
+        with EpisodeLog(envs, args.log, settings=noted) if args.log else nullcontext() as log:
+            evaluate("random")
+            for rollout in train(envs, team, args.steps, args.checkpoint, options):
+                if log:
+                    log.write(rollout)
+                show("training", {**envs.stats.recent(), "steps": envs.stats.summary()["steps"]})
+            evaluate("trained", team.act, on_reset=team.forget, device=args.device)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,20 @@
+import functools
 import json
 import runpy
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 from learning_task import LEARNED, NOT_LEARNED, Cues, ShiftedCues, UnmaskedCues
+from tensors import on_each_device
 
 import vecenv
 from vecenv import cli
@@ -19,7 +23,7 @@ from vecenv.faults import Inject
 from vecenv.rollout import Collector, gae
 
 EXAMPLE = Path(__file__).parents[3] / "examples/mappo.py"
-main, train = map(runpy.run_path(str(EXAMPLE)).get, ("main", "train"))
+main, train, Team = map(runpy.run_path(str(EXAMPLE)).get, ("main", "train", "Team"))
 
 torch.set_num_threads(1)
 
@@ -39,12 +43,27 @@ def test_tensors_go_in_and_arrays_come_out_without_a_copy():
         assert torch.from_numpy(array).flatten(0, 2).data_ptr() == array.ctypes.data
 
 
+def earned_in(envs, steps, device="cpu", **options):
+    torch.manual_seed(0)
+    team = Team(envs, device=device, **options)
+    for _ in train(envs, team, steps):
+        pass
+    seen = [scale.state_dict() for scale in team.scales]
+    result = vecenv.evaluate(envs, team.act, 200, on_reset=team.forget, device=device)
+    assert [scale.state_dict() for scale in team.scales] == seen
+    return result["mean_return"]
+
+
+def earned(game, steps, **options):
+    with vecenv.make(game, 16, workers=0, seed=0) as envs:
+        return earned_in(envs, steps, **options)
+
+
 @pytest.mark.parametrize("game", [Cues, ShiftedCues, UnmaskedCues])
 def test_the_example_learns_through_a_fault_but_not_from_wrong_data(game):
-    torch.manual_seed(0)
     lose = Inject("lose", step=2, episode=30, env_ids=1, once=True)
     with vecenv.make(game, 16, workers=0, seed=0, transforms=[lose]) as envs:
-        score = vecenv.evaluate(envs, train(envs, 10_000).act, 200)["mean_return"]
+        score = earned_in(envs, 10_000)
         assert envs.stats.summary()["faults"] == 1
     assert score > LEARNED if game is Cues else score < NOT_LEARNED
 
@@ -77,16 +96,6 @@ class BadlyScaled(Cues):
         return step._replace(obs=step.obs / 100 + 50, state=step.state / 100 + 50)
 
 
-def earned(game, steps, **options):
-    torch.manual_seed(0)
-    with vecenv.make(game, 16, workers=0, seed=0) as envs:
-        team = train(envs, steps, **options)
-        seen = team.obs_scale.state_dict()
-        result = vecenv.evaluate(envs, team.act, 200, on_reset=team.forget)
-    assert team.obs_scale.state_dict() == seen
-    return result["mean_return"]
-
-
 def test_only_the_recurrent_example_learns_what_needs_a_memory():
     assert earned(Recall, 5000, recurrent=True) > LEARNED
     assert earned(Recall, 5000) < NOT_LEARNED  # guessing earns a half
@@ -95,6 +104,112 @@ def test_only_the_recurrent_example_learns_what_needs_a_memory():
 def test_only_with_normalising_does_the_example_learn_from_badly_scaled_observations():
     assert earned(BadlyScaled, 6000, normalise=True) > LEARNED
     assert earned(BadlyScaled, 6000) < NOT_LEARNED
+
+
+class Role(NamedTuple):
+    """How an agent is shown one of three cues, and whether its action answers that cue."""
+
+    sees: Any
+    does: Any
+    shown: Callable = lambda cue: np.eye(3)[cue]
+    answers: Callable = lambda action, cue: action == cue
+    mask: Any = None
+
+
+VECTOR, PICTURE = Box(0, 1, (3,)), Box(0, 255, (3, 2, 2), np.uint8)
+PLAIN = Role(VECTOR, Discrete(3))
+OFFSET = Role(Discrete(3, start=5), Discrete(4, start=-1), lambda cue: cue + 5)
+BOUNDED = Role(
+    VECTOR, Box(10, 40, (1, 2)), answers=lambda action, cue: (action // 10.01 == cue + 1).all()
+)
+UNBOUNDED = Role(
+    VECTOR, Box(-np.inf, np.inf, ()), answers=lambda action, cue: abs(action - cue + 1) < 0.5
+)
+BRANCHED = Role(
+    VECTOR,
+    MultiDiscrete([4, 2], start=[0, 7]),
+    answers=lambda action, cue: action.tolist() == [cue, 7 + cue % 2],
+    mask=[True, True, True, False, True, True],
+)
+# Neither part alone tells all three cues apart.
+NESTED = Role(
+    Dict(picture=PICTURE, more=Tuple([MultiDiscrete([2, 3]), MultiBinary(1)])),
+    Discrete(3),
+    lambda cue: {"picture": np.full(PICTURE.shape, 255 * (cue == 0)), "more": ([cue // 2, 1], [1])},
+)
+
+
+class Quiz(vecenv.Game):
+    """One step, for which all get 1 if every agent answers its own cue."""
+
+    def __init__(self, roles, has_state, seed):
+        self.roles, self.has_state, self.rng = roles, has_state, np.random.default_rng(seed)
+        self.spec = vecenv.GameSpec(
+            [f"agent_{index}" for index in range(len(roles))],
+            [role.sees for role in roles],
+            [role.does for role in roles],
+            MultiDiscrete([3] * len(roles)) if has_state else None,
+        )
+
+    def reset(self, seed, options):
+        self.cues = self.rng.integers(3, size=len(self.roles))
+        return self.show()
+
+    def step(self, actions):
+        played = list(zip(self.roles, actions, self.cues, strict=True))
+        for role, action, _ in played:
+            assert role.does.contains(np.asarray(action, role.does.dtype))
+            assert role.mask is None or role.mask[action[0]]
+        hits = [role.answers(action, cue) for role, action, cue in played]
+        return self.show()._replace(rewards=float(all(hits)), terminated=True)
+
+    def show(self):
+        return vecenv.Timestep(
+            [role.shown(cue) for role, cue in zip(self.roles, self.cues, strict=True)],
+            state=self.cues if self.has_state else None,
+            avail_actions=[role.mask for role in self.roles],
+        )
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("roles", "has_state", "options"),
+    [
+        pytest.param([PLAIN, OFFSET, PLAIN], True, {}, id="unlike agents"),
+        pytest.param([BOUNDED], True, {}, id="continuous"),
+        pytest.param([UNBOUNDED], True, {}, id="unbounded"),
+        pytest.param([BRANCHED], True, {}, id="branches"),
+        pytest.param([PLAIN, PLAIN], False, {}, id="no state"),
+        pytest.param([NESTED], False, {}, id="nested"),
+        pytest.param([NESTED, BOUNDED], False, {"recurrent": True, "normalise": True}, id="all"),
+    ],
+)
+def test_the_example_learns_any_kind_of_game(device, roles, has_state, options):
+    game = functools.partial(Quiz, roles, has_state)
+    assert earned(game, 8000, device=device, **options) > LEARNED  # guessing earns under a half
+
+
+@pytest.mark.parametrize(
+    ("role", "reason"),
+    [
+        (Role(VECTOR, MultiBinary(2)), "cannot act in MultiBinary"),
+        (Role(VECTOR, Box(0, 3, (2,), int)), "cannot act in Box"),
+        (Role(VECTOR, Dict(move=Discrete(2))), "cannot act in Dict"),
+        (Role(Dict(word=Text(3)), Discrete(3), lambda cue: {"word": "a"}), "cannot train on Text"),
+    ],
+)
+def test_the_example_says_what_it_cannot_train(role, reason):
+    with pytest.raises(SystemExit, match=reason):
+        earned(functools.partial(Quiz, [role], True), 1)
+
+
+def test_the_example_refuses_a_checkpoint_of_its_first_version(tmp_path):
+    options = {"seed": 0, "recurrent": False, "normalise": False}
+    torch.save({"options": options, "done": 1}, path := tmp_path / "run.pt")
+    before = path.read_bytes()
+    with pytest.raises(SystemExit, match="another version"):
+        main([f"--checkpoint={path}", "--workers=0", "--envs=4", "--episodes=4"])
+    assert path.read_bytes() == before
 
 
 @pytest.mark.timeout(600)
@@ -142,7 +257,7 @@ def test_the_example_ends_with_the_same_weights_after_a_kill(tmp_path, capsys):
     (chance, *rest), episodes = finish("alone")
     assert finish("killed") == [[chance, *rest[done:]], episodes]  # so it did not begin again
     torch.testing.assert_close(saved("killed")["team"], saved("alone")["team"], rtol=0, atol=0)
-    assert episodes and saved("killed")["obs"] == saved("alone")["obs"]
+    assert episodes and all(saved("killed")[scale] == saved("alone")[scale] for scale in range(3))
 
 
 def test_bfloat16_extras_are_kept_as_float32():
