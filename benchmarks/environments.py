@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib.metadata
+import importlib.util
 import json
 import os
 import subprocess
@@ -15,6 +16,7 @@ ROOT = HERE.parent
 _USER_CACHE = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
 CACHE = Path(os.environ.get("VECENV_CACHE") or Path(_USER_CACHE, "vecenv")).resolve()
 VENV = CACHE / "venvs" / "peers"
+PUFFERLIB = VENV / "own" / "pufferlib"
 
 # The distribution behind each module in `runners`.
 _PACKAGES = {"puffer": "pufferlib"}
@@ -62,6 +64,24 @@ def install(rows):
         command = [ROOT / "tests/suites/run", "xuance", "--", "--version"]
         variables = _variables(PYTHON=sys.executable)
         subprocess.run(command, env=variables, check=True, stdout=subprocess.DEVNULL)
+
+
+def import_pufferlib():
+    """Into this process, from the peers' environment unless this Python finds it by itself.
+
+    That environment goes last on the path, so its torch, which is built for CPUs, stays unused.
+    """
+    if importlib.util.find_spec("pufferlib") is None:
+        if not PUFFERLIB.exists():
+            install(["feeding"])
+        sys.path += map(str, [PUFFERLIB, *VENV.glob("lib/*/site-packages")])
+    here = Path.cwd()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)  # importing it leaves a link in the current folder
+        try:
+            importlib.import_module("pufferlib.vector")
+        finally:
+            os.chdir(here)
 
 
 def _isolated(command):

@@ -126,8 +126,9 @@ def method(command, pairs, seconds):
     )
 
 
-def parse_arguments(names, pairs=41, seconds=0.15):
-    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__.splitlines()[0])
+def parse_arguments(names, pairs=41, seconds=0.15, parents=()):
+    about = sys.modules["__main__"].__doc__.splitlines()[0]
+    parser = argparse.ArgumentParser(description=about, parents=parents)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(names)}")
     parser.add_argument("--pairs", type=int, default=pairs)
     parser.add_argument("--seconds", type=float, default=seconds, help="the length of a turn")
