@@ -1,7 +1,4 @@
-"""MAPPO in one file: an actor for each group of like agents, and a critic that sees everything.
-
-python examples/mappo.py mock:battle --checkpoint run.pt --log run.jsonl        (needs torch)
-"""
+"""MAPPO in one file, with an actor for each group of like agents. It needs torch; try --help."""
 
 import argparse
 import json
@@ -170,8 +167,11 @@ def save(path, parts, **more):
 
 def load(path, parts, options):
     state = torch.load(path, "cpu", weights_only=True)
-    if state.get("version") != 2:
-        raise SystemExit(f"another version of this example wrote {path}; use it, or another path")
+    if "version" not in state:  # the first had one actor, and always 32 envs
+        team = {key.replace("actor.", "actors.0."): value for key, value in state["team"].items()}
+        team["actors.0.memory"] = team.pop("memory")
+        state |= {"team": team, "options": state["options"] | {"envs": 32}}
+        state |= dict(enumerate(state[scale] for scale in ("state", "returns", "obs")))
     if state["options"] != options:
         raise SystemExit(f"{path} is from a run with {state['options']}; give the same options")
     for name, part in parts.items():

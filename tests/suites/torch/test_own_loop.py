@@ -1,6 +1,7 @@
 import functools
 import json
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -203,13 +204,18 @@ def test_the_example_says_what_it_cannot_train(role, reason):
         earned(functools.partial(Quiz, [role], True), 1)
 
 
-def test_the_example_refuses_a_checkpoint_of_its_first_version(tmp_path):
-    options = {"seed": 0, "recurrent": False, "normalise": False}
-    torch.save({"options": options, "done": 1}, path := tmp_path / "run.pt")
-    before = path.read_bytes()
-    with pytest.raises(SystemExit, match="another version"):
-        main([f"--checkpoint={path}", "--workers=0", "--envs=4", "--episodes=4"])
-    assert path.read_bytes() == before
+def test_the_example_goes_on_from_a_checkpoint_of_its_first_version(tmp_path, capsys):
+    """vecenv 0.2.0 wrote it, after one update with these options."""
+    path = shutil.copy(EXAMPLE.parents[1] / "tests/data/mappo_v1.pt", tmp_path)
+    old = torch.load(path, weights_only=True)
+    main(["mpe:simple", "--normalise", "--steps=2048", "--workers=0", f"--checkpoint={path}"])
+    printed = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [line["steps"] for line in printed if line["phase"] == "training"] == [2048]
+    new = torch.load(path, weights_only=True)
+    assert new["done"] == 2 and new["optimiser"]["state"][0]["step"] == 40
+    assert [new[scale]["count"] for scale in range(3)] == [2048] * 3
+    before, after = old["team"]["actor.head.2.weight"], new["team"]["actors.0.head.2.weight"]
+    assert 0 < (after - before).abs().max() < 0.05
 
 
 @pytest.mark.timeout(600)
