@@ -26,7 +26,7 @@ from vecenv.rollout.policy_calls import (
 from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.engine import Engine
 from vecenv.runner.runner import Runner
-from vecenv.runner.splicing import concatenated, taken
+from vecenv.runner.splicing import taken, widened
 from vecenv.runner.states import SAME_STEP
 from vecenv.spec.nested import at
 from vecenv.spec.seeding import Seed
@@ -166,9 +166,9 @@ class _Evaluation:
             if self._owed.all() or not engine.steps_subsets:
                 batch = engine.step(actions, engine.everyone, SAME_STEP)
             else:
-                owing, resting = np.flatnonzero(self._owed), np.flatnonzero(self._owed == 0)
+                owing = np.flatnonzero(self._owed)
                 batch = engine.step(at(actions, owing), owing, SAME_STEP)
-                batch = concatenated([batch, engine.observe(resting)])
+                batch = widened(batch, engine.observe(engine.everyone))
             first = batch.done
             self._count(batch)
 

@@ -51,7 +51,8 @@ class Lineup:
         self.policies = dict(policies)
         self._envs = envs
         self._learners = self._names("learners", learners)
-        self._seats = np.full((envs.num_envs, len(envs.agents)), None, object)
+        self._numbers: dict[str, int] = {}  # by name, in the order of first assignment
+        self._seats = np.full((envs.num_envs, len(envs.agents)), -1)
         self._no_extras: dict[str, Any] = {}  # by learner, with no rows
 
     def assign(self, names: str | Sequence[str], env_ids: EnvIds = None) -> None:
@@ -69,7 +70,8 @@ class Lineup:
         chosen, agents = self._names("names", names), self._envs.agents
         if not isinstance(names, str) and len(chosen) != len(agents):
             raise ConfigError(f"give one name, or one for each of {agents}, not {chosen}")
-        self._seats[self._engine.select(env_ids)] = chosen
+        numbers = [self._numbers.setdefault(name, len(self._numbers)) for name in chosen]
+        self._seats[self._engine.select(env_ids)] = numbers
 
     def __call__(self, batch: Batch) -> tuple[Any, dict[str, Any]]:
         """Ask the policies, and return a pair of the actions and the learners' extras.
@@ -82,17 +84,16 @@ class Lineup:
             ConfigError: An env has not been assigned, or an extra lacks a row for each env.
             ActionError: A policy's actions do not fit the action space.
         """
-        seating, groups = self._seats[batch.env_ids], self._envs.spec.groups
-        if (empty := np.equal(seating[:, 0], np.array(None))).any():
+        seating, groups = self._seats.take(batch.env_ids, 0), self._envs.spec.groups
+        if (empty := seating[:, 0] < 0).any():
             raise ConfigError(
                 f"env {batch.env_ids[empty][0]} has no policy; call the lineup's assign() first"
             )
         actions, extras = _unused_actions(self._envs.spec, len(batch)), {}
         acting = to_array(model := batch.acting)
         try:
-            for name in dict.fromkeys([*self._learners, *seating.flat]):
-                seats = seating == name
-                rows = np.flatnonzero(seats.any(axis=1))
+            for name, seats in self._seats_by_name(seating).items():
+                rows = np.flatnonzero(functools.reduce(np.logical_or, seats.T))  # `any` is slower
                 if len(rows):
                     given, more = self._ask(name, taken(batch, rows))
                     self._take(name, given, actions, rows, seats & acting)
@@ -109,6 +110,13 @@ class Lineup:
         finally:
             self._engine.presenter.latest = parts_of(batch).envs
         return actions if len(groups) > 1 else actions.popitem()[1], extras
+
+    def _seats_by_name(self, seating: np.ndarray) -> dict[str, np.ndarray]:
+        """The learners', and then the others' in the order of their first seats."""
+        names = list(self._numbers)
+        seated = [(names[n], seating == n) for n in np.bincount(seating.ravel()).nonzero()[0]]
+        seated.sort(key=lambda pair: pair[1].argmax())
+        return {name: np.zeros(seating.shape, bool) for name in self._learners} | dict(seated)
 
     def _names(self, argument: str, given: Any) -> list[str]:
         listed = isinstance(given, (Sequence, np.ndarray)) and not isinstance(given, str)
@@ -135,7 +143,7 @@ class Lineup:
         try:
             given = self._by_group(given, len(rows))
             for key, group in self._envs.spec.groups.items():
-                if not (chosen := used[rows][:, list(group.indices)]).any():
+                if not (chosen := used.take(rows, 0)[:, list(group.indices)]).any():
                     continue
                 if key not in given:
                     raise ActionError(f"actions has no entry for the group {key!r}")
@@ -171,10 +179,13 @@ def _copy(rows: np.ndarray, chosen: np.ndarray, target: np.ndarray, given: np.nd
 
     A value that does not fit is refused, since rounding would hide it from the runner's checks.
     """
-    values, (places, members) = given[chosen], chosen.nonzero()
-    if (changed := changed_by_cast(values, target.dtype)) is not None:
-        raise ActionError(f"the action {values[changed][0]} does not fit {target.dtype}")
-    target[rows[places], members] = values
+    if given.dtype != target.dtype:
+        values = given[chosen]
+        if (changed := changed_by_cast(values, target.dtype)) is not None:
+            raise ActionError(f"the action {values[changed][0]} does not fit {target.dtype}")
+    for member, has_seat in enumerate(chosen.T):
+        places = has_seat.nonzero()[0]
+        target[:, member][rows[places]] = given[:, member][places]
 
 
 def _as_rows(name: str, extras: Mapping[str, Any], count: int, model: Any) -> Any:

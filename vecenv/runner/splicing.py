@@ -9,7 +9,7 @@ import numpy as np
 
 from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.parts import Parts
-from vecenv.spec.arrays import joined
+from vecenv.spec.arrays import joined, rows_at, spread
 from vecenv.table import episodes
 from vecenv.worker.commands import InfoRows, infos_by_row
 
@@ -28,8 +28,8 @@ def taken(batch: Batch, rows: Any) -> Batch:
 
     if parts.last_frames is not None:
         ended, chosen = among(parts.ended)
-        parts = parts._replace(ended=ended, last_frames=[a[chosen] for a in parts.ended_frames()])
-    frame, results = ([array[rows] for array in each] for each in (parts.frame, parts.results))
+        parts = parts._replace(ended=ended, last_frames=_rows_at(parts.ended_frames(), chosen))
+    frame, results = _rows_at(parts.frame, rows), _rows_at(parts.results, rows)
     parts = parts._replace(envs=parts.envs[rows], frame=frame, results=results)
     if parts.episodes is not None:
         recorded, chosen = among(parts.recorded)
@@ -51,11 +51,6 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
             [getattr(parts, name) + at for parts, at in zip(every, starts, strict=False)]
         )
 
-    def infos(name: str) -> list[InfoRows]:
-        having = [parts for parts in every if getattr(parts, name)]
-        pairs = [(parts.envs.tolist(), infos_by_row(getattr(parts, name))) for parts in having]
-        return [(envs, list(map(by_env.get, envs))) for envs, by_env in pairs]
-
     finished = [parts.episodes for parts in every if parts.episodes is not None]
     whole = Parts(
         every[0].reader,
@@ -66,7 +61,33 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
         columns("last_frames"),
         places("recorded"),
         episodes.concatenated(finished) if finished else None,
-        infos("infos"),
-        infos("reset_infos"),
+        _own_infos(every, "infos"),
+        _own_infos(every, "reset_infos"),
     )
     return taken(Batch(whole), whole.envs.argsort())
+
+
+def widened(stepped: Batch, observed: Batch) -> Batch:
+    """A step of only some envs as one of all, given what all of them show after it."""
+    parts, whole = parts_of(stepped), parts_of(observed)
+    return Batch(
+        whole._replace(
+            results=[spread(rows, parts.envs, (len(observed),)) for rows in parts.results],
+            ended=parts.envs[parts.ended],
+            last_frames=parts.ended_frames() or None,
+            recorded=parts.envs[parts.recorded],
+            episodes=parts.episodes,
+            infos=_own_infos([parts], "infos"),
+            reset_infos=_own_infos([parts], "reset_infos"),
+        )
+    )
+
+
+def _rows_at(columns: Sequence[Any], rows: np.ndarray) -> list[Any]:
+    return [rows_at(array, rows) for array in columns]
+
+
+def _own_infos(every: Sequence[Parts], name: str) -> list[InfoRows]:
+    having = [parts for parts in every if getattr(parts, name)]
+    pairs = [(parts.envs.tolist(), infos_by_row(getattr(parts, name))) for parts in having]
+    return [(envs, list(map(by_env.get, envs))) for envs, by_env in pairs]

@@ -32,7 +32,7 @@ class InfoReader:
         self._agents, self._names = table.layout.game.agents, table.layout.figures
         self.has_sums = self._family is not None and bool(self._family.summed)
         # Those that the last step's info decides.
-        family = self._family
+        family: Any = self._family
         keys = () if family is None else (*family.last, family.outcome)
         self._last_keys = [key for key in keys if key and key not in family.summed]
         self._sums: dict[int, dict[str, float]] = {}
