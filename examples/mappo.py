@@ -143,10 +143,10 @@ def update(team, optimiser, rollout):
     values = [returns.restore(team.critic(each)) for each in (now, last, final)]
     advantages, targets = gae(rollout, *values, gamma=GAMMA, lam=LAMBDA)
     returns.update(targets, rollout.valid)
-    used = advantages[rollout.valid]
+    used, count = advantages[rollout.valid], min(MINIBATCHES, rollout.done.numel() // team.span)
     more = {"advantages": (advantages - used.mean()) / (used.std() + 1e-8), "state": now}
     for _ in range(EPOCHS):
-        for sample in rollout.minibatches(MINIBATCHES, team.span, targets=returns(targets), **more):
+        for sample in rollout.minibatches(count, team.span, targets=returns(targets), **more):
             valid = sample["valid"]  # dead agents and steps that a crash cut short teach nothing
             error = ((team.critic(sample["state"]) - sample["targets"]) ** 2 * valid).sum()
             loss = sum(actor.loss(sample) for actor in team.actors) + error

@@ -119,16 +119,16 @@ def test_values_may_come_by_group_and_only_for_the_ends(steps):
 
 
 @pytest.mark.parametrize("per_agent", [False, True])
-def test_as_many_ends_as_steps_and_envs_as_agents_are_read_as_values_are(per_agent):
+def test_as_many_ends_as_steps_and_envs_as_agents_are_read_as_last_values_are(per_agent):
     with vecenv.make(games.Unlike, 3, workers=0, seed=0) as envs:
         collector = Collector(envs, envs.sample_actions)
         rollout = collector.collect(3)
     assert rollout.done.sum() == 3
-    values = np.arange(27.0).reshape(3, 3, 3) if per_agent else np.arange(9.0).reshape(3, 3)
-    dense = values if per_agent else values[..., None]
-    expected = gae(rollout, values, values[0], dense)
-    square = values[rollout.done] if per_agent else values
-    np.testing.assert_equal(gae(rollout, values, values[0], square), expected)
+    values = np.arange(27.0).reshape(3, 3, 3)
+    dense = values if per_agent else values[..., :1]
+    expected = gae(rollout, values, dense[0], dense)
+    square = values[rollout.done] if per_agent else values[..., 0]
+    np.testing.assert_equal(gae(rollout, values, dense[0], square), expected)
 
 
 @pytest.mark.parametrize(

@@ -16,13 +16,13 @@ from vecenv.errors import (
     VecEnvError,
 )
 from vecenv.games.registry import names
-from vecenv.rollout.policy_calls import ask
+from vecenv.rollout.policy_calls import answer_of
 
 FAILURE, MISTAKE, INTERRUPTED = 1, 2, 130
 
 _HINT = "For the traceback, put --traceback before the command."
 _CHECK_OPTIONS = "Check the options given with --set."
-_USER_CODE = {names.load.__code__: "importing your code", ask.__code__: "the policy"}
+_USER_CODE = {names.load.__code__: "importing your code", answer_of.__code__: "the policy"}
 
 
 def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str, int] | None:

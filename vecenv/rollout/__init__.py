@@ -6,6 +6,6 @@ T is the number of steps, E of envs and A of agents.
 from vecenv.rollout.advantages import gae
 from vecenv.rollout.collector import Collector
 from vecenv.rollout.normaliser import Normaliser
-from vecenv.rollout.rollout import Rollout
+from vecenv.rollout.rollout import GroupRollout, Rollout
 
-__all__ = ["Collector", "Normaliser", "Rollout", "gae"]
+__all__ = ["Collector", "GroupRollout", "Normaliser", "Rollout", "gae"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import operator
 from collections.abc import Callable, Mapping
@@ -48,7 +49,8 @@ def gae(
         last_values: (E, A). Its values of `last_obs` or `last_state`.
         final_values: (T, E, A). Its values of `final_obs` or `final_state`. They are read only
             where `done` is set, and may be just those rows, as in
-            `critic(rollout.final_state[rollout.done])`.
+            `critic(rollout.final_state[rollout.done])`. A shape that could mean either is
+            read as by agent or by team, whichever `last_values` is.
         gamma: The discount, from 0 to 1.
         lam: GAE's lambda, from 0 to 1.
 
@@ -115,20 +117,21 @@ def _values(
     done, agents = steps.done, steps.rewards.shape[2]
     lead = tuple(done.shape)
 
-    def final_rows(name: str, array: Any, size: int) -> Any:
+    def final_rows(name: str, array: Any, columns: list[int]) -> Any:
         ends = (int(done.sum()),)
-        # With as many ends as steps, and envs as agents, the form of `values` decides.
-        leads = [ends, lead] if are_own.any() else [lead, ends]
-        array = _by_agent(name, array, leads, size)
+        # With as many ends as steps, and envs as agents, the form of `last_values` decides.
+        leads = [ends, lead] if are_last_own[columns].any() else [lead, ends]
+        array = _by_agent(name, array, columns, leads)
         return array[done] if array.ndim == 3 else array
 
-    are_own = np.zeros(agents, bool)
-    parts = _by_group(rollout, "values", values, steps)
-    for _, array, columns in parts:
-        are_own[columns] = tuple(array.shape) == (*lead, len(columns))
-    own = _for_all(parts, agents, lambda name, array, size: _by_agent(name, array, [lead], size))
-    parts = _by_group(rollout, "last_values", last_values, steps)
-    last = _for_all(parts, agents, lambda name, array, n: _by_agent(name, array, [lead[1:]], n))
+    def read(name: str, given: Any, lead: tuple[int, ...]) -> tuple[Any, np.ndarray]:
+        parts, are_own = _by_group(rollout, name, given, steps), np.zeros(agents, bool)
+        for _, array, columns in parts:
+            are_own[columns] = tuple(array.shape) == (*lead, len(columns))
+        return _for_all(parts, agents, functools.partial(_by_agent, leads=[lead])), are_own
+
+    own, are_own = read("values", values, lead)
+    last, are_last_own = read("last_values", last_values, lead[1:])
     final = _for_all(_by_group(rollout, "final_values", final_values, steps), agents, final_rows)
     if not own.dtype == last.dtype == final.dtype:
         own, last, final = (cast(array, "float64") for array in (own, last, final))
@@ -153,9 +156,9 @@ def _by_group(rollout: Rollout, name: str, given: Any, steps: _Steps) -> list[_P
     ]
 
 
-def _by_agent(name: str, array: Any, leads: list[tuple[int, ...]], agents: int) -> Any:
+def _by_agent(name: str, array: Any, columns: list[int], leads: list[tuple[int, ...]]) -> Any:
     """With an axis for the agents, which has length 1 for one value per team."""
-    shape = tuple(array.shape)
+    shape, agents = tuple(array.shape), len(columns)
     for lead in leads:
         if shape in ((*lead, agents), (*lead, 1), lead):
             return array[..., None] if shape == lead else array
@@ -163,9 +166,9 @@ def _by_agent(name: str, array: Any, leads: list[tuple[int, ...]], agents: int) 
     raise ConfigError(f"{name} has shape {shape}; give {'; or '.join(forms)}")
 
 
-def _for_all(parts: list[_Part], agents: int, check: Callable[[str, Any, int], Any]) -> Any:
+def _for_all(parts: list[_Part], agents: int, check: Callable[[str, Any, list[int]], Any]) -> Any:
     """One array with a value for each agent."""
-    arrays = [check(name, array, len(columns)) for name, array, columns in parts]
+    arrays = [check(*part) for part in parts]
     if len(arrays) == 1 and arrays[0].shape[-1] == agents:
         return arrays[0]
     by_agent = {

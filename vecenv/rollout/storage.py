@@ -165,8 +165,9 @@ class _Endings:
         return map_arrays(spread_out, _fields(self._reader, self._frame)[name])
 
     def complete_unseen(self, unseen: Any) -> Any:
-        unseen[self._places] = _unseen(self._reader.layout, self._frame)
-        return unseen
+        whole = unseen & unseen  # a tensor of inference mode cannot be edited outside it
+        whole[self._places] = _unseen(self._reader.layout, self._frame)
+        return whole
 
     def columns(self) -> tuple[Episodes, np.ndarray] | None:
         """The episodes in order of step and env, and the step of each."""
@@ -207,7 +208,7 @@ def _unseen(layout: Layout, frame: Frame) -> Any:
             if not is_tensor(array) and array.dtype.hasobject:
                 array = np.array([x is not None for x in array.flat], bool).reshape(array.shape)
             if is_tensor(unseen):
-                unseen[:, agents] &= ~like(array, unseen)[..., None].flatten(2).any(2).bool()
+                unseen[:, agents] &= ~like(array, unseen)[..., None].flatten(2).bool().any(2)
             else:
                 unmark_seen(unseen, Field(array), agents)
     return unseen

@@ -8,7 +8,7 @@ import numpy as np
 
 from vecenv.runner.link import Link, originals
 from vecenv.runner.parts import Parts
-from vecenv.spec.arrays import blank_like, spread
+from vecenv.spec.arrays import blank_like, spread, uncompiled
 from vecenv.spec.groups import GroupSpec, only_group
 from vecenv.spec.nested import arrays_in, map_arrays
 from vecenv.table.episodes import Episode
@@ -96,9 +96,10 @@ class Batch:
             batch = sent(self, link)
         finally:
             link.wait()
-        columns = {id(array) for array in (*self._frame, *self._parts.results)}
+        columns = vars(type(self)(self._parts))
         for name in _ARRAY_FIELDS.intersection(vars(self)):  # padded, say, or the caller's own
-            if not columns.issuperset(map(id, arrays_in(value := getattr(self, name)))):
+            value = getattr(self, name)
+            if name not in columns or _ids(value) != _ids(columns[name]):
                 setattr(batch, name, map_arrays(link.keep, value))
         return batch
 
@@ -146,6 +147,7 @@ class Batch:
         return [] if finished is None else sorted(finished.as_objects(), key=lambda each: each.env)
 
     @cached_property
+    @uncompiled  # or it would be compiled again for each number of ended envs
     def _final(self) -> Frame:
         parts = self._parts
         if parts.last_frames is not None and len(parts.ended) == len(self):
@@ -212,6 +214,10 @@ _RESULTS = ("rewards", "terminated", "truncated", "done", "faulted")
 _ARRAY_FIELDS = frozenset(
     [*_FRAME_FIELDS, *[f"final_{name}" for name in _FRAME_FIELDS], *_RESULTS, "acting"]
 )
+
+
+def _ids(value: Any) -> list[int]:
+    return list(map(id, arrays_in(value)))
 
 
 class _SentBatch(Batch):

@@ -13,6 +13,7 @@ from vecenv.errors import ConfigError
 from vecenv.runner import checkpoints, traces
 from vecenv.runner.batch import Batch
 from vecenv.runner.engine import Engine, EnvIds
+from vecenv.runner.splicing import as_arrays
 from vecenv.spec.groups import InfoPolicy
 from vecenv.spec.seeding import Seed
 from vecenv.supervisor.env_context import ProcessInfo
@@ -180,7 +181,7 @@ class Runner:
         The batch's arrays are copies. Its rewards are zero and it marks no episode as ended. You
         may call this while envs are stepping.
         """
-        return self._engine.observe(self._engine.select(env_ids))
+        return as_arrays(self._engine.observe(self._engine.select(env_ids)))
 
     def sample_actions(self, batch: Batch | None = None) -> Any:
         """Return random actions that a batch's masks allow, in the form that `step` takes.

@@ -9,7 +9,8 @@ import numpy as np
 
 from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.parts import Parts
-from vecenv.spec.arrays import joined, rows_at, spread
+from vecenv.spec.arrays import joined, like, rows_at, spread
+from vecenv.spec.nested import to_array
 from vecenv.table import episodes
 from vecenv.worker.commands import InfoRows, infos_by_row
 
@@ -83,8 +84,15 @@ def widened(stepped: Batch, observed: Batch) -> Batch:
     )
 
 
+def as_arrays(batch: Batch) -> Batch:
+    """While a device is being fed, an engine on a GPU shows tensors."""
+    parts = parts_of(batch)
+    return Batch(parts._replace(frame=list(map(to_array, parts.frame))))
+
+
 def _rows_at(columns: Sequence[Any], rows: np.ndarray) -> list[Any]:
-    return [rows_at(array, rows) for array in columns]
+    index = like(rows, columns[0]) if columns else rows  # it goes to a device only once
+    return [rows_at(array, index) for array in columns]
 
 
 def _own_infos(every: Sequence[Parts], name: str) -> list[InfoRows]:

@@ -87,19 +87,27 @@ def joined(arrays: Sequence[Any]) -> Any:
     return namespace(arrays[0]).concatenate(arrays)
 
 
-def rows_at(array: Any, rows: np.ndarray) -> Any:
+def rows_at(array: Any, rows: Any) -> Any:
     """A copy of `array[rows]`, by the quickest way."""
-    return array.index_select(0, like(rows, array)) if is_tensor(array) else array.take(rows, 0)
+    if not is_tensor(array):
+        return array.take(to_array(rows), 0)
+    picked = _indexable(array).index_select(0, like(rows, array))
+    return picked if picked.dtype == array.dtype else picked.view(array.dtype)  # a view has no grad
 
 
 def put_rows(target: Any, index: Any, rows: Any) -> None:
-    """`target[index] = rows`, which torch itself cannot do for unsigned ints of over 8 bits."""
+    """`target[index] = rows`."""
     if is_tensor(target):
-        rows = rows.to(target.dtype)
-        if target.dtype.itemsize > 1 and not target.dtype.is_signed:
-            signed = tensor_dtype(np.dtype(f"i{target.dtype.itemsize}"))
-            target, rows = target.view(signed), rows.view(signed)
+        target, rows = _indexable(target), _indexable(rows.to(target.dtype))
     target[index] = rows
+
+
+def _indexable(tensor: Any) -> Any:
+    """torch cannot index unsigned ints of over 8 bits, so those are viewed as signed."""
+    dtype = tensor.dtype
+    if dtype.itemsize == 1 or dtype.is_signed:
+        return tensor
+    return tensor.view(tensor_dtype(np.dtype(f"i{dtype.itemsize}")))
 
 
 def spread(rows: Any, index: Any, lead: Sequence[int]) -> Any:

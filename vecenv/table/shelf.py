@@ -36,11 +36,15 @@ class ShelfColumn:
         self.values: Any = np.zeros((_DEPTH + 1, *self.shape), column.dtype)
         self._latest, self._everyone = np.zeros(rows, tickets.dtype), np.arange(rows)
 
+    @property
+    def _device_kind(self) -> int:
+        return int(self.values.__dlpack_device__()[0])
+
     def adopt(self, array: Any) -> Any:
         """Another library's array as one of the kind of `values`, if possible without a copy."""
-        return (
-            namespace(self.values).from_dlpack(array) if is_tensor(self.values) else to_array(array)
-        )
+        if is_tensor(self.values) and array.__dlpack_device__()[0] == self._device_kind:
+            return namespace(self.values).from_dlpack(array)
+        return to_array(array)  # torch may have been built without the engine's kind of device
 
     def __setitem__(self, rows: Any, value: Any) -> None:
         values = self.values

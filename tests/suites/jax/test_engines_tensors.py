@@ -1,6 +1,7 @@
 """JAX's observations and states reach a collector with a device by DLPack."""
 
 import jax
+import numpy as np
 import pytest
 from tensors import assert_a_device_changes_nothing, on_each_device, shelve_on_any_device
 
@@ -44,3 +45,21 @@ def test_observations_never_become_arrays(device, monkeypatch):
         collector.collect(1)
         monkeypatch.setattr(shelf, "to_array", lambda _: pytest.fail("it went through numpy"))
         assert collector.collect(20).final_obs.any()
+
+
+def test_an_engine_on_a_device_that_torch_lacks_goes_through_numpy(device, monkeypatch):
+    def make(workers):
+        return vecenv.make("pgx:tic_tac_toe", 4, workers=workers, seed=0)
+
+    monkeypatch.setattr(type(jax.numpy.ones(1)), "__dlpack_device__", lambda _: (10, 0))  # ROCm
+    assert_a_device_changes_nothing(make, device, 12)
+
+
+def test_observing_from_a_hook_gives_arrays(device):
+    def hook(ids):
+        seen.append(envs.observe(ids).obs)
+
+    seen = []
+    with vecenv.make("pgx:tic_tac_toe", 4, workers=0, game_kwargs=options(device)) as envs:
+        Collector(envs, envs.sample_actions, on_reset=hook, device=device).collect(12)
+    assert {type(obs) for obs in seen} == {np.ndarray}

@@ -204,6 +204,11 @@ def test_the_example_says_what_it_cannot_train(role, reason):
         earned(functools.partial(Quiz, [role], True), 1)
 
 
+def test_the_recurrent_example_runs_with_fewer_envs_than_minibatches(capsys):
+    main(["--envs=3", "--recurrent", "--steps=1", "--workers=0", "--episodes=3"])
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["phase"] == "trained"
+
+
 def test_the_example_goes_on_from_a_checkpoint_of_its_first_version(tmp_path, capsys):
     """vecenv 0.2.0 wrote it, after one update with these options."""
     path = shutil.copy(EXAMPLE.parents[1] / "tests/data/mappo_v1.pt", tmp_path)

@@ -182,6 +182,37 @@ def test_what_the_caller_has_edited_is_what_moves(device, pad):
         assert np.array_equal(arrays(getattr(moved, name), device), expected)
 
 
+def test_a_field_that_was_replaced_by_another_or_by_none_moves_as_that(device):
+    with battles() as envs:
+        batch = envs.reset()
+    batch.state, batch.terminated = None, batch.alive
+    moved = batch.to(device)
+    assert moved.state is None and moved.terminated.all()
+
+
+def test_a_rollout_of_inference_mode_can_be_used_outside_it(device):
+    runs = []
+    for is_on in (False, True):
+        with battles() as envs, torch.inference_mode(is_on):
+            rollout = Collector(envs, first_legal, device=device).collect(40)
+        frames = rollout.obs, rollout.last_obs, rollout.final_obs
+        runs.append(gae(pickle.loads(pickle.dumps(rollout)), *[each.mean(-1) for each in frames]))
+    torch.testing.assert_close(*runs)
+
+
+def test_minibatches_take_text_and_any_dtype_by_an_index_on_the_device(device):
+    def policy(batch):
+        return envs.sample_actions(batch), {"who": ["a", "b"], "n": np.array([1, 2], np.uint16)}
+
+    with vecenv.make(Wide, 2, workers=0) as envs:
+        rollout = Collector(envs, policy, device=device).collect(4)
+    weight = torch.ones(4, 2, device=device, requires_grad=True)
+    (part,) = rollout.minibatches(1, weight=weight)
+    kept = arrays(part["extras"], device)
+    assert kept["n"].dtype == np.uint16 and part["weight"].requires_grad
+    assert sorted(zip(kept["who"], kept["n"], strict=True)) == [("a", 1)] * 4 + [("b", 2)] * 4
+
+
 def test_extras_are_kept_as_without_a_device(device):
     weight = torch.ones((), device=device, requires_grad=True)
 

@@ -48,6 +48,7 @@ def write_ids(rows: np.ndarray) -> bytes:
 
 @functools.lru_cache(8)  # hosts and runners have less to do for an array that they have seen
 def read_ids(data: bytes) -> np.ndarray:
+    """All sessions and runners share the array, so none may edit it."""
     if len(data) % 4:
         raise ProtocolError(f"packed env ids take four bytes each, and these have {len(data)}")
     return np.frombuffer(data, "<u4").astype(np.int64)
