@@ -216,6 +216,9 @@ def _unseen(layout: Layout, frame: Frame) -> Any:
 
 def _gather(columns: Any, value: Any, count: int, arrays: list[Any]) -> bool:
     """Append the arrays of `value` in the order of `columns`. False if it has another form."""
+    if hasattr(columns, "dtype") and hasattr(value, "dtype"):
+        arrays.append(value)
+        return bool(value.shape == (count, *columns.shape[2:]) and value.dtype == columns.dtype)
     if isinstance(columns, dict):
         fits = isinstance(value, dict) and value.keys() == columns.keys()
         for key in columns:
@@ -226,10 +229,7 @@ def _gather(columns: Any, value: Any, count: int, arrays: list[Any]) -> bool:
         return fits and all(
             _gather(*pair, count, arrays) for pair in zip(columns, value, strict=True)
         )
-    if columns is None or not hasattr(value, "dtype"):
-        return columns is value
-    arrays.append(value)
-    return bool(value.shape == (count, *columns.shape[2:]) and value.dtype == columns.dtype)
+    return columns is value
 
 
 def _form(value: Any, lead: int) -> Any:

@@ -88,7 +88,7 @@ class Packed(Sequence[Any]):
 
 def originals(columns: Sequence[Any]) -> list[Any]:
     """Packed or plain columns, without a copy. They are not to be edited."""
-    if isinstance(columns, Packed):
+    if type(columns) is Packed:  # `isinstance` is slow for an abstract class
         return list(map(columns.original, range(len(columns))))
     return list(columns)
 

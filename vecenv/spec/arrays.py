@@ -6,6 +6,7 @@ Nothing here imports torch: whoever holds a tensor has done that.
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -17,6 +18,8 @@ from vecenv.spec.spaces import blank
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+# Large zeros come from numpy, whose pages cost nothing until they are written. torch fills its own.
+_LAZY_BYTES = 1 << 20
 
 
 def uncompiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -76,7 +79,10 @@ def blank_like(model: Any, shape: Sequence[int], dtype: np.dtype[Any] | None = N
     """Zeros of the kind of `model`, or for objects `None`s."""
     if not is_tensor(model):
         return blank(shape, model.dtype if dtype is None else dtype)
-    return model.new_zeros(shape, dtype=None if dtype is None else tensor_dtype(dtype))
+    kind = model.dtype if dtype is None else tensor_dtype(dtype)
+    if not model.is_cpu or (size := math.prod(shape) * kind.itemsize) < _LAZY_BYTES:
+        return model.new_zeros(shape, dtype=kind)
+    return namespace(model).from_numpy(np.zeros(size, np.uint8)).view(kind).view(shape)
 
 
 def tensor_dtype(dtype: np.dtype[Any]) -> Any:
