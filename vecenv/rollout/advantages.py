@@ -65,7 +65,7 @@ def gae(
     own, reached, are_own = _values(rollout, steps, values, last_values, final_values)
     cuts, boots = steps.cuts()
     # The caller may have put the rollout together.
-    unseen = getattr(rollout, "_unseen", None) if are_own.any() else None
+    unseen = getattr(rollout, "_unseen", None) if any(are_own) else None
     if unseen is not None and unseen.shape == own.shape and (unseen := like(unseen, own)).any():
         if rollout.state is not None:
             reached[steps.faulted] = own[steps.faulted]
@@ -120,24 +120,23 @@ def _values(
     def final_rows(name: str, array: Any, columns: list[int]) -> Any:
         ends = (int(done.sum()),)
         # With as many ends as steps, and envs as agents, the form of `last_values` decides.
-        leads = [ends, lead] if are_last_own[columns].any() else [lead, ends]
+        leads = [ends, lead] if last_owners.intersection(columns) else [lead, ends]
         array = _by_agent(name, array, columns, leads)
         return array[done] if array.ndim == 3 else array
 
-    def read(name: str, given: Any, lead: tuple[int, ...]) -> tuple[Any, np.ndarray]:
-        parts, are_own = _by_group(rollout, name, given, steps), np.zeros(agents, bool)
-        for _, array, columns in parts:
-            are_own[columns] = tuple(array.shape) == (*lead, len(columns))
-        return _for_all(parts, agents, functools.partial(_by_agent, leads=[lead])), are_own
+    def read(name: str, given: Any, lead: tuple[int, ...]) -> tuple[Any, set[int]]:
+        parts = _by_group(rollout, name, given, steps)
+        whose = {agent for _, a, own in parts if a.shape == (*lead, len(own)) for agent in own}
+        return _for_all(parts, agents, functools.partial(_by_agent, leads=[lead])), whose
 
-    own, are_own = read("values", values, lead)
-    last, are_last_own = read("last_values", last_values, lead[1:])
+    own, owners = read("values", values, lead)
+    last, last_owners = read("last_values", last_values, lead[1:])
     final = _for_all(_by_group(rollout, "final_values", final_values, steps), agents, final_rows)
     if not own.dtype == last.dtype == final.dtype:
         own, last, final = (cast(array, "float64") for array in (own, last, final))
     reached = joined([own[1:], last[None]])
     reached[done] = final
-    return own, reached, are_own
+    return own, reached, np.array([agent in owners for agent in range(agents)])
 
 
 _Part = tuple[str, Any, list[int]]  # what to call some values, the values, and their agents
@@ -172,11 +171,11 @@ def _for_all(parts: list[_Part], agents: int, check: Callable[[str, Any, list[in
     if len(arrays) == 1 and arrays[0].shape[-1] == agents:
         return arrays[0]
     by_agent = {
-        agent: array[..., member % array.shape[-1]]
+        agent: array if array.shape[-1] == 1 else array[..., member : member + 1]
         for array, (_, _, columns) in zip(arrays, parts, strict=True)
         for member, agent in enumerate(columns)
     }
-    return namespace(arrays[0]).stack([by_agent[agent] for agent in range(agents)], -1)
+    return namespace(arrays[0]).concatenate([by_agent[agent] for agent in range(agents)], -1)
 
 
 def _never_vary(values: Any, where: Any) -> np.ndarray:
