@@ -143,13 +143,16 @@ def test_editing_objects_and_episodes_changes_nothing_else():
 
 
 @pytest.mark.parametrize("way", ["overlap", "first_ready"])
-def test_a_policy_may_edit_its_batch(way):
+def test_a_policy_may_edit_its_batch(way, monkeypatch):
     def policy(batch):
         marks = batch.env_ids.copy()
         batch.env_ids[...] = batch.obs[...] = 0
         return np.zeros((len(batch), 1), int), {"marks": marks}
 
     with film(4, workers=2) as envs:
+        # Env 0 gets a step ahead, so that its last step comes with one of env 1 that goes on.
+        engine, ready = engine_of(envs), map(np.array, [[0], [0, 1], [0, 1], [1]])
+        monkeypatch.setattr(engine, "receive", lambda _: engine.wait(next(ready)))
         rollout = vecenv.rollout.Collector(envs, policy, **{way: True}).collect(3)
     assert rollout.extras["marks"].tolist() == [[0, 1]] * 3
     assert rollout.obs[:, 1, 0, 0].tolist() == [1, 2, 3]

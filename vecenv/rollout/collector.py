@@ -184,7 +184,8 @@ class Collector:
             if (last := step == steps).any():
                 last_rows.append(taken(batch, last))
                 batch, step, playing = taken(batch, ~last), step[~last], playing - last.sum()
-                part.ids, part.batch, part.first = batch.env_ids, self._feed.show(batch), batch.done
+                part.ids = parts_of(batch).envs  # the policy may edit `env_ids`
+                part.batch, part.first = self._feed.show(batch), batch.done
             if len(part.ids):
                 engine.send(self._ask(part, step, storage), part.ids, SAME_STEP)
         batch, engine.presenter.latest = concatenated(last_rows), engine.everyone
