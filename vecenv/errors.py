@@ -45,6 +45,7 @@ class FailureCode(enum.Enum):
     EMPTY_MASK = "empty-mask"
     MISSING_AGENT = "missing-agent"
     SHARED_GAME = "shared-game"
+    CROWDED = "crowded"  # its process has a game that can bear no other
     BATCHED = "batched"  # a batched game cannot have standbys
     CLOSE_RAISED = "close-raised"
     FIXED_SETTING = "fixed-setting"  # an engine would never read the attribute

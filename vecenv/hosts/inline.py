@@ -28,7 +28,7 @@ class InlineHost:
     def __init__(self, settings: Settings, builders: Mapping[int, Builder]) -> None:
         settings = dataclasses.replace(settings, in_process=True)
         self._stepper = Stepper(
-            settings, with_own_streams(builders), memoryview(bytearray(8)).cast("q")
+            settings, with_own_streams(builders), memoryview(bytearray(16)).cast("q")
         )
         self._queue: collections.deque[Command] = collections.deque()
 

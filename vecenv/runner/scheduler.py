@@ -117,7 +117,8 @@ class Scheduler:
         except GameError as error:
             if error.failure is not None and error.failure.code is FailureCode.TOO_LARGE:
                 raise ConfigError(error.failure.cause) from None
-            if error.failure is not None and error.failure.code is FailureCode.BATCHED:
+            unfit = (FailureCode.BATCHED, FailureCode.CROWDED)
+            if error.failure is not None and error.failure.code in unfit:
                 raise ConfigError(error.failure.fact) from None
             raise
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import select
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,13 +17,13 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class ProcessInfo:
-    """One worker or supervised game process, as it was when `processes()` was called.
+    """One worker or one program of a game, as it was when `processes()` was called.
 
     Attributes:
         kind: "worker" or "game".
         pid: The process id, or `None` for a game that is not running.
         state: A worker is "starting", "running", "retiring" or "exited". A game has the value of
-            its supervisor's `State`.
+            its supervisor's `State`, and without a supervisor is "running" or "failed".
         restarts: How often it has been replaced.
         env_ids: The envs that it serves.
         cpu_s: The CPU time that it and its descendants have used.
@@ -72,6 +73,7 @@ class EnvContext:
             list to stop watching, and `None` if there is a failure already.
         changed: Call it when `describe()` would answer differently. Any thread may.
         time_left_s: Until the deadline of the start or reset under way; `None` without one.
+        abandon: See `abandon_programs`.
         notify: See the function of this name.
         wants_state: False if the caller has turned the global state off.
         instance: The game's number among all, which without standbys is `env_id`.
@@ -83,6 +85,7 @@ class EnvContext:
     watch: Callable[[Supervised, Sequence[int] | None], None]
     changed: Callable[[], None]
     time_left_s: Callable[[], float | None]
+    abandon: Callable[[], None] = lambda: None
     notify: Callable[[str, str], None] = lambda topic, text: None
     wants_state: bool = True
     instance: int = 0
@@ -124,6 +127,12 @@ def notify(topic: str, text: str) -> None:
         context.notify(topic, text)
 
 
+def abandon_programs() -> None:
+    """Call it before closing a game that was built in vain, or their end would seem the cause."""
+    if (context := current_context()) is not None:
+        context.abandon()
+
+
 def wants_state() -> bool:
     context = current_context()
     return context is None or context.wants_state
@@ -149,11 +158,18 @@ def time_limit() -> int | None:
 NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 _worker_pid: int | None = None
+_workers_modules: set[str] = set()
 
 
 def become_worker() -> None:
     global _worker_pid
     _worker_pid = os.getpid()
+    _workers_modules.update(sys.modules)
+
+
+def is_imported_by_games(module: str) -> bool:
+    """False in a trainer's process, where that cannot be told."""
+    return in_worker() and module in sys.modules and module not in _workers_modules
 
 
 def in_worker() -> bool:

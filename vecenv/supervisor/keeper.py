@@ -90,20 +90,25 @@ def _process_table() -> list[tuple[int, int, int]]:
     return table
 
 
-def tree_of(keeper_pid: int) -> set[int]:
-    """The members of a keeper's session and all their descendants, without the keeper."""
+def with_descendants(pids: set[int], of_session: int | None = None) -> set[int]:
+    """These processes, the members of a session, and all their descendants."""
     children: dict[int, list[int]] = {}
-    found = {keeper_pid}
+    found = set(pids)
     for pid, parent, session in _process_table():
         children.setdefault(parent, []).append(pid)
-        if session == keeper_pid:
+        if session == of_session:
             found.add(pid)
     todo = list(found)
     while todo:
         below = children.pop(todo.pop(), [])
         found.update(below)
         todo += below
-    return found - {keeper_pid}
+    return found
+
+
+def tree_of(keeper_pid: int) -> set[int]:
+    """The members of a keeper's session and all their descendants, without the keeper."""
+    return with_descendants({keeper_pid}, keeper_pid) - {keeper_pid}
 
 
 def signal_each(pids: set[int], *signums: int) -> set[int]:
@@ -315,6 +320,8 @@ class _Keeper:
 
     def _begin_stop(self, grace_s: float) -> None:
         kill_at = time.monotonic() + grace_s
+        if self._kill_at is None:  # the command's own cleanup may wait for a suspended child
+            signal_each(tree_of(os.getpid()), signal.SIGCONT)
         self._kill_at = kill_at if self._kill_at is None else min(self._kill_at, kill_at)
         if portable():
             self._remembered |= tree_of(os.getpid())

@@ -42,11 +42,15 @@ def is_stopped(pid: int) -> bool:
         return False
 
 
-def _usage(pid: int) -> tuple[float, int]:
+def _usage(*pids: int) -> tuple[float, int]:
     import psutil
 
+    processes: dict[int, psutil.Process] = {}
+    for pid in pids:
+        if pid not in processes:
+            processes.update({process.pid: process for process in family_of(pid)})
     cpu_s, memory_bytes = 0.0, 0
-    for process in family_of(pid):
+    for process in processes.values():
         with contextlib.suppress(psutil.Error):
             times = process.cpu_times()
             cpu_s += times.user + times.system + times.children_user + times.children_system
@@ -62,6 +66,6 @@ def measure(info: ProcessInfo) -> ProcessInfo:
     return dataclasses.replace(info, cpu_s=cpu_s, memory_bytes=memory_bytes)
 
 
-def tree_memory_bytes(pid: int) -> int:
-    """Resident memory of a process and its descendants. Shared pages count once for each."""
-    return _usage(pid)[1]
+def tree_memory_bytes(*pids: int) -> int:
+    """Resident memory of processes and their descendants. Shared pages count once for each."""
+    return _usage(*pids)[1]

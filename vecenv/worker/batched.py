@@ -113,8 +113,7 @@ class SharedGame:
             if infos is not None:
                 infos = infos if isinstance(infos, (list, Mapping)) else list(infos)
                 check_infos(infos, len(rows))
-            if monitor.supervised:
-                monitor.check_processes(self.owner)
+            monitor.leave(self.owner, phase)
         except Exception as error:
             infos = None
             self._fail(rows.tolist(), error)

@@ -16,6 +16,7 @@ from vecenv.errors import ConfigError, FailureCode, FailureKind, LostGames, Phas
 from vecenv.spec.game import BatchedGame, GameSpec, Infos
 from vecenv.spec.groups import difference
 from vecenv.spec.padding import JoinedSpec
+from vecenv.spec.wrappers import layers, source_of
 from vecenv.supervisor.env_context import factory_seed, wants_state, worker_seeds
 from vecenv.supervisor.interrupts import Gate
 from vecenv.table.layout import Layout
@@ -26,6 +27,7 @@ from vecenv.worker.commands import Builder, Built
 from vecenv.worker.global_generators import Loan, OwnGenerators
 from vecenv.worker.lifted import LiftedGames
 from vecenv.worker.monitor import GameMonitor
+from vecenv.worker.one_per_process import ProcessClaim
 from vecenv.worker.padded_game import PaddedGame
 from vecenv.worker.shared_games import parts_of
 
@@ -74,7 +76,7 @@ class GameStore:
         self._memory: tuple[Table, Said, Rules] | None = None
         self._lost = LostGames()
         self._measured: Builder | None = None
-        self._takes_seed = False
+        self._takes_seed, self._claim = False, ProcessClaim()
         self._parts: dict[int, list[Any]] = {}  # kept, so that no other object gets their ids
         self._row_with_part: dict[int, int] = {}
 
@@ -105,6 +107,7 @@ class GameStore:
         if (shared := self.shared) is not None:
             self.by_row[row], self.generators[row] = shared.game, shared.generators
             return Built(self._shown(shared.game.spec), True, self._takes_seed)
+        self._claim.check()
         token, generators = worker_seeds.set(seeds), OwnGenerators(seed)
         try:
             with Gate():
@@ -117,11 +120,14 @@ class GameStore:
             self._check_spaces(game.spec)
             if isinstance(game, BatchedGame):
                 self.shared = self._share(game, row, generators)
+            else:
+                parts, stack = parts_of(game), layers(source_of(game))
+                self._claim.make(row, [game, *parts, *stack], stack[-1])
         except Exception:
             self._monitor.close(row, game)  # nobody else holds it yet
             raise
         if self.shared is None:
-            self._claim_parts(row, game)
+            self._claim_parts(row, parts)
         self.by_row[row], self.generators[row] = game, generators
         self._seat(row)
         return Built(self._shown(game.spec), self.shared is not None, self._takes_seed)
@@ -162,8 +168,7 @@ class GameStore:
             raise ConfigError("a BatchedGame serves many envs: pass one factory, not a list")
         return SharedGame(self._monitor, game, generators, self.rows, owner, self.by_row)
 
-    def _claim_parts(self, row: int, game: Any) -> None:
-        parts = parts_of(game)
+    def _claim_parts(self, row: int, parts: list[Any]) -> None:
         for part in parts:
             if (other := self._row_with_part.get(id(part), row)) != row:
                 raise ConfigError(
@@ -192,6 +197,7 @@ class GameStore:
         """Forget a row's game. Gives the games that should now be closed, with their rows."""
         game = self.by_row.pop(row, None)
         self.owed.pop(row, None)
+        self._claim.give_up(row)
         if (shared := self.shared) is not None:
             if self.by_row:
                 return []
@@ -222,9 +228,9 @@ class GameStore:
 
     def close(self) -> None:
         """Close every game once. One that blocks does not keep the others from their turn."""
-        rows = sorted({*self.by_row, *self._monitor.supervised})
+        rows = sorted({*self.by_row, *self._monitor.supervised, *self._monitor.programs.by_row})
         waiting = collections.deque(pair for row in rows for pair in self._remove(row))
-        threads: list[threading.Thread] = []
+        owners, threads = [row for row, _ in waiting], list[threading.Thread]()
 
         def close_next() -> bool:
             try:
@@ -252,3 +258,4 @@ class GameStore:
                 timer.join()
             for thread in threads:
                 thread.join()
+        self._monitor.programs.close(owners)

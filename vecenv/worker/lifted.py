@@ -7,6 +7,7 @@ alternating: a game's code and ours would evict each other from the CPU's instru
 
 from __future__ import annotations
 
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from vecenv.table.table import GroupFields, Table
 from vecenv.worker.global_generators import OwnGenerators
 from vecenv.worker.monitor import MARK_STRIDE, GameMonitor
 from vecenv.worker.packing import Packer
+from vecenv.worker.programs import EXCHANGE_S
 
 
 class _ActionReader:
@@ -70,6 +72,7 @@ class LiftedGames:
     ) -> None:
         self._monitor, self._table, self._rules = monitor, table, rules
         self._mark, self._stride = Flat.i64(monitor.marks), MARK_STRIDE
+        self._programs, self._exchange_s = monitor.programs, EXCHANGE_S
         self._packer = Packer(table, said)
         self._readers = [_ActionReader(group) for group in table.groups]
         self._first = first
@@ -91,8 +94,7 @@ class LiftedGames:
                 monitor.enter(seat.row, Phase.RESET)
                 try:
                     self._reset(seat, seeds[place], options[place])
-                    if monitor.supervised:
-                        monitor.check_processes(seat.row)
+                    monitor.leave(seat.row, Phase.RESET)
                 except Exception as error:
                     monitor.raised(seat.row, error)
         return self._pack(seats, Phase.RESET)
@@ -112,6 +114,7 @@ class LiftedGames:
     def step(self, rows: np.ndarray) -> list[Any]:
         seats, phase = self._seats_of(rows), Phase.STEP
         actions = [self._actions_of(seat.row) for seat in seats]
+        quick_s, began = -1.0 if self._programs.is_alert else self._exchange_s, monotonic()
         with Gate():
             for place in range(len(seats)):
                 seat = seats[place]
@@ -119,6 +122,10 @@ class LiftedGames:
                 seat.generators.enter(place > 0)
                 try:
                     seat.timestep = seat.game.step(actions[place])
+                    now = monotonic()
+                    if now - began > quick_s:
+                        self._monitor.returned(seat.row, phase, now - began)
+                    began = now
                 except Exception as error:
                     self._monitor.raised(seat.row, error)
                 seat.generators.leave()

@@ -7,6 +7,8 @@ import functools
 import itertools
 import logging
 import re
+import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
@@ -29,9 +31,11 @@ from vecenv.spec.game import GameSpec
 from vecenv.supervisor.env_context import EnvContext, ProcessInfo, Supervised, poller_for
 from vecenv.supervisor.forwarded_logs import SEED_TOPICS, notice
 from vecenv.supervisor.interrupts import Gate
+from vecenv.supervisor.keeper import signal_each
 from vecenv.supervisor.usage import has_ended, is_stopped
 from vecenv.table.rules import NO_LIMIT
 from vecenv.worker.commands import NO_ROWS, Reply
+from vecenv.worker.programs import EXCHANGE_S, LAUNCH_S, LaunchedPrograms
 
 logger = logging.getLogger("vecenv")
 
@@ -41,10 +45,18 @@ MARK_STRIDE = 8
 # A client can see its socket break a moment before the process is reported dead.
 _DEATH_NOTICE_S = 0.2
 
+_START, _RESET, _STEP, _CALL = map(int, (Phase.START, Phase.RESET, Phase.STEP, Phase.CALL))
+
 
 def read_mark(mark: int) -> tuple[int, Phase]:
     row, phase = divmod(mark, MARK_STRIDE)
     return row, Phase(phase)
+
+
+def missed_deadline(settings: Settings, phase: Phase) -> str:
+    setting = "reset" if phase is Phase.CALL else phase.name.lower()
+    limit_s = settings.timeout_s(phase)
+    return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={limit_s:g})"
 
 
 def _code_of(error: Exception) -> FailureCode:
@@ -68,11 +80,13 @@ class GameMonitor:
     """One stepper's watch over its games.
 
     Args:
-        mark: One int64, for the progress mark. A watchdog in another process may read it.
+        mark: Two int64s. The first is the progress mark, which a watchdog in another process may
+            read. It copies that to the second before it kills the programs of an overdue game.
 
     Attributes:
         reply: The one to the command under way, which takes the failures and the notices.
         supervised: The processes that each row's game has started through the supervisor.
+        programs: Those that the games have launched without it.
     """
 
     def __init__(
@@ -84,6 +98,7 @@ class GameMonitor:
         self.supervised: dict[int, list[Supervised]] = {}
         self.settings = settings
         self._on_change = on_change or (lambda: None)
+        self.programs = LaunchedPrograms(not settings.in_process, self._on_change)
         self._entered_at = 0.0
         self._registering = threading.Lock()
         self._watching = threading.Lock()
@@ -94,9 +109,34 @@ class GameMonitor:
         self._mark[0] = row * MARK_STRIDE + phase
 
     def enter(self, row: int, phase: int) -> None:
-        """As `mark`, for a call that may ask how much time it has left."""
+        """As `mark`, for a call that may ask how much time it has left. `leave` follows it."""
         self._mark[0] = row * MARK_STRIDE + phase
-        self._entered_at = monotonic()
+        if phase == _START or (phase == _RESET and row in self.programs.likely):
+            self.programs.watch(row, Phase(phase))
+            self._entered_at = monotonic() - EXCHANGE_S
+        else:
+            self._entered_at = monotonic()
+
+    def leave(self, row: int, phase: int) -> None:
+        """The game has returned. Raises `GameFault` if it has lost a process all the same."""
+        took_s = monotonic() - self._entered_at
+        if took_s >= (EXCHANGE_S if phase == _STEP else LAUNCH_S) or self.programs.is_alert:
+            self.returned(row, phase, took_s)
+        if self.supervised and phase != _CALL:
+            self.check_processes(row)
+
+    def returned(self, row: int, phase: int, took_s: float) -> None:
+        """The part of `leave` that a quick call can do without."""
+        if self._mark[1] and self._overdue(row):
+            raise GameFault("it went on without them")
+        self.programs.returned(row, phase, took_s)
+
+    def _overdue(self, row: int) -> str | None:
+        """The cause, if the row's programs have been killed for that."""
+        overdue, phase = read_mark(self._mark[1])
+        if overdue != row or phase is Phase.IDLE:
+            return None
+        return f"the game {missed_deadline(self.settings, phase)}, so its programs were killed"
 
     def time_limit(self, spec: GameSpec) -> int:
         """The length at which the rules cut an episode of this game."""
@@ -107,16 +147,13 @@ class GameMonitor:
         """Record that game code raised: a fault if its process is lost, else an error."""
         phase = read_mark(self._mark[0])[1]
         trace = "".join(traceback.format_exception(error)).rstrip()
-        # The supervisor's report comes first: it has the exit status and the log.
-        lost = self._lost(row, _DEATH_NOTICE_S)
-        if lost is None and isinstance(error, GameFault):
-            lost = str(error) or "the game raised GameFault"
+        ours = isinstance(error, (ConfigError, MissingPackageError))  # a restart cures neither
+        lost = self._explain(row, phase, error, ours)
         if lost is not None:
             cause, _, rest = lost.partition("\n")
             detail = rest if rest and lost == str(error) else f"{rest}\n{trace}".strip()
             failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
         else:
-            ours = isinstance(error, (ConfigError, MissingPackageError))  # a restart cures neither
             restart = self.settings.on_error == "restart" and phase is not Phase.CALL and not ours
             kind = FailureKind.FAULT if restart else FailureKind.ERROR
             headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
@@ -129,13 +166,36 @@ class GameMonitor:
         self.reply.failures[row] = failure
         return failure
 
+    def _explain(self, row: int, phase: Phase, error: Exception, is_ours: bool) -> str | None:
+        """The loss that an exception comes of, if any, with its exit status and log."""
+        is_question = phase is Phase.CALL and isinstance(error, AttributeError)
+        lost = self._lost(row, _DEATH_NOTICE_S)
+        wait_s = 0.0 if lost or is_ours or is_question else _DEATH_NOTICE_S
+        launched = self.programs.failure(row, phase, error, wait_s)
+        if lost is None and isinstance(error, GameFault):
+            cause, _, rest = (str(error) or "the game raised GameFault").partition("\n")
+            lost = "\n".join(filter(None, ["; ".join(filter(None, [cause, launched])), rest]))
+        lost = lost or (None if is_ours else launched)
+        if (overdue := self._overdue(row)) is not None:
+            return f"{overdue}\n{lost or ''}"
+        may_leave = not (self.settings.in_process or is_ours or phase is Phase.CALL)
+        if lost is None and may_leave and (fate := self.programs.missed_by(row)) is not None:
+            traceback.print_exception(error)
+            sys.exit(f"The games of this worker seem to have shared a program, and {fate}.")
+        return lost
+
     def check_closely(self, row: int) -> None:
         """As `check_processes`, also for a suspended one, or a death that is yet to be reported."""
-        infos = [info for each in self.supervised.get(row, ()) for info in each.describe()]
-        pids = [info.pid for info in infos if info.pid is not None]
+        pids = self._supervised_pids(row)
         self.check_processes(row, _DEATH_NOTICE_S * any(map(has_ended, pids)))
         if stopped := list(filter(is_stopped, pids)):
             raise GameFault(f"its process {stopped[0]} was suspended, by a signal or a debugger")
+        if self.programs.failure(row, Phase.CALL, None, 0.0) is not None:
+            raise GameFault("the game can no longer play")
+
+    def _supervised_pids(self, row: int) -> list[int]:
+        infos = [info for each in self.supervised.get(row, ()) for info in each.describe()]
+        return [info.pid for info in infos if info.pid is not None]
 
     def check_processes(self, row: int, wait_s: float = 0.0) -> None:
         """Raise `GameFault` if a process of the row has died, even though its game returned."""
@@ -156,6 +216,9 @@ class GameMonitor:
 
     def refuse(self, row: int, code: FailureCode, fact: str, remedy: str = "") -> None:
         """Record that a game's data cannot be used."""
+        if self.programs.failure(row, Phase.CALL, None, 0.0) is not None:
+            self.raised(row, GameFault(fact))
+            return
         phase, cause = read_mark(self._mark[0])[1], f"{fact}. {remedy}" if remedy else fact
         self.reply.failures[row] = Failure(FailureKind.ERROR, phase, cause, code=code, fact=fact)
 
@@ -174,6 +237,9 @@ class GameMonitor:
 
     def close(self, row: int, game: Any) -> None:
         """Close a game, if it was built, and stop the processes that it leaves running."""
+        self.programs.excuse(row)
+        for pid in self._supervised_pids(row):
+            signal_each({pid}, signal.SIGCONT)
         try:
             if game is not None:
                 with Gate():
@@ -187,15 +253,19 @@ class GameMonitor:
         finally:
             for processes in self.supervised.pop(row, ()):
                 processes.stop()
+            if self._overdue(row):
+                self._mark[1] = 0
+            self.programs.release(row)
             self._on_change()
 
     def processes(self) -> list[ProcessInfo]:
-        return [
+        supervised = [
             dataclasses.replace(info, env_ids=(row,))
             for row, owned in list(self.supervised.items())
             for processes in owned
             for info in processes.describe()
         ]
+        return supervised + self.programs.describe()
 
     def context(self) -> EnvContext:
         row = read_mark(self._mark[0])[0]
@@ -205,6 +275,7 @@ class GameMonitor:
             self._watch,
             self._on_change,
             self._time_left_s,
+            functools.partial(self.programs.excuse, row),
             functools.partial(self.notify, row),
             self.settings.state,
             row,

@@ -76,6 +76,7 @@ class GameRequests:
                         setting = Request(Verb.SET, name, (value,))
                         if not (joins and self._is_shared(setting)):  # or its game has it
                             self._answer(row, setting)
+                    self._monitor.leave(row, Phase.START)
                 except TooLarge as error:
                     code = FailureCode.TOO_LARGE
                     failure = Failure(FailureKind.ERROR, Phase.START, str(error), code=code)
@@ -101,6 +102,7 @@ class GameRequests:
                         # Then the one object is asked once, and answers for all its rows.
                         asked = row if self._is_shared(request) else None
                         result = self._answer(row, request)
+                    self._monitor.leave(row, Phase.CALL)
                 except Exception as error:
                     self._call_failed(row, error)
                     continue
@@ -186,6 +188,7 @@ class GameRequests:
                 with Gate(), games.generators[row]:
                     request = as_made(Request(Verb.SET, name, (value,)))
                     perform(games.by_row[row], request, self._own_row(row))
+                self._monitor.leave(row, Phase.RESET)
             except Exception as error:
                 self._monitor.raised(row, error)
                 failure = self._monitor.reply.failures.pop(row)

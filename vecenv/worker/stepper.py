@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from vecenv.worker.games import GameStore
 from vecenv.worker.global_generators import Loan
 from vecenv.worker.infos import InfoReader, infos_of
 from vecenv.worker.monitor import GameMonitor
+from vecenv.worker.programs import LAUNCH_S
 from vecenv.worker.requests import GameRequests
 
 
@@ -29,8 +31,8 @@ class Stepper:
     """Carries out commands for the rows that `builders` names, in the calling thread.
 
     Args:
-        mark: A writable buffer of one int64; see `GameMonitor`.
-        on_change: Called when the supervised processes have changed.
+        mark: A writable buffer of two int64s; see `GameMonitor`.
+        on_change: Called when the games' processes have changed.
         over_memory_limit: If given, it is asked when episodes end. True retires every game here.
         send_ahead: If given, it gets the reply so far when episodes have ended and more game code
             is about to run, which may take this process along.
@@ -55,6 +57,8 @@ class Stepper:
         self._retiring = False
         self._seeds: dict[int, int | None] = {}  # the latest, of rows whose every reset has one
         self._loan = Loan()
+        self._programs, self._left_at = self.monitor.programs, 0.0
+        self._launch_s = LAUNCH_S if settings.in_process else float("inf")
 
     def attach(self, table: Table, blocks: Blocks) -> None:
         """Take the memory, which can be sized only after the games have declared their spaces."""
@@ -66,6 +70,11 @@ class Stepper:
 
     def execute(self, command: Command) -> Reply:
         self._reply = self.monitor.reply = reply = Reply(command.rows)
+        programs, now = self._programs, monotonic()
+        if now - self._left_at > self._launch_s:  # the trainer may have launched one of its own
+            programs.skip()
+        if now >= programs.next_look:
+            programs.before_command()
         token = provider.set(self._context)
         try:
             with self._loan:
@@ -81,8 +90,11 @@ class Stepper:
                     self.games.clear_away()
         finally:
             provider.reset(token)
+            if programs.watcher is not None:
+                programs.stop_watching()
         # A game's sys.exit() skips this, so that the mark still names the row to blame.
         self.monitor.mark(0, Phase.IDLE)
+        self._left_at = monotonic()
         return reply
 
     def _step(self, command: Step) -> None:

@@ -21,7 +21,7 @@ from vecenv.spec.abilities import takes_any_rows
 from vecenv.spec.game import BatchedGame, Game, GameSpec
 from vecenv.spec.seeding import after_imports
 from vecenv.spec.wrappers import held, layers, source_of
-from vecenv.supervisor.env_context import factory_seed, worker_seeds
+from vecenv.supervisor.env_context import abandon_programs, factory_seed, worker_seeds
 from vecenv.table.batch_arrays import BatchedWrapper
 
 # The narrower interfaces come first: most of these objects are also Gymnasium envs.
@@ -84,6 +84,7 @@ class GameBuilder:
                 parts += [game] if isinstance(transform, type) else [transform, game]
             _pass_on_seed_every_reset(game, parts)
         except BaseException:
+            abandon_programs()
             close_env(built)
             raise
         return game

@@ -19,15 +19,18 @@ from vecenv.hosts.local.launch import Launcher
 from vecenv.hosts.local.status_file import WorkerStatusFile, stack_signal
 from vecenv.hosts.local.worker import Boot
 from vecenv.supervisor.env_context import ProcessInfo
+from vecenv.supervisor.keeper import signal_each, with_descendants
 from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import describe_exit
 from vecenv.supervisor.usage import is_stopped
 from vecenv.supervisor.waiting import Countdown
 from vecenv.worker.commands import NO_ROWS, Reply
-from vecenv.worker.monitor import read_mark
+from vecenv.worker.monitor import missed_deadline, read_mark
 
 _STACK_WAIT_S, _STACK_PAUSE_S = 1.0, 0.02
 _EXIT_STATUS_WAIT_S = 2.0
+# For a game to notice that its programs have been killed. traci may sleep twice for a second first.
+_NOTICE_KILL_S = 3.0
 
 
 class WorkerHandle:
@@ -54,7 +57,7 @@ class WorkerHandle:
         self._ahead: list[bytes] = []
         self.named = b""
         self._last_seen = (-1, -1)
-        self._deadline = Countdown(None)
+        self._deadline, self._has_killed = Countdown(None), False
         with contextlib.ExitStack() as undo:
             ours, theirs = socket.socketpair()
             undo.enter_context(ours)
@@ -125,18 +128,34 @@ class WorkerHandle:
             self.hung_up = True
 
     def overdue(self, period_s: float) -> str | None:
-        """Call it every `period_s`. Says so if the worker has been at one thing for too long."""
+        """Call it every `period_s`. Says so if the worker has been at one thing for too long.
+
+        Before that it kills the game's programs, since a client that waits for one then raises.
+        """
         if not self.outstanding:
             return None
         seen = (self._status.mark(), self._answered)
-        phase = read_mark(seen[0])[1] or self.outstanding[0][1]
-        timeout_s = self._settings.timeout_s(phase)
+        row, marked = read_mark(seen[0])
+        phase = marked or self.outstanding[0][1]
         if seen != self._last_seen:
-            self._last_seen, self._deadline = seen, Countdown(timeout_s, period_s)
+            self._last_seen, self._has_killed = seen, False
+            self._deadline = Countdown(self._settings.timeout_s(phase), period_s)
         if not self._deadline.expired():
             return None
-        setting = "reset" if phase is Phase.CALL else phase.name.lower()
-        return f"missed the {phase.name.lower()} deadline ({setting}_timeout_s={timeout_s:g})"
+        if marked and not self._has_killed and (pids := self.programs(row)):
+            self._status.note_overdue(seen[0])
+            signal_each(pids, signal.SIGKILL)
+            self._deadline, self._has_killed = Countdown(_NOTICE_KILL_S, period_s), True
+            return None
+        return missed_deadline(self._settings, phase)
+
+    def programs(self, row: int | None = None) -> set[int]:
+        """The processes of one game or of all, unless the worker could not notice their end."""
+        games = self._status.processes()
+        pids = {game.pid for game in games if game.pid and row in (None, *game.env_ids)}
+        if not pids or (pid := self.tree.known_pid) is None or is_stopped(pid):
+            return set()
+        return with_descendants(pids & self.tree.members())  # a pid may be another's by now
 
     def give_up(self, missed: str | None) -> None:
         """It is dead, or has `missed` a deadline. Ask for what explains that, without waiting."""
@@ -187,8 +206,8 @@ class WorkerHandle:
     def _describe(self, game: ProcessInfo) -> str:
         ports = f" on port {', '.join(map(str, game.ports))}" if game.ports else ""
         tail = self._status.tail(game.log_path) if game.log_path else ""
-        output = f"Last output:\n{tail}" if tail else "It printed nothing."
-        return f"Its game, {shlex.join(game.command)}{ports}, was {game.state}. {output}"
+        output = f" Last output:\n{tail}" if tail else " It printed nothing." * bool(game.log_path)
+        return f"Its game, {shlex.join(game.command)}{ports}, was {game.state}.{output}"
 
     def processes(self) -> list[ProcessInfo]:
         state = "retiring" if self.retired else "running" if self._answered else "starting"

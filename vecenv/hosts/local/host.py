@@ -6,6 +6,7 @@ import contextlib
 import os
 import pickle
 import select
+import signal
 import socket
 import sys
 import time
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.arguments import MOST_WORKERS
-from vecenv.errors import Failure, FailureKind, LostGames, Phase
+from vecenv.errors import Failure, FailureCode, FailureKind, LostGames, Phase
 from vecenv.hosts.cpus import usable_cpus
 from vecenv.hosts.local import packets
 from vecenv.hosts.local.handle import WorkerHandle
@@ -34,6 +35,7 @@ from vecenv.hosts.local.worker import Boot
 from vecenv.settings import Settings
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.interrupts import deliver
+from vecenv.supervisor.keeper import signal_each
 from vecenv.supervisor.logs import anonymous_file
 from vecenv.supervisor.tree import require_posix
 from vecenv.supervisor.usage import measure
@@ -69,7 +71,7 @@ class LocalHost:
 
     A lane's worker is replaced when it dies or retires. One that has retired keeps each row until
     its episode ends, so recycling cuts no episode short. A row that must be rebuilt while its
-    neighbours play on moves to a new lane.
+    neighbours play on moves to a new lane, and so does one beside a game that needs its process.
     """
 
     def __init__(
@@ -108,6 +110,7 @@ class LocalHost:
         self._by_fd: dict[int, WorkerHandle] = {}
         self._lost = LostGames()
         self._had_neighbours: set[int] = set()
+        self._starts: dict[int, Start] = {}  # by row, the latest
         self._ready: list[Reply] = []
         self._given_up: list[WorkerHandle] = []
         self._attach_packet = b""
@@ -151,6 +154,7 @@ class LocalHost:
                 if command.apart:
                     self._move_apart(command.rows.tolist())
                 self._place(command.rows.tolist())
+                self._starts.update(dict.fromkeys(command.rows.tolist(), command))
             parcels = self._split(command)
         # A worker on our own CPU comes last, since waking it may put us off the CPU.
         last = []
@@ -199,16 +203,30 @@ class LocalHost:
 
     def _move_apart(self, rows: Sequence[int]) -> None:
         for row in self._had_neighbours.intersection(rows):
-            lane = self._lane_of[row]
-            worker = self._lanes[lane]
+            worker = self._lanes[self._lane_of[row]]
             is_shared = worker is not None and worker.rows and not worker.retired
             if is_shared and len(self._lanes) < self._most_lanes:
-                boot = self._boots[lane]
-                self._lane_of[row] = len(self._lanes)
-                self._lanes.append(None)
-                self._boots.append(
-                    boot._replace(builders={row: boot.builders[row]}, may_yield=False)
-                )
+                self._give_lane(row)
+
+    def _give_lane(self, row: int) -> None:
+        boot = self._boots[self._lane_of[row]]
+        self._lane_of[row] = len(self._lanes)
+        self._lanes.append(None)
+        self._boots.append(boot._replace(builders={row: boot.builders[row]}, may_yield=False))
+
+    def _spread(self, reply: Reply) -> None:
+        """Take the rows that were crowded out of their worker from a reply, and start them anew."""
+        rows = [row for row, each in reply.failures.items() if each.code is FailureCode.CROWDED]
+        if not rows or len(self._lanes) + len(rows) > self._most_lanes:
+            return
+        reply.rows = np.setdiff1d(reply.rows, rows)
+        for row in rows:
+            del reply.failures[row]
+            self._evict(row)
+            self._give_lane(row)
+            start = self._starts[row]
+            self.submit(subset(start._replace(apart=False), start.rows.searchsorted([row])))
+        self._core_each &= len(self._lanes) <= usable_cpus()
 
     def _place(self, rows: Sequence[int]) -> None:
         """Give each row that has no worker to its lane's newest, starting one where needed."""
@@ -289,9 +307,10 @@ class LocalHost:
 
     def _read(self, worker: WorkerHandle) -> None:
         for reply in worker.exchange():
-            self._ready.append(reply)
             if reply.failures:
+                self._spread(reply)
                 self._note_failures(worker, reply)
+            self._ready.append(reply)
 
     def _note_failures(self, worker: WorkerHandle, reply: Reply) -> None:
         for row, failure in reply.failures.items():
@@ -400,6 +419,9 @@ class LocalHost:
                 if not _await_exit(worker, began + min(_FINISH_STEP_S, timeout_s / 2)):
                     worker.interrupt()
             for worker in self._workers:
+                if not _await_exit(worker, began + timeout_s - min(_FINISH_STEP_S, timeout_s / 4)):
+                    signal_each(worker.programs(), signal.SIGKILL)  # a close may wait for them
+            for worker in self._workers:
                 _await_exit(worker, began + timeout_s)
         finally:
             self._workers += self._given_up
@@ -409,6 +431,7 @@ class LocalHost:
             for end in self._wakers or ():
                 end.close()
             self._boots.clear()  # they hold the caller's shared memory open
+            self._starts.clear()
             os.close(self._memory)
             self._memory = None
 

@@ -41,13 +41,16 @@ class WorkerStatusFile:
         os.lseek(self.fd, _STACK_AT, os.SEEK_SET)
 
     def serve(self) -> memoryview:
-        """In the worker: dump the stack here on request. Gives the cell for progress marks."""
+        """In the worker: dump the stack here on request. Gives the cells of `GameMonitor`."""
         faulthandler.register(stack_signal(), self.fd, all_threads=False)
         TailCopies.current = self._tails
-        return memoryview(mmap.mmap(self.fd, _MARK.size)).cast("q")
+        return memoryview(mmap.mmap(self.fd, 2 * _MARK.size)).cast("q")
 
     def mark(self) -> int:
         return int(_MARK.unpack(os.pread(self.fd, _MARK.size, 0))[0])
+
+    def note_overdue(self, mark: int) -> None:
+        os.pwrite(self.fd, _MARK.pack(mark), _MARK.size)
 
     def stack(self) -> str:
         return os.pread(self.fd, _LONGEST_STACK, _STACK_AT).decode(errors="replace").rstrip()

@@ -194,7 +194,8 @@ class _Worker:
         if began < self._next_memory_check and peak < self._checked_peak * _NOTABLE_GROWTH:
             return False
         cpu_s = time.thread_time()
-        used = tree_memory_bytes(os.getpid())
+        programs = [info.pid for info in self._stepper.monitor.processes() if info.pid]
+        used = tree_memory_bytes(os.getpid(), *programs)  # some may have left their launchers
         pause_s = min((time.thread_time() - cpu_s) / _MEMORY_CHECK_SHARE, _LONGEST_MEMORY_PAUSE_S)
         self._next_memory_check, self._checked_peak = began + pause_s, peak
         return used > (self._settings.recycle_above_mb or 0) * 2**20
