@@ -126,15 +126,16 @@ def test_a_pair_restarts_as_a_unit_a_bounded_number_of_times():
 
 
 @both_modes
-def test_a_hung_game_is_killed_with_its_worker_and_reported():
+def test_a_hung_game_is_killed_without_its_worker_and_reported():
     with make(Remote, 1, step_timeout_s=0.5) as envs:
         envs.reset()
         worker, game = envs.processes()
-        doomed = [psutil.Process(worker.pid), psutil.Process(game.pid)]
+        both = [psutil.Process(worker.pid), psutil.Process(game.pid)]
         kill(game.pid, signal.SIGSTOP)
-        assert step(envs).faulted[0] and not living(doomed)
+        assert step(envs).faulted[0] and living(both) == both[:1]
+        assert "missed the step deadline" in envs.stats.faults[0].cause
         detail = envs.stats.faults[0].detail
-        assert "in server_pid" in detail and f"port {game.ports[0]}" in detail
+        assert "in server_pid" in detail and f"port={game.ports[0]}" in detail
         assert f"listening as {game.pid}" in detail
 
 

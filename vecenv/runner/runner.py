@@ -316,7 +316,7 @@ class Runner:
         traces.save(self._engine, Path(path), episode)
 
     def processes(self) -> list[ProcessInfo]:
-        """Measure each worker and each supervised game process, and list them in order of env.
+        """Measure each worker and each program of a game, and list them in order of env.
 
         The list is empty once the runner is closed.
         """
