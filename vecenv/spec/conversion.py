@@ -10,6 +10,7 @@ import numpy as np
 
 from vecenv.spec.nested import to_array
 
+ONE_ELEMENT = (1,)  # the shape for which a game may give a bare number
 _EXACT_IN_A_DOUBLE = 2**53
 
 
@@ -38,13 +39,18 @@ def changed_by_cast(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | No
 
 
 def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> np.ndarray:
-    """An array that can be assigned to one of `shape` and `dtype`. Raises `SpaceMismatch`."""
+    """An array that can be assigned to one of `shape` and `dtype`. Raises `SpaceMismatch`.
+
+    Nothing is broadcast, but a number will do for `ONE_ELEMENT`, and any array of one for a number.
+    """
     try:
         array = to_array(value)
     except Exception:  # ragged, or an object that refuses
         array = None
     if array is not None and not shape and array.size == 1:
         value = array = array.reshape(())
+    elif array is not None and shape == ONE_ELEMENT and not array.ndim:
+        array = array.reshape(shape)
     if array is None or array.dtype.kind not in "biuf":
         problem = f"is {describe_value(value)}, expected {dtype} of shape {shape}"
     elif array.shape != shape:

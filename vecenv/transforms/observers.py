@@ -11,6 +11,7 @@ from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space
 
 from vecenv.errors import ConfigError
+from vecenv.spec.conversion import ONE_ELEMENT
 from vecenv.spec.groups import OBSERVATION_KEY
 from vecenv.spec.spaces import array_leaves, is_object, leaves, nester, pick
 from vecenv.transforms.flattening import Flattener
@@ -91,7 +92,7 @@ class Appender(Observer):
     ) -> None:
         self._keys = list(added)
         self._is_dict = isinstance(space, spaces.Dict)
-        self._is_vector = False
+        self._is_vector, self._may_be_number = False, space.shape == ONE_ELEMENT
         if isinstance(space, spaces.Box) and len(space.shape) == 1:
             self._is_vector = True
             dtype: Any = np.float64 if space.dtype == np.float64 else np.float32
@@ -106,6 +107,7 @@ class Appender(Observer):
 
     def observe(self, past: Past, obs: Any) -> Any:
         if self._is_vector:
+            obs = np.atleast_1d(obs) if self._may_be_number else obs
             return np.concatenate([obs, *past.recall()], axis=-1, dtype=self.space.dtype)
         added = {key: value.copy() for key, value in zip(self._keys, past.recall(), strict=True)}
         return {**(obs if self._is_dict else {OBSERVATION_KEY: obs}), **added}
@@ -120,6 +122,7 @@ class Stacker(Observer):
         self._frames, self._join = frames, join
         self._leaves, self._nest = leaves(space), nester(space)
         self._arrays = [leaf for leaf in self._leaves if not leaf.dtype.hasobject]
+        self._singles = [i for i, leaf in enumerate(self._arrays) if leaf.shape == ONE_ELEMENT]
         blank = [np.zeros(leaf.shape, leaf.dtype) for leaf in self._arrays]
         super().__init__(_map_space(space, self._stacked), blank * (frames - 1))
 
@@ -133,6 +136,9 @@ class Stacker(Observer):
 
     def observe(self, past: Past, obs: Any) -> Any:
         newest = [np.array(pick(obs, leaf.path)) for leaf in self._arrays]
+        for place in self._singles:
+            if not newest[place].ndim:
+                newest[place] = newest[place].reshape(ONE_ELEMENT)
         past.keep_if_blank(newest * (self._frames - 1))
         kept, count = past.recall() + newest, len(newest)
         past.keep(kept[count:])

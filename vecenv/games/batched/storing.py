@@ -5,6 +5,7 @@ numpy's own assignment would cast and broadcast without a word.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from vecenv.errors import ConfigError, FailureCode
 from vecenv.spec.arrays import is_tensor
-from vecenv.spec.conversion import SpaceMismatch, as_numbers, convert, describe_value
+from vecenv.spec.conversion import ONE_ELEMENT, SpaceMismatch, as_numbers, convert, describe_value
 from vecenv.spec.nested import to_array
 from vecenv.table.shelf import ShelfColumn
 
@@ -65,6 +66,10 @@ def _fitted(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], what: str)
             return as_numbers(value, shape[0], dtype, what)
         return convert(value, shape, dtype, what)
     except SpaceMismatch as mismatch:
+        # And each env's array of one element may come as a number.
+        if shape[1:] == ONE_ELEMENT and getattr(value, "ndim", 1) == 1:
+            with contextlib.suppress(SpaceMismatch):
+                return as_numbers(value, shape[0], dtype, what).reshape(shape)
         raise misfit(mismatch) from None
 
 
