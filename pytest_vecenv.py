@@ -50,6 +50,7 @@ def vecenv_options() -> dict[str, Any]:
 def vecenv_make(vecenv_options: dict[str, Any]) -> Iterator[Callable[..., Runner]]:
     """`vecenv.make`, by default with 4 envs, 2 workers and seed 0. It closes what it made."""
     import vecenv
+    from vecenv.arguments import is_list
 
     with contextlib.ExitStack() as runners:
 
@@ -57,7 +58,7 @@ def vecenv_make(vecenv_options: dict[str, Any]) -> Iterator[Callable[..., Runner
             options = {"seed": 0, **vecenv_options, **options}
             usual = options.pop("num_envs", 4)
             if num_envs is None:
-                num_envs = len(game) if isinstance(game, (list, tuple)) else usual
+                num_envs = len(game) if is_list(game) else usual
             options.setdefault("workers", min(2, num_envs))
             return runners.enter_context(vecenv.make(game, num_envs, **options))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import collections
 import contextlib
 import enum
 import math
@@ -10,10 +12,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from gymnasium import Space
 
 from vecenv.errors import ConfigError, FailureCode
 
 Mode = TypeVar("Mode", bound=enum.Enum)
+
+# A Tuple space is a `Sequence`, and a Dict space a `Mapping`.
+_NO_LISTS = (str, bytes, bytearray, memoryview, collections.UserString, Space)
+_NO_CONFIGS = (list, tuple, dict, range, collections.deque, array.array, Space)
 
 
 class Default(str):
@@ -24,6 +31,27 @@ def mode(modes: type[Mode], name: str, value: Any) -> Mode:
     if isinstance(value, enum.Enum):  # ours, or Gymnasium's AutoresetMode
         value = value.name.lower()
     return modes(choice(name, value, [mode.value for mode in modes]))
+
+
+def is_list(value: Any) -> bool:
+    """Whether it is a sequence and no text, such as a tuple or a config library's list."""
+    if isinstance(value, (list, tuple)):  # spares most callers the slow check below
+        return True
+    return isinstance(value, Sequence) and not isinstance(value, _NO_LISTS)
+
+
+def is_config(value: Any) -> bool:
+    """Whether it only stands for a list or a dict, as OmegaConf's containers do."""
+    return not isinstance(value, _NO_CONFIGS) and (is_list(value) or isinstance(value, Mapping))
+
+
+def without_configs(value: Any) -> Any:
+    """`value` with real lists and dicts in place of those that stand for them, at any depth."""
+    if type(value) not in (list, tuple, dict) and not is_config(value):
+        return value
+    if isinstance(value, Mapping):
+        return {key: without_configs(part) for key, part in value.items()}
+    return (tuple if type(value) is tuple else list)(map(without_configs, value))
 
 
 def mapping(name: str, value: Any) -> Mapping[str, Any]:

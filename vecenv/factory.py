@@ -14,10 +14,12 @@ from vecenv.arguments import (
     MOST_WORKERS,
     choice,
     count_within,
+    is_list,
     mapping,
     optional,
     positive,
     require_int,
+    without_configs,
 )
 from vecenv.errors import ConfigError
 from vecenv.games.common.naming import Factory
@@ -149,7 +151,7 @@ def make(
     given = {name: value for name, value in locals().items() if name in names()}
     entries = _for_each_env(game, game_kwargs, num_envs)
     settings = _checked(len(entries), given)
-    builders = _builders(entries, transforms, _is_list(game_kwargs) or settings.pad)
+    builders = _builders(entries, transforms, is_list(game_kwargs) or settings.pad)
     order = _order(game, entries, transforms, seed, settings, given)
     # A journal and the check of numbers read every value in the table.
     can_shelve = builders[0].can_shelve and not (settings.journal or settings.check_finite)
@@ -170,7 +172,7 @@ def make(
     from vecenv.hosts.remote.ray import ray_host
 
     actors = optional(require_int, "ray_actors", ray_actors)
-    options = mapping("ray_options", ray_options)
+    options = without_configs(mapping("ray_options", ray_options))
     host = ray_host(settings, by_row, 1 if workers == 0 else workers, actors, options)
     return Runner(Engine(host, settings, order))
 
@@ -229,7 +231,7 @@ def connect(
     host = grpc_host(
         Target(address, token, tls),
         game,
-        by_row if _is_list(game_kwargs) else by_row[0],
+        by_row if is_list(game_kwargs) else by_row[0],
         checked,
         0 if workers is None else max(workers, 1),
         positive("connect_timeout_s", connect_timeout_s),
@@ -324,13 +326,13 @@ def _for_each_env(game: Any, game_kwargs: Any, num_envs: int) -> list[_Entry]:
     """Return each env's game and options. A list of either sets the number of envs."""
     num_envs = count_within("num_envs", num_envs, MOST_ENVS)
     for entries, what in ((game, "factories"), (game_kwargs, "dicts of game_kwargs")):
-        if _is_list(entries):
+        if is_list(entries):
             if not entries or num_envs not in (1, len(entries)):
                 raise ConfigError(
                     f"got {len(entries)} {what} with num_envs={num_envs}; give one for each env"
                 )
             num_envs = len(entries)
-    games, kwargs = (each if _is_list(each) else [each] * num_envs for each in (game, game_kwargs))
+    games, kwargs = (each if is_list(each) else [each] * num_envs for each in (game, game_kwargs))
     if len(games) != len(kwargs):
         raise ConfigError(f"got {len(games)} factories and {len(kwargs)} dicts of game_kwargs")
     return [
@@ -339,14 +341,10 @@ def _for_each_env(game: Any, game_kwargs: Any, num_envs: int) -> list[_Entry]:
     ]
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, (list, tuple))
-
-
 def _builders(
     entries: list[_Entry], transforms: Any, may_differ: bool, alone: bool = False
 ) -> list[GameBuilder]:
-    if not _is_list(transforms) or not all(map(callable, transforms)):
+    if not is_list(transforms) or not all(map(callable, transforms)):
         raise ConfigError(f"transforms must be a list of callables, not {transforms!r}")
     for transform in transforms:
         if isinstance(transform, type) and not issubclass(transform, Game):

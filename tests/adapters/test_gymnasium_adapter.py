@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from adapter_games import Errand, Reach, Walk, assert_errand
 from gymnasium.wrappers import vector as wrappers
+from vector_envs import assert_equal
 
 import vecenv
 from vecenv.adapters.gymnasium import wrap
@@ -58,18 +59,6 @@ def play(env, mode, steps=60):
     results.append(env.reset(seed=[1, None, 2]))
     env.close()
     return results
-
-
-def assert_equal(ours, theirs):
-    if isinstance(theirs, dict):
-        assert ours.keys() == theirs.keys()
-        for key in theirs.keys() - {"t"}:  # RecordEpisodeStatistics' clock
-            assert_equal(ours[key], theirs[key])
-    elif isinstance(theirs, (tuple, list)) or getattr(theirs, "dtype", None) == np.dtype(object):
-        for one, other in zip(ours, theirs, strict=True):
-            assert_equal(one, other)
-    else:
-        np.testing.assert_array_equal(ours, theirs, strict=isinstance(theirs, np.ndarray))
 
 
 @pytest.mark.parametrize("lend", [False, True])

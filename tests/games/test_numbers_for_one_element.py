@@ -108,7 +108,7 @@ def test_its_cast_is_checked(value, message):
 
 def test_check_finds_nothing_wrong():
     report = vecenv.check(Blinker, game_kwargs={"form": int})
-    assert report.ok, report
+    assert report.sound, report
 
 
 class Column(gymnasium.vector.VectorEnv):

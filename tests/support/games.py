@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 import vecenv
+from vecenv.spec.gymnasium_versions import OneOf
+from vecenv.spec.spaces import OpaqueSpace
 
 FLOATS = spaces.Box(-np.inf, np.inf, (4,), np.float32)
 
@@ -308,7 +310,7 @@ class Letters(vecenv.Game):
         text=spaces.Text(9, charset="0123456789é"),
         items=spaces.Sequence(spaces.Discrete(9)),
         graph=spaces.Graph(NODE, None),
-        either=spaces.OneOf([spaces.Discrete(2), NODE]),
+        either=OneOf([spaces.Discrete(2), NODE]) if OneOf else OpaqueSpace("OneOf"),
     )
     spec = vecenv.GameSpec(["a", "b"], OBSERVATION, spaces.Discrete(2), spaces.Text(9), 3)
 

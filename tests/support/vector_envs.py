@@ -90,3 +90,16 @@ def command(*words, folder=Path(__file__).parent):
     done = subprocess.run(line, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout)
+
+
+def assert_equal(ours, theirs):
+    """For all that two vector envs have returned."""
+    if isinstance(theirs, dict):
+        assert ours.keys() == theirs.keys()
+        for key in theirs.keys() - {"t"}:  # RecordEpisodeStatistics' clock
+            assert_equal(ours[key], theirs[key])
+    elif isinstance(theirs, (tuple, list)) or getattr(theirs, "dtype", None) == np.dtype(object):
+        for one, other in zip(ours, theirs, strict=True):
+            assert_equal(one, other)
+    else:
+        np.testing.assert_array_equal(ours, theirs, strict=isinstance(theirs, np.ndarray))

@@ -9,11 +9,8 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium import Space
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
-from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from vecenv.adapters.common.agent_infos import Info, has_infos, names_agents, slot_infos
 from vecenv.adapters.common.agent_slots import Slots, is_same
@@ -21,11 +18,18 @@ from vecenv.adapters.common.by_agent import unstack
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import all_or_reset, check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
-from vecenv.arguments import mapping, number, optional
+from vecenv.arguments import is_list, mapping, number, optional
 from vecenv.errors import AlreadySteppingError, ConfigError, GameError, NotSteppingError
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner, engine_of
 from vecenv.spec.groups import Autoreset
+from vecenv.spec.gymnasium_versions import (
+    FINAL_OBS,
+    LISTS_FINAL_INFOS,
+    AutoresetMode,
+    VectorEnv,
+    batch_spaces,
+)
 from vecenv.spec.nested import put
 from vecenv.worker.commands import Verb
 from vecenv.worker.game_settings import callers_request
@@ -69,7 +73,7 @@ class _NoFlags(ConfigError, TypeError):
     pass
 
 
-class AgentVectorEnv(gymnasium.vector.VectorEnv):
+class AgentVectorEnv(VectorEnv):
     """Sub-env `env * A + agent`. The sub-envs of one game end their episodes together.
 
     Attributes:
@@ -86,15 +90,16 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         self.single_observation_space = envs.spec.observation_space
         self.single_action_space = envs.spec.action_space
         groups = self._games.groups(self._all)
-        self.observation_space = _batched([group.observation_space for group in groups])
-        self.action_space = _batched([group.action_space for group in groups])
+        self.observation_space = batch_spaces([group.observation_space for group in groups])
+        self.action_space = batch_spaces([group.action_space for group in groups])
         self._has_objects = has_objects(self.single_observation_space)
         engine_of(envs).cancel()
         engine_of(envs).keep_every_info()
         self.render_mode = self._games.about([0])[0]["render_mode"]
         (self.metadata,) = self._games.metadata([0])
-        if modes := getattr(gymnasium.vector, "AutoresetMode", None):  # from Gymnasium 1.1
-            self.metadata["autoreset_mode"] = self.autoreset_mode = modes[envs.autoreset.name]
+        if AutoresetMode is not None:
+            self.autoreset_mode = AutoresetMode[envs.autoreset.name]
+            self.metadata["autoreset_mode"] = self.autoreset_mode
 
     @property
     def envs(self) -> list[Any]:
@@ -138,7 +143,10 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         self._pending = "reset", wait
 
     @all_or_reset
-    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset_wait(
+        self, timeout: float | None = None, seed: Any = None, options: Any = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Wrappers from before Gymnasium 1.0 repeat here what they gave to `reset_async`."""
         obs, infos = self._finish("reset", timeout)
         return objects_as_tuples(obs), self._columns(infos)
 
@@ -162,10 +170,11 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         ended = slots.endings.of(batch)
         obs, rewards = slots.flat(batch.obs), batch.rewards.astype(np.float64).ravel()
         if len(ended.slots) and self.runner.autoreset is Autoreset.SAME_STEP:
-            infos, final_infos = self._split_infos(batch) if has_infos(batch) else ({}, {})
-            last = unstack(ended.obs, len(ended.slots))
-            infos.update(self._column("final_obs", ended.slots[:, None], last, object))
-            infos.update(final_info=final_infos, _final_info=infos["_final_obs"].copy())
+            shown, final = _split_infos(batch) if has_infos(batch) else ([], [])
+            infos, last = self._columns(shown), unstack(ended.obs, len(ended.slots))
+            infos.update(self._column(FINAL_OBS, ended.slots[:, None], last, object))
+            infos["final_info"] = self._final_infos(final, ended.slots)
+            infos["_final_info"] = infos[f"_{FINAL_OBS}"].copy()
         else:
             infos = self._columns(batch.infos) if has_infos(batch) else {}
             if len(ended.slots):  # the last frame is blank for an agent that left earlier
@@ -173,13 +182,13 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         obs = objects_as_tuples(obs) if self._has_objects else obs
         return obs, rewards, ended.terminated, ended.truncated, infos
 
-    def _split_infos(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The infos of the frames that are shown, and those of the episodes that have ended."""
-        shown = list(batch.infos)
-        last: list[Info] = [{}] * len(batch)
-        for game in batch.done.nonzero()[0].tolist():
-            shown[game], last[game] = batch.reset_infos[game], batch.infos[game]
-        return self._columns(shown), self._columns(last)
+    def _final_infos(self, by_game: Sequence[Info], ended: np.ndarray) -> Any:
+        if not LISTS_FINAL_INFOS:
+            return self._columns(by_game)
+        by_slot = slot_infos(by_game or [{}] * self.runner.num_envs, self.runner.agents)
+        listed = np.empty(self.num_envs, object)
+        listed[ended] = [by_slot[slot] for slot in ended.tolist()]
+        return listed
 
     def action_masks(self) -> Any:
         """As a batch's, with a row per sub-env, for the current observations."""
@@ -290,7 +299,7 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
             return [None] * self.runner.num_envs
         if isinstance(seed, numbers.Integral):
             return [int(seed) + game for game in range(self.runner.num_envs)]
-        if not isinstance(seed, (list, tuple, np.ndarray)):
+        if not (is_list(seed) or isinstance(seed, np.ndarray)):
             raise ConfigError(f"seed must be an int or a list, not {seed!r}")
         return self._per_game("seeds", list(seed))
 
@@ -341,7 +350,10 @@ class AgentVectorEnv(gymnasium.vector.VectorEnv):
         return {key: column, f"_{key}": present}
 
 
-def _batched(spaces: Sequence[Space[Any]]) -> Space[Any]:
-    if all(space is spaces[0] for space in spaces):
-        return batch_space(spaces[0], len(spaces))
-    return batch_differing_spaces(list(spaces))
+def _split_infos(batch: Batch) -> tuple[list[Info], list[Info]]:
+    """By game: the infos of the frames that are shown, and those of episodes that have ended."""
+    shown = list(batch.infos)
+    last: list[Info] = [{}] * len(batch)
+    for game in batch.done.nonzero()[0].tolist():
+        shown[game], last[game] = batch.reset_infos[game], batch.infos[game]
+    return shown, last

@@ -15,6 +15,7 @@ from gymnasium import Space, spaces
 from vecenv.runner.batch import Batch
 from vecenv.spec.conversion import describe_value
 from vecenv.spec.groups import Spec
+from vecenv.spec.gymnasium_versions import starts
 from vecenv.spec.masks import branch_offsets, branch_sizes
 from vecenv.spec.spaces import format_path, is_object, leaves, pick
 
@@ -112,7 +113,7 @@ def _bounds(space: Any) -> tuple[Any, Any]:
     if isinstance(space, spaces.MultiBinary):
         return 0, 1
     count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    return space.start, space.start + count - 1
+    return starts(space), starts(space) + count - 1
 
 
 def _fields(name: str, space: Space[Any] | None) -> list[_Field]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from vecenv.arguments import is_config
 from vecenv.errors import ConfigError
 
 logger = logging.getLogger("vecenv")
@@ -88,11 +89,12 @@ def to_line(run: str, kind: str, /, **fields: Any) -> str:
 def _plain(value: Any, depth: int = 0) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, (Mapping, list, tuple)) and depth >= _DEEPEST:
+    is_nested = isinstance(value, (dict, list, tuple)) or is_config(value)
+    if is_nested and depth >= _DEEPEST:
         raise ConfigError(f"a record can be nested {_DEEPEST} deep at most; flatten the value")
-    if isinstance(value, Mapping):
+    if is_nested and isinstance(value, Mapping):
         return {str(key): _plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
+    if is_nested:
         return [_plain(item, depth + 1) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 

@@ -13,6 +13,7 @@ from vecenv.errors import ConfigError, GameFault
 from vecenv.games.common.introspection import close_env, has_methods, options_for, render_rgb, takes
 from vecenv.spec.family import FAMILIES, Family
 from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.gymnasium_versions import discrete_space, starts
 from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import from_gym
 
@@ -153,9 +154,9 @@ def _each_members(space: spaces.Space[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return list(space.spaces)
     if isinstance(space, spaces.MultiDiscrete):
-        rows = zip(space.nvec, space.start, strict=True)
+        rows = zip(space.nvec, starts(space), strict=True)
         if space.nvec.ndim > 1:
-            return [spaces.MultiDiscrete(counts, start=starts) for counts, starts in rows]
+            return [discrete_space(spaces.MultiDiscrete, n, start=first) for n, first in rows]
         return [spaces.Discrete(int(count), start=int(start)) for count, start in rows]
     if isinstance(space, spaces.Box) and len(space.shape) > 1:
         bounds = zip(space.low, space.high, strict=True)

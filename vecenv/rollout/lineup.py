@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.arguments import is_list
 from vecenv.errors import ActionError, ConfigError
 from vecenv.rollout.policy_calls import Policy, ask, check_policies
 from vecenv.runner.actions import are_by_group
@@ -119,7 +120,7 @@ class Lineup:
         return {name: np.zeros(seating.shape, bool) for name in self._learners} | dict(seated)
 
     def _names(self, argument: str, given: Any) -> list[str]:
-        listed = isinstance(given, (Sequence, np.ndarray)) and not isinstance(given, str)
+        listed = is_list(given) or isinstance(given, np.ndarray)
         names = list(given) if listed else [given]
         for name in names:
             if not isinstance(name, str) or name not in self.policies:

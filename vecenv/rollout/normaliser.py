@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from vecenv.arguments import optional, positive, require_int
+from vecenv.arguments import is_list, optional, positive, require_int
 from vecenv.errors import ConfigError
 from vecenv.spec.arrays import cast, is_tensor, like, namespace, to_tensor, uncompiled
 from vecenv.spec.nested import to_array
@@ -61,7 +61,7 @@ class Normaliser:
     """
 
     def __init__(self, shape: Sequence[int] = (), *, clip: float | None = 10.0) -> None:
-        if not isinstance(shape, (tuple, list)):
+        if not is_list(shape):
             raise ConfigError(
                 f"shape must be a tuple, not {shape!r}; for a Dict or a Tuple space, "
                 "make one normaliser for each array"

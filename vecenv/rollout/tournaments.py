@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from vecenv.arguments import require_int
+from vecenv.arguments import is_list, require_int
 from vecenv.errors import ConfigError
 from vecenv.rollout.evaluation import evaluate, wilson
 from vecenv.rollout.lineup import Lineup
@@ -189,10 +189,10 @@ def _find_sides(spec: Spec) -> list[list[Any]]:
 
 
 def _checked_sides(sides: Any, spec: Spec) -> list[list[Any]]:
-    def is_list(value: Any) -> bool:
-        return isinstance(value, (list, tuple)) and len(value) > 0
+    def has_entries(value: Any) -> bool:
+        return is_list(value) and len(value) > 0
 
-    if is_list(sides) and len(sides) == 2 and all(map(is_list, sides)):
+    if has_entries(sides) and len(sides) == 2 and all(map(has_entries, sides)):
         named = [*sides[0], *sides[1]]
         are_names = all(isinstance(agent, Hashable) for agent in named)
         if are_names and len(named) == len(spec.agents) and set(named) == set(spec.agents):

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.arguments import is_list
 from vecenv.errors import ActionError
 from vecenv.runner.parts import FieldReader
 from vecenv.spec.groups import GroupSpec
@@ -93,7 +94,7 @@ def _arrays(
                 _refuse(
                     (*prefix, *path), f"must be a dict of arrays with the keys {list(space.spaces)}"
                 )
-        elif not isinstance(value, (tuple, list)) or len(value) != len(parts):
+        elif not is_list(value) or len(value) != len(parts):
             _refuse((*prefix, *path), f"must be a tuple of {len(parts)} arrays")
         found = {}
         for key, part in parts:

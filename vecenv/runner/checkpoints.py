@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,7 @@ from vecenv.store.tape import Tape
 from vecenv.table.blocks import NO_BLOCK
 from vecenv.table.episodes import OUTCOMES, as_columns
 from vecenv.table.stats import Totals
+from vecenv.values.plain import Unsendable, to_stored
 from vecenv.worker.commands import Request, Verb
 from vecenv.worker.game_settings import describe, is_kept_call
 
@@ -127,6 +129,11 @@ class _Loader:
         self._streams = [(each.seed, each.unused_seed, each.replacements) for each in saved.envs]
         # A state cannot hold every value. The user must have given those again.
         envs, pairs = engine.envs, list(enumerate(saved.envs))
+        for env, each in pairs:
+            holders: list[Any] = [each, each.tape]
+            for held in filter(None, holders):
+                held.options = held.options and _own_forms(held.options, envs.options[env])
+                held.attributes = _own_forms(held.attributes, envs.attributes[env])
         self._options = [_options(env, envs.options[env], each) for env, each in pairs]
         self._kept = [_kept_attributes(env, envs.attributes[env], each) for env, each in pairs]
 
@@ -237,6 +244,16 @@ def set_attributes(engine: Engine, env: int, attributes: Mapping[str, Any]) -> N
                 if error.failure is None or error.failure.code is not FailureCode.FIXED_SETTING:
                     raise
             break
+
+
+def _own_forms(saved: Mapping[str, Any], own: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A config is saved as lists and dicts, so one that the runner has again takes their place."""
+    found = dict(saved)
+    for name, value in (own or {}).items():
+        with contextlib.suppress(Unsendable):
+            if name in saved and to_stored(value) == to_stored(saved[name]):
+                found[name] = value
+    return found
 
 
 def _options(env: int, own: Mapping[str, Any] | None, saved: SavedEnv) -> Mapping[str, Any] | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.arguments import is_list
 from vecenv.spec.nested import to_array
 
 ONE_ELEMENT = (1,)  # the shape for which a game may give a bare number
@@ -78,7 +79,7 @@ def as_numbers(values: Any, count: int, dtype: np.dtype[Any], what: str) -> np.n
     try:
         return convert(values, (count,), dtype, what)
     except SpaceMismatch:
-        listed = isinstance(values, (list, tuple)) or len(getattr(values, "shape", ())) > 1
+        listed = is_list(values) or len(getattr(values, "shape", ())) > 1
         if not listed or len(values) != count:
             raise
         try:
@@ -97,5 +98,5 @@ def for_each_agent(values: Any, count: int, dtype: Any, what: str) -> np.ndarray
 
 def _may_be_rounded(value: Any, array: np.ndarray, dtype: np.dtype[Any]) -> bool:
     """numpy reads a list that mixes floats with large ints as all floats."""
-    mixed = isinstance(value, (list, tuple)) and array.dtype.kind == "f" and dtype.kind != "f"
+    mixed = array.dtype.kind == "f" and dtype.kind != "f" and is_list(value)
     return mixed and bool(np.count_nonzero(abs(array) >= float(_EXACT_IN_A_DOUBLE)))

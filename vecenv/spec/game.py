@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
+from vecenv.arguments import is_list
 from vecenv.errors import ConfigError
 from vecenv.spec.family import Family
 from vecenv.spec.spaces import from_gym
@@ -104,7 +105,7 @@ class GameSpec:
 
 def _converted(declared: Any, by_agent: bool) -> Any:
     """With any spaces of the old `gym` package as Gymnasium's."""
-    if by_agent and isinstance(declared, (list, tuple)):
+    if by_agent and is_list(declared) and not hasattr(declared, "spaces"):
         if all(isinstance(space, Space) for space in declared):
             return declared
         distinct = {id(space): space for space in declared}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.arguments import is_list
 from vecenv.spec.conversion import SpaceMismatch
 from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import Leaf, children, choices, leaves
@@ -113,12 +114,12 @@ class MaskReader:
 
 
 def _is_nested(mask: Any) -> bool:
-    return isinstance(mask, (list, tuple)) and not all(map(_is_flag, mask))
+    return is_list(mask) and not all(map(_is_flag, mask))
 
 
 def _is_flag(value: Any) -> bool:
-    return (
-        value is not None and not isinstance(value, (list, tuple, Mapping)) and not np.ndim(value)
+    return value is not None and not (
+        is_list(value) or isinstance(value, Mapping) or np.ndim(value)
     )
 
 

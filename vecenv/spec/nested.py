@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.arguments import is_list
+
 
 def map_arrays(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Call `function` on the matching arrays of values with one structure. `None` stays `None`."""
@@ -44,7 +46,7 @@ def to_array(value: Any) -> np.ndarray:
     try:
         return np.asarray(value)
     except (RuntimeError, TypeError):  # a tensor in it has a gradient, or is on another device
-        if not isinstance(value, (list, tuple)):
+        if not is_list(value):
             raise
         return np.asarray(list(map(to_array, value)))
 

@@ -13,6 +13,7 @@ from vecenv.errors import ConfigError
 from vecenv.spec.family import Family, find_family
 from vecenv.spec.game import GameSpec
 from vecenv.spec.groups import difference, longest_limit
+from vecenv.spec.gymnasium_versions import are_equal, discrete_space
 from vecenv.spec.spaces import children, choices, is_object, leaves, nest, pick, signature
 
 
@@ -37,7 +38,7 @@ def cover(parts: Sequence[Any], what: str, remedy: str) -> Space[Any]:
         if isinstance(first, spaces.Tuple):
             return spaces.Tuple(covers)
         return spaces.Dict(list(zip(keys, covers, strict=True)))
-    if all(part == first for part in parts):
+    if all(are_equal(part, first) for part in parts):
         return first
     if is_object(first) or len({len(part.shape) for part in parts}) > 1:
         raise refusal
@@ -55,7 +56,7 @@ def cover(parts: Sequence[Any], what: str, remedy: str) -> Space[Any]:
     low, high = _bounds([(start, start + n - 1) for start, n in ranges], shape, np.dtype(np.int64))
     if isinstance(first, spaces.Discrete):
         return spaces.Discrete(int(high - low + 1), start=int(low))
-    return spaces.MultiDiscrete(high - low + 1, start=low)
+    return discrete_space(spaces.MultiDiscrete, high - low + 1, start=low)
 
 
 def _bounds(

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.arguments import is_list
 from vecenv.errors import ConfigError
+from vecenv.spec.gymnasium_versions import starts
 
 Path = tuple[Any, ...]
 
@@ -157,7 +159,7 @@ def choices(space: Space[Any]) -> tuple[Any, Any] | None:
     if isinstance(space, spaces.Discrete):
         return int(space.start), int(space.n)
     if isinstance(space, spaces.MultiDiscrete):
-        return space.start.astype(np.int64), space.nvec.astype(np.int64)
+        return starts(space).astype(np.int64), space.nvec.astype(np.int64)
     if isinstance(space, spaces.MultiBinary):
         return 0, 2
     return None
@@ -179,7 +181,7 @@ def from_gym(space: Any) -> Space[Any]:
     parts = getattr(space, "spaces", space)
     if isinstance(parts, Mapping):
         return spaces.Dict([(key, from_gym(part)) for key, part in parts.items()])
-    if isinstance(parts, (list, tuple)):
+    if is_list(parts):
         return spaces.Tuple([from_gym(part) for part in parts])
     if "Space" in kinds:
         return OpaqueSpace(type(space).__name__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from vecenv.spec.game import Game
+from vecenv.spec.gymnasium_versions import only_forwards
 
 _MISSING = object()
 _DEEPEST = 64
@@ -49,9 +50,8 @@ def owner(source: Any, name: str) -> Any:
     for layer in stack:
         if has_own(layer, name):
             return layer
-    return next(
-        (layer for layer in stack if hasattr(layer, name)), getattr(source, "unwrapped", source)
-    )
+    having = (layer for layer in stack if not only_forwards(layer) and hasattr(layer, name))
+    return next(having, getattr(source, "unwrapped", source))
 
 
 def source_of(game: Any) -> Any:

@@ -5,8 +5,9 @@ cdef long long _MOST_STEPS, _MOST_BYTES, _TAPE_BYTES
 
 @cython.final
 cdef class Tape:
-    cdef readonly object env, index, seed, options, obstacle
+    cdef readonly object env, index, seed, obstacle
     cdef public object built_with
+    cdef public object options
     cdef public dict attributes
     cdef bytearray _played
     cdef Py_ssize_t _used

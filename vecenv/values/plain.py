@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.arguments import is_config
+from vecenv.spec.gymnasium_versions import OneOf, discrete_space, starts
 from vecenv.spec.spaces import OpaqueSpace
 from vecenv.values.sharing import describe, is_shared
 
@@ -36,7 +38,7 @@ _SPACES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Text": (spaces.Text, ("max_length", "min_length", "charset")),
     "Sequence": (spaces.Sequence, ("space", "stack")),
     "Graph": (spaces.Graph, ("node_space", "edge_space")),
-    "OneOf": (spaces.OneOf, ("spaces",)),
+    "OneOf": (OneOf, ("spaces",)),
     "Opaque": (OpaqueSpace, ("text",)),
 }
 _ATTRIBUTES = {"charset": "characters", "space": "feature_space"}
@@ -56,7 +58,10 @@ def encode(
 
 
 def to_stored(value: Any) -> Any:
-    """Data that `json` can write, from which `from_stored` gives the same types again."""
+    """Data that `json` can write, from which `from_stored` gives the same types again.
+
+    Only a config library's lists and dicts come back as others, namely as Python's own.
+    """
     return json.loads(json.dumps(_ExactWriter(False, False).plain(value, ())))
 
 
@@ -120,12 +125,17 @@ class _Writer:
             if not self._with_spaces:
                 return None
             for kind, (cls, names) in _SPACES.items():
-                if isinstance(value, cls):
+                if cls is not None and isinstance(value, cls):
                     fields = plain(_space_fields(value, names), within)
                     return {"$": "space", "kind": kind, "fields": fields}
             return None if self._lenient else plain(OpaqueSpace(type(value).__name__), within)
         if isinstance(value, spaces.GraphInstance):
             return {"$": "tuple", "graph": True, "items": [plain(item, within) for item in value]}
+        if is_config(value):
+            try:
+                value = dict(value) if isinstance(value, Mapping) else list(value)
+            except Exception:  # it works its entries out as they are read, and one is missing
+                return None
         if isinstance(value, list):
             return [plain(item, within) for item in value]
         if isinstance(value, Mapping):
@@ -140,13 +150,13 @@ class _Writer:
 
 
 class _ExactWriter(_Writer):
-    """Keeps blobs in the JSON, and refuses what would come back as another type."""
+    """Keeps blobs in the JSON. Of what would come back as another type, it takes only configs."""
 
     def _blob(self, data: bytes) -> int | str:
         return base64.b64encode(data).decode()
 
     def plain(self, value: Any, within: tuple[int, ...]) -> Any:
-        if type(value) not in _EXACT and not isinstance(value, np.generic):
+        if type(value) not in _EXACT and not (isinstance(value, np.generic) or is_config(value)):
             raise self._refusal(type(value).__name__)
         return super().plain(value, within)
 
@@ -160,7 +170,10 @@ def _is_raw(array: Any) -> bool:
 
 
 def _space_fields(space: Any, names: Sequence[str]) -> dict[str, Any]:
-    fields = {name: getattr(space, _ATTRIBUTES.get(name, name)) for name in names}
+    fields = {
+        name: starts(space) if name == "start" else getattr(space, _ATTRIBUTES.get(name, name))
+        for name in names
+    }
     if "dtype" in fields:
         fields["dtype"] = np.dtype(space.dtype).str
     if isinstance(space, spaces.Dict):  # as pairs, whose order the constructor keeps
@@ -251,4 +264,6 @@ def _space(kind: str, fields: dict[str, Any]) -> Any:
         given["dtype"] = _dtype(given["dtype"])
     if kind == "Box" and not given["low"].shape == given["high"].shape == given["shape"]:
         raise ValueError("a Box's bounds must have its shape")
-    return cls(**given)
+    if cls is None:  # this Gymnasium lacks it, but its values are only passed on
+        return OpaqueSpace(kind)
+    return discrete_space(cls, **given) if "start" in names else cls(**given)

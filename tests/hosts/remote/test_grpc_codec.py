@@ -16,6 +16,7 @@ import pytest
 from conformance import assert_same
 from games import Letters, Mirror
 from gymnasium import spaces
+from old_gymnasium import HAS_STARTS
 from service_games import SAMPLE
 
 import vecenv
@@ -62,7 +63,7 @@ def round_trip(value, **how):
         Mirror.SPACE,
         spaces.Box(-np.inf, np.arange(3, dtype=np.float32)),
         spaces.Box(0, 1, (2,), bool),
-        spaces.MultiDiscrete([2, 3], np.int8, start=[-1, 1]),
+        spaces.MultiDiscrete([2, 3], np.int8, **({"start": [-1, 1]} if HAS_STARTS else {})),
         spaces.MultiBinary(3),
     ],
     ids=lambda value: type(value).__name__,

@@ -44,7 +44,7 @@ def old_server():
 
 def test_the_two_environments_are_far_apart():
     names = ["protobuf", "numpy", "gymnasium", "grpcio"]
-    assert list(map(version, names)) == ["3.20.3", "1.26.4", "1.0.0", "1.49.1"]
+    assert list(map(version, names)) == ["3.20.3", "1.26.4", "0.28.1", "1.49.1"]
     code = f"from importlib.metadata import version; print(*map(version, {names}))"
     found = [tuple(map(int, text.split(".")[:2])) for text in newest("-c", code)]
     assert all(a >= b for a, b in zip(found, [(7, 0), (2, 0), (1, 4), (1, 80)], strict=True))

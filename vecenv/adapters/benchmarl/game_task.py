@@ -18,6 +18,7 @@ from torchrl.envs import ActionMask, DTypeCastTransform, UnsqueezeTransform
 
 from vecenv.adapters.common.runners import closed_on_error
 from vecenv.adapters.torchrl.env import RunnerEnv
+from vecenv.arguments import is_list
 from vecenv.errors import ConfigError
 from vecenv.factory import make
 from vecenv.spec.groups import Spec
@@ -35,7 +36,7 @@ class GameTask(TaskClass):
             raise ConfigError(f"a task's game is one name or one factory, not {game!r}")
         if taken := sorted(config.keys() & {"num_envs", "seed"}):
             raise ConfigError(f"BenchMARL's experiment decides {taken}; leave that out")
-        if isinstance(config.get("game_kwargs"), (list, tuple)):
+        if is_list(config.get("game_kwargs")):
             raise ConfigError("a task's game_kwargs is one dict: its two runners differ in size")
         try:
             pickle.dumps(config)

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.errors import ActionError
+from vecenv.spec.gymnasium_versions import starts
 from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import Leaf, leaves, nester, pick
 
@@ -72,7 +73,7 @@ def from_zero(space: Space[Any]) -> tuple[Space[Any], Any]:
     """An action space for trainers that count from 0, and what to add to their actions."""
     if isinstance(space, spaces.Discrete) and space.start:
         return spaces.Discrete(int(space.n)), space.start
-    if isinstance(space, spaces.MultiDiscrete) and space.start.any():
+    if isinstance(space, spaces.MultiDiscrete) and starts(space).any():
         return spaces.MultiDiscrete(space.nvec), space.start
     return space, None
 

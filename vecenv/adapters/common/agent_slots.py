@@ -13,6 +13,7 @@ from vecenv.adapters.common.actions import ActionReader, action_array
 from vecenv.adapters.common.agent_infos import Info
 from vecenv.adapters.common.endings import Endings, by_slot
 from vecenv.adapters.common.runners import owned
+from vecenv.arguments import is_list
 from vecenv.errors import ActionError
 from vecenv.runner.batch import Batch
 from vecenv.runner.engine import CancelOnError
@@ -27,7 +28,7 @@ def is_same(one: Any, other: Any) -> bool:
         return True
     if isinstance(one, Mapping) and isinstance(other, Mapping):
         return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)
-    if isinstance(one, (list, tuple)) and isinstance(other, (list, tuple)):
+    if is_list(one) and is_list(other):
         return len(one) == len(other) and all(map(is_same, one, other))
     if isinstance(one, float) or isinstance(other, float) or hasattr(one, "__array__"):
         one, other = to_array(one), to_array(other)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from gymnasium.vector import VectorEnv
-
 from vecenv.errors import ConfigError
 from vecenv.spec.game import BatchedGame
+from vecenv.spec.gymnasium_versions import is_vector_env
 
 _FACTORY = (
     "give a factory with a required parameter num_envs, which each worker calls with its share, "
@@ -49,7 +48,7 @@ def check_instance(game: Any) -> None:
     """Raise if an object that was given in place of a name or a factory is a batched engine."""
     _refuse_bare(game)
     fact = "and each worker must build its own"
-    if isinstance(game, VectorEnv):
+    if is_vector_env(game):
         raise _refusal(game, fact, _FACTORY)
     if isinstance(game, BatchedGame):
         raise _refusal(game, fact, "give its class, or a function that builds it")
@@ -63,7 +62,7 @@ def check_returned(built: Any, num_envs: int | None) -> None:
     An EnvPool pool cannot be played so, because its spaces lack that axis.
     """
     _refuse_bare(built)
-    if not isinstance(built, VectorEnv):
+    if not is_vector_env(built):
         return
     size = getattr(built, "num_envs", 1)
     if num_envs is None and (size != 1 or is_a(built, "envpool", "EnvPoolMixin")):

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from vecenv.arguments import is_list, without_configs
 from vecenv.errors import ConfigError
 from vecenv.games.common.naming import suggest
 
@@ -23,7 +24,7 @@ Options = TypeVar("Options")
 def parse_options(cls: type[Options], kwargs: Mapping[str, Any], game_name: str) -> Options:
     """Build the dataclass `cls`. Unknown names and values of the wrong type are refused.
 
-    numpy's values become Python's, and `~` in a path is the home folder.
+    numpy's and a config library's values become Python's, and `~` in a path is the home folder.
     """
     fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, cls))}
     hints = typing.get_type_hints(cls)
@@ -32,8 +33,8 @@ def parse_options(cls: type[Options], kwargs: Mapping[str, Any], game_name: str)
         if key not in fields:
             remedy = "Pass it to make() itself." if key == "seed" else suggest(str(key), fields)
             raise ConfigError(f"{game_name} has no option {key!r}. {remedy}")
-        if isinstance(value, np.generic | np.ndarray):
-            value = value.tolist()
+        is_numpy = isinstance(value, np.generic | np.ndarray)
+        value = value.tolist() if is_numpy else without_configs(value)
         if not _fits(value, hints[key]):
             raise ConfigError(
                 f"{game_name}: option {key} must be {fields[key].type}, not {value!r}"
@@ -73,17 +74,11 @@ def _fits(value: Any, hint: Any) -> bool:
     if origin is typing.Literal:
         return value in arguments
     if origin is tuple and arguments and arguments[-1] is not Ellipsis:
-        return (
-            isinstance(value, (list, tuple))
-            and len(value) == len(arguments)
-            and all(map(_fits, value, arguments))
-        )
+        return is_list(value) and len(value) == len(arguments) and all(map(_fits, value, arguments))
     if origin in (list, tuple, collections.abc.Sequence, collections.abc.Collection):
         if isinstance(value, set | frozenset) and origin is collections.abc.Collection:
             value = list(value)
-        return isinstance(value, list | tuple | range) and all(
-            _fits(item, arguments[0]) for item in value
-        )
+        return is_list(value) and all(_fits(item, arguments[0]) for item in value)
     if hint is int or hint is float:
         kind = numbers.Integral if hint is int else numbers.Real
         return isinstance(value, kind) and not isinstance(value, bool)

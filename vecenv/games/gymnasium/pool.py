@@ -28,6 +28,7 @@ class PoolGame(VectorGame):
     """
 
     knows_reset_mask = steps_subsets = True
+    undeclared_mode = "NextStep"
     plumbing = ("env_id", "players")
     _live_settings = ()
 

@@ -16,6 +16,7 @@ from vecenv.games.common.seeding import first_seed
 from vecenv.spec.conversion import SpaceMismatch
 from vecenv.spec.game import BatchArrays, BatchedGame, GameSpec, Infos
 from vecenv.spec.groups import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, has_mask_entry
+from vecenv.spec.gymnasium_versions import FINAL_OBS, FINAL_OBS_KEYS, UNDECLARED_MODE
 from vecenv.spec.masks import MaskReader, has_masks
 from vecenv.spec.nested import at, map_arrays, put
 from vecenv.spec.spaces import leaves, pick
@@ -24,6 +25,7 @@ from vecenv.table.batch_arrays import info_at, infos_at
 _AGENTS = ("agent_0",)
 _RESETS_ITSELF = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": None}
 _ALL = slice(None)
+_FINAL_KEYS = (*FINAL_OBS_KEYS, "final_info")
 
 
 class VectorGame(BatchedGame):
@@ -34,16 +36,18 @@ class VectorGame(BatchedGame):
     an episode, or in a bare env of a kind that `knows_reset_mask`.
 
     Attributes:
+        undeclared_mode: The auto-reset mode of a vector env that names none.
         plumbing: The keys of infos that are the vector env's own, rather than the game's.
     """
 
     knows_reset_mask = False
     steps_subsets = False
-    plumbing: tuple[str, ...] = ("final_obs", "_final_obs", "final_info", "_final_info")
+    undeclared_mode = UNDECLARED_MODE
+    plumbing: tuple[str, ...] = (*_FINAL_KEYS, *(f"_{key}" for key in _FINAL_KEYS))
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        bare, itself = env is env.unwrapped, _resets_itself(env)
+        bare, itself = env is env.unwrapped, _resets_itself(env, self.undeclared_mode)
         observation, action = self._spaces()
         self._mask_in_obs = carries_mask(observation, action)
         self._mask_in_info = isinstance(action, spaces.Discrete) and not self._mask_in_obs
@@ -53,7 +57,8 @@ class VectorGame(BatchedGame):
         if has_masks(action) and not isinstance(action, spaces.Discrete):
             self._mask_reader = MaskReader(action)
         (group,) = group_agents(GameSpec(_AGENTS, observation, action))
-        name = getattr(env.spec, "id", None)
+        self._registration = _declared(env, "spec")
+        name = getattr(self._registration, "id", None)
         self.spec = GameSpec(
             _AGENTS,
             group.observation_space,
@@ -71,7 +76,7 @@ class VectorGame(BatchedGame):
         return self.env.single_observation_space, self.env.single_action_space
 
     def _time_limit(self) -> int | None:
-        key, registration = "max_episode_steps", self.env.spec
+        key, registration = "max_episode_steps", self._registration
         chosen = getattr(registration, "kwargs", {}).get(key)
         own = declared_limit(self.env.unwrapped, key)
         return own or (chosen if chosen and chosen > 0 else declared_limit(registration, key))
@@ -171,13 +176,14 @@ class VectorGame(BatchedGame):
         listed = [info_at(own, row) or {} for row in range(self._count)]
         for row in np.flatnonzero(ended).tolist():
             info = info_at(infos, row)
-            if info.get("final_obs") is None:
+            given = [info[key] for key in FINAL_OBS_KEYS if info.get(key) is not None]
+            if not given:
                 raise ConfigError(
                     f"{self.env} resets in the same step, but gave no last observation; put it in "
-                    'info["final_obs"], or build it with another autoreset mode'
+                    f'info["{FINAL_OBS}"], or build it with another autoreset mode'
                 )
             listed[row] = info.get("final_info", listed[row])
-            last = _as_one_row(self._targets(final), info["final_obs"])
+            last = _as_one_row(self._targets(final), given[0])
             self._show(final, [row], last, [listed[row]])
         return listed
 
@@ -187,7 +193,7 @@ class VectorGame(BatchedGame):
         return {key: value for key, value in infos.items() if key not in self.plumbing} or None
 
     def render(self, row: int) -> Any:
-        return self._picture(row) if self.env.render_mode == "rgb_array" else None
+        return self._picture(row) if _declared(self.env, "render_mode") == "rgb_array" else None
 
     def _picture(self, row: int) -> Any:
         return self.env.render()[row]
@@ -208,10 +214,16 @@ def int32_seed(seed: int) -> int:
     return seed % 2**31
 
 
-def _resets_itself(env: Any) -> str | None:
+def _declared(env: Any, name: str) -> Any:
+    """Before Gymnasium 1.0, not every vector env has each of the usual attributes."""
+    return getattr(env, name, None)
+
+
+def _resets_itself(env: Any, undeclared: str) -> str | None:
     # The attribute comes first, because some classes write the mode to metadata that they share.
-    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-    name = getattr(mode, "value", mode) or "NextStep"  # the only mode before Gymnasium 1.1
+    key, metadata = "autoreset_mode", _declared(env, "metadata") or {}
+    mode = getattr(env.unwrapped, key, None) or metadata.get(key)
+    name = getattr(mode, "value", mode) or undeclared
     if name not in _RESETS_ITSELF:
         raise ConfigError(f"the autoreset_mode of {env} must be an AutoresetMode, not {mode!r}")
     return _RESETS_ITSELF[name]

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import vector
 
 from vecenv.errors import ConfigError, GameFault
 from vecenv.games.batched.misuse import is_a
 from vecenv.games.common.options import refuse_reset_options
+from vecenv.games.gymnasium.async_games import add_wrapper_methods
 from vecenv.games.gymnasium.pool import PoolGame
 from vecenv.games.gymnasium.vector import VectorGame, int32_seed, refuse_partial_batches
 from vecenv.spec.game import BatchArrays, Infos
+from vecenv.spec.gymnasium_versions import ASYNC_VECTOR_ENVS, KNOWS_RESET_MASK, SYNC_VECTOR_ENVS
 from vecenv.spec.wrappers import owner
 
 _MASKS = "action_masks"
@@ -22,9 +23,9 @@ _MASKS = "action_masks"
 
 def adapt(env: Any) -> VectorGame:
     core = env.unwrapped
-    if isinstance(core, vector.AsyncVectorEnv):
+    if isinstance(core, ASYNC_VECTOR_ENVS):
         return _Async(env)
-    if isinstance(core, vector.SyncVectorEnv):
+    if isinstance(core, SYNC_VECTOR_ENVS):
         return _Sync(env)
     if is_a(core, "ale_py", "AtariVectorEnv"):
         return _Atari(env)
@@ -36,7 +37,7 @@ def adapt(env: Any) -> VectorGame:
 class _OfSingleEnvs(VectorGame):
     """Gymnasium's own two kinds, which hold ordinary envs and take a seed for each."""
 
-    knows_reset_mask = hasattr(vector, "AutoresetMode")  # both came with Gymnasium 1.1
+    knows_reset_mask = KNOWS_RESET_MASK
     _has_mask_methods: bool
 
     def _seed(self, rows: np.ndarray, seeds: Sequence[Any]) -> Any:
@@ -79,6 +80,7 @@ class _Async(_OfSingleEnvs):
                 "with shared_memory=False, an AsyncVectorEnv that is reset after an episode's end "
                 "resets again in its next step; pass shared_memory=True or another autoreset_mode"
             )
+        add_wrapper_methods(env.unwrapped)
         self._has_mask_methods = any(env.unwrapped.call("has_wrapper_attr", _MASKS))
 
     def _call_mask_methods(self, rows: list[int]) -> list[Any]:

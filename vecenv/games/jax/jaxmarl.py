@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from vecenv.arguments import without_configs
 from vecenv.errors import ConfigError
 from vecenv.games.common.naming import Factory, suggest
 from vecenv.games.jax.launch import factory
@@ -49,7 +50,7 @@ _REFUSED = {
 
 
 def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
-    name, options = f"jaxmarl:{game_id}", dict(kwargs)
+    name, options = f"jaxmarl:{game_id}", without_configs(dict(kwargs))
     for beginnings, reason in _REFUSED.items():
         if game_id.startswith(beginnings):
             raise ConfigError(f"{name} is not supported: {reason}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from vecenv.arguments import is_list
 from vecenv.errors import ConfigError
 from vecenv.games.common.naming import suggest
 from vecenv.games.malmo.mission import Role
@@ -35,7 +36,7 @@ def _for_role(role: Role, options: PlayOptions) -> tuple[str, ...]:
         commands = _offered(role, options.action_filter)
     elif commands is None:
         commands = _offered(role, _DEFAULT_FILTER) or _offered(role, ())
-    if not isinstance(commands, list | tuple) or not all(isinstance(c, str) for c in commands):
+    if not is_list(commands) or not all(isinstance(c, str) for c in commands):
         raise ConfigError(f"malmo: commands must be lists such as ['move 1'], not {commands!r}")
     if options.idle is not False:
         commands = [*commands, _idle(role) if options.idle is True else options.idle]
