@@ -182,3 +182,13 @@ def test_a_server_gets_them(config):
         vecenv.connect(server.address, name, game_kwargs=config([{}, NESTED]), workers=1) as envs,
     ):
         assert totals(envs.reset(config([1, 2]), config(NESTED))) == [7, 14]
+
+
+def test_a_checkpoint_replaces_a_value_that_only_compares_equal(config):
+    with make(Echo, 1, workers=0) as envs:
+        envs.set_attr("sizes", [1])
+        envs.reset()
+        state = envs.state_dict()
+        envs.set_attr("sizes", config([1.0]))
+        envs.load_state_dict(state)
+        assert repr(envs.get_attr("sizes")) == "[[1]]"

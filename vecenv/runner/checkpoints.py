@@ -251,7 +251,7 @@ def _own_forms(saved: Mapping[str, Any], own: Mapping[str, Any] | None) -> dict[
     found = dict(saved)
     for name, value in (own or {}).items():
         with contextlib.suppress(Unsendable):
-            if name in saved and to_stored(value) == to_stored(saved[name]):
+            if name in saved and repr(to_stored(value)) == repr(to_stored(saved[name])):
                 found[name] = value
     return found
 

@@ -11,9 +11,9 @@ import numpy as np
 from vecenv.errors import ConfigError, GameFault
 from vecenv.games.batched.misuse import is_a
 from vecenv.games.common.options import refuse_reset_options
-from vecenv.games.gymnasium.async_games import add_wrapper_methods
 from vecenv.games.gymnasium.pool import PoolGame
 from vecenv.games.gymnasium.vector import VectorGame, int32_seed, refuse_partial_batches
+from vecenv.spec.async_vector_games import add_wrapper_methods
 from vecenv.spec.game import BatchArrays, Infos
 from vecenv.spec.gymnasium_versions import ASYNC_VECTOR_ENVS, KNOWS_RESET_MASK, SYNC_VECTOR_ENVS
 from vecenv.spec.wrappers import owner
