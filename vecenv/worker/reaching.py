@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
-
 from vecenv.errors import ConfigError, FailureCode
+from vecenv.spec.async_vector_games import add_wrapper_methods
 from vecenv.spec.game import BatchedGame, Game, GameWrapper
+from vecenv.spec.gymnasium_versions import ASYNC_VECTOR_ENVS, SYNC_VECTOR_ENVS
 from vecenv.spec.wrappers import class_name, has_own, held, layers, owner, source_of
 from vecenv.values.copying import own_copy
 from vecenv.worker.commands import Request, Verb
@@ -36,19 +36,19 @@ class ByRow(list[Any]):
 def _vector_env(game: Any, name: str) -> Any:
     """Gymnasium's vector env of single games, if `name` must be looked for in those."""
     stack = layers(source_of(game))
-    is_one = isinstance(stack[-1], (SyncVectorEnv, AsyncVectorEnv))
+    is_one = isinstance(stack[-1], (*SYNC_VECTOR_ENVS, *ASYNC_VECTOR_ENVS))
     return stack[-1] if is_one and not any(has_own(layer, name) for layer in stack) else None
 
 
 def reaches_one_row(game: Any, name: str) -> bool:
     """Whether each row of a batched game has its own `name`, which can be reached by itself."""
-    return isinstance(_vector_env(game, name), SyncVectorEnv)
+    return isinstance(_vector_env(game, name), SYNC_VECTOR_ENVS)
 
 
 def find(game: Any, name: str, row: int = 0) -> Any:
     """The game's own object, unless only a transform has `name`."""
     source = source_of(game)
-    if isinstance(vector := _vector_env(game, name), SyncVectorEnv):
+    if isinstance(vector := _vector_env(game, name), SYNC_VECTOR_ENVS):
         source = vector.envs[row]
     found = owner(source, name)
     if has_own(found, name) or name in _WRAPPERS_OWN:
@@ -80,7 +80,7 @@ def _refuse_fixed_setting(game: Any, target: Any, name: str) -> None:
 
 def perform(game: Any, request: Request, row: int = 0) -> Any:
     args, kwargs = own_copy((request.args, request.kwargs or {}))
-    if isinstance(vector := _vector_env(game, request.name), AsyncVectorEnv):
+    if isinstance(vector := _vector_env(game, request.name), ASYNC_VECTOR_ENVS):
         return _perform_in_processes(vector, request._replace(args=args, kwargs=kwargs))
     target = find(game, request.name, row)
     if request.verb is Verb.SET:
@@ -95,8 +95,9 @@ def perform(game: Any, request: Request, row: int = 0) -> Any:
 
 def _perform_in_processes(vector: Any, request: Request) -> ByRow | None:
     name = request.name
+    add_wrapper_methods(vector)
     if request.verb is Verb.SET:
-        vector.set_attr(name, [request.args[0]] * vector.num_envs)
+        vector.call("set_wrapper_attr", name, request.args[0])
         return None
     if not all(vector.call("has_wrapper_attr", name)):  # asking for it would end their processes
         raise AttributeError(f"neither the AsyncVectorEnv nor its games have {name!r}")

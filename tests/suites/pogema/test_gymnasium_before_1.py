@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from conformance import assert_same, contents
 from gymnasium import spaces, wrappers
+from gymnasium.experimental import vector as experimental
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnvWrapper
 from making import make
 from vector_envs import assert_equal
@@ -24,7 +25,7 @@ from vecenv.transforms import FrameStack, PreviousStep
 from vecenv.values import plain
 
 IS_0_28 = gymnasium.__version__ == "0.28.1"
-KINDS = [SyncVectorEnv, AsyncVectorEnv]
+KINDS = [SyncVectorEnv, AsyncVectorEnv, experimental.SyncVectorEnv, experimental.AsyncVectorEnv]
 
 
 class Corridor(gymnasium.Env):
@@ -140,6 +141,22 @@ def test_masks_and_attributes_are_read_through_the_wrappers_in_a_vector_env(kind
             envs.get_attr("no_such_thing")
         envs.step(envs.sample_actions())
         assert envs.get_attr("left") == [n - 1 for n in left] and not envs.stats.faults
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_setting_reaches_the_games_in_a_vector_env(kind):
+    with make(lambda num_envs: kind([corridor] * num_envs), workers=1) as envs:
+        envs.set_attr("length", 6)
+        assert envs.reset().obs["place"][1].min() >= 6
+
+
+def test_make_vec_and_a_wrapped_vector_env_play_as_single_envs():
+    def counted(num_envs):
+        return wrappers.RecordEpisodeStatistics(gymnasium.vector.make("CartPole-v1", num_envs))
+
+    expected = played("gym:CartPole-v1", infos="none")
+    for build in (counted, lambda num_envs: gymnasium.make_vec("CartPole-v1", num_envs, "sync")):
+        assert_same(played(build, infos="none"), expected)
 
 
 def test_a_registration_reaches_a_spawned_worker_and_attributes_reach_its_game():

@@ -8,8 +8,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gymnasium.vector import VectorEnv
-
 from vecenv.errors import ConfigError
 from vecenv.games.batched.engine import Engine
 from vecenv.games.batched.misuse import check_returned
@@ -19,6 +17,7 @@ from vecenv.games.common.naming import WithOptions
 from vecenv.games.common.seeding import building_seed, reach_smacv2, wants_every_seed
 from vecenv.spec.abilities import takes_any_rows
 from vecenv.spec.game import BatchedGame, Game, GameSpec
+from vecenv.spec.gymnasium_versions import is_vector_env
 from vecenv.spec.seeding import after_imports
 from vecenv.spec.wrappers import held, layers, source_of
 from vecenv.supervisor.env_context import abandon_programs, factory_seed, worker_seeds
@@ -123,7 +122,7 @@ def _pass_on_seed_every_reset(game: Game | BatchedGame, parts: list[Any]) -> Non
 
 
 def _vector_game(built: Any) -> Any:
-    if not isinstance(built, VectorEnv):
+    if not is_vector_env(built):
         return built
     from vecenv.games.gymnasium.vector_kinds import adapt
 
