@@ -82,6 +82,42 @@ def test_one_behind_a_launcher_counts_too(how):
         assert not any(map(alive, before))
 
 
+def test_so_does_one_that_its_launcher_starts_only_after_the_constructor():
+    class Slow(Launching):
+        def __init__(self):
+            super().__init__(when="never")
+            argv = ["sh", "-c", 'read go; "$@"; true', "sh", *ARGV]
+            self.launcher = subprocess.Popen(argv, stdin=subprocess.PIPE)
+
+        def close(self):
+            self.launcher.stdin.close()
+
+    with make(1, Slow, workers=0) as envs:
+        (launcher,) = envs.get_attr("launcher")
+        launcher.stdin.write(b"go\n")
+        launcher.stdin.flush()
+        (program,) = until(psutil.Process(launcher.pid).children)
+        envs.reset()
+        assert games(envs) == [(launcher.pid, 0), (program.pid, 0)]
+    assert not alive(program.pid)
+
+
+def test_one_that_its_game_keeps_suspended_is_not_lost():
+    class Pausing(Launching):
+        def ask(self):
+            os.kill(self.pid, signal.SIGCONT)
+            obs = super().ask()
+            suspend(self.pid)
+            until(lambda: is_stopped(self.pid))
+            return obs
+
+    with make(1, Pausing, standby=1) as envs:
+        envs.reset()
+        for _ in range(12):
+            step(envs)
+        assert not envs.stats.faults
+
+
 class WithProcess(Launching):
     def __init__(self, method):
         super().__init__(when="never")

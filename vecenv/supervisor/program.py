@@ -17,6 +17,7 @@ from vecenv.supervisor.keeper import portable
 from vecenv.supervisor.tree import describe_exit
 
 _INTERPRETER = re.compile(r"python|pypy|java|node|(ba|da|z)?sh$|wine|mono|dotnet", re.IGNORECASE)
+_VARYING = re.compile(r"^\S*/|\d+")
 _HELPER = re.compile(r"vecenv.supervisor.(keeper|warden)\.py$|^from \S+\.resource_tracker import ")
 _FORK_SERVER = re.compile(r"from \S+\.forkserver import main")
 
@@ -35,7 +36,7 @@ class Program:
     Attributes:
         born: Numbers the call into its game that launched it.
         is_new: It was launched during the call into its game that is under way.
-        is_spent: It had ended before that call.
+        is_spent: It had ended before that call, and is forgotten once a step goes well.
         is_paused: Its game itself keeps it suspended between calls.
     """
 
@@ -61,10 +62,10 @@ class Program:
     @property
     def kind(self) -> tuple[str, ...]:
         """What two launches of one program have in common: its file, and any script's."""
-        program, *arguments = self.command
-        scripts = [word for word in arguments if not word.startswith("-")]
-        is_interpreter = _INTERPRETER.match(os.path.basename(program)) is not None
-        return program, *(re.sub(r"\d+", "", script) for script in scripts[:is_interpreter])
+        program, scripts = os.path.basename(self.command[0]), self.command[1:]
+        script = next((word for word in scripts if not word.startswith("-")), "")
+        # A script may lie in a temporary folder, and code on the command line may hold a port.
+        return program, _VARYING.sub("", script) if _INTERPRETER.match(program) else ""
 
     @property
     def is_helper(self) -> bool:

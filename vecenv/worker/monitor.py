@@ -113,7 +113,7 @@ class GameMonitor:
         self._mark[0] = row * MARK_STRIDE + phase
         if phase == _START or (phase == _RESET and row in self.programs.likely):
             self.programs.watch(row, Phase(phase))
-            self._entered_at = monotonic() - EXCHANGE_S
+            self._entered_at = monotonic() - EXCHANGE_S  # so that it never counts as quick
         else:
             self._entered_at = monotonic()
 

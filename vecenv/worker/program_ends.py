@@ -18,17 +18,23 @@ if TYPE_CHECKING:
 _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, TypeError)
 
 
+def is_spent(program: Program) -> bool:
+    """Whether it has ended, so that a step which goes well now shows that it is not needed.
+
+    Not so if it was killed and nobody has noticed: its game may not speak to it at every step.
+    """
+    return program.has_ended() and (program.is_reaped() or (program.code() or 0) >= 0)
+
+
 def is_done_with(program: Program, phase: int, launched: Collection[tuple[str, ...]]) -> bool:
     """After a call that went well: whether it has ended, and its game has done without it."""
     if not program.has_ended():
         return False
     if program.is_new:
         return program.is_reaped() or program.code() == 0
-    if program.kind in launched or (program.is_awaited() and phase != Phase.STEP):
+    if phase == Phase.STEP and program.is_spent:
         return True
-    if not program.is_reaped() and (program.code() or 0) < 0:
-        return False  # nobody has noticed, and the game may not speak to it at every step
-    return program.is_spent and phase == Phase.STEP
+    return program.kind in launched or (program.is_awaited() and phase != Phase.STEP)
 
 
 def losses(programs: list[Program], phase: Phase, error: Exception | None) -> dict[Program, str]:

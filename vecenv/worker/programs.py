@@ -20,7 +20,7 @@ from vecenv.supervisor.births import Birth, births
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.interrupts import process_id
 from vecenv.supervisor.warden import Warden
-from vecenv.worker.program_ends import is_done_with, losses
+from vecenv.worker.program_ends import is_done_with, is_spent, losses
 
 if TYPE_CHECKING:
     from vecenv.supervisor.program import Program
@@ -58,14 +58,15 @@ class LaunchedPrograms:
         self._owner, self._lock = process_id(), threading.RLock()
         self._watched: int | None = None
         self._stopping = threading.Event()
-        self._search_s, self._calls = 50e-6, 0
+        self._search_s = self._look_s = 50e-6  # what the last search took, and the last whole look
+        self._calls = 0
         self._shown: list[ProcessInfo] = []
         self.skip = self._births.skip
 
     def before_command(self) -> None:
         began = time.monotonic()
         for program in [program for own in self.by_row.values() for program in own]:
-            program.is_spent = program.is_spent or program.has_ended()
+            program.is_spent = program.is_spent or is_spent(program)
             self.is_alert |= program.is_spent
         now = time.monotonic()
         pause_s = max((now - began) / _LOOK_SHARE, _LEAST_PAUSE_S)
@@ -109,12 +110,12 @@ class LaunchedPrograms:
     def returned(self, row: int, phase: int, took_s: float) -> None:
         """A call into the row's game has ended well."""
         is_watched = self._watched is not None
-        is_thorough = is_watched or took_s * _LOOK_SHARE > self._search_s
+        is_thorough = is_watched or took_s * _LOOK_SHARE > self._look_s
         if not self._births.may_have_any(is_thorough):
             self._births.end()
             if not (is_watched or self.is_alert):
                 return
-        new = self._end_call(row)
+        began, new = time.thread_time(), self._end_call(row)
         if phase == Phase.RESET:
             (self.likely.add if new else self.likely.discard)(row)
         with self._lock:
@@ -122,18 +123,21 @@ class LaunchedPrograms:
             kinds = {program.kind for program in new if not program.has_ended()}
             self._keep(row, [each for each in own if not is_done_with(each, phase, kinds)])
             for program in own:
-                program.is_paused |= program.is_new and program.is_suspended()
+                program.is_paused |= phase in (Phase.START, Phase.RESET) and program.is_suspended()
                 program.is_new = False
             for kind in kinds:
                 self._missing.pop(kind, None)
             self._end_leftovers(row, kinds)
             self.publish()
+        if not new:
+            self._look_s = time.thread_time() - began
 
     def _end_call(self, row: int) -> list[Program]:
         """Give the programs that the call has launched."""
         with self._lock if process_id() == self._owner else contextlib.nullcontext():
             self._watched = None
-            if self._births.may_have_any(True) and process_id() == self._owner:
+            is_worthwhile = self._births.may_have_any(True) or row in self.by_row
+            if is_worthwhile and process_id() == self._owner:
                 self._search(row)
             self._births.end()
             self._calls += 1
@@ -184,12 +188,12 @@ class LaunchedPrograms:
             if all(program.has_ended() for program in own):
                 break
             time.sleep(0.005)
+        self._missing.update({each.kind: fate for each, fate in lost.items() if not each.is_new})
         for program in own:
             program.is_new = False
         self.publish()
         if not lost:
             return None
-        self._missing.update({program.kind: fate for program, fate in lost.items()})
         commands = [f"command: {shlex.join(program.command)}" for program in lost]
         return "\n".join(["; ".join(lost.values()), *commands])
 
