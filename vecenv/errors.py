@@ -41,6 +41,7 @@ class FailureCode(enum.Enum):
     NO_ATTRIBUTE = "no-attribute"  # it raised AttributeError
     MISSING_ARGUMENT = "missing-argument"  # its factory needs an option that was not given
     UNUSABLE = "unusable"  # vecenv refuses the game or its options, or a package is missing
+    PROBE = "probe"  # vecenv could not find out what the game is or has; the message stands alone
     SPACE_MISMATCH = "space-mismatch"
     EMPTY_MASK = "empty-mask"
     MISSING_AGENT = "missing-agent"

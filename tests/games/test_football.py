@@ -13,6 +13,7 @@ import vecenv
 from vecenv import ConfigError, MissingPackageError
 from vecenv.games import football
 from vecenv.games.mock_football import Football, scripted_policy
+from vecenv.games.registry.interfaces import is_football
 
 PLAYERS = "number_of_left_players_agent_controls"
 
@@ -170,7 +171,7 @@ def test_other_interfaces_are_not_claimed():
             return 0
 
     for env in (Modern(), gymnasium.make("CartPole-v1"), object()):
-        assert football.adapt(env) is None
+        assert not is_football(env)
 
 
 class OldGym:
@@ -197,15 +198,15 @@ def test_nineteen_actions_alone_do_not_make_a_game_football(actions):
 
 @pytest.mark.parametrize("shape", [(115,), (460,), (72, 96, 4)])
 def test_a_wrapper_is_known_by_footballs_observations(shape):
-    assert football.adapt(OldGym(spaces.Discrete(19), shape))
+    assert is_football(OldGym(spaces.Discrete(19), shape))
 
 
 def test_a_wrapper_with_observations_of_its_own_is_still_football(monkeypatch):
     around_the_mock, opaque = (OldGym(spaces.Discrete(19), (4,)) for _ in range(2))
     around_the_mock.env = Football(**{PLAYERS: 1})
-    assert football.adapt(around_the_mock)
+    assert is_football(around_the_mock)
     monkeypatch.setitem(sys.modules, "gfootball", SimpleNamespace())
-    assert football.adapt(opaque)
+    assert is_football(opaque)
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,8 @@ from smac_stand_in import (
 
 import vecenv
 from vecenv import ConfigError, GameError, MissingPackageError, RestartLimitError
-from vecenv.games import smac
 from vecenv.games.mock_battle import Battle, scripted_policy
+from vecenv.games.registry.interfaces import is_smac, is_smaclite
 
 
 @pytest.fixture
@@ -356,7 +356,7 @@ def test_other_interfaces_are_not_claimed():
     keyed = Battle()
     keyed.agents, keyed.observation_space = ["a"], {"a": spaces.Discrete(2)}
     for env in (keyed, gymnasium.make("CartPole-v1"), object()):
-        assert smac.adapt(env) is None
+        assert not is_smac(env) and not is_smaclite(env)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.errors import ConfigError, GameFault
-from vecenv.games.common.introspection import close_env, has_methods, options_for, render_rgb, takes
+from vecenv.games.common.introspection import close_env, options_for, render_rgb
 from vecenv.spec.family import FAMILIES, Family
 from vecenv.spec.game import Game, GameSpec, Timestep
 from vecenv.spec.gymnasium_versions import discrete_space, starts
@@ -19,12 +19,6 @@ from vecenv.spec.spaces import from_gym
 
 _RETURN = "eval_episode_return"
 _TEAM_OBS, _STATE, _MASK = "agent_state", "global_state", "action_mask"
-
-
-def adapt(env: Any) -> Game | None:
-    if has_methods(env, "reset", "step", "seed") and takes(env.seed, "dynamic_seed"):
-        return DingGame(env)
-    return None
 
 
 class DingGame(Game):

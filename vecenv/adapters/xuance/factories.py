@@ -12,7 +12,7 @@ from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.naming import WithOptions
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder, size_arguments
-from vecenv.games.xuance.game import is_xuance
+from vecenv.games.registry.interfaces import is_xuance
 from vecenv.games.xuance.passthrough import PassthroughGame
 from vecenv.games.xuance.raw_env import RawEnv
 from vecenv.spec.game import BatchedGame, Game

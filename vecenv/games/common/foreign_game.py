@@ -75,6 +75,12 @@ class ForeignGame(Game):
         self._after_early_reset = None if (after := global_states()) == before else after
         return self._early_reset[1]
 
+    def take_early_reset(self, earlier: ForeignGame) -> None:
+        """Begin with the reset that `earlier` gave the same env, unless there was a later one."""
+        if self._early_reset is None:
+            self._early_reset, self._seeding = earlier._early_reset, earlier._seeding
+            self._after_early_reset = earlier._after_early_reset
+
     def _draws_go_on(self) -> bool:
         """False if the early reset drew from global generators that have been seeded since."""
         return self._after_early_reset is None or self._after_early_reset == global_states()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vecenv.errors import GameFault
+from vecenv.games.common.probing import WITHOUT_STATE, check_state
 from vecenv.spec.nested import own_arrays
 from vecenv.supervisor.env_context import notify
 
@@ -16,10 +17,15 @@ _ARRAY = np.ndarray
 
 
 class GlobalState:
-    """Calls an env's `state()`, which is `None` if there is no state to read."""
+    """Calls an env's `state()`, which is `None` if there is no state to read.
 
-    def __init__(self, method: Callable[[], Any] | None) -> None:
+    Args:
+        space: The first state is held to it, since many games declare one that they never use.
+    """
+
+    def __init__(self, method: Callable[[], Any] | None, space: Any = None) -> None:
         self._method = method
+        self._unchecked_space = space
         self._given: Any = None
         self._last_good: Any = None
         self._reuses = False
@@ -35,8 +41,8 @@ class GlobalState:
         except Exception as error:
             if not is_last:
                 raise RuntimeError(
-                    f"state() raised {error!r} while the episode goes on. Correct it or, if you "
-                    "need no state, pass state=False to make()"
+                    f"state() raised {error!r} when vecenv asked for the state while the episode "
+                    f"goes on. {WITHOUT_STATE}"
                 ) from error
             notify(
                 "state",
@@ -44,6 +50,9 @@ class GlobalState:
                 "state before. If you need no state, pass state=False",
             )
             return self._last_good
+        if self._unchecked_space is not None:
+            check_state(state, self._unchecked_space)
+            self._unchecked_space = None
         # Only a game that fills one buffer again and again can spoil it, and pays for a copy.
         self._reuses = self._reuses or _share_a_buffer(state, self._given)
         may_reuse = self._reuses or self._given is None

@@ -6,8 +6,10 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from vecenv.errors import ConfigError
-from vecenv.spec.wrappers import layers
+from vecenv.spec.wrappers import layers, owner
 
 
 def has_methods(env: Any, *names: str) -> bool:
@@ -39,6 +41,27 @@ def reset_takes_seed(env: Any) -> bool:
         if not takes_any(getattr(layer, "reset", None)):
             break
     return False
+
+
+def class_names(env: Any) -> set[str]:
+    """Those of its class and bases, by which a library's games are known without importing it."""
+    return {kind.__name__ for kind in type(env).__mro__}
+
+
+def declared_agents(env: Any) -> Any:
+    """The number of agents that an env says it has, or `None`."""
+    for name in ("n_agents", "num_agents"):
+        for layer in (getattr(env, "unwrapped", env), owner(env, name)):
+            if hasattr(layer, name):
+                return getattr(layer, name)
+    return None
+
+
+def action_counts(env: Any) -> list[int]:
+    """The choices in each part of a `Discrete` or `MultiDiscrete` action; none for any other."""
+    space = getattr(env, "action_space", None)
+    counts = getattr(space, "nvec", getattr(space, "n", ()))
+    return [int(count) for count in np.ravel(counts)]
 
 
 def options_for(env: Any, options: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.games.common.introspection import takes
+from vecenv.games.common.introspection import class_names, takes
 from vecenv.spec.wrappers import has_own, held, layers, on_class
 from vecenv.supervisor.env_context import factory_seed, notify, provider
 from vecenv.supervisor.forwarded_logs import DROPPED_SEED, SHARED_SEED
@@ -32,6 +32,13 @@ _NO_WAY_IN = (
 # Without a seed, a reset of sumo-rl repeats the last scenario, and one of shimmy's OpenSpiel takes
 # fresh entropy.
 _SEEDED_EVERY_RESET = {"SumoEnvironment", "SumoEnvironmentPZ", "OpenSpielCompatibilityV0"}
+# Their resets read the seed, and then draw from generators that it has not reached.
+_SEEDED_ONLY_IN_PART = {
+    "MComCore": "mobile-env draws from the seed in its config, so all envs play alike. Use a "
+    'factory with a parameter `seed`, and have it add that to the config under "seed"',
+    "MultiGridEnv": "multigrid lays out its grid with a generator that no seed reaches, so "
+    "episodes with a random layout will not repeat",
+}
 
 
 def report_dropped_seed(reason: str, topic: str = DROPPED_SEED) -> None:
@@ -142,6 +149,8 @@ class Seeding:
                 with contextlib.suppress(Exception):
                     _reach_spaces(_action_spaces(layer))
         built_with, self._built_with = self._built_with, None
+        if self._known_gap is not None and seed != built_with:
+            report_dropped_seed(self._known_gap)
         if reset_accepts_it and self._reset_ignoring_seed is None:
             return True
         if (method := self._seed_method) is not None:
@@ -152,7 +161,12 @@ class Seeding:
             report_dropped_seed(_NO_WAY_IN)
         return False
 
-    # These three are slow to find, and with a journal every reset has a seed.
+    # These are slow to find, and with a journal every reset has a seed.
+
+    @functools.cached_property
+    def _known_gap(self) -> str | None:
+        kinds = class_names(layers(self._env)[-1])
+        return next((gap for kind, gap in _SEEDED_ONLY_IN_PART.items() if kind in kinds), None)
 
     @functools.cached_property
     def _reset_ignoring_seed(self) -> Any:

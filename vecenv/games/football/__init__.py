@@ -1,74 +1,23 @@
-"""Google Research Football: recognises its envs, as objects or by name."""
+"""Google Research Football: builds its envs by name."""
 
 from __future__ import annotations
 
 import importlib.util
 import os
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-
 from vecenv.errors import ConfigError, MissingPackageError, pip_install, require
-from vecenv.games.common.introspection import has_methods, takes, takes_any
 from vecenv.games.common.naming import WithOptions, suggest
 from vecenv.games.common.options import parse_options
-from vecenv.games.football.game import FootballGame, action_counts
-from vecenv.games.football.observations import VECTOR_SIZE
+from vecenv.games.football.game import FootballGame
 from vecenv.games.football.options import FootballOptions
 from vecenv.spec.game import Game
-from vecenv.spec.wrappers import layers
 from vecenv.supervisor.env_context import current_env_id
 
 _REMEDY = "build gfootball==2.10.2 with the commands in vecenv's docs/games/football.md"
 _GOALKEEPER = 0
-_DEFAULT_ACTION_COUNT = 19
-_VECTOR_SHAPES = ((VECTOR_SIZE,), (4 * VECTOR_SIZE,))  # plain and stacked
-_MINIMAP_SIZE = (72, 96)
-
-
-def adapt(env: Any) -> Game | None:
-    if not has_methods(env, "reset", "step") or hasattr(env, "possible_agents"):
-        return None
-    counts = action_counts(env)
-    if not counts or _resets_as_gymnasium(env):
-        return None
-    if _shows_players(getattr(env, "unwrapped", env), counts):
-        return FootballGame(env)
-    old_style = not takes(env.reset, "seed") and set(counts) == {_DEFAULT_ACTION_COUNT}
-    return FootballGame(env) if old_style and _may_wrap_football(env, counts) else None
-
-
-def _resets_as_gymnasium(env: Any) -> bool:
-    """Such an env also steps to five values, so it is not played as Football whatever it wraps."""
-    if takes(env.reset, "options"):
-        return True
-    return isinstance(env, gymnasium.Env) and (takes(env.reset, "seed") or takes_any(env.reset))
-
-
-def _may_wrap_football(env: Any, counts: Sequence[int]) -> bool:
-    """Whether more than its number of actions suggests that `env` is a wrapper around Football."""
-    # A wrapper can hide the real game entirely, but not the import of its package.
-    if "gfootball" in sys.modules or _shows_players(layers(env)[-1], counts):
-        return True
-    if (space := getattr(env, "observation_space", None)) is None:  # raw observations have none
-        return True
-    shape = tuple(getattr(space, "shape", None) or ())
-    if len(counts) > 1:
-        return shape[:1] == (len(counts),)
-    return shape in _VECTOR_SHAPES or shape[:2] == _MINIMAP_SIZE
-
-
-def _shows_players(core: Any, counts: Sequence[int]) -> bool:
-    """Whether its `observation()` gives a dict for each player. Other envs have the method too."""
-    if not has_methods(core, "observation"):
-        return False
-    try:
-        return all(isinstance(seen, Mapping) for seen in core.observation())
-    except Exception:  # it needs a reset first
-        return min(counts) >= _DEFAULT_ACTION_COUNT
 
 
 def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:

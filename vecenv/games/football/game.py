@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from vecenv.errors import ConfigError
 from vecenv.games.common.introspection import (
+    action_counts,
     close_env,
     has_methods,
     options_for,
@@ -27,12 +28,6 @@ from vecenv.spec.spaces import from_gym
 from vecenv.spec.wrappers import layers
 
 _TEAM_ORDER = "reverse_team_processing"
-
-
-def action_counts(env: Any) -> list[int]:
-    space = getattr(env, "action_space", None)
-    counts = getattr(space, "nvec", getattr(space, "n", ()))
-    return [int(count) for count in np.ravel(counts)]
 
 
 class _Engine:

@@ -1,50 +1,30 @@
-"""Gymnasium envs: one agent, or a tuple of agents as in lbforaging and rware."""
+"""Gymnasium envs: one agent, or several in tuples (lbforaging, rware) or in dicts (multigrid)."""
 
 from __future__ import annotations
 
+import copy
+import functools
+import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gymnasium import spaces
+import numpy as np
 
+from vecenv.errors import GameFault
+from vecenv.games.common.agent_dicts import AgentDicts
+from vecenv.games.common.dict_steps import DictSteps
 from vecenv.games.common.foreign_game import ForeignGame, any_limit, declared_limit
 from vecenv.games.common.global_state import GlobalState
-from vecenv.games.common.introspection import has_methods
+from vecenv.games.common.introspection import declared_agents
 from vecenv.games.common.old_interfaces import OldInterface
+from vecenv.games.common.probing import declared_state, probing
+from vecenv.games.common.seeding import building_seed
 from vecenv.games.gymnasium.steps import SingleAgentSteps, TupleSteps
 from vecenv.spec.game import Game, GameSpec, Timestep
 from vecenv.spec.groups import idle_action
 from vecenv.spec.masks import has_masks
 from vecenv.spec.spaces import from_gym
 from vecenv.spec.wrappers import owner
-from vecenv.supervisor.env_context import wants_state
-
-
-def adapt(env: Any) -> Game | None:
-    observation, action = (
-        getattr(env, f"{kind}_space", None) for kind in ("observation", "action")
-    )
-    if not has_methods(env, "reset", "step") or observation is None or action is None:
-        return None
-    observation, action = from_gym(observation), from_gym(action)
-    if _is_by_agent(env, observation, action):
-        return TupleGame(env, observation, action)
-    return SingleAgentGame(env, observation, action)
-
-
-def _is_by_agent(env: Any, observation: Any, action: Any) -> bool:
-    tuples = isinstance(observation, spaces.Tuple) and isinstance(action, spaces.Tuple)
-    if not tuples or len(observation) != len(action):
-        return False
-    return _declared_agents(env) in (None, len(action))
-
-
-def _declared_agents(env: Any) -> Any:
-    for name in ("n_agents", "num_agents"):
-        for layer in (getattr(env, "unwrapped", env), owner(env, name)):
-            if hasattr(layer, name):
-                return getattr(layer, name)
-    return None
 
 
 class _GymnasiumGame(ForeignGame):
@@ -52,25 +32,29 @@ class _GymnasiumGame(ForeignGame):
 
     first: Callable[[Any, Any], Timestep]
     old: OldInterface
+    mask_method: Any
 
-    def __init__(self, env: Any, observations: Sequence[Any], actions: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        env: Any,
+        observations: Sequence[Any],
+        actions: Sequence[Any],
+        agents: Sequence[Any] = (),
+    ) -> None:
         super().__init__(env)
         registration = getattr(env, "spec", None)
         name = getattr(registration, "id", None)
-        state = getattr(owner(env, "state"), "state", None)
-        state_space = getattr(owner(env, "state_space"), "state_space", None)
-        if not callable(state) or state_space is None or not wants_state():
-            state = state_space = None
-        self.global_state, self.has_state = GlobalState(state), state is not None
+        state, state_space = declared_state(env)
+        self.global_state, self.has_state = GlobalState(state, state_space), state is not None
         masks = getattr(owner(env, "action_masks"), "action_masks", None)
-        self.mask_method = masks if callable(masks) else None
+        self.mask_method = functools.partial(self._first_masks, masks) if callable(masks) else None
         self.has_masks = any(map(has_masks, actions))
         self.own_limit = declared_limit(
             self.core, "_max_episode_steps", "max_episode_steps", "max_steps", "episode_limit"
         )
         wrapper_limit = declared_limit(owner(env, "_max_episode_steps"), "_max_episode_steps")
         self.spec = GameSpec(
-            [f"agent_{index}" for index in range(len(actions))],
+            agents or [f"agent_{index}" for index in range(len(actions))],
             list(observations),
             list(actions),
             state_space,
@@ -79,6 +63,14 @@ class _GymnasiumGame(ForeignGame):
             truncates_itself=True,
         )
 
+    def _first_masks(self, method: Callable[[], Any]) -> Any:
+        """A method of this name need not be meant for vecenv. Once it has worked, it is."""
+        remedy = "To play without masks, set the env's action_masks to None in its factory"
+        with probing(f"get the masks of {type(self.core).__name__} from action_masks()", remedy):
+            masks = method()
+        self.mask_method = method
+        return masks
+
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         return self.first(*self.old.first(self.reset_env(seed, options)))
 
@@ -86,7 +78,8 @@ class _GymnasiumGame(ForeignGame):
 class SingleAgentGame(SingleAgentSteps, _GymnasiumGame):
     """An ordinary Gymnasium env, as a game of one agent."""
 
-    def __init__(self, env: Any, observation: Any, action: Any) -> None:
+    def __init__(self, env: Any) -> None:
+        observation, action = _spaces(env)
         _GymnasiumGame.__init__(self, env, [observation], [action])
         self.old = OldInterface(any_limit(self.core), observation)
 
@@ -94,9 +87,67 @@ class SingleAgentGame(SingleAgentSteps, _GymnasiumGame):
 class TupleGame(TupleSteps, _GymnasiumGame):
     """An env whose observations and actions are tuples with an entry per agent."""
 
-    def __init__(self, env: Any, observations: Any, actions: Any) -> None:
+    def __init__(self, env: Any) -> None:
+        observations, actions = _spaces(env)
         _GymnasiumGame.__init__(self, env, observations, actions)
         # `TupleSteps.step` judges `own_limit` itself, since a game may be solved on its last step.
         self.old = OldInterface(None if self.own_limit else any_limit(self.core), observations)
         self.idle_actions = [idle_action(self.spec, space) for space in actions]
-        self.may_be_one_agent = len(actions) > 1 and _declared_agents(env) is None
+        self.may_be_one_agent = len(actions) > 1 and declared_agents(env) is None
+
+
+class DictGame(_GymnasiumGame):
+    """An env whose observations, actions and rewards are dicts by agent."""
+
+    def __init__(self, env: Any) -> None:
+        observations, actions = _spaces(env)
+        agents = list(actions.spaces)
+        self._dicts = dicts = AgentDicts(agents)
+        each = dicts.listed(observations.spaces, None), dicts.listed(actions.spaces, None)
+        super().__init__(env, *each, agents)
+        self.old = OldInterface(any_limit(self.core))
+        self._steps = DictSteps(dicts, self.global_state, self.core)
+        self._idle_actions = {agent: idle_action(self.spec, actions[agent]) for agent in agents}
+        self._observers: Sequence[Any] = ()
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        obs, info = self.old.first(self.reset_env(seed, options))
+        return self._completed(self._steps.first(obs, info), obs)
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        chosen = self._dicts.acting(actions)
+        if len(chosen) < len(self._observers):  # multigrid wants an action of those who have left
+            chosen = {name: chosen.get(name, self._idle_actions[name]) for name in self._observers}
+        result = self.old.step(self.env.step(chosen))
+        return self._completed(self._steps.read(*result), result[0])
+
+    def _completed(self, timestep: Timestep, obs: Any) -> Timestep:
+        self._observers = tuple(obs)
+        if timestep.avail_actions is not None or self.mask_method is None or not self.has_masks:
+            return timestep
+        masks = self.mask_method()
+        by_agent = isinstance(masks, Mapping)
+        return timestep._replace(
+            avail_actions=self._dicts.listed(masks, None) if by_agent else masks
+        )
+
+
+def by_trial(env: Any) -> Game:
+    """For Dict spaces with equal keys, which may be agents or the parts of one: a step tells."""
+    space = copy.deepcopy(from_gym(env.action_space))
+    space.seed(0)
+    generators = random.getstate(), np.random.get_state(legacy=False)
+    try:
+        SingleAgentGame(env).reset_env(building_seed.get(), None)
+        rewards = env.step(space.sample())[1]
+    except GameFault:
+        raise
+    except Exception:  # such as an illegal action. If it has agents, its first real step says so
+        rewards = None
+    random.setstate(generators[0])
+    np.random.set_state(generators[1])
+    return DictGame(env) if isinstance(rewards, Mapping) else SingleAgentGame(env)
+
+
+def _spaces(env: Any) -> tuple[Any, Any]:
+    return from_gym(env.observation_space), from_gym(env.action_space)

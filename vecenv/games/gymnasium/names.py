@@ -20,6 +20,8 @@ _REGISTERS = {
     "ALE/": "ale_py",
     "MiniGrid-": "minigrid",
     "BabyAI-": "minigrid",
+    "MultiGrid-": "multigrid.envs",
+    "mobile-": "mobile_env",
 }
 
 

@@ -8,13 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.errors import ConfigError
+from vecenv.errors import ConfigError, FailureCode
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.old_interfaces import says_timed_out
 from vecenv.spec.game import Timestep
 from vecenv.spec.groups import MASK_KEY
 from vecenv.spec.nested import to_array
 from vecenv.table.field import build
+
+_TAKEN_FOR_ONE_AGENT = (
+    "vecenv took the game for one agent, but its step gives a dict of rewards. If it has several, "
+    "list them in the attribute possible_agents, in the env's class or its factory"
+)
 
 
 class GymnasiumSteps:
@@ -59,6 +64,8 @@ class SingleAgentSteps(GymnasiumSteps):
         obs, reward, terminated, truncated, info = result
         if obs is None:
             raise ValueError("the env returned None as its observation")
+        if type(reward) is dict:
+            raise ConfigError(_TAKEN_FOR_ONE_AGENT, code=FailureCode.PROBE)
         ends, cut = bool(terminated), bool(truncated)
         if ends and says_timed_out(info):
             ends, cut = False, True
@@ -112,9 +119,10 @@ class TupleSteps(GymnasiumSteps):
 def _require_several_agents(count: int, *results: Any) -> None:
     if all(len(_each(result)) == 1 for result in results):
         raise ConfigError(
-            f"its observation and action spaces are Tuples of {count}, but a step gives one reward "
-            f"and one pair of flags, so it could be one agent or a team of {count}. In the env's "
-            f"class or its factory, set the attribute n_agents = 1 or n_agents = {count}"
+            f"the game's observation and action spaces are Tuples of {count}, but a step gives one "
+            f"reward and one pair of flags, so it could be one agent or a team of {count}. In the "
+            f"env's class or its factory, set the attribute n_agents = 1 or n_agents = {count}",
+            code=FailureCode.PROBE,
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,28 +17,15 @@ from vecenv.games.common.foreign_game import (
     declared_limit,
 )
 from vecenv.games.common.global_state import GlobalState
-from vecenv.games.common.introspection import has_methods, takes
+from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
+from vecenv.games.common.probing import probing_state
 from vecenv.games.pettingzoo.parallel_steps import ParallelSteps
 from vecenv.games.pettingzoo.turns import Turns
-from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.game import GameSpec, Timestep
 from vecenv.spec.nested import to_array
+from vecenv.spec.spaces import from_gym
 from vecenv.supervisor.env_context import wants_state
-
-
-def adapt(env: Any) -> Game | None:
-    has_spaces = has_methods(env, "observation_space", "action_space") or (
-        _bases(env) and hasattr(env, "observation_spaces")
-    )
-    if not has_spaces or not has_methods(env, "reset", "step"):
-        return None
-    if not hasattr(env, "possible_agents"):
-        raise ConfigError("a PettingZoo env must list everyone who can appear in possible_agents")
-    return TurnBasedGame(env) if _takes_turns(env) else ParallelGame(env)
-
-
-def _bases(env: Any) -> set[str]:
-    return {kind.__name__ for kind in type(env).__mro__} & {"AECEnv", "ParallelEnv"}
 
 
 def _spaces(env: Any, kind: str) -> list[Any]:
@@ -47,27 +35,19 @@ def _spaces(env: Any, kind: str) -> list[Any]:
     return [getattr(env, f"{kind}_spaces")[agent] for agent in env.possible_agents]
 
 
-def _takes_turns(env: Any) -> bool:
-    """A parallel env may have an `observe` of its own, so that alone does not decide."""
-    if bases := _bases(env):
-        return "AECEnv" in bases
-    return has_methods(env, "observe") and not takes(env.step, "actions")
-
-
 class _PettingZooGame(ForeignGame):
     def __init__(self, env: Any, limit: int | None) -> None:
         super().__init__(env)
+        if not hasattr(env, "possible_agents"):
+            raise ConfigError("it must list everyone who can appear in possible_agents")
         self.agents = agents = tuple(env.possible_agents)
         self._dicts = AgentDicts(agents)
-        self.spec = GameSpec(
-            agents,
-            _spaces(env, "observation"),
-            _spaces(env, "action"),
-            self._find_state_space(),
-            limit,
-            truncates_itself=True,
-        )
-        self._state = GlobalState(None if self.spec.state_space is None else env.state)
+        observations, actions = _spaces(env, "observation"), _spaces(env, "action")
+        self.spec = GameSpec(agents, observations, actions, None, limit, truncates_itself=True)
+        with probing_state(env):
+            self.spec = dataclasses.replace(self.spec, state_space=self._find_state_space())
+        state_space = self.spec.state_space
+        self._state = GlobalState(None if state_space is None else env.state, state_space)
 
     def _find_state_space(self) -> Space[Any] | None:
         if not wants_state():
@@ -88,11 +68,11 @@ class _PettingZooGame(ForeignGame):
                 pass
             if state is None and declared is None:
                 self.reset_early()
-                state = self.env.state()
+                state, declared = self.env.state(), getattr(self.env, "state_space", None)
         except NotImplementedError:
             return None
         if declared is not None or state is None:
-            return declared
+            return None if declared is None else from_gym(declared)
         return spaces.Box(-np.inf, np.inf, to_array(state).shape, np.float32)
 
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from vecenv.errors import ConfigError, MissingPackageError, pip_install
 from vecenv.games.common.naming import Factory, WithOptions, suggest
-from vecenv.games.pettingzoo.game import adapt
 from vecenv.games.pettingzoo.moved import whereabouts
+from vecenv.games.registry.adapting import adapt
 from vecenv.spec.game import Game
 
 # Where a name occurs twice, the earlier package wins.
@@ -103,7 +103,5 @@ def _from_registry(style: str, game_id: str, kwargs: Mapping[str, Any]) -> Game:
 
 def _named(env: Any, game_id: str) -> Game:
     game = adapt(env)
-    if game is None:
-        raise ConfigError(f"pettingzoo:{game_id} built a {type(env).__name__}, no PettingZoo env")
     game.spec = dataclasses.replace(game.spec, name=f"pettingzoo:{game_id}")
     return game

@@ -1,9 +1,8 @@
-"""Calls a factory, and recognises what it returns by its interface."""
+"""Calls a factory, and makes a game of what it returns, with its transforms."""
 
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from vecenv.games.batched.single import SingleRow
 from vecenv.games.common.introspection import close_env
 from vecenv.games.common.naming import WithOptions
 from vecenv.games.common.seeding import building_seed, reach_smacv2, wants_every_seed
+from vecenv.games.registry.adapting import adapt
 from vecenv.spec.abilities import takes_any_rows
 from vecenv.spec.game import BatchedGame, Game, GameSpec
 from vecenv.spec.gymnasium_versions import is_vector_env
@@ -23,16 +23,6 @@ from vecenv.spec.wrappers import held, layers, source_of
 from vecenv.supervisor.env_context import abandon_programs, factory_seed, worker_seeds
 from vecenv.table.batch_arrays import BatchedWrapper
 
-# The narrower interfaces come first: most of these objects are also Gymnasium envs.
-_ADAPTERS = (
-    "ding",
-    "xuance.game",
-    "pettingzoo.game",
-    "smac",
-    "rllib",
-    "football",
-    "gymnasium.game",
-)
 _DEEPEST = 64
 
 
@@ -124,9 +114,9 @@ def _pass_on_seed_every_reset(game: Game | BatchedGame, parts: list[Any]) -> Non
 def _vector_game(built: Any) -> Any:
     if not is_vector_env(built):
         return built
-    from vecenv.games.gymnasium.vector_kinds import adapt
+    from vecenv.games.gymnasium import vector_kinds
 
-    return adapt(built)
+    return vector_kinds.adapt(built)
 
 
 def _transformed(game: Any, transform: Callable[[Any], Any]) -> Game | BatchedGame:
@@ -169,7 +159,7 @@ def size_arguments(factory: Callable[..., Any], seeds: Sequence[int]) -> dict[st
 
 
 def as_game(env: Any, seeds: Sequence[int]) -> Game | BatchedGame:
-    game = _recognise(env)
+    game = env if isinstance(env, (Game, BatchedGame)) else adapt(env)
     if not isinstance(getattr(game, "spec", None), GameSpec):
         raise ConfigError(f"{type(env).__name__} must set self.spec to a vecenv.GameSpec")
     if takes_any_rows(game.spec) and game.spec.resets_itself is None:
@@ -177,16 +167,3 @@ def as_game(env: Any, seeds: Sequence[int]) -> Game | BatchedGame:
     if not isinstance(game, BatchedGame):
         raise ConfigError("steps_subsets, resets_subsets and resets_itself are for a BatchedGame")
     return game if isinstance(game, BatchedWrapper) else Engine(game, seeds)
-
-
-def _recognise(env: Any) -> Game | BatchedGame:
-    if isinstance(env, (Game, BatchedGame)):
-        return env
-    for name in _ADAPTERS:
-        game: Game | None = importlib.import_module(f"vecenv.games.{name}").adapt(env)
-        if game is not None:
-            return game
-    raise ConfigError(
-        f"the factory returned a {type(env).__name__}, which is no game that vecenv knows. Return "
-        "a PettingZoo, Gymnasium, RLlib, xuance, SMAC, Football or DI-engine env, or a vecenv.Game"
-    )

@@ -1,4 +1,4 @@
-"""StarCraft II: recognises SMAC, SMACv2 and SMAClite, as objects or by name."""
+"""StarCraft II: builds SMAC, SMACv2 and SMAClite by name."""
 
 from __future__ import annotations
 
@@ -13,17 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-from gymnasium import spaces
 
 from vecenv.errors import ConfigError, MissingPackageError, require
-from vecenv.games.common.introspection import has_methods, takes
 from vecenv.games.common.naming import WithOptions, suggest
 from vecenv.games.common.options import parse_options
 from vecenv.games.smac.game import SmacGame, SmacLiteGame
 from vecenv.games.smac.options import SMACLITE_LIMITS, SmacLiteOptions, SmacOptions, SmacV2Options
 from vecenv.spec.game import Game
 
-_VIEWS = ("get_obs", "get_state", "get_avail_actions")
 _REMEDIES = {
     "smac": "install SMAC as https://github.com/oxwhirl/smac describes "
     "(`pip install smac` brings SMAC3, an unrelated project)",
@@ -32,18 +29,6 @@ _REMEDIES = {
 }
 _CLASSES = {"smac": "StarCraft2Env", "smacv2": "StarCraftCapabilityEnvWrapper"}
 _GAME_FOLDERS = {"linux": "~/StarCraftII", "darwin": "/Applications/StarCraft II"}
-
-
-def adapt(env: Any) -> Game | None:
-    if not has_methods(env, "reset", "step") or takes(getattr(env, "seed", None), "dynamic_seed"):
-        return None
-    if isinstance(env, gymnasium.Env):
-        by_agent = isinstance(getattr(env, "action_space", None), spaces.Tuple)
-        return SmacLiteGame(env) if by_agent and has_methods(env.unwrapped, *_VIEWS) else None
-    keyed_by_agent = isinstance(getattr(env, "observation_space", None), Mapping)
-    if keyed_by_agent and hasattr(env, "agents"):
-        return None
-    return SmacGame(env) if has_methods(env, "get_env_info", *_VIEWS) else None
 
 
 def resolve_smac(game_id: str, kwargs: Mapping[str, Any]) -> Callable[..., Game]:

@@ -54,7 +54,7 @@ class SmacSteps:
 
     def __init__(self, env: Any, masks: MaskReader, limit: int | None, state_space: Any) -> None:
         self.env, self.masks, self.limit, self.state_space = env, masks, limit, state_space
-        self.global_state = GlobalState(None if state_space is None else env.get_state)
+        self.global_state = GlobalState(None if state_space is None else env.get_state, state_space)
         self.steps = -1
 
     def step(self, actions: Sequence[Any]) -> Timestep:

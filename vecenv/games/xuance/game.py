@@ -12,31 +12,12 @@ from vecenv.games.common.introspection import has_methods, takes, takes_any
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.xuance.ledger import fetch, fetch_state, is_cut, state_of
 from vecenv.spec.figures import read_figure
-from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.game import GameSpec, Timestep
 from vecenv.spec.groups import idle_action
 from vecenv.spec.masks import has_masks
 from vecenv.spec.spaces import from_gym
-from vecenv.spec.wrappers import has_own, layers
+from vecenv.spec.wrappers import layers
 from vecenv.supervisor.env_context import wants_state
-
-_MARKS = ("env_info", "get_env_info", "agent_mask", "avail_actions", "agent_groups", "state_space")
-
-
-def is_xuance(env: Any) -> bool:
-    if not has_methods(env, "reset", "step"):
-        return False
-    if hasattr(env, "possible_agents") and not has_methods(env, "agent_mask"):
-        return False
-    # Not hasattr(), because on the wrapper some of these are properties that need a reset first.
-    if not has_own(env, "observation_space"):
-        about = env.env_info if has_own(env, "env_info") else None
-        return isinstance(about, Mapping) and "observation_space" in about
-    by_agent = isinstance(env.observation_space, Mapping)
-    return by_agent and has_own(env, "agents") and any(has_own(env, mark) for mark in _MARKS)
-
-
-def adapt(env: Any) -> Game | None:
-    return XuanceGame(env) if is_xuance(env) else None
 
 
 class XuanceEnv(ForeignGame):
@@ -71,7 +52,9 @@ class XuanceGame(XuanceEnv):
         super().__init__(env)
         self._masked = list(map(has_masks, self.action_spaces))
         self._idle_actions = [idle_action(self.spec, space) for space in self.action_spaces]
-        self._state = None if self.spec.state_space is None else state_of(env)
+        self._state = (
+            None if self.spec.state_space is None else state_of(env, self.spec.state_space)
+        )
         self._steps = 0
 
     def accepts_seed(self) -> bool:

@@ -29,9 +29,9 @@ def fetch(env: Any, name: str, info: dict[str, Any]) -> Any:
     return value() if callable(value) else value
 
 
-def state_of(env: Any) -> GlobalState:
+def state_of(env: Any, space: Any = None) -> GlobalState:
     """A bare env's `state` may be a method or an attribute."""
-    return GlobalState(functools.partial(fetch, env, "state", {}))
+    return GlobalState(functools.partial(fetch, env, "state", {}), space)
 
 
 def fetch_state(info: dict[str, Any], state: GlobalState, is_last: bool) -> Any:

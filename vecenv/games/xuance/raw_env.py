@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.games.xuance.game import is_xuance, read_env_info
+from vecenv.games.registry.interfaces import is_xuance
+from vecenv.games.xuance.game import read_env_info
 from vecenv.spec.conversion import for_each_agent, not_one_per_agent
 from vecenv.spec.game import Game, GameSpec, Timestep
 from vecenv.spec.groups import MASK_KEY, OBSERVATION_KEY, carries_mask, group_agents, idle_column

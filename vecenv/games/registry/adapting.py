@@ -1,0 +1,79 @@
+"""Gives an env the adapter of its interface, after a reset if it declares too little before one."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vecenv.errors import ConfigError, FailureCode, GameFault, MissingPackageError
+from vecenv.games.common.foreign_game import ForeignGame
+from vecenv.games.common.introspection import has_methods
+from vecenv.games.common.probing import probing
+from vecenv.games.registry.interfaces import INTERFACES, Interface, recognise
+from vecenv.spec.game import Game, Timestep
+
+_REMEDY = (
+    "Have the factory return a game that declares its agents and spaces in one of the ways that "
+    "docs/games/overview.md lists, or a vecenv.Game"
+)
+
+
+def adapt(env: Any) -> Game:
+    """Raises a `ConfigError` with the code `PROBE` if the env cannot be made a game."""
+    interface = None
+    try:
+        interface = _interface_of(env)
+        return _adapted(env, interface)
+    except ConfigError as error:
+        if not has_methods(env, "reset", "step") or (interface and not interface.may_be_late):
+            raise
+        early = _Unknown(env)
+        try:
+            early.reset_early()
+        except (GameFault, MissingPackageError):
+            raise
+        except Exception as cause:
+            raise ConfigError(
+                f"{error}. A reset, after which some games declare more, raised {cause!r}",
+                code=FailureCode.PROBE,
+            ) from cause
+    game = _adapted(env, _interface_of(env))
+    if isinstance(game, ForeignGame):
+        game.take_early_reset(early)
+    return game
+
+
+def _interface_of(env: Any) -> Interface:
+    with probing(f"tell which interface {_name(env)} has", _REMEDY):
+        interface = recognise(env)
+    if interface is None:
+        libraries = ", ".join(dict.fromkeys(each.library for each in INTERFACES))
+        raise ConfigError(
+            f"the factory returned a {_name(env)}, which is no game that vecenv knows. Return a "
+            f"vecenv.Game, or an env with the spaces and methods of one of these: {libraries}",
+            code=FailureCode.PROBE,
+        )
+    return interface
+
+
+def _adapted(env: Any, interface: Interface) -> Game:
+    module, _, name = interface.adapter.partition(":")
+    adapter = getattr(importlib.import_module(f"vecenv.games.{module}"), name)
+    with probing(f"read {_name(env)} as a game of {interface.library}", _REMEDY):
+        game: Game = adapter(env)
+    return game
+
+
+def _name(env: Any) -> str:
+    return type(env).__name__
+
+
+class _Unknown(ForeignGame):
+    """An env that can be reset, but not yet played."""
+
+    def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
+        raise NotImplementedError
+
+    def step(self, actions: Sequence[Any]) -> Timestep:
+        raise NotImplementedError
