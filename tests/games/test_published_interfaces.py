@@ -184,15 +184,30 @@ def test_a_gymnasium_wrapper_that_forwards_dm_envs_names_is_gymnasiums():
     assert run(Shim, 0)[1][0].obs.tolist() == [[[4, 5]]]
 
 
-@pytest.mark.parametrize("names", [(0, 1), ("agent_0", "agent_1")])
-def test_dicts_by_agent_with_one_pair_of_flags(names):
-    spec, batches, given = run(functools.partial(Cells, names))
+@pytest.mark.parametrize("names", [(0, 1), ("a", "b")])
+@pytest.mark.parametrize("roster", [False, True])
+def test_dicts_by_agent_with_one_pair_of_flags(names, roster):
+    kind = type("Listed", (Cells,), {"possible_agents": names}) if roster else Cells
+    spec, batches, given = run(functools.partial(kind, names))
+    given = given[-3:]
     assert spec.agents == names and [list(each) for each in given[:2]] == [[names[0]], [*names]]
     assert field(batches, "alive")[:2] == [[True, False], [True, True]]
     assert field(batches, "rewards")[1:] == [[1, 0], [1, 1], [1, 1]]
     assert batches[3].truncated.all() and not batches[3].terminated.any()
     assert (batches[3].final_obs == batches[2].obs).all()
-    assert run(functools.partial(Cells, names), 0, "resets")[2] == 1
+
+
+def test_mobile_env_is_known_without_a_trial():
+    assert run(type("MComCore", (Cells,), {}), 0, "resets")[2] == 1
+
+
+def test_flags_may_be_a_list_beside_the_dicts():
+    class Listing(Grid):
+        def step(self, actions):
+            obs, rewards, ends, cuts, info = super().step(actions)
+            return obs, rewards, list(ends.values()), np.bool_(cuts[1]), info
+
+    assert field(run(Listing)[1], "terminated") == field(run(Grid)[1], "terminated")
 
 
 def test_dicts_by_agent_with_flags_by_agent():
@@ -221,8 +236,8 @@ class Robot(Grid):
         return obs, float(np.random.random()), False, self.t == 3, {}
 
 
-def test_a_step_tells_agents_from_the_parts_of_one():
-    names = ("arm", "leg")
+@pytest.mark.parametrize("names", [("arm", "leg"), (0, 1), ("agent_0", "agent_1")])
+def test_a_step_tells_agents_from_the_parts_of_one(names):
     assert run(functools.partial(Grid, names))[0].agents == names
     spec, batches, _ = run(functools.partial(Robot, names), seed=3)
     assert spec.agents == ("agent_0",) and list(batches[0].obs) == list(names)

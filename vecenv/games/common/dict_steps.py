@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from vecenv.errors import ConfigError, FailureCode
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.global_state import GlobalState
 from vecenv.spec.game import Timestep
-from vecenv.spec.nested import own_arrays
+from vecenv.spec.nested import own_arrays, to_array
 from vecenv.supervisor.env_context import time_limit
 
 ALL = "__all__"
@@ -44,11 +44,11 @@ class DictSteps:
                 code=FailureCode.MISSING_AGENT,
             )
         listed = _named(getattr(self._core, "agents", None) or ())
-        if _is_by_agent(rewards):
+        if hasattr(rewards, "items"):
             listed.update(agent for agent, reward in rewards.items() if reward)
             rewards = self._dicts.rewards_in(rewards, obs)
         alive = self._alive | set(obs) | (listed - self._gone)
-        terminated, truncated = _by_agent(terminated), _by_agent(truncated)
+        terminated, truncated = _by_agent(terminated, agents), _by_agent(truncated, agents)
         over, cut = bool(terminated.get(ALL)), bool(truncated.get(ALL))
         ends = [bool(terminated.get(a) or (over and not truncated.get(a))) for a in agents]
         cuts = [bool(truncated.get(a) or (cut and not terminated.get(a))) for a in agents]
@@ -84,11 +84,9 @@ def _named(agents: Any) -> set[Any]:
         return set()
 
 
-def _is_by_agent(values: Any) -> bool:
-    return type(values) is dict or isinstance(values, Mapping)
-
-
-def _by_agent(flags: Any) -> Any:
-    if _is_by_agent(flags):
+def _by_agent(flags: Any, agents: Sequence[Any]) -> Any:
+    if hasattr(flags, "get"):
         return flags
-    return {ALL: True} if flags else {}
+    if isinstance(flags, bool) or (flags := to_array(flags).ravel()).size == 1:
+        return {ALL: True} if flags else {}
+    return dict(zip(agents, flags, strict=True))

@@ -5,10 +5,8 @@ A test here only looks at an env: it imports no library and no adapter, and rese
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -38,7 +36,8 @@ _PETTINGZOO_BASES = {"AECEnv", "ParallelEnv"}
 _FOOTBALL_ACTIONS = 19
 _FOOTBALL_VECTORS = ((115,), (4 * 115,))  # plain and stacked
 _FOOTBALL_MINIMAP = (72, 96)
-_AGENT_NAME = re.compile(r"(agent|player)[-_ ]?\d+", re.IGNORECASE)
+_DICT_GAMES = {"MComCore", "MultiGridEnv"}  # mobile-env's and multigrid's
+_STOCK_WRAPPERS = {"OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}  # of gymnasium.make
 
 
 class Interface(NamedTuple):
@@ -164,11 +163,10 @@ def may_have_dicts_by_agent(env: Any) -> bool:
 
 
 def has_dicts_by_agent(env: Any) -> bool:
-    if not may_have_dicts_by_agent(env):
-        return False
-    keys = from_gym(env.action_space).spaces  # type: ignore[attr-defined]
-    named = all(isinstance(key, Integral) or _AGENT_NAME.fullmatch(str(key)) for key in keys)
-    return named or 1 < len(keys) == declared_agents(env)
+    """These need no trial, which no seed would undo. A user's wrapper may make them one agent."""
+    *wrappers, core = layers(env)
+    is_stock = all(type(each).__name__ in _STOCK_WRAPPERS for each in wrappers)
+    return is_stock and bool(class_names(core) & _DICT_GAMES) and may_have_dicts_by_agent(env)
 
 
 # The first line that fits is taken. The narrower come first: most of these are Gymnasium envs too.
