@@ -161,6 +161,7 @@ def test_episodes_that_are_not_dumped_are_rendered_only_for_pixels(outer, second
     for expected in (True, second):
         game.reset(None, None)
         assert engine.rendering == expected
+    assert game.one_per_process and not football.FootballGame(Engine()).one_per_process
 
 
 def test_other_interfaces_are_not_claimed():

@@ -169,6 +169,16 @@ def test_a_status_that_popen_has_taken_is_found_without_the_kernels_help(monkeyp
         assert "exited with status 7" in step(envs).infos[0]["fault"]
 
 
+def test_one_whose_status_is_lost_counts_as_dead(monkeypatch):
+    monkeypatch.setattr(Program, "_code_of_pidfd", lambda self: None)
+    with make(1, workers=0, how="thread") as envs:
+        (pid,) = begin(envs)
+        kill(pid)
+        until(lambda: not psutil.pid_exists(pid))
+        envs.reset()
+        assert [fault.cause.endswith("has ended") for fault in envs.stats.faults] == [True]
+
+
 def test_its_episode_can_be_resumed():
     with make(on_fault="resume") as envs:
         kill(begin(envs)[0])
@@ -194,6 +204,21 @@ def test_a_blow_in_the_very_call_that_launched_it_is_a_fault(blow, how, tmp_path
         begin(envs)
         (fault,) = envs.stats.faults
         assert ("SIGKILL" if blow == "SIGKILL" else "missed the start deadline") in fault.cause
+
+
+def test_so_is_one_while_vecenv_is_probing_the_game(tmp_path):
+    class Late(Launching):
+        observation_space = None
+
+        def reset(self, seed=None, options=None):
+            if once(tmp_path / "struck"):
+                kill(self.pid)
+            self.observation_space = Launching.observation_space
+            return super().reset(seed, options)
+
+    with make(1, Late, workers=0) as envs:
+        begin(envs)
+        assert [fault.cause.endswith("SIGKILL") for fault in envs.stats.faults] == [True]
 
 
 def bug(game):

@@ -58,7 +58,8 @@ def _explain_game(
     if failure is None:
         return text, FAILURE
     building = failure.phase is Phase.START
-    if building and failure.code in (FailureCode.UNUSABLE, FailureCode.SHARED_GAME):
+    refusals = (FailureCode.UNUSABLE, FailureCode.PROBE, FailureCode.SHARED_GAME)
+    if building and failure.code in refusals:
         return failure.fact, MISTAKE
     # A traceback helps only where the game is the user's to mend.
     if game is None or not detail:

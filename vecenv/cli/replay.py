@@ -118,7 +118,8 @@ class _Session:
                 self._before_move()
         except GameError as error:
             failure = error.failure
-            if failure and failure.phase is Phase.START and failure.code is FailureCode.UNUSABLE:
+            refusals = (FailureCode.UNUSABLE, FailureCode.PROBE)
+            if failure and failure.phase is Phase.START and failure.code in refusals:
                 raise  # a wrong option or a missing package, as in any other command
             return error
         except (SystemExit, KeyboardInterrupt) as error:

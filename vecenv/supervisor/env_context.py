@@ -85,7 +85,7 @@ class EnvContext:
     watch: Callable[[Supervised, Sequence[int] | None], None]
     changed: Callable[[], None]
     time_left_s: Callable[[], float | None]
-    abandon: Callable[[], None] = lambda: None
+    abandon: Callable[[BaseException], None] = lambda error: None
     notify: Callable[[str, str], None] = lambda topic, text: None
     wants_state: bool = True
     instance: int = 0
@@ -127,10 +127,10 @@ def notify(topic: str, text: str) -> None:
         context.notify(topic, text)
 
 
-def abandon_programs() -> None:
+def abandon_programs(error: BaseException) -> None:
     """Call it before closing a game that was built in vain, or their end would seem the cause."""
     if (context := current_context()) is not None:
-        context.abandon()
+        context.abandon(error)
 
 
 def wants_state() -> bool:

@@ -155,6 +155,8 @@ class LiftedGames:
                 source = Phase(phase).name.lower()
                 fact = f"the game's data from {source} does not fit its spaces: {mismatch}"
                 remedy = "Correct the data or the space"
+                if str(mismatch).startswith("the state"):
+                    remedy += ", or pass state=False to play without the state"
                 monitor.refuse(seat.row, FailureCode.SPACE_MISMATCH, fact, remedy)
             except Exception as error:  # from a method of something that the game returned
                 monitor.raised(seat.row, error)

@@ -72,6 +72,13 @@ def _code_of(error: Exception) -> FailureCode:
     return FailureCode.RAISED
 
 
+def _may_pass(error: BaseException) -> bool:
+    """Whether a restart could cure it. vecenv's probing may have met a game's own exception."""
+    if isinstance(error, ConfigError) and error.code is FailureCode.PROBE:
+        return error.__cause__ is not None and _may_pass(error.__cause__)
+    return not isinstance(error, (ConfigError, MissingPackageError))
+
+
 def _is_stopped(processes: Supervised) -> bool:
     return all(info.state == "stopped" for info in processes.describe())
 
@@ -147,42 +154,54 @@ class GameMonitor:
         """Record that game code raised: a fault if its process is lost, else an error."""
         phase = read_mark(self._mark[0])[1]
         trace = "".join(traceback.format_exception(error)).rstrip()
-        ours = isinstance(error, (ConfigError, MissingPackageError))  # a restart cures neither
-        lost = self._explain(row, phase, error, ours)
+        lost = self._explain(row, phase, error)
         if lost is not None:
             cause, _, rest = lost.partition("\n")
             detail = rest if rest and lost == str(error) else f"{rest}\n{trace}".strip()
             failure = Failure(FailureKind.FAULT, phase, f"in {phase.name.lower()}, {cause}", detail)
         else:
-            restart = self.settings.on_error == "restart" and phase is not Phase.CALL and not ours
-            kind = FailureKind.FAULT if restart else FailureKind.ERROR
+            restart = self.settings.on_error == "restart" and phase is not Phase.CALL
+            kind = FailureKind.FAULT if restart and _may_pass(error) else FailureKind.ERROR
             headline = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
             place = "its constructor" if phase is Phase.START else phase.name.lower()
-            cause = f"the game raised in {place}: {headline}"
-            fact = str(error).partition("\n")[0] if ours else ""
-            failure = Failure(kind, phase, cause, trace, code=_code_of(error), fact=fact)
+            code, fact = _code_of(error), ""
+            if isinstance(error, (ConfigError, MissingPackageError)):
+                fact = str(error).partition("\n")[0]
+            is_ours = code in (FailureCode.PROBE, FailureCode.CROWDED)
+            cause = fact if is_ours else f"the game raised in {place}: {headline}"
+            failure = Failure(kind, phase, cause, trace, code=code, fact=fact)
         if self.settings.in_process:
             failure = dataclasses.replace(failure, exception=error)
         self.reply.failures[row] = failure
         return failure
 
-    def _explain(self, row: int, phase: Phase, error: Exception, is_ours: bool) -> str | None:
+    def _explain(self, row: int, phase: Phase, error: Exception) -> str | None:
         """The loss that an exception comes of, if any, with its exit status and log."""
-        is_question = phase is Phase.CALL and isinstance(error, AttributeError)
         lost = self._lost(row, _DEATH_NOTICE_S)
-        wait_s = 0.0 if lost or is_ours or is_question else _DEATH_NOTICE_S
-        launched = self.programs.failure(row, phase, error, wait_s)
+        launched = self._lost_program(row, phase, error, is_explained=lost is not None)
         if lost is None and isinstance(error, GameFault):
             cause, _, rest = (str(error) or "the game raised GameFault").partition("\n")
             lost = "\n".join(filter(None, ["; ".join(filter(None, [cause, launched])), rest]))
-        lost = lost or (None if is_ours else launched)
+        lost = lost or launched
         if (overdue := self._overdue(row)) is not None:
             return f"{overdue}\n{lost or ''}"
-        may_leave = not (self.settings.in_process or is_ours or phase is Phase.CALL)
+        may_leave = _may_pass(error) and not (self.settings.in_process or phase is Phase.CALL)
         if lost is None and may_leave and (fate := self.programs.missed_by(row)) is not None:
             traceback.print_exception(error)
             sys.exit(f"The games of this worker seem to have shared a program, and {fate}.")
         return lost
+
+    def _lost_program(
+        self, row: int, phase: Phase, error: Exception, is_explained: bool = False
+    ) -> str | None:
+        is_question = phase is Phase.CALL and isinstance(error, AttributeError)
+        may_wait = _may_pass(error) and not (is_explained or is_question)
+        lost = self.programs.failure(row, phase, error, _DEATH_NOTICE_S * may_wait)
+        return lost if _may_pass(error) else None
+
+    def _abandon(self, row: int, error: BaseException) -> None:
+        if not isinstance(error, Exception) or not self._lost_program(row, Phase.START, error):
+            self.programs.excuse(row)
 
     def check_closely(self, row: int) -> None:
         """As `check_processes`, also for a suspended one, or a death that is yet to be reported."""
@@ -275,7 +294,7 @@ class GameMonitor:
             self._watch,
             self._on_change,
             self._time_left_s,
-            functools.partial(self.programs.excuse, row),
+            functools.partial(self._abandon, row),
             functools.partial(self.notify, row),
             self.settings.state,
             row,

@@ -203,6 +203,13 @@ def test_the_users_order_of_the_teams_is_kept(seed, chosen, by_name):
         assert envs.get_attr("_config")[0].ScenarioConfig().reverse_team_processing == chosen
 
 
+def test_envs_that_draw_pictures_get_a_worker_each():
+    options = {"render": True, "other_config_options": {"render_resolution_x": 128}}
+    name = "football:academy_empty_goal_close"
+    with vecenv.make(name, 2, workers=1, game_kwargs=options) as envs:
+        assert [info.env_ids for info in envs.processes()] == [(0,), (1,)]
+
+
 def test_pixels_go_on_in_episodes_that_are_not_dumped(tmp_path):
     small = {"render_resolution_x": 128, "render_resolution_y": 72}
     options = {"representation": "pixels", "render": True, "other_config_options": small}

@@ -103,7 +103,7 @@ def test_mobile_env(workers, caplog):
 
 
 def test_mobile_envs_central_form_is_one_agent_and_its_dropped_seed_is_reported(caplog):
-    with vecenv.make("gym:mobile-small-central-v0", 2, seed=SEEDS, workers=0) as envs:
+    with vecenv.make("gym:mobile-small-central-v0", 2, workers=0) as envs:
         first, second = envs.reset().obs
         assert len(envs.agents) == 1 and (first == second).all()
     assert "the seed in its config" in caplog.text

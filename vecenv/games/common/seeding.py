@@ -34,10 +34,16 @@ _NO_WAY_IN = (
 _SEEDED_EVERY_RESET = {"SumoEnvironment", "SumoEnvironmentPZ", "OpenSpielCompatibilityV0"}
 # Their resets read the seed, and then draw from generators that it has not reached.
 _SEEDED_ONLY_IN_PART = {
-    "MComCore": "mobile-env draws from the seed in its config, so all envs play alike. Use a "
-    'factory with a parameter `seed`, and have it add that to the config under "seed"',
-    "MultiGridEnv": "multigrid lays out its grid with a generator that no seed reaches, so "
-    "episodes with a random layout will not repeat",
+    "MComCore": (
+        "mobile-env draws from the seed in its config, so all envs play alike. Use a factory with "
+        'a parameter `seed`, and have it add that to the config under "seed"',
+        "twin envs",  # this matters even to a caller who has chosen no seed
+    ),
+    "MultiGridEnv": (
+        "multigrid lays out its grid with a generator that no seed reaches, so episodes with a "
+        "random layout will not repeat",
+        DROPPED_SEED,
+    ),
 }
 
 
@@ -150,7 +156,7 @@ class Seeding:
                     _reach_spaces(_action_spaces(layer))
         built_with, self._built_with = self._built_with, None
         if self._known_gap is not None and seed != built_with:
-            report_dropped_seed(self._known_gap)
+            report_dropped_seed(*self._known_gap)
         if reset_accepts_it and self._reset_ignoring_seed is None:
             return True
         if (method := self._seed_method) is not None:
@@ -164,7 +170,7 @@ class Seeding:
     # These are slow to find, and with a journal every reset has a seed.
 
     @functools.cached_property
-    def _known_gap(self) -> str | None:
+    def _known_gap(self) -> tuple[str, str] | None:
         kinds = class_names(layers(self._env)[-1])
         return next((gap for kind, gap in _SEEDED_ONLY_IN_PART.items() if kind in kinds), None)
 

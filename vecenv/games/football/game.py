@@ -80,6 +80,7 @@ class FootballGame(Game):
         self._agents = agents = len(counts)
         real = all(hasattr(self._core, part) for part in ("_config", "_agent", "_env"))
         self._engine = _Engine(self._core) if real else None
+        self.one_per_process = _draws_pictures(env)
         _keep_pixels_coming(env)
         self._seedable = not real and reset_takes_seed(env)
         self._seeding = Seeding(env)
@@ -181,6 +182,14 @@ class FootballGame(Game):
                 f"but its observation space is {space}"
             )
         return spaces.Box(space.low[0], space.high[0], dtype=space.dtype.type)
+
+
+def _draws_pictures(env: Any) -> bool:
+    """Whether its engine renders, or will do so in the episodes that a wrapper dumps."""
+    stack = layers(env)
+    config = getattr(getattr(getattr(stack[-1], "_env", None), "_env", None), "game_config", None)
+    writers = [layer for layer in stack if type(layer).__name__ == "PeriodicDumpWriter"]
+    return bool(getattr(config, "render", False)) or any(getattr(w, "_render", 0) for w in writers)
 
 
 def _keep_pixels_coming(env: Any) -> None:

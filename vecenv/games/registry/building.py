@@ -72,8 +72,8 @@ class GameBuilder:
                 game = _transformed(game, transform)
                 parts += [game] if isinstance(transform, type) else [transform, game]
             _pass_on_seed_every_reset(game, parts)
-        except BaseException:
-            abandon_programs()
+        except BaseException as error:
+            abandon_programs(error)
             close_env(built)
             raise
         return game
