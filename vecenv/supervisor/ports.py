@@ -7,7 +7,7 @@ import enum
 import errno
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from vecenv.errors import ConfigError
 from vecenv.supervisor.claims import Claim, try_claim
@@ -54,6 +54,23 @@ def lease(candidates: Sequence[int]) -> tuple[int, Claim]:
     raise ConfigError(
         f"every port from {candidates[0]} to {candidates[-1]} is in use; widen port_range"
     )
+
+
+@contextlib.contextmanager
+def reserve_port() -> Iterator[int]:
+    """Give a port that is free for TCP and UDP, for a program that a game's library launches.
+
+    No other env or vecenv job on this machine is given it until the `with` block ends. The block
+    may end as soon as the program has bound the port.
+
+    Raises:
+        ConfigError: Every port is in use.
+    """
+    port, claim = lease(default_ports())
+    try:
+        yield port
+    finally:
+        claim.release()
 
 
 def can_bind(port: int, *, reuse: bool) -> bool:
