@@ -9,7 +9,8 @@ watches them without being asked. What is left to the game is to keep its two pl
 import contextlib
 import shlex
 import tempfile
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+import threading
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,6 @@ class DoomDuel(vecenv.Game):
     def __init__(self):
         self.players = []
         self.settings_path = None
-        self.threads = ThreadPoolExecutor(2)
 
     def reset(self, seed, options):
         if seed is not None or not self.players:  # a network game takes a seed only at its launch
@@ -64,8 +64,9 @@ class DoomDuel(vecenv.Game):
         return vecenv.Timestep(self.screens(), rewards=dead[::-1] - dead, terminated=dead.any())
 
     def close(self):
-        self.end_match()
-        self.threads.shutdown()
+        self.kill_programs()  # the library would wait for ever for one that hangs
+        while self.players:
+            self.players.pop().close()
 
     def screens(self):
         return [player.get_state().screen_buffer for player in self.players]
@@ -78,17 +79,26 @@ class DoomDuel(vecenv.Game):
         self.both(lambda player, seat: player.make_action(BUTTONS[actions[seat]]))
 
     def both(self, call):
-        """Each player waits for the other, so call both at once. If one fails, free the other."""
-        calls = [self.threads.submit(call, p, seat) for seat, p in enumerate(self.players)]
-        done, waiting = wait(calls, return_when=FIRST_EXCEPTION)
-        while waiting:
+        """Each player waits for the other, so call both at once. If one fails, end the match."""
+        calls = [in_background(call, player, seat) for seat, player in enumerate(self.players)]
+        try:
+            while True:
+                done, waiting = wait(calls, timeout=0.5, return_when=FIRST_EXCEPTION)
+                for finished in done:
+                    finished.result()
+                if not waiting:
+                    return
+                # The library never returns if its program died while holding their shared lock.
+                if all(player.is_running() for player in self.players) and len(self.programs()) < 2:
+                    raise ChildProcessError("a ViZDoom program has ended")
+        except BaseException:
             self.kill_programs()
-            waiting = wait(waiting, timeout=0.1).not_done
-        for finished in done:
-            finished.result()
+            wait(calls, timeout=1)  # a player that is still stuck cannot be closed
+            self.players = [p for p, c in zip(self.players, calls, strict=True) if c.done()]
+            raise
 
     def launch(self, seed):
-        self.end_match()
+        self.close()
         with reserve_port() as port, tempfile.TemporaryDirectory() as folder:
             launcher = Path(folder, "vizdoom")
             launcher.write_text(LAUNCHER.format(shlex.quote(f"{vizdoom.root_path}/vizdoom")))
@@ -103,17 +113,33 @@ class DoomDuel(vecenv.Game):
             for path in Path("/dev/shm").glob(f"ViZDoom*{player.get_instance_id()}"):
                 path.unlink()
 
-    def end_match(self):
-        self.kill_programs()  # the library would wait for ever for one that hangs
-        while self.players:
-            self.players.pop().close()
-
-    def kill_programs(self):
+    def programs(self):
         """The library tells no pids, but only this match's programs name its settings file."""
+        found = []
         for child in psutil.Process().children():
             with contextlib.suppress(psutil.Error):
                 if self.settings_path in child.cmdline():
-                    child.kill()
+                    found.append(child)
+        return found
+
+    def kill_programs(self):
+        for program in self.programs():
+            with contextlib.suppress(psutil.Error):
+                program.kill()
+
+
+def in_background(function, *args):
+    """Unlike an executor's, this thread cannot keep the process from ending."""
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*args))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def new_player(launcher, settings_path, role, seed):
