@@ -11,8 +11,8 @@ from games import Counter
 
 import vecenv
 from vecenv.hosts.cpus import usable_cpus
-from vecenv.supervisor import Command, Prints, Supervisor, ports
-from vecenv.supervisor.ports import PortOwner
+from vecenv.supervisor import Command, Prints, Supervisor, listeners
+from vecenv.supervisor.listeners import Use
 
 HEADER = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid\n"
 SERVER = """
@@ -38,18 +38,18 @@ def test_a_game_gets_ready_where_the_kernel_lists_no_sockets(tmp_path, monkeypat
     table = tmp_path / "tcp"
     if content is not None:
         table.write_text(content)
-    monkeypatch.setattr(ports, "_SOCKET_TABLES", [table])
+    monkeypatch.setattr(listeners, "_TABLES", {"tcp": [table], "udp": [table]})
     monkeypatch.setattr(psutil.Process, "net_connections", lambda *_: [], raising=False)
     with Supervisor(server(), start_timeout_s=10, max_restarts=0) as game:
         socket.create_connection(("127.0.0.1", game.port)).close()
 
 
 def test_a_table_that_only_happens_to_be_empty_is_believed(monkeypatch):
-    tables, real = [[]], ports._socket_table
-    monkeypatch.setattr(ports, "_socket_table", lambda: tables.pop() if tables else real())
+    tables, real = [[]], listeners._table
+    monkeypatch.setattr(listeners, "_table", lambda kind: tables.pop() if tables else real(kind))
     with socket.create_server(("127.0.0.1", 0)) as stranger:
-        seen = [ports.listener_on(stranger.getsockname()[1], set) for _ in range(2)]
-    assert seen == [PortOwner.NOBODY, PortOwner.STRANGER]
+        port = stranger.getsockname()[1]
+        assert listeners.look_at([port], set).strangers == {(port, Use.LISTENS)}
 
 
 def test_workers_and_logs_do_without_a_refused_memfd(tmp_path, monkeypatch):

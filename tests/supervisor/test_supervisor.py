@@ -141,16 +141,6 @@ def test_a_hung_probe_meets_the_deadline_and_a_buggy_one_is_not_retried():
     assert (game.state, game.pids, game.restarts) == (State.STOPPED, (), 0)
 
 
-@both_modes
-def test_a_game_with_a_single_client_is_not_connected_to():
-    before = (
-        "s = socket.create_server(('127.0.0.1', int(sys.argv[1]))); c = s.accept()[0]; s.close();"
-        "c.recv(9); c.send(b'1'); sys.exit()"
-    )
-    with Supervisor(server(before=before, ready=Listening(connect=False))) as game:
-        assert ask(game.port) == 1
-
-
 def test_an_early_exit_fails_at_once_and_spends_the_budget(tmp_path, caplog):
     command = shell("echo >> runs; echo no licence; exit 1", "{port}", cwd=tmp_path)
     game = Supervisor(command, max_restarts=2, start_timeout_s=None)

@@ -19,18 +19,21 @@ def fill(template: str, ports: Mapping[str, int]) -> str:
 
 @dataclass(frozen=True)
 class Listening:
-    """A command is ready once it listens on a TCP port and accepts a connection over loopback.
+    """A command is ready once it listens on a port, over TCP or UDP.
+
+    The supervisor sees that in the system's tables, so a game that takes one client keeps its place
+    for yours. UDP alone counts after a second, in case TCP follows on the same port.
 
     Attributes:
         port: The name of a port placeholder, without braces. By default it is the command's first
             that no earlier command of the match has. If there is none, the command is ready as soon
             as it runs.
-        connect: `False` only looks for the listener, for a game that accepts a single client.
+        connect: `True` waits until a TCP connection over loopback succeeds, and hangs up.
     """
 
     port: str | None = None
     _: KW_ONLY
-    connect: bool = True
+    connect: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,12 @@ def port_names(*commands: Command) -> list[str]:
         for template in (*command.argv, *(command.env or {}).values()):
             names += _PLACEHOLDER.findall(str(template))
     return list(dict.fromkeys(names))
+
+
+def shared_ports(waiting: Sequence[Command], later: Sequence[Command]) -> set[str]:
+    """The names of the ports over which the first commands could be waiting for the later ones."""
+    their_own = {each.ready.port for each in waiting if isinstance(each.ready, Listening)}
+    return {name for name in port_names(*waiting) if name not in their_own} & {*port_names(*later)}
 
 
 def awaited_port(commands: Sequence[Command], index: int) -> str | None:

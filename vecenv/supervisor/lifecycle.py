@@ -15,8 +15,9 @@ from vecenv.errors import ConfigError, GameFault, NotSteppingError, RestartLimit
 from vecenv.supervisor.command import Command, awaited_port, port_names
 from vecenv.supervisor.env_context import ProcessInfo, current_context, poller_for
 from vecenv.supervisor.logs import DEFAULT_MAX_LOG_BYTES
-from vecenv.supervisor.match import LostPort, Match, Settings
+from vecenv.supervisor.match import LostPort, Match, Settings, TooSoon
 from vecenv.supervisor.restart_budget import RestartBudget
+from vecenv.supervisor.stalls import Stall
 from vecenv.supervisor.tree import require_posix
 from vecenv.supervisor.usage import measure
 from vecenv.supervisor.waiting import BackgroundCall, Countdown
@@ -57,7 +58,8 @@ class Supervisor:
     that is built anywhere else retries by itself.
 
     Args:
-        commands: One `Command` or several. They start in order, each once the one before is ready.
+        commands: One `Command` or several. They start in order, each once the earlier ones are
+            ready, or sit idle and share a port with a later one, as a host that awaits its guest.
         port_range: The lowest and highest port to use. Every launch picks its ports afresh.
         check_listener: If a process outside the match turns out to listen on a chosen port, launch
             again on other ports.
@@ -387,18 +389,30 @@ class Supervisor:
             # Failing first gives a report with the log, where the runner would kill the worker.
             left_s = max(0.0, left_s - min(max(left_s / 10, 0.5), left_s / 2, 5.0))
         overall = Countdown(left_s)
-        for tries_left in reversed(range(_PORT_TRIES)):
-            match = self._match = Match(self._settings, overall, self._cancel, self._changed)
+        tries_left, boldest, earlier = _PORT_TRIES, max(Stall), ""
+        while True:
+            match = Match(self._settings, overall, self._cancel, self._changed, boldest)
+            self._match = match
             self._enter(State.STARTING)
             if self._context is not None:
                 self._context.register(self)  # the env forgets those that are stopped
             try:
                 match.launch()
             except LostPort as lost:
+                tries_left -= 1
                 if not tries_left:
                     raise
                 _log.info("%s; trying other ports", str(lost).partition("\n")[0])
                 match.kill()
+            except TooSoon as early:
+                cause = str(early).partition("\n")[0]
+                _log.warning("%s; starting the match again, strictly in order", cause)
+                boldest, earlier = Stall(early.stall - 1), str(early)
+                match.kill()
+            except GameFault as fault:
+                if not earlier:
+                    raise
+                raise GameFault(f"{fault}\nin a launch that did not wait: {earlier}") from None
             else:
                 self._enter(State.RUNNING)
                 return

@@ -14,18 +14,34 @@ from dataclasses import dataclass
 
 from vecenv.errors import ConfigError, GameFault, MissingPackageError
 from vecenv.supervisor.claims import Claim, remove_stale_claims, try_claim
-from vecenv.supervisor.command import Command, Listening, Prints, awaited_port, fill, port_names
-from vecenv.supervisor.ports import PortOwner, accepts, can_bind, default_ports, lease, listener_on
+from vecenv.supervisor.command import (
+    Command,
+    Prints,
+    awaited_port,
+    fill,
+    port_names,
+    shared_ports,
+)
+from vecenv.supervisor.listeners import Sighting, Use, look_at
+from vecenv.supervisor.ports import can_bind, default_ports, lease
+from vecenv.supervisor.readiness import Readiness
+from vecenv.supervisor.stalls import Stall, StallWatch
 from vecenv.supervisor.tree import ProcessTree, describe_exit, wait_readable
-from vecenv.supervisor.waiting import BackgroundCall, Countdown
+from vecenv.supervisor.waiting import Countdown
 
-# A probe that raises one of these has a bug, which waiting longer would not cure.
-_PROBE_BUGS = (AttributeError, ConfigError, ImportError, NameError, TypeError)
 _TRANSIENT_ERRNOS = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.ETXTBSY)
 
 
 class LostPort(GameFault):
     """Something that does not heed our leases took a port before the game could."""
+
+
+class TooSoon(Exception):
+    """A command was started on the guess `stall`, and an earlier one was not waiting for it."""
+
+    def __init__(self, report: str, stall: Stall) -> None:
+        super().__init__(report)
+        self.stall = stall
 
 
 @dataclass(frozen=True)
@@ -51,10 +67,14 @@ class Member:
     command: Command
     argv: tuple[str, ...]
     tree: ProcessTree
+    readiness: Readiness
 
 
 class Match:
-    """Used for one `launch`, and ended with `kill` whether or not that succeeded."""
+    """Used for one `launch`, and ended with `kill` whether or not that succeeded.
+
+    `boldest` is the boldest guess on which it starts a command before the earlier ones are ready.
+    """
 
     def __init__(
         self,
@@ -62,6 +82,7 @@ class Match:
         overall: Countdown,
         cancel: threading.Event,
         changed: Callable[[], None],
+        boldest: Stall,
     ) -> None:
         self.ports: dict[str, int] = {}
         self.members: list[Member] = []
@@ -70,19 +91,22 @@ class Match:
         self._overall = overall
         self._cancel = cancel
         self._changed = changed
+        self._boldest = boldest
+        self._guess = Stall.NONE  # on which the latest command was started
         self._claims: list[Claim] = []
         self._unready_marks: list[str] = []
 
     def launch(self) -> None:
-        """Start the commands in order, each once the one before it is ready."""
+        """Start the commands in order, each once the earlier ones are ready or wait for it."""
         remove_stale_claims()
         for name in port_names(*self._settings.commands):
             self.ports[name], claim = lease(self._settings.port_range or default_ports())
             self._claims.append(claim)
         for index, command in enumerate(self._settings.commands):
+            # One that waits gives up its turn, which the next may need.
             with self._start_slot(command):
-                member = self._spawn(command)
-                self._await_ready(member, awaited_port(self._settings.commands, index))
+                self._spawn(command, awaited_port(self._settings.commands, index))
+                self._await_ready(self._settings.commands[index + 1 :])
         for mark in self._unready_marks:
             with contextlib.suppress(OSError):
                 os.unlink(mark)
@@ -153,7 +177,7 @@ class Match:
     def _argv(self, command: Command) -> tuple[str, ...]:
         return tuple(fill(str(word), self.ports) for word in command.argv)
 
-    def _spawn(self, command: Command) -> Member:
+    def _spawn(self, command: Command, port_name: str | None) -> None:
         if command.cwd is not None and not os.path.isdir(command.cwd):
             raise ConfigError(
                 f"cannot run {command.name} in {command.cwd}: no such folder; fix cwd"
@@ -174,10 +198,9 @@ class Match:
             max_log_bytes=self._settings.max_log_bytes,
             await_text=fill(text, self.ports),
         )
-        member = Member(command, argv, tree)
-        self.members.append(member)
+        readiness = Readiness(command, tree, self.ports, port_name, self._settings.check_listener)
+        self.members.append(Member(command, argv, tree, readiness))
         self._changed()
-        return member
 
     def _log_path(self, command: Command) -> str | None:
         """A file that no running game has. Names are used again, so restarts pile nothing up.
@@ -207,28 +230,63 @@ class Match:
             raise ConfigError(f"cannot write a log ({error}); choose another log_dir") from error
         return f"{stem}.log"
 
-    def _await_ready(self, member: Member, port_name: str | None) -> None:
+    def _unready(self) -> list[Member]:
+        return [member for member in self.members if member.readiness.lacking is not None]
+
+    def _await_ready(self, later: Sequence[Command]) -> None:
+        """Until every member is ready, or those that are not seem to wait for a `later` one."""
         deadline = Countdown(self._settings.start_timeout_s)
-        probe = _Probe(member.command.ready, self.ports) if callable(member.command.ready) else None
-        running = False
+        limit_s = min(deadline.limit_s, self._overall.limit_s)
+        watch = StallWatch(lambda: _pids(self._unready()), limit_s)
+        newest, announced = self.members[-1], False
         pause_s = 0.005
         while True:
-            if not running and member.tree.known_pid is not None:
-                running = member.tree.launch_errno is None
+            if not announced and newest.tree.known_pid is not None:
+                announced = True
                 self._changed()
             self._check_alive()
-            if running:
-                lacking = self._lacking(member, port_name, probe)
-                if lacking is None:
-                    self._check_alive()
+            waiting, seen = self._unready(), self._look()
+            for member in waiting:
+                member.readiness.update(seen)
+            if any(member.readiness.lacking is None for member in waiting):
+                self._look()  # a probe may have been answered by a stranger
+            if self._guess is Stall.CLIENT:
+                self._check_client(waiting[0])
+            if not (waiting := self._unready()):
+                self._guess = Stall.NONE
+                if not announced:
+                    self._changed()
+                self._check_alive()
+                return
+            if shared := self._shared(waiting, later):
+                is_open = any(port in shared for port, _ in seen.ours | seen.strangers)
+                if Stall.NONE < (stall := watch.stall(is_open=is_open)) <= self._boldest:
+                    self._guess = stall
                     return
-            else:
-                lacking = "it had not begun to run"
             if limit := self._expired(deadline, "start_timeout_s"):
-                cause = f"{member.command.name} was not ready within {limit}: {lacking}"
-                raise GameFault(self.report(cause, [member]))
+                causes = (
+                    f"{m.command.name} was not ready within {limit}: {m.readiness.lacking}"
+                    for m in waiting
+                )
+                raise GameFault(self.report("; ".join(causes), waiting))
             self.wait_for_news(pause_s)
             pause_s = min(pause_s * 1.25, 0.1)
+
+    def _shared(self, waiting: Sequence[Member], later: Sequence[Command]) -> set[int]:
+        return {self.ports[name] for name in shared_ports([m.command for m in waiting], later)}
+
+    def _check_client(self, client: Member) -> None:
+        """Raise if the one that was taken for a client turns out to be a slow host."""
+        index = self.members.index(client)
+        if not (later := self.members[index + 1 :]):
+            return
+        shared = self._shared([client], [member.command for member in later])
+        its_own = look_at(shared, client.tree.members)
+        if shared and (its_own.ours or client.readiness.lacking is None):
+            theirs = look_at(shared, lambda: _pids(later))
+            by_a_runtime = not self._settings.check_listener and theirs.strangers - its_own.ours
+            if theirs.sees_ours and not theirs.ours and not by_a_runtime:
+                raise TooSoon(f"{client.command.name} was slow, and not waiting", Stall.CLIENT)
 
     def _expired(self, own: Countdown, option: str) -> str | None:
         if own.expired():
@@ -237,42 +295,22 @@ class Match:
             return f"{self._overall.limit_s:.1f} s (what was left of the runner's deadline)"
         return None
 
-    def _lacking(self, member: Member, port_name: str | None, probe: _Probe | None) -> str | None:
-        """What is still to happen before the command is ready; `None` if nothing is."""
-        ready = member.command.ready
-        if isinstance(ready, Prints) and not member.tree.saw_text:
-            return f"it had not printed {fill(ready.text, self.ports)!r}"
-        if probe is not None and not probe.passed():
-            self._listeners(member)  # it may be failing because it talks to a stranger
-            return probe.lacking
-        listeners = self._listeners(member)
-        if isinstance(ready, Listening) and port_name is not None:
-            port = self.ports[port_name]
-            if self._settings.check_listener:
-                up = listeners[port] is PortOwner.OURS and (not ready.connect or accepts(port))
-            elif ready.connect:
-                up = accepts(port)
-            else:
-                up = listener_on(port, set) is not PortOwner.NOBODY
-            if not up:
-                return f"it was not listening on port {port}"
-        return None
-
-    def _listeners(self, member: Member) -> dict[int, PortOwner]:
+    def _look(self) -> Sighting:
+        """The sockets on the match's ports. Raises if a stranger has taken one."""
+        seen = look_at(self.ports.values(), lambda: _pids(self.members))
         if not self._settings.check_listener:
-            return {}
-        listeners = {port: listener_on(port, self._pids) for port in self.ports.values()}
-        for port, listener in listeners.items():
-            if listener is PortOwner.STRANGER:
+            return seen
+        awaited = {member.readiness.port for member in self._unready()}
+        for port, use in seen.strangers:
+            # Other UDP ports may be the client's own, on which the game is to answer it.
+            matters = use is Use.UDP and port in awaited and (port, Use.LISTENS) not in seen.ours
+            if matters or use is Use.LISTENS:
                 cause = (
-                    f"{member.command.name} lost port {port} to a process that it did not start "
-                    "(pass check_listener=False if a container runtime listens for it)"
+                    f"{self.members[-1].command.name} lost port {port} to a process that it did "
+                    "not start (pass check_listener=False if a container runtime listens for it)"
                 )
-                raise LostPort(self.report(cause, [member]))
-        return listeners
-
-    def _pids(self) -> set[int]:
-        return {pid for member in self.members for pid in member.tree.members()}
+                raise LostPort(self.report(cause, self.members[-1:]))
+        return seen
 
     def _check_alive(self) -> None:
         if self._cancel.is_set():
@@ -282,6 +320,8 @@ class Match:
         )
         if report is None:
             return
+        first_running = list(itertools.takewhile(lambda m: m.tree.poll() is None, self.members))
+        is_early = any(member.readiness.lacking is not None for member in first_running)
         for member in self.members:
             _explain_launch_error(member)
             member.tree.kill()
@@ -289,30 +329,13 @@ class Match:
         taken = any(not can_bind(port, reuse=True) for port in self.ports.values())
         if taken or (self.ports and "address already in use" in report.lower()):
             raise LostPort(report)
+        if is_early and self._guess:
+            raise TooSoon(report, self._guess)
         raise GameFault(report)
 
 
-class _Probe:
-    """The user's readiness check, asked one call at a time and never waited on for long."""
-
-    def __init__(self, function: Callable[[dict[str, int]], object], ports: dict[str, int]) -> None:
-        self.lacking = "its probe had not returned"
-        self._ask = lambda: bool(function(dict(ports)))
-        self._call: BackgroundCall | None = None
-
-    def passed(self) -> bool:
-        call = self._call = self._call or BackgroundCall(self._ask)
-        if not call.finished(0.05):
-            return False
-        self._call = None
-        if isinstance(call.error, _PROBE_BUGS):
-            raise call.error
-        if call.error is None:
-            self.lacking = "its probe kept saying no"
-        else:
-            text = " ".join(str(call.error).split())
-            self.lacking = f"its probe raised {type(call.error).__name__}: {text}"
-        return bool(call.result)
+def _pids(members: Sequence[Member]) -> set[int]:
+    return {pid for member in members for pid in member.tree.members()}
 
 
 def _explain_launch_error(member: Member) -> None:
