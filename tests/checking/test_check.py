@@ -117,6 +117,7 @@ def test_episodes_that_are_alike_for_want_of_chance_are_sound(in_process, share)
 def test_a_hang_is_a_finding():
     [finding] = check("hang", timeout_s=3).findings
     assert finding.kind == "hang" and "3 s" in finding.problem
+    assert "instance" not in finding.problem and "one_per_process" not in finding.remedy
 
 
 def test_a_large_leak_ends_play_early():

@@ -108,9 +108,8 @@ def _carry_out(plan: CheckPlan, timeout_s: float) -> CheckProgress:
         except RestartLimitError:
             fault = host.stats.faults[-1]
             if "deadline" in fault.cause:
-                kind, problem = "hang", f"A call into the game took more than {timeout_s:g} s."
+                kind, problem = "hang", f"A call into the game took more than {timeout_s:g} s"
             else:
-                kind, problem = "crash", f"The game ended its process ({fault.cause})."
-            progress.findings[kind, ""] = Finding(kind, problem, fault.detail)
-            progress.note_early_stop()
+                kind, problem = "crash", f"The game ended its process ({fault.cause})"
+            progress.note_early_stop(kind, problem, fault.detail)
     return progress

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.checking.instances import Company, needs_own_process
 from vecenv.checking.leaks import ChildProcesses, MemoryWatch
 from vecenv.checking.report import Finding
 from vecenv.checking.tracebacks import from_game_code
@@ -98,6 +99,7 @@ class CheckProgress:
         first_repeats: That was not in the first episode.
         trace: Only filled in when `unrepeated` is.
         mistake: Why the game could not be built as it was asked for.
+        company: The other instances that the one in play has, or has had, in its process.
         played_through: Nothing has stopped play. Only then are `is_batched` and
             `takes_any_rows` known.
     """
@@ -110,12 +112,18 @@ class CheckProgress:
     first_repeats: bool = False
     trace: list[TraceStep] | None = None
     mistake: Exception | None = None
+    company: Company = Company.NONE
     played_through: bool = False
     is_batched: bool = False
     takes_any_rows: bool = True
     finished: bool = False
 
-    def note_early_stop(self) -> None:
+    def note_early_stop(self, kind: str, problem: str, detail: str) -> None:
+        # The runner's refusal of a missing agent may only repeat what has been found.
+        if kind != "missing-agent" or all(k != kind for k, _ in self.findings):
+            blamed = self.company if kind in ("error", "crash", "hang") else Company.NONE
+            problem = f"{_sentence(problem)} {blamed.value}".rstrip()
+            self.findings[kind, "stop"] = Finding(kind, problem, detail, blamed is Company.BESIDE)
         self.unchecked.append("whatever comes after the problem that stopped play.")
 
 
@@ -135,6 +143,7 @@ class Examiner(Game):
         self._opening: set[bytes] = set()  # the generators' states when this episode began
         self._globals: list[bytes] = []  # the global generators, as env 0's game last left them
         self._place = "at the start"
+        self._needs_own_process = False
         self._work = self._examine()
 
     def reset(self, seed: Any, options: Any) -> Timestep:
@@ -148,16 +157,18 @@ class Examiner(Game):
 
     def advance(self) -> CheckProgress:
         """Work for a moment, so that the host's deadline is about one call into the game."""
-        until = time.monotonic() + _TURN_S
+        until, company = time.monotonic() + _TURN_S, self._progress.company
         for _ in self._work:
-            if time.monotonic() > until:
+            # The caller must know the company before a hang or a crash in it.
+            if time.monotonic() > until or self._progress.company is not company:
                 break
         else:
             self._progress.finished = True
         return self._progress
 
     def _find(self, kind: str, problem: str, subject: str = "", detail: str = "") -> None:
-        finding = Finding(kind, problem[0].upper() + problem[1:].rstrip(".") + ".", detail)
+        takes_two = kind == "shared-state" and self._progress.company is Company.BESIDE
+        finding = Finding(kind, _sentence(problem), detail, takes_two)
         self._progress.findings.setdefault((kind, subject), finding)
 
     def _examine(self) -> Generator[None, None, None]:
@@ -168,10 +179,7 @@ class Examiner(Game):
             else:
                 self._progress.unrepeated, _ = yield from self._replay(self._plan.seeds[:1])
         except (GameError, RestartLimitError, ConfigError) as error:
-            kind, fact, detail = _refusal(error)
-            if kind != "missing-agent" or all(k != kind for k, _ in self._progress.findings):
-                self._find(kind, fact, "refused", detail)
-            self._progress.note_early_stop()
+            self._progress.note_early_stop(*_refusal(error))
 
     def _build(self, seed: int) -> Game | BatchedGame:
         try:
@@ -183,6 +191,7 @@ class Examiner(Game):
             watch_dicts(game.env, self._note_gap)
         if not self._games:
             self._watch_globals(game)
+            self._needs_own_process = needs_own_process(game)
         self._games.append(game)
         return game
 
@@ -310,6 +319,8 @@ class Examiner(Game):
 
     def _compare(self, generators: set[bytes]) -> Iterator[None]:
         first, second = self._plan.seeds
+        self._progress.company = Company.AFTER
+        yield
         self._progress.unrepeated, _ = yield from self._replay([first])
         self._progress.first_repeats = self._frames_alike >= len(self._first_episode())
         difference, others = yield from self._replay([second])
@@ -326,7 +337,9 @@ class Examiner(Game):
         difference = None
         self._progress.is_batched = isinstance(self._games[0], BatchedGame)
         self._progress.takes_any_rows = takes_any_rows(self._games[0].spec)
-        if self._progress.takes_any_rows:
+        if self._progress.takes_any_rows and not self._needs_own_process:
+            self._progress.company = Company.AFTER if self._progress.is_batched else Company.BESIDE
+            yield
             difference, _ = yield from self._replay([first, second])
         if self._progress.unrepeated is not None:
             self._progress.trace = self._trace
@@ -406,6 +419,10 @@ class Examiner(Game):
                 if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
             ]
         return {*self._globals, *map(pickle.dumps, states)}
+
+
+def _sentence(problem: str) -> str:
+    return problem[0].upper() + problem[1:].rstrip(".") + "."
 
 
 def _refusal(error: GameError | RestartLimitError | ConfigError) -> tuple[str, str, str]:

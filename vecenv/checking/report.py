@@ -31,6 +31,10 @@ _REMEDIES = {
     "crash": "Mend the cause. In training, each time costs the episodes of a whole worker.",
     "hang": "Mend the cause, or allow more time if the game really is this slow.",
 }
+_ONE_PER_PROCESS = (
+    "If its library can hold only one game in a process, set one_per_process = True on the game "
+    "or on a wrapper. Each env then gets a worker of its own."
+)
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,22 @@ class Finding:
             "endless", "memory", "processes", "error", "crash" or "hang".
         problem: What was seen, and where it was first seen.
         detail: A traceback, a stack or the end of a log, where there is one.
+        second_instance: Whether it took a second instance in the same process to show it.
     """
 
     kind: str
     problem: str
     detail: str = ""
+    second_instance: bool = False
 
     @property
     def remedy(self) -> str:
         """Advice on how to mend this kind of problem."""
-        return _REMEDIES[self.kind]
+        if not self.second_instance:
+            return _REMEDIES[self.kind]
+        if self.kind == "shared-state":
+            return f"{_REMEDIES[self.kind]} {_ONE_PER_PROCESS}"
+        return _ONE_PER_PROCESS
 
     def __str__(self) -> str:
         parts = [
