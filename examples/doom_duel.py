@@ -95,6 +95,7 @@ class DoomDuel(vecenv.Game):
             self.kill_programs()
             wait(calls, timeout=1)  # a player that is still stuck cannot be closed
             self.players = [p for p, c in zip(self.players, calls, strict=True) if c.done()]
+            self.close()
             raise
 
     def launch(self, seed):

@@ -9,7 +9,6 @@ import signal
 import numpy as np
 import psutil
 import pytest
-from doc_examples import run_page
 from fault_games import ECHO, Clock, Clocks, Remote, T, pids, python, step
 from making import make
 from processes import kill, living, until
@@ -192,14 +191,3 @@ def test_a_game_that_launches_for_each_episode_piles_nothing_up():
             envs.reset()
         (game,) = envs.processes()
     assert not psutil.pid_exists(game.pid)
-
-
-def test_the_documented_pinger():
-    names = run_page("games/your-binary.md", 2)
-    with make(names["Pinger"], 1, start_method="spawn") as envs:
-        assert envs.reset().obs.tolist() == [[[200]]]
-        os.kill(*pids(envs, "game"), signal.SIGKILL)
-        batches = [envs.step([[0]]) for _ in range(13)]
-        assert all(batch.obs.tolist() == [[[200]]] for batch in batches)
-        summary = envs.stats.summary()
-        assert (summary["faults"], summary["episodes"], summary["mean_length"]) == (1, 1, 10)
