@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from vecenv.arguments import is_list
 from vecenv.spec.nested import to_array
 
+ONE_ELEMENT = (1,)  # the shape for which a game may give a bare number
 _EXACT_IN_A_DOUBLE = 2**53
 
 
@@ -38,13 +40,18 @@ def changed_by_cast(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | No
 
 
 def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> np.ndarray:
-    """An array that can be assigned to one of `shape` and `dtype`. Raises `SpaceMismatch`."""
+    """An array that can be assigned to one of `shape` and `dtype`. Raises `SpaceMismatch`.
+
+    Nothing is broadcast, but a number will do for `ONE_ELEMENT`, and any array of one for a number.
+    """
     try:
         array = to_array(value)
     except Exception:  # ragged, or an object that refuses
         array = None
     if array is not None and not shape and array.size == 1:
         value = array = array.reshape(())
+    elif array is not None and shape == ONE_ELEMENT and not array.ndim:
+        array = array.reshape(shape)
     if array is None or array.dtype.kind not in "biuf":
         problem = f"is {describe_value(value)}, expected {dtype} of shape {shape}"
     elif array.shape != shape:
@@ -72,7 +79,7 @@ def as_numbers(values: Any, count: int, dtype: np.dtype[Any], what: str) -> np.n
     try:
         return convert(values, (count,), dtype, what)
     except SpaceMismatch:
-        listed = isinstance(values, (list, tuple)) or len(getattr(values, "shape", ())) > 1
+        listed = is_list(values) or len(getattr(values, "shape", ())) > 1
         if not listed or len(values) != count:
             raise
         try:
@@ -91,5 +98,5 @@ def for_each_agent(values: Any, count: int, dtype: Any, what: str) -> np.ndarray
 
 def _may_be_rounded(value: Any, array: np.ndarray, dtype: np.dtype[Any]) -> bool:
     """numpy reads a list that mixes floats with large ints as all floats."""
-    mixed = isinstance(value, (list, tuple)) and array.dtype.kind == "f" and dtype.kind != "f"
+    mixed = array.dtype.kind == "f" and dtype.kind != "f" and is_list(value)
     return mixed and bool(np.count_nonzero(abs(array) >= float(_EXACT_IN_A_DOUBLE)))
