@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.checking.instances import Company, needs_own_process
+from vecenv.checking.instances import Company, is_crowded
 from vecenv.checking.leaks import ChildProcesses, MemoryWatch
 from vecenv.checking.report import Finding
 from vecenv.checking.tracebacks import from_game_code
@@ -143,7 +143,6 @@ class Examiner(Game):
         self._opening: set[bytes] = set()  # the generators' states when this episode began
         self._globals: list[bytes] = []  # the global generators, as env 0's game last left them
         self._place = "at the start"
-        self._needs_own_process = False
         self._work = self._examine()
 
     def reset(self, seed: Any, options: Any) -> Timestep:
@@ -191,7 +190,6 @@ class Examiner(Game):
             watch_dicts(game.env, self._note_gap)
         if not self._games:
             self._watch_globals(game)
-            self._needs_own_process = needs_own_process(game)
         self._games.append(game)
         return game
 
@@ -337,10 +335,14 @@ class Examiner(Game):
         difference = None
         self._progress.is_batched = isinstance(self._games[0], BatchedGame)
         self._progress.takes_any_rows = takes_any_rows(self._games[0].spec)
-        if self._progress.takes_any_rows and not self._needs_own_process:
+        if self._progress.takes_any_rows:
             self._progress.company = Company.AFTER if self._progress.is_batched else Company.BESIDE
             yield
-            difference, _ = yield from self._replay([first, second])
+            try:
+                difference, _ = yield from self._replay([first, second])
+            except ConfigError as error:
+                if not is_crowded(error):
+                    raise
         if self._progress.unrepeated is not None:
             self._progress.trace = self._trace
         elif difference is not None and not self._progress.is_batched:

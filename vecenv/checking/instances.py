@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
 
-from vecenv.spec.game import Game
-from vecenv.spec.wrappers import has_own, held, layers, source_of
+from vecenv.errors import ConfigError, FailureCode
 
 
 class Company(enum.Enum):
@@ -17,11 +15,7 @@ class Company(enum.Enum):
     BESIDE = "That was beside a second instance in the same process; one alone had played well."
 
 
-def needs_own_process(game: Any) -> bool:
-    parts = [game]
-    while isinstance(inner := held(parts[-1], "game"), Game) and inner is not parts[-1]:
-        parts.append(inner)
-    parts += layers(source_of(game))
-    return getattr(game.spec, "one_per_process", False) or any(
-        has_own(part, "one_per_process") and part.one_per_process for part in parts
-    )
+def is_crowded(error: ConfigError) -> bool:
+    """Whether `make` refused to build a second instance, since the first is `one_per_process`."""
+    failure = getattr(error.__context__, "failure", None)
+    return failure is not None and failure.code is FailureCode.CROWDED
