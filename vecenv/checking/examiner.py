@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.checking.instances import Company, is_crowded
+from vecenv.checking.instances import Company
 from vecenv.checking.leaks import ChildProcesses, MemoryWatch
 from vecenv.checking.report import Finding
 from vecenv.checking.tracebacks import from_game_code
@@ -341,7 +341,7 @@ class Examiner(Game):
             try:
                 difference, _ = yield from self._replay([first, second])
             except ConfigError as error:
-                if not is_crowded(error):
+                if error.code is not FailureCode.CROWDED:  # it has asked to play alone
                     raise
         if self._progress.unrepeated is not None:
             self._progress.trace = self._trace
@@ -440,7 +440,7 @@ def _refusal(error: GameError | RestartLimitError | ConfigError) -> tuple[str, s
         return "mask", failure.fact, ""
     if failure.code in _REFUSALS:
         return _REFUSALS[failure.code], failure.fact, ""
-    if failure.code is FailureCode.UNUSABLE and not theirs:
+    if failure.code in (FailureCode.UNUSABLE, FailureCode.PROBE) and not theirs:
         return "error", f"the game cannot be used: {failure.fact}", ""
     return "error", failure.cause, theirs or failure.detail
 

@@ -119,7 +119,7 @@ class Scheduler:
                 raise ConfigError(error.failure.cause) from None
             unfit = (FailureCode.BATCHED, FailureCode.CROWDED)
             if error.failure is not None and error.failure.code in unfit:
-                raise ConfigError(error.failure.fact) from None
+                raise ConfigError(error.failure.fact, code=error.failure.code) from None
             raise
 
     def _build_instances(self, instances: Sequence[Any]) -> None:

@@ -214,10 +214,10 @@ class LocalHost:
         self._lanes.append(None)
         self._boots.append(boot._replace(builders={row: boot.builders[row]}, may_yield=False))
 
-    def _spread(self, reply: Reply) -> None:
+    def _spread(self, worker: WorkerHandle, reply: Reply) -> None:
         """Take the rows that were crowded out of their worker from a reply, and start them anew."""
         rows = [row for row, each in reply.failures.items() if each.code is FailureCode.CROWDED]
-        if not rows or len(self._lanes) + len(rows) > self._most_lanes:
+        if not 0 < len(rows) < len(worker.rows) or len(self._lanes) + len(rows) > self._most_lanes:
             return
         reply.rows = np.setdiff1d(reply.rows, rows)
         for row in rows:
@@ -308,7 +308,7 @@ class LocalHost:
     def _read(self, worker: WorkerHandle) -> None:
         for reply in worker.exchange():
             if reply.failures:
-                self._spread(reply)
+                self._spread(worker, reply)
                 self._note_failures(worker, reply)
             self._ready.append(reply)
 
