@@ -2,9 +2,10 @@
 
     python benchmarks/supervision_cost.py [--pairs 400] [--seconds 0.1]
 
-Two runners take short turns. One has deadlines and supervised game processes; the other has no
-deadlines and starts the same servers with `Popen`. The games do next to no work, which is the
-worst case. Workers run under a keeper in both, since that cannot be turned off; it sleeps.
+Two runners take short turns. One has deadlines, and watches its games' servers, which a supervisor
+or the game itself has launched. The other has no deadlines, and its games disown the same servers.
+The games do next to no work, which is the worst case. Workers run under a keeper in both, since
+that cannot be turned off; it sleeps.
 """
 
 import argparse
@@ -20,11 +21,12 @@ import psutil
 from audited_game import SERVER, Digest, mix
 
 import vecenv
+from vecenv.supervisor.env_context import abandon_programs
 
 NO_DEADLINES = dict.fromkeys(("step_timeout_s", "reset_timeout_s", "start_timeout_s"))
 
 
-class Unsupervised(Digest):
+class Launching(Digest):
     def __init__(self):
         self.episode = 0
         code = SERVER.replace('"listening"', "server.getsockname()[1]")
@@ -37,6 +39,12 @@ class Unsupervised(Digest):
         self.client.close()
         self.process.kill()
         self.process.communicate()
+
+
+class Unwatched(Launching):
+    def __init__(self):
+        super().__init__()
+        abandon_programs(SystemExit())
 
 
 class InProcess(Digest):
@@ -61,7 +69,8 @@ def steps_per_s(envs, seconds):
 
 def keepers_mb(envs):
     """Each supervised process, worker or game, costs the memory of its keeper."""
-    usage = [psutil.Process(info.pid).parent().memory_full_info() for info in envs.processes()]
+    kept = [info for info in envs.processes() if info.log_path]
+    usage = [psutil.Process(info.pid).parent().memory_full_info() for info in kept]
     return {
         "resident": round(max(one.rss for one in usage) / 2**20, 1),
         "unshared": round(max(one.uss for one in usage) / 2**20, 1),
@@ -102,7 +111,8 @@ def main():
         parser.error("quartiles need at least two pairs")
     results = {
         "deadlines": compare(InProcess, InProcess, options),
-        "deadlines_and_game_processes": compare(Digest, Unsupervised, options),
+        "deadlines_and_launched_programs": compare(Launching, Unwatched, options),
+        "deadlines_and_supervised_programs": compare(Digest, Unwatched, options),
     }
     print(json.dumps(results, indent=2))
 
