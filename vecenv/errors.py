@@ -49,6 +49,7 @@ class FailureCode(enum.Enum):
     CROWDED = "crowded"  # its process has a game that can bear no other
     BATCHED = "batched"  # a batched game cannot have standbys
     CLOSE_RAISED = "close-raised"
+    LEFT_RUNNING = "left-running"  # a program, by the game's close
     FIXED_SETTING = "fixed-setting"  # an engine would never read the attribute
     TOO_LARGE = "too-large"  # a batch of such games would be past a limit
     NOT_FINITE = "not-finite"

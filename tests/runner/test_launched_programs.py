@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+import launching_games
 import psutil
 import pytest
 from launching_games import ARGV, Client, Launching, Sharing, once, suspend
@@ -99,7 +100,8 @@ def test_so_does_one_that_its_launcher_starts_only_after_the_constructor():
         (program,) = until(psutil.Process(launcher.pid).children)
         envs.reset()
         assert games(envs) == [(launcher.pid, 0), (program.pid, 0)]
-    assert not alive(program.pid)
+    kill(program.pid)
+    assert launcher.wait() == 0
 
 
 def test_one_that_its_game_keeps_suspended_is_not_lost():
@@ -276,6 +278,73 @@ def test_so_does_one_after_a_helper_has_ended_or_beside_a_neighbours_loss():
             step(envs)
 
 
+class WithHelper(Launching):
+    """Every reset runs `script`, for which it does not wait, and may then signal it."""
+
+    def __init__(self, script, signum=None, bug_at=None):
+        super().__init__()
+        self.script, self.signum, self.bug_at, self.helpers = script, signum, bug_at, []
+
+    def reset(self, seed=None, options=None):
+        self.helpers.append(helper := subprocess.Popen(["sh", "-c", self.script]))
+        if self.signum:
+            os.kill(helper.pid, self.signum)
+        return super().reset(seed, options)
+
+    def step(self, action):
+        if (len(self.helpers), self.t + 1) == self.bug_at:
+            until(lambda: "while" in self.script or not alive(self.helpers[-1].pid))
+            bug(self)
+        return super().step(action)
+
+    def close(self):
+        for helper in self.helpers:
+            helper.kill()
+            helper.wait()
+        super().close()
+
+
+HELPERS = [("exit 0", None), ("exit 1", None), ("exec sleep 9", signal.SIGTERM)]
+
+
+@pytest.mark.parametrize(("script", "signum"), [*HELPERS, ("while sleep 0.01; do :; done", None)])
+def test_so_does_one_beside_helpers_that_come_and_go(script, signum):
+    with make(1, lambda: WithHelper(script, signum, (2, 1 + bool(signum))), workers=0) as envs:
+        envs.reset()
+        with pytest.raises(vecenv.GameError, match="a bug"):
+            for _ in range(7):
+                step(envs)
+
+
+@pytest.mark.parametrize(("script", "signum"), [*HELPERS, ("while :; do :; done", 9)])
+def test_such_helpers_cost_a_standby_one_game_at_most(script, signum):
+    with make(1, lambda: WithHelper(script, signum), standby=1) as envs:
+        envs.reset()
+        for _ in range(40):
+            assert not step(envs).faulted.any()
+        assert len(envs.stats.faults) <= 2
+
+
+def test_so_does_one_long_after_a_neighbour_has_lost_a_program_for_good():
+    def record(game):
+        game.recorder = subprocess.Popen(["sleep", "300"])
+        game.ask()
+
+    def break_a_pipe(game):
+        raise BrokenPipeError("a bug")
+
+    with make() as envs:
+        pids = begin(envs)
+        envs.call("plan", record, env_ids=[0])
+        step(envs)
+        kill(*{pid for pid, _ in games(envs)} - set(pids))
+        kill(pids[0])
+        assert step(envs).faulted.tolist() == [True, False]
+        envs.call("plan", break_a_pipe, env_ids=[1])
+        with pytest.raises(vecenv.GameError, match="a bug"):
+            step(envs)
+
+
 def test_so_does_one_in_a_transform_for_which_the_game_is_closed():
     with pytest.raises(vecenv.GameError, match="a bug"):
         make(1, workers=0, transforms=[bug], max_restarts=0)
@@ -294,6 +363,23 @@ def test_one_that_hangs_is_killed_first_and_its_neighbours_play_on(when, tmp_pat
         assert f"missed the {when} deadline" in envs.stats.faults[0].cause
         assert not alive(pids[0]) and alive(pids[1]) and envs.processes()[0].pid == worker
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("when", ["step", "reset"])
+def test_so_is_one_that_hangs_in_a_late_call_that_launches_it(when):
+    def relaunch(game):
+        game.client.close()
+        game.client = Client()
+        game.client.ask("time.sleep(300)")
+
+    with make(**{f"{when}_timeout_s": 1.5}) as envs:
+        begin(envs)
+        for _ in range(12):
+            step(envs)
+        envs.call("plan", relaunch, env_ids=[1])
+        envs.reset() if when == "reset" else step(envs)
+        assert [fault.env for fault in envs.stats.faults] == [1]
+        assert "its programs were killed" in envs.stats.faults[0].cause
 
 
 def test_a_game_that_hides_that_is_faulted_all_the_same():
@@ -393,6 +479,25 @@ def test_if_that_server_dies_they_go_on_in_a_new_worker(num_envs):
         begin(envs)
         kill(envs.get_attr("server_pid")[0])
         assert step(envs).faulted.all() and not step(envs).faulted.any()
+
+
+def test_without_workers_one_that_other_code_holds_outlasts_the_runner(monkeypatch):
+    monkeypatch.setattr(launching_games, "_server", None)
+    for _ in range(2):
+        with make(1, Sharing, workers=0) as envs:
+            begin(envs)
+    assert launching_games._server.ask()
+    launching_games._server.close()
+
+
+def test_a_check_reports_one_that_is_left_running():
+    class Careless(Launching):
+        def close(self):
+            self.client.close(ends=False)
+            self.client = None
+
+    (finding,) = vecenv.check(Careless, steps=20).findings
+    assert finding.kind == "processes" and "sys.stdin.readline" in finding.detail
 
 
 def test_the_trainers_own_children_and_threads_are_left_alone():

@@ -221,10 +221,10 @@ class Examiner(Game):
 
     @contextlib.contextmanager
     def _runner(self, seeds: list[int]) -> Iterator[Runner]:
-        self._games = []
+        self._games, killed = [], list[str]()
         try:
             with (
-                _close_errors_to(lambda cause: self._find("error", cause, "close")),
+                _close_errors_to(lambda cause: self._find("error", cause, "close"), killed),
                 make(
                     self._build,
                     len(seeds),
@@ -237,7 +237,7 @@ class Examiner(Game):
             ):
                 yield envs
         finally:
-            if left := self._children.survivors():
+            if left := killed + self._children.survivors():
                 count = "a process was" if len(left) == 1 else f"{len(left)} processes were"
                 self._find("processes", f"{count} still running after close()", "", "\n".join(left))
 
@@ -460,13 +460,15 @@ def _quick_collections() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _close_errors_to(note: Callable[[str], None]) -> Iterator[None]:
-    """The runner only logs an exception in a game's `close`."""
+def _close_errors_to(note: Callable[[str], None], killed: list[str]) -> Iterator[None]:
+    """The runner only logs an exception in a game's `close`, and the programs that it leaves."""
 
     def divert(record: logging.LogRecord) -> bool:
         failure = getattr(record, "failure", None)
         if failure is not None and failure.code is FailureCode.CLOSE_RAISED:
             note(failure.cause)
+        elif failure is not None and failure.code is FailureCode.LEFT_RUNNING:
+            killed.append(failure.cause)
         return False
 
     logger = logging.getLogger("vecenv")

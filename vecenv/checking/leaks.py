@@ -20,15 +20,15 @@ _JUMP = 16 * _MB
 _ALARMING_GROWTH = 200 * _MB
 _LISTING_INTERVAL_S = 0.2
 _EXIT_WAIT_S = 2.0
-_PYTHON_HELPERS = ("resource_tracker", "forkserver")
+_HELPERS = (".resource_tracker import", ".forkserver import", "supervisor/warden.py")
 
 
 def _may_be_a_leak(process: psutil.Process) -> bool:
-    """Whether it is running, and is none of the helpers that Python keeps until it exits."""
+    """Whether it is running, and is none of Python's helpers or vecenv's."""
     try:
         command = " ".join(process.cmdline())
         return process.status() != psutil.STATUS_ZOMBIE and not any(
-            f".{helper} import" in command for helper in _PYTHON_HELPERS
+            helper in command for helper in _HELPERS
         )
     except psutil.Error:
         return False

@@ -38,6 +38,9 @@ class Births(Protocol):
     def may_have_any(self, is_thorough: bool) -> bool:
         """A quick answer. Unless it `is_thorough`, it may overlook all but children."""
 
+    def has_more(self, at_once: bool) -> bool:
+        """For a thread that asks again and again. Unless `at_once`, only a long call counts."""
+
     def so_far(self, fork_servers: Iterable[int]) -> list[Birth]:
         """Any thread may ask. The servers' children count as this process's."""
 
@@ -93,6 +96,7 @@ class _ByPid:
         self._before = self._latest = os.pread(self._file, 16, 0)
         self._caller = threading.get_native_id()
         self._games_threads: set[int] = set()
+        self._asked_in, self._answered = b"", [b"", b""]
 
     def skip(self) -> None:
         self._before = self._latest = os.pread(self._file, 16, 0)
@@ -107,6 +111,17 @@ class _ByPid:
             return False
         pids = range(int(self._before) + 1, int(self._latest) + 1)
         return is_thorough or not 0 < len(pids) <= _FEW_PIDS or any(map(_is_child, pids))
+
+    def has_more(self, at_once: bool) -> bool:
+        before, latest = self._before, os.pread(self._file, 16, 0)
+        is_long, self._asked_in = before == self._asked_in, before
+        if not (at_once or is_long) or latest in (before, self._answered[0]):
+            return False
+        self._answered = [
+            self._answered[1],
+            latest,
+        ]  # twice, as a fork is listed after it has a pid
+        return True
 
     def so_far(self, fork_servers: Iterable[int]) -> list[Birth]:
         first, last, own = int(self._before), int(os.pread(self._file, 16, 0)), os.getpid()
@@ -152,6 +167,9 @@ class _ByListing:
             self._phase, self._before = phase, set(self.children(os.getpid()))
 
     def may_have_any(self, is_thorough: bool) -> bool:
+        return self._before is not None
+
+    def has_more(self, at_once: bool) -> bool:
         return self._before is not None
 
     def so_far(self, fork_servers: Iterable[int]) -> list[Birth]:

@@ -24,6 +24,8 @@ from vecenv.supervisor.waiting import BackgroundCall, Countdown
 
 _log = logging.getLogger("vecenv.supervisor")
 _PORT_TRIES = 5
+# By the programs of a match, where a guess has proved wrong. A game that is built again has learnt.
+_boldest_guesses: dict[tuple[str, ...], Stall] = {}
 
 
 class State(str, enum.Enum):
@@ -389,8 +391,10 @@ class Supervisor:
             # Failing first gives a report with the log, where the runner would kill the worker.
             left_s = max(0.0, left_s - min(max(left_s / 10, 0.5), left_s / 2, 5.0))
         overall = Countdown(left_s)
-        tries_left, boldest, earlier = _PORT_TRIES, max(Stall), ""
+        words = tuple(str(word) for command in self._settings.commands for word in command.argv)
+        tries_left, earlier = _PORT_TRIES, ""
         while True:
+            boldest = _boldest_guesses.get(words, max(Stall))
             match = Match(self._settings, overall, self._cancel, self._changed, boldest)
             self._match = match
             self._enter(State.STARTING)
@@ -407,7 +411,7 @@ class Supervisor:
             except TooSoon as early:
                 cause = str(early).partition("\n")[0]
                 _log.warning("%s; starting the match again, strictly in order", cause)
-                boldest, earlier = Stall(early.stall - 1), str(early)
+                _boldest_guesses[words], earlier = Stall(early.stall - 1), str(early)
                 match.kill()
             except GameFault as fault:
                 if not earlier:

@@ -26,6 +26,14 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q
 _MOST_PIDFDS = 128
 _with_pidfd: weakref.WeakSet[Program] = weakref.WeakSet()
 
+Kind = tuple[str, str]
+
+
+def forgotten_pids() -> set[int]:
+    """The running children whose `Popen` no code holds any longer."""
+    gc.collect()
+    return {popen.pid for popen in getattr(subprocess, "_active", None) or ()}
+
 
 class Program:
     """Looking at it does not reap it, which would keep its end from the code that launched it.
@@ -34,19 +42,21 @@ class Program:
         psutil.Error: It has gone already.
 
     Attributes:
-        born: Numbers the call into its game that launched it.
+        is_descendant: Another program of its game has launched it.
         is_new: It was launched during the call into its game that is under way.
-        is_spent: It had ended before that call, and is forgotten once a step goes well.
+        has_served: It has been running after a step.
+        is_outlived: A step or a reset has gone well although it had ended.
         is_paused: Its game itself keeps it suspended between calls.
     """
 
-    def __init__(self, pid: int, by_caller: bool, born: int) -> None:
-        self.pid, self._by_caller, self.born = pid, by_caller, born
+    def __init__(self, pid: int, by_caller: bool, is_descendant: bool) -> None:
+        self.pid, self._by_caller, self.is_descendant = pid, by_caller, is_descendant
         self._process = psutil.Process(pid)
         self.command: tuple[str, ...] = (self._process.name(),)
-        self.is_new, self.is_spent, self.is_paused = True, False, False
+        self.is_new, self.has_served, self.is_outlived, self.is_paused = True, False, False, False
         self._pidfd: int | None = None
         self._code: int | None = None
+        self._has_searched = False  # all objects, which is slow
         if not portable() and len(_with_pidfd) < _MOST_PIDFDS:
             with contextlib.suppress(AttributeError, OSError):
                 self._pidfd = os.pidfd_open(pid)
@@ -60,7 +70,7 @@ class Program:
             self.command = tuple(self._process.cmdline()) or self.command
 
     @property
-    def kind(self) -> tuple[str, ...]:
+    def kind(self) -> Kind:
         """What two launches of one program have in common: its file, and any script's."""
         program, scripts = os.path.basename(self.command[0]), self.command[1:]
         script = next((word for word in scripts if not word.startswith("-")), "")
@@ -125,17 +135,19 @@ class Program:
         return os.waitstatus_to_exitcode(status) if known & _PIDFD_INFO_EXIT else None
 
     def _code_of_popen(self) -> int | None:
-        for each in gc.get_referrers(subprocess.Popen) if self._by_caller else ():
+        is_ours = self._by_caller and not self.is_descendant and not self._has_searched
+        self._has_searched = True
+        for each in gc.get_referrers(subprocess.Popen) if is_ours else ():
             if type(each) is subprocess.Popen and each.pid == self.pid:
                 return each.returncode
         return None
 
-    def name(self) -> str:
-        return f"its program {os.path.basename(self.command[0])} (pid {self.pid})"
-
-    def describe_end(self) -> str:
-        code = self.code()
-        return f"{self.name()} {'has ended' if code is None else describe_exit(code)}"
+    def describe_fate(self) -> str:
+        if not self.has_ended():
+            fate = "was suspended, by a signal or a debugger"
+        else:
+            fate = "has ended" if (code := self.code()) is None else describe_exit(code)
+        return f"its program {os.path.basename(self.command[0])} (pid {self.pid}) {fate}"
 
     def resume(self) -> None:
         if self.is_suspended():

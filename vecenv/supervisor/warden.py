@@ -32,6 +32,8 @@ def main(owner: int) -> None:
         elif is_orphan:
             break
         pids = keeper.signal_each(pids, 0)  # before another process can be given their numbers
+        if not (inputs or pids):
+            return
     pids = keeper.signal_each(keeper.with_descendants(pids), signal.SIGTERM, signal.SIGCONT)
     until = time.monotonic() + keeper.GRACE_S
     while pids and time.monotonic() < until:
@@ -61,10 +63,12 @@ class Warden:
         if self._pid:
             os.write(self._pipe, f"{' '.join(map(str, pids))}\n".encode())
 
-    def dismiss(self) -> None:
-        if pid := self._pid:
-            self._pid = 0
+    def dismiss(self, at_once: bool) -> None:
+        """Otherwise it stays for as long as its processes do."""
+        pid, self._pid = self._pid, 0
+        if pid:
             os.close(self._pipe)
+        if pid and at_once:
             with contextlib.suppress(OSError):  # the trainer may ignore SIGCHLD
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)

@@ -66,8 +66,8 @@ class GameStore:
 
     batch: GameBatch
 
-    def __init__(self, builders: Mapping[int, Builder], monitor: GameMonitor) -> None:
-        self.rows = range(min(builders), max(builders) + 1)
+    def __init__(self, rows: range, builders: Mapping[int, Builder], monitor: GameMonitor) -> None:
+        self.rows = rows
         self.by_row: dict[int, Any] = {}
         self.generators: dict[int, OwnGenerators] = {}
         self.shared: SharedGame | None = None
@@ -228,9 +228,9 @@ class GameStore:
 
     def close(self) -> None:
         """Close every game once. One that blocks does not keep the others from their turn."""
-        rows = sorted({*self.by_row, *self._monitor.supervised, *self._monitor.programs.by_row})
+        rows = sorted({*self.by_row, *self._monitor.supervised, *self._monitor.programs.owners})
         waiting = collections.deque(pair for row in rows for pair in self._remove(row))
-        owners, threads = [row for row, _ in waiting], list[threading.Thread]()
+        threads: list[threading.Thread] = []
 
         def close_next() -> bool:
             try:
@@ -258,4 +258,4 @@ class GameStore:
                 timer.join()
             for thread in threads:
                 thread.join()
-        self._monitor.programs.close(owners)
+        self._monitor.close_programs()

@@ -21,7 +21,8 @@ cdef class _Seat:
 
 @cython.final
 cdef class LiftedGames:
-    cdef object _monitor, _programs
+    cdef object _monitor
+    cdef set _alerts
     cdef double _exchange_s
     cdef Table _table
     cdef Rules _rules
@@ -34,7 +35,7 @@ cdef class LiftedGames:
     @cython.locals(seats=list[_Seat])
     cpdef list reset(self, rows, list seeds, list options)
     cdef _reset(self, _Seat seat, seed, options)
-    @cython.locals(seats=list[_Seat], seat=_Seat, phase=int, quick_s=double, began=double, now=double)
+    @cython.locals(seats=list[_Seat], seat=_Seat, phase=int, began=double, now=double)
     cpdef list step(self, rows)
     cdef list _actions_of(self, Py_ssize_t row)
     @cython.locals(failures=dict)

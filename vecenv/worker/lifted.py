@@ -72,7 +72,7 @@ class LiftedGames:
     ) -> None:
         self._monitor, self._table, self._rules = monitor, table, rules
         self._mark, self._stride = Flat.i64(monitor.marks), MARK_STRIDE
-        self._programs, self._exchange_s = monitor.programs, EXCHANGE_S
+        self._alerts, self._exchange_s = monitor.programs.alerts, EXCHANGE_S
         self._packer = Packer(table, said)
         self._readers = [_ActionReader(group) for group in table.groups]
         self._first = first
@@ -114,7 +114,7 @@ class LiftedGames:
     def step(self, rows: np.ndarray) -> list[Any]:
         seats, phase = self._seats_of(rows), Phase.STEP
         actions = [self._actions_of(seat.row) for seat in seats]
-        quick_s, began = -1.0 if self._programs.is_alert else self._exchange_s, monotonic()
+        began = monotonic()
         with Gate():
             for place in range(len(seats)):
                 seat = seats[place]
@@ -123,7 +123,9 @@ class LiftedGames:
                 try:
                     seat.timestep = seat.game.step(actions[place])
                     now = monotonic()
-                    if now - began > quick_s:
+                    if now - began > self._exchange_s or (
+                        self._alerts and seat.row in self._alerts
+                    ):
                         self._monitor.returned(seat.row, phase, now - began)
                     began = now
                 except Exception as error:

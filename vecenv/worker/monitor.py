@@ -35,6 +35,7 @@ from vecenv.supervisor.keeper import signal_each
 from vecenv.supervisor.usage import has_ended, is_stopped
 from vecenv.table.rules import NO_LIMIT
 from vecenv.worker.commands import NO_ROWS, Reply
+from vecenv.worker.program_ends import sounds_like_a_loss
 from vecenv.worker.programs import EXCHANGE_S, LAUNCH_S, LaunchedPrograms
 
 logger = logging.getLogger("vecenv")
@@ -97,7 +98,11 @@ class GameMonitor:
     """
 
     def __init__(
-        self, settings: Settings, mark: memoryview, on_change: Callable[[], None] | None
+        self,
+        settings: Settings,
+        rows: range,
+        mark: memoryview,
+        on_change: Callable[[], None] | None,
     ) -> None:
         self.marks, self._mark = np.asarray(mark), mark
         self.reply = Reply(NO_ROWS)
@@ -105,7 +110,9 @@ class GameMonitor:
         self.supervised: dict[int, list[Supervised]] = {}
         self.settings = settings
         self._on_change = on_change or (lambda: None)
-        self.programs = LaunchedPrograms(not settings.in_process, self._on_change)
+        self.programs = LaunchedPrograms(
+            rows, not settings.in_process, settings.standby > 0, self._in_call, self._on_change
+        )
         self._entered_at = 0.0
         self._registering = threading.Lock()
         self._watching = threading.Lock()
@@ -119,7 +126,7 @@ class GameMonitor:
         """As `mark`, for a call that may ask how much time it has left. `leave` follows it."""
         self._mark[0] = row * MARK_STRIDE + phase
         if phase == _START or (phase == _RESET and row in self.programs.likely):
-            self.programs.watch(row, Phase(phase))
+            self.programs.expect(row, Phase(phase))
             self._entered_at = monotonic() - EXCHANGE_S  # so that it never counts as quick
         else:
             self._entered_at = monotonic()
@@ -127,7 +134,7 @@ class GameMonitor:
     def leave(self, row: int, phase: int) -> None:
         """The game has returned. Raises `GameFault` if it has lost a process all the same."""
         took_s = monotonic() - self._entered_at
-        if took_s >= (EXCHANGE_S if phase == _STEP else LAUNCH_S) or self.programs.is_alert:
+        if took_s >= (EXCHANGE_S if phase == _STEP else LAUNCH_S) or row in self.programs.alerts:
             self.returned(row, phase, took_s)
         if self.supervised and phase != _CALL:
             self.check_processes(row)
@@ -137,6 +144,10 @@ class GameMonitor:
         if self._mark[1] and self._overdue(row):
             raise GameFault("it went on without them")
         self.programs.returned(row, phase, took_s)
+
+    def _in_call(self) -> int | None:
+        row, phase = read_mark(self._mark[0])
+        return None if phase in (Phase.IDLE, Phase.CLOSE) else row
 
     def _overdue(self, row: int) -> str | None:
         """The cause, if the row's programs have been killed for that."""
@@ -181,12 +192,13 @@ class GameMonitor:
         launched = self._lost_program(row, phase, error, is_explained=lost is not None)
         if lost is None and isinstance(error, GameFault):
             cause, _, rest = (str(error) or "the game raised GameFault").partition("\n")
-            lost = "\n".join(filter(None, ["; ".join(filter(None, [cause, launched])), rest]))
+            causes = [cause] if not launched or launched.startswith(cause) else [cause, launched]
+            lost = "\n".join(filter(None, ["; ".join(causes), rest]))
         lost = lost or launched
         if (overdue := self._overdue(row)) is not None:
             return f"{overdue}\n{lost or ''}"
-        may_leave = _may_pass(error) and not (self.settings.in_process or phase is Phase.CALL)
-        if lost is None and may_leave and (fate := self.programs.missed_by(row)) is not None:
+        fate = None if lost or phase is Phase.CALL else self.programs.missed_by(row)
+        if fate is not None and _may_pass(error) and sounds_like_a_loss(error):
             traceback.print_exception(error)
             sys.exit(f"The games of this worker seem to have shared a program, and {fate}.")
         return lost
@@ -209,8 +221,8 @@ class GameMonitor:
         self.check_processes(row, _DEATH_NOTICE_S * any(map(has_ended, pids)))
         if stopped := list(filter(is_stopped, pids)):
             raise GameFault(f"its process {stopped[0]} was suspended, by a signal or a debugger")
-        if self.programs.failure(row, Phase.CALL, None, 0.0) is not None:
-            raise GameFault("the game can no longer play")
+        if (lost := self.programs.silent_failure(row)) is not None:
+            raise GameFault(lost)
 
     def _supervised_pids(self, row: int) -> list[int]:
         infos = [info for each in self.supervised.get(row, ()) for info in each.describe()]
@@ -235,7 +247,7 @@ class GameMonitor:
 
     def refuse(self, row: int, code: FailureCode, fact: str, remedy: str = "") -> None:
         """Record that a game's data cannot be used."""
-        if self.programs.failure(row, Phase.CALL, None, 0.0) is not None:
+        if code is FailureCode.SPACE_MISMATCH and self.programs.has_just_lost(row):
             self.raised(row, GameFault(fact))
             return
         phase, cause = read_mark(self._mark[0])[1], f"{fact}. {remedy}" if remedy else fact
@@ -276,6 +288,17 @@ class GameMonitor:
                 self._mark[1] = 0
             self.programs.release(row)
             self._on_change()
+
+    def close_programs(self) -> None:
+        """After the last game has been closed. A worker's would go with it in any case."""
+        killed = self.programs.close()
+        for info in killed if self.settings.in_process else ():
+            command, code = " ".join(" ".join(info.command).split())[:100], FailureCode.LEFT_RUNNING
+            failure = Failure(FailureKind.ERROR, Phase.CLOSE, command, code=code)
+            text = "env %d: the game's close left a program running, which has been killed: %s"
+            logger.warning(
+                text, self.settings.env_of(*info.env_ids), command, extra={"failure": failure}
+            )
 
     def processes(self) -> list[ProcessInfo]:
         supervised = [

@@ -8,7 +8,7 @@ from vecenv.worker.infos cimport InfoReader
 cdef class Stepper:
     cdef readonly object monitor, games
     cdef object _requests, _settings, _context, _over_memory_limit, _send_ahead
-    cdef object _loan, _blocks, _reply, _programs
+    cdef object _loan, _blocks, _reply, _programs, _lookout
     cdef double _left_at, _launch_s
     cdef bint _keeps_every_info, _keeps_last_info, _retiring, _has_family
     cdef dict _seeds

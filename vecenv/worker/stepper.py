@@ -47,8 +47,9 @@ class Stepper:
         over_memory_limit: Callable[[], bool] | None = None,
         send_ahead: Callable[[Reply], None] | None = None,
     ) -> None:
-        self.monitor = GameMonitor(settings, mark, on_change)
-        self.games = GameStore(builders, self.monitor)
+        rows = range(min(builders), max(builders) + 1)
+        self.monitor = GameMonitor(settings, rows, mark, on_change)
+        self.games = GameStore(rows, builders, self.monitor)
         self._requests = GameRequests(self.games, self.monitor)
         self._settings, self._context = settings, self.monitor.context
         self._over_memory_limit, self._send_ahead = over_memory_limit, send_ahead
@@ -58,6 +59,7 @@ class Stepper:
         self._seeds: dict[int, int | None] = {}  # the latest, of rows whose every reset has one
         self._loan = Loan()
         self._programs, self._left_at = self.monitor.programs, 0.0
+        self._lookout = self._programs.lookout
         self._launch_s = LAUNCH_S if settings.in_process else float("inf")
 
     def attach(self, table: Table, blocks: Blocks) -> None:
@@ -73,6 +75,7 @@ class Stepper:
         programs, now = self._programs, monotonic()
         if now - self._left_at > self._launch_s:  # the trainer may have launched one of its own
             programs.skip()
+        self._lookout.is_busy = True
         if now >= programs.next_look:
             programs.before_command()
         token = provider.set(self._context)
@@ -90,8 +93,9 @@ class Stepper:
                     self.games.clear_away()
         finally:
             provider.reset(token)
-            if programs.watcher is not None:
-                programs.stop_watching()
+            self._lookout.is_busy = False
+            if programs.has_news:
+                programs.after_command(isinstance(command, Step))
         # A game's sys.exit() skips this, so that the mark still names the row to blame.
         self.monitor.mark(0, Phase.IDLE)
         self._left_at = monotonic()
