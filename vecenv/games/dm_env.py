@@ -34,7 +34,9 @@ class DmEnvGame(ForeignGame):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         observations, actions = env.observation_spec(), env.action_spec()
-        self._is_listed = _lists_players(env, observations, actions)
+        is_listed = _lists_players(env, observations, actions)
+        self._is_guessed = is_listed is None and len(actions) > 1
+        self._is_listed = is_listed is not False
         if not self._is_listed:
             observations, actions = [observations], [actions]
         self._world_keys = _world_keys(observations) if self._is_listed else []
@@ -110,6 +112,15 @@ class DmEnvGame(ForeignGame):
         return first[keys[0]] if len(keys) == 1 else {key: first[key] for key in keys}
 
     def _rewards(self, reward: Any) -> Any:
+        if self._is_guessed and reward is not None:
+            if len(_numbers(reward)) == 1:
+                raise ConfigError(
+                    f"the game's specs are lists of {len(self._casts)} equal entries, but a step "
+                    "gives one reward, so it could be one player or a team. In the env's class or "
+                    f"its factory, set the attribute n_agents = 1 or n_agents = {len(self._casts)}",
+                    code=FailureCode.PROBE,
+                )
+            self._is_guessed = False
         if isinstance(reward, float):
             return reward
         if self._is_listed and isinstance(reward, _SEQUENCES):
@@ -118,31 +129,34 @@ class DmEnvGame(ForeignGame):
             raise ConfigError(
                 "vecenv took the game for one player, who has one reward, but its step gives "
                 f"{reward!r}. If it has several, let its specs be lists with an entry for each, "
-                "reward_spec() too. Otherwise wrap it to give one number",
+                "reward_spec() too, or set its n_agents. Otherwise wrap it to give one number",
                 code=FailureCode.PROBE,
             )
         return 0.0 if reward is None else reward if self._is_listed else _numbers(reward)[0]
 
 
-def _lists_players(env: Any, observations: Any, actions: Any) -> bool:
-    """One player's specs may be nested in lists too, but it does not get a list of rewards."""
+def _lists_players(env: Any, observations: Any, actions: Any) -> bool | None:
+    """One player's specs may be nested in lists too, but it does not get a list of rewards.
+
+    Returns:
+        `None` if they look like players, but only a step's rewards can tell.
+    """
     if not all(type(each) in _SEQUENCES for each in (observations, actions)):
         return False
     if len(observations) != (count := len(actions)):
         return False
     if (declared := declared_agents(env)) is not None:
-        return bool(declared == count)
-    method = getattr(env, "reward_spec", None)
-    if method is None or getattr(method, "__qualname__", "") == "Environment.reward_spec":
-        # It has not said. Players are usually alike, and the parts of one seldom are.
-        pairs = [
-            (_space(seen), _space(act)) for seen, act in zip(observations, actions, strict=True)
-        ]
-        return type(actions) is list or all(pair == pairs[0] for pair in pairs)
-    rewards = method()
+        return bool((declared() if callable(declared) else declared) == count)
+    rewards: Any = env.reward_spec() if has_methods(env, "reward_spec") else None
     if isinstance(rewards, _SEQUENCES):
         return len(rewards) == count
-    return getattr(rewards, "shape", None) == (count,)
+    shape = getattr(rewards, "shape", None)
+    # dm_env's default says nothing. It is known by its value, which a wrapper passes on.
+    if rewards is not None and (shape, getattr(rewards, "name", None)) != ((), "reward"):
+        return shape == (count,)
+    # Players are usually alike, and the parts of one seldom are.
+    pairs = [(_space(seen), _space(act)) for seen, act in zip(observations, actions, strict=True)]
+    return None if all(pair == pairs[0] for pair in pairs) else False
 
 
 def _frame_limit(env: Any) -> int | None:

@@ -9,7 +9,7 @@ from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.common.dict_steps import DictSteps
 from vecenv.games.common.foreign_game import ForeignGame, any_limit
 from vecenv.games.common.global_state import GlobalState
-from vecenv.games.common.introspection import has_methods
+from vecenv.games.common.introspection import entries, has_methods
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.common.probing import declared_state
 from vecenv.spec.game import GameSpec, Timestep
@@ -32,13 +32,12 @@ class RllibGame(ForeignGame):
     def _roster(self) -> tuple[Any, ...]:
         """An older env may declare none, and its `agents` is often a list of envs."""
         core = self.core
-        by_agent = getattr(core, "observation_spaces", None)
         return tuple(
-            getattr(core, "possible_agents", None)
-            or (None if callable(by_agent) else by_agent)
-            or [name for name in getattr(core, "agents", None) or () if not hasattr(name, "step")]
-            or sorted(getattr(core, "_agent_ids", ()))
-            or self._old.first(self.reset_early())[0]
+            entries(core, "possible_agents")
+            or entries(core, "observation_spaces")
+            or [name for name in entries(core, "agents") if not hasattr(name, "step")]
+            or sorted(entries(core, "_agent_ids"))
+            or self._old.first(self.reset_early("since it lists no possible_agents"))[0]
         )
 
     def _spaces(self, kind: str) -> list[Any]:

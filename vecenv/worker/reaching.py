@@ -29,6 +29,19 @@ def _transforms(game: Any) -> list[Any]:
     return found
 
 
+def _with_presented(game: Any, source: Any) -> list[Any]:
+    """A layer may be an env that presents a `Game`, which can have transforms of its own."""
+    return [game, *(held(layer, "game") for layer in layers(source))]
+
+
+def _report_change(game: Any) -> None:
+    """An adapter that keeps a reset's result has `_forget_reset`, since that may now be stale."""
+    for outer in _with_presented(game, source_of(game)):
+        inner = held(wrappers[-1], "game") if (wrappers := _transforms(outer)) else outer
+        if has_own(inner, "_forget_reset"):
+            inner._forget_reset()
+
+
 class ByRow(list[Any]):
     """The answers of all the games in an `AsyncVectorEnv`, which can only be asked together."""
 
@@ -53,11 +66,8 @@ def find(game: Any, name: str, row: int = 0) -> Any:
     found = owner(source, name)
     if has_own(found, name) or name in _WRAPPERS_OWN:
         return found
-    # A layer may be an env that presents a `Game`, which can have transforms of its own.
-    presented = [held(layer, "game") for layer in layers(source)]
-    having = [
-        each for outer in (game, *presented) for each in _transforms(outer) if has_own(each, name)
-    ]
+    outers = _with_presented(game, source)
+    having = [each for outer in outers for each in _transforms(outer) if has_own(each, name)]
     return having[0] if having and not hasattr(found, name) else found
 
 
@@ -83,14 +93,16 @@ def perform(game: Any, request: Request, row: int = 0) -> Any:
     if isinstance(vector := _vector_env(game, request.name), ASYNC_VECTOR_ENVS):
         return _perform_in_processes(vector, request._replace(args=args, kwargs=kwargs))
     target = find(game, request.name, row)
-    if request.verb is Verb.SET:
+    if request.verb is Verb.GET:
+        return getattr(target, request.name)
+    try:
+        if request.verb is not Verb.SET:
+            return getattr(target, request.name)(*args, **kwargs)
         _refuse_fixed_setting(game, target, request.name)
         setattr(target, request.name, args[0])
         return None
-    value = getattr(target, request.name)
-    if request.verb is Verb.GET:
-        return value
-    return value(*args, **kwargs)
+    finally:
+        _report_change(game)
 
 
 def _perform_in_processes(vector: Any, request: Request) -> ByRow | None:

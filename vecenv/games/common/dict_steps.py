@@ -21,17 +21,21 @@ class DictSteps:
 
     Args:
         core: The env under its wrappers, whose `agents` may list some who wait for their turn.
+
+    Attributes:
+        alive: The agents who play on after the latest step.
+        gone: Those who have been flagged in this episode, whether or not they have come back.
     """
 
     def __init__(self, dicts: AgentDicts, state: GlobalState, core: Any) -> None:
         self._dicts, self._state, self._core = dicts, state, core
-        self._alive: set[Any] = set()
-        self._gone: set[Any] = set()
+        self.alive: set[Any] = set()
+        self.gone: set[Any] = set()
         self._latest: dict[Any, Any] = {}  # each agent's observation
         self._steps, self._limit = 0, math.inf
 
     def first(self, obs: Any, infos: Any) -> Timestep:
-        self._alive, self._gone = set(), set()
+        self.alive, self.gone = set(), set()
         self._latest, self._steps, self._limit = {}, -1, time_limit() or math.inf
         return self.read(obs, {}, {}, {}, infos)
 
@@ -43,18 +47,18 @@ class DictSteps:
                 f"{strangers} have observations, but are not in possible_agents",
                 code=FailureCode.MISSING_AGENT,
             )
-        listed = _named(getattr(self._core, "agents", None) or ())
+        listed = _named(getattr(self._core, "agents", ()))
         if hasattr(rewards, "items"):
             listed.update(agent for agent, reward in rewards.items() if reward)
             rewards = self._dicts.rewards_in(rewards, obs)
-        alive = self._alive | set(obs) | (listed - self._gone)
+        alive = self.alive | set(obs) | (listed - self.gone)
         terminated, truncated = _by_agent(terminated, agents), _by_agent(truncated, agents)
         over, cut = bool(terminated.get(ALL)), bool(truncated.get(ALL))
         ends = [bool(terminated.get(a) or (over and not truncated.get(a))) for a in agents]
         cuts = [bool(truncated.get(a) or (cut and not terminated.get(a))) for a in agents]
         leaving = {a for a, end, stop in zip(agents, ends, cuts, strict=True) if end or stop}
-        self._alive, self._gone = alive - leaving, self._gone | leaving
-        seen, waiting = self._dicts.listed(obs, None), len(self._gone.union(obs)) < len(agents)
+        self.alive, self.gone = alive - leaving, self.gone | leaving
+        seen, waiting = self._dicts.listed(obs, None), len(self.gone.union(obs)) < len(agents)
         for index, agent in enumerate(agents):
             if seen[index] is not None:
                 # A game with turns may build every agent's observation in one array.
@@ -67,7 +71,7 @@ class DictSteps:
             rewards=rewards,
             terminated=ends,
             truncated=cuts,
-            state=self._state.read(self._alive.isdisjoint(agents) if done is None else done),
+            state=self._state.read(self.alive.isdisjoint(agents) if done is None else done),
             avail_actions=self._dicts.masks_in(infos),
             alive=[agent in alive for agent in agents],
             acting=[agent in obs for agent in agents],

@@ -13,6 +13,7 @@ from vecenv.games.common.introspection import (
     takes,
     takes_any,
 )
+from vecenv.games.common.probing import resetting_early
 from vecenv.games.common.seeding import Seeding, building_seed, global_states
 from vecenv.games.common.smac_guard import guard_client
 from vecenv.spec.game import Game
@@ -68,10 +69,15 @@ class ForeignGame(Game):
         self._latest_reset = None if self._smac is None else result
         return result
 
-    def reset_early(self) -> Any:
-        """Reset in order to learn a shape. If it can, this also serves as the first reset."""
+    def reset_early(self, why: str) -> Any:
+        """Reset in order to learn a shape. If it can, this also serves as the first reset.
+
+        Args:
+            why: Ends the sentence "vecenv reset it as it was built, ...", should the reset raise.
+        """
         seed, before = building_seed.get(), global_states()
-        self._early_reset = seed, self.reset_env(seed, None)
+        with resetting_early(why):
+            self._early_reset = seed, self.reset_env(seed, None)
         self._after_early_reset = None if (after := global_states()) == before else after
         return self._early_reset[1]
 
@@ -80,6 +86,11 @@ class ForeignGame(Game):
         if self._early_reset is None:
             self._early_reset, self._seeding = earlier._early_reset, earlier._seeding
             self._after_early_reset = earlier._after_early_reset
+
+    def _forget_reset(self) -> None:
+        """The worker calls this after `set_attr` or `call`. SMAC is never reset twice in a row."""
+        if self._smac is None or not self._smac.is_unplayed:
+            self._early_reset = None
 
     def _draws_go_on(self) -> bool:
         """False if the early reset drew from global generators that have been seeded since."""

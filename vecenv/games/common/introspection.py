@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from vecenv.errors import ConfigError
-from vecenv.spec.wrappers import layers, owner
+from vecenv.spec.gymnasium_versions import only_forwards
+from vecenv.spec.wrappers import has_own, layers, owner
+
+
+def attribute(env: Any, name: str) -> Any:
+    """As `getattr` with the default `None`, but without Gymnasium 0.29's warning at a wrapper."""
+    while only_forwards(env) and not has_own(env, name):
+        env = env.env
+    return getattr(env, name, None)
+
+
+def entries(env: Any, name: str) -> list[Any]:
+    """What an attribute holds, in whatever container; nothing if it is none."""
+    found = attribute(env, name)
+    return list(found) if isinstance(found, Iterable) else []
 
 
 def has_methods(env: Any, *names: str) -> bool:
-    return all(callable(getattr(env, name, None)) for name in names)
+    return all(callable(attribute(env, name)) for name in names)
 
 
 def takes(method: Any, parameter: str) -> bool:

@@ -16,6 +16,29 @@ from vecenv.spec.wrappers import owner
 from vecenv.supervisor.env_context import wants_state
 
 WITHOUT_STATE = "To play without the state, pass state=False to make()"
+FOR_THE_STATE = f"to learn the shape of its state. {WITHOUT_STATE}"
+
+
+class EarlyResetError(ConfigError):
+    """A game raised in the reset that it got as it was built. Another would fare no better."""
+
+
+@contextlib.contextmanager
+def resetting_early(why: str) -> Iterator[None]:
+    try:
+        yield
+    except (GameFault, MissingPackageError):
+        raise
+    except Exception as error:
+        raise EarlyResetError(
+            f"the game raised in reset: {_one_line(traceback.format_exception_only(error)[0])}. "
+            f"vecenv reset it as it was built, {why}",
+            code=FailureCode.PROBE,
+        ) from error
+
+
+def _one_line(problem: str) -> str:
+    return problem.partition("\n")[0].rstrip(".")
 
 
 @contextlib.contextmanager
@@ -32,8 +55,7 @@ def probing(attempt: str, remedy: str) -> Iterator[None]:
             problem = str(error)
         else:
             raise
-        problem = problem.partition("\n")[0].rstrip(".")
-        message = f"vecenv could not {attempt}: {problem}. {remedy}"
+        message = f"vecenv could not {attempt}: {_one_line(problem)}. {remedy}"
         raise ConfigError(message, code=FailureCode.PROBE) from error
 
 

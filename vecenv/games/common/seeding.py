@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecenv.games.common.introspection import class_names, takes
+from vecenv.games.common.introspection import attribute, class_names, takes
 from vecenv.spec.wrappers import has_own, held, layers, on_class
 from vecenv.supervisor.env_context import factory_seed, notify, provider
 from vecenv.supervisor.forwarded_logs import DROPPED_SEED, SHARED_SEED
@@ -189,7 +189,7 @@ class Seeding:
         """The outermost `seed` method, provided that some layer does more than pass the seed on."""
         stack = layers(self._env)
         own = [layer.seed for layer in stack if has_own(layer, "seed")]
-        usable = list(filter(_takes_one_argument, own or [getattr(self._env, "seed", None)]))
+        usable = list(filter(_takes_one_argument, own or [attribute(self._env, "seed")]))
         return usable[0] if any(_has_effect(method, stack[-1]) for method in usable) else None
 
 

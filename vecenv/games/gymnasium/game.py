@@ -21,9 +21,9 @@ from vecenv.games.common.probing import declared_state, probing
 from vecenv.games.common.seeding import building_seed
 from vecenv.games.gymnasium.steps import SingleAgentSteps, TupleSteps
 from vecenv.spec.game import Game, GameSpec, Timestep
-from vecenv.spec.groups import idle_action
-from vecenv.spec.masks import has_masks
-from vecenv.spec.spaces import from_gym
+from vecenv.spec.groups import MASK_KEY, idle_action
+from vecenv.spec.masks import MaskReader, branch_offsets, branch_sizes, has_masks
+from vecenv.spec.spaces import choices, from_gym, leaves, nest
 from vecenv.spec.wrappers import owner
 
 
@@ -87,13 +87,14 @@ class SingleAgentGame(SingleAgentSteps, _GymnasiumGame):
 class TupleGame(TupleSteps, _GymnasiumGame):
     """An env whose observations and actions are tuples with an entry per agent."""
 
-    def __init__(self, env: Any) -> None:
-        observations, actions = _spaces(env)
+    def __init__(self, env: Any, declared: tuple[Any, Any] | None = None) -> None:
+        observations, actions = declared or _spaces(env)
         _GymnasiumGame.__init__(self, env, observations, actions)
         # `TupleSteps.step` judges `own_limit` itself, since a game may be solved on its last step.
         self.old = OldInterface(None if self.own_limit else any_limit(self.core), observations)
         self.idle_actions = [idle_action(self.spec, space) for space in actions]
         self.may_be_one_agent = len(actions) > 1 and declared_agents(env) is None
+        self.pack = None
 
 
 class DictGame(_GymnasiumGame):
@@ -109,17 +110,23 @@ class DictGame(_GymnasiumGame):
         self._steps = DictSteps(dicts, self.global_state, self.core)
         self._idle_actions = {agent: idle_action(self.spec, actions[agent]) for agent in agents}
         self._observers: Sequence[Any] = ()
+        self._ended: set[Any] = set()  # and observed ever since
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Timestep:
         obs, info = self.old.first(self.reset_env(seed, options))
+        self._ended = set()
         return self._completed(self._steps.first(obs, info), obs)
 
     def step(self, actions: Sequence[Any]) -> Timestep:
         chosen = self._dicts.acting(actions)
         if len(chosen) < len(self._observers):  # multigrid wants an action of those who have left
             chosen = {name: chosen.get(name, self._idle_actions[name]) for name in self._observers}
-        result = self.old.step(self.env.step(chosen))
-        return self._completed(self._steps.read(*result), result[0])
+        obs, *results = self.old.step(self.env.step(chosen))
+        ended = self._ended
+        playing = {name: obs[name] for name in obs if name not in ended} if ended else obs
+        timestep = self._steps.read(playing, *results)
+        self._ended = self._steps.gone.intersection(obs) - self._steps.alive
+        return self._completed(timestep, obs)
 
     def _completed(self, timestep: Timestep, obs: Any) -> Timestep:
         self._observers = tuple(obs)
@@ -134,19 +141,43 @@ class DictGame(_GymnasiumGame):
 
 def by_trial(env: Any) -> Game:
     """For Dict spaces with equal keys, which may be agents or the parts of one: a step tells."""
-    space = copy.deepcopy(from_gym(env.action_space))
-    space.seed(0)
     generators = random.getstate(), np.random.get_state(legacy=False)
     try:
-        SingleAgentGame(env).reset_env(building_seed.get(), None)
-        rewards = env.step(space.sample())[1]
+        game = DictGame(env)
+        actions = _legal_actions(game.spec, game.reset(building_seed.get(), None))
+        rewards_and_flags = env.step(actions)[1:-1]
     except GameFault:
         raise
-    except Exception:  # such as an illegal action. If it has agents, its first real step says so
-        rewards = None
+    except Exception:  # if it has agents all the same, its first real step says so
+        rewards_and_flags = ()
     random.setstate(generators[0])
     np.random.set_state(generators[1])
-    return DictGame(env) if isinstance(rewards, Mapping) else SingleAgentGame(env)
+    has_agents = any(isinstance(each, Mapping) for each in rewards_and_flags)
+    return DictGame(env) if has_agents else SingleAgentGame(env)
+
+
+def _legal_actions(spec: GameSpec, first: Timestep) -> dict[Any, Any]:
+    """For those who are observed: the first choices that their masks allow, and random numbers."""
+    masks = [None] * len(spec.agents) if first.avail_actions is None else first.avail_actions
+    actions = {}
+    for agent, space, obs, mask in zip(
+        spec.agents, copy.deepcopy(spec.action_spaces), first.obs, masks, strict=True
+    ):
+        if obs is None:
+            continue
+        if mask is None and isinstance(obs, Mapping):
+            mask = obs.get(MASK_KEY)
+        space.seed(0)
+        allowed, values = iter(MaskReader(space).read(mask)), []
+        for leaf in leaves(space):
+            if (sizes := branch_sizes(leaf)) is None or (bounds := choices(leaf.space)) is None:
+                values.append(leaf.space.sample())
+                continue
+            branches = np.split(next(allowed), branch_offsets(sizes)[1:])
+            chosen = np.reshape([branch.argmax() for branch in branches], leaf.shape) + bounds[0]
+            values.append(chosen.astype(leaf.dtype))
+        actions[agent] = nest(space, values)
+    return actions
 
 
 def _spaces(env: Any) -> tuple[Any, Any]:

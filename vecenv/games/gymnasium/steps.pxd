@@ -17,6 +17,6 @@ cdef class SingleAgentSteps(GymnasiumSteps):
 
 cdef class TupleSteps(GymnasiumSteps):
     cdef public list idle_actions
-    cdef public object own_limit
+    cdef public object own_limit, pack
     cdef public bint may_be_one_agent
     cdef long long _steps

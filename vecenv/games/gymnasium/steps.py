@@ -17,8 +17,9 @@ from vecenv.spec.nested import to_array
 from vecenv.table.field import build
 
 _TAKEN_FOR_ONE_AGENT = (
-    "vecenv took the game for one agent, but its step gives a dict of rewards. If it has several, "
-    "list them in the attribute possible_agents, in the env's class or its factory"
+    "vecenv took the game for one agent, but its step gives a dict of rewards or flags. If the "
+    "keys of both its Dict spaces are several agents, set the attribute n_agents to their number, "
+    "in the env's class or its factory. Otherwise list its agents in possible_agents"
 )
 
 
@@ -64,9 +65,12 @@ class SingleAgentSteps(GymnasiumSteps):
         obs, reward, terminated, truncated, info = result
         if obs is None:
             raise ValueError("the env returned None as its observation")
-        if type(reward) is dict:
-            raise ConfigError(_TAKEN_FOR_ONE_AGENT, code=FailureCode.PROBE)
         ends, cut = bool(terminated), bool(truncated)
+        # A dict of flags is true, so only the steps that seem to end an episode need a look.
+        if isinstance(reward, dict) or (
+            (ends or cut) and (isinstance(terminated, Mapping) or isinstance(truncated, Mapping))
+        ):
+            raise ConfigError(_TAKEN_FOR_ONE_AGENT, code=FailureCode.PROBE)
         if ends and says_timed_out(info):
             ends, cut = False, True
         mask = self._masks(info)
@@ -82,11 +86,13 @@ class TupleSteps(GymnasiumSteps):
         idle_actions: The env wants a whole tuple, even when an agent has left.
         own_limit: The env's own time limit, or `None`.
         may_be_one_agent: The env does not say how many agents it has, and no step has shown it.
+        pack: What joins the actions for an env that wants them in another form, or `None`.
     """
 
     idle_actions: list[Any]
     own_limit: int | None
     may_be_one_agent: bool
+    pack: Any
 
     def first(self, obs: Any, info: Any) -> Timestep:
         self._steps = 0
@@ -98,7 +104,9 @@ class TupleSteps(GymnasiumSteps):
         for agent in range(len(chosen)):
             if chosen[agent] is None:
                 chosen[agent] = self.idle_actions[agent]
-        obs, rewards, ends, cut, info = self._play(tuple(chosen))
+        obs, rewards, ends, cut, info = self._play(
+            tuple(chosen) if self.pack is None else self.pack(chosen)
+        )
         if self.may_be_one_agent:
             _require_several_agents(len(chosen), rewards, ends, cut)
             self.may_be_one_agent = False

@@ -19,7 +19,7 @@ from vecenv.games.common.foreign_game import (
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import has_methods
 from vecenv.games.common.old_interfaces import OldInterface
-from vecenv.games.common.probing import probing_state
+from vecenv.games.common.probing import FOR_THE_STATE, probing_state
 from vecenv.games.pettingzoo.parallel_steps import ParallelSteps
 from vecenv.games.pettingzoo.turns import Turns
 from vecenv.spec.game import GameSpec, Timestep
@@ -67,7 +67,7 @@ class _PettingZooGame(ForeignGame):
             except Exception:
                 pass
             if state is None and declared is None:
-                self.reset_early()
+                self.reset_early(FOR_THE_STATE)
                 state, declared = self.env.state(), getattr(self.env, "state_space", None)
         except NotImplementedError:
             return None

@@ -6,12 +6,15 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.errors import ConfigError, FailureCode, GameFault, MissingPackageError
+from gymnasium import Space
+
+from vecenv.errors import ConfigError, FailureCode
 from vecenv.games.common.foreign_game import ForeignGame
 from vecenv.games.common.introspection import has_methods
-from vecenv.games.common.probing import probing
+from vecenv.games.common.probing import EarlyResetError, probing
 from vecenv.games.registry.interfaces import INTERFACES, Interface, recognise
-from vecenv.spec.game import Game, Timestep
+from vecenv.spec.game import Game, GameSpec, Timestep
+from vecenv.spec.spaces import leaves
 
 _REMEDY = (
     "Have the factory return a game that declares its agents and spaces in one of the ways that "
@@ -24,24 +27,30 @@ def adapt(env: Any) -> Game:
     interface = None
     try:
         interface = _interface_of(env)
-        return _adapted(env, interface)
+        game = _adapted(env, interface)
+        if not (interface.may_be_late and _has_placeholders(game.spec)):
+            return game
+        doubt = "its spaces were empty"
+    except EarlyResetError:
+        raise
     except ConfigError as error:
         if not has_methods(env, "reset", "step") or (interface and not interface.may_be_late):
             raise
-        early = _Unknown(env)
-        try:
-            early.reset_early()
-        except (GameFault, MissingPackageError):
-            raise
-        except Exception as cause:
-            raise ConfigError(
-                f"{error}. A reset, after which some games declare more, raised {cause!r}",
-                code=FailureCode.PROBE,
-            ) from cause
-    game = _adapted(env, _interface_of(env))
-    if isinstance(game, ForeignGame):
+        doubt = str(error) if interface else "it had no interface that vecenv knows"
+    early = _Unknown(env)
+    early.reset_early(f"since some games declare more after a reset. Until then, {doubt}")
+    game = _adapted(env, interface := _interface_of(env))
+    if isinstance(game, ForeignGame) and not interface.plays:
         game.take_early_reset(early)
     return game
+
+
+def _has_placeholders(spec: GameSpec) -> bool:
+    """Whether all observation spaces, or all action spaces, say nothing yet."""
+    return any(
+        all(type(leaf.space) is Space or 0 in leaf.shape for one in each for leaf in leaves(one))
+        for each in (spec.observation_spaces, spec.action_spaces)
+    )
 
 
 def _interface_of(env: Any) -> Interface:

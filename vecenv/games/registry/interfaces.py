@@ -5,23 +5,28 @@ A test here only looks at an env: it imports no library and no adapter, and rese
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium import spaces
 
+from vecenv.arguments import is_list
 from vecenv.games.common.introspection import (
     action_counts,
+    attribute,
     class_names,
     declared_agents,
+    entries,
     has_methods,
     takes,
     takes_any,
 )
 from vecenv.spec.spaces import from_gym
-from vecenv.spec.wrappers import has_own, layers
+from vecenv.spec.wrappers import has_own, held, layers, owner
 
 _SMAC_GETTERS = ("get_obs", "get_state", "get_avail_actions")
 _XUANCE_MARKS = (
@@ -37,7 +42,6 @@ _FOOTBALL_ACTIONS = 19
 _FOOTBALL_VECTORS = ((115,), (4 * 115,))  # plain and stacked
 _FOOTBALL_MINIMAP = (72, 96)
 _DICT_GAMES = {"MComCore", "MultiGridEnv"}  # mobile-env's and multigrid's
-_STOCK_WRAPPERS = {"OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}  # of gymnasium.make
 
 
 class Interface(NamedTuple):
@@ -47,34 +51,43 @@ class Interface(NamedTuple):
         is_met_by: The test, for an object with `reset` and `step` that no earlier line has taken.
         adapter: What makes a game of such an env, as `module:name` under `vecenv.games`.
         may_be_late: Whether a reset may bring the spaces that the adapter could not read.
+        plays: Whether the adapter plays a trial step, so that an earlier reset is used up.
     """
 
     library: str
     is_met_by: Callable[[Any], bool]
     adapter: str
     may_be_late: bool = True
+    plays: bool = False
 
 
 def is_ding(env: Any) -> bool:
-    return takes(getattr(env, "seed", None), "dynamic_seed")
+    return takes(attribute(env, "seed"), "dynamic_seed")
 
 
 def is_dm_env(env: Any) -> bool:
+    """By its base class, unless a subclass has given it Gymnasium's interface."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    return "dm_env" in packages and not _resets_as_gymnasium(env)
+
+
+def has_dm_env_specs(env: Any) -> bool:
     """Wrappers between dm_env and Gym forward the other side's names, so the env's own decide."""
     if not has_methods(env, "observation_spec", "action_spec") or has_own(env, "observation_space"):
         return False
-    return has_own(env, "observation_spec") or not hasattr(env, "observation_space")
+    return has_own(env, "observation_spec") or attribute(env, "observation_space") is None
 
 
 def is_onpolicy(env: Any) -> bool:
     names = ("share_observation_space", "observation_space", "action_space")
-    return all(isinstance(getattr(env, name, None), (list, tuple)) for name in names)
+    declared = (attribute(env, name) for name in names)
+    return all(is_list(getattr(each, "spaces", each)) for each in declared)
 
 
 def is_xuance(env: Any) -> bool:
     if not has_methods(env, "reset", "step"):
         return False
-    if hasattr(env, "possible_agents") and not has_methods(env, "agent_mask"):
+    if _has_roster(env) and not has_methods(env, "agent_mask"):
         return False
     # Not hasattr(), because on the wrapper some of these are properties that need a reset first.
     if not has_own(env, "observation_space"):
@@ -113,29 +126,33 @@ def is_smac(env: Any) -> bool:
 
 
 def is_sumo_with_one_signal(env: Any) -> bool:
-    return is_sumo(env) and bool(getattr(_core(env), "single_agent", False))
+    return _is_sumo(core := _core(env)) and bool(getattr(core, "single_agent", False))
 
 
 def is_sumo(env: Any) -> bool:
-    core = _core(env)
-    return hasattr(core, "ts_ids") and has_methods(core, "observation_spaces", "action_spaces")
+    """A wrapper that declares spaces of its own has made another game of it."""
+    return _is_sumo(core := _core(env)) and not any(
+        isinstance(held(layer, f"_{name}"), gymnasium.Space)
+        or attribute(layer, name) not in (None, attribute(core, name))
+        for layer in layers(env)[:-1]
+        for name in ("observation_space", "action_space")
+    )
 
 
 def is_rllib(env: Any) -> bool:
     core = _core(env)
     marks = ("observation_spaces", "possible_agents", "_agent_ids")
-    values = [getattr(core, mark, None) for mark in marks]
-    if "MultiAgentEnv" in class_names(core) or any(each and not callable(each) for each in values):
+    if "MultiAgentEnv" in class_names(core) or any(entries(core, mark) for mark in marks):
         return True
-    agents, space = getattr(core, "agents", None), getattr(env, "observation_space", None)
-    if not isinstance(space, Mapping) or not isinstance(agents, (list, tuple)):
+    agents, space = entries(core, "agents"), getattr(env, "observation_space", None)
+    if not isinstance(space, Mapping) or not is_list(getattr(core, "agents", None)):
         return False
     return sorted(map(str, agents)) == sorted(map(str, space))
 
 
 def is_football(env: Any) -> bool:
     counts = action_counts(env)
-    if not counts or hasattr(env, "possible_agents") or _resets_as_gymnasium(env):
+    if not counts or _has_roster(env) or _resets_as_gymnasium(env):
         return False
     if _shows_players(_core(env), counts):
         return True
@@ -154,19 +171,24 @@ def has_tuples_by_agent(env: Any) -> bool:
     return len(both[0]) == len(both[1]) and declared_agents(env) in (None, len(both[1]))
 
 
-def may_have_dicts_by_agent(env: Any) -> bool:
-    if (both := _spaces_of_kind(env, spaces.Dict)) is None:
-        return False
-    keys = set(both[1].spaces)
-    is_one = len(keys) > 1 and declared_agents(env) == 1
-    return bool(keys) and keys == set(both[0].spaces) and not is_one
-
-
 def has_dicts_by_agent(env: Any) -> bool:
-    """These need no trial, which no seed would undo. A user's wrapper may make them one agent."""
-    *wrappers, core = layers(env)
-    is_stock = all(type(each).__name__ in _STOCK_WRAPPERS for each in wrappers)
-    return is_stock and bool(class_names(core) & _DICT_GAMES) and may_have_dicts_by_agent(env)
+    if not (keys := _shared_keys(env)):
+        return False
+    count, core = _agents_in_dicts(env), _core(env)
+    if class_names(core) & _DICT_GAMES and keys == _shared_keys(core):
+        return count != 1 or len(keys) == 1
+    return count == len(keys) > 1
+
+
+def may_have_dicts_by_agent(env: Any) -> bool:
+    """A trial may change what a game of one agent plays, so the keys must look like agents."""
+    if len(keys := _shared_keys(env)) < 2 or _agents_in_dicts(env) is not None:
+        return False
+    if len({re.sub(r"\d+", "0", str(key)) for key in keys}) == 1:
+        return True
+    observations, actions = from_gym(env.observation_space), from_gym(env.action_space)
+    pairs = [(observations[key], actions[key]) for key in keys]  # type: ignore[index]
+    return all(pair == pairs[0] for pair in pairs)
 
 
 # The first line that fits is taken. The narrower come first: most of these are Gymnasium envs too.
@@ -184,9 +206,10 @@ INTERFACES = (
     Interface("sumo-rl",    is_sumo,                  "sumo:SignalsGame"),
     Interface("RLlib",      is_rllib,                 "rllib:RllibGame"),
     Interface("Football",   is_football,              "football:FootballGame", may_be_late=False),
+    Interface("dm_env",     has_dm_env_specs,         "dm_env:DmEnvGame"),
     Interface("Gymnasium",  has_tuples_by_agent,      "gymnasium.game:TupleGame"),
     Interface("Gymnasium",  has_dicts_by_agent,       "gymnasium.game:DictGame"),
-    Interface("Gymnasium",  may_have_dicts_by_agent,  "gymnasium.game:by_trial"),
+    Interface("Gymnasium",  may_have_dicts_by_agent,  "gymnasium.game:by_trial", plays=True),
     Interface("Gymnasium",  is_gymnasium,             "gymnasium.game:SingleAgentGame"),
 )
 # fmt: on
@@ -200,6 +223,28 @@ def recognise(env: Any) -> Interface | None:
 
 def _core(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
+
+
+def _has_roster(env: Any) -> bool:
+    return attribute(env, "possible_agents") is not None
+
+
+def _is_sumo(core: Any) -> bool:
+    return hasattr(core, "ts_ids") and has_methods(core, "observation_spaces", "action_spaces")
+
+
+def _shared_keys(env: Any) -> set[Any]:
+    """The keys of its observation and action spaces, if both are Dicts with the same."""
+    if (both := _spaces_of_kind(env, spaces.Dict)) is None:
+        return set()
+    keys = set(both[1].spaces)
+    return keys if keys == set(both[0].spaces) else set()
+
+
+def _agents_in_dicts(env: Any) -> int | None:
+    """The number that it declares. A wrapper's `n_agents` overrules the game's."""
+    counts = getattr(owner(env, "n_agents"), "n_agents", None), declared_agents(env)
+    return next((int(count) for count in counts if isinstance(count, Integral)), None)
 
 
 def _spaces_of_kind(env: Any, kind: type) -> tuple[Any, Any] | None:
