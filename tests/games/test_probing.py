@@ -1,15 +1,18 @@
 """Games that declare their spaces late, and what is said when vecenv's own questions fail."""
 
+import collections
+
 import gymnasium
 import numpy as np
 import pytest
 from conformance import play
 from games import Counter
 from gymnasium import spaces
-from published_games import PAIR, Catch, Cells, Squad, pair
+from published_games import PAIR, Catch, Cells, Grid, Squad, pair
 
 import vecenv
 from vecenv.errors import FailureCode
+from vecenv.games.registry.adapting import adapt
 
 
 class LateGymnasium(gymnasium.Env):
@@ -72,6 +75,58 @@ def test_the_reset_that_brings_the_spaces_is_the_first_episodes(game):
         drawn = [np.random.default_rng(seed).integers(99) for seed in (3, 4)]
         assert envs.reset().obs[:, 0].tolist() == [[1, drawn[0]], [1, drawn[1]]]
         assert envs.reset(seed=[4, 3]).obs[:, 0].tolist() == [[2, drawn[1]], [2, drawn[0]]]
+
+
+@pytest.mark.parametrize("empty", [spaces.Dict(), {}, spaces.Box(0, 1, (0,)), gymnasium.Space()])
+def test_placeholders_count_as_no_spaces(empty):
+    declared = {"observation_space": empty, "action_space": spaces.Discrete(2)}
+    with vecenv.make(type("Late", (LateGymnasium,), declared), workers=0) as envs:
+        assert envs.reset().obs[0, 0, 0] == 1
+
+
+def test_a_trial_uses_up_the_reset_that_brought_the_spaces():
+    class Late(Grid):
+        def __init__(self):
+            pass
+
+        def reset(self, *, seed=None, options=None):
+            Grid.__init__(self)
+            return super().reset(seed=seed)
+
+    with vecenv.make(Late, workers=0) as envs:
+        assert [batch.obs[0, 1, 0] for batch in play(envs, 3)] == [0, 1, 2, 0]
+
+
+class ShapelessState(Counter):
+    state_space = None
+
+    def reset(self, seed=None, options=None):
+        self.resets = getattr(self, "resets", 0) + 1
+        return super().reset(seed, options)
+
+    def state(self):
+        return np.float32([self.resets])
+
+
+@pytest.mark.parametrize("game", [LateGymnasium, Squad, ShapelessState])
+@pytest.mark.parametrize("transforms", [[], [vecenv.GameWrapper]])
+@pytest.mark.parametrize(
+    ("request_", "resets"),
+    [(("get_attr", "resets"), 1), (("set_attr", "level", 5), 2), (("call", "__repr__"), 2)],
+)
+def test_a_change_before_the_first_reset_is_followed_by_one(game, transforms, request_, resets):
+    with vecenv.make(game, workers=0, transforms=transforms) as envs:
+        getattr(envs, request_[0])(*request_[1:])
+        envs.reset()
+        assert envs.get_attr("resets") == [resets]
+
+
+def test_but_smac_is_not_reset_twice_in_a_row():
+    client = type("Client", (Squad,), {"force_restarts": 0, "_episode_count": 0})
+    with vecenv.make(client, workers=0) as envs:
+        envs.set_attr("level", 5)
+        envs.reset()
+        assert envs.get_attr("resets") == [1]
 
 
 def test_spaces_that_come_with_the_seed_as_in_harls_smacv2():
@@ -170,12 +225,19 @@ def test_spaces_that_never_come():
     assert "vecenv could not read Never as a game of PettingZoo: KeyError: 'a'" in line
 
 
-def test_a_reset_that_was_to_bring_the_spaces_raises():
-    class Broken(LateGymnasium):
-        def reset(self, *, seed=None, options=None):
-            raise OSError("no map")
+@pytest.mark.parametrize("game", [LateGymnasium, LateRllib, Squad, ShapelessState])
+def test_an_early_reset_that_raises_is_reported_as_such_and_not_repeated(game):
+    errors = []
 
-    assert "OSError('no map')" in refusal(Broken)
+    class Broken(game):
+        def reset(self, *, seed=None, options=None):
+            errors.append(OSError("no map"))
+            raise errors[-1]
+
+    with pytest.raises(vecenv.ConfigError) as caught:
+        adapt(Broken())
+    assert errors == [caught.value.__cause__]
+    assert refusal(Broken).startswith("env 0: the game raised in reset: OSError: no map. ")
 
 
 def test_a_lost_program_in_that_reset_is_still_a_fault():
@@ -192,14 +254,22 @@ def test_a_lost_program_in_that_reset_is_still_a_fault():
         assert envs.reset().alive.all() and len(builds) >= 2
 
 
-def test_rewards_by_agent_from_a_game_taken_for_one_agent():
+@pytest.mark.parametrize("at", [1, 2, 3])
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+def test_dicts_by_agent_from_a_game_taken_for_one_agent(at, kind):
     class Team(LateGymnasium):
         def step(self, action):
-            return pair(0, 0), {"a": 1.0}, False, False, {}
+            result = list(super().step(action))
+            result[at] = kind(a=result[at])
+            return tuple(result)
 
+    line = refusal(Team)
+    assert "n_agents" in line and "possible_agents" in line
+
+
+def test_rewards_by_player_from_a_game_taken_for_one_player():
     class Players(Catch):
         def pay(self, action):
             return [1.0, 2.0]
 
-    assert "possible_agents" in refusal(Team)
     assert "reward_spec()" in refusal(Players)

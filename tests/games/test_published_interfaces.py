@@ -25,6 +25,7 @@ from published_games import (
 )
 
 import vecenv
+from vecenv.adapters import onpolicy
 from vecenv.faults import Inject
 
 GAMES = [Catch, Substrate, Cells, Grid, Squad, Particles, SumoEnvironment]
@@ -160,6 +161,52 @@ def test_one_players_specs_may_be_lists():
     assert spec.agents == ("agent_0",) and "WORLD.RGB" in batches[0].obs[1]
 
 
+class Undecided(Substrate):
+    """It gives dm_env's default reward spec, as a wrapper passes it on."""
+
+    def reward_spec(self):
+        return Array((), float, name="reward")
+
+
+class OneReward(Undecided):
+    def pay(self, actions):
+        return 1.0
+
+
+def test_with_the_default_reward_spec_only_like_entries_are_players():
+    class Unlike(OneReward):
+        def action_spec(self):
+            return [discrete(3), discrete(2)]
+
+    class Team(OneReward):
+        def num_agents(self):
+            return 2
+
+    assert [len(run(game)[0].agents) for game in (Undecided, Unlike, Team)] == [2, 1, 2]
+    with pytest.raises(vecenv.GameError, match="n_agents = 1 or n_agents = 2"):
+        run(OneReward)
+
+
+def test_dm_envs_base_class_counts_for_more_than_gym_spaces():
+    base = type("Environment", (), {"__module__": "dm_env._environment"})
+    both = type("Both", (Catch, base), {"observation_space": PAIR, "action_space": PAIR})
+    assert field(run(both)[1], "rewards") == [[0], [1], [2], [3]]
+
+
+def test_an_rllib_game_may_have_methods_with_dm_envs_names():
+    class Described:
+        possible_agents = (0, 1)
+        observation_spaces = dict.fromkeys(possible_agents, PAIR)
+        action_spaces = dict.fromkeys(possible_agents, spaces.Discrete(3))
+        observation_spec = action_spec = dict
+
+        def __init__(self):
+            env = Cells()
+            self.reset, self.step, self.given = env.reset, env.step, env.given
+
+    assert field(run(Described)[1], "rewards")[1:] == [[1, 0], [1, 1], [1, 1]]
+
+
 def test_a_seed_that_dm_env_cannot_take_is_reported(caplog):
     class Forwarding(Catch):
         def reset(self, *args, **kwargs):
@@ -197,8 +244,76 @@ def test_dicts_by_agent_with_one_pair_of_flags(names, roster):
     assert (batches[3].final_obs == batches[2].obs).all()
 
 
-def test_mobile_env_is_known_without_a_trial():
-    assert run(type("MComCore", (Cells,), {}), 0, "resets")[2] == 1
+@pytest.mark.parametrize("wrap", [lambda env: env, gymnasium.Wrapper])
+@pytest.mark.parametrize("names", [(0,), (0, 1)])
+def test_mobile_env_is_known_without_a_trial(wrap, names):
+    kind = type("MComCore", (Cells,), {"num_agents": len(names)})
+    spec, _, resets = run(lambda: wrap(kind(names)), 0, "resets")
+    assert (spec.agents, resets) == (names, 1)
+
+
+@pytest.mark.parametrize("roster", [collections.UserList, np.array])
+def test_a_roster_in_another_container(roster):
+    name = "agents" if roster is collections.UserList else "possible_agents"
+
+    def game():
+        (env := Cells()).action_space = spaces.Discrete(3)
+        setattr(env, name, roster([0, 1]))
+        return env
+
+    assert run(game)[0].agents == (0, 1)
+
+
+def test_an_attribute_agents_may_be_an_array_of_objects():
+    crowd = type("Crowd", (Cells,), {"agents": np.array([object(), object()])})
+    assert field(run(crowd)[1], "rewards") == field(run(Cells)[1], "rewards")
+
+
+def test_an_agent_that_is_flagged_once_and_still_observed_stays_out():
+    class Once(Grid):
+        def step(self, actions):
+            obs, rewards, _, cuts, info = super().step(actions)
+            return obs, rewards, {0: self.t == 1, 1: False}, cuts, info
+
+    assert_same(everything(Once, workers=0), everything(Grid, workers=0))
+
+
+@pytest.mark.parametrize(
+    ("reward", "declared"), [(1.0, {}), (1.0, {"n_agents": 2}), (np.ones(2), {"num_agents": 2})]
+)
+def test_dict_flags_or_a_count_mean_agents_whatever_the_rewards(reward, declared):
+    class Team(Grid):
+        def step(self, actions):
+            obs, _, *rest = super().step(actions)
+            return obs, reward, *rest
+
+    game = type("Team", (Team,), declared)
+    assert field(run(game)[1], "done") == [False, False, False, True]
+    spec, _, resets = run(game, 0, "resets")
+    assert (spec.agents, resets) == ((0, 1), 1 if declared else 2)
+
+
+@pytest.mark.parametrize("source", ["method", "info", "obs"])
+def test_the_trial_keeps_to_the_masks(source):
+    masks = {0: np.int8([0, 0, 1]), 1: np.int8([0, 1, 0])}
+    seen = spaces.Dict(observation=PAIR, action_mask=spaces.MultiBinary(3))
+
+    class Strict(Cells):
+        def __init__(self):
+            super().__init__()
+            if source == "method":
+                self.action_masks = lambda: masks
+            if source == "obs":
+                self.observation_space = spaces.Dict(dict.fromkeys(masks, seen))
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            obs = dict.fromkeys(masks, pair(0, 0))
+            if source == "obs":
+                obs = {name: {"observation": obs[name], "action_mask": masks[name]} for name in obs}
+            return obs, {"action_mask": masks} if source == "info" else {}
+
+    assert run(Strict, 0)[2] == [{0: 2, 1: 1}]
 
 
 def test_flags_may_be_a_list_beside_the_dicts():
@@ -250,6 +365,32 @@ def test_a_step_tells_agents_from_the_parts_of_one(names):
     assert run(Declared)[0].agents == ("agent_0",)
 
 
+@pytest.mark.parametrize(
+    ("names", "count", "is_tried"),
+    [
+        ((0, 1), None, True),
+        (("car_9", "car_10"), None, True),
+        (("arm", "leg"), None, False),
+        (("arm",), None, False),
+        ((0,), 1, False),
+        ((0, 1), 1, False),
+        ((0, 1), 3, False),
+    ],
+)
+def test_unlike_parts_get_a_trial_only_if_they_are_numbered(names, count, is_tried):
+    class Unlike(Robot):
+        def __init__(self):
+            super().__init__(names)
+            self.action_space[names[0]] = spaces.Discrete(2)
+
+    def game():
+        (env := gymnasium.Wrapper(Unlike())).n_agents = count
+        return env
+
+    spec, _, resets = run(game, 0, "resets")
+    assert (spec.agents, resets) == (("agent_0",), 1 + is_tried)
+
+
 def test_dict_spaces_with_other_keys_are_one_agents_without_a_trial():
     class Goal(Robot):
         def __init__(self):
@@ -268,7 +409,7 @@ def test_harls_interface(timed_out, flag):
         assert envs.stats.summary()["win_rate"] == (not timed_out)
     assert seeds == [5] and resets == 2
     assert given[1].shape == (3, 1) and given[0].all() and given[1][0] == 0
-    assert field(batches, "state") == [[0, 7], [1, 7], [2, 7], [0, 7]]
+    assert field(batches, "state") == [[[step, 7]] * 3 for step in (0, 1, 2, 0)]
     assert batches[0].avail_actions[0].tolist() == [[False, True, True]] * 3
     assert batches[1].alive.tolist() == [[False, True, True]]
     last = batches[3]
@@ -281,12 +422,76 @@ def test_states_that_differ_by_agent_are_all_kept():
     assert batches[1].state.tolist() == [[[1, 7], [1, 8], [1, 9]]]
 
 
-def test_states_that_come_to_differ_are_reported(caplog):
-    with vecenv.make(Squad, workers=0) as envs:
+def test_states_that_come_to_differ_are_kept_too():
+    with vecenv.make(Squad, 2, workers=0, game_kwargs=[{}, {"own_states": True}]) as envs:
         envs.reset()
         envs.set_attr("own_states", True)
-        assert envs.step(envs.sample_actions()).state.tolist() == [[1, 7]]
-    assert "only the first agent's" in caplog.text
+        assert envs.step(envs.sample_actions()).state[0].tolist() == [[1, 7], [1, 8], [1, 9]]
+
+
+@pytest.mark.parametrize(("kind", "shared"), [("EP", [0, 7]), ("FP", [0, 7, 0, 8, 0, 9])])
+def test_only_the_state_type_ep_has_one_state(kind, shared):
+    game = functools.partial(type("Typed", (Squad,), {"state_type": kind}), own_states=True)
+    with vecenv.make(game, workers=0) as envs:
+        assert onpolicy.wrap(envs).reset()[1].tolist() == [[shared] * 3]
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"action_space": spaces.Tuple([spaces.Discrete(3)] * 3)},
+        dict.fromkeys(["observation_space", "share_observation_space"], spaces.Tuple([PAIR] * 3)),
+        {"observation_space": collections.UserList([collections.UserList([2])] * 3)},
+    ],
+)
+def test_harls_spaces_in_other_containers(declared):
+    def game():
+        vars(env := Squad()).update(declared)
+        return env
+
+    assert_same(everything(game, workers=0), everything(Squad, workers=0))
+
+
+class Leaver(Particles):
+    """The first agent is done on step 1."""
+
+    discrete_action_input, world_length, n_agents = True, None, 3
+
+    def action_masks(self):
+        return [[0, 1, 1]] * 3
+
+    def step(self, actions):
+        obs, rewards, dones, _ = super().step(actions)
+        return obs, rewards, [True, *dones[1:]], {}
+
+
+class ModernLeaver(Leaver):
+    def reset(self, seed=None, options=None):
+        return super().reset(), {"action_mask": [[1, 0, 0]] * 3}
+
+    def step(self, actions):
+        obs, rewards, dones, info = super().step(actions)
+        return obs, rewards, dones, [self.t == 2] * 3, info
+
+
+@pytest.mark.parametrize(("game", "form"), [(Leaver, np.ndarray), (ModernLeaver, tuple)])
+def test_the_short_form_has_the_values_of_a_tuple_of_agents(game, form):
+    def plain():
+        del (env := game()).share_observation_space
+        return env
+
+    assert_same(*(everything(each, workers=0, state=False) for each in (game, plain)))
+    _, batches, given = run(game)
+    assert type(given[0]) is form and batches[1].terminated.tolist() == [[True, False, False]]
+    assert not batches[0].avail_actions.all()
+
+
+def test_the_short_forms_nested_actions_stay_as_they_are():
+    def game():
+        (env := Leaver()).action_space = [spaces.Dict(push=PAIR)] * 3
+        return env
+
+    assert [list(action) for action in run(game, 1)[2][0]] == [["push"]] * 3
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
@@ -326,3 +531,21 @@ def test_sumos_episodes_differ_and_it_draws_only_if_built_to(single_agent):
         assert len(envs.agents) == 2 - single_agent
         assert len({batch.obs[0, 0, 1] for batch in play(envs, 6)}) == 3
         assert envs.render() == [None]
+
+
+@pytest.mark.parametrize("space", [SumoEnvironment.action_space, spaces.Discrete(2)])
+def test_a_wrapper_may_make_one_agent_of_sumos_signals(space):
+    class Central(gymnasium.Wrapper):
+        def __init__(self):
+            super().__init__(SumoEnvironment())
+            self.action_space = space
+
+        def reset(self, seed=None, options=None):
+            return self.env.reset(seed=seed)["a"], {}
+
+        def step(self, action):
+            obs, rewards, dones, info = self.env.step(dict.fromkeys("ab", action))
+            return obs["a"], sum(rewards.values()), False, dones["__all__"], info
+
+    assert field(run(Central)[1], "rewards") == [[0], [1], [2], [1]]
+    assert run(lambda: gymnasium.Wrapper(SumoEnvironment()), 0)[0].agents == ("a", "b")

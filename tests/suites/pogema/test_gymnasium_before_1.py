@@ -77,6 +77,14 @@ def play(env):
     return results
 
 
+def test_recognising_a_wrapped_game_warns_of_nothing():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with vecenv.make("gym:CartPole-v1", workers=0) as envs:
+            envs.reset()
+    assert [str(each.message) for each in caught if "wrappers" in str(each.message)] == []
+
+
 @pytest.mark.parametrize(
     ("factory", "wrapper"),
     [
