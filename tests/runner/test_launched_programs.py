@@ -322,7 +322,7 @@ def test_such_helpers_cost_a_standby_one_game_at_most(script, signum):
         envs.reset()
         for _ in range(40):
             assert not step(envs).faulted.any()
-        assert len(envs.stats.faults) <= 2
+        assert len(envs.stats.faults) <= 2, [fault.cause for fault in envs.stats.faults]
 
 
 def test_so_does_one_long_after_a_neighbour_has_lost_a_program_for_good():

@@ -52,7 +52,8 @@ class Program:
     def __init__(self, pid: int, by_caller: bool, is_descendant: bool) -> None:
         self.pid, self._by_caller, self.is_descendant = pid, by_caller, is_descendant
         self._process = psutil.Process(pid)
-        self.command: tuple[str, ...] = (self._process.name(),)
+        self._name: str = self._process.name()
+        self.command: tuple[str, ...] = (self._name,)
         self.is_new, self.has_served, self.is_outlived, self.is_paused = True, False, False, False
         self._pidfd: int | None = None
         self._code: int | None = None
@@ -65,8 +66,10 @@ class Program:
         self.read_command()
 
     def read_command(self) -> None:
-        """Until it has called `exec`, that is its parent's."""
+        """Until it has called `exec`, that is its parent's. After its end, only a name is left."""
         with contextlib.suppress(psutil.Error):
+            if not self._name.startswith(name := self._process.name()):  # which may be cut short
+                self._name, self.command = name, (name,)
             self.command = tuple(self._process.cmdline()) or self.command
 
     @property

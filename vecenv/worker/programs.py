@@ -152,6 +152,8 @@ class LaunchedPrograms:
         if self._may_be_standby and owner.programs and phase in (Phase.START, Phase.RESET):
             owner.habits.update(each.kind[0] for each in owner.programs if each.is_suspended())
             time.sleep(_SETTLE_S)
+            for program in [each for each in owner.programs if each.is_new]:
+                program.read_command()
         with self._lock:
             has_launched = any(program.is_new for program in owner.programs)
             self._take_stock(owner, phase)
