@@ -69,7 +69,7 @@ def assert_survives(envs, signum, victim=lambda worker: worker):
     """`envs` has four envs in two workers, and episodes of at most ten steps."""
     envs.reset()
     envs.step(envs.sample_actions())
-    worker = psutil.Process(envs.processes()[1].pid)
+    worker = psutil.Process([each.pid for each in envs.processes() if each.kind == "worker"][1])
     children = worker.children()
     kill((pid := victim(worker).pid), signum)
     if signum == signal.SIGSTOP:

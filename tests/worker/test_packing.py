@@ -104,6 +104,7 @@ def slow_copies(monkeypatch):
 def test_real_games_need_no_slow_copy_through_deaths_and_endings(game, slow_copies):
     with vecenv.make(game, 2, workers=0, seed=0, max_episode_steps=60) as envs:
         envs.reset()
+        slow_copies.clear()  # each game's first state is checked against its space
         while envs.stats.summary()["episodes"] < 3:
             envs.step(envs.sample_actions())
     assert slow_copies == []
@@ -117,8 +118,9 @@ def test_an_odd_value_alone_is_copied_slowly(slow_copies):
 
     with vecenv.make(OddState, 3, workers=0) as envs:
         envs.reset()
+        slow_copies.clear()
         assert envs.step([[1, 1]] * 3).state.tolist() == [[0, 1]] * 3
-    assert slow_copies == [range(2)] * 2
+    assert slow_copies == [range(2)]
 
 
 def test_other_mappings_are_read_as_a_plain_loop_would():
