@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import os
 import threading
+import weakref
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
@@ -48,17 +48,14 @@ class Births(Protocol):
 
     def children(self, pid: int) -> list[int]: ...
 
+    def close(self) -> None: ...
+
 
 def births(is_worker: bool) -> Births:
     with contextlib.suppress(OSError):
         if not portable() and os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
             return _ByPid(is_worker)
     return _ByListing()
-
-
-@functools.cache
-def _last_pid_file() -> int:
-    return os.open("/proc/sys/kernel/ns_last_pid", os.O_RDONLY)
 
 
 def _threads(pid: int) -> list[int]:
@@ -92,7 +89,10 @@ class _ByPid:
     """
 
     def __init__(self, is_worker: bool) -> None:
-        self._is_worker, self._file = is_worker, _last_pid_file()
+        self._is_worker = is_worker
+        self._file = os.open("/proc/sys/kernel/ns_last_pid", os.O_RDONLY)
+        self._close = weakref.finalize(self, os.close, self._file)
+        self._close.atexit = False  # a runner may be closed later than that
         self._before = self._latest = os.pread(self._file, 16, 0)
         self._caller = threading.get_native_id()
         self._games_threads: set[int] = set()
@@ -149,6 +149,9 @@ class _ByPid:
     def children(self, pid: int) -> list[int]:
         return [child for thread in _threads(pid) for child in _children_of_thread(pid, thread)]
 
+    def close(self) -> None:
+        self._close()
+
 
 class _ByListing:
     """Compares lists of this process's children, around the calls in which a launch is likely."""
@@ -190,3 +193,6 @@ class _ByListing:
             return [child.pid for child in psutil.Process(pid).children()]
         except psutil.Error:
             return []
+
+    def close(self) -> None:
+        pass

@@ -282,6 +282,7 @@ class LaunchedPrograms:
         if process_id() != self._pid:
             return []
         self.lookout.stop()
+        self._births.close()
         left = self.describe()
         if left:
             from vecenv.supervisor.program import forgotten_pids
