@@ -292,8 +292,9 @@ class WithHelper(Launching):
         return super().reset(seed, options)
 
     def step(self, action):
-        if (len(self.helpers), self.t + 1) == self.bug_at:
+        if self.bug_at:
             until(lambda: "while" in self.script or not alive(self.helpers[-1].pid))
+        if (len(self.helpers), self.t + 1) == self.bug_at:
             bug(self)
         return super().step(action)
 
