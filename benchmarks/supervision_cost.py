@@ -1,15 +1,22 @@
 """Measures what supervision costs in throughput and memory.
 
-    python benchmarks/supervision_cost.py [--pairs 400] [--seconds 0.1]
+    python benchmarks/supervision_cost.py [--rounds 80] [--turns 15] [--seconds 0.03]
 
-Two runners take short turns. One has deadlines, and watches its games' servers, which a supervisor
-or the game itself has launched. The other has no deadlines, and its games disown the same servers.
-The games do next to no work, which is the worst case. Workers run under a keeper in both, since
-that cannot be turned off; it sleeps.
+Runners take short turns. The bare one has no deadlines, and its games disown their servers. The
+games do next to no work, which is the worst case. Workers run under a keeper in all, since that
+cannot be turned off; it sleeps.
+
+Two runners that are alike differ by several percent for as long as they live, and by tens where the
+scheduler may place their servers. So all share one CPU, each round builds them anew, and a second
+bare runner shows what noise is left.
 """
 
 import argparse
+import contextlib
 import json
+import math
+import os
+import random
 import socket
 import statistics
 import subprocess
@@ -18,7 +25,7 @@ import time
 
 import numpy as np
 import psutil
-from audited_game import SERVER, Digest, mix
+from audited_game import SERVER, Digest
 
 import vecenv
 from vecenv.supervisor.env_context import abandon_programs
@@ -47,15 +54,13 @@ class Unwatched(Launching):
         abandon_programs(SystemExit())
 
 
-class InProcess(Digest):
-    def __init__(self):
-        self.episode = 0
-
-    def ask(self, digest, move):
-        return mix(digest, move)
-
-    def close(self):
-        pass
+RUNNERS = {
+    "bare": (Unwatched, NO_DEADLINES),
+    "bare_again": (Unwatched, NO_DEADLINES),
+    "deadlines": (Unwatched, {}),
+    "deadlines_and_launched_programs": (Launching, {}),
+    "deadlines_and_supervised_programs": (Digest, {}),
+}
 
 
 def steps_per_s(envs, seconds):
@@ -77,42 +82,49 @@ def keepers_mb(envs):
     }
 
 
-def compare(watched_game, bare_game, options):
-    size = {"num_envs": options.envs, "workers": options.workers, "seed": 0}
-    with (
-        vecenv.make(watched_game, **size) as watched,
-        vecenv.make(bare_game, **size, **NO_DEADLINES) as bare,
-    ):
-        rates = {watched: [], bare: []}
-        for envs in rates:
+def shuffled(names):
+    return random.sample(list(names), len(names))
+
+
+def one_round(options):
+    """The rate of each runner, as the median of its turns."""
+    with contextlib.ExitStack() as stack:
+        runners, rates = {}, {name: [] for name in RUNNERS}
+        for name in shuffled(RUNNERS):
+            game, settings = RUNNERS[name]
+            envs = vecenv.make(game, num_envs=options.envs, workers=1, seed=0, **settings)
+            runners[name] = stack.enter_context(envs)
             envs.reset()
-            steps_per_s(envs, options.seconds)
-        for pair in range(options.pairs):
-            for envs in (watched, bare) if pair % 2 else (bare, watched):
-                rates[envs].append(steps_per_s(envs, options.seconds))
-        costs = [100 * (1 - a / b) for a, b in zip(rates[watched], rates[bare], strict=True)]
-        low, median, high = (round(cost, 1) for cost in statistics.quantiles(costs))
-        return {
-            "supervised_steps_per_s": round(statistics.median(rates[watched])),
-            "unsupervised_steps_per_s": round(statistics.median(rates[bare])),
-            "cost_percent": {"median": median, "quartiles": [low, high]},
-            "mb_per_supervised_process": keepers_mb(watched),
-        }
+        for _ in range(options.turns):
+            for name in shuffled(runners):
+                rates[name].append(steps_per_s(runners[name], options.seconds))
+    return {name: statistics.median(turns) for name, turns in rates.items()}
+
+
+def cost_percent(rounds, name):
+    costs = [100 * math.log(rates["bare"] / rates[name]) for rates in rounds]
+    mean, error = statistics.mean(costs), statistics.stdev(costs) / len(costs) ** 0.5
+    return {"mean": round(mean, 1), "two_standard_errors": round(2 * error, 1)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--pairs", type=int, default=400)
-    parser.add_argument("--seconds", type=float, default=0.1, help="for each turn")
-    parser.add_argument("--envs", type=int, default=16)
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=80)
+    parser.add_argument("--turns", type=int, default=15, help="for each runner in a round")
+    parser.add_argument("--seconds", type=float, default=0.03, help="for each turn")
+    parser.add_argument("--envs", type=int, default=8)
     options = parser.parse_args()
-    if options.pairs < 2:
-        parser.error("quartiles need at least two pairs")
+    if options.rounds < 2 or options.turns < 1:
+        parser.error("it takes at least two rounds of one turn")
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    rounds = [one_round(options) for _ in range(options.rounds)]
+    with vecenv.make(Digest, num_envs=1, workers=1) as envs:
+        memory = keepers_mb(envs)
     results = {
-        "deadlines": compare(InProcess, InProcess, options),
-        "deadlines_and_launched_programs": compare(Launching, Unwatched, options),
-        "deadlines_and_supervised_programs": compare(Digest, Unwatched, options),
+        "bare_steps_per_s": round(statistics.median(rates["bare"] for rates in rounds)),
+        "cost_percent": {name: cost_percent(rounds, name) for name in RUNNERS if name != "bare"},
+        "mb_per_supervised_process": memory,
     }
     print(json.dumps(results, indent=2))
 
