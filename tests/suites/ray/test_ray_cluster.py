@@ -40,7 +40,11 @@ def test_workers_are_dealt_to_an_actor_on_each_node_and_closed(cluster, tmp_path
         lines = lineage(envs)
         assert [len({line[level] for line in lines}) for level in (1, 3)] == [4, 2]
         assert {line[4] for line in lines} == set(map(raylet, cluster.list_all_nodes()))
-        assert [info.env_ids for info in envs.processes()] == [(0,), (1,), (2,), (3, 4)]
+        listed = envs.processes()
+        workers = [info.env_ids for info in listed if info.kind == "worker"]
+        assert workers == [(0,), (1,), (2,), (3, 4)]
+        games = [(info.env_ids, info.pid) for info in listed if info.kind == "game"]
+        assert games == [((env,), line[0]) for env, line in enumerate(lines)]
     assert all(notes(tmp_path, env) == ["closed"] for env in range(5))
     until(lambda: not any(alive(pid) for line in lines for pid in line[:4]))
 
