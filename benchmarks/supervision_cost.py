@@ -3,8 +3,8 @@
     python benchmarks/supervision_cost.py [--rounds 80] [--turns 15] [--seconds 0.03]
 
 Runners take short turns. The bare one has no deadlines, and its games disown their servers. The
-games do next to no work, which is the worst case. Workers run under a keeper in all, since that
-cannot be turned off; it sleeps.
+games do next to no work. What cannot be turned off is in all of them, and so in no figure: the
+workers' keepers, which sleep, and the search for newly launched programs.
 
 Two runners that are alike differ by several percent for as long as they live, and by tens where the
 scheduler may place their servers. So all share one CPU, each round builds them anew, and a second
