@@ -27,7 +27,8 @@ _MODULES = """
     worker.global_generators
     games.common.agent_dicts games.common.global_state games.gymnasium.steps games.smac.steps
     games.pettingzoo.parallel_steps games.pettingzoo.turns games.xuance.ledger
-    games.mpe.luck games.mpe.maths games.mpe.world games.mpe.scenarios
+    games.built_in.luck games.built_in.instances games.mpe.maths games.mpe.world games.mpe.scenarios
+    games.lbf.orchards games.rware.floors games.rware.traffic
 """
 if sys.platform == "linux":
     _MODULES += "hosts.local.futex"

@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 import vecenv
 from vecenv.adapters import gymnasium, onpolicy
+from vecenv.games.built_in.luck import Luck
 from vecenv.games.mpe import GAMES
-from vecenv.games.mpe.luck import Luck
 
 OTHER_OPTIONS = {
     "simple_adversary": {"N": 4},

@@ -15,6 +15,7 @@ import click
 from vecenv.cli.streams import stdout_reserved
 from vecenv.cli.terminal import echo
 from vecenv.games.registry import names
+from vecenv.games.registry.names import twin_of
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -107,11 +108,9 @@ class Positive(click.ParamType):
 
 
 def mention_twin(game: str, game_kwargs: Mapping[str, Any]) -> None:
-    if game.startswith("pettingzoo:"):
-        from vecenv.games.mpe import twin_of
-
-        if (twin := twin_of(game, game_kwargs)) is not None:
-            echo(f"{twin} is built in, and plays the same episodes far faster.", err=True)
+    if (twin := twin_of(game, game_kwargs)) is not None:
+        ties = ", except for ties if it has more than two robots" * twin.startswith("rware:")
+        echo(f"{twin} is built in, and plays the same episodes far faster{ties}.", err=True)
 
 
 def envs_option(default: int) -> Callable[[_Command], _Command]:

@@ -6,17 +6,27 @@ cdef class Field:
     cdef char* _data
     cdef Py_ssize_t _rows, _items, _row_bytes, _item_bytes, _row_size, _width
     cdef int _type
-    cdef bint _holds_longs
+    cdef bint _holds_floats, _holds_doubles, _holds_longs
 
     cdef inline unsigned char* bytes_at(self, Py_ssize_t row) except NULL:
         if <size_t>row >= <size_t>self._rows:
             raise IndexError("no such row")
         return <unsigned char*>self._data + row * self._row_bytes
 
-    cdef float* floats_at(self, Py_ssize_t row) except NULL
-    cdef double* doubles_at(self, Py_ssize_t row) except NULL
-    cdef long long* longs_at(self, Py_ssize_t row) except NULL
-    cdef char* _typed(self, Py_ssize_t row, int kind) except NULL
+    cdef inline unsigned char* _typed(self, Py_ssize_t row, bint fits) except NULL:
+        if not fits:
+            raise TypeError("the field has another dtype")
+        return self.bytes_at(row)
+
+    cdef inline float* floats_at(self, Py_ssize_t row) except NULL:
+        return <float*>self._typed(row, self._holds_floats)
+
+    cdef inline double* doubles_at(self, Py_ssize_t row) except NULL:
+        return <double*>self._typed(row, self._holds_doubles)
+
+    cdef inline long long* longs_at(self, Py_ssize_t row) except NULL:
+        return <long long*>self._typed(row, self._holds_longs)
+
     cdef char* _item_at(self, Py_ssize_t row, Py_ssize_t item) except NULL
     cdef object _copy(self, char* data, int axis, Py_ssize_t size)
     cdef long long _integer(self, Py_ssize_t row, Py_ssize_t place) except? -1

@@ -283,6 +283,8 @@ cdef class Field:
         self.array = array
         self._data = cnp.PyArray_BYTES(array)
         self._type = type_of(array)
+        self._holds_floats = self._type == cnp.NPY_FLOAT32
+        self._holds_doubles = self._type == cnp.NPY_FLOAT64
         self._holds_longs = self._type == cnp.NPY_INT64
         self._width = self._item_bytes = cnp.PyArray_ITEMSIZE(array)
         for axis in range(2, ndim):
@@ -294,20 +296,6 @@ cdef class Field:
 
     def __reduce__(self):
         return Field, (self.array,)
-
-    cdef char* _typed(self, Py_ssize_t row, int kind) except NULL:
-        if self._type != kind:
-            raise TypeError("the field has another dtype")
-        return <char*>self.bytes_at(row)
-
-    cdef float* floats_at(self, Py_ssize_t row) except NULL:
-        return <float*>self._typed(row, cnp.NPY_FLOAT32)
-
-    cdef double* doubles_at(self, Py_ssize_t row) except NULL:
-        return <double*>self._typed(row, cnp.NPY_FLOAT64)
-
-    cdef long long* longs_at(self, Py_ssize_t row) except NULL:
-        return <long long*>self._typed(row, cnp.NPY_INT64)
 
     cdef char* _item_at(self, Py_ssize_t row, Py_ssize_t item) except NULL:
         if <size_t>item >= <size_t>self._items:

@@ -30,11 +30,12 @@ class GameRequests:
     def __init__(self, games: GameStore, monitor: GameMonitor) -> None:
         self.owed = games.owed
         self._games, self._monitor = games, monitor
-        self._streams = Streams()
+        self._streams = Streams(games.rows)
+        self.reseed_streams = self._streams.reseed
         self._options: dict[int, Callable[[], Any]] = {}
 
     def choose_options(self, rows: np.ndarray, options: Sequence[Any]) -> None:
-        if self._options or any(each is not None for each in options):
+        if self._options or options.count(None) < len(options):
             for row, chosen in zip(rows.tolist(), options, strict=True):
                 self._choose_options(row, chosen)
 
@@ -49,11 +50,6 @@ class GameRequests:
         if not self._options:
             return [None] * len(rows)
         return [copy and copy() for copy in map(self._options.get, rows.tolist())]
-
-    def reseed_streams(self, rows: list[int], seeds: list[int | None]) -> None:
-        for row, seed in zip(rows, seeds, strict=True):
-            if seed is not None:
-                self._streams.by_env[row].reseed(seed)
 
     def start(self, command: Start) -> None:
         games, reply, rows = self._games, self._monitor.reply, command.rows.tolist()

@@ -218,11 +218,13 @@ class Stepper:
             self._infos.keep(reply.reset_infos, rows, infos)
 
     def _note_seeds(self, rows: list[int], seeds: list[int | None]) -> None:
-        has_journal = bool(self._settings.journal)
+        has_journal, given = bool(self._settings.journal), {}
         for row, seed in zip(rows, seeds, strict=True):
             if has_journal or self.games.by_row[row].spec.seed_every_reset:
                 self._seeds[row] = seed
-        self._requests.reseed_streams(rows, seeds)
+            if seed is not None:
+                given[row] = seed
+        self._requests.reseed_streams(given)
 
 
 def _entries(entries: list[Any], rows: np.ndarray, chosen: np.ndarray) -> list[Any]:

@@ -7,7 +7,6 @@ replay it.
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import copy
 import gc
@@ -218,8 +217,8 @@ def _reseed(generator: Any, seed: int) -> None:
 class EnvStreams:
     """The generators that one game has been given, by the route that they took."""
 
-    def __init__(self, seed: int | None = None) -> None:
-        self._seed, self._gifts = seed, 0
+    def __init__(self, env: int, streams: Streams) -> None:
+        self._env, self._seeds, self._holders, self._gifts = env, streams.seeds, streams.holders, 0
         self._given: dict[str, list[tuple[Any, str]]] = {}
 
     def give(self, route: str, template: Template) -> Any:
@@ -227,6 +226,7 @@ class EnvStreams:
         if not template.generators:
             return template.value
         self._gifts += 1
+        self._holders.add(self._env)
         try:
             own = [(_sibling(g, self._derive(route, key)), key) for g, key in template.generators]
             value = template.with_generators([generator for generator, _ in own])
@@ -235,14 +235,14 @@ class EnvStreams:
         self._given[route] = own
         return value
 
-    def reseed(self, seed: int) -> None:
-        self._seed, self._gifts = seed, 0
+    def reseed(self) -> None:
+        self._gifts = 0
         for route, given in self._given.items():
             for generator, digest in given:
                 _reseed(generator, self._derive(route, digest))
 
     def _derive(self, route: str, digest: str) -> int:
-        return _seed_from(f"{digest} {route} {self._seed} {self._gifts}")
+        return _seed_from(f"{digest} {route} {self._seeds.get(self._env)} {self._gifts}")
 
 
 def _seed_from(key: str) -> int:
@@ -255,16 +255,29 @@ def _route(name: str) -> str:
 
 
 class Streams:
-    """Those of one stepper's envs, for which it rewrites the commands."""
+    """Those of one stepper's envs, for which it rewrites the commands.
 
-    def __init__(self) -> None:
-        self.by_env: dict[int, EnvStreams] = collections.defaultdict(EnvStreams)
+    Attributes:
+        seeds: Each env's latest.
+        holders: The envs that have been given a generator. Most often there are none.
+    """
+
+    def __init__(self, envs: range) -> None:
+        self.seeds: dict[int, int] = {}
+        self.holders: set[int] = set()
+        self.by_env = {env: EnvStreams(env, self) for env in envs}
+
+    def reseed(self, seeds: dict[int, int]) -> None:
+        self.seeds |= seeds
+        for env in self.holders.intersection(seeds):
+            self.by_env[env].reseed()
 
     @contextlib.contextmanager
     def starting(self, command: Start) -> Iterator[Start]:
         attributes: list[Mapping[str, Any]] = []
         for env, seed, given in zip(command.rows.tolist(), *command[1:3], strict=True):
-            self.by_env[env] = own = EnvStreams(seed)
+            self.by_env[env] = own = EnvStreams(env, self)
+            self.seeds[env] = seed
             attributes.append({k: own.give(_route(k), Template(v)) for k, v in given.items()})
         token = _building.set(self.by_env)
         try:

@@ -11,6 +11,7 @@ import numpy as np
 
 from vecenv.arguments import require_int
 from vecenv.errors import ConfigError
+from vecenv.games.built_in.game import read_options
 from vecenv.games.common.naming import Factory, suggest
 from vecenv.games.mpe import scenarios
 from vecenv.games.mpe.game import ParticleGame
@@ -54,24 +55,9 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     entry = GAMES[stem]
     if game_id not in (stem, f"{stem}_v{entry.version}"):
         raise ConfigError(f"mpe:{stem} is version {entry.version}; try pettingzoo:{game_id}")
-    defaults = {**entry.options, **_COMMON}
-    if unknown := [key for key in kwargs if key not in defaults]:
-        raise ConfigError(
-            f"mpe:{stem} has no option {unknown[0]!r}; it has {', '.join(defaults)}. "
-            f"For mpe2's other options, use pettingzoo:{stem}"
-        )
-    options = [_checked(key, kwargs.get(key, default)) for key, default in defaults.items()]
-    return functools.partial(_build, stem, *options)
-
-
-def twin_of(name: str, kwargs: Mapping[str, Any]) -> str | None:
-    """The `mpe:` name that plays what this `pettingzoo:` name does with these options, if any."""
-    game_id = name.removeprefix("pettingzoo:")
-    try:
-        resolve(game_id, kwargs)
-    except ConfigError:
-        return None
-    return f"mpe:{game_id}"
+    options = {key: (default, _checked) for key, default in {**entry.options, **_COMMON}.items()}
+    values = read_options(f"mpe:{stem}", f"pettingzoo:{stem}", options, kwargs)
+    return functools.partial(_build, stem, *values.values())
 
 
 def _checked(key: str, value: Any) -> Any:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.games.built_in.game import BuiltInGame
 from vecenv.games.common.drawing import Sketch
 from vecenv.games.mpe.world import Body, World, Worlds
-from vecenv.spec.game import BatchArrays, BatchedGame, GameSpec
+from vecenv.spec.game import BatchArrays, GameSpec
 
 _PICTURE_SIDE = 400
 
 
-class ParticleGame(BatchedGame):
-    """Each row has a generator of its own, so its episodes depend on its seed alone."""
-
+class ParticleGame(BuiltInGame):
     _live_settings = ("max_cycles",)
+    _instances: Worlds
 
     def __init__(self, name: str, world: World, max_cycles: int, continuous: bool) -> None:
         self.max_cycles = max_cycles
@@ -43,23 +41,19 @@ class ParticleGame(BatchedGame):
         return spaces.Discrete(self._world.choices(agent))
 
     def attach(self, out: BatchArrays) -> None:
-        self._worlds = Worlds(self._world, out)
-
-    def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
-        """mpe2 ignores options too."""
-        self._worlds.reset(rows.tolist(), list(seeds))
+        self._instances = Worlds(self._world, self._continuous, out)
 
     def step(self, rows: np.ndarray, actions: Any) -> None:
         arrays = list(actions.values()) if isinstance(actions, dict) else [actions]
         if self._continuous:
             arrays = [array.clip(0, 1) for array in arrays]
-        self._worlds.step(rows, arrays, min(self.max_cycles, sys.maxsize))
+        self._play(rows, arrays, self.max_cycles)
 
     def render(self, row: int) -> np.ndarray:
         """From above, zoomed out as far as it takes to show all. Goals have a ring."""
         world, half = self._world, _PICTURE_SIDE / 2
-        self._worlds.select(row)
-        places = self._worlds.rows.array[row, world.places_at : world.speeds_at].reshape(-1, 2)
+        self._instances.select(row)
+        places = self._instances.rows.array[row, world.places_at : world.speeds_at].reshape(-1, 2)
         scale = half / (max(1.0, np.abs(places).max()) + 0.2)
         centres = [(half + scale * x, half - scale * y) for x, y in places.tolist()]
         sketch = Sketch(_PICTURE_SIDE, _PICTURE_SIDE, (250, 250, 250))

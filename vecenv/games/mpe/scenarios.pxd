@@ -1,5 +1,5 @@
 cimport cython
-from vecenv.games.mpe.luck cimport Luck
+from vecenv.games.built_in.luck cimport Luck
 from vecenv.games.mpe.maths cimport exp
 from vecenv.games.mpe.world cimport World
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from vecenv.games.mpe.luck import Luck
+from vecenv.games.built_in.luck import Luck
 from vecenv.games.mpe.maths import exp
 from vecenv.games.mpe.world import ONE, ZERO, Body, Term, World
 

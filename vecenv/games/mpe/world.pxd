@@ -1,6 +1,7 @@
 cimport cython
 from vecenv.table.field cimport Field
-from vecenv.games.mpe.luck cimport Luck
+from vecenv.games.built_in.instances cimport Instances
+from vecenv.games.built_in.luck cimport Luck
 from vecenv.games.mpe.maths cimport exp, log1p, sqrt
 
 cdef int _MOVES
@@ -28,7 +29,7 @@ cdef class World:
     @cython.final
     cdef inline double distance(self, Py_ssize_t a, Py_ssize_t b) noexcept
     @cython.final
-    cdef bint touch(self, Py_ssize_t a, Py_ssize_t b) noexcept
+    cdef inline bint touch(self, Py_ssize_t a, Py_ssize_t b) noexcept
     @cython.final
     cdef double nearest(self, Py_ssize_t body, Py_ssize_t first, Py_ssize_t stop) noexcept
     @cython.final
@@ -45,22 +46,21 @@ cdef class World:
 @cython.final
 cdef class _Group:
     cdef Py_ssize_t size, obs_width, action_width
-    cdef Field obs, actions, _table
+    cdef Field obs, _table
     cdef long long* indices
     cdef long long* state_at
 
-@cython.final
-cdef class Worlds:
+cdef class Worlds(Instances):
     cdef readonly World world
     cdef readonly Field rows
-    cdef Field _terms, _state, _rewards, _truncated, _steps, _placed, _spreads
+    cdef Field _terms, _state, _placed, _spreads
     cdef Py_ssize_t _state_width
     cdef bint _obs_is_state
     cdef list[_Group] _groups
-    cdef list[Luck] _luck
     cpdef select(self, Py_ssize_t row)
-    @cython.locals(row=Py_ssize_t, draw=Py_ssize_t, luck=Luck)
-    cpdef reset(self, list rows, list seeds)
-    @cython.locals(chosen=Field)
+    @cython.locals(draw=Py_ssize_t)
+    cdef int begin(self, Py_ssize_t row, Luck luck, bint is_fresh) except -1
     cpdef step(self, rows, list actions, long long limit)
+    cdef int play(self, Py_ssize_t row, Py_ssize_t position, bint at_limit) except -1
+    @cython.final
     cdef _observe(self, Py_ssize_t row)

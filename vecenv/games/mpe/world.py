@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecenv.games.mpe.luck import Luck
+from vecenv.games.built_in.instances import Instances
+from vecenv.games.built_in.luck import Luck
 from vecenv.games.mpe.maths import exp, log1p, sqrt
 from vecenv.table.field import Field
 
@@ -190,87 +191,75 @@ class World:
 
 
 class _Group:
-    """Agents with equal spaces: their observations, and for one step their actions."""
+    """Agents with equal spaces: their observations, and the length of a continuous action."""
 
-    def __init__(self, indices: Sequence[int], obs: np.ndarray, state_at: Sequence[int]) -> None:
+    def __init__(
+        self, indices: Sequence[int], obs: np.ndarray, state_at: Sequence[int], action_width: int
+    ) -> None:
         self.size, self.obs_width = obs.shape[1:]
         self.obs = Field(obs)
         self._table = Field(np.array([indices, [state_at[agent] for agent in indices]], np.int64))
         self.indices, self.state_at = self._table.longs_at(0), self._table.longs_at(1)
-        self.actions: Any = None
-        self.action_width = 0
+        self.action_width = action_width
 
 
-class Worlds:
-    """Plays some rows of one scenario, and writes to a batched game's arrays, `out`."""
+class Worlds(Instances):
+    """The rows of one scenario. Continuous actions must be float32, and within [0, 1]."""
 
-    def __init__(self, world: World, out: Any) -> None:
-        count = len(out.rewards)
+    def __init__(self, world: World, continuous: bool, out: Any) -> None:
+        Instances.__init__(self, out)
         self.world = world
-        self.rows = Field(np.zeros((count, world.width)))
+        self.rows = Field(np.zeros((len(out.rewards), world.width)))
         self.rows.array[:, ONE] = 1
         terms = [world.terms(agent) for agent in range(world.agents)]
         self._terms = Field(np.array([[term for own in terms for term in own]], np.int64))
         self._state, self._state_width = Field(out.state), out.state.shape[1]
         starts = np.cumsum([0, *map(len, terms)]).tolist()
-        self._groups = [_Group(g.indices, g.obs, starts) for g in out.groups.values()]
+        self._groups = [
+            _Group(group.indices, group.obs, starts, world.shares(group.indices[0]) * continuous)
+            for group in out.groups.values()
+        ]
         self._obs_is_state = len(self._groups) == 1
-        self._rewards, self._truncated = Field(out.rewards), Field(out.truncated)
-        self._steps = Field(np.zeros((1, count), np.int64))
         self._placed = Field(np.array([world.placed], np.int64))
         self._spreads = Field(np.array([[world.bodies[body].spread for body in world.placed]]))
-        self._luck = [Luck() for _ in range(count)]
 
     def select(self, row: int) -> None:
         self.world.row = self.rows.doubles_at(row)
 
-    def reset(self, rows: list[int], seeds: list[int | None]) -> None:
+    def begin(self, row: int, luck: Luck, is_fresh: bool) -> None:
         world, placed, spreads = self.world, self._placed.longs_at(0), self._spreads.doubles_at(0)
-        for position in range(len(rows)):
-            row, seed = rows[position], seeds[position]
-            luck = self._luck[row]
-            if seed is not None or not luck.is_seeded:
-                luck.seed(seed)
-            self.select(row)
-            self._steps.longs_at(0)[row] = 0
-            for place in range(world.speeds_at, world.width):
-                world.row[place] = 0
-            world.choose_goals(luck)
-            for draw in range(2 * len(world.placed)):
-                spread, body = spreads[draw // 2], placed[draw // 2]
-                world.row[world.places_at + 2 * body + draw % 2] = (
-                    -spread + 2 * spread * luck.uniform()
-                )
-            self._observe(row)
+        world.row = self.rows.doubles_at(row)
+        for place in range(world.speeds_at, world.width):
+            world.row[place] = 0
+        world.choose_goals(luck)
+        for draw in range(2 * len(world.placed)):
+            spread, body = spreads[draw // 2], placed[draw // 2]
+            world.row[world.places_at + 2 * body + draw % 2] = -spread + 2 * spread * luck.uniform()
+        self._observe(row)
 
     def step(self, rows: np.ndarray, actions: list[np.ndarray], limit: int) -> None:
-        """`actions` has an array for each group: int64, or float32 within [0, 1]."""
-        world, chosen, steps = self.world, Field(rows), self._steps.longs_at(0)
         for place in range(len(self._groups)):
             group = self._groups[place]
-            group.actions = Field(actions[place])
-            group.action_width = actions[place].shape[2] if actions[place].ndim > 2 else 0
-            fits = actions[place].shape[:2] == (len(rows), group.size)
-            if not fits or group.action_width not in (0, world.shares(group.indices[0])):
+            if actions[place].size != len(rows) * group.size * max(group.action_width, 1):
                 raise ValueError("the actions have the wrong shape")
-        for position in range(len(rows)):
-            row = chosen.integer(position, 0)
-            self.select(row)
-            for group in self._groups:
-                for member in range(group.size):
-                    agent = group.indices[member]
-                    if group.action_width:
-                        shares = group.actions.floats_at(position)
-                        world._steer(agent, shares, member * group.action_width)
-                    else:
-                        world._choose(agent, group.actions.integer(position, member))
-            world._collide()
-            world._move()
-            self._observe(row)
-            world.score(self._rewards.doubles_at(row))
-            steps[row] += 1
-            if steps[row] >= limit:
-                self._truncated.fill(row, True)
+        Instances.step(self, rows, actions, limit)
+
+    def play(self, row: int, position: int, at_limit: bool) -> None:
+        world = self.world
+        world.row = self.rows.doubles_at(row)
+        for place in range(len(self._groups)):
+            group, actions = self._groups[place], self.actions[place]
+            for member in range(group.size):
+                agent = group.indices[member]
+                if group.action_width:
+                    world._steer(agent, actions.floats_at(position), member * group.action_width)
+                else:
+                    world._choose(agent, actions.integer(position, member))
+        world._collide()
+        world._move()
+        self._observe(row)
+        world.score(self.rewards.doubles_at(row))
+        self.flag(row, False, at_limit)
 
     def _observe(self, row: int) -> None:
         """The state is all observations end to end."""

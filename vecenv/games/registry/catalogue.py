@@ -9,7 +9,7 @@ from typing import NamedTuple
 import gymnasium
 
 from vecenv.errors import ConfigError, MissingPackageError, pip_install
-from vecenv.games import mpe
+from vecenv.games import lbf, mpe, rware
 from vecenv.games.pettingzoo.names import installed_games
 from vecenv.games.registry import names
 from vecenv.games.smac.options import SMACLITE_LIMITS
@@ -73,6 +73,8 @@ def sources() -> list[Source]:
     return [
         Source("mock", "built in, for smoke tests", list(names.MOCKS), []),
         Source("mpe", "the particle games, built in", list(mpe.GAMES), []),
+        Source("lbf", "level-based foraging, built in, by lbforaging's ids", list(lbf.GAMES), []),
+        Source("rware", "the robot warehouse, built in, by rware's ids", list(rware.GAMES), []),
         _pettingzoo(),
         _gym(),
         *[_family(name, about, games) for name, (about, games) in _FAMILIES.items()],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import functools
 import importlib
@@ -22,6 +23,8 @@ _SOURCES = {
     "mock": "vecenv.games.registry.names:_resolve_mock",
     "python": "vecenv.games.registry.names:_resolve_python",
     "mpe": "vecenv.games.mpe:resolve",
+    "lbf": "vecenv.games.lbf:resolve",
+    "rware": "vecenv.games.rware:resolve",
     "pettingzoo": "vecenv.games.pettingzoo.names:resolve",
     "gym": "vecenv.games.gymnasium.names:resolve",
     "vmas": "vecenv.games.vmas:resolve",
@@ -43,6 +46,12 @@ _SERVER_MOCKS = {
     "malmo": "vecenv.games.malmo:resolve_mock",
 }
 MOCKS = (*_IN_PROCESS_MOCKS, *_SERVER_MOCKS)
+# The built-in sources, and how the names of their originals may begin.
+_ORIGINALS = {
+    "mpe": ("pettingzoo",),
+    "lbf": ("gym", "gym:lbforaging"),
+    "rware": ("gym", "gym:rware"),
+}
 
 
 def factory_for(game: Any, kwargs: Mapping[str, Any]) -> Factory:
@@ -74,6 +83,17 @@ def resolve(name: str, kwargs: Mapping[str, Any]) -> Factory:
     if kwargs and type(factory) is functools.partial:
         return WithOptions(factory.func, *factory.args, **factory.keywords)
     return factory
+
+
+def twin_of(name: str, kwargs: Mapping[str, Any]) -> str | None:
+    """The name of the built-in game that plays what this one does with these options, if any."""
+    start, _, game_id = name.rpartition(":")
+    for source, starts in _ORIGINALS.items():
+        if start in starts:
+            with contextlib.suppress(ConfigError):
+                resolve(twin := f"{source}:{game_id}", kwargs)
+                return twin
+    return None
 
 
 def plugin_sources() -> dict[str, Any]:

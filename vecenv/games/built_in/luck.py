@@ -1,20 +1,20 @@
 # cython: cdivision=True
-"""The numbers that `np.random.default_rng(seed)` gives a world in mpe2.
+"""The numbers that `np.random.default_rng(seed)` gives an instance of the original game.
 
 Making one of numpy's generators takes as long as dozens of steps, and with a journal every episode
-has a seed. So these are its algorithms: `SeedSequence`, PCG64 and Lemire's bounded integers.
+has a seed. So these are its algorithms: PCG64, Lemire's bounded integers and Floyd's sampling.
 The masks do in Python what overflow does in C.
 """
 
 from __future__ import annotations
 
 import secrets
+from typing import Any
+
+from vecenv.spec.seeding import SeedPool
 
 _32_BITS, _64_BITS = 2**32 - 1, 2**64 - 1
 _FACTOR_HIGH, _FACTOR_LOW = 0x2360ED051FC65DA4, 0x4385DF649FCCF645
-_POOL_START, _POOL_FACTOR = 0x43B0D7E5, 0x931E8875
-_STATE_START, _STATE_FACTOR = 0x8B51F9DD, 0x58F38DED
-_MIX_OWN, _MIX_OTHER = 0xCA01F9DD, 0x4973F715
 
 
 class Luck:
@@ -23,7 +23,6 @@ class Luck:
     def __init__(self) -> None:
         self.is_seeded = self._has_spare = False
         self._spare = 0
-        self._pool = [0, 0, 0, 0]
 
     def uniform(self) -> float:
         """As `Generator.random()`."""
@@ -34,9 +33,44 @@ class Luck:
         if count == 1:
             return 0
         scaled = self._next_32() * count
-        while scaled & _32_BITS < (_32_BITS - count + 1) % count:
+        # The first comparison follows from the second, and nearly always spares its division.
+        while scaled & _32_BITS < count and scaled & _32_BITS < (_32_BITS - count + 1) % count:
             scaled = self._next_32() * count
         return scaled >> 32
+
+    def permutation(self, count: int, out: Any) -> None:
+        """As `Generator.permutation(count)`, which masks its draws where `below` scales them."""
+        mask = 0
+        for place in range(count):
+            out[place] = place
+            mask |= place
+        for place in range(count - 1, 0, -1):
+            if place <= mask >> 1:
+                mask >>= 1
+            while (other := self._next_32() & mask) > place:
+                pass
+            out[place], out[other] = out[other], out[place]
+
+    def sample(self, among: int, count: int, out: Any, marks: Any) -> None:
+        """As `Generator.choice(among, count, replace=False)`, among at most 10,000.
+
+        `marks` has room for a flag for each, and is all false before and after.
+        """
+        for place in range(count):
+            drawn = self.below(among - count + place + 1)
+            out[place] = among - count + place if marks[drawn] else drawn
+            marks[out[place]] = True
+        for place in range(count - 1, -1, -1):
+            other = self.below(place + 1)
+            out[place], out[other] = out[other], out[place]
+            marks[out[place]] = False
+
+    def aside(self, key: int) -> int:
+        """64 bits that depend on `key` and on where the stream stands, which does not move."""
+        mixed = self._low + key * _FACTOR_LOW & _64_BITS
+        for _ in range(2):
+            mixed = (mixed ^ mixed >> 32) * _FACTOR_LOW & _64_BITS
+        return mixed
 
     def _next_32(self) -> int:
         """Each half of a draw in turn."""
@@ -65,40 +99,20 @@ class Luck:
         seed = secrets.randbits(128) if seed is None else int(seed)
         if seed < 0:
             raise ValueError(f"a seed must be an int from 0 up, not {seed}")
-        self._key, self._key_factor = _POOL_START, _POOL_FACTOR
-        for place in range(4):
-            self._pool[place] = self._hash(seed & 0xFFFFFFFF)
-            seed >>= 32
-        for source in range(4):
-            for place in range(4):
-                if place != source:
-                    self._mix(place, self._pool[source])
-        while seed:
-            for place in range(4):
-                self._mix(place, seed & 0xFFFFFFFF)
-            seed >>= 32
-        self._key, self._key_factor = _STATE_START, _STATE_FACTOR
-        high, low = self._from_pool(0), self._from_pool(2)
-        step_high, step_low = self._from_pool(0), self._from_pool(2)
+        pool = SeedPool()
+        pool.fill(seed)
+        high, low = _two_words(pool), _two_words(pool)
+        step_high, step_low = _two_words(pool), _two_words(pool)
         self._step_high = (step_high << 1 | step_low >> 63) & _64_BITS
         self._step_low = (step_low << 1 | 1) & _64_BITS
         self._set_incremented(high, low)
         self._advance()
         self.is_seeded, self._has_spare = True, False
 
-    def _hash(self, word: int) -> int:
-        word ^= self._key
-        self._key = self._key * self._key_factor & _32_BITS
-        word = word * self._key & _32_BITS
-        return word ^ word >> 16
 
-    def _mix(self, place: int, word: int) -> None:
-        word = _MIX_OWN * self._pool[place] - _MIX_OTHER * self._hash(word) & _32_BITS
-        self._pool[place] = word ^ word >> 16
-
-    def _from_pool(self, place: int) -> int:
-        low = self._hash(self._pool[place])
-        return low | self._hash(self._pool[place + 1]) << 32
+def _two_words(pool: SeedPool) -> int:
+    low = pool.next_word()
+    return low | pool.next_word() << 32
 
 
 def _overflow(a: int, b: int) -> int:
