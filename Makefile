@@ -4,7 +4,7 @@ SOURCES := vecenv pytest_vecenv.py setup.py docs/conf.py servers tests benchmark
 CORE := $(wildcard $(patsubst %.pxd,%.p*,$(shell find vecenv -name '*.pxd')))
 # These run again uncompiled, and under the sanitizers.
 CORE_TESTS := tests/table tests/worker tests/test_rollout.py tests/hosts/test_conformance.py \
-	$(patsubst %,tests/games/test_%.py,interfaces mock_games mpe) tests/adapters/test_xuance_envs.py \
+	$(patsubst %,tests/games/test_%.py,interfaces mock_games built_in mpe lbf rware) tests/adapters/test_xuance_envs.py \
 	$(patsubst %,tests/runner/test_%.py,properties bad_input owned_arrays recorded_values)
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/pip install -q -c constraints.txt -e
 

@@ -4,12 +4,9 @@ from importlib import metadata
 
 import numpy as np
 import pytest
-from conformance import assert_same, contents
 from gymnasium import spaces
 
 import vecenv
-from vecenv.adapters import gymnasium, onpolicy
-from vecenv.games.built_in.luck import Luck
 from vecenv.games.mpe import GAMES
 
 OTHER_OPTIONS = {
@@ -99,50 +96,11 @@ def test_continuous_actions_are_clipped_and_silence_is_free(name):
     assert_as_mpe2(name, {"continuous_actions": True}, 30, choose=wild)
 
 
-@pytest.mark.parametrize("autoreset", ["same_step", "next_step", "disabled"])
-def test_values_depend_on_neither_workers_nor_the_order_of_steps(autoreset):
-    def played(workers, order):
-        settings = {"seed": 1, "autoreset": autoreset, "game_kwargs": {"max_cycles": 3}}
-        seen = {env: [] for env in range(5)}
-        with vecenv.make("mpe:simple_tag", 5, workers=workers, pad=True, **settings) as envs:
-            envs.reset()
-            for step in range(9):
-                for ids in order:
-                    envs.send((np.add.outer(ids, range(4)) + step) % 5, ids)
-                    batch = envs.recv(env_ids=ids)
-                    for row, env in enumerate(ids):
-                        seen[env].append([batch.obs[row], batch.final_obs[row], batch.rewards[row]])
-                    if autoreset == "disabled":
-                        envs.reset(env_ids=batch.env_ids[batch.done])
-        return seen
-
-    assert_same(played(2, [[4, 1], [0], [3, 2]]), played(0, [[0, 1, 2, 3, 4]]))
-
-
 def test_it_has_a_picture_before_a_reset_and_takes_any_limit():
     with vecenv.make("mpe:simple", workers=0, game_kwargs={"max_cycles": 10**19}) as envs:
         assert envs.render()[0].shape == (400, 400, 3)
         envs.reset()
         assert not envs.step(envs.sample_actions()).done[0]
-
-
-def test_luck_draws_what_numpy_draws():
-    luck, chooser = Luck(), np.random.default_rng(0)
-    edges = [2**bits - less for bits in (0, 31, 32, 64, 96, 128, 160, 300) for less in (0, 1)]
-    for seed in [*edges, *chooser.integers(2**31, size=30)]:
-        luck.seed(seed)
-        theirs = np.random.default_rng(seed)
-        # 0 stands for a float. Half of the draws below 2**31 + 1 are rejected.
-        for count in chooser.choice([0, 0, 1, 2, 3, 2**31 + 1, 2**32 - 1], 41).tolist():
-            ours = luck.below(count) if count else luck.uniform()
-            assert ours == (theirs.integers(count) if count else theirs.random())
-
-
-def test_a_seed_starts_the_stream_again():
-    with vecenv.make("mpe:simple_adversary", 2, workers=0) as envs:
-        first, second = contents(envs.reset(seed=3)), envs.reset()
-        assert_same(contents(envs.reset(seed=3)), first)
-        assert not np.array_equal(envs.observe().state, second.state)
 
 
 @pytest.mark.parametrize("name", GAMES)
@@ -179,17 +137,5 @@ def test_xuances_classes_play_it_as_they_play_mpe2():
             envs.reset()
             steps = [envs.step([dict.fromkeys(envs.agents, t % 3)] * 2) for t in range(30)]
         return [(obs, rewards, *flags) for obs, rewards, *flags, _ in steps]
-
-    np.testing.assert_equal(played("mpe"), played("pettingzoo"))
-
-
-@pytest.mark.parametrize("adapter", [gymnasium, onpolicy])
-def test_adapters_play_it_as_they_play_mpe2(adapter):
-    def played(source):
-        with vecenv.make(f"{source}:simple_spread", 2, workers=0, seed=3) as envs:
-            view = adapter.wrap(envs)
-            view.reset()
-            shape = (2, 3, 1) if adapter is onpolicy else view.action_space.shape
-            return [view.step(np.full(shape, t % 5))[:4] for t in range(30)]
 
     np.testing.assert_equal(played("mpe"), played("pettingzoo"))

@@ -52,9 +52,10 @@ cdef class Tag(World):
 
 cdef class WorldComm(World):
     cdef Py_ssize_t _hunters, _forests, _first_food, _first_forest, _sight_at
-    @cython.locals(sees=bint)
+    @cython.locals(sees=bint, inside=int)
     cdef take_notes(self)
-    @cython.locals(in_the_open=bint)
-    cdef bint _in_sight(self, Py_ssize_t agent, Py_ssize_t other) noexcept
+    @cython.locals(together=bint, hidden=bint, first=bint, second=bint)
+    @cython.final
+    cdef inline bint _in_sight(self, Py_ssize_t agent, Py_ssize_t other) noexcept
     @cython.locals(catches=Py_ssize_t)
     cdef score(self, double* rewards)

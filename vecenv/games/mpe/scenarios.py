@@ -366,22 +366,22 @@ class WorldComm(World):
         for agent in range(self.agents):
             for forest in range(self._forests):
                 inside = self.touch(agent, self._first_forest + forest)
-                self.row[self.notes_at + agent * self._forests + forest] = 1 if inside else -1
+                self.row[self.notes_at + agent * self._forests + forest] = 2 * inside - 1
         for agent in range(self.agents):
-            for other in range(self.agents):
-                sees = agent == 0 or self._in_sight(agent, other)
+            for other in range(agent):
+                sees = self._in_sight(agent, other)
                 self.row[self._sight_at + agent * self.agents + other] = sees
+                self.row[self._sight_at + other * self.agents + agent] = sees | (other == 0)
 
     def _in_sight(self, agent: int, other: int) -> bool:
-        """They share a forest, or are both in the open."""
-        in_the_open = True
+        """They share a forest, or are both in the open. Branches here would be mispredicted."""
+        together, hidden = False, False
         for forest in range(self._forests):
             first = self.row[self.notes_at + agent * self._forests + forest] > 0
             second = self.row[self.notes_at + other * self._forests + forest] > 0
-            if first and second:
-                return True
-            in_the_open = in_the_open and not (first or second)
-        return in_the_open
+            together |= first & second
+            hidden |= first | second
+        return together | (not hidden)
 
     def score(self, rewards: Any) -> None:
         catches, food, forests = 0, self._first_food, self._first_forest

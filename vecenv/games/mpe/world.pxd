@@ -38,7 +38,7 @@ cdef class World:
     @cython.final
     cdef _steer(self, Py_ssize_t agent, float* action, Py_ssize_t at)
     @cython.final
-    cdef _collide(self)
+    cdef int _collide(self) except -1
     @cython.final
     @cython.locals(length=double)
     cdef void _move(self) noexcept
@@ -54,7 +54,7 @@ cdef class Worlds(Instances):
     cdef readonly World world
     cdef readonly Field rows
     cdef Field _terms, _state, _placed, _spreads
-    cdef Py_ssize_t _state_width
+    cdef Py_ssize_t _pair_count, _term_count
     cdef bint _obs_is_state
     cdef list[_Group] _groups
     cpdef select(self, Py_ssize_t row)

@@ -18,7 +18,7 @@ from vecenv.games.mpe.maths import exp, log1p, sqrt
 from vecenv.table.field import Field
 
 _MOVES = 5  # stay, left, right, down, up
-ZERO, ONE = 0, 1  # the places in a row that always hold these numbers
+ZERO, ONE = 0, 2  # places in a row, which always begins with 0, 0, 1
 
 _STEP_S, _KEPT_SPEED = 0.1, 0.75
 _STIFFNESS, _SOFTNESS = 100.0, 0.001
@@ -63,7 +63,7 @@ class World:
         self.bodies = bodies = [*agents, *landmarks]
         self.agents, self.count, self.words = len(agents), len(bodies), words
         self.placed = list(range(self.count))
-        self.places_at = 2
+        self.places_at = 3
         self.speeds_at = self.places_at + 2 * self.count
         self.messages_at = self.speeds_at + 2 * self.agents
         self.notes_at = self.messages_at + words * self.agents
@@ -190,6 +190,23 @@ class World:
             row[speed], row[speed + 1] = x, y
 
 
+def _paired(terms: list[Term]) -> tuple[list[Any], list[Any]]:
+    """The terms that can be worked out along with the next, as x is with y; and the others.
+
+    Each has its place appended.
+    """
+    pairs: list[Any] = []
+    singles: list[Any] = []
+    place = 0
+    while place < len(terms):
+        first, second, third = terms[place]
+        partner = first + (first != ZERO), second + (second != ZERO), third
+        is_pair = terms[place + 1 : place + 2] == [partner]
+        (pairs if is_pair else singles).append((first, second, third, place))
+        place += 2 if is_pair else 1
+    return pairs, singles
+
+
 class _Group:
     """Agents with equal spaces: their observations, and the length of a continuous action."""
 
@@ -212,8 +229,10 @@ class Worlds(Instances):
         self.rows = Field(np.zeros((len(out.rewards), world.width)))
         self.rows.array[:, ONE] = 1
         terms = [world.terms(agent) for agent in range(world.agents)]
-        self._terms = Field(np.array([[term for own in terms for term in own]], np.int64))
-        self._state, self._state_width = Field(out.state), out.state.shape[1]
+        pairs, singles = _paired([term for own in terms for term in own])
+        self._terms = Field(np.array([pairs + singles], np.int64))
+        self._pair_count, self._term_count = len(pairs), len(pairs) + len(singles)
+        self._state = Field(out.state)
         starts = np.cumsum([0, *map(len, terms)]).tolist()
         self._groups = [
             _Group(group.indices, group.obs, starts, world.shares(group.indices[0]) * continuous)
@@ -265,9 +284,15 @@ class Worlds(Instances):
         """The state is all observations end to end."""
         self.world.take_notes()
         numbers, terms, state = self.world.row, self._terms.longs_at(0), self._state.floats_at(row)
-        for place in range(self._state_width):
-            first, second, third = terms[3 * place], terms[3 * place + 1], terms[3 * place + 2]
-            state[place] = (numbers[first] - numbers[second]) * numbers[third]
+        for at in range(self._pair_count):
+            first, second, third = terms[4 * at], terms[4 * at + 1], terms[4 * at + 2]
+            x = (numbers[first] - numbers[second]) * numbers[third]
+            y = (numbers[first + 1] - numbers[second + 1]) * numbers[third]
+            place = terms[4 * at + 3]
+            state[place], state[place + 1] = x, y
+        for at in range(self._pair_count, self._term_count):
+            first, second, third = terms[4 * at], terms[4 * at + 1], terms[4 * at + 2]
+            state[terms[4 * at + 3]] = (numbers[first] - numbers[second]) * numbers[third]
         if self._obs_is_state:
             self._groups[0].obs.copy_row(row, self._state, row)
             return
