@@ -31,6 +31,8 @@ files = [file.name for file in importlib.resources.files("vecenv").iterdir()]
 assert "py.typed" in files and any(name.endswith(".proto") for name in files)
 for game, envs, steps in [
     ("mpe:simple_spread", 64, 25),
+    ("lbf:Foraging-8x8-2p-1f-v3", 8, 60),
+    ("rware:rware-tiny-2ag-v2", 8, 25),
     ("pettingzoo:simple_spread", 4, 25),
     ("mock:footsies", 2, 20),
     ("mock:malmo", 2, 20),

@@ -116,6 +116,11 @@ def test_a_built_in_twin_is_mentioned_if_it_takes_the_same_options(cli, game, me
     assert result.stderr.count("mpe:simple_tag is built in") == mentioned
 
 
+@pytest.mark.parametrize("twin", ["lbf:Foraging-5x5-2p-1f-v3", "rware:rware-tiny-2ag-v2"])
+def test_a_grid_games_twin_is_mentioned(cli, twin):
+    assert f"{twin} is built in" in cli(f"run gym:{twin.partition(':')[2]} {HERE}").stderr
+
+
 def test_a_pipe_gets_a_line_now_and_then(capsys):
     with vecenv.make("mock:battle", workers=0) as envs:
         lines, clock = Lines(), Clock(10, None)

@@ -120,6 +120,7 @@ print(*sys.modules)"""
         ("gym:lbforaging:Foraging-8x8-2p-1f-v3", {}, "lbf:Foraging-8x8-2p-1f-v3"),
         ("gym:rware:rware-small-4ag-hard-v2", {}, "rware:rware-small-4ag-hard-v2"),
         ("gym:rware-tiny-2ag-v2", {"msg_bits": 1}, None),
+        ("gym:rware-tiny-2ag-v2", {"reward_type": "global"}, None),
         ("gym:my_fork:rware-tiny-2ag-v2", {}, None),
         ("gym:CartPole-v1", {}, None),
         ("rware:rware-tiny-2ag-v2", {}, None),

@@ -89,7 +89,8 @@ def twin_of(name: str, kwargs: Mapping[str, Any]) -> str | None:
     """The name of the built-in game that plays what this one does with these options, if any."""
     start, _, game_id = name.rpartition(":")
     for source, starts in _ORIGINALS.items():
-        if start in starts:
+        # Only the twin takes a reward type by name; rware would silently give no rewards.
+        if start in starts and not isinstance(kwargs.get("reward_type"), str):
             with contextlib.suppress(ConfigError):
                 resolve(twin := f"{source}:{game_id}", kwargs)
                 return twin
