@@ -15,7 +15,7 @@ from pairs import Case, runner
 ENVS = 4096
 # The originals' rates are no higher with more envs, and one step of 4,096 would outlast a turn.
 ORIGINAL_ENVS = 64
-FORAGING = "5x5-2p-1f 8x8-2p-2f-coop 2s-10x10-3p-3f 15x15-4p-3f 19x19-9p-4f"
+FORAGING = "5x5-2p-1f 8x8-2p-2f-coop 2s-10x10-3p-3f 15x15-4p-3f 2s-19x19-9p-4f"
 WAREHOUSES = "tiny-2ag small-4ag medium-6ag-hard large-19ag"
 GAMES = [f"lbf:Foraging-{task}" for task in FORAGING.split()]
 GAMES += [f"rware:rware-{task}" for task in WAREHOUSES.split()]
