@@ -18,7 +18,7 @@ from environments import ROOT
 import vecenv
 from vecenv.bench.machine import describe_machine, machine_in_words
 
-STEPS = {"lbf:Foraging-8x8-2p-2f-coop": 1_500_000, "rware:rware-tiny-4ag": 3_000_000}
+STEPS = {"lbf:Foraging-8x8-2p-2f-coop": 1_500_000, "rware:rware-tiny-4ag-easy": 2_000_000}
 ENVS, EPISODES, SEED = 256, 1024, 0
 MAPPO = runpy.run_path(str(ROOT / "examples/mappo.py"))
 HEADER = [
@@ -41,7 +41,7 @@ def train_in_turns(games, steps):
     teams, seconds, is_running = [None] * len(games), [0.0] * len(games), True
     while is_running:
         for side, run in enumerate(runs):
-            torch.manual_seed(SEED)
+            torch.manual_seed(SEED)  # a run reads it once, and seeds each update from that
             began, team = time.perf_counter(), next(run, None)
             seconds[side] += time.perf_counter() - began
             teams[side], is_running = team or teams[side], team is not None

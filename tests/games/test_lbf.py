@@ -59,6 +59,7 @@ def test_random_ids_and_seeds_give_the_originals_episodes(draw):
         {"min_player_level": [1, 3, 2], "max_player_level": [1, 5, 2], "max_food_level": [2, 7]},
         {"field_size": (9, 9), "max_num_food": 7, "players": 1, "max_food_level": 1},
         {"field_size": (3, 3), "players": 4},
+        {"field_size": (4, 4), "sight": 2},
     ],
     ids=str,
 )

@@ -65,6 +65,11 @@ def push(house, robot, rng):
     return rng.choice(5, p=[0, 0.75, 0.05, 0.15, 0.05])
 
 
+def fumble(house, robot, rng):
+    """Works, but often puts its shelf down and takes it up again."""
+    return TOGGLE if rng.random() < 0.3 else work(house, robot, rng)
+
+
 def ties(house, actions):
     """For each free cell that several longest queues lead to, the robots of each."""
     moves, robots = nx.DiGraph(), {(robot.x, robot.y): robot for robot in house.agents}
@@ -84,7 +89,7 @@ def ties(house, actions):
 
 
 def assert_as_rware(name, options=None, steps=150, seed=0, policy=work, envs=1):
-    """With more than two robots, those who lose a tie here stand still in the original."""
+    """With more than three robots, those who lose a tie here stand still in the original."""
     rng, seen = np.random.default_rng(seed), collections.Counter()
     with both(name, options, envs, seed=seed) as (ours, theirs):
         assert_same_batch(batch := ours.reset(), theirs.reset())
@@ -98,7 +103,7 @@ def assert_as_rware(name, options=None, steps=150, seed=0, policy=work, envs=1):
                 for queues in list(ties(house, actions[env])):
                     seen["ties"] += 1
                     assert moved & set.union(*queues) in queues
-                    if house.n_agents > 2:
+                    if house.n_agents > 3:
                         actions[env, list(set.union(*queues) - moved)] = NOOP
             assert_same_batch(batch, theirs.step(actions))
             seen["rewards"] += np.count_nonzero(batch.rewards)
@@ -121,7 +126,7 @@ def test_two_robots_need_no_allowance_for_ties():
     assert assert_as_rware("rware:rware-tiny-2ag", options, 40, policy=push, envs=16)["ties"] > 3
 
 
-@pytest.mark.parametrize("robots", [3, 7, 10])
+@pytest.mark.parametrize("robots", [3, 4, 7, 10])
 def test_crowds_move_as_in_the_original(robots):
     options = {"layout": "x..x\n.g..\nx..x", "n_agents": robots, "max_steps": 20}
     assert assert_as_rware("rware:rware-tiny-2ag", options, 200, policy=push, envs=2)["ties"]
@@ -143,25 +148,32 @@ def test_options_mean_what_they_do_in_the_original(options):
     assert bool(seen["terminated"]) == ("max_inactivity_steps" in options)
 
 
-def test_each_of_two_rivals_wins_half_of_their_ties():
-    options = {"layout": "x.\n.g", "n_agents": 3, "request_queue_size": 0, "max_steps": 3}
-    wins, rng = collections.Counter(), np.random.default_rng(0)
-    with vecenv.make("rware:rware-tiny-3ag", 256, workers=0, seed=0, game_kwargs=options) as envs:
+def test_a_second_stage_is_paid_once_and_the_limit_outranks_idleness():
+    options = {"layout": "xg\nx.", "request_queue_size": 1, "reward_type": RewardType.TWO_STAGE}
+    seen = assert_as_rware("rware:rware-tiny-1ag", options, 300, policy=fumble)
+    assert seen["rewards"] > 4
+    seen = assert_as_rware("rware:rware-tiny-2ag", {"max_steps": 3, "max_inactivity_steps": 3}, 4)
+    assert seen["truncated"] and not seen["terminated"]
+
+
+@pytest.mark.slow
+def test_rivals_share_their_ties_evenly_even_within_an_episode():
+    options = {"layout": "x..\n.g.", "request_queue_size": 0, "max_steps": None}
+    wins, rng = np.zeros((64, 4, 4), int), np.random.default_rng(0)
+    with vecenv.make("rware:rware-tiny-4ag", 64, workers=0, seed=0, game_kwargs=options) as envs:
         batch = envs.reset()
-        for _ in range(90):
-            actions = rng.permuted(np.tile([FORWARD, FORWARD, LEFT], (256, 1)), axis=1)
+        for _ in range(1500):
+            actions = rng.permuted(np.tile([FORWARD, FORWARD, LEFT, RIGHT], (64, 1)), axis=1)
             places, headings = batch.obs[..., :2], batch.obs[..., 3:7].argmax(-1)
             targets = places + np.array(WAYS)[headings] * (actions == FORWARD)[..., None]
             batch = envs.step(actions)
-            for a, b, c in [(0, 1, 2), (0, 2, 1), (1, 2, 0)]:
-                is_tie = (targets[:, a] == targets[:, b]).all(1) & (actions[:, c] != FORWARD)
-                for robot, rival in [(a, b), (b, a)]:
-                    has_moved = (batch.obs[:, robot, :2] != places[:, robot]).any(1)
-                    wins[robot, rival] += np.count_nonzero(is_tie & has_moved & ~batch.done)
-    for (robot, rival), count in wins.items():
-        assert (
-            count > 15 and abs(count - wins[rival, robot]) < 3 * (count + wins[rival, robot]) ** 0.5
-        )
+            has_moved = (batch.obs[..., :2] != places).any(-1)
+            are_rivals = (targets[:, :, None] == targets[:, None]).all(-1)
+            wins += are_rivals & has_moved[:, :, None] & ~has_moved[:, None]
+    pairs = ~np.eye(4, dtype=bool)
+    won, lost = wins.sum(0)[pairs], wins.sum(0).T[pairs]
+    assert (won > 20).all() and (abs(won - lost) < 3.5 * np.sqrt(won + lost)).all()
+    assert ((wins > 0) & (wins.swapaxes(1, 2) > 0)).any((1, 2)).mean() > 0.3
 
 
 def test_the_limits_can_change():
@@ -174,6 +186,8 @@ def test_the_limits_can_change():
         envs.set_attr("max_steps", None)
         envs.set_attr("max_inactivity_steps", 1)
         assert envs.step([[0, 0]]).terminated.all()
+        with pytest.raises(vecenv.GameError, match="max_steps must be an int"):
+            envs.set_attr("max_steps", "5")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A real server: what it allows, what it refuses, and the standard ways to look at it."""
 
+import enum
 import inspect
 import json
 import os
@@ -239,6 +240,7 @@ def test_only_what_the_operator_named_can_be_reached(bystander):
         (DIARY, {"game_kwargs": {"length": 9}}, "fixed by the operator"),
         (DIARY, {"game_kwargs": {"lenght": 9}}, "no option 'lenght'"),
         (DIARY, {"game_kwargs": {"child": object()}}, "cannot cross"),
+        (DIARY, {"game_kwargs": {"child": enum.Enum("Kind", "A").A}}, "enum Kind cannot cross"),
         (DIARY, {"num_envs": 17}, "--max-envs"),
         (DIARY, {"num_envs": 5, "workers": 5}, "--max-workers"),
         (DIARY, {"num_envs": 3, "standby": 1}, "6 workers, counting standby games, are more"),

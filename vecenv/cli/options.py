@@ -109,7 +109,7 @@ class Positive(click.ParamType):
 
 def mention_twin(game: str, game_kwargs: Mapping[str, Any]) -> None:
     if (twin := twin_of(game, game_kwargs)) is not None:
-        ties = ", except for ties if it has more than two robots" * twin.startswith("rware:")
+        ties = ", except for ties if it has more than three robots" * twin.startswith("rware:")
         echo(f"{twin} is built in, and plays the same episodes far faster{ties}.", err=True)
 
 

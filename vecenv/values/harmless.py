@@ -9,7 +9,7 @@ import numpy as np
 
 # Any text could name a file or a program, so by default only these options may hold some: they
 # choose from a fixed list in the games that vecenv knows.
-_CHOICES = ("map_name", "render_mode", "representation", "rewards", "difficulty")
+_CHOICES = ("map_name", "render_mode", "representation", "rewards", "reward_type", "difficulty")
 _CHOICE = re.compile(r"[A-Za-z0-9_,]{1,64}")
 # Even a number can name a file, as a descriptor, or somewhere to connect to.
 _PLACES = re.compile(

@@ -86,6 +86,9 @@ class _Writer:
                 return {"$": "scalar", **found}
             return {"$": "array", "shape": value.shape, **found}
         if isinstance(value, enum.Enum):
+            if not self._with_spaces and not isinstance(value, (int, float, str)):
+                # The game would get its value, which compares unequal to it.
+                raise self._refusal(f"member of the enum {type(value).__name__}")
             return self.plain(value.value, within)
         if isinstance(value, float):
             return value if math.isfinite(value) else {"$": "float", "text": str(value)}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,7 +37,7 @@ class GameRequests:
         self._options: dict[int, Callable[[], Any]] = {}
 
     def choose_options(self, rows: np.ndarray, options: Sequence[Any]) -> None:
-        if self._options or options.count(None) < len(options):
+        if self._options or any(map(operator.is_not, options, itertools.repeat(None))):
             for row, chosen in zip(rows.tolist(), options, strict=True):
                 self._choose_options(row, chosen)
 

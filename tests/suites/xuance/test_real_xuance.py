@@ -151,6 +151,19 @@ def test_mappo_ends_with_the_same_weights_as_under_its_subprocess_class(forking)
     assert all(torch.equal(weights[0][key], weights[1][key]) for key in before)
 
 
+@pytest.mark.parametrize("game", ["lbf:Foraging-5x5-2p-1f-v3", "rware:rware-tiny-2ag-v2"])
+def test_qmix_trains_on_a_game_without_a_state(forking, game):
+    changes = Namespace(vectorize="vecenv", env_name="vecenv", env_id=game, parallels=2)
+    vars(changes).update(buffer_size=200, start_training=20, batch_size=8, training_frequency=1)
+    runner = xuance.get_runner("qmix", "mpe", "simple_spread_v3", parser_args=changes)
+    before = copy.deepcopy(runner.agent.policy.state_dict())
+    with runner.envs as envs:
+        runner.agent.train(30)
+        assert envs.state_space.shape == (2 * envs.observation_space["agent_0"].shape[0],)
+    after = runner.agent.policy.state_dict()
+    assert not all(torch.equal(before[key], after[key]) for key in before)
+
+
 @pytest.mark.parametrize("game", ["Cues", "ShiftedCues", "UnmaskedCues"])
 def test_mappo_learns_through_a_crash_but_not_from_wrong_data(game):
     crash = Inject("crash", episode=10, step=2, env_ids=0, once=True)

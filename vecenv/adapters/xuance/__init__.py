@@ -6,14 +6,17 @@ See docs/trainers/xuance.md.
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, cast
 
+from vecenv.adapters.common.object_parts import has_objects
 from vecenv.adapters.xuance import envs
 from vecenv.adapters.xuance.factories import single_game
 from vecenv.errors import pip_install, require
 from vecenv.games.registry import names
 from vecenv.games.xuance.raw_env import RawEnv
+from vecenv.spec.game import Game
 from vecenv.spec.seeding import env_seeds
+from vecenv.transforms import StateFromObservations
 
 __all__ = ["register"]
 
@@ -53,4 +56,11 @@ def register(**settings: Any) -> None:
 def _named_game(config: Any) -> RawEnv:
     factory = names.resolve(config.env_id, getattr(config, "game_kwargs", None) or {})
     seed = env_seeds(None, [0])[0] if config.env_seed is None else config.env_seed
-    return RawEnv(single_game(factory, (), seed), seed)
+    return RawEnv(single_game(factory, [_with_a_state], seed), seed)
+
+
+def _with_a_state(game: Game) -> Game:
+    """xuance's QMIX and its centralised critics read one."""
+    if game.spec.state_space is not None or any(map(has_objects, game.spec.observation_spaces)):
+        return game
+    return cast(Game, StateFromObservations()(game))

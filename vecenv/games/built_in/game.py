@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from vecenv.errors import ConfigError
 from vecenv.games.built_in.instances import Instances
 from vecenv.spec.game import BatchedGame
 
-# An option's value unless it is given, and what checks one that is: from name and value to value.
-Option = tuple[Any, Callable[[str, Any], Any]]
+Check = Callable[[str, Any], Any]  # takes an option's name and value, and gives the value
+Option = tuple[Any, Check]  # with its default
 
 
 def read_options(
@@ -32,9 +32,14 @@ def read_options(
 
 
 class BuiltInGame(BatchedGame):
-    """Subclasses set `_instances` in `attach`."""
+    """Subclasses set `_instances` in `attach`, and list what `set_attr` may change."""
 
     _instances: Instances
+    _live_settings: ClassVar[Mapping[str, Check]]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check = self._live_settings.get(name)
+        super().__setattr__(name, value if check is None else check(name, value))
 
     def reset(self, rows: np.ndarray, seeds: Sequence[Any], options: Sequence[Any]) -> None:
         """The originals ignore options too."""

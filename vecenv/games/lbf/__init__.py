@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.arguments import count_within, finite, flag, is_list, optional, require_int
+from vecenv.arguments import count_within, flag, is_list, optional, require_int
 from vecenv.errors import ConfigError
 from vecenv.games.built_in.game import Option, read_options
 from vecenv.games.common.naming import Factory
-from vecenv.games.lbf.game import STEPS, ForagingGame, Task
+from vecenv.games.lbf.game import STEPS, ForagingGame, Task, check_penalty
 
 # The tasks of the benchmark by Papoudakis and others (2021).
 GAMES = (
@@ -32,17 +32,19 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
         raise ConfigError(
             f"unknown game 'lbf:{game_id}'. An id has the form "
             "Foraging[-2s]-8x8-2p-1f[-coop][-ind][-pen][-v3], with a side of 5 to 19, 2 to 9 "
-            f"players and 1 to 9 foods. For any other, use gym:{game_id}"
+            f"players and 1 to 9 foods. If your lbforaging has it, use gym:{game_id}"
         )
     stem, near, side, players, foods, coop, light, penalised = match.groups()
     name, original = f"lbf:{stem}-v3", f"gym:{stem}-v3"
+    if light or penalised or int(foods) > 4:
+        original = "gym: with an id that lbforaging registers"
     options: dict[str, Option] = {
         "field_size": ((int(side), int(side)), _field_size),
         "players": (int(players), _count),
         "max_num_food": (int(foods), _count),
         "sight": (2 if near else int(side), functools.partial(_count, least=0)),
         "force_coop": (bool(coop), flag),
-        "penalty": (0.1 if penalised else 0.0, functools.partial(finite, least=0)),
+        "penalty": (0.1 if penalised else 0.0, check_penalty),
         "min_player_level": (1, _levels),
         "max_player_level": (2, _levels),
         "min_food_level": (1, _levels),

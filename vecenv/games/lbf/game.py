@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.arguments import finite, require_int
 from vecenv.games.built_in.game import BuiltInGame, agent_names
 from vecenv.games.common.drawing import Board
 from vecenv.games.lbf.orchards import Orchards
 from vecenv.spec.game import BatchArrays, GameSpec
 
 STEPS = 50
+check_penalty = functools.partial(finite, least=0)
 _PLAYER, _FOOD = (80, 100, 215), (205, 80, 80)
 
 
@@ -35,7 +38,7 @@ class Task(NamedTuple):
 
 
 class ForagingGame(BuiltInGame):
-    _live_settings = ("max_episode_steps", "penalty")
+    _live_settings: ClassVar = {"max_episode_steps": require_int, "penalty": check_penalty}
     _instances: Orchards
 
     def __init__(self, name: str, task: Task) -> None:

@@ -81,7 +81,7 @@ class Orchards(Instances):
             level = highest[own] or strength
             if not self._is_coop:
                 level = lowest[own] + luck.below(level - lowest[own] + 1)
-            food = stop
+            food = stop  # those after it in reading order move up
             while food > first and (things[3 * food - 3] - y or things[3 * food - 2] - x) > 0:
                 _put(things, food, things[3 * food - 3], things[3 * food - 2], things[3 * food - 1])
                 food -= 1
@@ -97,7 +97,7 @@ class Orchards(Instances):
         for player in range(self.agents):
             level, rank = things[3 * player + 2], 0
             for other in range(self.agents):
-                rank += things[3 * other + 2] < level + (other < player)
+                rank += things[3 * other + 2] < level + (other < player)  # equals by their order
             total += level * (rank < 3)
         return total
 
@@ -173,7 +173,7 @@ class Orchards(Instances):
                 at += 3
             self._bottom, self._right, start = self._top + 2 * sight, self._left + 2 * sight, at
             for place in range(self.agents):
-                other = place - (place <= player) if place else player
+                other = place - (place <= player) if place else player  # itself first
                 start += self._show(things, other, obs, start, at, width)
                 at += width
 

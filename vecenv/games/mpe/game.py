@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from vecenv.arguments import require_int
 from vecenv.games.built_in.game import BuiltInGame
 from vecenv.games.common.drawing import Sketch
 from vecenv.games.mpe.world import Body, World, Worlds
@@ -16,7 +17,7 @@ _PICTURE_SIDE = 400
 
 
 class ParticleGame(BuiltInGame):
-    _live_settings = ("max_cycles",)
+    _live_settings: ClassVar = {"max_cycles": require_int}
     _instances: Worlds
 
     def __init__(self, name: str, world: World, max_cycles: int, continuous: bool) -> None:

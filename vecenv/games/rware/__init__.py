@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.arguments import choice, count_within, flag, optional, require_int
+from vecenv.arguments import choice, count_within, flag, optional
 from vecenv.errors import ConfigError
 from vecenv.games.built_in.game import Option, read_options
 from vecenv.games.common.naming import Factory
-from vecenv.games.rware.game import Task, WarehouseGame
+from vecenv.games.rware.game import Task, WarehouseGame, check_limit
 
 _SIZES = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}
 GAMES = tuple(f"rware-{size}-{robots}ag" for size in _SIZES for robots in (2, 4))
@@ -23,14 +23,13 @@ _REQUESTS_BY_ROBOT = {"-easy": 2, None: 1, "-hard": 0.5}
 _MOST_CELLS = 10_000  # from more, numpy draws the robots' cells in another way
 
 _count = functools.partial(count_within, most=_MOST_CELLS)
-_limit = functools.partial(optional, functools.partial(require_int, least=0))
 
 
 def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
     if (match := _ID.fullmatch(game_id)) is None:
         raise ConfigError(
             f"unknown game 'rware:{game_id}'. An id has the form rware-tiny-2ag[-easy|-hard][-v2], "
-            f"with a size of {', '.join(_SIZES)} and 1 to 19 robots. For any other, use "
+            f"with a size of {', '.join(_SIZES)} and 1 to 19 robots. If your rware has it, use "
             f"gym:{game_id}"
         )
     stem, size, robots, difficulty = match.groups()
@@ -46,21 +45,16 @@ def resolve(game_id: str, kwargs: Mapping[str, Any]) -> Factory:
         "sensor_range": (1, functools.partial(count_within, most=50, least=0)),
         "reward_type": ("individual", _reward_type),
         "normalised_coordinates": (False, flag),
-        "max_steps": (500, _limit),
-        "max_inactivity_steps": (None, _limit),
-        "msg_bits": (0, _limit),
+        "max_steps": (500, check_limit),
+        "max_inactivity_steps": (None, check_limit),
+        "msg_bits": (0, check_limit),
     }
     values = read_options(name, original, options, kwargs)
     blocks = [values.pop(key) for key in ("shelf_rows", "shelf_columns", "column_height")]
-    try:
-        if values.pop("msg_bits"):
-            raise ConfigError("has no messages")
-        values["layout"] = np.array(values["layout"] or _plan(*blocks))
-        _check(task := Task(**values))
-    except ConfigError as flaw:
-        raise ConfigError(
-            f"{name} {flaw}. For the original with these options, use {original}"
-        ) from None
+    if values.pop("msg_bits"):
+        raise ConfigError(f"{name} has no messages; use {original}")
+    values["layout"] = np.array(values["layout"] or _plan(*blocks))
+    _check(task := Task(**values))
     return functools.partial(WarehouseGame, name, task)
 
 
@@ -86,7 +80,7 @@ def _plan(rows: int, columns: int, height: int) -> np.ndarray:
     shape = (height + 1) * rows + 2, 3 * columns + 1
     _check_size(shape[0] * shape[1])
     if columns % 2 == 0:
-        raise ConfigError("needs an odd number of shelf_columns")
+        raise ConfigError(f"shelf_columns must be odd, not {columns}")
     plan, middle = np.full(shape, "x"), slice(shape[1] // 2 - 1, shape[1] // 2 + 1)
     plan[:, ::3] = plan[:: height + 1] = plan[-1] = plan[-height - 2 :, middle] = "."
     plan[-1, middle] = "g"
@@ -95,15 +89,15 @@ def _plan(rows: int, columns: int, height: int) -> np.ndarray:
 
 def _check_size(cells: int) -> None:
     if cells > _MOST_CELLS:
-        raise ConfigError(f"can have at most {_MOST_CELLS:,} cells, not {cells:,}")
+        raise ConfigError(f"rware: has at most {_MOST_CELLS:,} cells; for {cells:,}, use gym:")
 
 
 def _check(task: Task) -> None:
     _check_size(task.layout.size)
     if task.n_agents > task.layout.size:
-        raise ConfigError(f"has only {task.layout.size} cells for {task.n_agents} robots")
+        raise ConfigError(f"there are only {task.layout.size} cells for {task.n_agents} robots")
     if task.request_queue_size >= (shelves := np.count_nonzero(task.layout == "x")):
         raise ConfigError(
-            f"has {shelves} shelves and {task.request_queue_size} requests, which leaves none to "
-            "request after a delivery. rware fails on that too; lower request_queue_size"
+            f"{task.request_queue_size} requests for {shelves} shelves leave none to request after "
+            "a delivery, and rware fails on that too; have more shelves than request_queue_size"
         )

@@ -14,7 +14,7 @@ cdef class Floors(Instances):
     cdef public i64 patience
     cdef i64 _sight, _requests, _border, _width, _area, _shelves, _goal_count
     cdef bint _shares, _has_stages
-    cdef Field _obs, _floors, _robots, _idle_steps, _places, _standing, _looks, _drawn, _marks
+    cdef Field _obs, _floors, _robots, _idle_steps, _places, _standing, _looks, _scratch, _marks
     cdef Field _inside, _goals, _new_floor, _new_shelves, _rack_at, _ahead, _signs, _turns
     cdef Traffic _traffic
     cdef int begin(self, Py_ssize_t row, Luck luck, bint is_fresh) except -1

@@ -54,7 +54,7 @@ class Floors(Instances):
         self._places = Field(np.zeros((count, self._shelves), np.int64))
         self._standing = Field(np.zeros((count, self._shelves), np.int64))
         self._looks = Field(np.array([list(map(_look, range(32)))], np.float32))
-        self._drawn, self._marks = (
+        self._scratch, self._marks = (
             Field(np.zeros((1, size), np.int64)),
             Field(np.zeros((1, size), bool)),
         )
@@ -89,7 +89,7 @@ class Floors(Instances):
         self._standing.copy_row(row, self._new_shelves, 1)
         self._idle_steps.fill(row, 0)
         floor, robots = self._floors.bytes_at(row), self._robots.longs_at(row)
-        drawn, marks = self._drawn.longs_at(0), self._marks.bytes_at(0)
+        drawn, marks = self._scratch.longs_at(0), self._marks.bytes_at(0)
         luck.sample(self._area, self.agents, drawn, marks)
         for robot in range(self.agents):
             at, cell, heading = (
@@ -137,7 +137,7 @@ class Floors(Instances):
 
     def _drive(self, row: int, floor: Any, robots: Any, actions: Field, position: int) -> None:
         """All leave their cells before any arrives, since one may follow another."""
-        cargo, turns = self._drawn.longs_at(0), self._turns.longs_at(0)
+        cargo, turns = self._scratch.longs_at(0), self._turns.longs_at(0)
         for robot in range(self.agents):
             at, action = robot * _RECORD, actions.integer(position, robot)
             cell = robots[at + _CELL]
@@ -172,6 +172,7 @@ class Floors(Instances):
             if robots[robot * _RECORD + _LOAD] >= 0:
                 places[robots[robot * _RECORD + _LOAD]] = robots[robot * _RECORD + _CELL]
         passed, shelf = self.luck[row].below(self._shelves - self._requests), 0
+        # Pass over so many of the shelves that are not wanted, and stop at the next.
         while passed or floor[places[shelf]] & _WANTED:
             passed -= not floor[places[shelf]] & _WANTED
             shelf += 1

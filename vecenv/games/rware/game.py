@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.arguments import optional, require_int
 from vecenv.games.built_in.game import BuiltInGame, agent_names
 from vecenv.games.common.drawing import Board
 from vecenv.games.rware.floors import HEADINGS, Floors
 from vecenv.spec.game import BatchArrays, GameSpec
 
+check_limit = functools.partial(optional, functools.partial(require_int, least=0))
 _GOAL, _SHELF, _WANTED = (70, 70, 70), (150, 150, 200), (0, 150, 140)
 _ROBOT, _LOADED = (240, 150, 40), (205, 50, 50)
 
@@ -30,7 +33,7 @@ class Task(NamedTuple):
 
 
 class WarehouseGame(BuiltInGame):
-    _live_settings = ("max_steps", "max_inactivity_steps")
+    _live_settings: ClassVar = {"max_steps": check_limit, "max_inactivity_steps": check_limit}
     _instances: Floors
 
     def __init__(self, name: str, task: Task) -> None:

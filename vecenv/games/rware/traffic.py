@@ -74,9 +74,9 @@ class Traffic:
         self._goals[robot], self._lengths[robot], rival = cell, length, self._tails[cell]
         if rival == _NOBODY or length > self._lengths[rival]:
             self._tails[cell] = robot
-        elif length == self._lengths[rival] and self._robots > 2:
-            # rware gives the cell to the first of two robots. With more, the order of a Python set
-            # can decide, so we draw lots, and leave the stream as the original has it.
+        elif length == self._lengths[rival] and self._robots > 3:
+            # Among up to three robots, rware gives the cell to the first. With more, the order of
+            # a Python set can decide, so we draw lots, and leave the stream as rware has it.
             lot = step * self._robots
             if luck.aside(lot + robot) > luck.aside(lot + rival):
                 self._tails[cell] = robot
