@@ -15,7 +15,6 @@ import click
 from vecenv.cli.streams import stdout_reserved
 from vecenv.cli.terminal import echo
 from vecenv.games.registry import names
-from vecenv.games.registry.names import twin_of
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -108,7 +107,7 @@ class Positive(click.ParamType):
 
 
 def mention_twin(game: str, game_kwargs: Mapping[str, Any]) -> None:
-    if (twin := twin_of(game, game_kwargs)) is not None:
+    if (twin := names.twin_of(game, game_kwargs)) is not None:
         ties = ", except for ties if it has more than three robots" * twin.startswith("rware:")
         echo(f"{twin} is built in, and plays the same episodes far faster{ties}.", err=True)
 

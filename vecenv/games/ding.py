@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from vecenv.errors import ConfigError, GameFault
 from vecenv.games.common.introspection import close_env, options_for, render_rgb
+from vecenv.games.common.naming import agent_names
 from vecenv.spec.family import FAMILIES, Family
 from vecenv.spec.game import Game, GameSpec, Timestep
 from vecenv.spec.gymnasium_versions import discrete_space, starts
@@ -47,7 +48,7 @@ class DingGame(Game):
             declared = spaces.Box(declared.low[0], declared.high[0], dtype=declared.dtype.type)
         limit = getattr(env, "episode_limit", None)
         self.spec = GameSpec(
-            agents=[f"agent_{i}" for i in range(self._team or 1)],
+            agents=agent_names(self._team or 1),
             observation_space=_space_of(obs[0]) if declared is None else declared,
             action_space=_each_members(action_space) if self._team else action_space,
             state_space=None if state is None else _space_of(state),

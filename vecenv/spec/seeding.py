@@ -42,8 +42,8 @@ class SeedPool:
         self._pool = [0, 0, 0, 0]
         self._key, self._factor, self._given = _POOL_START, _POOL_FACTOR, 0
         for place in range(4):
-            self._pool[place] = self._hash(entropy & 0xFFFFFFFF if entropy else 0)
-            entropy = entropy and entropy >> 32
+            self._pool[place] = self._hash(entropy & 0xFFFFFFFF)
+            entropy >>= 32
         for source in range(4):
             for place in range(4):
                 if place != source:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from vecenv.games.common.naming import agent_names
 from vecenv.games.common.seeding import report_dropped_seed
 from vecenv.games.common.smac_guard import guard_client
 from vecenv.spec.game import Game, GameSpec, Timestep
@@ -22,7 +23,7 @@ class RegisteredGame(Game):
         self._is_smac = guard_client(self._env) is not None
         sizes = self._env.get_env_info()
         self.spec = GameSpec(
-            agents=[f"agent_{index}" for index in range(sizes["n_agents"])],
+            agents=agent_names(sizes["n_agents"]),
             observation_space=_floats(sizes["obs_shape"]),
             action_space=spaces.Discrete(sizes["n_actions"]),
             state_space=_floats(sizes["state_shape"]),

@@ -49,8 +49,3 @@ class BuiltInGame(BatchedGame):
         self._instances.step(
             rows, actions, sys.maxsize if limit is None else min(limit, sys.maxsize)
         )
-
-
-def agent_names(count: int) -> list[str]:
-    """As `gym:` names the entries of a tuple."""
-    return [f"agent_{index}" for index in range(count)]

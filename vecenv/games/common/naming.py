@@ -1,4 +1,4 @@
-"""What a name resolves to, and a hint for one that is misspelt."""
+"""Names: what a game's resolves to, a hint for a misspelt one, and those of unnamed agents."""
 
 from __future__ import annotations
 
@@ -11,6 +11,10 @@ from typing import Any
 from vecenv.values.copying import own_copy
 
 Factory = Callable[..., Any]
+
+
+def agent_names(count: int) -> list[str]:
+    return [f"agent_{index}" for index in range(count)]
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

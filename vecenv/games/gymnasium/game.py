@@ -16,6 +16,7 @@ from vecenv.games.common.dict_steps import DictSteps
 from vecenv.games.common.foreign_game import ForeignGame, any_limit, declared_limit
 from vecenv.games.common.global_state import GlobalState
 from vecenv.games.common.introspection import declared_agents
+from vecenv.games.common.naming import agent_names
 from vecenv.games.common.old_interfaces import OldInterface
 from vecenv.games.common.probing import declared_state, probing
 from vecenv.games.common.seeding import building_seed
@@ -54,7 +55,7 @@ class _GymnasiumGame(ForeignGame):
         )
         wrapper_limit = declared_limit(owner(env, "_max_episode_steps"), "_max_episode_steps")
         self.spec = GameSpec(
-            agents or [f"agent_{index}" for index in range(len(actions))],
+            agents or agent_names(len(actions)),
             list(observations),
             list(actions),
             state_space,

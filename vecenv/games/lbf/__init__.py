@@ -15,7 +15,7 @@ from vecenv.games.built_in.game import Option, read_options
 from vecenv.games.common.naming import Factory
 from vecenv.games.lbf.game import STEPS, ForagingGame, Task, check_penalty
 
-# The tasks of the benchmark by Papoudakis and others (2021).
+# Some common tasks, for `vecenv list`.
 GAMES = (
     *("Foraging-8x8-2p-2f-coop", "Foraging-2s-8x8-2p-2f-coop"),
     *("Foraging-10x10-3p-3f", "Foraging-2s-10x10-3p-3f"),

@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.arguments import finite, require_int
-from vecenv.games.built_in.game import BuiltInGame, agent_names
+from vecenv.games.built_in.game import BuiltInGame
 from vecenv.games.common.drawing import Board
+from vecenv.games.common.naming import agent_names
 from vecenv.games.lbf.orchards import Orchards
 from vecenv.spec.game import BatchArrays, GameSpec
 
@@ -69,7 +70,9 @@ class ForagingGame(BuiltInGame):
         board = Board(*self._task.field_size)
         for index, (y, x, level) in enumerate(self._instances.things.array[row].tolist()):
             if level:
-                is_player = index < self._task.players
-                board.tile(y, x, _PLAYER, 0.8) if is_player else board.counter(y, x, _FOOD, 0.8)
+                if index < self._task.players:
+                    board.tile(y, x, _PLAYER, 0.8)
+                else:
+                    board.counter(y, x, _FOOD, 0.8)
                 board.label(y, x, str(level))
         return board.pixels

@@ -259,7 +259,8 @@ class Worlds(Instances):
     def step(self, rows: np.ndarray, actions: list[np.ndarray], limit: int) -> None:
         for place in range(len(self._groups)):
             group = self._groups[place]
-            if actions[place].size != len(rows) * group.size * max(group.action_width, 1):
+            own = (group.action_width,) if group.action_width else ()
+            if actions[place].shape != (len(rows), group.size, *own):
                 raise ValueError("the actions have the wrong shape")
         Instances.step(self, rows, actions, limit)
 

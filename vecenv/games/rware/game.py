@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from vecenv.arguments import optional, require_int
-from vecenv.games.built_in.game import BuiltInGame, agent_names
+from vecenv.games.built_in.game import BuiltInGame
 from vecenv.games.common.drawing import Board
+from vecenv.games.common.naming import agent_names
 from vecenv.games.rware.floors import HEADINGS, Floors
 from vecenv.spec.game import BatchArrays, GameSpec
 

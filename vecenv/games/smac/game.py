@@ -16,6 +16,7 @@ from vecenv.games.common.introspection import (
     render_rgb,
     reset_takes_seed,
 )
+from vecenv.games.common.naming import agent_names
 from vecenv.games.common.seeding import Seeding, report_dropped_seed, smacv2_distributions
 from vecenv.games.common.smac_guard import guard_client
 from vecenv.games.smac.steps import MaskReader, SmacSteps
@@ -35,7 +36,7 @@ class SmacGame(SmacSteps, Game):
         masks = MaskReader(int(sizes["n_agents"]), int(sizes["n_actions"]))
         super().__init__(env, masks, limit, _state_space(sizes["state_shape"]))
         self.spec = GameSpec(
-            agents=_roster(sizes["n_agents"]),
+            agents=agent_names(sizes["n_agents"]),
             observation_space=_floats(sizes["obs_shape"]),
             action_space=spaces.Discrete(sizes["n_actions"]),
             state_space=self.state_space,
@@ -102,7 +103,7 @@ class SmacLiteGame(Game):
         actions = int(getattr(self._core, "n_actions", widest))
         self._masks = MaskReader(len(env.action_space), actions)
         self.spec = GameSpec(
-            agents=_roster(len(env.action_space)),
+            agents=agent_names(len(env.action_space)),
             observation_space=list(env.observation_space),
             action_space=spaces.Discrete(actions),
             state_space=_state_space(state_size),
@@ -177,10 +178,6 @@ def _appends_uncounted_timestep(client: Any) -> bool:
     without = client.get_obs_own_feats_size()
     client.obs_timestep_number = True
     return bool(with_timestep > without)
-
-
-def _roster(count: int) -> list[str]:
-    return [f"agent_{i}" for i in range(count)]
 
 
 def _state_space(shape: Any) -> spaces.Box | None:
