@@ -55,6 +55,7 @@ def make(
     workers: int | None = None,
     standby: int = Settings.standby,
     seed: Seed = None,
+    rank: int | None = None,
     autoreset: str = Settings.autoreset,
     copy: bool = Settings.copy,
     pad: bool = Settings.pad,
@@ -100,6 +101,9 @@ def make(
             Every instance then gets a worker of its own.
         seed: An int from which each env's seed is derived, or a list that gives env i exactly
             `seed[i]`. `None` takes fresh entropy.
+        rank: Which of a run's trainers this is. From an int seed, its env i gets the seed that env
+            `rank * num_envs + i` of a single runner would. `None` takes the variable `RANK` where
+            `WORLD_SIZE` is set too, as under torchrun, and otherwise 0.
         autoreset: When an env whose episode has ended begins the next. "same_step" does so within
             the step that ends it, "next_step" on the following step, and "disabled" only when you
             call `reset`.
@@ -263,7 +267,7 @@ def _order(
     return Order(
         game if isinstance(game, str) else None,
         seed,
-        env_seeds(seed, range(settings.num_envs)),
+        env_seeds(seed, settings.numbers),
         functools.partial(_join, settings),
         given.get("infos", Settings.infos) is not Settings.infos,
         origin,

@@ -52,6 +52,17 @@ def _journal(name: str, value: Any) -> Any:
     return os.fspath(value)
 
 
+def _rank(name: str, value: Any) -> int:
+    if value is not None:
+        return require_int(name, value, least=0)
+    if not (os.environ.get("RANK") and os.environ.get("WORLD_SIZE")):
+        return 0
+    word = os.environ["RANK"].strip()
+    if word == "-1":  # by which some launchers say that the run is not distributed
+        return 0
+    return require_int("the variable RANK", int(word) if word.isdecimal() else word, least=0)
+
+
 _count = functools.partial(require_int, least=0)
 _count_or_none = functools.partial(optional, require_int)
 _amount_or_none = functools.partial(optional, positive)
@@ -69,6 +80,7 @@ class Settings:
     """
 
     num_envs: int
+    rank: Any = _setting(None, _rank)
     standby: int = _setting(0, _count)
     autoreset: Any = _setting("same_step", functools.partial(mode, Autoreset), SERVED)
     copy: bool = _setting(True, flag)
@@ -109,6 +121,11 @@ class Settings:
     def num_rows(self) -> int:
         """The table has a row for each game instance. Those of one env are consecutive."""
         return self.num_envs * (self.standby + 1)
+
+    @property
+    def numbers(self) -> range:
+        """The envs' numbers among those of all ranks, from which their seeds are derived."""
+        return range(self.rank * self.num_envs, (self.rank + 1) * self.num_envs)
 
     def env_of(self, row: int) -> int:
         """The id that the row's game is told."""

@@ -358,7 +358,7 @@ class Engine:
                 raise refusal("reset")
         seeds = None
         if seed is not None:
-            chosen = env_seeds(seed, ids.tolist())
+            chosen = env_seeds(seed, (ids + self.settings.numbers.start).tolist())
             seeds = [chosen[place] for place in ids.argsort().tolist()]
             self._logs.note_seed(seed)
         options = None if options is None else kept_copy(options)
