@@ -68,6 +68,20 @@ def test_workers_and_logs_do_without_a_refused_memfd(tmp_path, monkeypatch):
         assert game.tail() == "serving" and os.listdir(tmp_path) == []
 
 
+def slurm(**variables):
+    return {f"SLURM_{name}": str(value) for name, value in variables.items()}
+
+
+def torchrun(ranks):
+    return {"LOCAL_WORLD_SIZE": str(ranks), "TORCHELASTIC_RUN_ID": "none"}
+
+
+def test_a_rank_that_has_been_pinned_keeps_all_of_its_cpus(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16 if pid else 4)))
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert usable_cpus(tmp_path) == 4
+
+
 @pytest.mark.parametrize(
     ("job", "expected"),
     [
@@ -77,10 +91,27 @@ def test_workers_and_logs_do_without_a_refused_memfd(tmp_path, monkeypatch):
         ({"LSB_DJOB_NUMPROC": "2"}, 2),
         ({"SLURM_CPUS_PER_TASK": "64"}, 16),
         ({"SLURM_CPUS_PER_TASK": "", "SLURM_CPUS_ON_NODE": "4(x2)", "NSLOTS": "0"}, 16),
+        ({"LOCAL_WORLD_SIZE": "4"}, 4),
+        ({"LOCAL_WORLD_SIZE": "32"}, 1),
+        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "2", "NSLOTS": "12", "NHOSTS": "2"}, 3),
+        ({"LSB_DJOB_NUMPROC": "12", "LSB_MCPU_HOSTS": "far 7 here.example 5"}, 5),
+        ({"PBS_JOBID": "1", "NCPUS": "6"}, 6),
+        ({"PBS_NUM_PPN": "6", "LOCAL_WORLD_SIZE": "2"}, 3),
+        ({"NCPUS": "6"}, 16),
+        # srun's tasks, then a batch script's one process, then a torchrun in that script.
+        (slurm(CPUS_ON_NODE=12, STEP_TASKS_PER_NODE="4(x2),3", NODEID=1), 3),
+        (slurm(CPUS_ON_NODE=12, STEP_TASKS_PER_NODE="4(x2),3", NODEID=2), 4),
+        (slurm(CPUS_ON_NODE=12, TASKS_PER_NODE=4), 12),
+        (slurm(CPUS_ON_NODE=12, TASKS_PER_NODE=4, CPUS_PER_TASK=3) | torchrun(4), 3),
+        # A torchrun in each task, and tasks that describe themselves as torchrun would.
+        (slurm(CPUS_ON_NODE=16, STEP_TASKS_PER_NODE=1, CPUS_PER_TASK=8) | torchrun(2), 4),
+        (slurm(CPUS_ON_NODE=16, STEP_TASKS_PER_NODE=2, CPUS_PER_TASK=8) | torchrun(2), 4),
+        (slurm(CPUS_ON_NODE=8, STEP_TASKS_PER_NODE=2) | {"LOCAL_WORLD_SIZE": "2"}, 4),
     ],
 )
 def test_a_cluster_job_that_is_not_pinned_keeps_to_its_share(tmp_path, monkeypatch, job, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)))
+    monkeypatch.setattr("socket.gethostname", lambda: "here")
     for name, value in job.items():
         monkeypatch.setenv(name, value)
     assert usable_cpus(tmp_path) == expected

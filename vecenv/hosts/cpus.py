@@ -1,25 +1,80 @@
-"""How many CPUs this process may really use."""
+"""How many CPUs this process may really use, and how many threads that leaves each worker."""
 
 from __future__ import annotations
 
 import math
 import os
+import re
+import socket
 from pathlib import Path
 
-# Slurm's, Grid Engine's and LSF's. A cluster need not hold a job to them by a mask or a quota.
-_JOB_VARIABLES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "LSB_DJOB_NUMPROC")
+# How many ranks torchrun, Open MPI, MPICH and Intel MPI, or Cray's launcher has on this node.
+_LOCAL_RANKS = (
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "PALS_LOCAL_SIZE",
+)
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """The smallest of the affinity mask, the cgroup quota and a cluster job's share; at least 1."""
-    affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    cpus = len(affinity) if affinity else os.cpu_count() or 1
-    return max(1, min([cpus, *map(math.ceil, _quotas(root)), *_job_shares()]))
+    """This rank's part of the affinity mask, the cgroup quota and a job's CPUs; at least 1."""
+    ranks, tasks = _local_ranks(), _slurm_tasks("SLURM_STEP_TASKS_PER_NODE")
+    # Each of srun's tasks may be a torchrun with ranks of its own. Otherwise they are the ranks.
+    sharers = ranks * tasks if "TORCHELASTIC_RUN_ID" in os.environ else max(ranks, tasks)
+    shared = [*map(math.ceil, _quotas(root)), *_job_cpus()]
+    # A rank that has been pinned has a narrower mask than its launcher, and that is its own.
+    own = [_mask(0), max(_mask(0), _mask(os.getppid())) // ranks, *_counts("SLURM_CPUS_PER_TASK")]
+    return max(1, min(own + [cpus // sharers for cpus in shared]))
 
 
-def _job_shares() -> list[int]:
-    words = [os.environ.get(name, "").strip() for name in _JOB_VARIABLES]
+def most_threads(workers: int) -> int | None:
+    """For each worker in a job, whose script or launcher sets thread counts for a whole rank."""
+    is_job = _job_cpus() or _local_ranks() > 1
+    return max(1, usable_cpus() // workers) if is_job else None
+
+
+def _mask(pid: int) -> int:
+    try:
+        return len(os.sched_getaffinity(pid))
+    except (AttributeError, OSError):
+        return 0 if pid else os.cpu_count() or 1
+
+
+def _counts(*names: str) -> list[int]:
+    words = [os.environ.get(name, "").strip() for name in names]
     return [int(word) for word in words if word.isdecimal() and int(word) > 0]
+
+
+def _local_ranks() -> int:
+    return max(_counts(*_LOCAL_RANKS), default=1)
+
+
+def _slurm_tasks(name: str) -> int:
+    """This node's entry in a list such as "2(x3),1"."""
+    node = max(_counts("SLURM_NODEID"), default=0)
+    for tasks, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get(name, "")):
+        if (node := node - int(times or 1)) < 0:
+            return max(int(tasks), 1)
+    return 1
+
+
+def _job_cpus() -> list[int]:
+    """What a scheduler has granted on this node. It need not enforce that by a mask or a quota."""
+    in_step = "SLURM_STEP_TASKS_PER_NODE" in os.environ
+    tasks = _slurm_tasks("SLURM_STEP_TASKS_PER_NODE" if in_step else "SLURM_TASKS_PER_NODE")
+    granted = [cpus * tasks for cpus in _counts("SLURM_CPUS_PER_TASK")]
+    granted += _counts("SLURM_CPUS_ON_NODE", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC")
+    if any(name.startswith("PBS_") for name in os.environ):
+        granted += _counts("NCPUS")
+    granted += [slots // max(_counts("NHOSTS"), default=1) for slots in _counts("NSLOTS")]
+    # LSF's, as "name slots name slots".
+    slots = dict(re.findall(r"([^\s.]+)\S*\s+(\d+)", os.environ.get("LSB_MCPU_HOSTS", "")))
+    if slots:
+        granted.append(
+            int(slots.get(socket.gethostname().split(".")[0], next(iter(slots.values()))))
+        )
+    return granted
 
 
 def _quotas(root: Path) -> list[float]:

@@ -186,6 +186,7 @@ def test_a_factory_gets_the_seed_only_if_it_leaves_it_open():
         ({}, ["1", "1", "1"]),
         ({"OMP_NUM_THREADS": "4"}, ["4", None, "4"]),
         ({"MKL_NUM_THREADS": "3"}, ["1", "3", "1"]),
+        ({"OMP_NUM_THREADS": "4", "MKL_NUM_THREADS": "4", "SLURM_CPUS_PER_TASK": "1"}, ["1"] * 3),
     ],
 )
 def test_workers_get_one_thread_unless_the_user_chose(monkeypatch, chosen, expected):
@@ -198,6 +199,23 @@ def test_workers_get_one_thread_unless_the_user_chose(monkeypatch, chosen, expec
     with vecenv.make(Probe, workers=1) as envs:
         assert list(map(envs.get_attr("environment")[0].get, names)) == expected
     assert dict(os.environ) == before
+
+
+@pytest.mark.parametrize(
+    ("job", "threads", "expected"),
+    [
+        ({"SLURM_CPUS_PER_TASK": "8"}, "8", "4"),
+        ({"SLURM_CPUS_PER_TASK": "8"}, "3", "3"),
+        ({"LOCAL_WORLD_SIZE": "4"}, "16", "2"),
+    ],
+)
+def test_a_job_s_threads_are_shared_among_the_workers(monkeypatch, job, threads, expected):
+    monkeypatch.setattr("vecenv.hosts.cpus._mask", lambda pid: 16)
+    monkeypatch.setattr("vecenv.hosts.cpus._quotas", lambda root: [])
+    for name, value in {**job, "OMP_NUM_THREADS": threads}.items():
+        monkeypatch.setenv(name, value)
+    with vecenv.make(Probe, 2, workers=2) as envs:
+        assert [seen["OMP_NUM_THREADS"] for seen in envs.get_attr("environment")] == [expected] * 2
 
 
 @pytest.mark.parametrize("start_method", ["spawn", "fork"])

@@ -87,7 +87,7 @@ class LocalHost:
         registrations = None if start_method == "fork" else export_registrations()
         self._settings = settings
         self._most_lanes = most_workers
-        self._launcher = Launcher(start_method)
+        self._launcher = Launcher(start_method, workers)
         self._lane_rows = partition(sorted(builders), workers)
         self._lane_of = {row: lane for lane, rows in enumerate(self._lane_rows) for row in rows}
         self._lane_size = max(map(len, self._lane_rows))

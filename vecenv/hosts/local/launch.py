@@ -7,6 +7,7 @@ import os
 import sys
 
 from vecenv.compiled import COMPILED, PACKAGE
+from vecenv.hosts.cpus import most_threads
 from vecenv.hosts.local import packets, worker
 from vecenv.hosts.local.handover import has_futex
 from vecenv.hosts.local.pickling import pickle_for_worker
@@ -39,7 +40,7 @@ main(*map(int, sys.argv[2:]))
 class Launcher:
     """Its workers hand over by futex or by socket as `uses_futex` says."""
 
-    def __init__(self, start_method: str) -> None:
+    def __init__(self, start_method: str, workers: int) -> None:
         self._fork = start_method == "fork"
         self.uses_futex = has_futex()
         self._cwd = os.getcwd()
@@ -53,6 +54,11 @@ class Launcher:
         if "OMP_NUM_THREADS" not in self._env:
             self._env = {**dict.fromkeys(_THREAD_VARIABLES, "1"), **self._env}
         self._env.setdefault("PJRT_NPROC", self._env["OMP_NUM_THREADS"])  # XLA does not fall back
+        most = most_threads(workers)
+        for name in _THREAD_VARIABLES:
+            outermost = self._env.get(name, "").partition(",")[0].strip()
+            if most and outermost.isdecimal() and int(outermost) > most:
+                self._env[name] = str(most)
 
     def launch(
         self, boot: worker.Boot, fds: tuple[int, int, int], ours: int
