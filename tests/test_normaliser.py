@@ -129,3 +129,20 @@ def test_bad_values_are_refused_and_change_nothing(values, present, complaint):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(vecenv.ConfigError, match=next(iter(settings))):
         Normaliser(**settings)
+
+
+def test_a_merge_is_as_if_it_had_seen_the_other_s_values():
+    values = np.random.default_rng(0).normal(size=(30, 2)) + np.arange(30)[:, None]
+    whole, first, second = (Normaliser((2,)) for _ in range(3))
+    first.update(values[:7])
+    second.update(values[7:])
+    for part in (first, Normaliser((2,)), second):
+        whole.merge(part)
+    assert (whole.count, first.count) == (30, 7)
+    np.testing.assert_allclose([whole.mean, whole.variance], [values.mean(0), values.var(0)])
+    whole.frozen = True
+    whole.merge(first)
+    assert whole.count == 30
+    for other in (Normaliser((3,)), first.state_dict()):
+        with pytest.raises(vecenv.ConfigError, match="can merge only"):
+            whole.merge(other)

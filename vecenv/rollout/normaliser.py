@@ -54,7 +54,7 @@ class Normaliser:
         clip: Results are clipped to lie between `-clip` and `clip`. `None` sets no limit.
 
     Attributes:
-        frozen: While this is true, `update` does nothing. It is not saved by `state_dict`.
+        frozen: While this is true, `update` and `merge` do nothing. `state_dict` omits it.
         count: How many values it has seen.
         mean: Their mean, as a float64 array of `shape`.
         variance: Their variance, likewise.
@@ -88,17 +88,37 @@ class Normaliser:
             rows = array[self._mask(array, present)]
         if not len(rows):
             return
-        rows, share = cast(rows, "float64"), len(rows) / (self.count + len(rows))
+        rows = cast(rows, "float64")
         with np.errstate(invalid="ignore", over="ignore"):
             mean = rows.mean(0)
-            mean, spread = to_array(namespace(rows).stack([mean, ((rows - mean) ** 2).mean(0)]))
+            moments = to_array(namespace(rows).stack([mean, ((rows - mean) ** 2).mean(0)]))
+        self._add(len(rows), *moments)
+
+    def merge(self, other: Normaliser) -> None:
+        """Add all that another has seen, as if its values had been given to `update` here.
+
+        Values that both have seen count twice. So ranks exchange normalisers of just their new
+        values, and each merges all of those into its own.
+
+        Raises:
+            ConfigError: The other is no normaliser, or has another shape.
+        """
+        if not isinstance(other, Normaliser) or other._shape != self._shape:
+            found = f"one of {other._shape}" if isinstance(other, Normaliser) else repr(other)
+            raise ConfigError(f"can merge only a Normaliser of {self._shape}, not {found:.80}")
+        if other.count and not self.frozen:
+            self._add(other.count, other.mean, other.variance)
+
+    def _add(self, count: int, mean: np.ndarray, spread: np.ndarray) -> None:
+        share = count / (self.count + count)
+        with np.errstate(invalid="ignore", over="ignore"):
             shift = mean - self.mean
             variance = (1 - share) * (self.variance + share * shift**2) + share * spread
         if not np.isfinite(variance).all():  # it would spoil every later result
             raise ConfigError(
                 "values must be finite; make(..., check_finite=True) finds a game that gives others"
             )
-        self.count += len(rows)
+        self.count += count
         self.mean, self.variance = np.asarray(self.mean + share * shift), np.asarray(variance)
         self._renew_copies()
 
