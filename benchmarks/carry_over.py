@@ -7,7 +7,6 @@ docs/performance.md, and fails if the two evaluations' intervals do not overlap.
 """
 
 import runpy
-import statistics
 import sys
 import time
 
@@ -53,9 +52,8 @@ def mean_return(game, team, seed):
     torch.manual_seed(seed)
     with vecenv.make(game, ENVS, seed=seed) as envs:
         policy, device = (envs.sample_actions, None) if team is None else (team.act, "cpu")
-        results = vecenv.evaluate(envs, policy, EPISODES, device=device, return_episodes=True)
-    returns = [statistics.fmean(episode.returns) for episode in results["episode_list"]]
-    return statistics.fmean(returns), 1.96 * statistics.stdev(returns) / EPISODES**0.5
+        results = vecenv.evaluate(envs, policy, EPISODES, device=device)
+    return results["mean_return"], results["mean_return_interval"][1] - results["mean_return"]
 
 
 def compare(game, steps):

@@ -14,6 +14,7 @@ from vecenv.rollout import Collector
 
 MODES = ["same_step", "next_step", "disabled"]
 QUICK_WIN, SLOW_LOSS = [{}, {"battle_won": True}], [{}] * 49 + [{"battle_won": False}]
+ADDED = {"by_group", "mean_return_interval"}
 
 
 def scripted(infos, **settings):
@@ -27,7 +28,7 @@ def test_short_episodes_do_not_crowd_out_long_ones(mode, copy):
     with scripted([QUICK_WIN] * 4 + [SLOW_LOSS] * 4, autoreset=mode, copy=copy) as envs:
         for episodes in (8, 16):  # the second time, the runner's own totals are far from zero
             result = vecenv.evaluate(envs, lambda batch: envs.sample_actions(), episodes)
-            assert result.keys() == envs.stats.summary().keys() | {"win_rate_interval"}
+            assert result.keys() == envs.stats.summary().keys() | {"win_rate_interval", *ADDED}
             assert (result["episodes"], result["steps"]) == (episodes, 26 * episodes)
             assert (result["win_rate"], result["mean_return"]) == (0.5, 26 * 1.5)
 
@@ -77,7 +78,8 @@ def test_unknown_outcomes_say_nothing_about_the_win_rate():
         result = vecenv.evaluate(envs, envs.sample_actions, 3)
     assert math.isnan(result["win_rate"]) and result["win_rate_interval"] == (0, 1)
     with scripted([[{}]], family=None) as envs:
-        assert vecenv.evaluate(envs, envs.sample_actions, 3).keys() == envs.stats.summary().keys()
+        result = vecenv.evaluate(envs, envs.sample_actions, 3)
+    assert result.keys() == envs.stats.summary().keys() | ADDED
 
 
 @pytest.mark.parametrize("mode", MODES)

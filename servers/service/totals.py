@@ -45,7 +45,7 @@ class GameTotals:
         with self._lock:
             recorder = self._recorder
             if family is not None and recorder.by_env.family is None:
-                recorder.choose_family(family)
+                recorder.choose_game(family, {})
             if (episodes := answer.episodes) is not None:
                 given = list(map(tags.get, episodes.envs.tolist()))
                 used = {tag: self._use_tag(tag) for tag in dict.fromkeys(given)}
@@ -80,9 +80,9 @@ class GameTotals:
 
 
 def _unjudged(episodes: Episodes, figures: int) -> Episodes:
-    lengths, players, outcomes, returns, _, _ = episodes.record
+    lengths, absent, outcomes, returns, _, _ = episodes.record
     unknown = np.zeros((len(lengths), figures)), np.zeros((len(lengths), figures), bool)
-    return episodes._replace(record=[lengths, players, np.zeros_like(outcomes), returns, *unknown])
+    return episodes._replace(record=[lengths, absent, np.zeros_like(outcomes), returns, *unknown])
 
 
 def _finite(summary: Mapping[str, Any]) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def test_runs_weigh_the_same_however_many_episodes_they_have(log):
     (panel,) = panels_of(log(episode(10, 3), episode(100, 4)))
     (curve,) = panel.curves
     assert (curve.runs, list(curve.steps), list(curve.mean)) == (2, [10, 100], [2, 4])
-    assert list(curve.spread) == pytest.approx([2**0.5, 0])
+    assert list(curve.high - curve.mean) == pytest.approx([2**0.5, 0])
 
 
 def test_a_run_is_bridged_between_its_points_and_ends_with_its_last(log):
@@ -130,3 +130,9 @@ def test_without_matplotlib_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.backend_bases", None)
     result = plot(VERSION_1)
     assert result.exit_code == 2 and "-m pip install matplotlib" in result.output
+
+
+def test_the_band_can_be_the_interval_of_the_mean(log):
+    logs = [log(episode(1, seed % 2)) for seed in range(100)][-1]
+    (curve,) = panels_of(logs, band="interval")[0].curves
+    assert [*curve.low, *curve.high] == pytest.approx([0.402, 0.598], abs=0.01)

@@ -1,9 +1,12 @@
 """The ranks of one run have envs of their own."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import vecenv
+from vecenv.faults import Inject
 
 GAME = "mpe:simple_spread"
 
@@ -47,3 +50,43 @@ def test_a_rank_that_is_no_count_is_refused(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(vecenv.ConfigError, match="RANK must be"):
         vecenv.make(GAME)
+
+
+def test_a_rank_refuses_another_s_checkpoint():
+    with vecenv.make(GAME, workers=0) as first, vecenv.make(GAME, workers=0, rank=1) as second:
+        with pytest.raises(vecenv.ConfigError, match="the state is rank 0's"):
+            second.load_state_dict(state := first.state_dict())
+        del state["rank"]  # as in the files of a version that had no ranks
+        second.load_state_dict(state)
+        assert second.seeds == first.seeds
+
+
+def stats_of(num_envs, rank=0):
+    crash = Inject("lose", step=2, env_ids=num_envs - 1, once=True)
+    faults = [crash] * ((rank + 1) * num_envs == 4)
+    with vecenv.make(
+        "mock:battle", num_envs, workers=0, seed=0, rank=rank, transforms=faults
+    ) as envs:
+        envs.set_tag("odd", env_ids=range(1, num_envs, 2))
+        batch = envs.reset()
+        for _ in range(100):
+            batch = envs.step(batch.avail_actions.argmax(-1))
+        return envs.stats
+
+
+def test_the_ranks_statistics_merge_into_those_of_one_runner():
+    sent = [pickle.loads(pickle.dumps(stats_of(2, rank))) for rank in range(2)]
+    merged, whole = vecenv.Stats.merged(sent), stats_of(4)
+    assert merged.summary() == whole.summary() and whole.summary()["episodes"] > 4
+    assert merged.per_env() == whole.per_env() and merged.by_group() == whole.by_group()
+    assert merged.by_tag()["odd"] == pytest.approx(whole.by_tag()["odd"])
+    assert merged.recent() == pytest.approx(whole.recent())
+    assert sorted(each.env for each in merged.episodes) == sorted(e.env for e in whole.episodes)
+    assert [fault.env for fault in merged.faults] == [3]
+
+
+def test_unlike_statistics_do_not_merge():
+    with vecenv.make(GAME, workers=0) as envs:
+        for parts in ([envs.stats, stats_of(1)], [], [envs.stats.summary()], envs.stats):
+            with pytest.raises(vecenv.ConfigError, match="merged"):
+                vecenv.Stats.merged(parts)

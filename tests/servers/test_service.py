@@ -118,7 +118,8 @@ def test_packed_answers_say_what_plain_ones_do(server):
             figures = np.frombuffer(columns.figures, "<f8").reshape(-1, len(names))[at]
             reported = np.frombuffer(columns.reported, "|b1").reshape(-1, len(names))[at]
             assert np.frombuffer(columns.lengths, "<i8")[at] == each.length
-            assert np.frombuffer(columns.players, "<u4")[at] == (each.players or len(returns))
+            absent = np.frombuffer(columns.absent, "|b1").reshape(-1, len(returns))[at]
+            assert (~absent).sum() == (each.players or len(returns))
             assert ["", "win", "loss", "draw"][columns.outcomes[at]] == each.outcome
             assert returns.tolist() == each.returns and figures[reported].tolist() == each.figures
             assert np.array(names)[reported].tolist() == each.figure_names

@@ -352,6 +352,7 @@ def evaluate(case, luck):
     with loop.make(max_episode_steps=luck.choice([5, 12])) as envs:
         for seed in luck.sample([None, 3], 2):
             result = vecenv.evaluate(envs, loop.act, luck.randint(1, 9), seed=seed, **way)
+            del result["by_group"], result["mean_return_interval"]  # they follow from its episodes
             loop.events += [plain(rounded(result)), list(loop.resets)]
         return [*loop.events, contents(envs.reset()), statistics(envs)]
 

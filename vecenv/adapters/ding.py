@@ -24,7 +24,7 @@ from vecenv.spec.groups import only_group
 from vecenv.spec.nested import at
 from vecenv.spec.seeding import env_seeds
 from vecenv.spec.spaces import Leaf
-from vecenv.table.episodes import mean_return, players_of
+from vecenv.table.episodes import absent_from, mean_return
 from vecenv.transforms.flattening import Flattener
 from vecenv.worker.snapshot import snapshot
 
@@ -261,7 +261,7 @@ class EnvManager:
             if batch.faulted[row]:
                 info["abnormal"] = True
             elif done:
-                earned = mean_return(episodes[env].returns, players_of(episodes[env]))
+                earned = mean_return(episodes[env].returns, absent_from(episodes[env]))
                 info.setdefault("eval_episode_return", earned)
                 cut = batch.truncated[row] & ~batch.terminated[row]
                 info["TimeLimit.truncated"] = bool(cut.any())

@@ -14,7 +14,7 @@ from vecenv.errors import pip_install, require
 from vecenv.runner.runner import Runner
 
 _LONGEST_SHARE = 0.03  # of a run's time that a watcher may take
-_MEANS = {"mean_return", "mean_length", "win_rate"}
+_MEANS = {"mean_return", "total_return", "mean_length", "win_rate"}
 _HEADLINE = (
     "steps",
     "steps_per_second",

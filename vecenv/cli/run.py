@@ -81,6 +81,12 @@ _DEFAULT_SECONDS = 10.0
     help="Add each episode to this JSON Lines file.",
 )
 @click.option(
+    "--log-span",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Log totals every N env-steps, in place of each episode.",
+)
+@click.option(
     "--tensorboard", type=click.Path(file_okay=False), help="Write scalars to this folder."
 )
 @options.json_option
@@ -93,6 +99,7 @@ def run(
     policy: Policy | None,
     step_timeout: float,
     log_path: str | None,
+    log_span: int | None,
     tensorboard: str | None,
     as_json: bool,
     **settings: Any,
@@ -102,6 +109,8 @@ def run(
     GAME is a name from `vecenv list`, or python:module.factory for your own. Ctrl-C stops early,
     and still prints them.
     """
+    if log_span is not None and log_path is None:
+        raise click.UsageError("--log-span does nothing without --log")
     if not as_json and not vary:
         options.mention_twin(game, settings["game_kwargs"])
     variants = Variants.parse(vary, envs) if vary else None
@@ -119,15 +128,18 @@ def run(
             variants.tag(runner)
         log = None
         if log_path is not None:
-            log = stack.enter_context(EpisodeLog(runner, log_path, settings=settings))
+            log = EpisodeLog(runner, log_path, settings=settings, span_steps=log_span)
+            stack.enter_context(log)
         with until_stopped() as stop:
             _play(runner, policy, clock, log, [*display, *scalars])
         summary, elapsed_s = clock.summary(runner), clock.elapsed_s
         by_tag = runner.stats.by_tag()
+        by_group = runner.stats.by_group() if len(runner.agents) > 1 else {}
         for writer in scalars:
             writer.show(runner, clock)
     if as_json:
-        echo(to_json({**summary, "by_tag": by_tag} if by_tag else summary))
+        parts = {"by_group": len(by_group) > 1 and by_group, "by_tag": by_tag}
+        echo(to_json(summary | {name: part for name, part in parts.items() if part}))
     else:
         ending = "stopped after" if stop.exit_code else "in"
         echo(
@@ -136,8 +148,8 @@ def run(
         )
         for name, value in figures(summary).items():
             echo(f"  {name:<17} {value:>10}")
-        if by_tag:
-            echo("\n  ".join(["", *tag_table(by_tag)]))
+        for table in filter(None, [tag_table(by_group, heading="group"), tag_table(by_tag)]):
+            echo("\n  ".join(["", *table]))
     click.get_current_context().exit(stop.exit_code)
 
 

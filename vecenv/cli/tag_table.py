@@ -1,4 +1,4 @@
-"""Statistics by tag, as lines of text."""
+"""Statistics by tag or by group, as lines of text."""
 
 from __future__ import annotations
 
@@ -8,13 +8,24 @@ from typing import Any
 from vecenv.cli.progress import figures
 from vecenv.cli.terminal import one_line, printable
 
-_COLUMNS = ("episodes", "mean_return", "mean_length", "win_rate", "faults", "resumed")
+_COLUMNS = (
+    "episodes",
+    "mean_return",
+    "total_return",
+    "mean_length",
+    "win_rate",
+    "faults",
+    "resumed",
+)
 _GAP = "  "
 _NARROWEST_TAG = 12
 
 
 def tag_table(
-    by_tag: Mapping[str, Mapping[str, Any]], most: int | None = None, width: int | None = None
+    by_tag: Mapping[str, Mapping[str, Any]],
+    most: int | None = None,
+    width: int | None = None,
+    heading: str = "tag",
 ) -> list[str]:
     """A heading and a line for each tag, or nothing without tags.
 
@@ -32,7 +43,7 @@ def tag_table(
     sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
     numbers = [_GAP.join(map(str.rjust, row, sizes)) for row in rows]
 
-    tags = ["tag", *[printable(one_line(tag)) for tag in shown]]
+    tags = [heading, *[printable(one_line(tag)) for tag in shown]]
     room = max(map(len, tags))
     if width is not None:
         room = min(room, max(width - len(numbers[0]) - len(_GAP), _NARROWEST_TAG))

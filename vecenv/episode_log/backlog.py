@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from vecenv.episode_log.spans import Mark, mark
 from vecenv.runner.engine import Counts
 from vecenv.runner.runner import Runner, engine_of
 from vecenv.table.episodes import Episode, Episodes
@@ -17,6 +18,7 @@ class Past(NamedTuple):
     totals: Counts
     episodes: Episodes
     faults: Sequence[Fault]
+    mark: Mark
 
 
 class Backlog:
@@ -53,4 +55,5 @@ class Backlog:
             engine_of(envs).totals(),
             engine_of(envs).recorder.recent(),
             list(envs.stats.faults),
+            mark(engine_of(envs).recorder),
         )

@@ -29,7 +29,9 @@ _STYLE = {
 def check_format(path: Path) -> None:
     formats = require("matplotlib.backend_bases", _REMEDY).FigureCanvasBase.filetypes
     if path.suffix[1:].lower() not in formats:
-        raise ConfigError(f"cannot draw into {path}; end its name with .png, .svg or .pdf")
+        raise ConfigError(
+            f"cannot draw into {path}; end its name with .png, .svg, .pdf, .csv or .md"
+        )
 
 
 def draw(panels: Sequence[Panel], path: Path) -> None:
@@ -73,7 +75,7 @@ def _draw_panel(axes: Any, panel: Panel, labels: Sequence[str], is_crowded: bool
         )
         # Where runs are missing, the band narrows although less is known.
         axes.plot(curve.steps, curve.mean, alpha=0.35, **style)
-        low, high = curve.mean - curve.spread, curve.mean + curve.spread
+        low, high = curve.low, curve.high
         if panel.figure.endswith("win_rate") and 0 <= curve.mean.min() <= curve.mean.max() <= 1:
             low, high = low.clip(0, 1), high.clip(0, 1)
         axes.fill_between(curve.steps, low, high, color=f"C{colour}", alpha=0.2, linewidth=0)

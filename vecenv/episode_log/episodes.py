@@ -69,7 +69,8 @@ def finished_in(played: Played, family: Family | None) -> Finished | None:
 def episode_lines(run: str, episodes: Episodes, steps: Iterable[int]) -> list[str]:
     """A line for each episode, spelt as `to_line` would."""
     opening = to_line(run, "episode").removesuffix("}\n")
-    lengths, players, outcomes, returns, figures, reported = map(np.ndarray.tolist, episodes.record)
+    columns = episodes.lengths, *episodes.record[2:]
+    lengths, outcomes, returns, figures, reported = map(np.ndarray.tolist, columns)
     keys = [f"{json.dumps(name)}: " for name in episodes.names]
     tags = {tag: json.dumps(tag) for tag in set(episodes.tags)}
     rows = zip(
@@ -77,7 +78,7 @@ def episode_lines(run: str, episodes: Episodes, steps: Iterable[int]) -> list[st
         episodes.envs.tolist(),
         lengths,
         returns,
-        players,
+        episodes.absent_places(),
         outcomes,
         map(_figures, itertools.repeat(keys), figures, reported) if keys else [""] * len(lengths),
         episodes.indices.tolist(),
@@ -88,11 +89,15 @@ def episode_lines(run: str, episodes: Episodes, steps: Iterable[int]) -> list[st
     return [
         f'{opening}, "steps": {at}, "env": {env}, "length": {length}, '
         f'"returns": [{", ".join(map(_number, earned))}], '
-        f'"mean_return": {_number(mean_return(earned, played))}, '
+        f'"mean_return": {_number(mean_return(earned, absent))}, '
         f'"outcome": {_OUTCOMES[outcome]}, "figures": {{{named}}}, "index": {index}, '
-        f'"seed": {"null" if seed is None else seed}, "tag": {tags[tag]}}}\n'
-        for at, env, length, earned, played, outcome, named, index, seed, tag in rows
+        f'"seed": {"null" if seed is None else seed}, "tag": {tags[tag]}{_absent(absent)}}}\n'
+        for at, env, length, earned, absent, outcome, named, index, seed, tag in rows
     ]
+
+
+def _absent(agents: tuple[int, ...]) -> str:
+    return f', "absent": {list(agents)}' if agents else ""
 
 
 def _figures(keys: list[str], values: list[float], reported: list[bool]) -> str:

@@ -20,7 +20,8 @@ class Place(NamedTuple):
     Attributes:
         part, records: The part of the run that it is writing, and how many records that has.
         faults: How many of the runner's faults it has dealt with.
-        episodes: Likewise, or `None` if the checkpoint does not say.
+        episodes: Likewise, or `None` if the checkpoint does not say, or the log keeps spans.
+        span: The `Mark` at which its open span began, or `None` if it keeps every episode.
     """
 
     run: str
@@ -28,16 +29,20 @@ class Place(NamedTuple):
     records: int
     faults: int
     episodes: int | None
+    span: Any = None
 
 
 def note(envs: Runner, place: Place) -> None:
-    engine_of(envs).notes.setdefault(_NOTE, {})[place.run] = place._asdict()
+    engine_of(envs).notes.setdefault(_NOTE, {})[place.run] = {
+        **place._asdict(),
+        "span": place.span and list(place.span),
+    }
 
 
 def noted(envs: Runner) -> list[Place]:
     """The places that the runner keeps. A damaged one is left out, so its log begins a new run."""
     notes = engine_of(envs).notes.get(_NOTE)
-    types = [str], [str], [int], [int], [int, type(None)]
+    types = [str], [str], [int], [int], [int, type(None)], [list, type(None)]
     kinds: dict[str, Any] = dict(zip(Place._fields, types, strict=True))
     return [
         Place._make(map(each.get, kinds))

@@ -1,23 +1,17 @@
-"""Reads a log, and leaves out what its resumes have taken back.
-
-A run is a tree of parts. The first begins with the `run` record and has the run's id. Each other
-begins with a `resume` record, which names the part that it follows and how many of that part's
-records it keeps. What counts is the way from the root to the part that was begun last.
-"""
+"""Reads logs as their runs really went: resumes applied, and ranks joined."""
 
 from __future__ import annotations
 
-import io
-import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from vecenv.episode_log.records import Record, parse
+from vecenv.episode_log.history import History, Run
+from vecenv.episode_log.ranks import files_of, teams_of
+from vecenv.episode_log.records import Record
 from vecenv.errors import ConfigError
 
-_TYPES = ("run", "episode", "fault", "record", "summary")
+_TYPES = ("run", "episode", "span", "fault", "record", "summary")
 
 
 def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[dict[str, Any]]:
@@ -25,12 +19,12 @@ def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[d
 
     A run that went on from a checkpoint reads as if it had never stopped: what it had logged beyond
     that checkpoint is left out. A line that a kill cut short is left out too, with a logged
-    warning.
+    warning. A run of several ranks reads as that of one runner with all their envs.
 
     Args:
-        path: The file that an `EpisodeLog` wrote.
-        type: Keeps only the records of one type, which is "run", "episode", "fault", "record" or
-            "summary".
+        path: The file that an `EpisodeLog` was given.
+        type: Keeps only the records of one type, which is "run", "episode", "span", "fault",
+            "record" or "summary".
 
     Raises:
         ConfigError: The type is unknown, or the file cannot be read or has a damaged line, which
@@ -38,63 +32,37 @@ def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[d
     """
     if type is not None and type not in _TYPES:
         raise ConfigError(f"type must be one of {', '.join(map(repr, _TYPES))}, not {type!r}")
-    try:
-        with open(path, "rb") as file:
-            encoding = json.detect_encoding(file.peek(4)[:4])
-            with io.TextIOWrapper(file, encoding, errors="replace") as lines:
-                history = _History()
-                for record in parse(lines, os.fspath(path)):
-                    history.add(record, wanted=type in (None, record["type"]))
-    except OSError as error:
-        raise ConfigError(f"cannot read the log {path}: {error.strerror}") from None
-    return history.standing()
+    blocks: list[list[Record]] = []
+    joined: dict[Run, list[Record]] = {}
+    for run, record, is_joined in _records([os.fspath(path)]):
+        if is_joined and run not in joined:
+            blocks += joined.setdefault(run, []), []
+        elif not blocks:
+            blocks.append([])
+        if type in (None, record["type"]):
+            (joined[run] if is_joined else blocks[-1]).append(record)
+    for records in joined.values():
+        records.sort(key=_position)
+    return [record for block in blocks for record in block]
 
 
-@dataclass(eq=False)
-class _Part:
-    """`positions` are those of its records in the file, without the one that begins it."""
-
-    follows: _Part | None = None
-    keeps: int = 0
-    positions: list[int] = field(default_factory=list)
+def stream(logs: Iterable[str]) -> Iterator[tuple[Run, Record]]:
+    """The records of any number of logs with their runs, file by file, and none held in memory."""
+    return ((run, record) for run, record, _ in _records(logs))
 
 
-class _History:
-    def __init__(self) -> None:
-        self._records: list[Record | None] = []
-        self._runs: dict[str, list[_Part]] = {}  # the parts of each, in the order of the file
-        self._earlier: list[list[_Part]] = []  # joining files can repeat a run's id
-        self._parts: dict[str, _Part] = {}
-        self._headers: dict[str, int] = {}
-
-    def add(self, record: Record, wanted: bool) -> None:
-        kind, run, position = record["type"], str(record.get("run")), len(self._records)
-        self._records.append(record if wanted and kind != "resume" else None)
-        # A log that is opened before the state is loaded has begun a run that it never uses.
-        if (unused := str(record.get("instead_of"))) != run and unused in self._headers:
-            self._records[self._headers[unused]] = None
-        if kind == "run":
-            self._earlier.append(self._runs.get(run, []))
-            self._parts[run], self._headers[run] = _Part(), position
-            self._runs[run] = [self._parts[run]]
-        elif kind == "resume":
-            part = _Part(self._parts.get(record["follows"]), record["keeps"])
-            self._parts[record["part"]] = part
-            self._runs.setdefault(run, []).append(part)
-        elif run in self._runs:
-            self._runs[run][-1].positions.append(position)
-
-    def standing(self) -> list[Record]:
-        void: set[int] = set()
-        for parts in filter(None, [*self._earlier, *self._runs.values()]):
-            void |= _taken_back(parts)
-        return [each for at, each in enumerate(self._records) if each and at not in void]
+def _records(logs: Iterable[str]) -> Iterator[tuple[Run, Record, bool]]:
+    files = [History(path) for path in files_of(logs)]
+    teams = teams_of([run for file in files for run in file.runs])
+    for file in files:
+        for run, record in file.records():
+            if (team := teams.get(run)) is None:
+                yield run, record, False
+            elif (adopted := team.adopt(run, record)) is not None:
+                yield team.run, adopted, True
 
 
-def _taken_back(parts: Sequence[_Part]) -> set[int]:
-    part = parts[-1]
-    kept = {part: len(part.positions)}
-    while part.follows is not None:
-        kept[part.follows] = part.keeps
-        part = part.follows
-    return {position for part in parts for position in part.positions[kept.get(part, 0) :]}
+def _position(record: Record) -> tuple[Any, ...]:
+    kind = record["type"]
+    steps = record.get("steps") if kind in _TYPES else None
+    return kind != "run", kind == "summary", steps or 0, kind == "record", record.get("rank", 0)

@@ -25,8 +25,26 @@ class _Kind(NamedTuple):
     fits: Callable[[Any], bool]
 
 
+def is_number(value: Any) -> bool:
+    """Whether it is one that can be added up and drawn."""
+    return isinstance(value, (int, float)) and abs(value) < 1e300
+
+
 def _is_number(value: Any) -> bool:
     return value is None or isinstance(value, float) or (type(value) is int and abs(value) < 1e300)
+
+
+def _object_of(kind: _Kind) -> _Kind:
+    return _Kind(
+        f"an object that has {kind.words} for each name",
+        lambda value: isinstance(value, dict) and all(map(kind.fits, value.values())),
+    )
+
+
+def _is_group(value: Any) -> bool:
+    means = ("mean_return", "total_return")
+    has_count = isinstance(value, dict) and _COUNT.fits(value.get("episodes"))
+    return has_count and all(_is_number(value.get(key, "")) for key in means)
 
 
 def _optional(kind: _Kind) -> _Kind:
@@ -36,12 +54,22 @@ def _optional(kind: _Kind) -> _Kind:
 _TEXT = _Kind("text", lambda value: isinstance(value, str))
 _COUNT = _Kind("an int from 0 up", lambda value: type(value) is int and 0 <= value < 2**63)
 _OBJECT = _Kind("an object", lambda value: isinstance(value, dict))
+_NUMBER = _Kind("a number", _is_number)
+_COUNTS = _Kind(
+    "a list of ints from 0 up", lambda value: type(value) is list and all(map(_COUNT.fits, value))
+)
 _FIELDS = {
     "run": {
         "run": _TEXT,
         "num_envs": _COUNT,
         "agents": _Kind("a list", lambda value: isinstance(value, list)),
         "game": _optional(_TEXT),
+        "groups": _optional(_object_of(_COUNTS)),
+        "seeds": _optional(_Kind("a list", lambda value: isinstance(value, list))),
+        "steps": _optional(_COUNT),
+        "time": _NUMBER,
+        "rank": _optional(_COUNT),
+        "ranks": _optional(_COUNT),
     },
     "episode": {
         "run": _TEXT,
@@ -50,12 +78,26 @@ _FIELDS = {
         "returns": _Kind(
             "a list of numbers", lambda value: type(value) is list and all(map(_is_number, value))
         ),
-        "mean_return": _Kind("a number", _is_number),
+        "mean_return": _NUMBER,
+        "absent": _optional(_COUNTS),
         "outcome": _Kind("win, loss or draw", lambda value: value in (None, "win", "loss", "draw")),
         "figures": _optional(_OBJECT),
         "steps": _optional(_COUNT),
         "index": _optional(_COUNT),
         "tag": _optional(_TEXT),
+    },
+    "span": {
+        "run": _TEXT,
+        "begins": _COUNT,
+        "steps": _COUNT,
+        "tag": _optional(_TEXT),
+        "episodes": _COUNT,
+        "mean_return": _NUMBER,
+        "mean_length": _NUMBER,
+        "by_group": _object_of(_Kind("a count and two returns", _is_group)),
+        "outcomes": _object_of(_COUNT),
+        "figures": _OBJECT,
+        "reported": _object_of(_COUNT),
     },
     "fault": {"run": _TEXT, "env": _COUNT, "cause": _TEXT, "steps": _optional(_COUNT)},
     "summary": {"run": _TEXT, "episodes": _COUNT, "steps": _COUNT},
@@ -68,11 +110,12 @@ _FIELDS = {
     "resume": {"run": _TEXT, "part": _TEXT, "follows": _TEXT, "keeps": _COUNT},
 }
 _OPENING = '{"version": '
+EPISODE_OPENING = _OPENING + '1, "type": "episode"'
 
 
 def version_of(kind: str) -> int:
-    """A reader of version 1 must stop at a resume, past which it would count episodes twice."""
-    return 2 if kind == "resume" else 1
+    """An older reader must stop where it would count episodes twice, or miss them."""
+    return {"resume": 2, "span": 3}.get(kind, 1)
 
 
 def to_json(value: Any) -> str:
@@ -123,7 +166,7 @@ def _is_numeric(value: Any) -> bool:
     return value is None or isinstance(value, (int, float))
 
 
-def parse(lines: Iterable[str], path: str) -> Iterator[Record]:
+def parse(lines: Iterable[str], path: str, quietly: bool = False) -> Iterator[Record]:
     def damaged(number: int, objection: str) -> ConfigError:
         return ConfigError(f"{path}, line {number}: {objection}")
 
@@ -140,7 +183,7 @@ def parse(lines: Iterable[str], path: str) -> Iterator[Record]:
         except json.JSONDecodeError as error:
             if not _is_cut(line, error):
                 raise damaged(number, not_json) from None
-            cut.append(number)
+            cut += [] if quietly else [number]
             continue
         except (ConfigError, RecursionError):
             raise damaged(number, "this is nested too deeply; mend or delete the line") from None
@@ -178,7 +221,8 @@ def _objection(record: Any) -> str | None:
         return "this is not a record of a vecenv episode log, which has an int version and a type"
     if record["version"] != version_of(record["type"]):
         return f"the record has version {record['version']}; upgrade vecenv to read it"
-    if not re.fullmatch("[a-z_]+", record["type"]):  # other types may be added, but spelt so
+    # Other types may be added, but spelt so.
+    if record["type"] not in _FIELDS and not re.fullmatch("[a-z_]+", record["type"]):
         return f"{record['type']!r:.80} is not a type of record; mend the line"
     for name, kind in _FIELDS.get(record["type"], {}).items():
         if not kind.fits(value := record.get(name)):

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import logging
+import numbers
 import operator
 import os
 import weakref
@@ -13,7 +14,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from vecenv.arguments import optional, require_int
 from vecenv.episode_log import place as places
+from vecenv.episode_log import ranks, spans
 from vecenv.episode_log.backlog import Backlog, Past
 from vecenv.episode_log.episodes import Finished, Played, episode_lines, finished_in
 from vecenv.episode_log.file import LogFile
@@ -39,13 +42,18 @@ class EpisodeLog:
 
     Args:
         envs: The runner to log.
-        path: The file, which is made if need be. What it holds already is never changed.
+        path: The file, which is made if need be. What it holds already is never changed. Each rank
+            but the first writes beside it, as to `episodes.rank1.jsonl` for `episodes.jsonl`.
         settings: Anything to keep with the run, such as hyperparameters.
+        span_steps: In place of every episode, logs their totals once in so many env steps of this
+            runner. That keeps the log of a fast game small, and costs nothing for each episode.
 
     Raises:
         ConfigError: The file cannot be written, is damaged or no episode log, or is in use by
             another run.
     """
+
+    _place: Place
 
     def __init__(
         self,
@@ -53,17 +61,18 @@ class EpisodeLog:
         path: str | os.PathLike[str],
         *,
         settings: Mapping[str, Any] | None = None,
+        span_steps: int | None = None,
     ) -> None:
         self._envs, self._settings = envs, settings or {}
+        self._recorder = engine_of(envs).recorder
+        self._span_steps: int | None = optional(require_int, "span_steps", span_steps)
         to_json({"settings": self._settings})  # so that bad settings leave no file behind
-        self._file = LogFile(Path(path))
+        self._file = LogFile(ranks.path_of(Path(path), engine_of(envs).settings.rank))
         # The runner's steps, and the episodes that the log has if `write` gets them at that count.
         self._taken: tuple[int, set[tuple[int, int]]] = (-1, set())
         self._backlog = Backlog(envs)
-        engine_of(envs).recorder.watchers.append(self._backlog)
-        self._unwatch = weakref.finalize(
-            self, engine_of(envs).recorder.watchers.remove, self._backlog
-        )
+        self._recorder.watchers.append(self._backlog)
+        self._unwatch = weakref.finalize(self, self._recorder.watchers.remove, self._backlog)
         try:
             # A resume takes records back, so it is not written until the run has really gone on.
             self._has_begun = not self._begin_or_resume()
@@ -95,12 +104,17 @@ class EpisodeLog:
             ConfigError: The log is closed.
         """
         is_loaded = engine_of(self._envs).notes is not self._notes
-        finished = finished_in(batch, self._envs.spec.family)
-        has_news = finished or self._backlog.faults or self._backlog.episodes
+        if self._span_steps:
+            finished, is_due = None, self._span_is_over(int(self._recorder.by_env.steps.sum()))
+        else:
+            is_due = bool(finished := finished_in(batch, self._envs.spec.family))
+        has_news = is_due or self._backlog.faults or self._backlog.episodes
         if self._file.is_up_to_date and not (has_news or is_loaded):
             return
         with Hold():  # Ctrl-C must not part the file from the place
             steps = self._add_news(finished, is_write=True)
+            if self._span_is_over(steps):
+                self._end_span(spans.mark(self._recorder))
             try:
                 self._flush()
             except OSError:
@@ -136,9 +150,11 @@ class EpisodeLog:
                         f"figure_{key}" if key in ("version", "type", "run", "time") else key: value
                         for key, value in self._envs.stats.summary().items()
                     }
+                    summary["by_group"] = self._envs.stats.by_group()
                     if by_tag := self._envs.stats.by_tag():
                         summary["by_tag"] = by_tag
-                    # The place stays before the summary, which a run that goes on takes back.
+                    # The place stays before these, which a run that goes on takes back.
+                    self._file.add(self._span_lines(spans.mark(self._recorder)))
                     self._file.add([to_line(self._place.run, "summary", **summary)])
                     self._flush()
             finally:
@@ -147,6 +163,18 @@ class EpisodeLog:
     def _release(self) -> None:
         self._unwatch()
         self._file.close()
+
+    def _span_is_over(self, steps: int) -> bool:
+        size = self._span_steps
+        return size is not None and steps // size > self._place.span.overall["steps"] // size
+
+    def _span_lines(self, end: spans.Mark) -> list[str]:
+        run, start = self._place.run, self._place.span
+        return spans.span_lines(run, self._recorder, start, end) if start else []
+
+    def _end_span(self, end: spans.Mark) -> None:
+        self._add(self._span_lines(end))
+        self._place = self._place._replace(span=end)
 
     def _begin_or_resume(self, **fields: str) -> bool:
         """Return whether the log goes on from a checkpoint."""
@@ -157,17 +185,14 @@ class EpisodeLog:
             run, kind, owed = place.run, "resume", _unlogged(place, later, past)
             own: Record = {"part": part, "follows": place.part, "keeps": place.records}
         else:
-            run, kind, owed = part, "run", []
-            own = {
-                "steps": engine_of(envs).totals().steps,
-                "game": envs.spec.name,
-                "num_envs": envs.num_envs,
-                "agents": [str(agent) for agent in envs.agents],
-                "seeds": envs.seeds,
-            }
+            run, kind, owed, own = part, "run", [], _header(envs)
         self._file.add([to_line(run, kind, **own, settings=self._settings, **fields)])
         self._notes = engine_of(envs).notes
-        self._place = Place(run, part, 0, past.totals.faults, past.totals.episodes)
+        begun = spans.noted_mark(place and place.span, self._recorder)
+        self._place = Place(run, part, 0, past.totals.faults, None, begun or past.mark)
+        if not self._span_steps:  # but the run may have kept spans until now
+            self._end_span(past.mark)
+            self._place = self._place._replace(episodes=past.totals.episodes, span=None)
         self._add([to_line(run, record["type"], **record) for record in owed])
         self._taken = past.totals.steps, _episodes_among(owed)
         return place is not None
@@ -190,11 +215,11 @@ class EpisodeLog:
         if self._file.closed:
             raise ConfigError("the episode log is closed; open another")
         self._follow_load()
-        run, part, records, _, dealt_with = self._place
+        run, dealt_with = self._place.run, self._place.episodes
         totals = engine_of(self._envs).totals()
         now, faults, unseen = totals.steps, self._backlog.faults, self._backlog.episodes
         lines = [to_line(run, "fault", steps=now, **_fault_fields(fault)) for fault in faults]
-        if unseen:
+        if unseen and not self._span_steps:
             columns = as_columns(unseen, self._envs.spec.family)
             lines += episode_lines(run, columns, [now] * len(unseen))
         entries = [(now, line) for line in lines]
@@ -207,11 +232,11 @@ class EpisodeLog:
             else:
                 entries += own
             entries.sort(key=operator.itemgetter(0))
-        if is_write:
+        if is_write and not self._span_steps:
             dealt_with = totals.episodes
         elif dealt_with is not None:
             dealt_with += len(unseen)
-        self._place = Place(run, part, records, totals.faults, dealt_with)
+        self._place = self._place._replace(faults=totals.faults, episodes=dealt_with)
         self._add([line for _, line in entries])
         faults.clear()
         unseen.clear()
@@ -226,6 +251,20 @@ class EpisodeLog:
         self._has_begun = True
         places.note(self._envs, self._place)
         self._file.flush()
+
+
+def _header(envs: Runner) -> Record:
+    engine = engine_of(envs)
+    return {
+        "steps": engine.totals().steps,
+        "game": envs.spec.name,
+        "num_envs": envs.num_envs,
+        "agents": [str(agent) for agent in envs.agents],
+        "groups": engine.recorder.by_env.groups,
+        "seed": engine.order.seed if isinstance(engine.order.seed, numbers.Integral) else None,
+        "seeds": envs.seeds,
+        **ranks.launch_fields(engine.settings.rank),
+    }
 
 
 def _unlogged(place: Place, later: Sequence[Record], past: Past) -> list[Record]:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import numbers
-import statistics
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +13,7 @@ from vecenv.arguments import flag, require_int
 from vecenv.errors import ConfigError
 from vecenv.rollout.collector import COLLECTED_UNTIL
 from vecenv.rollout.feeds import Feed, feed_for
+from vecenv.rollout.intervals import student, wilson
 from vecenv.rollout.policy_calls import (
     Policy,
     ResetHook,
@@ -33,7 +32,7 @@ from vecenv.spec.seeding import Seed
 from vecenv.supervisor.interrupts import Hold
 from vecenv.table import episodes as columns
 from vecenv.table.episodes import Episodes
-from vecenv.table.stats import summarise
+from vecenv.table.totals import Totals
 
 
 def evaluate(
@@ -63,7 +62,7 @@ def evaluate(
         episodes: How many episodes to count, over all envs.
         seed: Seeds the games again, to make the result repeatable. Afterwards the envs are reset
             with new streams of their own seeds, so that training does not repeat the evaluation.
-        confidence: The confidence level of `win_rate_interval`, between 0 and 1.
+        confidence: The confidence level of the intervals, between 0 and 1.
         on_reset: Called with the ids of envs that begin an episode, before the policy sees them.
         first_ready: Lets each env go at its own pace. The policy then sees only the envs that are
             ready, and `batch.env_ids` says which.
@@ -72,8 +71,9 @@ def evaluate(
         device: A torch device. The policy then gets batches of tensors there.
 
     Returns:
-        A dict with the keys of `stats.summary()`, for the counted episodes alone. Where there is a
-        `win_rate`, `win_rate_interval` is its Wilson score interval, as (low, high).
+        A dict with the keys of `stats.summary()`, and `by_group` as in `stats.by_group()`, for the
+        counted episodes alone. Each return and the win rate have an interval beside them, such as
+        `mean_return_interval`, as (low, high). A return's is Student's, and a rate's Wilson's.
 
     Raises:
         ConfigError: An argument cannot be used, or a batched game cannot be played in this way. The
@@ -94,14 +94,28 @@ def evaluate(
         envs.reset()  # envs have played on past their share, and training must not finish that
     counted = columns.concatenated(evaluation.counted)
     counted = counted.take(counted.envs.argsort(kind="stable"))  # sums depend on the order
-    summary = summarise(counted, envs.spec.family, evaluation.faults)
-    if "win_rate" in summary:
-        summary["win_rate_interval"] = wilson(
-            summary["battles_won"], summary["battles_game"], confidence
-        )
+    summary = _with_intervals(
+        engine.recorder.by_env.of(counted, evaluation.faults), counted, confidence
+    )
     if return_episodes:
         summary["episode_list"] = counted.as_objects()
     return summary
+
+
+def _with_intervals(totals: Totals, episodes: Episodes, confidence: float) -> dict[str, Any]:
+    summary, by_group = totals.summary(), totals.by_group()
+    returns, played = episodes.returns, ~episodes.absent
+    means = returns.sum(1) / np.maximum(played.sum(1), 1)
+    summary["mean_return_interval"] = student(summary["mean_return"], means, confidence)
+    if "win_rate" in summary:
+        won, battles = summary["battles_won"], summary["battles_game"]
+        summary["win_rate_interval"] = wilson(won, battles, confidence)
+    for own, agents in zip(by_group.values(), map(list, totals.groups.values()), strict=True):
+        players = played[:, agents].sum(1)
+        sums, players = returns[:, agents].sum(1)[players > 0], players[players > 0]
+        own["mean_return_interval"] = student(own["mean_return"], sums / players, confidence)
+        own["total_return_interval"] = student(own["total_return"], sums, confidence)
+    return summary | {"by_group": by_group}
 
 
 @contextlib.contextmanager
@@ -196,15 +210,3 @@ class _Evaluation:
             self.counted.append(owed := finished.take(np.flatnonzero(self._owed[finished.envs])))
             self._owed[owed.envs] -= 1
             self._left -= len(owed.envs)
-
-
-def wilson(wins: int, games: int, confidence: float) -> tuple[float, float]:
-    """Return the Wilson score interval of a win rate.
-
-    Unlike the normal approximation, it keeps a width when every game is won or lost.
-    """
-    z = statistics.NormalDist().inv_cdf((1 + confidence) / 2)
-    centre = wins + z * z / 2
-    margin = z * math.sqrt(wins * (games - wins) / max(games, 1) + z * z / 4)
-    low, high = (centre - margin) / (games + z * z), (centre + margin) / (games + z * z)
-    return 0.0 if wins == 0 else low, 1.0 if wins == games else high

@@ -10,7 +10,8 @@ from typing import Any
 
 from vecenv.arguments import is_list, require_int
 from vecenv.errors import ConfigError
-from vecenv.rollout.evaluation import evaluate, wilson
+from vecenv.rollout.evaluation import evaluate
+from vecenv.rollout.intervals import wilson
 from vecenv.rollout.lineup import Lineup
 from vecenv.rollout.policy_calls import Policy, ResetHook, check_policies
 from vecenv.runner.runner import Runner, engine_of

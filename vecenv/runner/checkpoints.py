@@ -19,7 +19,7 @@ from vecenv.store.checkpoint import UNKNOWN, Checkpoint, SavedEnv
 from vecenv.store.tape import Tape
 from vecenv.table.blocks import NO_BLOCK
 from vecenv.table.episodes import OUTCOMES, as_columns
-from vecenv.table.stats import Totals
+from vecenv.table.totals import Totals
 from vecenv.values.plain import Unsendable, to_stored
 from vecenv.worker.commands import Request, Verb
 from vecenv.worker.game_settings import describe, is_kept_call
@@ -46,6 +46,7 @@ def save(engine: Engine, said: set[str]) -> dict[str, Any]:
             faults=list(recorder.faults),
             sampler=engine.rng,
             notes=engine.notes,
+            rank=engine.settings.rank,
         )
         left_out: list[str] = []
         state = checkpoint.write(saved, engine.spec, engine.layout, envs.specs.own, left_out)
@@ -81,11 +82,14 @@ def _saved_env(engine: Engine, env: int) -> SavedEnv:
 def _stored(totals: Totals, row: int) -> checkpoint.Totals:
     outcomes = dict(zip(_OUTCOMES, totals.outcomes[row].tolist(), strict=True))
     figures = dict(zip(totals.names, totals.figures[row].tolist(), strict=True))
+    reported = dict(zip(totals.names, totals.reported[row].tolist(), strict=True))
     return checkpoint.Totals(
         **{name: getattr(totals, name).item(row) for name in _SUMS},
         episodes=sum(outcomes.values()),
         outcomes={name: count for name, count in outcomes.items() if count},
         figures={name: total for name, total in figures.items() if total},
+        reported={name: count for name, count in reported.items() if count},
+        group_sums=totals.group_sums[row].tolist(),
     )
 
 
@@ -94,6 +98,8 @@ def _restore(totals: Totals, row: int, stored: checkpoint.Totals) -> None:
         getattr(totals, name)[row] = getattr(stored, name)
     totals.outcomes[row] = [stored.outcomes.get(name, 0) for name in _OUTCOMES]
     totals.figures[row] = [stored.figures.get(name, 0.0) for name in totals.names]
+    totals.reported[row] = [stored.reported.get(name, 0) for name in totals.names]
+    totals.group_sums[row] = stored.group_sums or 0
 
 
 def load(engine: Engine, state: Mapping[str, Any]) -> Batch:
@@ -103,6 +109,11 @@ def load(engine: Engine, state: Mapping[str, Any]) -> Batch:
         scheduler.check_idle(everyone)
         own_specs = engine.envs.specs.own
         saved = checkpoint.read(state, engine.spec, engine.layout, own_specs, len(everyone))
+        if saved.rank not in (None, rank := engine.settings.rank):
+            raise ConfigError(
+                f"the state is rank {saved.rank}'s, and rank {rank} would repeat its episodes; "
+                f"keep a state for each rank, or pass rank={saved.rank} to make()"
+            )
         scheduler.finish_abandoned(everyone)  # or a late answer would undo what has been loaded
         loader = _Loader(engine, saved)
         for name, chosen in saved.partial_settings():

@@ -148,7 +148,8 @@ class Engine:
                 f"the system will not give {table_bytes(layout) / 2**30:,.1f} GiB of address space "
                 f"for {settings.num_envs} envs ({error}); use fewer envs or smaller observations"
             ) from error
-        self.recorder.choose_family(layout.family)
+        groups = {group.spec.name: group.spec.indices for group in layout.groups}
+        self.recorder.choose_game(layout.family, groups)
         envs.attach(table)
         self.reader = reader = FieldReader(layout, settings.pad)
         self.scheduler.objects = objects = ObjectTable(table) if layout.object_places else None

@@ -11,7 +11,7 @@ from vecenv.errors import ConfigError
 SUMMARY_KEYS = frozenset(
     {"episodes", "steps", "mean_return", "mean_length", "faults", "resumed"}
     | {"battles_game", "battles_won", "win_rate", "draws", "p1_wins", "p2_wins"}
-    | {"win_rate_interval", "episode_list"}  # of `evaluate`
+    | {"win_rate_interval", "mean_return_interval", "by_group", "episode_list"}  # of `evaluate`
     | {"by_tag", "steps_per_second"}  # of `run` and of logs
 )
 

@@ -18,7 +18,7 @@ from vecenv.spec.groups import Spec
 from vecenv.store import stored
 from vecenv.store.checks import Count, Seed, at, check_format, reading, untagged
 from vecenv.store.tape import Tape
-from vecenv.table.episodes import Episode
+from vecenv.table.episodes import Episode, absent_from, likely_absent
 from vecenv.table.layout import Layout
 from vecenv.table.stats import Fault
 from vecenv.values.plain import to_stored
@@ -43,6 +43,8 @@ class Totals(msgspec.Struct):
     mean_returns: float
     outcomes: dict[_Outcome, Count]
     figures: dict[Any, float]
+    reported: dict[Any, Count] = {}
+    group_sums: list[tuple[float, float, float]] = []
 
 
 class SavedEnv(msgspec.Struct):
@@ -83,6 +85,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     faults: list[Fault]
     sampler: np.random.Generator
     notes: dict[str, Any]
+    rank: int | None
     version: int = _VERSION
 
     def partial_settings(self) -> list[tuple[str, tuple[int, ...]]]:
@@ -107,6 +110,7 @@ class _Recent(msgspec.Struct):
     outcome: _Outcome
     figures: dict[Any, float]
     tag: str | None
+    absent: tuple[Count, ...] | None = None
 
 
 class _State(msgspec.Struct):
@@ -126,6 +130,7 @@ class _State(msgspec.Struct):
     faults: list[Fault]
     sampler: dict[str, Any]
     notes: Any
+    rank: Count | None = None
 
 
 def write(
@@ -144,6 +149,7 @@ def write(
         "format": _FORMAT,
         "version": _VERSION,
         "game": spec.name,
+        "rank": checkpoint.rank,
         "family": _family_name(spec),
         "shapes": stored.shapes(layout),
         "own_shapes": _own_shapes(own_specs),
@@ -206,7 +212,8 @@ def _write_episode(tape: Tape, left_out: list[str]) -> tuple[dict[str, Any] | No
 
 
 def _write_totals(totals: Totals) -> dict[str, Any]:
-    floats = to_stored({"mean_returns": totals.mean_returns, "figures": totals.figures})
+    names = "mean_returns", "figures", "reported", "group_sums"
+    floats = to_stored({name: getattr(totals, name) for name in names})
     return {**msgspec.structs.asdict(totals), "outcomes": dict(totals.outcomes), **floats}
 
 
@@ -217,7 +224,8 @@ def _write_recent(episode: Episode) -> dict[str, Any]:
         "index": episode.index,
         "seed": episode.seed,
         "length": episode.length,
-        "players": vars(episode)["_players"],
+        "players": len(returns) - len(absent := absent_from(episode)),
+        "absent": list(absent),
         "returns": returns,
         "outcome": UNKNOWN if episode.outcome is None else episode.outcome.value,
         "figures": figures,
@@ -261,7 +269,7 @@ def _read_parts(saved: _State, layout: Layout) -> Checkpoint:
         with at(f".by_tag[{tag!r:.80}]"):
             if not is_tag(tag):
                 raise ValueError("its keys must be tags")
-            by_tag[tag] = untagged(totals, Totals)
+            by_tag[tag] = _fitting(untagged(totals, Totals), layout)
     for env, entry in enumerate(saved.envs):
         with at(f".envs[{env}]"):
             envs.append(_read_env(entry, env, layout, by_tag))
@@ -277,13 +285,20 @@ def _read_parts(saved: _State, layout: Layout) -> Checkpoint:
         sampler = _read_sampler(saved.sampler)
     with at(".notes"):
         notes = untagged(saved.notes, dict)
-    return Checkpoint(envs, by_tag, recent, saved.faults, sampler, notes, saved.version)
+    return Checkpoint(envs, by_tag, recent, saved.faults, sampler, notes, saved.rank, saved.version)
+
+
+def _fitting(totals: Totals, layout: Layout) -> Totals:
+    if len(totals.group_sums) not in (0, len(layout.groups)):
+        raise ValueError("its totals are of other groups")
+    return totals
 
 
 def _read_env(
     entry: dict[str, Any], env: int, layout: Layout, by_tag: Mapping[str, Totals]
 ) -> SavedEnv:
     saved = untagged({**entry, "episode": None}, SavedEnv)
+    _fitting(saved.totals, layout)
     if (episode := entry["episode"]) is not None:
         with at(".episode"):
             saved.tape = stored.read_tape(episode, env)
@@ -298,7 +313,8 @@ def _read_env(
 
 
 def _read_recent(saved: _Recent, num_envs: int, layout: Layout) -> Episode:
-    if saved.env >= num_envs or len(saved.returns) != layout.num_agents:
+    agents, absent = layout.num_agents, saved.absent
+    if saved.env >= num_envs or len(saved.returns) != agents or max(absent or [0]) >= agents:
         raise ValueError("a recent episode is of another game")
     return Episode(
         env=saved.env,
@@ -309,7 +325,7 @@ def _read_recent(saved: _Recent, num_envs: int, layout: Layout) -> Episode:
         index=saved.index,
         seed=saved.seed,
         tag=saved.tag,
-        _players=saved.players,
+        _absent=likely_absent(saved.returns, saved.players) if absent is None else absent,
     )
 
 

@@ -42,23 +42,30 @@ class Episode:
     seed: int | None = None
     tag: str | None = None
     step: int | None = None
-    # These are no fields, but `replace` keeps them: how many agents played (0 for all), and how
-    # many episodes its env had finished in this runner, by which the journal finds its tape.
-    _players: InitVar[int] = 0
+    # These are no fields, but `replace` keeps them: the places of the agents who took no part, and
+    # how many episodes its env had finished in this runner, by which the journal finds its tape.
+    _absent: InitVar[tuple[int, ...]] = ()
     _serial: InitVar[int] = 0
 
-    def __post_init__(self, _players: int, _serial: int) -> None:
-        vars(self).update(_players=_players, _serial=_serial)
+    def __post_init__(self, _absent: tuple[int, ...], _serial: int) -> None:
+        vars(self).update(_absent=_absent, _serial=_serial)
 
 
-def players_of(episode: Episode) -> int:
-    players: int = vars(episode).get("_players", 0)
-    return players
+def absent_from(episode: Episode) -> tuple[int, ...]:
+    known = vars(episode)
+    absent: tuple[int, ...] | None = known.get("_absent")
+    return likely_absent(episode.returns, known.get("_players", 0)) if absent is None else absent
 
 
-def mean_return(returns: Sequence[float], players: int) -> float:
+def likely_absent(returns: Sequence[float], players: int) -> tuple[int, ...]:
+    """For an older file, which says only how many played: the last of those who earned nothing."""
+    unpaid = [agent for agent, earned in enumerate(returns) if not earned]
+    return tuple(unpaid[players - len(returns) :]) if 0 < players < len(returns) else ()
+
+
+def mean_return(returns: Sequence[float], absent: Sequence[int]) -> float:
     """Over the agents who played."""
-    return sum(returns) / (players or len(returns))
+    return sum(returns) / max(len(returns) - len(absent), 1)
 
 
 class Episodes(NamedTuple):
@@ -82,12 +89,22 @@ class Episodes(NamedTuple):
         return self.record[0]
 
     @property
+    def absent(self) -> np.ndarray:
+        return self.record[1]
+
+    @property
     def outcomes(self) -> np.ndarray:
         return self.record[2]
 
     @property
     def returns(self) -> np.ndarray:
         return self.record[3]
+
+    def absent_places(self) -> list[tuple[int, ...]]:
+        places: list[tuple[int, ...]] = [()] * len(self.envs)
+        for row in np.flatnonzero(self.absent.any(axis=1)).tolist():
+            places[row] = tuple(self.absent[row].nonzero()[0].tolist())
+        return places
 
     def take(self, rows: np.ndarray) -> Episodes:
         listed = rows.tolist()
@@ -102,7 +119,8 @@ class Episodes(NamedTuple):
         )
 
     def as_objects(self, steps: Sequence[int] | None = None) -> list[Episode]:
-        lengths, players, outcomes, returns, figures, reported = map(np.ndarray.tolist, self.record)
+        columns = self.lengths, *self.record[2:]
+        lengths, outcomes, returns, figures, reported = map(np.ndarray.tolist, columns)
         return list(
             map(
                 Episode,
@@ -115,7 +133,7 @@ class Episodes(NamedTuple):
                 self.seeds,
                 self.tags,
                 itertools.repeat(None) if steps is None else steps,
-                players,
+                self.absent_places(),
                 self.serials.tolist(),
             )
         )
@@ -143,7 +161,7 @@ def as_columns(episodes: Sequence[Episode], family: Family | None) -> Episodes:
     record = zeroed(record_columns(agents, family), len(episodes))
     values: list[Any] = [
         [each.length for each in episodes],
-        list(map(players_of, episodes)),
+        False,
         [OUTCOMES.index(each.outcome) for each in episodes],
         [each.returns for each in episodes],
         [[each.figures.get(name, 0.0) for name in names] for each in episodes],
@@ -151,6 +169,9 @@ def as_columns(episodes: Sequence[Episode], family: Family | None) -> Episodes:
     ]
     for column, own in zip(record, values, strict=True) if episodes else ():
         column[:] = own
+    for row, absent in enumerate(map(absent_from, episodes)):
+        if absent:
+            record[1][row, absent] = True
     return Episodes(
         names,
         record,

@@ -23,5 +23,8 @@ cpdef list runs_of(column, rows)
 @cython.locals(width=Py_ssize_t, count=Py_ssize_t, row=Py_ssize_t, member=Py_ssize_t)
 cpdef unmark_seen(unseen, Field obs, agents)
 
-@cython.locals(agents=Py_ssize_t, width=Py_ssize_t, kinds=Py_ssize_t)
+@cython.locals(
+    agents=Py_ssize_t, width=Py_ssize_t, kinds=Py_ssize_t, players=Py_ssize_t, first=Py_ssize_t,
+    at=Py_ssize_t, member=Py_ssize_t,
+)
 cpdef add_episodes(totals, rows, episodes)

@@ -126,22 +126,35 @@ def unmark_seen(unseen: np.ndarray, obs: Field, agents: np.ndarray) -> None:
 
 def add_episodes(totals: Any, rows: np.ndarray, episodes: Any) -> None:
     """Add episode i of an `Episodes` to row `rows[i]` of a `Totals`, unless that is negative."""
-    lengths, players, outcomes, returns, figures, reported = episodes.record
+    lengths, absent, outcomes, returns, figures, reported = episodes.record
     agents, width, kinds = returns.shape[1], figures.shape[1], totals.outcomes.shape[1]
-    chosen, steps, playing = Flat.i64(rows), Flat.i64(lengths), Flat.i64(players)
+    chosen, steps, missing = Flat.i64(rows), Flat.i64(lengths), Flat.u8(absent)
     earned, values, known = Flat.f64(returns), Flat.f64(figures), Flat.u8(reported)
     counts, judged = Flat.i64(totals.outcomes), Flat.i64(outcomes)
     length_sums, return_sums = Flat.i64(totals.length), Flat.f64(totals.mean_returns)
-    figure_sums = Flat.f64(totals.figures)
+    figure_sums, figure_counts = Flat.f64(totals.figures), Flat.i64(totals.reported)
+    group_sums, groups = Flat.f64(totals.group_sums), len(totals.group_ends)
+    members, ends = Flat.i64(totals.members), Flat.i64(totals.group_ends)
     for place in range(len(rows)):
-        row, total = chosen[place], 0.0
+        row, total, players, first = chosen[place], 0.0, 0, place * agents
         if row < 0:
             continue
         counts[row * kinds + judged[place]] += 1
         length_sums[row] += steps[place]
         for agent in range(agents):
-            total += earned[place * agents + agent]
-        return_sums[row] += total / (playing[place] if playing[place] else agents)
+            total += earned[first + agent]
+            players += missing[first + agent] == 0
+        return_sums[row] += total / max(players, 1)
         for figure in range(width):
             if known[place * width + figure]:
                 figure_sums[row * width + figure] += values[place * width + figure]
+                figure_counts[row * width + figure] += 1
+        for group in range(groups):
+            total, players, at = 0.0, 0, (row * groups + group) * 3
+            for member in range(ends[group - 1] if group else 0, ends[group]):
+                total += earned[first + members[member]]
+                players += missing[first + members[member]] == 0
+            if players:
+                group_sums[at] += 1
+                group_sums[at + 1] += total / players
+                group_sums[at + 2] += total

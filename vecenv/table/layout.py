@@ -167,11 +167,11 @@ def figure_names(family: Family | None) -> tuple[str, ...]:
 
 
 def record_columns(num_agents: int, family: Family | None) -> list[Column]:
-    """`players` counts the agents who took part, and `reported` marks the known figures."""
+    """`absent` marks the agents who took no part, and `reported` the known figures."""
     figures = (len(figure_names(family)),)
     return [
         Column("length", (), _COUNT),
-        Column("players", (), _COUNT),
+        Column("absent", (num_agents,), _FLAG),
         Column("outcome", (), _COUNT),
         Column("returns", (num_agents,), _SUM),
         Column("figures", figures, _SUM),

@@ -46,7 +46,6 @@ cdef class Rules:
         column=Py_ssize_t, field=Field,
     )
     cdef _hide(self, GroupFields group, rows, frames, bint are_whole)
-    @cython.locals(players=Py_ssize_t)
     cpdef Py_ssize_t record(self, rows, bint resets) except -1
 
 cdef void _copy_bit(

@@ -302,14 +302,14 @@ class Rules:
         lengths, episodes = Flat.i64(self.lengths), Flat.i64(self._episodes)
         copy_rows(table.final, rows, table.frames, table.targets_of(rows))
         for place in range(len(rows)):
-            row, players = chosen[place], 0
+            row = chosen[place]
             if not resets:
                 table.clear_acting(targets[row])
-            kept = table.returns.doubles_at(row)
+            kept, absent = table.returns.doubles_at(row), table.absent.bytes_at(row)
             for agent in range(agents):
                 kept[agent] = returns[row * agents + agent]
-                players += played[row * agents + agent] != 0
-            table.lengths.longs_at(row)[0], table.players.longs_at(row)[0] = lengths[row], players
+                absent[agent] = played[row * agents + agent] == 0
+            table.lengths.longs_at(row)[0] = lengths[row]
             episodes[row] += 1
             most = max(most, episodes[row])
         return most

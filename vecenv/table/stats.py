@@ -1,12 +1,12 @@
-"""The totals of steps, episodes and faults, as columns, and the `Stats` that present them."""
+"""Counts a runner's steps, episodes and faults, and presents them as its `Stats`."""
 
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,11 @@ import numpy as np
 from vecenv.arguments import MOST_TAGS
 from vecenv.errors import ConfigError
 from vecenv.spec.family import Family
-from vecenv.table.episodes import OUTCOMES, Episode, Episodes, as_columns, concatenated
+from vecenv.table.episodes import Episode, Episodes, as_columns, concatenated
 from vecenv.table.kernels import add_episodes
-from vecenv.table.layout import figure_names
+from vecenv.table.totals import COLUMNS, Groups, Totals
 
 FAULT_HISTORY = 1000
-_COLUMNS = ("steps", "faults", "resumed", "length", "mean_returns", "outcomes", "figures")
 
 
 @dataclass(frozen=True)
@@ -40,65 +39,6 @@ class Fault:
     cause: str
     detail: str
     trace: str | None = None
-
-
-class Totals:
-    """Sums, with a row for each env or tag.
-
-    Attributes:
-        length, mean_returns: Summed over finished episodes.
-        outcomes: How many of those had each of `OUTCOMES`.
-    """
-
-    def __init__(self, rows: int, family: Family | None) -> None:
-        self.family, self.names = family, figure_names(family)
-        self.steps, self.faults, self.resumed, self.length = np.zeros((4, rows), np.int64)
-        self.mean_returns = np.zeros(rows)
-        self.outcomes = np.zeros((rows, len(OUTCOMES)), np.int64)
-        self.figures = np.zeros((rows, len(self.names)))
-
-    def overall(self) -> Totals:
-        """One row, added up in order, so that the sums do not depend on numpy's version."""
-        total = Totals(1, self.family)
-        for name in _COLUMNS:
-            getattr(total, name)[0] = getattr(self, name).cumsum(axis=0)[-1]
-        return total
-
-    def summary(self, row: int) -> dict[str, Any]:
-        family, (_, won, lost, drawn) = self.family, self.outcomes[row].tolist()
-        episodes = int(self.outcomes[row].sum())
-        summary = {
-            "episodes": episodes,
-            "steps": self.steps.item(row),
-            "mean_return": _mean(self.mean_returns.item(row), episodes),
-            "mean_length": _mean(self.length.item(row), episodes),
-            "faults": self.faults.item(row),
-        }
-        if family is None:
-            return summary
-        if family.outcome is not None or family.duel:
-            played = won + lost + drawn
-            summary.update(battles_game=played, battles_won=won, win_rate=_mean(won, played))
-            if family.duel:
-                summary.update(p1_wins=won, p2_wins=lost)
-            if family.draws:
-                summary["draws"] = drawn
-        for key in family.figures:
-            total = self.figures.item(row, self.names.index(key))
-            summary[key] = int(total) if total.is_integer() else total
-        return summary
-
-
-def _mean(total: float, count: int) -> float:
-    return total / count if count else math.nan
-
-
-def summarise(episodes: Episodes, family: Family | None, faults: int) -> dict[str, Any]:
-    """The summary of just these episodes."""
-    totals = Totals(1, family)
-    add_episodes(totals, np.zeros(len(episodes.envs), np.int64), episodes)
-    totals.steps[0], totals.faults[0] = totals.length[0], faults
-    return totals.summary(0)
 
 
 class Recorder:
@@ -121,13 +61,11 @@ class Recorder:
         self.watchers: list[Callable[[Fault | Episode | None], None]] = []
         self._recent: collections.deque[Episodes] = collections.deque()
         self._recent_count = 0
-        self.by_env, self.by_tag = Totals(num_envs, None), Totals(MOST_TAGS, None)
+        self.by_env, self.by_tag = Totals(num_envs, None, {}), Totals(MOST_TAGS, None, {})
 
-    def choose_family(self, family: Family | None) -> None:
-        """Before any episode is counted. Faults may have been."""
-        for totals in (self.by_env, self.by_tag):
-            totals.family, totals.names = family, figure_names(family)
-            totals.figures = np.zeros((len(totals.steps), len(totals.names)))
+    def choose_game(self, family: Family | None, groups: Groups) -> None:
+        self.by_env.choose_game(family, groups)
+        self.by_tag.choose_game(family, groups)
 
     def add_episodes(self, episodes: Episodes) -> None:
         for watcher in self.watchers:
@@ -149,7 +87,7 @@ class Recorder:
 
     def clear(self) -> None:
         """Forget all but the envs' tags. Others hold the columns and the deques, so those stay."""
-        for totals, name in itertools.product((self.by_env, self.by_tag), _COLUMNS):
+        for totals, name in itertools.product((self.by_env, self.by_tag), COLUMNS):
             getattr(totals, name)[:] = 0
         self.tag_rows.clear()
         self.faults.clear()
@@ -203,6 +141,31 @@ class Recorder:
                 self.tag_rows.setdefault(tag, len(self.tag_rows))
 
 
+def _merged(parts: Sequence[Recorder]) -> Recorder:
+    """A copy, which no runner adds to, with each part's envs after those of the one before."""
+    first, starts = parts[0].by_env, np.cumsum([0, *[len(part.tags) for part in parts]]).tolist()
+    window = sum(part.window for part in parts)
+    whole = Recorder(0, window, any(part.counts_resumed for part in parts))
+    whole.tags = [tag for part in parts for tag in part.tags]
+    tags = dict.fromkeys(tag for part in parts for tag in part.tag_rows)
+    whole.tag_rows = {tag: row for row, tag in enumerate(tags)}
+    whole.by_env, whole.by_tag = first.blank(starts[-1]), first.blank(len(tags))
+    faults = []
+    for part, start in zip(parts, starts, strict=False):
+        if (part.by_env.family, part.by_env.groups) != (first.family, first.groups):
+            raise ConfigError("only statistics with the same family and groups can be merged")
+        for name in COLUMNS:
+            getattr(whole.by_env, name)[start : start + len(part.tags)] = getattr(part.by_env, name)
+        for tag, row in part.tag_rows.items():
+            whole.by_tag.add(whole.tag_rows[tag], part.by_tag.sums(row))
+        recent = part.recent() if part.held is None else as_columns(list(part.held), first.family)
+        if len(recent.envs):
+            whole.keep_recent(recent._replace(envs=recent.envs + start))
+        faults += [dataclasses.replace(fault, env=fault.env + start) for fault in part.faults]
+    whole.faults.extend(sorted(faults, key=lambda fault: fault.time))
+    return whole
+
+
 class Stats:
     """A runner's statistics, which are its `stats`. Their memory does not grow with the run.
 
@@ -215,6 +178,8 @@ class Stats:
     `p1_wins` and `p2_wins`. With a journal, `resumed` counts the faults after which the episode
     went on, and those are not among `faults`.
 
+    It can be pickled, to send a copy to another rank.
+
     Attributes:
         faults: A deque with a `Fault` for each of the latest faults, oldest first.
     """
@@ -222,6 +187,23 @@ class Stats:
     def __init__(self, recorder: Recorder) -> None:
         self.faults: collections.deque[Fault] = recorder.faults
         self._recorder = recorder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stats, (_merged([self._recorder]),)
+
+    @staticmethod
+    def merged(parts: Iterable[Stats]) -> Stats:
+        """Return the statistics of several runners, such as a run's ranks, as those of one.
+
+        Their envs are numbered on, in the order given. The result does not follow the runners.
+
+        Raises:
+            ConfigError: There are no parts, or they differ in their family or their groups.
+        """
+        listed = list(parts) if isinstance(parts, Iterable) else []
+        if not listed or not all(isinstance(part, Stats) for part in listed):
+            raise ConfigError(f"merged() takes a list of runners' stats, not {parts!r:.200}")
+        return Stats(_merged([part._recorder for part in listed]))
 
     @functools.cached_property
     def episodes(self) -> collections.deque[Episode]:
@@ -261,6 +243,14 @@ class Stats:
             for tag, row in self._recorder.tag_rows.items()
         }
 
+    def by_group(self) -> dict[str, dict[str, Any]]:
+        """Return each group's `mean_return`, and its `total_return`, the sum over its agents.
+
+        Both are means over its `episodes`, which are those in which any of its agents played. The
+        groups are the game's own, also where `pad` has made one of them.
+        """
+        return self._recorder.by_env.overall().by_group()
+
     def recent(self) -> dict[str, Any]:
         """Return the summary of just the episodes in `episodes`.
 
@@ -268,5 +258,5 @@ class Stats:
         """
         totals = self._recorder.by_env
         episodes = as_columns(list(self.episodes), totals.family)  # which the caller may clear
-        summary = summarise(episodes, totals.family, int(totals.faults.sum()))
+        summary = totals.of(episodes, int(totals.faults.sum())).summary()
         return summary | self._resumed(int(totals.resumed.sum()))

@@ -18,7 +18,7 @@ cdef class Table:
     cdef readonly Py_ssize_t num_rows, num_agents
     cdef readonly list[Field] frames, final, results, record, actions
     cdef readonly Field alive, acting, in_episode, rewards, terminated, truncated, done
-    cdef readonly Field lengths, players, outcomes, returns, figures, reported
+    cdef readonly Field lengths, absent, outcomes, returns, figures, reported
     cdef readonly list[GroupFields] groups
     cpdef targets_of(self, rows)
     cpdef clear_results(self, Py_ssize_t row)

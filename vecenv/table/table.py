@@ -103,7 +103,7 @@ class Table:
         self.alive, self.acting = self.frames[ALIVE], self.frames[ACTING]
         self.in_episode = self.frames[IN_EPISODE]
         self.rewards, self.terminated, self.truncated, self.done = self.results
-        self.lengths, self.players, self.outcomes, self.returns, self.figures, self.reported = (
+        self.lengths, self.absent, self.outcomes, self.returns, self.figures, self.reported = (
             self.record
         )
         self.groups = [GroupFields(group, self.frames, self.actions) for group in layout.groups]

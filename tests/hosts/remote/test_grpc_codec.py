@@ -175,7 +175,7 @@ def test_an_answer_is_read_whatever_the_order_of_its_fields():
     [
         {"outcomes": b"\x04"},
         {"lengths": bytes(7)},
-        {"players": b""},
+        {"absent": b""},
         {"returns": bytes(80)},
         {"env_ids": bytes([2, 0, 0, 0])},
         {"figure_names": ["a", "c"]},

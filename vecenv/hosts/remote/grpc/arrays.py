@@ -21,7 +21,7 @@ _OUTCOME_CODES = bytes(range(len(OUTCOMES)))
 # The fields of a PackedEpisodes, in the order of a record's columns.
 _RECORD = {
     "lengths": "<i8",
-    "players": "<u4",
+    "absent": "|b1",
     "outcomes": "|u1",
     "returns": "<f8",
     "figures": "<f8",
@@ -65,7 +65,8 @@ def read_episodes(message: Any) -> Episodes:
     """Raises `ValueError`."""
     envs, names = np.frombuffer(message.env_ids, "<u4").astype(np.int64), message.figure_names[:]
     each, by_name = (len(envs),), (len(envs), len(names))
-    shapes = each, each, each, (len(envs), -1), by_name, by_name
+    by_agent = len(envs), len(message.returns) // 8 // max(len(envs), 1)
+    shapes = each, by_agent, each, by_agent, by_name, by_name
     record = [
         np.frombuffer(getattr(message, name), dtype).reshape(shape)
         for (name, dtype), shape in zip(_RECORD.items(), shapes, strict=True)
@@ -78,12 +79,12 @@ def read_episodes(message: Any) -> Episodes:
 def write_each_episode(messages: Any, episodes: Episodes) -> None:
     """For a client that has not asked for them packed."""
     columns = map(np.ndarray.tolist, (episodes.envs, *episodes.record))
-    for env, length, players, outcome, returns, figures, known in zip(*columns, strict=True):
+    for env, length, absent, outcome, returns, figures, known in zip(*columns, strict=True):
         message = messages.add(env_id=env, length=length, returns=returns)
         if outcome:
             message.outcome = _OUTCOMES[outcome]
-        if players < len(returns):
-            message.players = players
+        if any(absent):
+            message.players = absent.count(False)
         if any(known):
             message.figure_names.extend(itertools.compress(episodes.names, known))
             message.figures.extend(itertools.compress(figures, known))

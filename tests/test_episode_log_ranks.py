@@ -1,0 +1,102 @@
+"""The logs of a run's ranks read as the log of one runner with all their envs."""
+
+import contextlib
+import os
+
+import pytest
+
+import vecenv
+from vecenv.episode_log import EpisodeLog, read_log
+from vecenv.episode_log.curves import panels_of
+
+
+def play(paths, steps=60, states=None, num_envs=2, seed=0, **options):
+    """A rank for each path, or one runner of twice the size. Gives their states."""
+    with contextlib.ExitStack() as stack:
+        ranks = []
+        for rank, path in enumerate(paths):
+            size = num_envs if len(paths) > 1 else 2 * num_envs
+            envs = vecenv.make("mock:battle", size, workers=0, seed=seed, rank=rank, journal=True)
+            stack.enter_context(envs).set_tag("odd", env_ids=range(1, size, 2))
+            ranks.append((envs, stack.enter_context(EpisodeLog(envs, path, **options))))
+        for rank, (envs, log) in enumerate(ranks):
+            batch = envs.load_state_dict(states[rank]) if states else envs.reset()
+            for _ in range(steps):
+                log.write(batch := envs.step(batch.avail_actions.argmax(-1)))
+        ranks[0][1].record("eval", {"score": steps})
+        return [envs.state_dict() for envs, _ in ranks]
+
+
+def comparable(path):
+    unlike = dict.fromkeys(("time", "run", "rank", "ranks"))
+    return [record | unlike for record in read_log(path)]
+
+
+def assert_same(path, whole):
+    (*records, summary), (*expected, whole_summary) = comparable(path), comparable(whole)
+    assert records == expected and len(records) > 5
+    for key in ("by_tag", "by_group"):
+        for name, own in whole_summary.pop(key).items():
+            assert summary[key][name] == pytest.approx(own)
+        del summary[key]
+    assert summary == pytest.approx(whole_summary)
+
+
+def test_ranks_share_a_name_and_read_as_one_runner(tmp_path):
+    play([path := tmp_path / "log.jsonl"] * 2)
+    play([whole := tmp_path / "whole.jsonl"])
+    assert_same(path, whole)
+    assert {record["run"] for record in read_log(path)} == {read_log(path)[0]["run"]}
+    assert {r["rank"] == r["env"] // 2 for r in read_log(path, type="episode")} == {True}
+    assert read_log(tmp_path / "log.rank1.jsonl")[0]["num_envs"] == 2
+
+
+def test_ranks_go_on_from_a_checkpoint_as_one_run(tmp_path):
+    path, whole = tmp_path / "log.jsonl", tmp_path / "whole.jsonl"
+    for paths in ([path] * 2, [whole]):
+        states = play(paths, 40)
+        play(paths, 70, states)  # which the next takes back
+        play(paths, 30, states)
+    assert_same(path, whole)
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "seed{seed}", "seed{seed}-{rank}.jsonl"])
+@pytest.mark.parametrize("span_steps", [None, 50])
+def test_a_plot_tells_seeds_from_ranks(tmp_path, name, span_steps):
+    for seed in range(3):
+        paths = [tmp_path / name.format(seed=seed, rank=rank) for rank in range(2)]
+        play(paths, seed=seed, span_steps=span_steps)
+        play([tmp_path / "whole" / "log.jsonl"], seed=seed, span_steps=span_steps and 100)
+    logs = [str(path) for path in tmp_path.iterdir() if path.is_file()]
+    for figure in ("return", "eval.score"):
+        ours, whole = (
+            panels_of(each, [figure], points=4)[0].curves[0]
+            for each in (logs, [str(tmp_path / "whole" / "log.jsonl")])
+        )
+        assert ours.runs == whole.runs == 3
+        assert [*ours.steps, *ours.mean] == pytest.approx([*whole.steps, *whole.mean])
+
+
+def test_a_rank_that_never_opened_its_log_does_not_shift_the_later_runs(tmp_path, monkeypatch):
+    path = tmp_path / "log.jsonl"
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    play([path], num_envs=1)
+    monkeypatch.setenv("SLURM_JOB_ID", "2")
+    play([path] * 2)
+    assert [record["num_envs"] for record in read_log(path, type="run")] == [2, 4]
+
+
+def test_a_missing_rank_is_mentioned_and_an_unfinished_one_leaves_no_summary(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    play([path := tmp_path / "log.jsonl"] * 2)
+    other = tmp_path / "log.rank1.jsonl"
+    other.write_text("".join(other.read_text().splitlines(True)[:-1]))
+    assert not read_log(path, type="summary") and "only 2 of a run's 3 ranks" in caplog.text
+
+
+def test_a_rank_may_log_to_nowhere():
+    with vecenv.make("mock:battle", workers=0, rank=1) as envs:
+        EpisodeLog(envs, os.devnull).close()
+    assert not os.path.exists(f"{os.devnull}.rank1")

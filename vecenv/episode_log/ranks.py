@@ -1,0 +1,152 @@
+"""Each rank of a run writes a file of its own, and those are read as one.
+
+Network file systems do not keep the appends of several nodes apart. Nor can ranks agree on an id
+without talking, so the reader finds out which runs belong together.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import os
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from vecenv.episode_log.history import Run
+from vecenv.episode_log.records import Record, is_number
+
+logger = logging.getLogger("vecenv")
+
+_RANKED = re.compile(r"(.*)\.rank[1-9][0-9]*(\.[^.]*)?")
+# All ranks of a launch have the same, and launches that run at the same time do not.
+_LAUNCH = ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "MASTER_ADDR", "MASTER_PORT")
+_MEANS = {"mean_return", "total_return", "mean_length", "win_rate"}
+
+
+def path_of(path: Path, rank: int) -> Path:
+    if not rank or (path.exists() and not path.is_file()):  # such as /dev/null
+        return path
+    return path.with_name(f"{path.stem}.rank{rank}{path.suffix}")
+
+
+def launch_fields(rank: int) -> Record:
+    """For a run's header."""
+    ranks, launch = os.environ.get("WORLD_SIZE", ""), repr(list(map(os.environ.get, _LAUNCH)))
+    return {
+        "rank": rank,
+        "ranks": int(ranks) if ranks.isdecimal() else None,
+        "launch": f"{zlib.crc32(launch.encode()):08x}",
+    }
+
+
+def log_of(path: str) -> str:
+    """The name that the rank's `EpisodeLog` was given."""
+    found = _RANKED.fullmatch(path)
+    return path if found is None else found[1] + (found[2] or "")
+
+
+def files_of(logs: Iterable[str]) -> list[str]:
+    """The logs and their other ranks' files, each once."""
+    beside: dict[str, dict[str, list[str]]] = {}  # by folder, and then by log
+    files: dict[str, str] = {}
+    for log in logs:
+        folder, name = os.path.split(log)
+        if folder not in beside:
+            beside[folder] = {}
+            with contextlib.suppress(OSError, ValueError):
+                for each in sorted(filter(_RANKED.fullmatch, os.listdir(folder or "."))):
+                    beside[folder].setdefault(log_of(each), []).append(os.path.join(folder, each))
+        others = beside[folder].get(name, [])
+        for path in others if others and not os.path.exists(log) else [log, *others]:
+            files.setdefault(os.path.realpath(path), path)
+    return list(files.values())
+
+
+class Team:
+    """The runs of several ranks, as one `run`. Its steps are those of all its envs."""
+
+    def __init__(self, members: Sequence[Run]) -> None:
+        first, sizes = members[0], [each.header["num_envs"] for each in members]
+        self._first_envs = dict(zip(members, itertools.accumulate([0, *sizes]), strict=False))
+        self._summaries: list[Record] = []
+        seeds = [seed for each in members for seed in each.header.get("seeds") or ()]
+        whole = {"num_envs": sum(sizes), "seeds": seeds, "ranks": len(members)}
+        self.run = Run(first.path, first.header | whole)
+        if len(members) < (ranks := first.header.get("ranks") or 0):
+            logger.warning(
+                "%s: only %d of a run's %d ranks have a log, so its steps are theirs alone",
+                *(first.path, len(members), ranks),
+            )
+
+    def adopt(self, member: Run, record: Record) -> Record | None:
+        """A rank's record as the whole run's, or `None` if another rank's stands for it."""
+        envs, kind = self.run.header["num_envs"], record["type"]
+        if kind == "summary":
+            self._summaries.append(record)
+            if len(self._summaries) != len(self._first_envs):
+                return None
+            opening = {key: record.get(key) for key in ("version", "type", "time")}
+            return _merged(self._summaries) | opening | {"run": self.run.header["run"]}
+        if kind == "run":
+            if record["run"] != self.run.header["run"]:
+                return None
+            record = dict(self.run.header)
+        for key in ("steps", "begins"):
+            if isinstance(record.get(key), int):
+                record[key] = record[key] * envs // max(member.header["num_envs"], 1)
+        if kind in ("episode", "fault"):
+            record["env"] += self._first_envs[member]
+        record["run"], record["rank"] = self.run.header["run"], _rank(member)
+        return record
+
+
+def teams_of(runs: Sequence[Run]) -> dict[Run, Team]:
+    """Each rank joins the likeliest run of the lowest rank. A run that stays alone has no team."""
+    teams: dict[Run, list[Run]] = {}
+    for _, same_rank in itertools.groupby(sorted(runs, key=_rank), _rank):
+        own, taken = dict.fromkeys(same_rank), set()
+        pairs = [(run, first) for run in own for first in teams if _may_join(run, first)]
+        for run, first in sorted(pairs, key=lambda pair: _distance(*pair)):
+            if run in own and first not in taken:
+                teams[first].append(run)
+                taken.add(first)
+                del own[run]
+        teams |= {run: [run] for run in own}
+    joined = [(Team(members), members) for members in teams.values() if len(members) > 1]
+    return {member: team for team, members in joined for member in members}
+
+
+def _rank(run: Run) -> int:
+    return run.header.get("rank") or 0
+
+
+def _may_join(run: Run, first: Run) -> bool:
+    is_alike = all(run.header.get(key) == first.header.get(key) for key in ("game", "ranks"))
+    return is_alike and "rank" in first.header
+
+
+def _distance(run: Run, first: Run) -> tuple[Any, ...]:
+    differ = [run.header.get(key) != first.header.get(key) for key in ("launch", "seed")]
+    apart_s = abs((run.header.get("time") or 0) - (first.header.get("time") or 0))
+    return log_of(run.path) != log_of(first.path), *differ, apart_s
+
+
+def _merged(summaries: Sequence[Record]) -> Record:
+    """Of summaries, or of dicts of them: totals are added, and means weighed."""
+    whole: Record = {}
+    for key in dict.fromkeys(key for each in summaries for key in each):
+        having = [each for each in summaries if is_number(each.get(key))]
+        if nested := [each[key] for each in summaries if isinstance(each.get(key), dict)]:
+            whole[key] = _merged(nested)
+        elif key in _MEANS:
+            weight = "battles_game" if key == "win_rate" else "episodes"
+            pairs = [(each[key], each[weight]) for each in having if is_number(each.get(weight))]
+            total = sum(count for _, count in pairs)
+            whole[key] = sum(mean * count for mean, count in pairs) / total if total else None
+        else:
+            whole[key] = sum(each[key] for each in having) if having else None
+    return whole
