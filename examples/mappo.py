@@ -1,4 +1,7 @@
-"""MAPPO in one file, with an actor for each group of like agents. It needs torch; try --help."""
+"""MAPPO in one file, with an actor for each group of like agents. It needs torch; try --help.
+
+Under torchrun each rank plays `--envs` envs, and all of them train one team.
+"""
 
 import argparse
 import json
@@ -8,7 +11,7 @@ from contextlib import nullcontext
 
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, flatdim
-from torch import distributions, nn
+from torch import distributed, distributions, nn
 
 import vecenv
 from vecenv.episode_log import EpisodeLog
@@ -16,7 +19,37 @@ from vecenv.rollout import Collector, Normaliser, gae
 
 ROLLOUT_STEPS, EPOCHS, MINIBATCHES, HIDDEN = 32, 5, 4, 64
 LEARNING_RATE, GAMMA, LAMBDA, CLIP, ENTROPY_BONUS = 2e-3, 0.95, 0.8, 0.2, 0.01
-SHOWN = ("steps", "mean_return", "win_rate", "win_rate_interval")
+SHOWN = (
+    "steps",
+    "mean_return",
+    "mean_return_interval",
+    "win_rate",
+    "win_rate_interval",
+    "by_group",
+)
+
+
+def from_all_ranks(value):
+    values = [value] * (distributed.get_world_size() if distributed.is_initialized() else 1)
+    if len(values) > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def add_up(tensors):
+    """Replaces each with its sum over the ranks."""
+    if distributed.is_initialized():
+        distributed.all_reduce(joined := torch.cat([each.flatten() for each in tensors]))
+        for each, part in zip(tensors, joined.split([t.numel() for t in tensors]), strict=True):
+            each.copy_(part.view_as(each))
+
+
+def teach(scale, values, present=None):
+    """Every rank's normaliser learns every rank's new values, so they all scale alike."""
+    if not scale.frozen:
+        (new := Normaliser(scale.mean.shape)).update(values, present)
+        for each in from_all_ranks(new):
+            scale.merge(each)
 
 
 def network(inputs, outputs, last_gain):
@@ -83,7 +116,7 @@ class Actor(nn.Module):
 
     def act(self, batch):
         own, before = batch.groups[self.group.name], self.memory
-        self.scale.update(obs := flat(self.group.observation_space, own.obs), own.acting)
+        obs = flat(self.group.observation_space, own.obs)
         kept = {"obs": self.scale(obs, own.acting), "masks": own.action_masks, "memory": before}
         parts, self.memory = self(kept["obs"][None], kept["masks"], before, batch.done[None])
         drawn = parts.sample()[0]
@@ -138,11 +171,14 @@ class Team(nn.Module):
 def update(team, optimiser, rollout):
     scale, returns = team.scales[:2]
     now, last, final = (team.overview(rollout, when) for when in ("", "last_", "final_"))
-    scale.update(now)
+    for actor, own in zip(team.actors, rollout.groups.values(), strict=True):
+        if not actor.scale.frozen:
+            teach(actor.scale, flat(actor.group.observation_space, own.obs), own.valid)
+    teach(scale, now)
     now, last, final = scale(now), scale(last), scale(final[rollout.done])
     values = [returns.restore(team.critic(each)) for each in (now, last, final)]
     advantages, targets = gae(rollout, *values, gamma=GAMMA, lam=LAMBDA)
-    returns.update(targets, rollout.valid)
+    teach(returns, targets, rollout.valid)
     used, count = advantages[rollout.valid], min(MINIBATCHES, rollout.done.numel() // team.span)
     more = {"advantages": (advantages - used.mean()) / (used.std() + 1e-8), "state": now}
     for _ in range(EPOCHS):
@@ -151,21 +187,29 @@ def update(team, optimiser, rollout):
             error = ((team.critic(sample["state"]) - sample["targets"]) ** 2 * valid).sum()
             loss = sum(actor.loss(sample) for actor in team.actors) + error
             optimiser.zero_grad()
-            (loss / valid.sum().clamp(min=1)).backward()
+            add_up([samples := valid.sum()])
+            (loss / samples.clamp(min=1)).backward()
+            add_up([each.grad for each in team.parameters()])
             for part in (*team.actors, team.critic):
                 nn.utils.clip_grad_norm_(part.parameters(), 0.5)
             optimiser.step()
 
 
-def save(path, parts, **more):
+def save(path, parts, rank, **more):
+    """One file has all the ranks, so that they always go on from the same update."""
+    state = {name: part.state_dict() for name, part in parts.items()} | more
+    own = {"envs": state["envs"], "team": {k: v.cpu() for k, v in state["team"].items()}}
+    state["others"] = from_all_ranks(own)[1:]
+    if rank:
+        return
     with open(f"{path}.tmp", "wb") as file:
-        torch.save({name: part.state_dict() for name, part in parts.items()} | more, file)
+        torch.save(state, file)
         file.flush()
         os.fsync(file.fileno())
     os.replace(file.name, path)  # so a kill leaves the old checkpoint or the new one, never half
 
 
-def load(path, parts, options):
+def load(path, parts, options, rank, ranks):
     state = torch.load(path, "cpu", weights_only=True)
     if "version" not in state:  # the first had one actor, and always 32 envs
         team = {key.replace("actor.", "actors.0."): value for key, value in state["team"].items()}
@@ -174,6 +218,9 @@ def load(path, parts, options):
         state |= dict(enumerate(state[scale] for scale in ("state", "returns", "obs")))
     if state["options"] != options:
         raise SystemExit(f"{path} is from a run with {state['options']}; give the same options")
+    if len(by_rank := [{}, *state.get("others", ())]) != ranks:
+        raise SystemExit(f"{path} is from a run with {len(by_rank)} ranks; start as many")
+    state |= by_rank[rank]
     for name, part in parts.items():
         part.load_state_dict(state[name])
     return state["done"]
@@ -183,16 +230,21 @@ def train(envs, team, steps, checkpoint=None, options=None):
     """Yields each rollout, once the team has learned from it."""
     optimiser = torch.optim.Adam(team.parameters(), LEARNING_RATE, eps=1e-5)
     collector = Collector(envs, team.act, on_reset=team.forget, device=team.device)
-    updates, seed = max(1, steps // (ROLLOUT_STEPS * envs.num_envs)), torch.initial_seed()
+    rank, ranks = (
+        distributed.get_rank() if distributed.is_initialized() else 0,
+        len(from_all_ranks(0)),
+    )
+    updates, seed = max(1, steps // (ROLLOUT_STEPS * envs.num_envs * ranks)), torch.initial_seed()
     parts = {"envs": envs, "team": team, "optimiser": optimiser, **dict(enumerate(team.scales))}
-    start = load(checkpoint, parts, options) if checkpoint and os.path.exists(checkpoint) else 0
+    goes_on = from_all_ranks(checkpoint and os.path.exists(checkpoint))[0]
+    start = load(checkpoint, parts, options, rank, ranks) if goes_on else 0
     for done in range(start, updates):
-        torch.manual_seed(hash((seed, done)))  # so a checkpoint needs no device's generator
+        torch.manual_seed(hash((seed, done)) + rank)  # so a checkpoint needs no generator
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - done / updates)
         update(team, optimiser, rollout := collector.collect(ROLLOUT_STEPS))
         yield rollout
         if checkpoint:
-            save(checkpoint, parts, version=2, options=options, done=done + 1)
+            save(checkpoint, parts, rank, version=2, options=options, done=done + 1)
     for scale in team.scales:
         scale.frozen = True  # an evaluation must not change the policy
 
@@ -200,11 +252,11 @@ def train(envs, team, steps, checkpoint=None, options=None):
 def main(argv=None):
     parser = argparse.ArgumentParser(description="Train MAPPO, printing a JSON line per update.")
     parser.add_argument("game", nargs="?", default="mock:battle")
-    parser.add_argument("--steps", type=int, default=80_000, help="env steps to train for")
-    parser.add_argument("--envs", type=int, default=32)
+    parser.add_argument("--steps", type=int, default=80_000, help="env steps, over all ranks")
+    parser.add_argument("--envs", type=int, default=32, help="for each rank")
     parser.add_argument("--device", default="cpu", help="for the networks and the rollouts")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--workers", type=int, help="default: one per CPU")
+    parser.add_argument("--workers", type=int, help="default: one per CPU of the rank's share")
     parser.add_argument("--episodes", type=int, default=256, help="per evaluation")
     parser.add_argument("--recurrent", action="store_true", help="give the actors a GRU")
     parser.add_argument("--normalise", action="store_true", help="scale obs, state and returns")
@@ -215,15 +267,23 @@ def main(argv=None):
     game = {"game": args.game, "num_envs": args.envs, "workers": args.workers}
     torch.manual_seed(args.seed)
     torch.set_num_threads(1)  # the networks are small, and the workers need the cores
+    if rank_in_node := os.environ.get("LOCAL_RANK"):  # torchrun has started us
+        if args.device == "cuda":
+            torch.cuda.set_device(int(rank_in_node))
+        distributed.init_process_group("nccl" if args.device == "cuda" else "gloo")
+    leads = not distributed.is_initialized() or distributed.get_rank() == 0
 
     def show(phase, results):
         line = {"game": args.game, "seed": args.seed, "phase": phase}
         line |= {key: results[key] for key in SHOWN if key in results}
-        print(json.dumps({**line, "seconds": round(time.monotonic() - start, 1)}), flush=True)
+        if leads:
+            print(json.dumps({**line, "seconds": round(time.monotonic() - start, 1)}), flush=True)
 
     def evaluate(phase, policy=None, **more):
         """In envs of its own, so that the run's statistics and its log count only training."""
         torch.manual_seed(args.seed)
+        if not leads:
+            return
         with vecenv.make(**game, seed=args.seed + 10**6) as own:
             results = vecenv.evaluate(own, policy or own.sample_actions, args.episodes, **more)
         show(phase, results)
@@ -239,8 +299,11 @@ def main(argv=None):
             for rollout in train(envs, team, args.steps, args.checkpoint, options):
                 if log:
                     log.write(rollout)
-                show("training", {**envs.stats.recent(), "steps": envs.stats.summary()["steps"]})
+                stats = vecenv.Stats.merged(from_all_ranks(envs.stats))
+                show("training", {**stats.recent(), "steps": stats.summary()["steps"]})
             evaluate("trained", team.act, on_reset=team.forget, device=args.device)
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
