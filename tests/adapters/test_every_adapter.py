@@ -1,4 +1,4 @@
-"""What holds for all adapters that need no trainer. The torch suite has SB3's and TorchRL's."""
+"""What holds for all adapters that need no trainer. The torch suite has the others'."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,10 @@ from interrupting import check_interrupts
 from xuance_stand_in import Skirmish
 
 import vecenv
-from vecenv.adapters import ding, gymnasium, onpolicy
+from vecenv.adapters import ding, gymnasium, onpolicy, pettingzoo
 from vecenv.adapters.rllib.dicts import DictRunner
 from vecenv.faults import Inject
+from vecenv.spec.nested import at
 
 AGENT = "agent_0"
 KINDS = [("branches", [2, 3]), ("bits", [2, 2]), ("nested", [2, 3])]
@@ -69,6 +70,16 @@ def through_onpolicy(game, **settings):
     return lambda: env.reset()[0][0, 0], step
 
 
+def through_pettingzoo(game, **settings):
+    env = pettingzoo.wrap(runner(game, **settings))
+
+    def step(actions):
+        obs, rewards, _, _, infos = env.step({AGENT: actions})
+        return at(obs[AGENT], 0), rewards[AGENT].tolist(), at(infos[AGENT], 0)
+
+    return lambda: at(env.reset()[0][AGENT], 0), step
+
+
 def through_ding(game, **settings):
     manager = launched(runner(game, **settings))
 
@@ -100,7 +111,14 @@ def through_xuance(game, **settings):
     return lambda: envs.reset()[0][0][AGENT], step
 
 
-ADAPTERS = [through_gymnasium, through_onpolicy, through_ding, through_rllib, through_xuance]
+ADAPTERS = [
+    through_gymnasium,
+    through_onpolicy,
+    through_pettingzoo,
+    through_ding,
+    through_rllib,
+    through_xuance,
+]
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
@@ -153,6 +171,7 @@ def test_a_restarted_worker_still_sends_every_info():
         (through_gymnasium, {}),
         (through_onpolicy, {"autoreset": "next_step"}),
         (through_ding, {"autoreset": "next_step"}),
+        (through_pettingzoo, {"autoreset": "next_step"}),
         (through_xuance, {}),
     ],
 )
@@ -173,6 +192,9 @@ def test_masks_beyond_discrete(actions, sizes):
     env = gymnasium.wrap(runner(game))
     env.reset()
     assert move(env.action_masks()) == [first] * 2
+
+    masks = pettingzoo.wrap(runner(game)).reset()[1][AGENT]["action_mask"]
+    assert move(masks) == [[0, 0] if actions == "bits" else first] * 2
 
     manager = launched(runner(game), team=True)
     assert move(manager.ready_obs[0]["action_mask"]) == [first]
@@ -206,11 +228,13 @@ def test_a_bare_xuance_envs_branch_masks_are_passed_on():
     assert envs.buf_avail_actions[0][envs.agents[0]].tolist() == open_values(1)
 
 
-@pytest.mark.parametrize("adapter", [through_ding, through_rllib, through_xuance])
+@pytest.mark.parametrize(
+    "adapter", [through_ding, through_pettingzoo, through_rllib, through_xuance]
+)
 def test_parts_that_are_no_arrays_arrive_as_the_game_gave_them(adapter):
     reset, step = adapter(Errand)
     assert_errand(reset(), 0)
-    for t in (1, 2, 3):
+    for t in (1, 2, 0 if adapter is through_pettingzoo else 3):
         assert_errand(step([0, 0])[0], t)
 
 

@@ -9,8 +9,10 @@ _ADAPTERS = (
     "epymarl",
     "gymnasium",
     "onpolicy",
+    "pettingzoo",
     "rllib",
     "sb3",
+    "skrl",
     "torchrl",
     "xuance",
 )

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import multiprocessing
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
-from vecenv.adapters.common.agent_infos import Info, has_infos, names_agents, slot_infos
+from vecenv.adapters.common.agent_infos import Info, has_infos, slot_infos, split_infos
 from vecenv.adapters.common.agent_slots import Slots, is_same
 from vecenv.adapters.common.by_agent import unstack
+from vecenv.adapters.common.info_columns import InfoColumns
 from vecenv.adapters.common.object_parts import has_objects, objects_as_tuples
 from vecenv.adapters.common.runners import all_or_reset, check_runner
 from vecenv.adapters.common.slot_games import SlotGames, attribute_errors
@@ -36,7 +36,6 @@ from vecenv.worker.game_settings import callers_request
 
 __all__ = ["wrap"]
 
-_NUMBERS = (bool, int, float, np.int64, np.float32, np.float64)
 _Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 
 
@@ -83,6 +82,7 @@ class AgentVectorEnv(VectorEnv):
     def __init__(self, envs: Runner) -> None:
         self.runner = envs
         self._slots, self._games = Slots(envs), SlotGames(envs)
+        self._columns = InfoColumns(envs.num_envs, envs.agents)
         self.num_envs = self._slots.count
         self._all = range(self.num_envs)
         # What an `_async` method has begun: its name, and the function that waits for it.
@@ -148,7 +148,7 @@ class AgentVectorEnv(VectorEnv):
     ) -> tuple[Any, dict[str, Any]]:
         """Wrappers from before Gymnasium 1.0 repeat here what they gave to `reset_async`."""
         obs, infos = self._finish("reset", timeout)
-        return objects_as_tuples(obs), self._columns(infos)
+        return objects_as_tuples(obs), self._columns.of(infos)
 
     @all_or_reset
     def step(self, actions: Any) -> _Step:
@@ -170,13 +170,13 @@ class AgentVectorEnv(VectorEnv):
         ended = slots.endings.of(batch)
         obs, rewards = slots.flat(batch.obs), batch.rewards.astype(np.float64).ravel()
         if len(ended.slots) and self.runner.autoreset is Autoreset.SAME_STEP:
-            shown, final = _split_infos(batch) if has_infos(batch) else ([], [])
-            infos, last = self._columns(shown), unstack(ended.obs, len(ended.slots))
-            infos.update(self._column(FINAL_OBS, ended.slots[:, None], last, object))
+            shown, final = split_infos(batch) if has_infos(batch) else ([], [])
+            infos, last = self._columns.of(shown), unstack(ended.obs, len(ended.slots))
+            infos.update(self._columns.column(FINAL_OBS, ended.slots[:, None], last, object))
             infos["final_info"] = self._final_infos(final, ended.slots)
             infos["_final_info"] = infos[f"_{FINAL_OBS}"].copy()
         else:
-            infos = self._columns(batch.infos) if has_infos(batch) else {}
+            infos = self._columns.of(batch.infos) if has_infos(batch) else {}
             if len(ended.slots):  # the last frame is blank for an agent that left earlier
                 put(obs, ended.slots, ended.obs)
         obs = objects_as_tuples(obs) if self._has_objects else obs
@@ -184,7 +184,7 @@ class AgentVectorEnv(VectorEnv):
 
     def _final_infos(self, by_game: Sequence[Info], ended: np.ndarray) -> Any:
         if not LISTS_FINAL_INFOS:
-            return self._columns(by_game)
+            return self._columns.of(by_game)
         by_slot = slot_infos(by_game or [{}] * self.runner.num_envs, self.runner.agents)
         listed = np.empty(self.num_envs, object)
         listed[ended] = [by_slot[slot] for slot in ended.tolist()]
@@ -317,43 +317,3 @@ class AgentVectorEnv(VectorEnv):
                 f"so mark all {self._slots.width} of its sub-envs"
             )
         return np.flatnonzero(by_game[:, 0]).tolist()
-
-    def _columns(self, by_game: Sequence[Info]) -> dict[str, Any]:
-        """Gymnasium's layout: an array per key, and a mask of who has it under `_key`."""
-        if not (infos := list(filter(None, by_game))):
-            return {}
-        # The sub-envs that each info is for.
-        slots = self._slots.by_game[list(itertools.compress(itertools.count(), by_game))]
-        if names_agents(infos, self.runner.agents):
-            infos, slots = slot_infos(infos, self.runner.agents), slots.reshape(-1, 1)
-        columns: dict[str, Any] = {}
-        for key in dict.fromkeys(itertools.chain.from_iterable(infos)):
-            values = [info[key] for info in infos if key in info]
-            having = slots if len(values) == len(infos) else slots[[key in info for info in infos]]
-            kind, *others = set(map(type, values))
-            if kind not in _NUMBERS or others:  # `_add_info` does the same for those, but slowly
-                try:
-                    for row, value in zip(having.tolist(), values, strict=True):
-                        for slot in row:
-                            self._add_info(columns, {key: value}, slot)
-                    continue
-                except (TypeError, ValueError):  # padded agents may report arrays of unlike shapes
-                    kind = object
-            columns.update(self._column(key, having, values, kind))
-        return columns
-
-    def _column(self, key: str, slots: np.ndarray, values: Iterable[Any], kind: type) -> Info:
-        """Each value goes to the sub-envs in its row of `slots`."""
-        blank: Any = np.empty if kind is object else np.zeros  # objects begin as `None`
-        column, present = blank(self.num_envs, kind), np.zeros(self.num_envs, bool)
-        column[slots], present[slots] = np.fromiter(values, kind, len(slots))[:, None], True
-        return {key: column, f"_{key}": present}
-
-
-def _split_infos(batch: Batch) -> tuple[list[Info], list[Info]]:
-    """By game: the infos of the frames that are shown, and those of episodes that have ended."""
-    shown = list(batch.infos)
-    last: list[Info] = [{}] * len(batch)
-    for game in batch.done.nonzero()[0].tolist():
-        shown[game], last[game] = batch.reset_infos[game], batch.infos[game]
-    return shown, last

@@ -18,6 +18,15 @@ def has_infos(batch: Batch) -> bool:
     return bool(parts.infos or parts.reset_infos)
 
 
+def split_infos(batch: Batch) -> tuple[list[Info], list[Info]]:
+    """By game: the infos of the frames that are shown, and those of episodes that have ended."""
+    shown = list(batch.infos)
+    last: list[Info] = [{}] * len(batch)
+    for game in batch.done.nonzero()[0].tolist():
+        shown[game], last[game] = batch.reset_infos[game], batch.infos[game]
+    return shown, last
+
+
 def names_agents(infos: Sequence[Info], agents: Sequence[Any]) -> bool:
     """If not, all the agents of a game get the same entries."""
     return not set(agents).isdisjoint(itertools.chain.from_iterable(infos))

@@ -1,4 +1,4 @@
-"""Converts between a runner's arrays and the lists of dicts by agent that some trainers use."""
+"""Converts between a runner's arrays and the dicts by agent that some trainers use."""
 
 from __future__ import annotations
 
@@ -9,21 +9,31 @@ from typing import Any
 import numpy as np
 
 from vecenv.adapters.common.actions import ActionReader, action_array
+from vecenv.errors import ActionError
 from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.spec.groups import Spec
 from vecenv.spec.nested import at
-from vecenv.spec.spaces import Leaf
+from vecenv.spec.spaces import Leaf, format_path
 from vecenv.table.field import Field
 
 
 class ActionStacker:
-    """Makes what a runner's `step` takes from a dict per env with an action for every agent."""
+    """Makes what a runner's `step` takes from a dict per env with an action for every agent.
 
-    def __init__(self, spec: Spec) -> None:
+    Args:
+        rows: If given, there is just one dict, whose arrays have this many rows.
+    """
+
+    def __init__(self, spec: Spec, rows: int | None = None) -> None:
         self._groups = []
         for group in spec.groups.values():
-            remedy = f"Give a list with a dict per env, which has actions for {list(group.agents)}"
-            as_array = functools.partial(_stack, len(group.agents))
+            if rows is None:
+                form = "a list with a dict per env, which has actions"
+                as_array = functools.partial(_stack, len(group.agents))
+            else:
+                form = f"a dict that has an array with a row for each of the {rows} envs"
+                as_array = functools.partial(_side_by_side, rows, group.agents)
+            remedy = f"Give {form} for {list(group.agents)}"
             reader = ActionReader(group.action_space, as_array, remedy)
             self._groups.append((group.name, AgentDicts(group.agents), reader))
 
@@ -46,6 +56,19 @@ def _stack(agents: int, leaf: Leaf, rows: list[list[Any]]) -> np.ndarray:
         return holder.array[0]
     array = action_array(rows, (len(rows), agents), leaf.shape)
     return array[..., 0] if array.shape[2:] == (*leaf.shape, 1) else array
+
+
+def _side_by_side(rows: int, agents: Sequence[Any], leaf: Leaf, given: list[list[Any]]) -> Any:
+    (columns,), shape = given, (rows, *leaf.shape)
+    for index, column in enumerate(columns):
+        if type(column) is not np.ndarray or column.shape != shape:
+            columns[index] = column = action_array(column, (rows,), leaf.shape)
+            if column.shape != shape:
+                raise ActionError(
+                    f"actions{format_path((agents[index], *leaf.path))} has shape {column.shape}; "
+                    f"give {shape}, which has a row for each env"
+                )
+    return np.array(columns).swapaxes(0, 1)
 
 
 def unstack(value: Any, count: int) -> Any:

@@ -11,6 +11,8 @@ from gymnasium import Space, spaces
 from vecenv.spec.masks import branch_sizes
 from vecenv.spec.spaces import Leaf, children, leaves, pick
 
+NO_MASKS = "masks=True needs Discrete, MultiDiscrete or MultiBinary actions, and this game has none"
+
 
 def mask_parts(space: Space[Any], make: Callable[[Leaf], Any], join: Callable[..., Any]) -> Any:
     """Call `make` on each leaf that has a mask, and nest the results. Give `None` if none has.

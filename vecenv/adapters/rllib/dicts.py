@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from vecenv.adapters.common.by_agent import ActionStacker
-from vecenv.adapters.common.masks import FloatMasks
+from vecenv.adapters.common.masks import NO_MASKS, FloatMasks
 from vecenv.adapters.common.runners import own_groups
 from vecenv.adapters.common.terminal_first import Shown, TerminalFirst
 from vecenv.errors import ActionError, ConfigError
@@ -53,10 +53,7 @@ class DictRunner:
             if masks and (floats := FloatMasks(group.action_space)).space is not None:
                 self._masks.update(dict.fromkeys(group.agents, floats))
         if masks and not self._masks:
-            raise ConfigError(
-                "masks=True needs Discrete, MultiDiscrete or MultiBinary actions, and this game "
-                "has none"
-            )
+            raise ConfigError(NO_MASKS)
         if state and runner.spec.state_space is None:
             raise ConfigError("state=True needs a global state, and this game has none")
         found = {agent: (group, i) for group in groups for i, agent in enumerate(group.agents)}
