@@ -150,7 +150,8 @@ def test_numbers_arrays_of_one_and_tensors_are_alike_as_actions(adapter, game):
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_every_steps_info_arrives_unless_the_user_chose_otherwise(adapter):
-    for settings, expected in (({}, 1), ({"infos": "final"}, None), ({"infos": "none"}, None)):
+    asked = {"infos": "all"} if adapter is through_pettingzoo else {}
+    for settings, expected in ((asked, 1), ({"infos": "final"}, None), ({"infos": "none"}, None)):
         reset, step = adapter(Walk, **settings)
         reset()
         assert step([0, 0])[2].get("t") == expected

@@ -132,7 +132,7 @@ def test_a_fault_truncates_its_own_env_at_the_last_good_frame():
 
 
 def test_the_games_infos_are_columns_that_go_with_their_frames():
-    env = wrap(make(games.Counter, game_kwargs={"length": [1, 2, 1]}))
+    env = wrap(make(games.Counter, game_kwargs={"length": [1, 2, 1]}, infos="all"))
     assert env.reset()[1]["b"]["t"].tolist() == [0, 0, 0]
     info = env.step({"a": [1] * 3, "b": [2] * 3})[4]["b"]
     assert info["t"].tolist() == [0, 1, 0] and info["_t"].all()
@@ -216,9 +216,10 @@ def test_what_cannot_work_is_refused():
         wrap(make(games.Counter)).state()
 
 
-def test_the_adapter_runs_as_many_lines_for_many_envs_as_for_few():
+@pytest.mark.parametrize("game", [Ladders, games.Counter])
+def test_the_adapter_runs_as_many_lines_for_many_envs_as_for_few(game):
     def lines(count):
-        env, counted = wrap(make(Ladders, count)), []
+        env, counted = wrap(make(game, count)), []
         env.reset()
 
         def trace(frame, event, argument):
@@ -228,12 +229,12 @@ def test_the_adapter_runs_as_many_lines_for_many_envs_as_for_few():
         before = sys.gettrace()
         sys.settrace(lambda frame, *_: trace if "/adapters/" in frame.f_code.co_filename else None)
         try:
-            env.step(dict.fromkeys("ab", np.zeros(count, int)))
+            env.step(dict.fromkeys("ab", np.ones(count, int)))
         finally:
             sys.settrace(before)
         return len(counted)
 
-    assert 0 < lines(3) == lines(300)
+    assert 0 < lines(3) == lines(100)
 
 
 def test_skrl_is_asked_for_by_name(monkeypatch):

@@ -17,8 +17,8 @@ def wrap(envs: Runner) -> ParallelVectorEnv:
     Every dict has every agent, and no later step changes an array. In every auto-reset mode, the
     step that ends an episode flags all of that env's agents and shows the next episode. Each
     agent's info has `action_mask`, `alive`, `acting`, `done` and `faulted`, and on such a step
-    `final_obs`. The result's `state()` gives the global state, its `runner` is `envs`, and closing
-    it closes `envs`.
+    `final_obs`. The games' own infos come as `make`'s `infos` says. The result's `state()` gives
+    the global state, its `runner` is `envs`, and closing it closes `envs`.
 
     PettingZoo need not be installed. Where AgileRL is, this imports it, and the result is also one
     of its `PettingZooVecEnv`s.

@@ -50,7 +50,6 @@ class ParallelVectorEnv:
         self._batched: dict[tuple[str, Any], Space[Any]] = {}
         self._state = _NOT_RESET
         self._engine.cancel()
-        self._engine.keep_every_info()
         games = SlotGames(envs)
         self.render_mode = games.about([0])[0]["render_mode"]
         (self.metadata,) = games.metadata([0])
@@ -146,19 +145,20 @@ class ParallelVectorEnv:
             terminated = terminated | (batch.done[:, None] & ~truncated)
         else:
             obs, infos = self._show(batch, batch.infos if has_infos(batch) else [])
-        return obs, self._split(rewards), self._split(terminated), self._split(truncated), infos
+        rewards, ends, cuts = [_by_agent(self._roster, x) for x in (rewards, terminated, truncated)]
+        return obs, rewards, ends, cuts, infos
 
     def _show(self, batch: Batch, told: list[Info]) -> tuple[ByAgent, ByAgent]:
         fields = batch.state, batch.alive, batch.acting, batch.done, batch.faulted
         self._state, alive, acting, done, faulted = owned(self.runner, fields)
-        infos = self._by_agent(told)
+        infos = self._infos(told)
         for index, info in enumerate(infos.values()):
             info["alive"], info["acting"] = alive[:, index], acting[:, index]
             info["done"], info["faulted"] = done, faulted
         return self._read(batch, "", infos), infos
 
     def _add_last_frames(self, infos: ByAgent, batch: Batch, told: list[Info]) -> None:
-        obs, final_infos = self._read(batch, "final_", infos), self._by_agent(told)
+        obs, final_infos = self._read(batch, "final_", infos), self._infos(told)
         state, alive = owned(self.runner, (batch.final_state, batch.final_alive))
         for index, (agent, info) in enumerate(infos.items()):
             info["final_obs"], info["final_state"] = obs[agent], state
@@ -172,10 +172,10 @@ class ParallelVectorEnv:
             obs = owned(self.runner, getattr(part, f"{prefix}obs"))
             masks = owned(self.runner, getattr(part, f"{prefix}action_masks"))
             masks = self._masks(group.action_space, masks)
-            for index, agent in enumerate(group.agents):
-                by_agent[agent] = at(obs, (slice(None), index))
-                if masks is not None:
-                    infos[agent][f"{prefix}action_mask"] = at(masks, (slice(None), index))
+            by_agent.update(_by_agent(group.agents, obs))
+            if masks is not None:
+                for agent, mask in _by_agent(group.agents, masks).items():
+                    infos[agent][f"{prefix}action_mask"] = mask
         return by_agent
 
     def _masks(self, space: Space[Any], masks: Any) -> Any:
@@ -185,7 +185,7 @@ class ParallelVectorEnv:
         may_clear, may_set = masks[..., 0::2], masks[..., 1::2]
         return (may_set * (may_clear + np.int8(1))).reshape(*masks.shape[:2], *space.shape)
 
-    def _by_agent(self, by_game: list[Info]) -> ByAgent:
+    def _infos(self, by_game: list[Info]) -> ByAgent:
         """A new dict for each agent, with columns for what the games have told."""
         if not (by_game and (columns := self._columns.of(by_game))):
             return {agent: {} for agent in self._roster}
@@ -194,8 +194,12 @@ class ParallelVectorEnv:
             for index, agent in enumerate(self._roster)
         }
 
-    def _split(self, array: np.ndarray) -> ByAgent:
-        return {agent: array[:, index] for index, agent in enumerate(self._roster)}
+
+def _by_agent(agents: tuple[Any, ...], value: Any) -> ByAgent:
+    """Views of (E, A, ...) arrays."""
+    if isinstance(value, np.ndarray):
+        return {agent: value[:, index] for index, agent in enumerate(agents)}
+    return {agent: at(value, (slice(None), index)) for index, agent in enumerate(agents)}
 
 
 def _group_of(agent: Any, groups: list[GroupSpec]) -> GroupSpec:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 from skrl.envs.wrappers.torch import MultiAgentEnvWrapper
 
@@ -17,7 +18,6 @@ from vecenv.adapters.skrl.flat import FlatActions, FlatView
 from vecenv.errors import ActionError, ConfigError
 from vecenv.runner.link import find_device
 from vecenv.runner.runner import Runner
-from vecenv.spec.arrays import to_tensor
 
 
 class _WithFlags(ParallelVectorEnv):
@@ -38,6 +38,7 @@ class RunnerWrapper(MultiAgentEnvWrapper):
         super().__init__(env)
         if device is not None:
             self._device = find_device(device)
+        self._is_on_cpu = self._device.type == "cpu"
         self.runner, self._rows, self._bootstraps = envs, envs.num_envs, bootstrap
         self._views, self._actions = {}, {}
         for agent in envs.agents:
@@ -129,14 +130,19 @@ class RunnerWrapper(MultiAgentEnvWrapper):
     def _flat_state(self, state: Any, obs: ByAgent) -> np.ndarray:
         return self._state_view.of(tuple(obs.values()) if self._joins else state, self._rows)
 
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        """The array is new, so it needs none of `to_tensor`'s checks, which slow a small step."""
+        tensor = torch.from_numpy(array)
+        return tensor if self._is_on_cpu else tensor.to(self._device)
+
     def _tensors(self, arrays: ByAgent) -> ByAgent:
-        return {agent: to_tensor(array, self._device) for agent, array in arrays.items()}
+        return {agent: self._tensor(array) for agent, array in arrays.items()}
 
     def _shared(self, array: np.ndarray) -> ByAgent:
-        return dict.fromkeys(self._views, to_tensor(array, self._device))
+        return dict.fromkeys(self._views, self._tensor(array))
 
     def _columns(self, stacked: np.ndarray) -> ByAgent:
-        return dict(zip(self._views, to_tensor(stacked, self._device).unbind(), strict=True))
+        return dict(zip(self._views, self._tensor(stacked).unbind(), strict=True))
 
 
 def _stacked(by_agent: ByAgent) -> np.ndarray:

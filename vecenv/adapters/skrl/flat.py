@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from vecenv.adapters.common.actions import action_array, from_zero
+from vecenv.adapters.common.actions import from_zero
 from vecenv.adapters.common.masks import mask_width
 from vecenv.spec.groups import MASK_KEY
 from vecenv.spec.gymnasium_versions import starts
+from vecenv.spec.nested import to_array
 from vecenv.spec.spaces import leaves, nester, pick
 from vecenv.transforms.flattening import Flattener
 
@@ -90,7 +91,9 @@ class FlatActions:
             self._width = columns.stop
 
     def read(self, given: Any) -> Any:
-        flat = action_array(given, (self._rows,), (self._width,))
+        flat = to_array(given)
+        if flat.ndim == 1 == self._width:
+            flat = flat[:, None]
         if flat.shape != (self._rows, self._width):
             raise ValueError(
                 f"actions[{self._agent!r}] has shape {flat.shape}, not {(self._rows, self._width)}"
