@@ -20,8 +20,8 @@ def wrap(envs: Runner) -> ParallelVectorEnv:
     `final_obs`. The games' own infos come as `make`'s `infos` says. The result's `state()` gives
     the global state, its `runner` is `envs`, and closing it closes `envs`.
 
-    PettingZoo need not be installed. Where AgileRL is, this imports it, and the result is also one
-    of its `PettingZooVecEnv`s.
+    PettingZoo need not be installed. Where AgileRL is, this imports it, and the result is also a
+    `PettingZooVecEnv`.
 
     Raises:
         ConfigError: `envs` is not a runner, or its game cannot reset one env while the others wait.
