@@ -24,14 +24,14 @@ import report
 import torch
 from gymnasium.spaces import flatdim
 from runners.ours import Native
-from torch import nn
 from workloads import Pixels
 
 import vecenv
+from vecenv.bench.network import choose, perceptron, waiter_for
 from vecenv.hosts.cpus import usable_cpus
 from vecenv.rollout import Collector, gae
 
-STEPS, GAMMA, LAMBDA, HIDDEN = 32, 0.99, 0.95, 128
+STEPS, GAMMA, LAMBDA = 32, 0.99, 0.95
 HEADER = [*pairs.HEADER[:4], "Its env-steps/s", *pairs.HEADER[4:]]
 
 
@@ -59,25 +59,15 @@ ROWS = {
 }
 
 
-def network(inputs, outputs):
-    layers = nn.Linear(inputs, HIDDEN), nn.Linear(HIDDEN, HIDDEN), nn.Linear(HIDDEN, outputs)
-    return nn.Sequential(layers[0], nn.Tanh(), layers[1], nn.Tanh(), layers[2]).requires_grad_(
-        False
-    )
-
-
 class Networks:
     """A masked actor, and a critic with one value per team."""
 
     def __init__(self, device, obs_size, choices, critic_size):
-        self.actor = network(obs_size, choices).to(device)
-        self.critic = network(critic_size, 1).to(device)
+        self.actor = perceptron(obs_size, choices).to(device)
+        self.critic = perceptron(critic_size, 1).to(device)
 
     def act(self, obs, masks):
-        logs = self.actor(obs.flatten(2).float()).masked_fill(~masks, -1e9).log_softmax(-1)
-        # The Gumbel trick, which takes fewer kernels than `Categorical`.
-        actions = (logs - torch.empty_like(logs).exponential_().log()).argmax(-1)
-        return actions, logs.gather(-1, actions[..., None])[..., 0]
+        return choose(self.actor(obs.flatten(2).float()), masks)
 
     def values(self, inputs):
         return self.critic(inputs.float())[..., 0]
@@ -150,11 +140,10 @@ def through_numpy(make, build_team, device):
 
 
 def finished(side, device):
-    """A GPU works on after a call has returned."""
+    wait = waiter_for(device)
     with contextlib.closing(side):
         for _ in side:
-            if device.type == "cuda":
-                torch.cuda.synchronize(device)
+            wait()
             yield
 
 

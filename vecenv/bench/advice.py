@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vecenv.bench.settings import Job, Result, Setting
-from vecenv.bench.timing import FIRST_READY, LOCK_STEP, MODES
+from vecenv.bench.settings import FIRST_READY, LOCK_STEP, MODES, OVERLAP, Job, Result, Setting
 from vecenv.spec.groups import Autoreset
 
 # However steady the rounds are, a simpler setting will do if it reaches this share of the rate.
@@ -22,10 +21,10 @@ def noise(rates: Mapping[str, float]) -> float:
 
 
 def recommendations(results: Sequence[Result]) -> list[Result]:
-    """The setting to use. If that is first-ready, the best lock-step one comes before it."""
+    """The setting to use. If that is in another mode, the best lock-step one comes before it."""
     best = _worth_its_cost(results)
     lock_step = [result for result in results if result["mode"] == LOCK_STEP]
-    if lock_step and best["mode"] == FIRST_READY:
+    if lock_step and best["mode"] != LOCK_STEP:
         return [_worth_its_cost(lock_step), best]
     return [best]
 
@@ -90,3 +89,8 @@ def make_line(job: Job, setting: Setting) -> str:
     if job.autoreset is not Autoreset.SAME_STEP:
         words.append(f"autoreset={job.autoreset.value!r}")
     return f"vecenv.make({', '.join(words)})"
+
+
+def collector_line(device: str, mode: str) -> str:
+    way = {OVERLAP: ", overlap=True", FIRST_READY: ", first_ready=True"}.get(mode, "")
+    return f"Collector(envs, policy, device={device!r}{way})"

@@ -9,15 +9,15 @@ from typing import Any
 
 from vecenv.bench.advice import rate
 from vecenv.bench.saved import Report
-from vecenv.bench.settings import Result
+from vecenv.bench.settings import FIRST_READY, LOCK_STEP, OVERLAP, Result
 from vecenv.bench.shares import PARTS
 from vecenv.bench.tables import shares_by_label, subject
-from vecenv.bench.timing import LOCK_STEP
 from vecenv.errors import ConfigError, pip_install, require
 from vecenv.store.draft import Draft
 
 _REMEDY = f"run: {pip_install('matplotlib')}"
 _KINDS = (".png", ".svg", ".pdf")
+_LINES = {LOCK_STEP: "o-", OVERLAP: "^:", FIRST_READY: "s--"}
 _PART_COLOURS = ("#3a8f5c", "#a3d1a0", "#0b6fb8", "#e2a33b", "#d5d8db")
 
 
@@ -49,7 +49,7 @@ def _draw_sweep(speed: Any, latency: Any, results: Sequence[Result]) -> None:
     kinds = list(dict.fromkeys(kind for kind, _ in lines))
     for (kind, mode), line in lines.items():
         envs, colour = [result["envs"] for result in line], f"C{kinds.index(kind)}"
-        style = {"color": colour, "fmt": "o-" if mode == LOCK_STEP else "s--", "capsize": 3}
+        style = {"color": colour, "fmt": _LINES[mode], "capsize": 3}
         spread = [[abs(r["env_steps_per_s"][e] - rate(r)) for r in line] for e in ("low", "high")]
         label = f"{kind}, {mode}"
         speed.errorbar(envs, list(map(rate, line)), spread, label=label, **style)

@@ -6,17 +6,17 @@ import datetime
 import json
 import reprlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from vecenv import __version__
-from vecenv.bench.advice import largest_tried, make_line, rate, recommendations
+from vecenv.bench.advice import largest_tried, make_line, recommendations
 from vecenv.bench.machine import describe_machine
-from vecenv.bench.settings import Job, Result, Setting
-from vecenv.bench.timing import MODES
+from vecenv.bench.settings import MODES, OVERLAP, Job, Result, Setting
+from vecenv.bench.verdicts import INCONCLUSIVE, judge
 from vecenv.compiled import DESCRIPTION
 from vecenv.errors import ConfigError
 from vecenv.store.checks import Count, check_format, reading
@@ -24,12 +24,29 @@ from vecenv.store.draft import Draft
 
 Report = dict[str, Any]
 
-FORMAT, VERSION = "vecenv-bench", 2
+FORMAT, VERSION = "vecenv-bench", 3
 _REMEDY = "make one with `vecenv bench GAME --save FILE`"
 
 
+_Positive = Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
+
+
 class _Rates(msgspec.Struct):
-    median: Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
+    median: _Positive
+
+
+class _Range(msgspec.Struct):
+    low: _Positive
+    high: _Positive
+
+    def __post_init__(self) -> None:
+        if self.low > self.high:
+            raise ValueError("its low is above its high")
+
+
+class _CpuTime(msgspec.Struct):
+    env_step_us: _Positive
+    yardstick_us: _Positive
 
 
 class _Result(msgspec.Struct):
@@ -38,6 +55,10 @@ class _Result(msgspec.Struct):
     mode: str
     standby: Count
     env_steps_per_s: _Rates
+    # Versions 1 and 2 lack these.
+    quiet_speedup: _Range | None = None
+    cpu_time: _CpuTime | None = None
+    yardstick_us: _Positive | None = None
 
     def __post_init__(self) -> None:
         if self.workers > self.envs:
@@ -50,12 +71,15 @@ class _Compared(msgspec.Struct):
     """As much of a saved result as a comparison relies on."""
 
     results: Annotated[list[_Result], msgspec.Meta(min_length=1)]
+    device: str | None = None
 
     def __post_init__(self) -> None:
         seen = set()
         for index, result in enumerate(self.results):
             if (setting := Setting.of(msgspec.structs.asdict(result))) in seen:
                 raise ValueError(f"results[{index}] repeats an earlier setting")
+            if result.mode == OVERLAP and self.device is None:
+                raise ValueError(f"results[{index}] overlaps, but has no device")
             seen.add(setting)
 
 
@@ -75,7 +99,7 @@ def build(job: Job, results: Sequence[Result], skipped: Sequence[Result]) -> Rep
         **_subject(job),
         "vecenv": __version__,
         "core": DESCRIPTION,
-        "machine": describe_machine(),
+        "machine": describe_machine(job.device),
         "measured": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         "seconds": job.seconds,
         "rounds": job.rounds,
@@ -91,6 +115,8 @@ def _subject(job: Job) -> dict[str, Any]:
         "game_kwargs": dict(job.game_kwargs),
         "max_episode_steps": job.max_episode_steps,
         "policy": job.policy_path,
+        "device": job.device,
+        "rollout_steps": None if job.device is None else job.rollout_steps,
     }
 
 
@@ -100,7 +126,7 @@ def write(report: Report, path: Path) -> None:
 
 
 def read(path: Path, job: Job) -> Report:
-    """A saved result for the same game and policy, in the present version."""
+    """A saved result for the same game, policy and device, in the present version."""
     try:
         # From bytes, so that the BOM or UTF-16 of a Windows shell's redirection is understood.
         report = json.loads(path.read_bytes())
@@ -118,7 +144,8 @@ def read(path: Path, job: Job) -> Report:
         if (theirs := report.get(key)) != ours:
             raise ConfigError(
                 f"{path} was measured with {key}={_shown(theirs)}, not {ours!r}; "
-                "give the same GAME, --set, --max-episode-steps and --policy"
+                "give the same GAME, --set, --max-episode-steps, --policy, --device and "
+                "--rollout-steps"
             )
     return report
 
@@ -127,6 +154,7 @@ def _check_and_migrate(report: Report, what: str) -> None:
     check_format(report, FORMAT, VERSION, what)
     if report["version"] == 1:
         _migrate_from_1(report)
+    report["version"] = VERSION  # all that version 3 has added may be absent
     with reading(what):
         msgspec.convert(report, _Compared)
 
@@ -138,7 +166,7 @@ def _migrate_from_1(report: Report) -> None:
         found = holder.get(key) if isinstance(holder, dict) else None
         return [row for row in found if isinstance(row, dict)] if isinstance(found, list) else []
 
-    report.update(version=2, policy=None)
+    report["policy"] = None
     for key in ("results", "skipped", "recommended"):
         for row in rows(report, key):
             row["standby"] = 0
@@ -159,9 +187,9 @@ def compare(
     report: Report, saved: Report, settings: Sequence[Setting], tolerance_percent: float
 ) -> dict[str, Any]:
     """Judge those of `settings` that were saved. One that could not be measured now fails."""
-    now = {Setting.of(result): rate(result) for result in report["results"]}
+    now = {Setting.of(result): result for result in report["results"]}
     rows = [
-        _judge(result, now.get(Setting.of(result)), tolerance_percent)
+        judge(result, now.get(Setting.of(result)), tolerance_percent)
         for result in saved["results"]
         if Setting.of(result) in settings
     ]
@@ -170,9 +198,5 @@ def compare(
         "same_machine": saved.get("machine") == report["machine"],
         "settings": rows,
         "passed": all(row["passed"] for row in rows),
+        "conclusive": all(row["verdict"] != INCONCLUSIVE for row in rows),
     }
-
-
-def _judge(saved: Mapping[str, Any], now: float | None, tolerance_percent: float) -> Result:
-    passed = now is not None and now >= rate(saved) * (1 - tolerance_percent / 100)
-    return {**Setting.of(saved)._asdict(), "saved": rate(saved), "now": now, "passed": passed}

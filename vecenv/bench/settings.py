@@ -7,17 +7,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vecenv.bench.timing import LOCK_STEP, MODES
 from vecenv.errors import ConfigError
 from vecenv.rollout.policy_calls import Policy
 from vecenv.spec.groups import Autoreset
 
 Result = dict[str, Any]
 
+# From the simplest up. Only a `Collector` overlaps.
+LOCK_STEP, OVERLAP, FIRST_READY = MODES = ("lock-step", "overlap", "first-ready")
+ROLLOUT_STEPS = 32
+
 
 @dataclass(frozen=True)
 class Job:
-    """With `budget_s`, settings that would overrun it, or fill the memory, are skipped."""
+    """What all settings of a sweep share.
+
+    Attributes:
+        budget_s: If given, settings that would overrun it, or fill the memory, are skipped.
+        device: If given, a `Collector` on that torch device is timed, in place of bare steps.
+        is_kept: The result may be compared, now or later, and so needs CPU times.
+    """
 
     game: str
     game_kwargs: Mapping[str, Any]
@@ -28,6 +37,9 @@ class Job:
     autoreset: Autoreset = Autoreset.SAME_STEP
     policy: Policy | None = None
     policy_path: str | None = None
+    device: str | None = None
+    rollout_steps: int = ROLLOUT_STEPS
+    is_kept: bool = False
 
 
 class Setting(NamedTuple):
@@ -68,6 +80,7 @@ def plan(
     modes: Sequence[str],
     standbys: Sequence[int],
     cpus: int,
+    collects: bool = False,
 ) -> list[Setting]:
     """Every combination that makes sense. An empty list stands for its default."""
     least = max(1, min(workers, default=0))
@@ -79,7 +92,8 @@ def plan(
         if standby:  # each game then has a worker; 0 is kept so that `make` refuses it
             counts = [count if any(counts) else 0]
         for each, mode in itertools.product(counts, modes or MODES):
-            if each <= count and (modes or mode == LOCK_STEP or each > 1):
+            can_gain = {LOCK_STEP: True, OVERLAP: collects and each and count > 1}
+            if each <= count and (modes or can_gain.get(mode, each > 1)):
                 settings.append(Setting(count, each, mode, standby))
     if not settings:
         raise ConfigError("each --workers is more than each --envs; a worker needs an env")

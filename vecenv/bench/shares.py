@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from vecenv.bench.players import player_for
 from vecenv.bench.settings import Job
-from vecenv.bench.timing import LOCK_STEP, Stepping
 from vecenv.factory import make_in_a_working_mode
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
@@ -79,20 +79,22 @@ def measure_shares(job: Job, mode: str, **settings: Any) -> dict[str, dict[str, 
         for _ in range(settings["standby"]):
             runner.call("start_watch_after_reset")
             runner.reset()
-        Stepping(runner, LOCK_STEP, job.policy).play(0)
-        stepping = Stepping(runner, mode, job.policy)
+        player = player_for(job, runner, mode)
+        player.play(0)
+        player.finish()
+        player.actions_s = 0.0
         runner.call("start_watch")
         own = Stopwatch()
-        stepping.play(job.seconds)
-        stepping.finish()
+        player.play(job.seconds)
+        player.finish()
         caller = own.read_watch()
         readings = runner.call("read_watch")
         for _ in range(settings["standby"]):
             runner.reset()
             readings += runner.call("read_watch")
     if not settings["workers"]:
-        return {"caller": time_shares(readings, stepping.actions_s)}
-    return {"caller": time_shares([caller], stepping.actions_s), "workers": time_shares(readings)}
+        return {"caller": time_shares(readings, player.actions_s)}
+    return {"caller": time_shares([caller], player.actions_s), "workers": time_shares(readings)}
 
 
 def time_shares(readings: Sequence[Reading], actions_s: float = 0.0) -> dict[str, float]:

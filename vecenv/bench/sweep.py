@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from vecenv.bench.costs import Costs
 from vecenv.bench.settings import Job, Result, Setting, in_order
 from vecenv.bench.shares import measure_shares
 from vecenv.bench.timing import measure, time_a_reset
+from vecenv.bench.work import measure_work
 from vecenv.errors import ConfigError, VecEnvError
 from vecenv.factory import make_in_a_working_mode
 
@@ -64,6 +66,9 @@ class Sweep:
                 if setting not in measured:
                     self.skipped.append({**setting._asdict(), "reason": reason})
             self._rounds_done = (len(self.results) + len(self.skipped)) * self.job.rounds
+        if self.job.is_kept:
+            for _, alike in itertools.groupby(self.results, lambda each: Setting.of(each).sizes):
+                self._add_work(list(alike))
         for result in recommendations(self.results):
             self._show(f"{Setting.of(result)}: where the time goes")
             try:
@@ -71,6 +76,19 @@ class Sweep:
             except VecEnvError as error:
                 reason = f"where its time goes is unknown: {_headline(error)}"
                 self.skipped.append({**Setting.of(result)._asdict(), "reason": reason})
+
+    def _add_work(self, results: Sequence[Result]) -> None:
+        """For the results of settings that share one runner."""
+        first, modes = Setting.of(results[0]), [result["mode"] for result in results]
+        self._show(f"{first}: CPU time")
+        try:
+            costs = measure_work(self.job, modes, **self._arguments(first))
+        except VecEnvError as error:
+            reason = f"its CPU time is unknown: {_headline(error)}"
+            self.skipped += [{**Setting.of(each)._asdict(), "reason": reason} for each in results]
+            return
+        for result, cost in zip(results, costs, strict=True):
+            result["cpu_time"] = cost
 
     def _try(self, settings: Sequence[Setting], spent_s: float) -> str | None:
         """Measure settings that share one runner. Give the reason if not all were measured."""
@@ -122,12 +140,9 @@ class Sweep:
             start_s = time.perf_counter() - began
             for setting in settings:
                 advance = functools.partial(self._show, str(setting), 1)
-                figures = measure(
-                    runner, setting.mode, job.policy, job.seconds, job.rounds, advance
-                )
-                self.results.append(
-                    {**setting._asdict(), **figures, "start_s": start_s, "time_shares": None}
-                )
+                figures = measure(runner, setting.mode, job, advance)
+                later = dict.fromkeys(("cpu_time", "time_shares"))
+                self.results.append({**setting._asdict(), **figures, "start_s": start_s, **later})
             # The shares would show slow resets too, but only once the budget is spent.
             if is_the_start and self._for_slow_resets:
                 reset_s = time_a_reset(runner, first.workers)

@@ -6,12 +6,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from vecenv.bench.advice import noise, passed_over, rate
+from vecenv.bench.advice import collector_line, noise, passed_over, rate
 from vecenv.bench.machine import machine_in_words
 from vecenv.bench.saved import Report
-from vecenv.bench.settings import Result, Setting
+from vecenv.bench.settings import FIRST_READY, Result, Setting
 from vecenv.bench.shares import PARTS
-from vecenv.bench.timing import FIRST_READY
+from vecenv.bench.verdicts import INCONCLUSIVE
+
+# From this much up, what neighbours may have cost is pointed out.
+_DISTURBED = 1.1
 
 
 def as_text(report: Report, width: float = math.inf) -> str:
@@ -24,13 +27,16 @@ def as_text(report: Report, width: float = math.inf) -> str:
         "\n".join(_remarks(report)),
         _shares(results),
         _comparison(report["comparison"]) if "comparison" in report else "",
-        *[_advice(each, results) for each in report["recommended"]],
+        *[_advice(each, results, report.get("device")) for each in report["recommended"]],
     ]
     return "\n\n".join(filter(None, parts))
 
 
 def subject(report: Report) -> str:
-    return str(report["game"]) + (f" played by {report['policy']}" if report["policy"] else "")
+    device = report.get("device")
+    policy = report["policy"] or (device and "a small network")
+    text = str(report["game"]) + (f" played by {policy}" if policy else "")
+    return text + (f" ({device}, rollouts of {report['rollout_steps']} steps)" if device else "")
 
 
 def shares_by_label(results: Sequence[Result]) -> dict[str, dict[str, float]]:
@@ -101,6 +107,11 @@ def _remarks(report: Report) -> Iterator[str]:
             f"In {unended} of {len(results)} settings no episode ended, so resets are left out; "
             "raise --seconds to take them in."
         )
+    if busy := sum(each.get("quiet_speedup", {}).get("high", 1) > _DISTURBED for each in results):
+        yield (
+            f"In {busy} of {len(results)} settings other processes took CPU time from this run, "
+            "so a quiet machine may be faster."
+        )
     if (fastest := passed_over(results)) is not None:
         yield (
             f"{Setting.of(fastest)} was the fastest, but its gain is within the noise; "
@@ -117,23 +128,42 @@ def _shares(results: Sequence[Result]) -> str:
 
 
 def _comparison(comparison: Mapping[str, Any]) -> str:
-    lines = [["Against the saved env-steps/s", "saved", "now", "change", ""]]
-    for row in comparison["settings"]:
-        outcome = ["-", "-", "NOT MEASURED"]
-        if (now := row["now"]) is not None:
-            change = f"{now / row['saved'] - 1:+.0%}"
-            outcome = [_number(now), change, "ok" if row["passed"] else "SLOWER"]
-        lines.append([str(Setting.of(row)), _number(row["saved"]), *outcome])
-    verdict = "Passed" if comparison["passed"] else "Failed"
+    rows = comparison["settings"]
+    lines = [["Against the saved env-steps/s", "saved", "now", "change", "CPU time", ""]]
+    for row in rows:
+        is_measured = row["now"] is not None
+        lines.append(
+            [
+                str(Setting.of(row)),
+                _number(row["saved"]),
+                _number(row["now"]) if is_measured else "-",
+                _change(row["saved"], row["now"]),
+                _change(row["saved_cpu_us"], row["now_cpu_us"]),
+                row["verdict"] if row["passed"] else row["verdict"].upper(),
+            ]
+        )
+    unsure = sum(row["verdict"] == INCONCLUSIVE for row in rows)
+    verdict = "Failed" if not comparison["passed"] else "Inconclusive" if unsure else "Passed"
     text = f"{_columns(lines)}\n{verdict}, allowing {comparison['tolerance_percent']:g}%."
+    if unsure:
+        text += (
+            f" In {unsure} of {len(rows)} settings, a busier or slower machine in one of the runs "
+            "may have made or hidden a slowdown; measure both on a quiet one to tell."
+        )
     if not comparison["same_machine"]:
         text += " The saved result is from a different machine or Python."
     return text
 
 
-def _advice(advice: Mapping[str, Any], results: Sequence[Result]) -> str:
+def _change(saved: float | None, now: float | None) -> str:
+    return "-" if saved is None or now is None else f"{now / saved - 1:+.0%}"
+
+
+def _advice(advice: Mapping[str, Any], results: Sequence[Result], device: str | None) -> str:
     result = next(each for each in results if Setting.of(each) == Setting.of(advice))
     how = "send() and recv()" if advice["mode"] == FIRST_READY else "step()"
+    if device is not None:
+        how = collector_line(device, advice["mode"])
     lines = [
         f"{size}={advice[size]} is the largest that was tried; a larger --{size} may be faster."
         for size in advice["largest_tried"]

@@ -15,9 +15,17 @@ from typing import Any
 import click
 
 from vecenv.bench import plot, saved, tables
-from vecenv.bench.settings import Job, Setting, in_order, plan
+from vecenv.bench.settings import (
+    LOCK_STEP,
+    MODES,
+    OVERLAP,
+    ROLLOUT_STEPS,
+    Job,
+    Setting,
+    in_order,
+    plan,
+)
 from vecenv.bench.sweep import BUDGET_S, Sweep
-from vecenv.bench.timing import LOCK_STEP, MODES
 from vecenv.cli import options
 from vecenv.cli.failures import FAILURE
 from vecenv.cli.streams import stdout_reserved, until_stopped
@@ -25,6 +33,7 @@ from vecenv.cli.terminal import echo
 from vecenv.errors import ConfigError
 from vecenv.hosts.cpus import usable_cpus
 from vecenv.rollout.policy_calls import Policy
+from vecenv.runner.link import find_device
 
 _SECONDS = 1.5
 _STANDBYS = (1, 2)
@@ -48,9 +57,27 @@ def _counts_option(name: str, least: int, text: str) -> Callable[[Any], Any]:
 @_counts_option(
     "--standby", 0, "Numbers of standby games to try.  [default: 0; 1 and 2 too if resets are slow]"
 )
-@click.option("--mode", "modes", multiple=True, type=click.Choice(MODES), help="[default: both]")
+@click.option(
+    "--mode",
+    "modes",
+    multiple=True,
+    type=click.Choice(MODES),
+    help="[default: all; overlap needs --device]",
+)
 @options.set_option
 @options.policy_option
+@click.option(
+    "--device",
+    metavar="NAME",
+    help="Time a Collector on this torch device, such as cpu or cuda. Without --policy, a small "
+    "network plays.",
+)
+@click.option(
+    "--rollout-steps",
+    type=click.IntRange(2),
+    metavar="N",
+    help=f"The length of that Collector's rollouts.  [default: {ROLLOUT_STEPS}]",
+)
 @options.episode_limit_option
 @click.option(
     "--seconds", type=options.Positive(), help=f"For each setting.  [default: {_SECONDS}]"
@@ -88,6 +115,8 @@ def bench(
     modes: Sequence[str],
     game_kwargs: dict[str, Any],
     policy: Policy | None,
+    device: str | None,
+    rollout_steps: int | None,
     max_episode_steps: int | None,
     seconds: float | None,
     rounds: int,
@@ -105,6 +134,11 @@ def bench(
     if tolerance >= 100:
         raise ConfigError(f"--tolerance {tolerance:g} would let anything pass; keep it below 100")
     _check_outputs(save_path, plot_path)
+    if device is not None:
+        device = _checked_device(device)
+    elif rollout_steps or OVERLAP in modes:
+        flag = "--rollout-steps" if rollout_steps else "--mode overlap"
+        raise ConfigError(f"{flag} is for a Collector; add --device cpu or --device cuda")
     if not as_json:
         options.mention_twin(game, game_kwargs)
     budget_s = None if envs or seconds or compare_path else BUDGET_S
@@ -117,11 +151,14 @@ def bench(
         budget_s,
         policy=policy,
         policy_path=options.policy_path(),
+        device=device,
+        rollout_steps=rollout_steps or ROLLOUT_STEPS,
+        is_kept=bool(as_json or save_path or compare_path),
     )
     baseline = None if compare_path is None else saved.read(compare_path, job)
     for_slow_resets = []
     if baseline is None:
-        settings = plan(envs, workers, modes, standby, usable_cpus())
+        settings = plan(envs, workers, modes, standby, usable_cpus(), device is not None)
         if not (standby or workers):  # standbys would start more workers than were asked for
             for_slow_resets = plan(envs, [], modes or [LOCK_STEP], _STANDBYS, usable_cpus())
     else:
@@ -141,14 +178,25 @@ def bench(
     if stop.exit_code:
         raise click.exceptions.Exit(stop.exit_code)
     is_slower = baseline is not None and not report["comparison"]["passed"]
-    if is_slower and save_path and compare_path and save_path.resolve() == compare_path.resolve():
-        echo(f"The comparison failed, so {save_path} stays as it was.", err=True)
+    is_unsure = baseline is not None and not report["comparison"]["conclusive"]
+    replaces = save_path and compare_path and save_path.resolve() == compare_path.resolve()
+    if replaces and (is_slower or is_unsure):
+        outcome = "failed" if is_slower else "was inconclusive"
+        echo(f"The comparison {outcome}, so {save_path} stays as it was.", err=True)
     elif save_path is not None:
         saved.write(report, save_path)
     if plot_path is not None:
         plot.draw(report, plot_path)
     if is_slower:
         raise click.exceptions.Exit(FAILURE)
+
+
+def _checked_device(name: str) -> str:
+    """Its one spelling, so that "cuda" is compared with "cuda:0"."""
+    device = find_device(name)
+    if device.type == "meta":
+        raise ConfigError("the device 'meta' computes nothing; choose cpu or cuda")
+    return str(device)
 
 
 def _check_outputs(save_path: Path | None, plot_path: Path | None) -> None:

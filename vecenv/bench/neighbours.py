@@ -1,0 +1,147 @@
+"""How much of a round other processes, the hypervisor or a shared quota have taken from us.
+
+"We" are this process and its descendants: the workers, and the games' programs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from vecenv.supervisor.keeper import portable
+from vecenv.supervisor.usage import family_of
+
+# Idle time is counted in ticks of 10 ms, which say nothing about a shorter round than this.
+_SHORTEST_S = 0.05
+# What a quiet machine's own services, and the rounding to ticks, may come to.
+_QUIET_SHARE = 0.05
+_MOST_SHARE = 0.999
+
+
+class Usage(NamedTuple):
+    """Seconds: running totals, or with `since` those of a round.
+
+    Attributes:
+        cpu_s: The CPU time of all of us.
+        thread_s: That of the calling thread.
+        queued_s: How long our threads were ready to run but had no CPU, or `None` if unknown.
+        thread_queued_s: The same for the calling thread, or 0 if unknown.
+        busy_s: How long the CPUs that we may use have worked, for anyone.
+        stolen_s: How long the hypervisor has withheld those CPUs.
+        throttled_s: How long a control group has held us to its quota.
+    """
+
+    wall_s: float
+    cpu_s: float
+    thread_s: float
+    queued_s: float | None
+    thread_queued_s: float
+    busy_s: float
+    stolen_s: float
+    throttled_s: float
+
+    def since(self, before: Usage) -> Usage:
+        pairs = zip(self, before, strict=True)
+        spans = [None if now is None or then is None else now - then for now, then in pairs]
+        return Usage._make(spans)
+
+
+def lost_shares(used: Usage) -> tuple[float, float]:
+    """The least and the most of a round's time that it would not have needed on a quiet machine."""
+    others_s = max(0.0, used.busy_s - used.cpu_s) if used.wall_s >= _SHORTEST_S else used.wall_s
+    # A thread that ends takes its count with it, and may leave less than nothing.
+    queued_s = used.wall_s if used.queued_s is None or used.queued_s < 0 else used.queued_s
+    # Our own processes queue behind each other too, but others cannot cost more than they took.
+    lost_s = min(queued_s, others_s)
+    if others_s > _QUIET_SHARE * used.wall_s:  # or else we have used up the quota by ourselves
+        lost_s += used.throttled_s
+    # Only if one thread does all the work is each of its waits sure to delay the next step.
+    is_alone = used.cpu_s - used.thread_s < _QUIET_SHARE * used.thread_s
+    least_s = min(used.thread_queued_s, lost_s) if is_alone else 0.0
+    least, most = (each / used.wall_s for each in (least_s, lost_s + used.stolen_s))
+    return min(least, _MOST_SHARE), min(most, _MOST_SHARE)
+
+
+def read_usage() -> Usage:
+    family = family_of(os.getpid())
+    own = _queued_s(Path("/proc/thread-self"))
+    threads = (thread for each in family for thread in _threads(each.pid))
+    queued_s = None if own is None else sum(_queued_s(thread) or 0.0 for thread in threads)
+    cpu_s, cpus, wall_s = sum(map(_cpu_s, family)), _our_cpus(), time.perf_counter()
+    stolen_s = sum(getattr(cpu, "steal", 0.0) for cpu in cpus)
+    # A kernel without a regular tick measures idle time exactly, and only samples the rest.
+    idle_s = sum(cpu.idle + getattr(cpu, "iowait", 0.0) for cpu in cpus)
+    busy_s = len(cpus) * wall_s - idle_s - stolen_s
+    return Usage(
+        wall_s, cpu_s, time.thread_time(), queued_s, own or 0.0, busy_s, stolen_s, throttled_s()
+    )
+
+
+def yardstick_s() -> float:
+    """The CPU time of a fixed piece of work, about a millisecond.
+
+    It shows what no counter does: a neighbour on the same physical core, or a slower clock.
+    """
+    times_s, words = [], {}
+    for _ in range(3):  # the first is slow on a core that has been asleep
+        began = time.thread_time()
+        for number in range(15_000):
+            words[number & 255] = str(number)
+        times_s.append(time.thread_time() - began)
+    return statistics.median(times_s)
+
+
+def throttled_s(root: Path = Path("/")) -> float:
+    """Over our control group and each that contains it, in either version of their files."""
+    mount = root / "sys/fs/cgroup"
+    folders: set[Path] = set()
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            group, top = Path(path.lstrip("/")), mount / "cpu" if controllers else mount
+            folders.update(top / part for part in (group, *group.parents))
+    units = {"throttled_usec": 1e-6, "throttled_time": 1e-9}
+    lines = [line.split() for each in folders for line in _read(each / "cpu.stat").splitlines()]
+    return sum(units[words[0]] * int(words[1]) for words in lines if words[0] in units)
+
+
+def _our_cpus() -> list[Any]:
+    cpus = psutil.cpu_times(percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    # A container may show only its own CPUs, numbered afresh.
+    return [cpus[each] for each in allowed] if allowed and max(allowed) < len(cpus) else cpus
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    """With that of its children that have ended."""
+    with contextlib.suppress(psutil.Error, OSError):
+        times = process.cpu_times()
+        # This is Linux's number for another process's CPU clock, which is finer than /proc's ticks.
+        own_s = sum(times[:2]) if portable() else time.clock_gettime(~process.pid << 3 | 2)
+        return float(own_s + times.children_user + times.children_system)
+    return 0.0
+
+
+def _threads(pid: int) -> Iterator[Path]:
+    with contextlib.suppress(OSError):
+        yield from Path(f"/proc/{pid}/task").iterdir()
+
+
+def _queued_s(thread: Path) -> float | None:
+    words = [] if portable() else _read(thread / "schedstat").split()
+    # A kernel that keeps no such counts may write zeros, even for the times that a thread has run.
+    return int(words[1]) / 1e9 if len(words) == 3 and int(words[2]) else None
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
