@@ -7,7 +7,8 @@ from command_line import invoke
 
 from vecenv.bench.settings import Job, Setting
 
-VERSION_1, VERSION_2 = (Path(__file__).parents[1] / "data" / f"bench_v{n}.json" for n in (1, 2))
+DATA = Path(__file__).parents[1] / "data"
+VERSION_1, VERSION_2, VERSION_3 = (DATA / f"bench_v{n}.json" for n in (1, 2, 3))
 TRIO = "python:bench_games.Trio"
 BRIEF = ["--seconds", "0.02", "--rounds", "2"]
 INLINE = ["--envs", "2", "--workers", "0"]

@@ -2,7 +2,7 @@ import json
 import sys
 
 import pytest
-from bench_calls import INLINE, JOB, TRIO, VERSION_1, VERSION_2, as_json, bench, result
+from bench_calls import INLINE, JOB, TRIO, VERSION_1, VERSION_2, VERSION_3, as_json, bench, result
 
 import vecenv
 from vecenv.bench import saved, tables
@@ -137,7 +137,8 @@ def test_version_1_is_migrated_whole(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("path", "rates"), [(VERSION_1, [0.0625, 0.03125]), (VERSION_2, [0.0625, 0.25])]
+    ("path", "rates"),
+    [(VERSION_1, [0.0625, 0.03125]), (VERSION_2, [0.0625, 0.25]), (VERSION_3, [0.0625, 0.25])],
 )
 def test_every_version_is_compared_and_its_keys_are_still_written(path, rates, forked_workers):
     old, new = json.loads(path.read_text()), as_json("mock:battle", "--compare", path)
@@ -166,7 +167,7 @@ def test_a_policy_that_raises_is_named():
     assert done.exit_code == 1 and "the policy raised KeyError" in done.stderr
 
 
-@pytest.mark.parametrize("path", [VERSION_1, VERSION_2])
+@pytest.mark.parametrize("path", [VERSION_1, VERSION_2, VERSION_3])
 def test_a_narrow_terminal_gets_every_column_in_two_tables(path):
     report = saved.read(path, JOB)
     wide, narrow = tables.as_text(report), tables.as_text(report, 80)
@@ -198,7 +199,7 @@ def test_a_file_saved_by_a_windows_shell_loads(tmp_path, encoding):
     ("edit", "words"),
     [
         (lambda r: r.pop("format"), "not a result of vecenv bench"),
-        (lambda r: r.update(version=3), "has version 3"),
+        (lambda r: r.update(version=4), "has version 4"),
         (lambda r: r.update(version=2), "missing required field `standby`"),
         (lambda r: r.update(results=7, skipped=None, comparison=[]), "damaged: at results, "),
         (lambda r: r.update(version=True), "damaged: at version, "),
@@ -210,6 +211,11 @@ def test_a_file_saved_by_a_windows_shell_loads(tmp_path, encoding):
         (lambda r: r["results"][1].update(envs="2"), "at results[1].envs, "),
         (lambda r: r["results"][0].update(workers=3), "more workers than envs"),
         (lambda r: r["results"][0].update(mode="async"), "its mode is 'async'"),
+        (lambda r: r["results"][0].update(mode="overlap"), "has no device"),
+        (lambda r: r["results"][0].update(quiet_speedup={"low": 2, "high": 1}), "above its high"),
+        (lambda r: r["results"][0].update(cpu_time={"env_step_us": 3}), ".cpu_time.env_step_us, "),
+        (lambda r: r["results"][0].update(yardstick_us=0), ".yardstick_us, "),
+        (lambda r: r.update(device="cpu"), "device='cpu'"),
         (lambda r: r["results"][0].update(env_steps_per_s={"median": float("nan")}), ".median, "),
     ],
 )
@@ -227,6 +233,8 @@ def test_a_bad_saved_file_is_refused_before_measuring(tmp_path, edit, words):
         (["--envs", "2", "--workers", "3"], "a worker needs an env"),
         (["--standby", "-1"], "not in the range"),
         (["--policy", "bench_games.SPEC"], "not callable"),
+        (["--mode", "overlap"], "add --device"),
+        (["--rollout-steps", "8"], "add --device"),
         (["--tolerance", "100"], "below 100"),
         (["--save", "no/such/folder.json"], "folder is missing"),
         (["--plot", "chart.txt"], ".png"),
@@ -246,6 +254,13 @@ def test_a_plot_without_matplotlib_says_what_to_install(monkeypatch, tmp_path):
     done = bench("mock:battle", "--plot", tmp_path / "chart.png")
     assert done.exit_code == 2
     assert "-m pip install matplotlib" in done.stderr and "Measuring" not in done.stderr
+
+
+def test_a_device_without_torch_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    done = bench("mock:battle", "--device", "cpu")
+    assert done.exit_code == 2
+    assert "-m pip install torch" in done.stderr and "Measuring" not in done.stderr
 
 
 def test_it_says_whether_the_core_is_compiled():

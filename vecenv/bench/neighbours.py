@@ -34,7 +34,8 @@ class Usage(NamedTuple):
         queued_s: How long our threads were ready to run but had no CPU, or `None` if unknown.
         thread_queued_s: The same for the calling thread, or 0 if unknown.
         busy_s: How long the CPUs that we may use have worked, for anyone.
-        stolen_s: How long the hypervisor has withheld those CPUs.
+        machine_s: The same for all of the machine's CPUs.
+        stolen_s: How long the hypervisor has withheld the CPUs that we may use.
         throttled_s: How long a control group has held us to its quota.
     """
 
@@ -44,6 +45,7 @@ class Usage(NamedTuple):
     queued_s: float | None
     thread_queued_s: float
     busy_s: float
+    machine_s: float
     stolen_s: float
     throttled_s: float
 
@@ -69,18 +71,28 @@ def lost_shares(used: Usage) -> tuple[float, float]:
     return min(least, _MOST_SHARE), min(most, _MOST_SHARE)
 
 
+def load_of_others(used: Usage, cpus: int) -> float:
+    """The share of the machine's `cpus` that others have kept busy."""
+    return min(max(used.machine_s - used.cpu_s, 0.0) / cpus / used.wall_s, 1.0)
+
+
 def read_usage() -> Usage:
     family = family_of(os.getpid())
     own = _queued_s(Path("/proc/thread-self"))
     threads = (thread for each in family for thread in _threads(each.pid))
     queued_s = None if own is None else sum(_queued_s(thread) or 0.0 for thread in threads)
-    cpu_s, cpus, wall_s = sum(map(_cpu_s, family)), _our_cpus(), time.perf_counter()
-    stolen_s = sum(getattr(cpu, "steal", 0.0) for cpu in cpus)
-    # A kernel without a regular tick measures idle time exactly, and only samples the rest.
-    idle_s = sum(cpu.idle + getattr(cpu, "iowait", 0.0) for cpu in cpus)
-    busy_s = len(cpus) * wall_s - idle_s - stolen_s
+    cpu_s, cpus = sum(map(_cpu_s, family)), psutil.cpu_times(percpu=True)
+    ours, wall_s = _ours(cpus), time.perf_counter()
     return Usage(
-        wall_s, cpu_s, time.thread_time(), queued_s, own or 0.0, busy_s, stolen_s, throttled_s()
+        wall_s=wall_s,
+        cpu_s=cpu_s,
+        thread_s=time.thread_time(),
+        queued_s=queued_s,
+        thread_queued_s=own or 0.0,
+        busy_s=_busy_s(ours, wall_s),
+        machine_s=_busy_s(cpus, wall_s),
+        stolen_s=sum(getattr(cpu, "steal", 0.0) for cpu in ours),
+        throttled_s=throttled_s(),
     )
 
 
@@ -112,8 +124,13 @@ def throttled_s(root: Path = Path("/")) -> float:
     return sum(units[words[0]] * int(words[1]) for words in lines if words[0] in units)
 
 
-def _our_cpus() -> list[Any]:
-    cpus = psutil.cpu_times(percpu=True)
+def _busy_s(cpus: list[Any], wall_s: float) -> float:
+    """A kernel without a regular tick measures idle time exactly, and only samples the rest."""
+    idle = ("idle", "iowait", "steal")
+    return sum(wall_s - sum(getattr(cpu, name, 0.0) for name in idle) for cpu in cpus)
+
+
+def _ours(cpus: list[Any]) -> list[Any]:
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     # A container may show only its own CPUs, numbered afresh.
     return [cpus[each] for each in allowed] if allowed and max(allowed) < len(cpus) else cpus

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from vecenv.runner.batch import Batch, GroupBatch
@@ -62,10 +63,7 @@ class _Actor:
         self._space, self._device = group.action_space, device
         # Text and the like never reach the device.
         self._seen = [leaf for leaf in leaves(group.observation_space) if fits_tensor(leaf.dtype)]
-        self._heads = [
-            _Numbers(leaf, device) if branch_sizes(leaf) is None else _Choices(leaf, device)
-            for leaf in leaves(self._space)
-        ]
+        self._heads = [_head(leaf, device) for leaf in leaves(self._space)]
         self._widths = [head.width for head in self._heads]
         self._inputs = sum(math.prod(leaf.shape) for leaf in self._seen)
         self._layers = perceptron(max(self._inputs, 1), sum(self._widths)).to(device)
@@ -85,11 +83,16 @@ class _Actor:
         return torch.cat(flat, -1) if len(flat) > 1 else flat[0]
 
 
+def _head(leaf: Leaf, device: Any) -> _Choices | _Numbers:
+    is_plain = isinstance(leaf.space, spaces.Discrete) and not leaf.path  # masked, however wide
+    sizes = np.array([leaf.space.n]) if is_plain else branch_sizes(leaf)
+    return _Numbers(leaf, device) if sizes is None else _Choices(leaf, sizes, device)
+
+
 class _Choices:
     """Draws one allowed value in each branch of a leaf that has masks."""
 
-    def __init__(self, leaf: Leaf, device: Any) -> None:
-        sizes: Any = branch_sizes(leaf)
+    def __init__(self, leaf: Leaf, sizes: np.ndarray, device: Any) -> None:
         first: Any = choices(leaf.space)
         self._leaf, self.width = leaf, int(sizes.sum())
         self._first = torch.tensor(np.broadcast_to(first[0], leaf.shape), device=device)
@@ -116,15 +119,14 @@ class _Numbers:
         self._shape, self.width = leaf.shape, math.prod(leaf.shape)
         self._is_whole = leaf.dtype.kind != "f"
         counted = choices(leaf.space)
-        bounds = (counted[0], sum(counted) - 1) if counted else (leaf.space.low, leaf.space.high)
-        kind = np.int64 if self._is_whole else np.float32
-        # Every device can compare these, whereas some lack float64 or the unsigned types.
-        limits = np.iinfo(np.int64) if self._is_whole else np.finfo(np.float32)
-        within = [np.clip(np.asarray(each, object), limits.min, limits.max) for each in bounds]
-        self._low, self._high = (torch.tensor(np.asarray(a, kind), device=device) for a in within)
+        bounds = [counted[0], sum(counted) - 1] if counted else [leaf.space.low, leaf.space.high]
+        if self._is_whole:  # torch cannot compare most unsigned types
+            most = np.iinfo(np.int64).max
+            bounds = [np.array(np.minimum(np.array(a, object), most), np.int64) for a in bounds]
+        self._low, self._high = (torch.tensor(each, device=device) for each in bounds)
 
     def __call__(self, means: Any, masks: Any) -> tuple[Any, Any]:
         noise = torch.randn_like(means)
         values = (means + noise).reshape(*means.shape[:2], *self._shape)
-        values = values.round().long() if self._is_whole else values
+        values = (values.round() if self._is_whole else values).to(self._low.dtype)
         return values.clamp(self._low, self._high), -0.5 * noise.square().sum(-1)

@@ -19,6 +19,7 @@ from vecenv.bench.settings import MODES, OVERLAP, Job, Result, Setting
 from vecenv.bench.verdicts import INCONCLUSIVE, judge
 from vecenv.compiled import DESCRIPTION
 from vecenv.errors import ConfigError
+from vecenv.hosts.cpus import usable_cpus
 from vecenv.store.checks import Count, check_format, reading
 from vecenv.store.draft import Draft
 
@@ -45,7 +46,7 @@ class _Range(msgspec.Struct):
 
 
 class _CpuTime(msgspec.Struct):
-    env_step_us: _Positive
+    env_step_us: _Rates
     yardstick_us: _Positive
 
 
@@ -189,7 +190,7 @@ def compare(
     """Judge those of `settings` that were saved. One that could not be measured now fails."""
     now = {Setting.of(result): result for result in report["results"]}
     rows = [
-        judge(result, now.get(Setting.of(result)), tolerance_percent)
+        judge(result, now.get(Setting.of(result)), tolerance_percent, usable_cpus())
         for result in saved["results"]
         if Setting.of(result) in settings
     ]

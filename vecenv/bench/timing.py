@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from vecenv.bench.neighbours import lost_shares, read_usage, yardstick_s
+from vecenv.bench.neighbours import load_of_others, lost_shares, read_usage, yardstick_s
 from vecenv.bench.players import player_for
 from vecenv.bench.settings import Job
 from vecenv.runner.runner import Runner
@@ -24,7 +24,7 @@ def measure(runner: Runner, mode: str, job: Job, advance: Callable[[], None]) ->
     player.play(round_s / 2)
     player.latencies_s.clear()
     before, rounds, lost, yardsticks_s = runner.stats.summary(), [], [], []
-    usage = read_usage()
+    usage = first = read_usage()
     for _ in range(job.rounds):
         rounds.append(player.play(round_s))
         earlier, usage = usage, read_usage()
@@ -38,12 +38,13 @@ def measure(runner: Runner, mode: str, job: Job, advance: Callable[[], None]) ->
     quiet_rates = np.array(rates)[:, None] / (1 - np.array(lost))
     low, high = np.median(quiet_rates, axis=0) / statistics.median(rates)
     return {
-        "env_steps_per_s": _spread(rates),
-        "agent_steps_per_s": _spread([each.agent_steps / each.seconds for each in rounds]),
+        "env_steps_per_s": spread(rates),
+        "agent_steps_per_s": spread([each.agent_steps / each.seconds for each in rounds]),
         "latency_ms": {"median": float(median), "p99": float(p99)},
         "memory_mb": memory_bytes() / 1e6,
         **{key: after[key] - before[key] for key in ("episodes", "faults")},
         "quiet_speedup": {"low": float(low), "high": float(high)},
+        "load_of_others": load_of_others(usage.since(first), psutil.cpu_count() or 1),
         "yardstick_us": 1e6 * statistics.median(yardsticks_s),
     }
 
@@ -67,5 +68,5 @@ def memory_bytes() -> int:
     return total
 
 
-def _spread(values: Sequence[float]) -> dict[str, float]:
+def spread(values: Sequence[float]) -> dict[str, float]:
     return {"median": statistics.median(values), "low": min(values), "high": max(values)}

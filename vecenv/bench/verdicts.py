@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from vecenv.bench.advice import rate
 from vecenv.bench.settings import Result, Setting
+from vecenv.hosts.local.waiter import WAKE_UP_S
 
 OK, INCONCLUSIVE, SLOWER, MORE_WORK, NOT_MEASURED = (
     "ok",
@@ -17,14 +18,20 @@ OK, INCONCLUSIVE, SLOWER, MORE_WORK, NOT_MEASURED = (
     "more CPU time",
     "not measured",
 )
-# Sharing a core costs CPU time too, in switches and cold caches. This comes on top of a tolerance.
-_SHARING_COST = 1.2
+# A neighbour also slows the time that we do get, since it shares caches and physical cores. Beside
+# busy processes, unchanged code has been seen to need up to half as much CPU time again.
+_SHARING = 1.5
+# From this speedup on, workers may have given up waiting awake, and so pay for being woken.
+_DISTURBED = 1.03
+# At this load, every physical core with two threads may have a neighbour.
+_FULL_LOAD = 0.5
 # The yardstick itself varies by less than this.
 _SLOWER_CPU = 1.05
 
 
-def judge(saved: Result, now: Result | None, tolerance_percent: float) -> Result:
-    verdict = NOT_MEASURED if now is None else _verdict(saved, now, 1 - tolerance_percent / 100)
+def judge(saved: Result, now: Result | None, tolerance_percent: float, cpus: int) -> Result:
+    least_share = 1 - tolerance_percent / 100
+    verdict = NOT_MEASURED if now is None else _verdict(saved, now, least_share, cpus)
     return {
         **Setting.of(saved)._asdict(),
         "saved": rate(saved),
@@ -36,17 +43,24 @@ def judge(saved: Result, now: Result | None, tolerance_percent: float) -> Result
     }
 
 
-def _verdict(saved: Result, now: Result, least_share: float) -> str:
+def _verdict(saved: Result, now: Result, least_share: float, cpus: int) -> str:
     (saved_low, saved_high), (low, high) = _quiet_range(saved), _quiet_range(now)
     if low >= least_share * saved_high:
         return OK
-    if high * _slowness(saved, now) < least_share * saved_low:
+    # What wake-ups cost depends on where the kernel puts us, and is most of a cheap game's time.
+    waking_us = 1e6 * WAKE_UP_S * now["workers"] / now["envs"]
+    sharing = 1 + (_SHARING - 1) * min(now.get("load_of_others", 0) / _FULL_LOAD, 1)
+    least_us = (1e6 / high - waking_us * (high > _DISTURBED * rate(now))) / sharing
+    if least_share * least_us > 1e6 / saved_low * _slowness(saved, now):
         return SLOWER
-    if (before := saved.get("cpu_time")) and (after := now.get("cpu_time")):
-        allowed_us = before["env_step_us"] / least_share * _SHARING_COST * _slowness(before, after)
-        if after["env_step_us"] > allowed_us:
-            return MORE_WORK
-    return INCONCLUSIVE
+    if (after := now.get("cpu_time")) is None:
+        return INCONCLUSIVE
+    least_us = (after["env_step_us"]["low"] - waking_us) / _SHARING
+    if (before := saved.get("cpu_time")) is not None:
+        saved_us = before["env_step_us"]["median"] * _slowness(before, after)
+    else:  # the most that it can have used
+        saved_us = 1e6 * cpus / saved_low
+    return MORE_WORK if least_share * least_us > saved_us else INCONCLUSIVE
 
 
 def _quiet_range(result: Result) -> tuple[float, float]:
@@ -62,4 +76,4 @@ def _slowness(saved: Result, now: Result) -> float:
 
 
 def _cpu_us(result: Result) -> float | None:
-    return (result.get("cpu_time") or {}).get("env_step_us")
+    return result["cpu_time"]["env_step_us"]["median"] if result.get("cpu_time") else None

@@ -17,12 +17,13 @@ from typing import Any
 from vecenv.bench.neighbours import read_usage, yardstick_s
 from vecenv.bench.players import Player, player_for
 from vecenv.bench.settings import Job, Result
+from vecenv.bench.timing import spread
 from vecenv.factory import make_in_a_working_mode
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
 from vecenv.hosts.local import handover, waiter
 
-# Beyond this share of the caller's CPU time, its other threads are a pool, which may be spinning.
+# Beyond this share of the CPU time, the caller's other threads are a pool, which may be spinning.
 _POOL_SHARE = 0.1
 
 
@@ -47,7 +48,7 @@ def _sleeping() -> Iterator[None]:
 
 
 def measure_work(job: Job, modes: Sequence[str], **settings: Any) -> list[Result | None]:
-    """For each mode, the CPU time of an env-step and of the yardstick, or `None` if it is unreliable."""
+    """For each mode, the CPU times of an env-step and of the yardstick; `None` if unreliable."""
     builder = GameBuilder(names.resolve(job.game, job.game_kwargs))
     factory = functools.partial(_build_sleeping, builder)
     with _sleeping(), make_in_a_working_mode(factory, **settings) as runner:
@@ -65,12 +66,13 @@ def _work(player: Player, job: Job) -> Result | None:
         own_s, thread_s = (now - then for now, then in zip(_own_s(), own_before, strict=True))
         used = read_usage().since(before)
         yardsticks_s.append(yardstick_s())
-        if own_s - thread_s <= _POOL_SHARE * own_s:
-            costs.append((used.cpu_s - used.thread_s + thread_s) / steps)
+        cpu_s = used.cpu_s - used.thread_s + thread_s
+        if own_s - thread_s <= _POOL_SHARE * cpu_s:
+            costs.append(1e6 * cpu_s / steps)
     player.finish()
-    if 2 * len(costs) <= job.rounds or (cost := statistics.median(costs)) <= 0:
+    if 2 * len(costs) <= job.rounds or min(costs) <= 0:
         return None
-    return {"env_step_us": 1e6 * cost, "yardstick_us": 1e6 * statistics.median(yardsticks_s)}
+    return {"env_step_us": spread(costs), "yardstick_us": 1e6 * statistics.median(yardsticks_s)}
 
 
 def _own_s() -> tuple[float, float]:
