@@ -12,7 +12,7 @@ from vecenv.hosts.local import handover, waiter
 _PROGRAM = """
 import sys, time
 for line in sys.stdin:
-    until = time.process_time() + 0.005
+    until = time.process_time() + 0.05
     while time.process_time() < until: pass
     print(flush=True)
 """
@@ -26,7 +26,7 @@ class Changing(Trio):
 
 
 class WithProgram(Trio):
-    """Each step takes 5 ms of CPU time, in another process."""
+    """Each step takes 50 ms of CPU time, in another process."""
 
     def __init__(self):
         super().__init__()

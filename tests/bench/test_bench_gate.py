@@ -97,6 +97,7 @@ ROUNDS = {
     "more workers than CPUs": (used(2, 2, 6), (0, 0)),
     "and a neighbour too": (used(1.7, 2, 6), (0, 0.3)),
     "waits that overlap": (used(0.5, 2, 2), (0, 0.999)),
+    "next to nothing left": (used(1.05, 2, 1), (0, 0.999)),
     "the hypervisor": (used(0.8, 0.8, 0, alone=True, stolen_s=0.2), (0, 0.2)),
     "our own quota": (used(0.5, 0.5, 0, throttled_s=0.5), (0, 0)),
     "a shared quota": (used(0.25, 0.5, 0, throttled_s=0.5), (0, 0.5)),

@@ -45,9 +45,9 @@ def test_without_proc_nothing_is_taken_for_certain(monkeypatch):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_the_cpu_time_of_a_games_program_counts(workers):
-    sizes = ["--envs", 1, "--workers", workers, "--seconds", 0.4]
+    sizes = ["--envs", 1, "--workers", workers]
     (only,) = as_json("python:gate_games.WithProgram", *sizes)["results"]
-    assert only["cpu_time"]["env_step_us"]["high"] > 2500
+    assert only["cpu_time"]["env_step_us"]["high"] > 25_000
 
 
 def test_workers_sleep_only_in_the_pass_for_cpu_time_and_its_failure_is_listed():

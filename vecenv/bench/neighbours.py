@@ -22,6 +22,8 @@ from vecenv.supervisor.usage import family_of
 _SHORTEST_S = 0.05
 # What a quiet machine's own services, and the rounding to ticks, may come to.
 _QUIET_SHARE = 0.05
+# What is left beyond this is too little to be told from rounding.
+_NEARLY_ALL = 0.9
 _MOST_SHARE = 0.999
 
 
@@ -68,6 +70,8 @@ def lost_shares(used: Usage) -> tuple[float, float]:
     is_alone = used.cpu_s - used.thread_s < _QUIET_SHARE * used.thread_s
     least_s = min(used.thread_queued_s, lost_s) if is_alone else 0.0
     least, most = (each / used.wall_s for each in (least_s, lost_s + used.stolen_s))
+    if most > _NEARLY_ALL and not is_alone:
+        most = 1.0
     return min(least, _MOST_SHARE), min(most, _MOST_SHARE)
 
 

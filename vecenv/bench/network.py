@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +50,9 @@ class Network:
 
     def __init__(self, spec: Spec, device: Any) -> None:
         torch.manual_seed(0)
+        # torch's threads spin as they wait for each other, which takes the workers' cores.
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(1)
         self._actors = {name: _Actor(group, device) for name, group in spec.groups.items()}
 
     def __call__(self, batch: Batch) -> tuple[Any, dict[str, Any]]:

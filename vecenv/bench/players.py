@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecenv.bench.settings import FIRST_READY, LOCK_STEP, OVERLAP, Job
+from vecenv.errors import ConfigError
 from vecenv.rollout.collector import Collector
 from vecenv.rollout.policy_calls import Policy, ask
 from vecenv.runner.batch import Batch, parts_of
@@ -64,6 +65,13 @@ class Stepping:
         self._batch = batch
         return Round(now - began, received, received * acted / sent)
 
+    def resume(self) -> None:
+        """Pass over the steps that have ended during a pause, and so would seem to take no time."""
+        if not self._lock_step:
+            kept = len(self.latencies_s)
+            self.play(0)
+            del self.latencies_s[kept:]
+
     def finish(self) -> None:
         if stepping := self._runner.num_envs - len(self._batch):
             self._runner.recv(stepping)
@@ -83,7 +91,11 @@ class Collecting:
         self._wait = network.waiter_for(job.device)
         self._sent_at = np.full(runner.num_envs, np.nan)
         ways: Any = {"overlap": mode == OVERLAP, "first_ready": mode == FIRST_READY}
-        self._collector = Collector(runner, self._act, device=job.device, **ways)
+        try:
+            self._collector = Collector(runner, self._act, device=job.device, **ways)
+        except ConfigError as error:
+            fact = str(error).partition(";")[0]  # the rest is advice for a program
+            raise ConfigError(f"--device times a Collector, but {fact}") from error
 
     def _act(self, batch: Batch) -> Any:
         envs, began = parts_of(batch).envs, time.perf_counter()
@@ -106,8 +118,11 @@ class Collecting:
             rollouts, now = rollouts + 1, time.perf_counter()
         return Round(now - began, rollouts * self._steps * self._envs, int(acted))
 
-    def finish(self) -> None:
+    def resume(self) -> None:
         """No step is under way between rollouts."""
+
+    def finish(self) -> None:
+        """Nor after the last."""
 
 
 Player = Stepping | Collecting

@@ -26,6 +26,7 @@ def measure(runner: Runner, mode: str, job: Job, advance: Callable[[], None]) ->
     before, rounds, lost, yardsticks_s = runner.stats.summary(), [], [], []
     usage = first = read_usage()
     for _ in range(job.rounds):
+        player.resume()
         rounds.append(player.play(round_s))
         earlier, usage = usage, read_usage()
         lost.append(lost_shares(usage.since(earlier)))

@@ -20,6 +20,14 @@ INLINE = ["--workers", "0"]
 SEEN = []
 
 
+@pytest.fixture(autouse=True)
+def threads():
+    """The small network turns them down."""
+    before = torch.get_num_threads()
+    yield before
+    torch.set_num_threads(before)
+
+
 def bench(*arguments):
     return invoke(["bench", *map(str, arguments), *BRIEF])
 
@@ -60,12 +68,17 @@ def test_results_that_were_timed_otherwise_are_not_compared(tmp_path):
 
 
 @on_each_device
-def test_the_users_policy_gets_tensors_in_every_pass(device):
+def test_the_users_policy_gets_tensors_in_every_pass(device, threads):
     SEEN.clear()
-    threads, policy = torch.get_num_threads(), f"{__name__}.first_allowed"
+    policy = f"{__name__}.first_allowed"
     done = bench("mock:battle", *INLINE, "--device", device, "--policy", policy, "--json")
     assert done.exit_code == 0, done.output
     assert set(SEEN) == {device} and torch.get_num_threads() == threads
+
+
+def test_a_game_that_no_collector_can_play_is_refused_with_the_reason():
+    done = bench("python:vector_envs.cart_poles", "--device", "cpu", *INLINE)
+    assert done.exit_code == 2 and "Collector, but this game cannot begin" in done.stderr
 
 
 def test_standbys_combine_with_a_device():
