@@ -196,6 +196,11 @@ def test_a_lost_starcraft_is_a_fault_and_not_a_defeat(start):
     assert lengths(runner.run()) > 4 and latest(runner.logger)["faults_mean"] == 1
 
 
+def test_a_rank_s_seeds_follow_those_of_the_ranks_before_it(start):
+    first, second = (start("harvest", settings={"rank": rank}).runner.seeds for rank in range(2))
+    assert list(second) == [seed + len(first) for seed in first]
+
+
 def test_a_journals_seeds_reach_the_envs_that_take_one(start, caplog):
     states = []
     for journal in (True, True, False):

@@ -301,3 +301,17 @@ def test_multidiscrete_actions_with_a_start_reach_the_game_in_its_own_range(adap
 
 def test_onpolicy_declares_actions_that_count_from_zero():
     assert onpolicy.wrap(runner(Offset)).action_space == [spaces.MultiDiscrete([2, 3])]
+
+
+@pytest.mark.parametrize("name", ["gymnasium", "pettingzoo", "ding"])
+def test_a_trainer_s_int_seed_numbers_the_ranks_envs_as_one_run(name):
+    def seeds(num_envs, rank):
+        with vecenv.make("mock:battle", num_envs, workers=0, rank=rank) as envs:
+            if name == "ding":
+                (manager := ding.wrap(envs)).seed(7)
+                manager.launch()
+            else:
+                {"gymnasium": gymnasium, "pettingzoo": pettingzoo}[name].wrap(envs).reset(seed=7)
+            return list(envs.seeds)
+
+    assert seeds(2, 0) + seeds(2, 1) == seeds(4, 0)

@@ -166,6 +166,11 @@ def test_any_keyword_factory_gets_the_seed():
         assert envs.runner.get_attr("env_seed") == [4, 5]
 
 
+def test_a_rank_s_seeds_follow_those_of_the_ranks_before_it():
+    with Dummy([lambda **options: Skirmish(**options)] * 2, 4, rank=3) as envs:
+        assert envs.runner.get_attr("env_seed") == [10, 11]
+
+
 def test_split_steps_and_calls_out_of_order():
     with Dummy([wrapped], 0) as envs:
         envs.reset()

@@ -185,7 +185,7 @@ class EnvManager:
         if isinstance(seed, Mapping):
             self._seeds.update(zip(seed, env_seeds(list(seed.values()), list(seed)), strict=True))
         else:
-            self._seeds = dict(enumerate(env_seeds(seed, range(self.env_num))))
+            self._seeds = dict(enumerate(env_seeds(seed, engine_of(self.runner).settings.numbers)))
         self._seed_once = dynamic_seed is not False
 
     def launch(self, reset_param: Mapping[int, Any] | None = None) -> None:

@@ -298,7 +298,7 @@ class AgentVectorEnv(VectorEnv):
         if seed is None:
             return [None] * self.runner.num_envs
         if isinstance(seed, numbers.Integral):
-            return [int(seed) + game for game in range(self.runner.num_envs)]
+            return [int(seed) + game for game in engine_of(self.runner).settings.numbers]
         if not (is_list(seed) or isinstance(seed, np.ndarray)):
             raise ConfigError(f"seed must be an int or a list, not {seed!r}")
         return self._per_game("seeds", list(seed))

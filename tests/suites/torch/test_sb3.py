@@ -339,3 +339,13 @@ def test_the_infos_of_a_wide_batch_are_the_callers_to_keep_and_edit(infos):
         timed_out = [slot for slot, info in enumerate(step) if info["TimeLimit.truncated"]]
         assert timed_out == [2 * game for game in ended]
     env.close()
+
+
+def test_the_ranks_games_are_seeded_as_those_of_one_runner():
+    def seeds(num_envs, rank):
+        with vecenv.make("mock:battle", num_envs, workers=0, rank=rank) as envs:
+            (env := wrap(envs)).seed(7)
+            env.reset()
+            return list(envs.seeds)
+
+    assert seeds(2, 0) + seeds(2, 1) == seeds(4, 0)

@@ -24,6 +24,7 @@ from vecenv.factory import make
 from vecenv.games.common.naming import suggest
 from vecenv.runner.batch import Batch
 from vecenv.runner.runner import Runner
+from vecenv.settings import Settings
 from vecenv.spec.nested import to_array
 
 REMEDY = "call this from EPyMARL's src/main.py, in a clone of https://github.com/uoe-agents/epymarl"
@@ -56,7 +57,8 @@ class EpisodeRunner:
                 f'reward_scalarisation must be "sum" or "mean", not {args.reward_scalarisation!r}'
             )
         game = _named_game(args.env_args) if self._is_named else _registered_game(args)
-        seeds = [args.env_args["seed"] + env for env in range(self.batch_size)]
+        in_run = Settings(num_envs=self.batch_size, rank=settings.get("rank")).numbers
+        seeds = [args.env_args["seed"] + env for env in in_run]
         self.runner = make(
             num_envs=self.batch_size, seed=seeds, autoreset="disabled", **{**game, **settings}
         )

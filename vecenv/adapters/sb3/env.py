@@ -54,6 +54,11 @@ class AgentVecEnv(VecEnv):
         """With `workers=0`, each sub-env's game."""
         return self._games.objects(range(self.num_envs))
 
+    def seed(self, seed: int | None = None) -> Any:
+        """A rank's sub-envs come after those of the ranks before it."""
+        first = engine_of(self.runner).settings.rank * self.num_envs
+        return super().seed(None if seed is None else seed + first)
+
     def reset(self) -> Any:
         obs = self._begin_episodes()
         # These are cleared last, so that a reset repeated after an interrupt still has them.

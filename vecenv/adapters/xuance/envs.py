@@ -19,6 +19,7 @@ from vecenv.games.common.agent_dicts import AgentDicts
 from vecenv.games.xuance import ledger
 from vecenv.runner.batch import Batch, parts_of
 from vecenv.runner.runner import engine_of
+from vecenv.settings import Settings
 from vecenv.spec.nested import at
 
 logger = logging.getLogger("vecenv")
@@ -83,8 +84,9 @@ class SubprocVecMultiAgentEnv:
         )
         self.num_envs = count = len(factories)
         workers = _workers(count, in_series)
+        in_run = Settings(num_envs=count, rank=settings.get("rank")).numbers
         defaults = {
-            "seed": None if env_seed is None else [env_seed + index for index in range(count)],
+            "seed": None if env_seed is None else [env_seed + index for index in in_run],
             "workers": 0 if self._in_process else workers,
             "start_method": context,
             "infos": "all",
