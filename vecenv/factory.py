@@ -26,7 +26,8 @@ from vecenv.games.common.naming import Factory
 from vecenv.games.registry.building import GameBuilder
 from vecenv.games.registry.names import factory_for
 from vecenv.hosts import Host
-from vecenv.hosts.cpus import usable_cpus
+from vecenv.hosts.cpus import default_workers
+from vecenv.hosts.remote.shares import Share, deal
 from vecenv.runner.engine import Engine, Order
 from vecenv.runner.runner import Runner
 from vecenv.runner.specs import Join
@@ -34,7 +35,7 @@ from vecenv.settings import TRACED, Settings, names
 from vecenv.spec.abilities import ModeError
 from vecenv.spec.family import Family
 from vecenv.spec.game import Game, GameSpec
-from vecenv.spec.groups import Autoreset, common_spec
+from vecenv.spec.groups import Autoreset, common_spec, difference
 from vecenv.spec.padding import JoinedSpec, checked_cover, differ, joined_spec
 from vecenv.spec.seeding import Seed, env_seeds
 from vecenv.store.trace import Origin
@@ -44,6 +45,7 @@ from vecenv.values.copying import own_copy
 from vecenv.worker.commands import Builder
 
 _Entry = tuple[Any, Mapping[str, Any]]  # an env's game and its options
+_Tls = bool | str | os.PathLike[str] | None
 _NO_KWARGS: Mapping[str, Any] = {}  # one object, so that envs without options share a builder
 
 
@@ -95,8 +97,9 @@ def make(
         game_kwargs: Keyword arguments for the factory or the named game, or a list with one dict
             for each env. Every game gets its own copy.
         workers: The number of worker processes, at most `num_envs`. `None` gives one for each
-            usable CPU, but one for `vmas:`, and usually none for an engine on a GPU. With 0 the
-            games run in the caller's thread, where no deadline can be enforced.
+            usable CPU, but one for `vmas:`, and usually none for an engine on a GPU. In a Ray task,
+            actor or trial, only its reserved CPUs count. With 0 the games run in the caller's
+            thread, where no deadline can be enforced.
         standby: How many spare instances of its game each env has, which reset while it plays.
             Every instance then gets a worker of its own.
         seed: An int from which each env's seed is derived, or a list that gives env i exactly
@@ -143,8 +146,10 @@ def make(
             many episodes. Each game is replaced between two episodes.
         recycle_above_mb: Does the same once a worker and its descendants use this much memory.
         stats_window: How many recent episodes `stats.recent()` covers.
-        ray_actors: How many Ray actors share the workers. `None` gives one for each node with CPUs.
-        ray_options: Ray's options for each actor, such as `num_cpus` or `resources`.
+        ray_actors: How many Ray actors share the workers. `None` gives one for each node with CPUs,
+            or in a placement group for each such bundle.
+        ray_options: Ray's options for each actor, such as `num_cpus` or `resources`. Games see only
+            the GPUs that `num_gpus` reserves.
 
     Raises:
         ConfigError: An argument, the game's name or its spaces cannot be used.
@@ -182,12 +187,12 @@ def make(
 
 
 def connect(
-    address: str,
+    address: str | Sequence[str],
     game: str,
     num_envs: int = 1,
     *,
-    token: str | None = None,
-    tls: bool | str | os.PathLike[str] | None = None,
+    token: str | Sequence[str | None] | None = None,
+    tls: _Tls | Sequence[_Tls] = None,
     connect_timeout_s: float = 10.0,
     silence_timeout_s: float = 20.0,
     game_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
@@ -195,13 +200,15 @@ def connect(
     seed: Seed = None,
     **settings: Any,
 ) -> Runner:
-    """Return a runner whose games run on a server that `vecenv serve` has started.
+    """Return a runner whose games run on one or more servers that `vecenv serve` has started.
 
     The arguments that are not listed here mean what they do in `make`. A lost connection is a fault
-    in every env, and each attempt to connect again counts as a restart.
+    in that server's envs, and each attempt to connect again counts as a restart. An attempt tries
+    their own server first, and then moves them to the others.
 
     Args:
-        address: The server's address, as "host:port".
+        address: The server's address, as "host:port", or a list of addresses. The envs are dealt
+            to those in order. `token` and `tls` may then be lists too, with an entry for each.
         game: The name under which the server offers the game.
         token: The server's token. `None` takes the one that your own server on this machine has
             made, or else the environment variable `VECENV_TOKEN`.
@@ -210,17 +217,17 @@ def connect(
         connect_timeout_s: How long each attempt to connect waits for the server.
         silence_timeout_s: The connection counts as lost when the server gives no sign of life for
             this long. A slow game does not silence it.
-        workers: The number of workers on the server. `None` gives one for each of its CPUs. 0 gives
-            one worker, because no game runs in the server's own process.
+        workers: The number of workers on all servers together. `None` gives one for each of their
+            CPUs. A server with envs has at least one, because no game runs in its own process.
         **settings: Any others of `make`, but for `transforms`, `backend`, `start_method` and Ray's.
 
     Raises:
-        ServiceError: The server cannot be reached, is full, or rejects the token.
-        ConfigError: An argument cannot be used, or the server refuses the game, an option or the
-            size.
+        ServiceError: A server cannot be reached, is full, or rejects the token.
+        ConfigError: An argument cannot be used, a server refuses the game, an option or the size,
+            or the servers' games differ.
         GameError: A game raised while it was being built.
     """
-    from vecenv.hosts.remote.grpc.channels import Target
+    from vecenv.hosts.remote.grpc.channels import targets_for
     from vecenv.hosts.remote.grpc.link import grpc_host
 
     if unknown := sorted(settings.keys() - names()):
@@ -232,16 +239,22 @@ def connect(
     order = _order(game, entries, (), seed, checked, settings)
     by_row = [entries[checked.env_of(row)][1] for row in range(checked.num_rows)]
     workers = _workers(workers, checked)
+    targets = targets_for(address, token, tls)
+    crew = 0 if workers is None else max(workers, 1)
+    shares = deal(Share(range(len(entries)), checked.standby + 1, 0, crew), range(len(targets)))
     host = grpc_host(
-        Target(address, token, tls),
+        targets,
+        shares,
         game,
-        by_row if is_list(game_kwargs) else by_row[0],
+        by_row if is_list(game_kwargs) and len(by_row) > 1 else by_row[0],
         checked,
-        0 if workers is None else max(workers, 1),
         positive("connect_timeout_s", connect_timeout_s),
         positive("silence_timeout_s", silence_timeout_s),
     )
-    join = functools.partial(_join_on_server, order.join)
+    alike = {
+        share.envs[0]: targets[share.place].name for share in shares if not is_list(game_kwargs)
+    }
+    join = functools.partial(_join_on_servers, order.join, alike)
     return Runner(Engine(host, checked, order._replace(join=join)))
 
 
@@ -280,13 +293,26 @@ def _join(settings: Settings, specs: list[GameSpec]) -> GameSpec:
     return common_spec(specs)
 
 
-def _join_on_server(join: Join, specs: list[GameSpec]) -> GameSpec:
+def _join_on_servers(join: Join, alike: Mapping[int, str], specs: list[GameSpec]) -> GameSpec:
+    """`alike` has envs that were asked for with the same options, and the server of each."""
+    for env, server in alike.items():
+        if (found := _unlike(specs[env], specs[0])) is not None:
+            raise ConfigError(
+                f"the game on {server} is unlike that on {alike[0]}: env {env} has {found}. Give "
+                "all servers the same version of the game, and the same --set"
+            )
     if isinstance(game := join(specs), JoinedSpec):
         raise ConfigError(
             "a server lays out its arrays by one env's roster and sizes, so it cannot pad envs "
             "that differ; connect once for each kind"
         )
     return game
+
+
+def _unlike(game: GameSpec, first: GameSpec) -> str | None:
+    if game.family != first.family:  # each server keeps the figures of its own first game's
+        return f"the family {game.family!r}, not {first.family!r}"
+    return difference(game, first)
 
 
 def _needs_workers(settings: Settings) -> bool:
@@ -314,7 +340,7 @@ def _local_host(
     settings: Settings, builders: Mapping[int, Builder], workers: int | None, start_method: str
 ) -> Host:
     if workers is None:
-        workers = 0 if sys.platform == "win32" else min(usable_cpus(), len(builders))
+        workers = 0 if sys.platform == "win32" else min(default_workers(), len(builders))
     if workers == 0:
         if settings.recycle_after_episodes or settings.recycle_above_mb:
             raise ConfigError("recycling replaces worker processes, so it needs workers above 0")

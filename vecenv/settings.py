@@ -76,6 +76,7 @@ class Settings:
         log_levels: Those of the caller's loggers, for the games' processes.
         in_process: The games run in the caller's process.
         first_env: What the first game is told that its env's id is.
+        first_row: On a server that has only some of a runner's rows, the number of the first.
         max_batch_bytes: A server's limit on the frames, results and actions of one step.
     """
 
@@ -107,6 +108,7 @@ class Settings:
     log_levels: Mapping[str, int] = dataclasses.field(default_factory=dict)
     in_process: bool = False
     first_env: int = 0
+    first_row: int = 0
     max_batch_bytes: float = math.inf
 
     def __post_init__(self) -> None:

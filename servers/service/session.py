@@ -12,7 +12,7 @@ from typing import Any
 import grpc
 
 from vecenv import __version__
-from vecenv.arguments import is_tag, require_int
+from vecenv.arguments import MOST_ENVS, count_within, is_tag, require_int
 from vecenv.errors import ConfigError, FailureKind, VecEnvError
 from vecenv.games.registry import names
 from vecenv.games.registry.building import GameBuilder
@@ -133,6 +133,7 @@ class Session:
         workers = message.workers or min(usable_cpus(), count, limits.max_workers)
         given, settings = codec.read_open(message)
         games = require_int("games_per_env", settings.pop("games_per_env", 1))
+        first = count_within("first_env", settings.pop("first_env", 0), MOST_ENVS, least=0)
         counting = ", counting standby games," if games > 1 else ""
         for what, asked, most in (
             ("envs", count, limits.max_envs),
@@ -149,12 +150,14 @@ class Session:
         if count % games:
             raise ConfigError(f"{count} envs are no multiple of games_per_env={games}")
         levels = codec.read_log_levels(message)
-        kwargs = [self._policy.game_kwargs(message.game, each) for each in given]
+        listed = given if isinstance(given, list) else [given]
+        kwargs = [self._policy.game_kwargs(message.game, each) for each in listed]
         try:
             own = {"log_levels": levels, "max_batch_bytes": limits.max_batch_mb * 2**20}
             settings |= {"num_envs": count // games, "standby": games - 1, **own}
+            settings |= {"first_env": first, "first_row": first * games}
             self._settings = _bounded(Settings(**settings))
-            alone = len(kwargs) > 1
+            alone = isinstance(given, list)
             built = [GameBuilder(names.resolve(message.game, each), (), alone) for each in kwargs]
         except (TypeError, ValueError) as error:
             raise ConfigError(str(error)) from error

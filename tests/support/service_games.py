@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 import vecenv
+from vecenv.supervisor.env_context import current_instance
 
 PLAY, CRASH, WAIT = range(3)
 SAMPLE = {
@@ -120,3 +121,12 @@ class Sayer(Diary):
     def step(self, actions):
         self.t += 1
         return vecenv.Timestep([{"said": ("step", self.t)}], 1, self.t == 2)
+
+
+class Who(Diary):
+    """Keeps what it was told as it was built."""
+
+    def __init__(self, seed, mark=0, width=1):
+        super().__init__()
+        self.facts = self.env, current_instance(), mark, seed
+        self.spec = vecenv.GameSpec(["a"], Diary.spec.observation_space, spaces.Discrete(3 * width))

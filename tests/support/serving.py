@@ -70,12 +70,12 @@ class Relay:
     A client finds no token for the relay's own port, so the server must be --insecure.
     """
 
-    def __init__(self, port, delay_s=0.0):
+    def __init__(self, port, delay_s=0.0, host="127.0.0.1"):
         self.flowing = threading.Event()
         self.flowing.set()
         self._port, self._delay_s, self._sockets = port, delay_s, []
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._listener = socket.create_server((host, 0))
+        self.address = f"{host}:{self._listener.getsockname()[1]}"
         _in_background(self._accept)
 
     def _accept(self):

@@ -10,28 +10,47 @@ import click
 from vecenv.cli.credentials import read_token, token_file_option
 from vecenv.cli.tag_table import tag_table
 from vecenv.cli.terminal import echo
-from vecenv.hosts.remote.grpc.channels import Target
+from vecenv.errors import ServiceError
+from vecenv.hosts.remote.grpc.channels import Target, targets_for
 
 _TIMEOUT_S = 15.0
 _MOST_TAGS_SHOWN = 20
 
 
 @click.command()
-@click.argument("address")
+@click.argument("addresses", metavar="ADDRESS...", nargs=-1, required=True)
 @token_file_option
 @click.option("--tls/--no-tls", default=None, help="[default: TLS for all but loopback]")
 @click.option("--tls-ca", metavar="FILE", help="A certificate to trust; implies --tls.")
-@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print everything: a line of JSON a server.")
 def status(
-    address: str, token_file: str | None, tls: bool | None, tls_ca: str | None, as_json: bool
+    addresses: tuple[str, ...],
+    token_file: str | None,
+    tls: bool | None,
+    tls_ca: str | None,
+    as_json: bool,
 ) -> None:
-    """Show the games, clients and statistics of the server at ADDRESS (host:port)."""
-    found = fetch_status(Target(address, token_file and read_token(token_file), tls_ca or tls))
-    if as_json:
-        echo(json.dumps(found))
-        return
+    """Show the games, clients and statistics of the server at each ADDRESS (host:port)."""
+    problems, gap = [], ""
+    for target in targets_for(addresses, token_file and read_token(token_file), tls_ca or tls):
+        try:
+            found = fetch_status(target)
+        except ServiceError as error:  # the others are still worth seeing
+            problems.append(str(error))
+            continue
+        if as_json:
+            echo(json.dumps({"address": target.address, **found}))
+        else:
+            _show(target.address, found, gap)
+            gap = "\n"
+    if problems:
+        raise ServiceError("\n".join(problems))
+
+
+def _show(address: str, found: Any, gap: str) -> None:
     echo(
-        f"vecenv {found['version']} at {address}: {found['state']} for {found['uptime_s']:,.0f} s, "
+        f"{gap}vecenv {found['version']} at {address}: "
+        f"{found['state']} for {found['uptime_s']:,.0f} s, "
         f"{len(found['clients'])} of {found['limits']['max_clients']} clients, "
         f"{found['refusals']} refusals, {_megabytes(found['memory_bytes'])}"
     )

@@ -6,7 +6,9 @@ import math
 import os
 import re
 import socket
+import sys
 from pathlib import Path
+from typing import Any
 
 # How many ranks torchrun, Open MPI, MPICH and Intel MPI, or Cray's launcher has on this node.
 _LOCAL_RANKS = (
@@ -28,8 +30,27 @@ def usable_cpus(root: Path = Path("/")) -> int:
     return max(1, min(own + [cpus // sharers for cpus in shared]))
 
 
+def default_workers() -> int:
+    """One for each usable CPU. In a Ray task or actor, only for those that it has reserved."""
+    held = held_on_ray()
+    return usable_cpus() if held is None else max(1, min(usable_cpus(), int(held.get("CPU", 0))))
+
+
+def held_on_ray() -> dict[str, float] | None:
+    """What Ray has reserved for this process, or `None` if it is no task or actor of Ray's."""
+    ray: Any = sys.modules.get("ray")
+    if not hasattr(ray, "is_initialized") or not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    is_worker = getattr(context.worker, "mode", None) == ray.WORKER_MODE
+    return dict(context.get_assigned_resources()) if is_worker else None
+
+
 def most_threads(workers: int) -> int | None:
     """For each worker in a job, whose script or launcher sets thread counts for a whole rank."""
+    # Ray sets it to the CPUs of a task or actor. Any other value is the user's.
+    if os.environ.get("OMP_NUM_THREADS") == str(int((held_on_ray() or {}).get("CPU", -1))):
+        return max(1, default_workers() // workers)
     is_job = _job_cpus() or _local_ranks() > 1
     return max(1, usable_cpus() // workers) if is_job else None
 

@@ -320,7 +320,7 @@ class GameMonitor:
             functools.partial(self._abandon, row),
             functools.partial(self.notify, row),
             self.settings.state,
-            row,
+            self.settings.first_row + row,
             self.settings.standby > 0,
             self.settings.max_episode_steps,
         )

@@ -131,7 +131,8 @@ class GameRequests:
             return self._monitor.check_closely(row)
         if verb is Verb.SHARERS:
             is_shared = self._is_shared(Request(Verb.GET, request.name))
-            return (rows.start, len(rows)) if is_shared else (row, 1)
+            first, count = (rows.start, len(rows)) if is_shared else (row, 1)
+            return self._monitor.settings.first_row + first, count
         with self._games.generators[row]:
             if verb is Verb.ABOUT:
                 return about(game)

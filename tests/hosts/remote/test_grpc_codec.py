@@ -26,6 +26,7 @@ from vecenv.hosts.remote.grpc import arrays, codec, values
 from vecenv.hosts.remote.grpc.schema import SCHEMA
 from vecenv.hosts.remote.host import RemoteHost
 from vecenv.hosts.remote.protocol import HostReply, HostRequest, ProtocolError
+from vecenv.hosts.remote.shares import Share
 from vecenv.servers.service.policy import Policy
 from vecenv.settings import Settings
 from vecenv.supervisor.forwarded_logs import notice
@@ -35,6 +36,7 @@ from vecenv.values.plain import Unsendable
 from vecenv.worker.commands import Built, Call, Reply, Request, Reset, Start, Step, Verb
 
 CASES = int(os.environ.get("VECENV_FUZZ_CASES", 1500))
+SHARE = Share(range(2), 1, 0, 1)
 ENVS = np.arange(2)
 FAMILY = vecenv.Family("own", last=["a"], summed=["b"], outcome="b")
 TABLE = Table(Layout(Mirror.spec, len(ENVS), FAMILY))
@@ -92,7 +94,7 @@ def test_what_has_no_form_is_refused_or_in_an_info_spelled_out():
 
 def test_attributes_are_restored_in_a_message_for_each_env():
     link = mock.Mock()
-    host = RemoteHost([range(2)], lambda *_: link, 0)
+    host = RemoteHost([SHARE], lambda *_: link, 0)
     host.submit(Start(ENVS, [1, 2], [{"weights": np.ones(3)}, {}]))
     assert [call.args[0].command.rows.tolist() for call in link.prepare.call_args_list] == [
         [0],
@@ -119,7 +121,9 @@ def test_a_server_builds_only_what_the_message_holds(text):
 
 
 def requests():
-    yield codec.write_open("game", {"N": [1, {"x": 2}]}, Settings(num_envs=2, family=FAMILY), 1, 1)
+    yield codec.write_open(
+        "game", {"N": [1, {"x": 2}]}, Settings(num_envs=2, family=FAMILY), SHARE, 1
+    )
     for command in (
         Start(ENVS, [1, 2], [{"x": SAMPLE}, {}]),
         Reset(ENVS, [None, 2**63], [{"level": np.ones(3)}, None]),
@@ -211,7 +215,7 @@ def read_request(data):
         given, settings = codec.read_open(request.open)
         settings.pop("games_per_env", None)
         Settings(num_envs=2, **settings)
-        for each in given:
+        for each in given if isinstance(given, list) else [given]:
             POLICY.game_kwargs(request.open.game, each)
         return
     order = codec.read_order(request, len(ENVS), True)

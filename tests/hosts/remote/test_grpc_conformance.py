@@ -27,3 +27,14 @@ class TestService(conformance.Conformance):
             yield lambda *args, **settings: runners.enter_context(
                 vecenv.connect(server.address, *args, workers=1 + several, **settings)
             )
+
+
+class TestTwoStreams(conformance.Conformance):
+    """To the runner, an address that is given twice is two servers."""
+
+    @pytest.fixture
+    def make(self, server):
+        with contextlib.ExitStack() as runners:
+            yield lambda *args, **settings: runners.enter_context(
+                vecenv.connect([server.address] * 2, *args, workers=1, **settings)
+            )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import logging
 import queue
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +20,7 @@ from vecenv.hosts.remote.protocol import (
     ReplyBatching,
     as_index,
 )
+from vecenv.hosts.remote.shares import Share, move
 from vecenv.spec.padding import JoinedSpec
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.interrupts import deliver
@@ -26,6 +29,8 @@ from vecenv.table.kernels import is_all_true, runs_of
 from vecenv.table.layout import Layout
 from vecenv.table.table import Table
 from vecenv.worker.commands import PHASES, Command, Reply, Start, Step, subset
+
+logger = logging.getLogger("vecenv")
 
 _TICK_S = 0.25
 _PHASES = len(Phase)
@@ -91,11 +96,16 @@ class _Lane:
         hosted: By row of the runner: whether it has or is building that game.
         owed: By row of the runner: 0, or for its unanswered command a serial number times
             `_PHASES`, plus its `Phase`.
+        first_starts: What its link has been sent, until that answers. Then it is `None`.
+        tried: By place, why its rows could not start there, in the attempt that is under way.
     """
 
-    def __init__(self, num_rows: int) -> None:
+    def __init__(self, share: Share, num_rows: int, generation: int = 0) -> None:
+        self.share = share
         self.link: Link | None = None
-        self.generation = 0
+        self.generation = generation
+        self.first_starts: list[Start] | None = []
+        self.tried: dict[int, str] = {}
         self.hosted = np.zeros(num_rows, bool)
         self.owed = np.zeros(num_rows, np.int64)
         self.num_owed = 0
@@ -106,20 +116,25 @@ class _Lane:
 class RemoteHost:
     """A lost link is a fault for its rows, and the next `Start` for one of them dials anew.
 
+    If that link ends without an answer, the rows move to the other servers. The `Start` fails only
+    when all have been tried, so that a move costs the runner no further restart.
+
     Args:
-        lanes: The rows of each host.
-        dial: Makes a link for a lane, given its index, whether it replaces another, and `Post`.
+        dial: Makes a link for a share, given whether it replaces another, and `Post`.
+        servers: The names of the places, if rows can move between them.
     """
 
     def __init__(
         self,
-        lanes: Sequence[Sequence[int]],
-        dial: Callable[[int, bool, Post], Link],
+        shares: Sequence[Share],
+        dial: Callable[[Share, bool, Post], Link],
         close_timeout_s: float,
+        servers: Sequence[str] = (),
     ) -> None:
-        self._lanes = [_Lane(sum(map(len, lanes))) for _ in lanes]
-        pairs = zip(self._lanes, lanes, strict=True)
-        self._lane_of = {row: lane for lane, rows in pairs for row in rows}
+        self._lanes = [_Lane(share, shares[-1].rows.stop) for share in shares]
+        self._lane_of = {row: lane for lane in self._lanes for row in lane.share.rows}
+        self._servers = servers
+        self._away: set[int] = set()  # the places that have lost a link, and answered no new one
         self._dial = dial
         self._close_timeout_s = close_timeout_s
         self._events: queue.SimpleQueue[tuple[_Lane, int, Event]] = queue.SimpleQueue()
@@ -143,6 +158,9 @@ class RemoteHost:
 
     def submit(self, command: Command) -> None:
         self._drain()  # a link that was lost while idle must not take the blame for this command
+        self._dispatch(command)
+
+    def _dispatch(self, command: Command) -> None:
         phase, pace = PHASES[type(command)], ReplyBatching.AT_ONCE
         if isinstance(command, Start):
             self._place(command.rows.tolist())
@@ -152,10 +170,11 @@ class RemoteHost:
             if self._whole_steps > _LOCK_STEP_RUN:
                 pace = ReplyBatching.SOON
         parcels = [
-            (lane, part.rows, None if lane is None else self._prepare(lane, part, pace))
+            (lane, part, None if lane is None else self._prepare(lane, part, pace))
             for lane, part in self._split(command)
         ]
-        for lane, rows, prepared in parcels:
+        for lane, part, prepared in parcels:
+            rows = part.rows
             if lane is None:
                 self._ready.append(Reply(rows, self._lost.report(rows.tolist(), phase)))
                 continue
@@ -163,6 +182,8 @@ class RemoteHost:
             self._serial += 1
             lane.owed[as_index(rows)] = self._serial * _PHASES + phase
             lane.num_owed += len(rows)
+            if lane.first_starts is not None and isinstance(part, Start):
+                lane.first_starts.append(part)
             lane.link.send(prepared)
 
     def _place(self, rows: Sequence[int]) -> None:
@@ -176,7 +197,7 @@ class RemoteHost:
     def _connect(self, lane: _Lane) -> None:
         put, generation = self._events.put, lane.generation
         lane.link = self._dial(
-            self._lanes.index(lane), generation > 0, lambda event: put((lane, generation, event))
+            lane.share, generation > 0, lambda event: put((lane, generation, event))
         )
         for row, tag in self._tags.items():
             if self._lane_of[row] is lane:
@@ -277,16 +298,35 @@ class RemoteHost:
             protocol.unpack_answer(answer, self._table, phase is Phase.STEP)
         lane.owed[as_index(rows)] = Phase.IDLE
         lane.num_owed -= len(rows)
+        if lane.first_starts is not None:
+            lane.first_starts, lane.tried = None, {}
+            self._away.discard(lane.share.place)
         for row, failure in reply.failures.items():
             if failure.loses_game:
                 lane.hosted[row] = False
+                reply.failures[row] = self._located(failure, lane)
         self._ready.append(reply)
+
+    def _located(self, failure: Failure, lane: _Lane) -> Failure:
+        """A game that dies, or cannot be built, may do so on only one of the servers."""
+        if len(self._servers) < 2:
+            return failure
+        where = f"on {self._servers[lane.share.place]}"
+        return dataclasses.replace(failure, cause=f"{where}: {failure.cause}")
 
     def _lose(self, lane: _Lane, lost: Lost) -> None:
         link, lane.link = lane.link, None
         assert link is not None
-        lane.generation += 1
+        starts, lane.first_starts = lane.first_starts, []
+        is_replacement, lane.generation = lane.generation > 0, lane.generation + 1
         link.close(0.0)
+        self._away.add(lane.share.place)
+        if is_replacement and starts:
+            lane.tried[lane.share.place] = lost.cause
+            if len(lane.tried) < len(self._servers):
+                self._move(lane, starts, lost.cause)
+                return
+            lost, lane.tried = lost._replace(cause="; ".join(lane.tried.values())), {}
         for row in np.flatnonzero(lane.hosted).tolist():
             # A seed that was being played is not what broke the link, so only a call keeps its
             # phase: it may have been carried out, and must not be made again.
@@ -301,6 +341,20 @@ class RemoteHost:
         lane.silence.restart()
         if lost.error is not None:
             raise lost.error
+
+    def _move(self, lane: _Lane, starts: list[Start], cause: str) -> None:
+        """Put lanes at other servers in this one's place. None of its rows has a game."""
+        untried = [place for place in range(len(self._servers)) if place not in lane.tried]
+        shares = move(lane.share, untried, self._away, [each.share for each in self._lanes])
+        self._lanes.remove(lane)
+        for share in shares:
+            self._lanes.append(new := _Lane(share, len(self._lane_of), lane.generation))
+            new.tried = dict(lane.tried)
+            self._lane_of.update(dict.fromkeys(share.rows, new))
+        moves = ", and ".join(f"{each.title} to {self._servers[each.place]}" for each in shares)
+        logger.warning("moving %s, since %s", moves, cause)
+        for start in starts:
+            self._dispatch(start)
 
     def processes(self) -> list[ProcessInfo]:
         self._drain()

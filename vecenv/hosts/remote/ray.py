@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
+import os
 import pickle
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from vecenv.errors import ConfigError, pip_install, require
@@ -20,29 +22,30 @@ from vecenv.hosts.local.pickling import (
 from vecenv.hosts.remote.far_side import FarSide
 from vecenv.hosts.remote.host import Event, Lost, Post, ProcessList, RemoteHost
 from vecenv.hosts.remote.protocol import HostRequest
+from vecenv.hosts.remote.ray_placement import ANY_BUNDLE, Placement, place, start_ray
+from vecenv.hosts.remote.shares import Share
 from vecenv.settings import Settings
 from vecenv.worker.commands import Builder, Step, partition
 from vecenv.worker.snapshot import dumps
 
 _HEARTBEAT_S = 1.0
 _SILENCE_TIMEOUT_S = 30.0
-# A sliver of a CPU keeps actors off nodes that offer none, and still lets those of a lost node fit
-# on the nodes that are left. Whoever wants to reserve more says so in `ray_options`.
-_DEFAULT_OPTIONS = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
 # Ray must not restart an actor or repeat a call: the runner decides that, and repeats no step.
 _FIXED_OPTIONS = {"max_restarts": 0, "max_task_retries": 0, "max_concurrency": 4}
 _REFUSED_OPTIONS = (*_FIXED_OPTIONS, "lifetime", "name", "get_if_exists")
 # As an actor exits, Ray kills its direct children. Those are the keepers, which have to outlive it
 # for a moment to end what the games have started.
 _VARIABLES = {"RAY_kill_child_processes_on_worker_exit": "false"}
+_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 class _ActorPlan(NamedTuple):
     actor_class: Any
+    placement: Placement
     settings: Settings
-    builders: Sequence[Mapping[int, Builder]]
-    workers: Sequence[int]
+    builders: Mapping[int, Builder]
     registrations: bytes
+    gpus: str | None
 
 
 def ray_host(
@@ -62,36 +65,37 @@ def ray_host(
     try:
         runtime = dict(options.get("runtime_env") or {})
         runtime["env_vars"] = {**runtime.get("env_vars", {}), **_VARIABLES}
-        merged = {**_DEFAULT_OPTIONS, **options, **_FIXED_OPTIONS, "runtime_env": runtime}
-        actor_class = ray.remote(**merged)(HostActor)
+        merged = {**options, **_FIXED_OPTIONS, "runtime_env": runtime}
+        ray.remote(**merged)(HostActor)
     except (TypeError, ValueError, AssertionError) as error:
         raise ConfigError(f"Ray refuses ray_options={dict(options)}: {error}") from error
     if not ray.is_initialized():
-        ray.init()
-    cpus = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-    nodes = max(sum(map(bool, cpus)), 1)
-    actors = actors or min(nodes, most)
-    if workers is None:
-        reserved = options.get("num_cpus")
-        within_reach = int(sum(cpus)) * min(actors, nodes) // nodes
-        offered = actors * math.ceil(reserved) if reserved else within_reach
-        workers = min(max(offered, actors), len(builders))
-    # Envs are dealt to workers as on one machine, and then the workers to the actors.
-    shares = partition(sorted(builders), workers)
-    crews = partition(range(workers), actors)
-    lanes = [[env for worker in crew for env in shares[worker]] for crew in crews]
+        start_ray(ray)
+    placement = place(ray, actors, most, options)
+    crews = placement.crews(workers, len(builders))
+    # Rows are dealt to workers as on one machine, and then the workers to the actors.
+    runs = iter(partition(range(len(builders)), sum(crews)))
+    shares = []
+    for actor, crew in enumerate(crews):
+        own = list(itertools.islice(runs, crew))
+        shares.append(Share(range(own[0][0], own[-1][-1] + 1), 1, actor, crew))
     plan = _ActorPlan(
-        actor_class,
+        ray.remote(**{**placement.defaults, **merged})(HostActor),
+        placement,
         settings,
-        [{env: shipped[env] for env in lane} for lane in lanes],
-        list(map(len, crews)),
+        shipped,
         export_registrations(is_remote=True),
+        runtime["env_vars"].get(_GPUS),
     )
-    return RemoteHost(lanes, functools.partial(RayLink, ray, plan), settings.close_timeout_s)
+    return RemoteHost(shares, functools.partial(RayLink, ray, plan), settings.close_timeout_s)
 
 
 class HostActor:
-    """Its methods run in several threads. All that they give is a pickled list of events."""
+    """Its methods run in several threads. All that they give is a pickled list of events.
+
+    Args:
+        gpus: Those that the user has named for the games, in place of those that Ray assigns.
+    """
 
     def __init__(
         self,
@@ -99,7 +103,12 @@ class HostActor:
         builders: Mapping[int, Builder],
         workers: int,
         registrations: bytes,
+        gpus: str | None,
     ) -> None:
+        import ray
+
+        # To an actor without GPUs, old releases of Ray show none, and new ones show all.
+        os.environ[_GPUS] = ",".join(map(str, ray.get_gpu_ids())) if gpus is None else gpus
         install_registrations(registrations)
         self._host = FarSide(settings, builders, workers)
         self._listening = threading.Lock()
@@ -125,18 +134,26 @@ class HostActor:
 
 class RayLink:
     def __init__(
-        self, ray: Any, plan: _ActorPlan, lane: int, is_replacement: bool, post: Post
+        self, ray: Any, plan: _ActorPlan, share: Share, is_replacement: bool, post: Post
     ) -> None:
         self._ray = ray
         self._post = post
-        self._title = f"Ray actor {lane}"
+        self._title = f"Ray actor {share.place}"
         self.name = f"{self._title}, which may be waiting for resources that no node has free,"
         self.silence_timeout_s = plan.settings.start_timeout_s or math.inf
         self._exchanges: list[Any] = []
         self._placed = False
         self._closing: Any = None
-        self._actor = plan.actor_class.remote(
-            plan.settings, plan.builders[lane], plan.workers[lane], plan.registrations
+        actor_class, builders = plan.actor_class, {row: plan.builders[row] for row in share.rows}
+        if (group := plan.placement.group) is not None:
+            # Its bundle may have gone with a node, and have nowhere else to go.
+            bundle = ANY_BUNDLE if is_replacement else plan.placement.bundles[share.place]
+            strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(
+                group, bundle
+            )
+            actor_class = actor_class.options(scheduling_strategy=strategy)
+        self._actor = actor_class.remote(
+            plan.settings, builders, share.workers, plan.registrations, plan.gpus
         )
 
     def prepare(self, order: HostRequest) -> bytes:

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vecenv.arguments import is_list
 from vecenv.errors import ConfigError, ServiceError, VecEnvError
 from vecenv.hosts.remote.grpc import token_files
 
@@ -74,7 +75,7 @@ class Target:
             raise ConfigError(f"an address has the form host:port, not {address!r}")
         if not isinstance(tls, (bool, str, os.PathLike, type(None))):
             raise ConfigError(f"tls must be True, False or a certificate's path, not {tls!r}")
-        self.address = address
+        self.address, self.name = address, f"the server at {address}"
         self._local = is_loopback(parts[1])
         self.secure = not self._local if tls is None else tls is not False
         self._roots = None
@@ -113,10 +114,26 @@ class Target:
         """The error for a `grpc.RpcError`."""
         code, details = error.code().name, error.details()
         if code in ("INVALID_ARGUMENT", "PERMISSION_DENIED"):
-            return ConfigError(f"the server at {self.address} refuses: {details}")
+            return ConfigError(f"{self.name} refuses: {details}")
         if code in ("UNAUTHENTICATED", "RESOURCE_EXHAUSTED"):
-            return ServiceError(f"the server at {self.address} refuses: {details}")
+            return ServiceError(f"{self.name} refuses: {details}")
         return ServiceError(
-            f"cannot use the server at {self.address} ({code}: {details}); check that `vecenv "
-            f"serve` runs there {'with TLS that tls= trusts' if self.secure else 'without TLS'}"
+            f"cannot use {self.name} ({code}: {details}); check that `vecenv serve` runs there "
+            f"{'with TLS that tls= trusts' if self.secure else 'without TLS'}"
         )
+
+
+def targets_for(address: Any, token: Any, tls: Any) -> list[Target]:
+    """Each argument is one value, or a list with one for each server."""
+    addresses = list(address) if is_list(address) else [address]
+    if not addresses:
+        raise ConfigError("the list of addresses is empty; give at least one host:port")
+    columns = [addresses]
+    for name, value in (("token", token), ("tls", tls)):
+        columns.append(list(value) if is_list(value) else [value] * len(addresses))
+        if len(columns[-1]) != len(addresses):
+            raise ConfigError(
+                f"{name} must be one value for all servers or a list with one for each, but it has "
+                f"{len(value)} and address has {len(addresses)}"
+            )
+    return list(map(Target, *columns))

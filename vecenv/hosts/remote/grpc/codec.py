@@ -21,6 +21,7 @@ from vecenv.hosts.remote.protocol import (
     ReplyBatching,
     ascends,
 )
+from vecenv.hosts.remote.shares import Share
 from vecenv.settings import SERVED, Settings, names, plain_family
 from vecenv.spec.family import Family
 from vecenv.spec.game import GameSpec
@@ -83,31 +84,36 @@ def write_open(
     game: str,
     kwargs: Mapping[str, Any] | list[Mapping[str, Any]],
     settings: Settings,
-    workers: int,
+    share: Share,
     heartbeat_s: float,
 ) -> Any:
+    """A list of `kwargs` has an entry for each row of the runner."""
     request = SCHEMA["Request"]()
     message = request.open
-    message.game, message.num_envs = game, settings.num_rows
-    message.workers, message.heartbeat_s = workers, heartbeat_s
+    message.game, message.num_envs = game, len(share.rows)
+    message.workers, message.heartbeat_s = share.workers, heartbeat_s
     message.packed = True
-    _write_given(message.game_kwargs, kwargs, "game_kwargs")
+    own = kwargs[share.rows.start : share.rows.stop] if isinstance(kwargs, list) else kwargs
+    _write_given(message.game_kwargs, own, "game_kwargs")
     served = {**settings.as_plain(SERVED), "games_per_env": settings.standby + 1}
+    if share.envs.start:
+        served["first_env"] = share.envs.start
     _write_given(message.settings, served, "the settings")
     _write_given(message.log_levels, settings.log_levels, "the log levels")
     return request
 
 
-def read_open(message: Any) -> tuple[list[dict[Any, Any]], dict[str, Any]]:
-    """The game's options, for all rows or for each; and the settings, unchecked."""
+def read_open(message: Any) -> tuple[dict[Any, Any] | list[dict[Any, Any]], dict[str, Any]]:
+    """The game's options, or a list with each row's; and the settings, unchecked."""
     settings = _named(_read_given(message.settings), "settings")
-    known = [*names(SERVED), "games_per_env"]
+    known = [*names(SERVED), "games_per_env", "first_env"]
     if unknown := [name for name in settings if name not in known]:
         raise ProtocolError(f"unknown setting {unknown[0]!r:.80}; there are {', '.join(known)}")
     settings["family"] = _family(settings.get("family"))
     given = _read_given(message.game_kwargs)
-    is_for_each = isinstance(given, list) and len(given) == message.num_envs
-    return [_named(each, "game_kwargs") for each in (given if is_for_each else [given])], settings
+    if isinstance(given, list) and len(given) == message.num_envs:
+        return [_named(each, "game_kwargs") for each in given], settings
+    return _named(given, "game_kwargs"), settings
 
 
 def read_log_levels(message: Any) -> dict[str, int]:

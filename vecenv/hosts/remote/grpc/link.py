@@ -6,18 +6,19 @@ import functools
 import queue
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import grpc
 
 from vecenv import __version__
 from vecenv.errors import ConfigError, ServiceError
-from vecenv.hosts.remote.grpc import codec
+from vecenv.hosts.remote.grpc import codec, renumbering
 from vecenv.hosts.remote.grpc.channels import Route, Target
 from vecenv.hosts.remote.grpc.schema import SCHEMA, SERVICE
-from vecenv.hosts.remote.host import Lost, Post, ProcessList, RemoteHost
+from vecenv.hosts.remote.host import Event, Lost, Post, ProcessList, RemoteHost
 from vecenv.hosts.remote.protocol import HostRequest, ProtocolError
+from vecenv.hosts.remote.shares import Share
 from vecenv.settings import Settings
 
 _RETRY_S = 0.2
@@ -34,32 +35,37 @@ def _release(version: str) -> list[str]:
 
 
 class _StreamPlan(NamedTuple):
-    target: Target
-    opening: bytes
+    targets: Sequence[Target]
+    game: str
+    kwargs: Mapping[str, Any] | list[Mapping[str, Any]]
+    settings: Settings
     connect_timeout_s: float
     silence_timeout_s: float
 
 
 def grpc_host(
-    target: Target,
+    targets: Sequence[Target],
+    shares: Sequence[Share],
     game: str,
     kwargs: Mapping[str, Any] | list[Mapping[str, Any]],
     settings: Settings,
-    workers: int,
     connect_timeout_s: float,
     silence_timeout_s: float,
 ) -> RemoteHost:
-    opening = codec.write_open(game, kwargs, settings, workers, min(silence_timeout_s / 4, 1.0))
-    plan = _StreamPlan(target, opening.SerializeToString(), connect_timeout_s, silence_timeout_s)
-    dial = functools.partial(GrpcLink, plan)
-    return RemoteHost([range(settings.num_rows)], dial, settings.close_timeout_s)
+    plan = _StreamPlan(targets, game, kwargs, settings, connect_timeout_s, silence_timeout_s)
+    names = [target.name for target in targets]
+    return RemoteHost(shares, functools.partial(GrpcLink, plan), settings.close_timeout_s, names)
 
 
 class GrpcLink:
     """A thread opens the stream and reads it. Orders wait until the server has said Opened."""
 
-    def __init__(self, plan: _StreamPlan, lane: int, is_replacement: bool, post: Post) -> None:
-        self.name = f"the server at {plan.target.address}"
+    def __init__(self, plan: _StreamPlan, share: Share, is_replacement: bool, post: Post) -> None:
+        heartbeat_s = min(plan.silence_timeout_s / 4, 1.0)
+        opening = codec.write_open(plan.game, plan.kwargs, plan.settings, share, heartbeat_s)
+        self._opening = opening.SerializeToString()
+        self._target, self._first_row = plan.targets[share.place], share.rows.start
+        self.name = self._target.name
         self.silence_timeout_s = plan.connect_timeout_s + plan.silence_timeout_s
         self._plan = plan
         self._is_replacement = is_replacement
@@ -75,7 +81,7 @@ class GrpcLink:
         self._thread.start()
 
     def prepare(self, order: HostRequest) -> bytes:
-        data = codec.write_order(order)
+        data = codec.write_order(renumbering.for_stream(order, self._first_row))
         if self._max_request_bytes is not None and len(data) > self._max_request_bytes:
             raise ConfigError(
                 f"this {type(order.command).__name__.lower()} takes {len(data)} bytes, and "
@@ -95,7 +101,8 @@ class GrpcLink:
         """Answers come by themselves."""
 
     def tag(self, rows: list[int], tag: str | None) -> None:
-        self.send(SCHEMA["Request"](tag={"env_ids": rows, "tag": tag or ""}).SerializeToString())
+        own = [row - self._first_row for row in rows]
+        self.send(SCHEMA["Request"](tag={"env_ids": own, "tag": tag or ""}).SerializeToString())
 
     def ask_processes(self) -> None:
         self.send(SCHEMA["Request"](census={}).SerializeToString())
@@ -117,8 +124,8 @@ class GrpcLink:
     def _run(self) -> None:
         until = time.monotonic() + self._plan.connect_timeout_s
         while not self._ending.is_set():
-            route = self._plan.target.route()
-            with self._plan.target.channel(self._plan.silence_timeout_s, route) as channel:
+            route = self._target.route()
+            with self._target.channel(self._plan.silence_timeout_s, route) as channel:
                 try:
                     self._play(channel, route, until)
                     lost = Lost(f"{self.name} ended the stream")
@@ -139,7 +146,7 @@ class GrpcLink:
     def _play(self, channel: Any, route: Route, until: float) -> None:
         self._outbox = queue.SimpleQueue()  # an earlier attempt may still be reading the last
         outbox = self._outbox
-        outbox.put(self._plan.opening)
+        outbox.put(self._opening)
         play = channel.stream_stream(f"/{SERVICE}/Play")
         self._call = call = play(iter(outbox.get, None), metadata=route.metadata)
         # A peer that accepts the connection and says nothing would otherwise hold us for long.
@@ -166,12 +173,17 @@ class GrpcLink:
                 outbox.put(data)
             self._early.clear()
         for data in call:
-            news = codec.read_response(data)
-            self._post(ProcessList(news) if isinstance(news, list) else news)
+            self._post(self._read(data))
+
+    def _read(self, data: bytes) -> Event:
+        news, first = codec.read_response(data), self._first_row
+        if isinstance(news, list):
+            return ProcessList([renumbering.process_for_runner(info, first) for info in news])
+        return news and renumbering.for_runner(news, first)
 
     def _should_retry(self, error: Any, route: Route) -> bool:
         """At first only for a server that is yet to listen; later for any that may come back."""
-        if not self._is_open and self._plan.target.route() != route:
+        if not self._is_open and self._target.route() != route:
             return True  # the server came up, and made its token, during the attempt
         if self._is_open or error.code() not in _WORTH_RETRYING:
             return False
@@ -181,7 +193,7 @@ class GrpcLink:
         if error.code() is grpc.StatusCode.CANCELLED and not self._is_open:
             limit = f"connect_timeout_s={self._plan.connect_timeout_s:g}"
             return self._unusable(f"{self.name} did not answer in time ({limit})")
-        explained = self._plan.target.explain(error)
+        explained = self._target.explain(error)
         if self._is_open and not isinstance(explained, ConfigError):
             return Lost(f"lost the connection to {self.name}: {error.details()}")
         # No new connection can mend what the first was refused.
