@@ -1,1 +1,1 @@
-pip install -q -c constraints.txt ray mpe2
+pip install -q -c constraints.txt 'ray[tune]' mpe2

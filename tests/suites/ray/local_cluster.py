@@ -22,19 +22,20 @@ def node(name, cpus=1):
 
 
 @contextlib.contextmanager
-def cluster(game_folder):
-    """Two nodes, "head" and "second", with a CPU each. Gives the cluster, and joins it."""
+def cluster(game_folder, head=(), second=()):
+    """Two nodes, by default with a CPU each. Gives the cluster, and joins it."""
     if not only_loopback():
         raise RuntimeError(
             "Ray reaches outward: run this in a network namespace with only loopback"
         )
+    paths = str(game_folder), os.environ.get("PYTHONPATH")
     with tempfile.TemporaryDirectory(prefix="ray") as folder:
         settings = {
             "HOME": folder,
             "RAY_TMPDIR": folder,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "PYTHONPATH": str(game_folder),
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         }
         with mock.patch.dict(os.environ, settings):
             import ray
@@ -42,8 +43,8 @@ def cluster(game_folder):
 
             nodes = Cluster()
             try:
-                nodes.add_node(**node("head"), include_dashboard=False)
-                nodes.add_node(**node("second"))
+                nodes.add_node(**node("head") | dict(head), include_dashboard=False)
+                nodes.add_node(**node("second") | dict(second))
                 nodes.wait_for_nodes()
                 ray.init(address=nodes.address)
                 yield nodes

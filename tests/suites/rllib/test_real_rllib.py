@@ -161,11 +161,14 @@ def test_ppos_score_rises_on_simple_spread_and_it_reports_our_returns(local_ray)
     assert_spread_is_learned(scores)
 
 
-def test_a_remote_env_runner_starts_its_own_workers(local_ray):
-    config = ppo("pettingzoo:simple_spread", workers=1).env_runners(num_env_runners=1)
+def test_a_remote_env_runner_starts_a_worker_for_each_cpu_that_it_reserves(local_ray):
+    config = ppo("pettingzoo:simple_spread", workers=None).env_runners(num_env_runners=1)
     algorithm = config.env_runners(sample_timeout_s=400).build_algo()
     try:
         assert algorithm.train()["env_runners"]["num_episodes"] >= 8
+        assert algorithm.env_runner_group.foreach_env_runner(
+            lambda runner: len(runner.env.runner.processes()), local_env_runner=False
+        ) == [1]
     finally:
         algorithm.stop()
 

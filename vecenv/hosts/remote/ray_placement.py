@@ -23,7 +23,7 @@ class Placement(NamedTuple):
     Attributes:
         cpus: Those that each actor may use.
         defaults: Ray's options, where the user gives none.
-        group, bundles: Their placement group, if it is ours to name, and each one's bundle in it.
+        group, bundles: Their placement group and the bundle of each, if those are ours to choose.
     """
 
     cpus: list[float]
@@ -59,11 +59,10 @@ def place(ray: Any, actors: int | None, most: int, options: Mapping[str, Any]) -
     if group is None:
         return _on_the_cluster(ray, actors, most, options.get("num_cpus"))
     bundles = dict(enumerate(group.bundle_specs))
-    held = held_on_ray() if ours is not None and ours.id == group.id else None
     if (chosen := getattr(strategy, "placement_group_bundle_index", ANY_BUNDLE)) in bundles:
-        bundles, held = {chosen: bundles[chosen]}, None  # the caller may be in another
-    placement = in_bundles(bundles, held or {}, actors, most, options)
-    return placement._replace(group=group) if strategy is None else placement
+        return in_bundles({chosen: bundles[chosen]}, {}, actors, most, options)
+    held = held_on_ray() if ours is not None and ours.id == group.id else None
+    return in_bundles(bundles, held or {}, actors, most, options)._replace(group=group)
 
 
 def _on_the_cluster(ray: Any, actors: int | None, most: int, reserved: float | None) -> Placement:
