@@ -17,12 +17,10 @@ import vecenv
 
 pytestmark = pytest.mark.slow
 
-WALK, DIARY, WHO = (
-    "python:journal_games.Walk",
-    *(f"python:service_games.{name}" for name in ("Diary", "Who")),
-)
+WALK = "python:journal_games.Walk"
+DIARY, WHO, SCREEN = (f"python:service_games.{name}" for name in ("Diary", "Who", "Screen"))
 FLAGS = (
-    *(WALK, DIARY, WHO, conformance.SUM, "--insecure"),
+    *(WALK, DIARY, WHO, SCREEN, conformance.SUM, "--insecure"),
     *allow("option", ["folder"]),
     *[word for kind in ("call", "get", "set") for word in allow(kind, ["*"])],
 )
@@ -200,6 +198,28 @@ def test_a_piece_that_one_server_refuses_goes_to_the_next(servers, doomed):
         end(doomed)
         assert envs.step([[PLAY]] * 6).faulted.sum() == len(envs.stats.faults) == 2
         assert (loads(full), loads(servers[0])) == ([2], [1, 1, 2])
+
+
+def test_a_server_for_which_the_batch_is_too_large_is_passed_over(servers, doomed):
+    with (
+        Server(*FLAGS, "--max-batch-mb", 1) as small,
+        connect([doomed, small, servers[0]], SCREEN, 1, max_restarts=1, **QUICK) as envs,
+    ):
+        envs.reset()
+        end(doomed)
+        assert envs.step([[PLAY]]).faulted.all() and loads(servers[0]) == [1]
+
+
+def test_a_run_outlives_the_loss_of_all_servers_if_one_comes_back(doomed):
+    settings = {"max_restarts": 10, **QUICK}
+    with Server(*FLAGS) as other, connect([doomed, other], DIARY, 4, **settings) as envs:
+        envs.reset()
+        end(doomed), end(other)
+        envs.send([[PLAY]] * 4)
+        until(lambda: not len(envs.recv(timeout_s=0.1).env_ids) and len(envs.stats.faults) > 4)
+        with Server(*FLAGS, port=other.port) as back:
+            assert envs.step_wait().faulted.all() and loads(back) == [2, 2]
+            assert envs.step([[PLAY]] * 4).obs[:, 0, 0].tolist() == [1] * 4
 
 
 def test_a_server_beyond_the_last_env_is_a_spare(servers, doomed):

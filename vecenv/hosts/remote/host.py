@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from vecenv.errors import Failure, FailureKind, LostGames, Phase, VecEnvError
+from vecenv.errors import Failure, FailureCode, FailureKind, LostGames, Phase, VecEnvError
 from vecenv.hosts.remote import protocol
 from vecenv.hosts.remote.protocol import (
     HostReply,
@@ -267,6 +267,8 @@ class RemoteHost:
         if generation != lane.generation or lane.link is None:
             return
         lane.silence.restart()
+        if isinstance(event, HostReply) and lane.first_starts and lane.generation:
+            event = self._as_refusal(lane.link, event) or event
         if isinstance(event, HostReply):
             try:
                 self._accept(lane, event)
@@ -276,6 +278,13 @@ class RemoteHost:
             lane.processes = event.processes
         elif isinstance(event, Lost):
             self._lose(lane, event)
+
+    def _as_refusal(self, link: Link, answer: HostReply) -> Lost | None:
+        """A server knows how large a batch is only once it has built a game. Another may do."""
+        for failure in answer.reply.failures.values():
+            if failure.code is FailureCode.TOO_LARGE and len(self._servers) > 1:
+                return Lost(f"{link.name} refuses: {failure.cause}")
+        return None
 
     def _accept(self, lane: _Lane, answer: HostReply) -> None:
         reply, rows = answer.reply, answer.reply.rows
