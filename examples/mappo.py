@@ -29,8 +29,13 @@ SHOWN = (
 )
 
 
+def rank_and_ranks():
+    is_one = not distributed.is_initialized()
+    return (0, 1) if is_one else (distributed.get_rank(), distributed.get_world_size())
+
+
 def from_all_ranks(value):
-    values = [value] * (distributed.get_world_size() if distributed.is_initialized() else 1)
+    values = [value] * rank_and_ranks()[1]
     if len(values) > 1:
         distributed.all_gather_object(values, value)
     return values
@@ -230,10 +235,7 @@ def train(envs, team, steps, checkpoint=None, options=None):
     """Yields each rollout, once the team has learned from it."""
     optimiser = torch.optim.Adam(team.parameters(), LEARNING_RATE, eps=1e-5)
     collector = Collector(envs, team.act, on_reset=team.forget, device=team.device)
-    rank, ranks = (
-        distributed.get_rank() if distributed.is_initialized() else 0,
-        len(from_all_ranks(0)),
-    )
+    rank, ranks = rank_and_ranks()
     updates, seed = max(1, steps // (ROLLOUT_STEPS * envs.num_envs * ranks)), torch.initial_seed()
     parts = {"envs": envs, "team": team, "optimiser": optimiser, **dict(enumerate(team.scales))}
     goes_on = from_all_ranks(checkpoint and os.path.exists(checkpoint))[0]
@@ -271,7 +273,7 @@ def main(argv=None):
         if args.device == "cuda":
             torch.cuda.set_device(int(rank_in_node))
         distributed.init_process_group("nccl" if args.device == "cuda" else "gloo")
-    leads = not distributed.is_initialized() or distributed.get_rank() == 0
+    leads = rank_and_ranks()[0] == 0
 
     def show(phase, results):
         line = {"game": args.game, "seed": args.seed, "phase": phase}
@@ -300,7 +302,8 @@ def main(argv=None):
                 if log:
                     log.write(rollout)
                 stats = vecenv.Stats.merged(from_all_ranks(envs.stats))
-                show("training", {**stats.recent(), "steps": stats.summary()["steps"]})
+                recent = {**stats.recent(), "by_group": stats.by_group(recent=True)}
+                show("training", {**recent, "steps": stats.summary()["steps"]})
             evaluate("trained", team.act, on_reset=team.forget, device=args.device)
     if distributed.is_initialized():
         distributed.destroy_process_group()

@@ -28,7 +28,7 @@ def play(paths, steps=60, states=None, num_envs=2, seed=0, **options):
 
 
 def comparable(path):
-    unlike = dict.fromkeys(("time", "run", "rank", "ranks"))
+    unlike = dict.fromkeys(("time", "run", "rank"))
     return [record | unlike for record in read_log(path)]
 
 
@@ -86,14 +86,61 @@ def test_a_rank_that_never_opened_its_log_does_not_shift_the_later_runs(tmp_path
     assert [record["num_envs"] for record in read_log(path, type="run")] == [2, 4]
 
 
-def test_a_missing_rank_is_mentioned_and_an_unfinished_one_leaves_no_summary(
-    tmp_path, monkeypatch, caplog
-):
-    monkeypatch.setenv("WORLD_SIZE", "3")
+def test_a_rank_that_has_not_finished_leaves_the_run_without_a_summary(tmp_path):
     play([path := tmp_path / "log.jsonl"] * 2)
     other = tmp_path / "log.rank1.jsonl"
     other.write_text("".join(other.read_text().splitlines(True)[:-1]))
-    assert not read_log(path, type="summary") and "only 2 of a run's 3 ranks" in caplog.text
+    assert read_log(path, type="episode") and not read_log(path, type="summary")
+
+
+@pytest.mark.parametrize("rank", [None, 0])
+def test_a_plot_mentions_the_launcher_s_ranks_without_a_log(tmp_path, monkeypatch, caplog, rank):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    record(path := tmp_path / "log.jsonl", rank, 1)
+    panels_of([str(path)])
+    assert ("only 1 of its 3 ranks" in caplog.text) == (rank is None)
+
+
+def record(path, rank, value, steps=0, **settings):
+    with vecenv.make("mock:battle", workers=0, seed=0, rank=rank) as envs:
+        envs.reset()
+        for _ in range(steps):
+            envs.step(envs.sample_actions())
+        with EpisodeLog(envs, path, settings={"rank": rank, **settings}) as log:
+            log.record("eval", {"score": value})
+
+
+def scores(folder, *by):
+    (panel,) = panels_of(sorted(map(str, folder.iterdir())), ["eval.score"], by)
+    return [(curve.runs, *curve.mean) for curve in panel.curves]
+
+
+def test_the_ranks_of_a_sweep_are_told_apart_by_their_settings(tmp_path):
+    for rank, lr in [(0, 1), (1, 2), (1, 1), (0, 2)]:
+        record(tmp_path / "log.jsonl", rank, 10 * lr + rank, lr=lr)
+    assert scores(tmp_path, "lr") == [(1, 10.5), (1, 20.5)]
+
+
+def test_ranks_of_other_launches_never_join(tmp_path, monkeypatch):
+    for rank in range(2):
+        monkeypatch.setenv("SLURM_JOB_ID", str(rank))
+        record(tmp_path / f"{rank}.jsonl", rank, rank)
+    assert scores(tmp_path) == [(2, 0.5)]
+
+
+def test_what_a_deleted_log_has_left_behind_is_no_seed(tmp_path, caplog):
+    for value in (0, 10):
+        (path := tmp_path / "log.jsonl").unlink(missing_ok=True)
+        for rank in range(3):
+            record(path, rank, value)
+    assert scores(tmp_path) == [(1, 10)] and "is left out" in caplog.text
+    assert len(read_log(tmp_path / "log.rank1.jsonl", type="run")) == 2
+
+
+def test_the_ranks_records_are_averaged_though_their_steps_have_drifted(tmp_path):
+    for rank in range(2):
+        record(tmp_path / "log.jsonl", rank, 10 * rank, steps=40 - rank)
+    assert scores(tmp_path) == [(1, 5)]
 
 
 def test_a_rank_may_log_to_nowhere():

@@ -96,7 +96,7 @@ def test_version_3_loads():
     assert [r["type"] for r in read_log(VERSION_3)] == ["run", *["span"] * 4, "summary"]
     curves = panels_of([str(VERSION_3)], ["return.prey"], ["tag"])[0].curves
     assert [(c.label, [*c.steps], [*c.mean]) for c in curves] == [
-        (tag, [3, 9], [-0.5, -3.5]) for tag in ("easy", "no tag")
+        (tag, [3, 9], [-0.5, -3.5]) for tag in ("no tag", "easy")
     ]
 
 

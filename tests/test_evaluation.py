@@ -37,6 +37,7 @@ def test_short_episodes_do_not_crowd_out_long_ones(mode, copy):
 def test_any_number_of_episodes_is_met_exactly(episodes):
     with scripted([QUICK_WIN] * 4) as envs:
         assert vecenv.evaluate(envs, envs.sample_actions, episodes)["episodes"] == episodes
+        assert len(envs.step(envs.sample_actions())) == 4
 
 
 @pytest.mark.parametrize(

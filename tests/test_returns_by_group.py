@@ -21,7 +21,9 @@ def test_a_group_counts_only_the_agents_who_played(settings):
         assert math.isnan(envs.stats.by_group()["prey"]["mean_return"])
         envs.reset()
         play(envs, 6)
-        assert envs.stats.by_group() == BY_GROUP
+        assert envs.stats.by_group() == BY_GROUP == envs.stats.by_group(recent=True)
+        envs.stats.episodes.popleft()
+        assert envs.stats.by_group(recent=True)["prey"]["episodes"] == 3
 
 
 def test_a_checkpoint_keeps_the_groups_and_who_was_absent():

@@ -73,6 +73,7 @@ class Settings:
     """Making one checks the values, and raises `ConfigError` for one that cannot be used.
 
     Attributes:
+        ranks: How many the launcher has started, if the rank is the launcher's too.
         log_levels: Those of the caller's loggers, for the games' processes.
         in_process: The games run in the caller's process.
         first_env: What the first game is told that its env's id is.
@@ -105,6 +106,7 @@ class Settings:
     recycle_above_mb: float | None = _setting(None, _amount_or_none, SERVED)
     stats_window: int = _setting(100, require_int)
 
+    ranks: int | None = None
     log_levels: Mapping[str, int] = dataclasses.field(default_factory=dict)
     in_process: bool = False
     first_env: int = 0
@@ -112,6 +114,8 @@ class Settings:
     max_batch_bytes: float = math.inf
 
     def __post_init__(self) -> None:
+        if self.rank is None and (ranks := os.environ.get("WORLD_SIZE", "")).isdecimal():
+            object.__setattr__(self, "ranks", int(ranks))
         for name, field in _DECLARED.items():
             object.__setattr__(self, name, field.metadata["check"](name, getattr(self, name)))
         if self.on_fault == "resume" and not self.journal:

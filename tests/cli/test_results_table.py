@@ -65,6 +65,29 @@ def test_without_evaluations_it_takes_the_spans_of_training(table):
     assert row["final_mean_low"] == ""
 
 
+def test_a_run_that_ends_in_nan_has_no_final_value(table, caplog):
+    (row,) = table([({}, evaluations(1, 9, None))] + [({}, evaluations(1, 2, 3))] * 3)
+    assert (row["final_mean"], row["final_iqm"], row["best_mean"]) == ("", "", "4.5")
+    assert "is no number" in caplog.text
+
+
+def test_a_run_that_stopped_early_is_mentioned(table, caplog):
+    (row, _) = table([({}, [episode(steps, 1)]) for steps in (20, 2000)])
+    assert row["steps"] == "20" and caplog.text.count("stops at step 20 ") == 1
+
+
+def test_a_short_last_span_is_not_the_result_by_itself(table):
+    empty = {key: {} for key in ("by_group", "outcomes", "figures", "reported")}
+    played = [(at, at + 100, 9, 1) for at in range(0, 500, 100)] + [(500, 502, 1, 11)]
+    keys = ("begins", "steps", "episodes", "mean_return")
+    spans = [
+        {"version": 3, "type": "span", **empty, **dict(zip(keys, each, strict=True))}
+        for each in played
+    ]
+    (row,) = table([({}, spans)], "-y", "return")
+    assert (row["steps"], float(row["final_mean"])) == ("502", 2)
+
+
 def test_settings_get_a_column_and_no_row_is_left_out(table):
     rows = table([({"lr": n - 2}, evaluations(n)) for n in range(30)], "--by", "lr")
     assert [(row["lr"], float(row["final_mean"])) for row in rows] == [
@@ -74,10 +97,11 @@ def test_settings_get_a_column_and_no_row_is_left_out(table):
 
 def test_tags_stay_text_in_a_spreadsheet(table):
     risky = ["=1+1", "+a", "-a", "@a", " =a", "\ta", "007", "1e5", "3-4", "1/2", "5%", "TRUE"]
-    plain = ["5m_vs_6m", 'a,"b"\n=c', "pâté", "e"]
-    runs = [({}, [episode(1, 1, tag) for tag in risky + plain])]
+    risky += ["Mar-1", "SEPT2", "10 am", "€5", "#N/A"]
+    plain = ["5m_vs_6m", 'a,"b"\n=c', "pâté", "e", "3m", "may", "no tag"]
+    runs = [({}, [episode(1, 1, tag) for tag in [*risky, *plain, None]])]
     shown = {row["tag"] for row in table(runs, "--by", "tag", "-y", "return")}
-    assert shown == {*plain, *[f"'{tag}" for tag in risky]}
+    assert shown == {"", *plain, *[f"'{tag}" for tag in risky]}
 
 
 def test_tags_stay_text_in_markdown(table):

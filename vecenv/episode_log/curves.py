@@ -16,7 +16,7 @@ from vecenv.episode_log.series import Series, inner_edges, series_of, span_means
 logger = logging.getLogger("vecenv")
 
 MOST_CURVES = 20
-_USUAL = re.compile(r"return(\..*)?|win_rate", re.DOTALL)
+_USUALLY_DRAWN = re.compile(r"return(\..*)?|win_rate", re.DOTALL)
 
 
 class Curve(NamedTuple):
@@ -51,10 +51,10 @@ def panels_of(
         points: Into how many equal spans the env steps are cut.
         band: The runs' standard "deviation" to either side, or the mean's bootstrap "interval".
     """
-    panels, found = [], series_of(logs, figures, _USUAL.fullmatch, by, points)
+    panels, found = [], series_of(logs, figures, _USUALLY_DRAWN.fullmatch, by, points)
     for (game, figure), same in itertools.groupby(found, lambda each: (each.game, each.figure)):
         drawn = _largest(list(same))
-        edges = inner_edges([run for each in drawn for run in each.runs], points)
+        edges = inner_edges([track for each in drawn for track in each.tracks], points)
         panels.append(Panel(game, figure, [_curve(each, by, edges, band) for each in drawn]))
     return panels
 
@@ -67,15 +67,16 @@ def _largest(series: list[Series]) -> list[Series]:
             series[0].figure,
             MOST_CURVES,
         )
-    sizes = np.array([sum(run[:, 2].sum() for run in each.runs) for each in series])
+    sizes = np.array([sum(track.points[:, 2].sum() for track in each.tracks) for each in series])
     return [series[at] for at in sorted(np.argsort(-sizes, kind="stable")[:MOST_CURVES])]
 
 
 def _curve(series: Series, by: Sequence[str], edges: np.ndarray, band: str) -> Curve:
     """Each run has the same weight, however many episodes it played in a span."""
-    spans, pooled = span_means(np.concatenate(series.runs), edges)
-    table = np.empty((len(series.runs), len(spans)))
-    for row, run in zip(table, series.runs, strict=True):
+    runs = [track.points for track in series.tracks]
+    spans, pooled = span_means(np.concatenate(runs), edges)
+    table = np.empty((len(runs), len(spans)))
+    for row, run in zip(table, runs, strict=True):
         own_spans, means = span_means(run, edges)
         row[:] = np.interp(spans, own_spans, means[:, 1], left=np.nan, right=np.nan)
     mean, present = np.nanmean(table, axis=0), np.isfinite(table).sum(axis=0)
@@ -85,7 +86,7 @@ def _curve(series: Series, by: Sequence[str], edges: np.ndarray, band: str) -> C
         spread = np.sqrt(np.nansum((table - mean) ** 2, axis=0) / np.maximum(present - 1, 1))
         low, high = mean - spread, mean + spread
     label = ", ".join(
-        label if name in ("tag", "run", "log") else f"{name}={label}"
+        (label or "no tag") if name in ("tag", "run", "log") else f"{name}={label}"
         for name, label in zip(by, series.labels, strict=True)
     )
     return Curve(label, len(table), pooled[:, 0], mean, low, high, present == len(table))

@@ -9,6 +9,7 @@ is read twice, first for just those records.
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import json
 import math
@@ -20,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from vecenv.episode_log.records import EPISODE_OPENING, Record, parse
+from vecenv.episode_log.records import EPISODE_OPENING, Record, flat, parse
 from vecenv.errors import ConfigError
 
 
@@ -30,6 +31,12 @@ class Run:
 
     path: str
     header: Record
+    logged_ranks: int = 1
+
+    @functools.cached_property
+    def settings(self) -> Record:
+        given = self.header.get("settings")  # a namespace is kept as text
+        return dict(flat(given)) if isinstance(given, dict) else {}
 
 
 @dataclass(eq=False)

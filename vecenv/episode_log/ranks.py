@@ -6,13 +6,15 @@ without talking, so the reader finds out which runs belong together.
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import functools
 import itertools
 import logging
 import os
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +24,9 @@ from vecenv.episode_log.records import Record, is_number
 logger = logging.getLogger("vecenv")
 
 _RANKED = re.compile(r"(.*)\.rank[1-9][0-9]*(\.[^.]*)?")
-# All ranks of a launch have the same, and launches that run at the same time do not.
-_LAUNCH = ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "MASTER_ADDR", "MASTER_PORT")
+# All ranks of a launch have the same, and other launches seldom do.
+_LAUNCH = ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "MASTER_PORT")
+_DRIFT = 0.1  # by what share faults and resets may have moved two ranks' counts of steps apart
 _MEANS = {"mean_return", "total_return", "mean_length", "win_rate"}
 
 
@@ -33,16 +36,11 @@ def path_of(path: Path, rank: int) -> Path:
     return path.with_name(f"{path.stem}.rank{rank}{path.suffix}")
 
 
-def launch_fields(rank: int) -> Record:
-    """For a run's header."""
-    ranks, launch = os.environ.get("WORLD_SIZE", ""), repr(list(map(os.environ.get, _LAUNCH)))
-    return {
-        "rank": rank,
-        "ranks": int(ranks) if ranks.isdecimal() else None,
-        "launch": f"{zlib.crc32(launch.encode()):08x}",
-    }
+def launch() -> str:
+    return f"{zlib.crc32(repr(list(map(os.environ.get, _LAUNCH))).encode()):08x}"
 
 
+@functools.lru_cache(4096)
 def log_of(path: str) -> str:
     """The name that the rank's `EpisodeLog` was given."""
     found = _RANKED.fullmatch(path)
@@ -73,14 +71,11 @@ class Team:
         first, sizes = members[0], [each.header["num_envs"] for each in members]
         self._first_envs = dict(zip(members, itertools.accumulate([0, *sizes]), strict=False))
         self._summaries: list[Record] = []
+        self._record_steps: dict[tuple[str, int], int] = {}
+        self._record_counts: collections.Counter[tuple[Run, str]] = collections.Counter()
         seeds = [seed for each in members for seed in each.header.get("seeds") or ()]
-        whole = {"num_envs": sum(sizes), "seeds": seeds, "ranks": len(members)}
-        self.run = Run(first.path, first.header | whole)
-        if len(members) < (ranks := first.header.get("ranks") or 0):
-            logger.warning(
-                "%s: only %d of a run's %d ranks have a log, so its steps are theirs alone",
-                *(first.path, len(members), ranks),
-            )
+        whole = {"num_envs": sum(sizes), "seeds": seeds}
+        self.run = Run(first.path, first.header | whole, len(members))
 
     def adopt(self, member: Run, record: Record) -> Record | None:
         """A rank's record as the whole run's, or `None` if another rank's stands for it."""
@@ -100,39 +95,65 @@ class Team:
                 record[key] = record[key] * envs // max(member.header["num_envs"], 1)
         if kind in ("episode", "fault"):
             record["env"] += self._first_envs[member]
+        if kind == "record":  # each rank's nth of a name belongs at one step
+            self._record_counts[member, (name := record["name"])] += 1
+            nth = name, self._record_counts[member, name]
+            steps = self._record_steps.setdefault(nth, record["steps"])
+            if abs(steps - record["steps"]) <= _DRIFT * steps:
+                record["steps"] = steps
         record["run"], record["rank"] = self.run.header["run"], _rank(member)
         return record
 
 
-def teams_of(runs: Sequence[Run]) -> dict[Run, Team]:
-    """Each rank joins the likeliest run of the lowest rank. A run that stays alone has no team."""
+def teams_of(runs: Sequence[Run], files: Container[str]) -> dict[Run, Team | None]:
+    """Lacks a run that is alone, and has `None` for one that is left over from a deleted log."""
+    launches: dict[str, list[Run]] = {}
+    for run in runs:
+        if "rank" in run.header:
+            key = repr([run.header.get(key) for key in ("game", "ranks", "launch")])
+            launches.setdefault(key, []).append(run)
+    teams: dict[Run, Team | None] = {}
+    for members in itertools.chain.from_iterable(map(_matched, launches.values())):
+        first = members[0]
+        if _rank(first) and log_of(first.path) != first.path and log_of(first.path) in files:
+            logger.warning(
+                "%s: the run %s is left out, since %s has none of its launch; to see it, name only "
+                "this file",
+                *(first.path, first.header["run"], log_of(first.path)),
+            )
+            teams |= dict.fromkeys(members)
+        elif len(members) > 1:
+            teams |= dict.fromkeys(members, Team(members))
+    return teams
+
+
+def _matched(runs: Sequence[Run]) -> list[list[Run]]:
+    """Each rank joins the likeliest run of the lowest rank."""
     teams: dict[Run, list[Run]] = {}
     for _, same_rank in itertools.groupby(sorted(runs, key=_rank), _rank):
         own, taken = dict.fromkeys(same_rank), set()
-        pairs = [(run, first) for run in own for first in teams if _may_join(run, first)]
-        for run, first in sorted(pairs, key=lambda pair: _distance(*pair)):
+        for run, first in sorted(itertools.product(own, teams), key=lambda two: _distance(*two)):
             if run in own and first not in taken:
                 teams[first].append(run)
                 taken.add(first)
                 del own[run]
         teams |= {run: [run] for run in own}
-    joined = [(Team(members), members) for members in teams.values() if len(members) > 1]
-    return {member: team for team, members in joined for member in members}
+    return list(teams.values())
 
 
 def _rank(run: Run) -> int:
     return run.header.get("rank") or 0
 
 
-def _may_join(run: Run, first: Run) -> bool:
-    is_alike = all(run.header.get(key) == first.header.get(key) for key in ("game", "ranks"))
-    return is_alike and "rank" in first.header
-
-
 def _distance(run: Run, first: Run) -> tuple[Any, ...]:
-    differ = [run.header.get(key) != first.header.get(key) for key in ("launch", "seed")]
-    apart_s = abs((run.header.get("time") or 0) - (first.header.get("time") or 0))
-    return log_of(run.path) != log_of(first.path), *differ, apart_s
+    """Nothing here need be equal: users put the rank in paths, settings and seeds."""
+    ours, theirs = run.header, first.header
+    return (
+        log_of(run.path) != log_of(first.path),
+        sum(value != first.settings.get(name) for name, value in run.settings.items()),
+        ours.get("seed") != theirs.get("seed"),
+        abs((ours.get("time") or 0) - (theirs.get("time") or 0)),
+    )
 
 
 def _merged(summaries: Sequence[Record]) -> Record:

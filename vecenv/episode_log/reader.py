@@ -52,13 +52,13 @@ def stream(logs: Iterable[str]) -> Iterator[tuple[Run, Record]]:
 
 
 def _records(logs: Iterable[str]) -> Iterator[tuple[Run, Record, bool]]:
-    files = [History(path) for path in files_of(logs)]
-    teams = teams_of([run for file in files for run in file.runs])
-    for file in files:
+    files = {path: History(path) for path in files_of(logs)}
+    teams = teams_of([run for file in files.values() for run in file.runs], files)
+    for file in files.values():
         for run, record in file.records():
-            if (team := teams.get(run)) is None:
+            if run not in teams:
                 yield run, record, False
-            elif (adopted := team.adopt(run, record)) is not None:
+            elif (team := teams[run]) and (adopted := team.adopt(run, record)):
                 yield team.run, adopted, True
 
 

@@ -30,7 +30,7 @@ def is_number(value: Any) -> bool:
     return isinstance(value, (int, float)) and abs(value) < 1e300
 
 
-def _is_number(value: Any) -> bool:
+def _is_number_or_null(value: Any) -> bool:
     return value is None or isinstance(value, float) or (type(value) is int and abs(value) < 1e300)
 
 
@@ -44,7 +44,7 @@ def _object_of(kind: _Kind) -> _Kind:
 def _is_group(value: Any) -> bool:
     means = ("mean_return", "total_return")
     has_count = isinstance(value, dict) and _COUNT.fits(value.get("episodes"))
-    return has_count and all(_is_number(value.get(key, "")) for key in means)
+    return has_count and all(_is_number_or_null(value.get(key, "")) for key in means)
 
 
 def _optional(kind: _Kind) -> _Kind:
@@ -54,7 +54,7 @@ def _optional(kind: _Kind) -> _Kind:
 _TEXT = _Kind("text", lambda value: isinstance(value, str))
 _COUNT = _Kind("an int from 0 up", lambda value: type(value) is int and 0 <= value < 2**63)
 _OBJECT = _Kind("an object", lambda value: isinstance(value, dict))
-_NUMBER = _Kind("a number", _is_number)
+_NUMBER = _Kind("a number", _is_number_or_null)
 _COUNTS = _Kind(
     "a list of ints from 0 up", lambda value: type(value) is list and all(map(_COUNT.fits, value))
 )
@@ -76,7 +76,8 @@ _FIELDS = {
         "env": _COUNT,
         "length": _COUNT,
         "returns": _Kind(
-            "a list of numbers", lambda value: type(value) is list and all(map(_is_number, value))
+            "a list of numbers",
+            lambda value: type(value) is list and all(map(_is_number_or_null, value)),
         ),
         "mean_return": _NUMBER,
         "absent": _optional(_COUNTS),
@@ -140,6 +141,15 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if is_nested:
         return [_plain(item, depth + 1) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def flat(values: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values in nested dicts, with their keys joined by dots."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def checked_values(name: str, values: Mapping[str, Any]) -> Record:

@@ -11,7 +11,7 @@ import numpy as np
 
 from vecenv.episode_log.history import Run
 from vecenv.episode_log.reader import stream
-from vecenv.episode_log.records import Record, is_number
+from vecenv.episode_log.records import Record, flat, is_number
 from vecenv.errors import ConfigError
 
 logger = logging.getLogger("vecenv")
@@ -22,55 +22,75 @@ _FINEST = 4096  # however many episodes a run has, they are kept in about so man
 _Value = tuple[str, Any, Any]  # a figure's name, its mean, and of how many values
 
 
-class Series(NamedTuple):
-    """One figure of the runs that are taken together.
+class Track(NamedTuple):
+    """One figure of one run.
 
     Attributes:
-        labels: What they have in each respect that tells series apart.
-        runs: For each, an (N, 3) array of env steps, values and the values' weights.
+        points: An (N, 3) array of env steps, values and the values' weights.
         is_recorded: It is from the user's own records, and not from episodes.
-        reached: The step up to which every run has it, or else has episodes.
+        reached: The step of its last record, or else of the run's last episode.
+        ends_unknown: That record has NaN or infinity for it.
+        widest_span: In steps, among the log's totals by span.
     """
+
+    log: str
+    points: np.ndarray
+    is_recorded: bool
+    reached: int
+    ends_unknown: bool
+    widest_span: int
+
+
+class Series(NamedTuple):
+    """One figure of the runs that are taken together, since they have the same `labels`."""
 
     game: str
     figure: str
     labels: tuple[Any, ...]
-    runs: list[np.ndarray]
-    is_recorded: bool
-    reached: int
+    tracks: list[Track]
+
+
+class _Request(NamedTuple):
+    """The arguments of `series_of`."""
+
+    figures: Sequence[str]
+    usual: Callable[[str], Any]
+    by: Sequence[str]
+    points: int
 
 
 class _Figures:
-    """One run's. `points` are by figure, and then by tag."""
+    """One run's. `points` are by figure and then by tag, or `None` for a figure nobody wants."""
 
-    def __init__(self, run: Run, wanted: Callable[[str], bool], spans: int) -> None:
+    def __init__(self, run: Run, request: _Request) -> None:
         self.run, self.game = run, run.header.get("game") or "unnamed game"
-        settings = run.header.get("settings")  # a namespace is kept as text
-        self.settings = dict(_flat(settings)) if isinstance(settings, dict) else {}
+        seed, groups = run.header.get("seed"), run.header.get("groups") or {}
+        self.settings = ({"seed": seed} if is_number(seed) else {}) | run.settings
         self.points: dict[str, dict[str | None, array.array[float]] | None] = {}
-        self.recorded: dict[str, Any] = {}  # the last step of each of the user's figures
-        self.played = self.reached = 0
-        groups = run.header.get("groups") or {}
-        self._groups = groups if len(groups) > 1 else {}
-        self._wanted, self._spans = wanted, spans
+        # A lone group's figures are the game's again.
+        self._groups = groups if len(groups) > 1 or request.figures else {}
+        self._wanted = request.figures.__contains__ if request.figures else request.usual
+        self._by, self._spans = request.by, max(_FINEST, 8 * request.points)
+        self._recorded: dict[str, tuple[int, bool]] = {}  # the last step, and if it had no number
+        self._played = self._reached = self._widest_span = 0
 
     def add(self, record: Record) -> None:
-        steps, tag, kind = record.get("steps"), record.get("tag"), record["type"]
+        steps, kind = record.get("steps"), record["type"]
+        tag = record.get("tag") if kind != "record" and "tag" in self._by else None
         values: Iterable[_Value]
         if kind == "episode":
-            self.played += record["length"]
-            steps = self.played if steps is None else steps  # the first release wrote no count
-            self.reached, values = max(self.reached, steps), _of_episode(record, self._groups)
+            self._played += record["length"]
+            steps = self._played if steps is None else steps  # the first release wrote no count
+            self._reached, values = max(self._reached, steps), _of_episode(record, self._groups)
         elif kind == "span":
-            self.reached, values = (
-                max(self.reached, record["steps"]),
-                _of_span(record, self._groups),
-            )
-            steps = (record["begins"] + record["steps"]) / 2
+            self._reached = max(self._reached, record["steps"])
+            self._widest_span = max(self._widest_span, width := record["steps"] - record["begins"])
+            steps, values = record["steps"] - width / 2, _of_span(record, self._groups)
         elif kind == "record":
-            named = dict(_flat(record["values"], f"{record['name']}."))
-            tag, values = None, [(name, value, 1) for name, value in named.items()]
-            self.recorded |= dict.fromkeys(named, record["steps"])
+            values = [(*named, 1) for named in flat(record["values"], f"{record['name']}.")]
+            for name, value, _ in values:
+                now = record["steps"], not is_number(value)
+                self._recorded[name] = max(self._recorded.get(name, now), now)
         else:
             return
         for name, value, weight in values:
@@ -80,13 +100,19 @@ class _Figures:
                 points = by_tag.get(tag) or by_tag.setdefault(tag, array.array("d"))
                 points.extend((steps or 0, value, weight))
                 if len(points) > 12 * self._spans and kind != "record":
-                    fewer = span_means(rows := _rows(points), inner_edges([rows], self._spans))[1]
+                    fewer = span_means(rows := _rows(points), _edges(rows[:, 0], self._spans))[1]
                     by_tag[tag] = array.array("d", fewer.tobytes())
 
-    def labels(self, by: Sequence[str], tag: str | None) -> tuple[Any, ...]:
-        own = {"tag": tag or "no tag", "run": self.run.header["run"], "log": self.run.path}
-        found = [own[each] if each in own else self.settings.get(each) for each in by]
+    def labels(self, tag: str | None) -> tuple[Any, ...]:
+        own = {"tag": tag, "run": self.run.header["run"], "log": self.run.path}
+        found = [own[each] if each in own else self.settings.get(each) for each in self._by]
         return tuple(str(value) if isinstance(value, list) else value for value in found)
+
+    def tracks(self, figure: str) -> Iterator[tuple[tuple[Any, ...], Track]]:
+        last = self._recorded.get(figure)
+        ending = (*last, 0) if last else (self._reached, False, self._widest_span)
+        for tag, points in (self.points.get(figure) or {}).items():
+            yield self.labels(tag), Track(self.run.path, _rows(points), last is not None, *ending)
 
 
 def series_of(
@@ -103,10 +129,10 @@ def series_of(
         by: What tells series apart: "tag", "run", "log", or the name of a setting.
         points: Into how many spans the caller will cut the env steps.
     """
-    wanted, spans = figures.__contains__ if figures else usual, max(_FINEST, 8 * points)
+    request = _Request(figures, usual, by, points)
     by_run: dict[Run, _Figures] = {}
     for run, record in stream(logs):
-        (by_run.get(run) or by_run.setdefault(run, _Figures(run, wanted, spans))).add(record)
+        (by_run.get(run) or by_run.setdefault(run, _Figures(run, request))).add(record)
     if not (runs := [run for run in by_run.values() if run.points]):
         raise ConfigError("the logs have no finished episode and no record to draw")
     known = list(dict.fromkeys(name for run in runs for name in run.points))
@@ -117,15 +143,25 @@ def series_of(
     found: list[Series] = []
     for game in dict.fromkeys(run.game for run in runs):
         own = [run for run in runs if run.game == game]
-        _mention_unlike_settings(own, by)
+        _mention_missing_ranks(own)
+        _mention_unlike_settings(own)
         for figure in dict.fromkeys(figures):
-            found += _grouped(own, figure, by)
+            found += _grouped(own, figure)
     return found
 
 
-def inner_edges(runs: Sequence[np.ndarray], spans: int) -> np.ndarray:
-    """Those of equal spans of all the runs' steps."""
-    steps = np.concatenate([run[:, 0] for run in runs])
+def inner_edges(tracks: Sequence[Track], spans: int) -> np.ndarray:
+    """Those of equal spans of the tracks' steps, and no more spans than a log itself has.
+
+    Otherwise a log's short last span would have one to itself, and its few episodes be the result.
+    """
+    steps = np.concatenate([track.points[:, 0] for track in tracks])
+    if widest := max(track.widest_span for track in tracks):
+        spans = min(spans, int(np.ptp(steps) // widest) + 1)
+    return _edges(steps, spans)
+
+
+def _edges(steps: np.ndarray, spans: int) -> np.ndarray:
     return np.linspace(steps.min(), steps.max(), spans + 1)[1:-1]
 
 
@@ -180,26 +216,27 @@ def _figure_name(name: str) -> str:
     return f"figure_{name}" if name in ("return", "total_return", "win_rate", "length") else name
 
 
-def _flat(values: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
 def _check_among(names: Iterable[str], known: Sequence[str], objection: str) -> None:
     for name in names:
         if name not in known:
             raise ConfigError(f"{objection} {name!r}; choose from {', '.join(known)}")
 
 
-def _mention_unlike_settings(runs: Sequence[_Figures], by: Sequence[str]) -> None:
+def _mention_missing_ranks(runs: Sequence[_Figures]) -> None:
+    for run in (each.run for each in runs):
+        if run.logged_ranks < (ranks := run.header.get("ranks") or 0):
+            logger.warning(
+                "%s: a run has logs of only %d of its %d ranks, and the others' steps are left out",
+                *(run.path, run.logged_ranks, ranks),
+            )
+
+
+def _mention_unlike_settings(runs: Sequence[_Figures]) -> None:
     """A mean over different experiments looks just like one over seeds."""
     firsts: dict[tuple[Any, ...], Record] = {}
     unlike: set[str] = set()
     for run in runs:
-        first = firsts.setdefault(run.labels(by, None), run.settings)
+        first = firsts.setdefault(run.labels(None), run.settings)
         names = first.keys() | run.settings.keys()
         unlike |= {name for name in names if first.get(name) != run.settings.get(name)}
     if shown := sorted(name for name in unlike if "seed" not in name):
@@ -211,24 +248,14 @@ def _mention_unlike_settings(runs: Sequence[_Figures], by: Sequence[str]) -> Non
         )
 
 
-def _grouped(runs: Sequence[_Figures], figure: str, by: Sequence[str]) -> list[Series]:
-    found: dict[tuple[Any, ...], dict[_Figures, list[np.ndarray]]] = {}
+def _grouped(runs: Sequence[_Figures], figure: str) -> list[Series]:
+    found: dict[tuple[Any, ...], list[Track]] = {}
     for run in runs:
-        for tag, points in (run.points.get(figure) or {}).items():
-            found.setdefault(run.labels(by, tag), {}).setdefault(run, []).append(_rows(points))
-    is_recorded = any(figure in run.recorded for run in runs)
-    return [
-        Series(
-            runs[0].game,
-            figure,
-            labels,
-            list(map(np.concatenate, own.values())),
-            is_recorded,
-            min(run.recorded.get(figure, run.reached) for run in own),
-        )
-        for labels, own in sorted(found.items(), key=lambda item: list(map(_order, item[0])))
-    ]
+        for labels, track in run.tracks(figure):
+            found.setdefault(labels, []).append(track)
+    in_order = sorted(found, key=lambda labels: list(map(_order, labels)))
+    return [Series(runs[0].game, figure, labels, found[labels]) for labels in in_order]
 
 
 def _order(label: Any) -> tuple[bool, Any]:
-    return (False, label) if is_number(label) else (True, str(label))
+    return (False, label) if is_number(label) else (True, str(label or ""))

@@ -263,7 +263,9 @@ def _header(envs: Runner) -> Record:
         "groups": engine.recorder.by_env.groups,
         "seed": engine.order.seed if isinstance(engine.order.seed, numbers.Integral) else None,
         "seeds": envs.seeds,
-        **ranks.launch_fields(engine.settings.rank),
+        "rank": engine.settings.rank,
+        "ranks": engine.settings.ranks,
+        "launch": ranks.launch(),
     }
 
 

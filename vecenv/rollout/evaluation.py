@@ -92,6 +92,7 @@ def evaluate(
             (evaluation.play_first_ready if first_ready else evaluation.play_in_lock_step)(batch)
     if seed is None and not engine.steps_subsets:
         envs.reset()  # envs have played on past their share, and training must not finish that
+    engine.presenter.latest = engine.everyone  # for `sample_actions`, though few took the last step
     counted = columns.concatenated(evaluation.counted)
     counted = counted.take(counted.envs.argsort(kind="stable"))  # sums depend on the order
     summary = _with_intervals(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from vecenv.arguments import MOST_TAGS
+from vecenv.arguments import MOST_TAGS, flag
 from vecenv.errors import ConfigError
 from vecenv.spec.family import Family
 from vecenv.table.episodes import Episode, Episodes, as_columns, concatenated
@@ -243,20 +243,24 @@ class Stats:
             for tag, row in self._recorder.tag_rows.items()
         }
 
-    def by_group(self) -> dict[str, dict[str, Any]]:
+    def by_group(self, *, recent: bool = False) -> dict[str, dict[str, Any]]:
         """Return each group's `mean_return`, and its `total_return`, the sum over its agents.
 
         Both are means over its `episodes`, which are those in which any of its agents played. The
-        groups are the game's own, also where `pad` has made one of them.
+        groups are the game's own, also where `pad` has made one of them. With `recent`, it covers
+        the episodes that `recent()` does, and otherwise the whole run.
         """
-        return self._recorder.by_env.overall().by_group()
+        totals = self._recent() if flag("recent", recent) else self._recorder.by_env.overall()
+        return totals.by_group()
 
     def recent(self) -> dict[str, Any]:
         """Return the summary of just the episodes in `episodes`.
 
         Its `faults` and `resumed` are still those of the whole run.
         """
+        return self._recent().summary() | self._resumed(int(self._recorder.by_env.resumed.sum()))
+
+    def _recent(self) -> Totals:
         totals = self._recorder.by_env
         episodes = as_columns(list(self.episodes), totals.family)  # which the caller may clear
-        summary = totals.of(episodes, int(totals.faults.sum())).summary()
-        return summary | self._resumed(int(totals.resumed.sum()))
+        return totals.of(episodes, int(totals.faults.sum()))
