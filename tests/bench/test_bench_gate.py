@@ -21,6 +21,12 @@ def run(rate, speedup=(1, 1), cpu_us=1000, load=0, yardstick=1000, workers=0):
     }
 
 
+def stalled(count, most_lost=0):
+    slow = {"env_steps": 1000, "seconds": 5, "most_lost": most_lost}
+    usual = {"env_steps": 1000, "seconds": 1, "most_lost": 0}
+    return run(1000) | {"rounds": [slow] * count + [usual] * (5 - count)}
+
+
 QUIET, OLD = run(1000), result(10, 0, "lock-step", 1000)
 HALVED = {"speedup": (2, 2), "load": 0.5}  # one thread, which had half of a CPU
 CROWDED = {"speedup": (1, 8), "load": 0.5, "workers": 2}
@@ -50,10 +56,22 @@ CASES = {
     "the yardstick's noise": (QUIET, run(890, yardstick=1040), "slower"),
     "a cheap game's wake-ups": (
         run(1e5, cpu_us=5, workers=2),
-        run(5e4, (1, 1.1), cpu_us=15, workers=2),
+        run(5e4, (1, 1.2), cpu_us=15, workers=2),
         "inconclusive",
     ),
     "a cheap game on a quiet machine": (run(1e5, workers=2), run(5e4, workers=2), "slower"),
+    "and the machine's own services": (
+        run(1e5, workers=2),
+        run(6e4, (1, 1.06), workers=2),
+        "slower",
+    ),
+    "a faster CPU": (run(1000, yardstick=1600), QUIET, "inconclusive"),
+    "as much faster as the CPU": (run(1000, yardstick=1600), run(1600), "ok"),
+    "one stall": (stalled(0), stalled(1), "inconclusive"),
+    "stalls that the median passes over": (stalled(0), stalled(2), "slower"),
+    "stalls then and now": (stalled(2), stalled(2), "ok"),
+    "stalls that a neighbour has caused": (stalled(0), stalled(2, most_lost=0.8), "ok"),
+    "an old file and stalls": (OLD, stalled(2), "slower"),
     "an old file": (OLD, run(910), "ok"),
     "an old file and a slowdown": (OLD, run(890), "slower"),
     "an old file and a neighbour": (OLD, run(300, cpu_us=2000, **CROWDED), "inconclusive"),

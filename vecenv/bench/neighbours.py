@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,17 @@ _QUIET_SHARE = 0.05
 # What is left beyond this is too little to be told from rounding.
 _NEARLY_ALL = 0.9
 _MOST_SHARE = 0.999
+_YARDSTICK = """
+import time
+
+def work():
+    began, words = time.thread_time(), {}
+    for number in range(15_000):
+        words[number & 255] = str(number)
+    return 1e6 * (time.thread_time() - began)
+
+print(sorted(work() for _ in range(11))[5])
+"""
 
 
 class Usage(NamedTuple):
@@ -100,18 +112,13 @@ def read_usage() -> Usage:
     )
 
 
-def yardstick_s() -> float:
+def yardstick_us() -> float:
     """The CPU time of a fixed piece of work, about a millisecond.
 
-    It shows what no counter does: a neighbour on the same physical core, or a slower clock.
+    It shows what no counter does: a neighbour on the same physical core, or a slower clock. It has
+    an interpreter of its own, or else a game that slows ours, as by tracing, would excuse itself.
     """
-    times_s, words = [], {}
-    for _ in range(3):  # the first is slow on a core that has been asleep
-        began = time.thread_time()
-        for number in range(15_000):
-            words[number & 255] = str(number)
-        times_s.append(time.thread_time() - began)
-    return statistics.median(times_s)
+    return float(subprocess.check_output([sys.executable, "-I", "-S", "-c", _YARDSTICK]))
 
 
 def throttled_s(root: Path = Path("/")) -> float:

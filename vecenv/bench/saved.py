@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime
 import json
 import reprlib
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,11 +28,17 @@ FORMAT, VERSION = "vecenv-bench", 3
 _REMEDY = "make one with `vecenv bench GAME --save FILE`"
 
 
-_Positive = Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
+_Positive = Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]
 
 
 class _Rates(msgspec.Struct):
     median: _Positive
+    low: _Positive | None = None
+
+
+class _Round(msgspec.Struct):
+    env_steps: _Positive
+    seconds: _Positive
 
 
 class _Range(msgspec.Struct):
@@ -60,6 +65,7 @@ class _Result(msgspec.Struct):
     quiet_speedup: _Range | None = None
     cpu_time: _CpuTime | None = None
     yardstick_us: _Positive | None = None
+    rounds: list[_Round] = []
 
     def __post_init__(self) -> None:
         if self.workers > self.envs:

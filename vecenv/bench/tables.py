@@ -11,10 +11,7 @@ from vecenv.bench.machine import machine_in_words
 from vecenv.bench.saved import Report
 from vecenv.bench.settings import FIRST_READY, Result, Setting
 from vecenv.bench.shares import PARTS
-from vecenv.bench.verdicts import INCONCLUSIVE
-
-# From this much up, what neighbours may have cost is pointed out.
-_DISTURBED = 1.1
+from vecenv.bench.verdicts import DISTURBED, INCONCLUSIVE
 
 
 def as_text(report: Report, width: float = math.inf) -> str:
@@ -107,7 +104,7 @@ def _remarks(report: Report) -> Iterator[str]:
             f"In {unended} of {len(results)} settings no episode ended, so resets are left out; "
             "raise --seconds to take them in."
         )
-    if busy := sum(each.get("quiet_speedup", {}).get("high", 1) > _DISTURBED for each in results):
+    if busy := sum(each.get("quiet_speedup", {}).get("high", 1) > DISTURBED for each in results):
         yield (
             f"In {busy} of {len(results)} settings other processes took CPU time from this run, "
             "so a quiet machine may be faster."

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from vecenv.bench.neighbours import load_of_others, lost_shares, read_usage, yardstick_s
+from vecenv.bench.neighbours import load_of_others, lost_shares, read_usage, yardstick_us
 from vecenv.bench.players import player_for
 from vecenv.bench.settings import Job
 from vecenv.runner.runner import Runner
@@ -21,16 +21,16 @@ from vecenv.runner.runner import Runner
 def measure(runner: Runner, mode: str, job: Job, advance: Callable[[], None]) -> dict[str, Any]:
     """The figures of one mode. `advance` is called after each round."""
     player, round_s = player_for(job, runner, mode), job.seconds / job.rounds
+    first_yardstick_us = yardstick_us()
     player.play(round_s / 2)
     player.latencies_s.clear()
-    before, rounds, lost, yardsticks_s = runner.stats.summary(), [], [], []
+    before, rounds, lost = runner.stats.summary(), [], []
     usage = first = read_usage()
     for _ in range(job.rounds):
         player.resume()
         rounds.append(player.play(round_s))
         earlier, usage = usage, read_usage()
         lost.append(lost_shares(usage.since(earlier)))
-        yardsticks_s.append(yardstick_s())
         advance()
     after = runner.stats.summary()
     player.finish()
@@ -46,7 +46,11 @@ def measure(runner: Runner, mode: str, job: Job, advance: Callable[[], None]) ->
         **{key: after[key] - before[key] for key in ("episodes", "faults")},
         "quiet_speedup": {"low": float(low), "high": float(high)},
         "load_of_others": load_of_others(usage.since(first), psutil.cpu_count() or 1),
-        "yardstick_us": 1e6 * statistics.median(yardsticks_s),
+        "yardstick_us": (first_yardstick_us + yardstick_us()) / 2,
+        "rounds": [
+            {"env_steps": each.env_steps, "seconds": each.seconds, "most_lost": most}
+            for each, (_, most) in zip(rounds, lost, strict=True)
+        ],
     }
 
 

@@ -22,11 +22,13 @@ OK, INCONCLUSIVE, SLOWER, MORE_WORK, NOT_MEASURED = (
 # busy processes, unchanged code has been seen to need up to half as much CPU time again.
 _SHARING = 1.5
 # From this speedup on, workers may have given up waiting awake, and so pay for being woken.
-_DISTURBED = 1.03
+DISTURBED = 1.1
 # At this load, every physical core with two threads may have a neighbour.
 _FULL_LOAD = 0.5
 # The yardstick itself varies by less than this.
 _SLOWER_CPU = 1.05
+# It takes more to doubt a good result, or else few would be ok.
+_FASTER_CPU = 1.25
 
 
 def judge(saved: Result, now: Result | None, tolerance_percent: float, cpus: int) -> Result:
@@ -45,12 +47,12 @@ def judge(saved: Result, now: Result | None, tolerance_percent: float, cpus: int
 
 def _verdict(saved: Result, now: Result, least_share: float, cpus: int) -> str:
     (saved_low, saved_high), (low, high) = _quiet_range(saved), _quiet_range(now)
-    if low >= least_share * saved_high:
-        return OK
+    if low >= least_share * saved_high * _slowness(now, saved, _FASTER_CPU):
+        return _verdict_on_stalls(saved, now, least_share)
     # What wake-ups cost depends on where the kernel puts us, and is most of a cheap game's time.
     waking_us = 1e6 * WAKE_UP_S * now["workers"] / now["envs"]
     sharing = 1 + (_SHARING - 1) * min(now.get("load_of_others", 0) / _FULL_LOAD, 1)
-    least_us = (1e6 / high - waking_us * (high > _DISTURBED * rate(now))) / sharing
+    least_us = (1e6 / high - waking_us * (high > DISTURBED * rate(now))) / sharing
     if least_share * least_us > 1e6 / saved_low * _slowness(saved, now):
         return SLOWER
     if (after := now.get("cpu_time")) is None:
@@ -63,16 +65,32 @@ def _verdict(saved: Result, now: Result, least_share: float, cpus: int) -> str:
     return MORE_WORK if least_share * least_us > saved_us else INCONCLUSIVE
 
 
+def _verdict_on_stalls(saved: Result, now: Result, least_share: float) -> str:
+    """The median passes over rare long pauses. One of those may be chance, and two are not."""
+    rounds = [(r["env_steps"], r["seconds"] * (1 - r["most_lost"])) for r in now.get("rounds", ())]
+    before = [(r["env_steps"], r["seconds"]) for r in saved.get("rounds", ())]
+    # An older file's slowest round is the least that its mean can have been.
+    least = least_share * (_mean(before) if before else saved["env_steps_per_s"].get("low") or 0)
+    if len(rounds) < 2 or _mean(rounds) >= least:
+        return OK
+    rounds.remove(min(rounds, key=lambda each: each[0] / each[1]))
+    return SLOWER if _SHARING * _mean(rounds) * _slowness(saved, now) < least else INCONCLUSIVE
+
+
+def _mean(rounds: list[tuple[float, float]]) -> float:
+    return sum(steps for steps, _ in rounds) / sum(seconds for _, seconds in rounds)
+
+
 def _quiet_range(result: Result) -> tuple[float, float]:
     """A result of version 1 or 2 is taken to be from a quiet machine."""
     shares = result.get("quiet_speedup") or {"low": 1.0, "high": 1.0}
     return rate(result) * shares["low"], rate(result) * shares["high"]
 
 
-def _slowness(saved: Result, now: Result) -> float:
+def _slowness(saved: Result, now: Result, clearly: float = _SLOWER_CPU) -> float:
     """By what factor the CPU itself has become slower, if it clearly has."""
     before, after = saved.get("yardstick_us"), now.get("yardstick_us")
-    return float(after / before) if before and after and after > _SLOWER_CPU * before else 1.0
+    return float(after / before) if before and after and after > clearly * before else 1.0
 
 
 def _cpu_us(result: Result) -> float | None:

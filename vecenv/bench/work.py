@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from vecenv.bench.neighbours import read_usage, yardstick_s
+from vecenv.bench.neighbours import read_usage, yardstick_us
 from vecenv.bench.players import Player, player_for
 from vecenv.bench.settings import Job, Result
 from vecenv.bench.timing import spread
@@ -57,7 +56,7 @@ def measure_work(job: Job, modes: Sequence[str], **settings: Any) -> list[Result
 
 
 def _work(player: Player, job: Job) -> Result | None:
-    round_s, costs, yardsticks_s = job.seconds / job.rounds / 2, [], []
+    round_s, costs, first_yardstick_us = job.seconds / job.rounds / 2, [], yardstick_us()
     player.play(round_s)
     for _ in range(job.rounds):
         # The caller's own part is read apart, so as to leave out what it costs to read the others'.
@@ -65,14 +64,13 @@ def _work(player: Player, job: Job) -> Result | None:
         steps = player.play(round_s).env_steps
         own_s, thread_s = (now - then for now, then in zip(_own_s(), own_before, strict=True))
         used = read_usage().since(before)
-        yardsticks_s.append(yardstick_s())
         cpu_s = used.cpu_s - used.thread_s + thread_s
         if own_s - thread_s <= _POOL_SHARE * cpu_s:
             costs.append(1e6 * cpu_s / steps)
     player.finish()
     if 2 * len(costs) <= job.rounds or min(costs) <= 0:
         return None
-    return {"env_step_us": spread(costs), "yardstick_us": 1e6 * statistics.median(yardsticks_s)}
+    return {"env_step_us": spread(costs), "yardstick_us": (first_yardstick_us + yardstick_us()) / 2}
 
 
 def _own_s() -> tuple[float, float]:

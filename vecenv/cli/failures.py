@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import traceback
 
 from vecenv.checking.tracebacks import from_game_code
+from vecenv.compiled import PACKAGE
 from vecenv.errors import (
     ConfigError,
     Failure,
@@ -46,6 +48,9 @@ def explain(error: Exception, game: str | None, has_options: bool) -> tuple[str,
             fact = f"{doing} raised {type(error).__name__}: {error}"
             inner = traceback.extract_tb(error.__traceback__)[frames.index(code) + 1 :]
             theirs = [f for f in inner if "importlib" not in f.filename]
+            theirs = [
+                f for f in theirs if not f.filename.startswith(f"{PACKAGE}{os.sep}")
+            ] or theirs
             place = f" (at {theirs[0].filename}:{theirs[0].lineno})" if theirs else ""
             return f"{fact}{place}\n{_HINT}", FAILURE
     return (str(error), FAILURE) if isinstance(error, OSError) else None
