@@ -181,8 +181,8 @@ def test_a_reset_takes_a_seed_and_options_and_drops_a_step_under_way():
 @pytest.mark.parametrize(
     ("actions", "message"),
     [
-        ({"a": [1, 1, 1]}, r"a row for each of the 3 envs for \['a', 'b'\]"),
-        (np.ones((3, 2), int), "Give a dict"),
+        ({"a": [1, 1, 1]}, r"an entry for each of \['a', 'b'\]"),
+        (np.ones((3, 2), int), "must be a dict"),
         ({"a": [1, 1, 1], "b": [1]}, r"actions\['b'\] has shape \(1,\); give \(3,\)"),
         ({"a": 1, "b": 1}, r"actions\['a'\] has shape \(\)"),
         ({"a": [1, 1, 1], "b": [1, 0, 1]}, "env 1"),

@@ -1,4 +1,5 @@
 import dataclasses
+import pickle
 
 import games
 import numpy as np
@@ -125,3 +126,14 @@ def test_results_equal_those_of_agilerls_own_vector_env():
         for expected, actual in results:
             for one, other in zip(expected, actual, strict=True):
                 np.testing.assert_allclose(other[agent], one[agent], rtol=1e-6)
+
+
+def test_it_takes_the_calls_of_its_base_class():
+    env = view("mpe:simple_spread", 2)
+    _, infos = env.reset()
+    env.step_async([dict.fromkeys(env.agents, action) for action in (1, 2)])
+    speeds = env.step_wait()[0]["agent_0"][:, 0]
+    assert speeds[0] < 0 < speeds[1]
+    assert type(pickle.loads(pickle.dumps(infos["agent_0"]["action_mask"]))) is np.ndarray
+    env.close(terminate=True)
+    assert env.closed

@@ -221,6 +221,13 @@ def test_actions_count_from_zero_and_bad_ones_are_refused():
     assert env.step({AGENT: torch.tensor([[0, 0], [1, 2]])})[1][AGENT].tolist() == [[9], [12]]
 
 
+def test_a_masked_action_names_the_option_that_shows_the_masks():
+    env = wrap(make("mock:battle"))
+    env.reset()
+    with pytest.raises(vecenv.ActionError, match="is masked; pass masks=True"):
+        env.step(dict.fromkeys(env.agents, torch.zeros(2, 1)))
+
+
 def test_an_interrupt_at_any_line_loses_no_step_and_a_reset_follows():
     env = wrap(make(lambda: Walk(2)))
     check_interrupts(

@@ -25,7 +25,7 @@ class ActionStacker:
     """
 
     def __init__(self, spec: Spec, rows: int | None = None) -> None:
-        self._groups = []
+        self._groups, self._is_one_dict = [], rows is not None
         for group in spec.groups.values():
             if rows is None:
                 form = "a list with a dict per env, which has actions"
@@ -38,11 +38,13 @@ class ActionStacker:
             self._groups.append((group.name, AgentDicts(group.agents), reader))
 
     def stack(self, actions: Sequence[Mapping[Any, Any]]) -> Any:
-        stacked = {}
+        stacked, what = {}, "actions" if self._is_one_dict else "each"
         for name, dicts, reader in self._groups:
             try:
-                rows = [dicts.required(by_agent, "each") for by_agent in actions]
+                rows = [dicts.required(by_agent, what) for by_agent in actions]
             except (TypeError, ValueError) as error:
+                if self._is_one_dict:
+                    raise ActionError(str(error)) from None
                 raise reader.refusal(error) from error
             stacked[name] = reader.read(rows, lists=2)
         return stacked if len(stacked) > 1 else stacked.popitem()[1]

@@ -8,17 +8,14 @@ and is put in its place on the way into `record_transition`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from skrl.multi_agents.torch.ippo import IPPO
 from skrl.multi_agents.torch.mappo import MAPPO
 
-
-class Infos(dict[Any, Any]):
-    """One step's infos. `outcome` has the arguments of `record_transition` to replace, if any."""
-
-    outcome: dict[str, Any] | None = None
+# In every step's infos: the arguments of `record_transition` to replace, if any.
+OUTCOME_KEY = "final_transition"
 
 
 @functools.cache
@@ -31,10 +28,10 @@ def install() -> None:
 def _with_last_frames(record: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(record)
     def record_transition(agent: Any, **transition: Any) -> None:
-        if isinstance(infos := transition.get("infos"), Infos):
+        if isinstance(infos := transition.get("infos"), Mapping) and OUTCOME_KEY in infos:
             # While it is off, a truncated episode's return runs on into the next episode.
             agent.cfg.time_limit_bootstrap = dict.fromkeys(agent.possible_agents, True)
-            transition.update(infos.outcome or {})
+            transition.update(infos[OUTCOME_KEY])
         record(agent, **transition)
 
     return record_transition

@@ -40,7 +40,7 @@ class RunnerWrapper(MultiAgentEnvWrapper):
             self._device = find_device(device)
         self._is_on_cpu = self._device.type == "cpu"
         self.runner, self._rows, self._bootstraps = envs, envs.num_envs, bootstrap
-        self._views, self._actions = {}, {}
+        self._shows_masks, self._views, self._actions = masks, {}, {}
         for agent in envs.agents:
             seen, action = env.single_observation_space(agent), env.single_action_space(agent)
             self._views[agent] = FlatView(seen, action if masks else None)
@@ -74,14 +74,19 @@ class RunnerWrapper(MultiAgentEnvWrapper):
 
     @all_or_reset
     def step(self, actions: Mapping[Any, Any]) -> Step:
-        self._obs, rewards, terminated, truncated, infos = self._env.step(self._read(actions))
+        try:
+            self._obs, rewards, terminated, truncated, infos = self._env.step(self._read(actions))
+        except ActionError as error:
+            if self._shows_masks or " is masked;" not in str(error):
+                raise
+            fact = str(error).partition(";")[0]
+            raise ActionError(f"{fact}; pass masks=True to wrap(), and apply them") from None
         obs = self._flat_obs(self._obs, infos, "action_mask")
         ends = _stacked(terminated)
         cuts = _stacked(truncated) & ~ends  # or skrl would bootstrap past the end
         if self._bootstraps:
-            infos = bootstrapping.Infos(infos)
-            if np.count_nonzero(cuts):
-                infos.outcome = self._outcome(obs, infos)
+            outcome = self._outcome(obs, infos) if np.count_nonzero(cuts) else {}
+            infos[bootstrapping.OUTCOME_KEY] = outcome
         columns = self._columns(_stacked(rewards)), self._columns(ends), self._columns(cuts)
         return self._tensors(obs), *columns, infos
 
@@ -105,11 +110,11 @@ class RunnerWrapper(MultiAgentEnvWrapper):
                 f"each of the {self._rows} envs for {list(self._actions)}"
             ) from error
 
-    def _outcome(self, obs: ByAgent, infos: ByAgent) -> dict[str, Any] | None:
+    def _outcome(self, obs: ByAgent, infos: ByAgent) -> dict[str, Any]:
         """What the actions led to: the last frame where an episode has ended, else the present."""
         common = next(iter(infos.values()))
         if not (done := common["done"][:, None]).any():  # those who left show their last frame now
-            return None
+            return {}
         final = {agent: info["final_obs"] for agent, info in infos.items()}
         last = self._flat_obs(final, infos, "final_action_mask")
         state = self._flat_state(self._env.state(), self._obs)
