@@ -27,7 +27,7 @@ from vecenv.games.registry.building import GameBuilder
 from vecenv.games.registry.names import factory_for
 from vecenv.hosts import Host
 from vecenv.hosts.cpus import default_workers
-from vecenv.hosts.remote.shares import Share, deal
+from vecenv.hosts.remote.shares import Share, deal, other_family, unlike
 from vecenv.runner.engine import Engine, Order
 from vecenv.runner.runner import Runner
 from vecenv.runner.specs import Join
@@ -35,7 +35,7 @@ from vecenv.settings import TRACED, Settings, names
 from vecenv.spec.abilities import ModeError
 from vecenv.spec.family import Family
 from vecenv.spec.game import Game, GameSpec
-from vecenv.spec.groups import Autoreset, common_spec, difference
+from vecenv.spec.groups import Autoreset, common_spec
 from vecenv.spec.padding import JoinedSpec, checked_cover, differ, joined_spec
 from vecenv.spec.seeding import Seed, env_seeds
 from vecenv.store.trace import Origin
@@ -251,10 +251,9 @@ def connect(
         positive("connect_timeout_s", connect_timeout_s),
         positive("silence_timeout_s", silence_timeout_s),
     )
-    alike = {
-        share.envs[0]: targets[share.place].name for share in shares if not is_list(game_kwargs)
-    }
-    join = functools.partial(_join_on_servers, order.join, alike)
+    servers = [targets[share.place].name for share in shares for _ in share.envs]
+    objection = other_family if is_list(game_kwargs) else unlike
+    join = functools.partial(_join_on_servers, order.join, servers * (len(targets) > 1), objection)
     return Runner(Engine(host, checked, order._replace(join=join)))
 
 
@@ -293,13 +292,15 @@ def _join(settings: Settings, specs: list[GameSpec]) -> GameSpec:
     return common_spec(specs)
 
 
-def _join_on_servers(join: Join, alike: Mapping[int, str], specs: list[GameSpec]) -> GameSpec:
-    """`alike` has envs that were asked for with the same options, and the server of each."""
-    for env, server in alike.items():
-        if (found := _unlike(specs[env], specs[0])) is not None:
+def _join_on_servers(
+    join: Join, servers: Sequence[str], objection: Callable[..., Any], specs: list[GameSpec]
+) -> GameSpec:
+    """`servers` has the name of each env's, or is empty if there is only one."""
+    for env, server in enumerate(servers):
+        if (found := objection(specs[env], specs[0])) is not None:
             raise ConfigError(
-                f"the game on {server} is unlike that on {alike[0]}: env {env} has {found}. Give "
-                "all servers the same version of the game, and the same --set"
+                f"the game on {server} is unlike that on {servers[0]}: env {env} has {found}. Give "
+                "all servers the same version of the game, the same --set, and envs of one family"
             )
     if isinstance(game := join(specs), JoinedSpec):
         raise ConfigError(
@@ -307,12 +308,6 @@ def _join_on_servers(join: Join, alike: Mapping[int, str], specs: list[GameSpec]
             "that differ; connect once for each kind"
         )
     return game
-
-
-def _unlike(game: GameSpec, first: GameSpec) -> str | None:
-    if game.family != first.family:  # each server keeps the figures of its own first game's
-        return f"the family {game.family!r}, not {first.family!r}"
-    return difference(game, first)
 
 
 def _needs_workers(settings: Settings) -> bool:

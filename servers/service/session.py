@@ -52,6 +52,7 @@ class Session:
     ) -> None:
         self.peer = peer
         self.game: str | None = None
+        self._workers = 0
         self.num_envs = 0
         self.host: FarSide | None = None
         self.began = time.monotonic()
@@ -168,6 +169,7 @@ class Session:
         self.game, self.num_envs, self._is_packed = message.game, count, message.packed
         self._totals = self._totals_by_game[message.game]
         builders = {env: built[env % len(built)] for env in range(count)}
+        self._workers = workers
         self.host = FarSide(self._settings, builders, workers, limits.max_workers)
         logger.info("%s opened %d envs of %s", self.peer, count, self.game)
         self._settled.set()
@@ -182,6 +184,7 @@ class Session:
                 "version": __version__,
                 "max_request_bytes": int(self._limits.max_request_mb * 2**20),
                 "max_json_bytes": codec.MAX_JSON_BYTES,
+                "workers": self._workers,
             }
             yield SCHEMA["Response"](opened=opened).SerializeToString()
             yield from self._relay(self.host)

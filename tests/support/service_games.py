@@ -126,7 +126,8 @@ class Sayer(Diary):
 class Who(Diary):
     """Keeps what it was told as it was built."""
 
-    def __init__(self, seed, mark=0, width=1):
+    def __init__(self, seed, mark=0, width=1, family=None):
         super().__init__()
         self.facts = self.env, current_instance(), mark, seed
-        self.spec = vecenv.GameSpec(["a"], Diary.spec.observation_space, spaces.Discrete(3 * width))
+        seen, chosen = Diary.spec.observation_space, spaces.Discrete(3 * width)
+        self.spec = vecenv.GameSpec(["a"], seen, chosen, family=family)

@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 WALK = "python:journal_games.Walk"
 DIARY, WHO, SCREEN = (f"python:service_games.{name}" for name in ("Diary", "Who", "Screen"))
 FLAGS = (
-    *(WALK, DIARY, WHO, SCREEN, conformance.SUM, "--insecure"),
-    *allow("option", ["folder"]),
+    *(WALK, DIARY, WHO, SCREEN, conformance.SUM, "mpe:simple", "--insecure"),
+    *allow("option", ["folder", "family"]),
     *[word for kind in ("call", "get", "set") for word in allow(kind, ["*"])],
 )
 RESUME = {"seed": 5, "on_fault": "resume"}
@@ -208,6 +208,37 @@ def test_a_server_for_which_the_batch_is_too_large_is_passed_over(servers, doome
         envs.reset()
         end(doomed)
         assert envs.step([[PLAY]]).faulted.all() and loads(servers[0]) == [1]
+
+
+@pytest.mark.parametrize("option", ["width=2", "width=0"], ids=["unlike", "cannot be built"])
+def test_a_server_whose_game_will_not_do_is_passed_over(servers, doomed, option):
+    with (
+        Server(WHO, "--insecure", "--set", option) as odd,
+        connect([doomed, odd, servers[0]], WHO, 1, max_restarts=1, **QUICK) as envs,
+    ):
+        envs.reset()
+        end(doomed)
+        assert envs.step([[PLAY]]).faulted.all() and loads(servers[0]) == [1]
+
+
+@pytest.mark.parametrize("workers", [None, 9])
+def test_a_batched_game_s_setting_reaches_the_same_envs_after_a_move(servers, doomed, workers):
+    settings = {"workers": workers, "connect_timeout_s": 3}
+    with connect([doomed, *servers], "mpe:simple", 30, **settings) as envs:
+        envs.reset()
+        before = [info.env_ids for info in envs.processes()]
+        envs.set_attr("max_cycles", 5, env_ids=before[0])
+        expected = envs.get_attr("max_cycles")
+        end(doomed)
+        assert envs.step(envs.sample_actions()).faulted.sum() == 10
+        assert envs.get_attr("max_cycles") == expected
+        assert [info.env_ids for info in envs.processes()] == before
+
+
+def test_envs_of_different_families_are_refused_on_several_servers(servers):
+    options = [{}, {"family": "smac"}]
+    with pytest.raises(vecenv.ConfigError, match="env 1 has the family"):
+        connect(servers, WHO, game_kwargs=options)
 
 
 def test_a_run_outlives_the_loss_of_all_servers_if_one_comes_back(doomed):

@@ -1,9 +1,11 @@
 """How actors and workers are dealt to a placement group's bundles. tests/suites/ray has Ray."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import vecenv
-from vecenv.hosts.remote.ray_placement import ANY_BUNDLE, in_bundles
+from vecenv.hosts.remote.ray_placement import ANY_BUNDLE, in_bundles, place
 
 TRIAL = {"CPU": 1}
 
@@ -36,8 +38,28 @@ def test_actors_that_reserve_something_go_where_it_is_free():
 
 @pytest.mark.parametrize(
     "options",
-    [{"num_cpus": 4}, {"num_cpus": 2, "actors": 2}, {"num_gpus": 1}, {"resources": {"disk": 1}}],
+    [
+        {"num_cpus": 4},
+        {"num_cpus": 2, "actors": 2},
+        {"num_gpus": 1},
+        {"resources": {"disk": 1}},
+        {"memory": 1},
+    ],
 )
 def test_what_the_group_can_never_give_is_refused_at_once(options):
     with pytest.raises(vecenv.ConfigError, match="no room"):
         plan([{"CPU": 4}], **options)
+
+
+def test_an_actor_cannot_span_two_bundles():
+    with pytest.raises(vecenv.ConfigError, match="no room"):
+        plan([TRIAL, {"CPU": 1.5}, {"CPU": 1.5}], actors=3, num_cpus=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "cpus"), [({}, [3, 3]), ({"num_gpus": 1}, [2]), ({"num_cpus": 4}, [4])]
+)
+def test_only_the_nodes_that_can_hold_an_actor_get_one(options, cpus):
+    nodes = [{"Alive": True, "Resources": each} for each in ({"CPU": 4}, {"CPU": 2, "GPU": 1})]
+    util = SimpleNamespace(get_current_placement_group=lambda: None)
+    assert place(SimpleNamespace(nodes=lambda: nodes, util=util), None, 64, options).cpus == cpus

@@ -20,7 +20,8 @@ from vecenv.hosts.remote.protocol import (
     ReplyBatching,
     as_index,
 )
-from vecenv.hosts.remote.shares import Share, move
+from vecenv.hosts.remote.shares import Share, move, unlike
+from vecenv.spec.game import GameSpec
 from vecenv.spec.padding import JoinedSpec
 from vecenv.supervisor.env_context import ProcessInfo
 from vecenv.supervisor.interrupts import deliver
@@ -64,10 +65,12 @@ class Link(Protocol):
 
     Attributes:
         name: For messages.
+        workers: How many the host has started, once it has answered.
         silence_timeout_s: How long the host may now be silent while it owes something.
     """
 
     name: str
+    workers: int
     silence_timeout_s: float
 
     def prepare(self, order: HostRequest) -> Any:
@@ -116,8 +119,8 @@ class _Lane:
 class RemoteHost:
     """A lost link is a fault for its rows, and the next `Start` for one of them dials anew.
 
-    If that link ends without an answer, the rows move to the other servers. The `Start` fails only
-    when all have been tried, so that a move costs the runner no further restart.
+    If that link ends, or cannot build their games, the rows move to the other servers. The `Start`
+    fails only when all have been tried, so that a move costs the runner no further restart.
 
     Args:
         dial: Makes a link for a share, given whether it replaces another, and `Post`.
@@ -135,6 +138,7 @@ class RemoteHost:
         self._lane_of = {row: lane for lane in self._lanes for row in lane.share.rows}
         self._servers = servers
         self._away: set[int] = set()  # the places that have lost a link, and answered no new one
+        self._specs: dict[int, GameSpec] = {}  # by row, that of its first game
         self._dial = dial
         self._close_timeout_s = close_timeout_s
         self._events: queue.SimpleQueue[tuple[_Lane, int, Event]] = queue.SimpleQueue()
@@ -268,7 +272,7 @@ class RemoteHost:
             return
         lane.silence.restart()
         if isinstance(event, HostReply) and lane.first_starts and lane.generation:
-            event = self._as_refusal(lane.link, event) or event
+            event = self._as_refusal(lane, lane.link, event.reply) or event
         if isinstance(event, HostReply):
             try:
                 self._accept(lane, event)
@@ -279,12 +283,25 @@ class RemoteHost:
         elif isinstance(event, Lost):
             self._lose(lane, event)
 
-    def _as_refusal(self, link: Link, answer: HostReply) -> Lost | None:
-        """A server knows how large a batch is only once it has built a game. Another may do."""
-        for failure in answer.reply.failures.values():
-            if failure.code is FailureCode.TOO_LARGE and len(self._servers) > 1:
-                return Lost(f"{link.name} refuses: {failure.cause}")
+    def _as_refusal(self, lane: _Lane, link: Link, reply: Reply) -> Lost | None:
+        """Another server may do better. From the last, the runner gets the game's own error."""
+        if len(self._servers) < 2:
+            return None
+        for failure in reply.failures.values():
+            if failure.code is FailureCode.TOO_LARGE or len(lane.tried) + 1 < len(self._servers):
+                return Lost(f"{link.name} cannot build the game: {failure.cause}", failure.detail)
+        for row, built in reply.values.items():
+            if found := unlike(built.spec, self._specs.get(row, built.spec)):
+                return Lost(f"the game on {link.name} has {found}")
         return None
+
+    def _note_built(self, lane: _Lane, reply: Reply) -> None:
+        assert lane.link is not None
+        for row, built in reply.values.items():
+            self._specs.setdefault(row, built.spec)
+            # A setting reaches all envs of a batched game, so the same ones must share it anywhere.
+            if built.is_batched:
+                lane.share = lane.share._replace(workers=lane.link.workers, may_part=False)
 
     def _accept(self, lane: _Lane, answer: HostReply) -> None:
         reply, rows = answer.reply, answer.reply.rows
@@ -307,6 +324,8 @@ class RemoteHost:
             protocol.unpack_answer(answer, self._table, phase is Phase.STEP)
         lane.owed[as_index(rows)] = Phase.IDLE
         lane.num_owed -= len(rows)
+        if phase is Phase.START and len(self._servers) > 1:
+            self._note_built(lane, reply)
         if lane.first_starts is not None:
             lane.first_starts, lane.tried = None, {}
             self._away.discard(lane.share.place)

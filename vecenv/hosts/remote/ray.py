@@ -137,7 +137,7 @@ class RayLink:
         self, ray: Any, plan: _ActorPlan, share: Share, is_replacement: bool, post: Post
     ) -> None:
         self._ray = ray
-        self._post = post
+        self._post, self.workers = post, share.workers
         self._title = f"Ray actor {share.place}"
         self.name = f"{self._title}, which may be waiting for resources that no node has free,"
         self.silence_timeout_s = plan.settings.start_timeout_s or math.inf

@@ -57,7 +57,7 @@ def place(ray: Any, actors: int | None, most: int, options: Mapping[str, Any]) -
     ours, strategy = ray.util.get_current_placement_group(), options.get("scheduling_strategy")
     group = ours if strategy is None else getattr(strategy, "placement_group", None)
     if group is None:
-        return _on_the_cluster(ray, actors, most, options.get("num_cpus"))
+        return _on_the_cluster(ray, actors, most, _needs(options))
     bundles = dict(enumerate(group.bundle_specs))
     if (chosen := getattr(strategy, "placement_group_bundle_index", ANY_BUNDLE)) in bundles:
         return in_bundles({chosen: bundles[chosen]}, {}, actors, most, options)
@@ -65,11 +65,22 @@ def place(ray: Any, actors: int | None, most: int, options: Mapping[str, Any]) -
     return in_bundles(bundles, held or {}, actors, most, options)._replace(group=group)
 
 
-def _on_the_cluster(ray: Any, actors: int | None, most: int, reserved: float | None) -> Placement:
-    cpus = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
+def _needs(options: Mapping[str, Any]) -> dict[str, float]:
+    """What each actor reserves, by Ray's names for resources."""
+    names = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+    asked = {name: options.get(option) for name, option in names.items()}
+    return {name: n for name, n in {**asked, **(options.get("resources") or {})}.items() if n}
+
+
+def _on_the_cluster(
+    ray: Any, actors: int | None, most: int, needs: Mapping[str, float]
+) -> Placement:
+    """Only the nodes that can hold an actor count. If there are none, Ray may yet add one."""
+    offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cpus = [offer.get("CPU", 0) for offer in offers if _count(needs, offer) >= 1]
     nodes = max(sum(map(bool, cpus)), 1)
     actors = actors or min(nodes, most)
-    each = math.ceil(reserved) if reserved else sum(cpus) / max(actors, nodes)
+    each = math.ceil(needs.get("CPU", 0)) or sum(cpus) / max(actors, nodes)
     return Placement([each] * actors, _ON_THE_CLUSTER)
 
 
@@ -84,16 +95,15 @@ def in_bundles(
 
     So the actors reserve none, and share the caller's as local workers would.
     """
-    asked = {"CPU": options.get("num_cpus"), "GPU": options.get("num_gpus")}
-    needs = {name: n for name, n in {**asked, **(options.get("resources") or {})}.items() if n}
+    needs = _needs(options)
     # Ray does not say which bundle the caller is in. A trial is in the first.
     home = next((at for at, bundle in bundles.items() if _count(held, bundle) >= 1), None)
-    fitting = [at for at in bundles if _count(needs, bundles[at], held if at == home else {}) >= 1]
+    room = {at: _count(needs, bundles[at], held if at == home else {}) for at in bundles}
+    fitting = [at for at in bundles if room[at] >= 1]
     with_cpus = [at for at in fitting if bundles[at].get("CPU")]
     usable = sorted(with_cpus or fitting, key=lambda at: -bundles[at].get("CPU", 0))
     actors = actors or max(min(len(usable), most), 1)
-    total = {name: sum(bundle.get(name, 0) for bundle in bundles.values()) for name in needs}
-    if not usable or _count(needs, total, held) < actors:
+    if sum(int(min(count, actors)) for count in room.values()) < actors:
         raise ConfigError(
             f"the placement group has no room for {actors} more actors with {needs}: its bundles "
             f"are {list(bundles.values())}, and this process holds {dict(held)} of them. Add a "

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from vecenv.spec.game import GameSpec
+from vecenv.spec.groups import difference
 from vecenv.worker.commands import partition
 
 
@@ -14,14 +16,14 @@ class Share(NamedTuple):
     Attributes:
         place: The number of their server or actor.
         workers: How many they get there. With 0, that is the server's choice.
-        is_whole: It is as it was first dealt, and no piece of such a share.
+        may_part: It may be cut up when it moves.
     """
 
     envs: range
     games_per_env: int
     place: int
     workers: int
-    is_whole: bool = True
+    may_part: bool = True
 
     @property
     def rows(self) -> range:
@@ -63,6 +65,17 @@ def move(
 
     ranked = sorted(untried, key=lambda place: (place in away, load(place)))
     well = [place for place in ranked if place not in away]
-    if share.is_whole and len(well) > 1:
-        return deal(share._replace(is_whole=False), well)
+    if share.may_part and len(well) > 1:
+        return deal(share._replace(may_part=False), well)
     return [share._replace(place=ranked[0])]
+
+
+def unlike(game: GameSpec, first: GameSpec) -> str | None:
+    """What a server's game has that keeps it from standing in for another's."""
+    return other_family(game, first) or difference(game, first)
+
+
+def other_family(game: GameSpec, first: GameSpec) -> str | None:
+    """Each server keeps the figures of its own first game's family."""
+    is_same = game.family == first.family
+    return None if is_same else f"the family {game.family!r}, not {first.family!r}"

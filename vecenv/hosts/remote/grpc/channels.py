@@ -72,7 +72,9 @@ class Target:
         if isinstance(address, str):
             parts = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})", address)
         if parts is None or not 0 < int(parts[2]) < 65536:
-            raise ConfigError(f"an address has the form host:port, not {address!r}")
+            raise ConfigError(
+                f"an address has the form host:port, not {address!r}; give several as a list"
+            )
         if not isinstance(tls, (bool, str, os.PathLike, type(None))):
             raise ConfigError(f"tls must be True, False or a certificate's path, not {tls!r}")
         self.address, self.name = address, f"the server at {address}"

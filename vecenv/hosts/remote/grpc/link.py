@@ -65,7 +65,7 @@ class GrpcLink:
         opening = codec.write_open(plan.game, plan.kwargs, plan.settings, share, heartbeat_s)
         self._opening = opening.SerializeToString()
         self._target, self._first_row = plan.targets[share.place], share.rows.start
-        self.name = self._target.name
+        self.name, self.workers = self._target.name, share.workers
         self.silence_timeout_s = plan.connect_timeout_s + plan.silence_timeout_s
         self._plan = plan
         self._is_replacement = is_replacement
@@ -165,6 +165,7 @@ class GrpcLink:
                 "release on both"
             )
         self._max_request_bytes = response.opened.max_request_bytes
+        self.workers = response.opened.workers
         self._post(None)
         self.silence_timeout_s = self._plan.silence_timeout_s
         with self._lock:
