@@ -21,6 +21,10 @@ def run(rate, speedup=(1, 1), cpu_us=1000, load=0, yardstick=1000, workers=0):
     }
 
 
+def spread(median, high):
+    return {"env_steps_per_s": {"median": median, "low": median, "high": high}}
+
+
 def stalled(count, most_lost=0):
     slow = {"env_steps": 1000, "seconds": 5, "most_lost": most_lost}
     usual = {"env_steps": 1000, "seconds": 1, "most_lost": 0}
@@ -67,6 +71,8 @@ CASES = {
     ),
     "a faster CPU": (run(1000, yardstick=1600), QUIET, "inconclusive"),
     "as much faster as the CPU": (run(1000, yardstick=1600), run(1600), "ok"),
+    "one round as fast as ever": (QUIET, run(800) | spread(800, 990), "inconclusive"),
+    "stalls in most rounds": (stalled(0), stalled(3) | spread(200, 1000), "slower"),
     "one stall": (stalled(0), stalled(1), "inconclusive"),
     "stalls that the median passes over": (stalled(0), stalled(2), "slower"),
     "stalls then and now": (stalled(2), stalled(2), "ok"),

@@ -144,8 +144,8 @@ def _comparison(comparison: Mapping[str, Any]) -> str:
     text = f"{_columns(lines)}\n{verdict}, allowing {comparison['tolerance_percent']:g}%."
     if unsure:
         text += (
-            f" In {unsure} of {len(rows)} settings, a busier or slower machine in one of the runs "
-            "may have made or hidden a slowdown; measure both on a quiet one to tell."
+            f" In {unsure} of {len(rows)} settings, a busier or slower machine in one of the runs, "
+            "or uneven rounds, may have made or hidden a slowdown; measure again on a quiet one."
         )
     if not comparison["same_machine"]:
         text += " The saved result is from a different machine or Python."

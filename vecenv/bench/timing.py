@@ -46,7 +46,7 @@ def measure(runner: Runner, mode: str, job: Job, advance: Callable[[], None]) ->
         **{key: after[key] - before[key] for key in ("episodes", "faults")},
         "quiet_speedup": {"low": float(low), "high": float(high)},
         "load_of_others": load_of_others(usage.since(first), psutil.cpu_count() or 1),
-        "yardstick_us": (first_yardstick_us + yardstick_us()) / 2,
+        "yardstick_us": min(first_yardstick_us, yardstick_us()),
         "rounds": [
             {"env_steps": each.env_steps, "seconds": each.seconds, "most_lost": most}
             for each, (_, most) in zip(rounds, lost, strict=True)

@@ -52,8 +52,13 @@ def _verdict(saved: Result, now: Result, least_share: float, cpus: int) -> str:
     # What wake-ups cost depends on where the kernel puts us, and is most of a cheap game's time.
     waking_us = 1e6 * WAKE_UP_S * now["workers"] / now["envs"]
     sharing = 1 + (_SHARING - 1) * min(now.get("load_of_others", 0) / _FULL_LOAD, 1)
-    least_us = (1e6 / high - waking_us * (high > DISTURBED * rate(now))) / sharing
+    is_disturbed = high > DISTURBED * rate(now)
+    # What no record shows, as a neighbour outside our virtual machine, seldom hits every round.
+    fastest = high * now["env_steps_per_s"]["high"] / rate(now)
+    least_us = (1e6 / fastest - waking_us * is_disturbed) / sharing
     if least_share * least_us > 1e6 / saved_low * _slowness(saved, now):
+        return SLOWER
+    if not is_disturbed and _verdict_on_stalls(saved, now, least_share) == SLOWER:
         return SLOWER
     if (after := now.get("cpu_time")) is None:
         return INCONCLUSIVE

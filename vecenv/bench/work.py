@@ -70,7 +70,7 @@ def _work(player: Player, job: Job) -> Result | None:
     player.finish()
     if 2 * len(costs) <= job.rounds or min(costs) <= 0:
         return None
-    return {"env_step_us": spread(costs), "yardstick_us": (first_yardstick_us + yardstick_us()) / 2}
+    return {"env_step_us": spread(costs), "yardstick_us": min(first_yardstick_us, yardstick_us())}
 
 
 def _own_s() -> tuple[float, float]:
