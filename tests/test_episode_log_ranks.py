@@ -121,6 +121,12 @@ def test_the_ranks_of_a_sweep_are_told_apart_by_their_settings(tmp_path):
     assert scores(tmp_path, "lr") == [(1, 10.5), (1, 20.5)]
 
 
+def test_runs_that_are_alike_in_all_else_join_in_their_order(tmp_path):
+    for rank, value in [(0, 0), (0, 10), (1, 0), (1, 10)]:
+        record(tmp_path / "log.jsonl", rank, value)
+    assert sorted(scores(tmp_path, "run")) == [(1, 0), (1, 10)]
+
+
 def test_ranks_of_other_launches_never_join(tmp_path, monkeypatch):
     for rank in range(2):
         monkeypatch.setenv("SLURM_JOB_ID", str(rank))
@@ -128,8 +134,9 @@ def test_ranks_of_other_launches_never_join(tmp_path, monkeypatch):
     assert scores(tmp_path) == [(2, 0.5)]
 
 
-def test_what_a_deleted_log_has_left_behind_is_no_seed(tmp_path, caplog):
+def test_what_a_deleted_log_has_left_behind_is_no_seed(tmp_path, monkeypatch, caplog):
     for value in (0, 10):
+        monkeypatch.setattr("time.time", lambda hour=value: 3600.0 * hour)
         (path := tmp_path / "log.jsonl").unlink(missing_ok=True)
         for rank in range(3):
             record(path, rank, value)

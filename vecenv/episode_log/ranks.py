@@ -129,10 +129,27 @@ def teams_of(runs: Sequence[Run], files: Container[str]) -> dict[Run, Team | Non
 
 def _matched(runs: Sequence[Run]) -> list[list[Run]]:
     """Each rank joins the likeliest run of the lowest rank."""
+    counts: collections.Counter[str] = collections.Counter()
+    turns = {}
+    for run in runs:
+        turns[run] = counts[run.path]
+        counts[run.path] += 1
+
+    def distance(pair: tuple[Run, Run]) -> tuple[Any, ...]:
+        """Nothing here need be equal: users put the rank in paths, settings and seeds."""
+        run, first = pair
+        return (
+            log_of(run.path) != log_of(first.path),
+            sum(value != first.settings.get(name) for name, value in run.settings.items()),
+            run.header.get("seed") != first.header.get("seed"),
+            counts[run.path] == counts[first.path] and turns[run] != turns[first],
+            abs((run.header.get("time") or 0) - (first.header.get("time") or 0)),
+        )
+
     teams: dict[Run, list[Run]] = {}
     for _, same_rank in itertools.groupby(sorted(runs, key=_rank), _rank):
         own, taken = dict.fromkeys(same_rank), set()
-        for run, first in sorted(itertools.product(own, teams), key=lambda two: _distance(*two)):
+        for run, first in sorted(itertools.product(own, teams), key=distance):
             if run in own and first not in taken:
                 teams[first].append(run)
                 taken.add(first)
@@ -143,17 +160,6 @@ def _matched(runs: Sequence[Run]) -> list[list[Run]]:
 
 def _rank(run: Run) -> int:
     return run.header.get("rank") or 0
-
-
-def _distance(run: Run, first: Run) -> tuple[Any, ...]:
-    """Nothing here need be equal: users put the rank in paths, settings and seeds."""
-    ours, theirs = run.header, first.header
-    return (
-        log_of(run.path) != log_of(first.path),
-        sum(value != first.settings.get(name) for name, value in run.settings.items()),
-        ours.get("seed") != theirs.get("seed"),
-        abs((ours.get("time") or 0) - (theirs.get("time") or 0)),
-    )
 
 
 def _merged(summaries: Sequence[Record]) -> Record:
