@@ -206,7 +206,8 @@ def test_connect_refuses_a_server_that_describes_a_batch_past_the_limit(part):
         until(lambda: not server.status()["clients"])
 
 
-def test_values_cross_as_they_are_or_not_at_all(bystander, caplog):
+def test_values_cross_as_they_are_or_not_at_all(bystander, caplog, monkeypatch):
+    monkeypatch.setattr("vecenv.values.plain._reported", set())  # a process warns only once
     assert_same(bystander.call("echo", SAMPLE), [SAMPLE])
     info = [bystander.step([[0]]) for _ in range(3)][-1].infos[0]
     assert_same(info, {"sample": SAMPLE, "odd": "range(0, 3)"})
