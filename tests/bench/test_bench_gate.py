@@ -156,3 +156,5 @@ def test_a_quota_is_found_in_a_group_that_contains_ours(tmp_path, line, top, cou
         (folder := tmp_path / "sys/fs/cgroup" / top / group).mkdir(parents=True)
         (folder / "cpu.stat").write_text(f"nr_throttled 7\n{count}\n")
     assert neighbours.throttled_s(tmp_path) == pytest.approx(1.5)
+    (tmp_path / "sys/fs/cgroup/cpu,cpuacct").symlink_to("cpu")
+    assert neighbours.throttled_s(tmp_path) == pytest.approx(1.5)

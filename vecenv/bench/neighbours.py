@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from vecenv.hosts.cpus import control_groups, read_or_empty
 from vecenv.supervisor.keeper import portable
 from vecenv.supervisor.usage import family_of
 
@@ -123,15 +124,9 @@ def yardstick_us() -> float:
 
 def throttled_s(root: Path = Path("/")) -> float:
     """Over our control group and each that contains it, in either version of their files."""
-    mount = root / "sys/fs/cgroup"
-    folders: set[Path] = set()
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            group, top = Path(path.lstrip("/")), mount / "cpu" if controllers else mount
-            folders.update(top / part for part in (group, *group.parents))
+    files = {each.resolve() / "cpu.stat" for each in control_groups(root)}
     units = {"throttled_usec": 1e-6, "throttled_time": 1e-9}
-    lines = [line.split() for each in folders for line in _read(each / "cpu.stat").splitlines()]
+    lines = [line.split() for each in files for line in read_or_empty(each).splitlines()]
     return sum(units[words[0]] * int(words[1]) for words in lines if words[0] in units)
 
 
@@ -163,13 +158,6 @@ def _threads(pid: int) -> Iterator[Path]:
 
 
 def _queued_s(thread: Path) -> float | None:
-    words = [] if portable() else _read(thread / "schedstat").split()
+    words = [] if portable() else read_or_empty(thread / "schedstat").split()
     # A kernel that keeps no such counts may write zeros, even for the times that a thread has run.
     return int(words[1]) / 1e9 if len(words) == 3 and int(words[2]) else None
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

@@ -12,9 +12,9 @@ from typing import Any
 from vecenv.cli.terminal import echo
 from vecenv.errors import pip_install, require
 from vecenv.runner.runner import Runner
+from vecenv.table.totals import MEANS
 
 _LONGEST_SHARE = 0.03  # of a run's time that a watcher may take
-_MEANS = {"mean_return", "total_return", "mean_length", "win_rate"}
 _HEADLINE = (
     "steps",
     "steps_per_second",
@@ -120,10 +120,10 @@ class Scalars(Watcher):
     def show(self, envs: Runner, clock: Clock) -> None:
         total, recent = clock.summary(envs), envs.stats.recent()
         scalars = {f"total/{key}": value for key, value in total.items()}
-        for key in recent.keys() & _MEANS:
+        for key in recent.keys() & MEANS:
             scalars[f"recent/{key}"] = recent[key]
         for tag, summary in envs.stats.by_tag().items():
-            for key in summary.keys() & {"episodes", *_MEANS}:
+            for key in summary.keys() & {"episodes", *MEANS}:
                 scalars[f"by_tag/{key}/{tag}"] = summary[key]
         for name, value in scalars.items():
             if math.isfinite(value):

@@ -69,8 +69,7 @@ def finished_in(played: Played, family: Family | None) -> Finished | None:
 def episode_lines(run: str, episodes: Episodes, steps: Iterable[int]) -> list[str]:
     """A line for each episode, spelt as `to_line` would."""
     opening = to_line(run, "episode").removesuffix("}\n")
-    columns = episodes.lengths, *episodes.record[2:]
-    lengths, outcomes, returns, figures, reported = map(np.ndarray.tolist, columns)
+    lengths, absentees, outcomes, returns, figures, reported = episodes.record_lists()
     keys = [f"{json.dumps(name)}: " for name in episodes.names]
     tags = {tag: json.dumps(tag) for tag in set(episodes.tags)}
     rows = zip(
@@ -78,7 +77,7 @@ def episode_lines(run: str, episodes: Episodes, steps: Iterable[int]) -> list[st
         episodes.envs.tolist(),
         lengths,
         returns,
-        episodes.absent_places(),
+        absentees,
         outcomes,
         map(_figures, itertools.repeat(keys), figures, reported) if keys else [""] * len(lengths),
         episodes.indices.tolist(),

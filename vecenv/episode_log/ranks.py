@@ -20,6 +20,7 @@ from typing import Any
 
 from vecenv.episode_log.history import Run
 from vecenv.episode_log.records import Record, is_number
+from vecenv.table.totals import MEANS
 
 logger = logging.getLogger("vecenv")
 
@@ -27,7 +28,6 @@ _RANKED = re.compile(r"(.*)\.rank[1-9][0-9]*(\.[^.]*)?")
 # All ranks of a launch have the same, and other launches seldom do.
 _LAUNCH = ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "MASTER_PORT")
 _DRIFT = 0.1  # by what share faults and resets may have moved two ranks' counts of steps apart
-_MEANS = {"mean_return", "total_return", "mean_length", "win_rate"}
 
 
 def path_of(path: Path, rank: int) -> Path:
@@ -169,7 +169,7 @@ def _merged(summaries: Sequence[Record]) -> Record:
         having = [each for each in summaries if is_number(each.get(key))]
         if nested := [each[key] for each in summaries if isinstance(each.get(key), dict)]:
             whole[key] = _merged(nested)
-        elif key in _MEANS:
+        elif key in MEANS:
             weight = "battles_game" if key == "win_rate" else "episodes"
             pairs = [(each[key], each[weight]) for each in having if is_number(each.get(weight))]
             total = sum(count for _, count in pairs)

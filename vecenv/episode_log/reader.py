@@ -32,15 +32,13 @@ def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[d
     """
     if type is not None and type not in _TYPES:
         raise ConfigError(f"type must be one of {', '.join(map(repr, _TYPES))}, not {type!r}")
-    blocks: list[list[Record]] = []
+    blocks: list[list[Record]] = [[]]
     joined: dict[Run, list[Record]] = {}
-    for run, record, is_joined in _records([os.fspath(path)]):
-        if is_joined and run not in joined:
+    for run, record in stream([os.fspath(path)]):
+        if run.logged_ranks > 1 and run not in joined:
             blocks += joined.setdefault(run, []), []
-        elif not blocks:
-            blocks.append([])
         if type in (None, record["type"]):
-            (joined[run] if is_joined else blocks[-1]).append(record)
+            joined.get(run, blocks[-1]).append(record)
     for records in joined.values():
         records.sort(key=_position)
     return [record for block in blocks for record in block]
@@ -48,18 +46,14 @@ def read_log(path: str | os.PathLike[str], *, type: str | None = None) -> list[d
 
 def stream(logs: Iterable[str]) -> Iterator[tuple[Run, Record]]:
     """The records of any number of logs with their runs, file by file, and none held in memory."""
-    return ((run, record) for run, record, _ in _records(logs))
-
-
-def _records(logs: Iterable[str]) -> Iterator[tuple[Run, Record, bool]]:
     files = {path: History(path) for path in files_of(logs)}
     teams = teams_of([run for file in files.values() for run in file.runs], files)
     for file in files.values():
         for run, record in file.records():
             if run not in teams:
-                yield run, record, False
+                yield run, record
             elif (team := teams[run]) and (adopted := team.adopt(run, record)):
-                yield team.run, adopted, True
+                yield team.run, adopted
 
 
 def _position(record: Record) -> tuple[Any, ...]:

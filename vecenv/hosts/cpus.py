@@ -98,11 +98,11 @@ def _job_cpus() -> list[int]:
     return granted
 
 
-def _quotas(root: Path) -> list[float]:
-    """The limits, in CPUs, of our control group and of each that contains it."""
+def control_groups(root: Path) -> set[Path]:
+    """The folders of our control group for CPUs and of each that contains it. Some are links."""
     mount = root / "sys/fs/cgroup"
     folders = {mount, mount / "cpu"}
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in read_or_empty(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
             group = Path(path.lstrip("/"))
@@ -111,16 +111,21 @@ def _quotas(root: Path) -> list[float]:
             folders.update(
                 mount / name / part for name in names for part in (group, *group.parents)
             )
+    return folders
+
+
+def _quotas(root: Path) -> list[float]:
+    """The control groups' limits, in CPUs."""
     quotas = []
-    for folder in folders:
-        version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
-        words = (_read(folder / "cpu.max") or version_1).split()
+    for folder in control_groups(root):
+        quota, period = (read_or_empty(folder / f"cpu.cfs_{n}_us") for n in ("quota", "period"))
+        words = (read_or_empty(folder / "cpu.max") or f"{quota} {period}").split()
         if len(words) == 2 and all(word.isdigit() and int(word) > 0 for word in words):
             quotas.append(int(words[0]) / int(words[1]))
     return quotas
 
 
-def _read(path: Path) -> str:
+def read_or_empty(path: Path) -> str:
     try:
         return path.read_text()
     except OSError:

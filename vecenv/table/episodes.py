@@ -100,11 +100,12 @@ class Episodes(NamedTuple):
     def returns(self) -> np.ndarray:
         return self.record[3]
 
-    def absent_places(self) -> list[tuple[int, ...]]:
-        places: list[tuple[int, ...]] = [()] * len(self.envs)
+    def record_lists(self) -> list[list[Any]]:
+        """The record's columns as lists, in which those who were absent are a tuple of places."""
+        absent: list[tuple[int, ...]] = [()] * len(self.envs)
         for row in np.flatnonzero(self.absent.any(axis=1)).tolist():
-            places[row] = tuple(self.absent[row].nonzero()[0].tolist())
-        return places
+            absent[row] = tuple(self.absent[row].nonzero()[0].tolist())
+        return [self.lengths.tolist(), absent, *map(np.ndarray.tolist, self.record[2:])]
 
     def take(self, rows: np.ndarray) -> Episodes:
         listed = rows.tolist()
@@ -119,8 +120,7 @@ class Episodes(NamedTuple):
         )
 
     def as_objects(self, steps: Sequence[int] | None = None) -> list[Episode]:
-        columns = self.lengths, *self.record[2:]
-        lengths, outcomes, returns, figures, reported = map(np.ndarray.tolist, columns)
+        lengths, absent, outcomes, returns, figures, reported = self.record_lists()
         return list(
             map(
                 Episode,
@@ -133,7 +133,7 @@ class Episodes(NamedTuple):
                 self.seeds,
                 self.tags,
                 itertools.repeat(None) if steps is None else steps,
-                self.absent_places(),
+                absent,
                 self.serials.tolist(),
             )
         )

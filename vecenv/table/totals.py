@@ -16,6 +16,8 @@ from vecenv.table.layout import figure_names
 
 COLUMNS = ["steps", "faults", "resumed", "length", "mean_returns", "outcomes"]
 COLUMNS += ["figures", "reported", "group_sums"]
+# The keys of summaries that are no sums.
+MEANS = {"mean_return", "total_return", "mean_length", "win_rate"}
 
 Groups = Mapping[str, Sequence[int]]  # by name, the places of its agents in the roster
 Sums = dict[str, Any]  # one row, by column, as plain data
